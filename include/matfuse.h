@@ -1,0 +1,11 @@
+/* matfuse: fused matrix products on strided tensors. This header includes the whole API. */
+#ifndef MATFUSE_H
+#define MATFUSE_H
+
+#include "matfuse/base.h"
+#include "matfuse/context.h"
+#include "matfuse/operators.h"
+#include "matfuse/product.h"
+#include "matfuse/tensor.h"
+
+#endif

@@ -1,0 +1,88 @@
+/* How a call runs: its threads, its memory and its numeric mode. */
+#ifndef MATFUSE_CONTEXT_H
+#define MATFUSE_CONTEXT_H
+
+#include "tensor.h"
+
+/* The most threads that one call uses. */
+#define MF_MAX_THREADS 256
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* An instruction set that the kernels are built for. */
+typedef enum mf_isa {
+    MF_ISA_BEST = 0, /* the widest that the CPU and MATFUSE_ISA allow */
+    MF_ISA_PORTABLE = 1,
+    MF_ISA_AVX2 = 2,
+    MF_ISA_AVX512 = 3,
+} mf_isa;
+
+/* The host's threads, in place of the library's pool. `run` calls task(argument, i) once for each i
+ * below `count` and returns when all have returned. It may run them in any order, at the same time
+ * or one after another: no task waits for another. */
+typedef struct mf_executor {
+    void (*run)(void *user, int count, void (*task)(void *argument, int index), void *argument);
+    void *user;
+} mf_executor;
+
+/* The host's memory, for results, packed weights, plans and working space. Set both functions or
+ * neither. `allocate` returns memory aligned to `alignment`, or NULL, and is called only on the
+ * calling thread. `user` must outlive all that was allocated. */
+typedef struct mf_allocator {
+    void *(*allocate)(void *user, size_t bytes, size_t alignment);
+    void (*release)(void *user, void *memory);
+    void *user;
+} mf_allocator;
+
+/* Lets a framework make an operator's result as one of its own arrays. `make` gets a dense,
+ * row-major tensor with all but `data` filled in, sets `data`, and returns whether it could. It is
+ * called at most once per call, on the calling thread, after the arguments have been checked. The
+ * memory stays the host's: the result has no owner. */
+typedef struct mf_result_maker {
+    bool (*make)(void *user, mf_tensor *result);
+    void *user;
+} mf_result_maker;
+
+/* The first argument of every operator. It is plain data, in which zero means the default, so
+ * &(mf_context){.threads = 4} is a context, and so is NULL. Threads may share one. */
+struct mf_context {
+    int32_t threads;      /* at most this many; by default mf_get_num_threads() */
+    mf_isa isa;           /* use no wider instruction set than this */
+    bool reproducible;    /* the same bits for every batch size, layout and instruction set */
+    bool flush_denormal;  /* read and write subnormal numbers as zero, on every thread */
+    mf_executor executor; /* by default the library's pool */
+    mf_allocator allocator;
+    mf_result_maker result_maker; /* by default results come from the allocator */
+    uint64_t reserved[8];         /* must be zero */
+};
+
+/* Sets the process's default thread count, from 1 to MF_MAX_THREADS. 0 restores the first default:
+ * MATFUSE_NUM_THREADS, or else the smaller of the affinity mask's size and the cgroup's quota. */
+MF_API mf_status mf_set_num_threads(int threads);
+
+/* The process's default thread count. */
+MF_API int mf_get_num_threads(void);
+
+/* The machine, as the library sees it. The strings last as long as the library is loaded. */
+typedef struct mf_info {
+    const char *cpu;      /* the processor's name */
+    const char *features; /* those that the kernels can use, with spaces between */
+    const char *kernels;  /* the name of the kernel set in use, such as "avx512" */
+    mf_isa isa;           /* its instruction set */
+    int32_t threads;      /* the most that a call would use */
+    int32_t affinity;     /* CPUs in the affinity mask */
+    int32_t quota;        /* whole CPUs that the cgroup allows, or 0 if it sets no limit */
+    int64_t l1_bytes;     /* a core's data caches */
+    int64_t l2_bytes;
+    uint64_t reserved[8];
+} mf_info;
+
+/* Describes how calls with this context would run. */
+MF_API mf_status mf_get_info(const mf_context *context, mf_info *info);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

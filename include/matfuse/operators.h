@@ -1,0 +1,86 @@
+/* PyTorch's products, with its names and its rules for shapes. Each is a case of mf_product, which
+ * describes the forms of `out`. Every `context` and `options` may be NULL. */
+#ifndef MATFUSE_OPERATORS_H
+#define MATFUSE_OPERATORS_H
+
+#include "product.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* (..., m, k) @ (..., k, n) gives (..., m, n), and the leading axes broadcast. A vector is one row
+ * on the left and one column on the right, and that axis is dropped from the result. */
+MF_API mf_status mf_matmul(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                           const mf_tensor *other);
+
+/* (m, k) @ (k, n) gives (m, n). */
+MF_API mf_status mf_mm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                       const mf_tensor *mat2);
+
+/* (batch, m, k) @ (batch, k, n) gives (batch, m, n), with no broadcasting. */
+MF_API mf_status mf_bmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                        const mf_tensor *mat2);
+
+/* (m, k) @ (k) gives (m). */
+MF_API mf_status mf_mv(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                       const mf_tensor *vec);
+
+/* (k) @ (k) gives a tensor of rank 0. */
+MF_API mf_status mf_dot(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                        const mf_tensor *tensor);
+
+/* mf_dot with `input` conjugated. */
+MF_API mf_status mf_vdot(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                         const mf_tensor *other);
+
+/* The options of the four operators that give activation(beta * input + alpha * product). Their
+ * `input` broadcasts to the product's shape. Pass it as `out` too, to work in place. */
+typedef struct mf_addmm_options {
+    mf_scalar beta;  /* 1 by default; if 0, `input` is not read */
+    mf_scalar alpha; /* 1 by default; if 0, the factors are not read */
+    mf_activation activation;
+    mf_scalar activation_parameters[2];
+    uint64_t reserved[4]; /* must be zero */
+} mf_addmm_options;
+
+/* The product is mf_mm(mat1, mat2). */
+MF_API mf_status mf_addmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                          const mf_tensor *mat1, const mf_tensor *mat2,
+                          const mf_addmm_options *options);
+
+/* The product is mf_bmm(batch1, batch2). */
+MF_API mf_status mf_baddbmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                            const mf_tensor *batch1, const mf_tensor *batch2,
+                            const mf_addmm_options *options);
+
+/* The product is mf_bmm(batch1, batch2), summed over the batch. */
+MF_API mf_status mf_addbmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                           const mf_tensor *batch1, const mf_tensor *batch2,
+                           const mf_addmm_options *options);
+
+/* The product is mf_mv(mat, vec). */
+MF_API mf_status mf_addmv(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                          const mf_tensor *mat, const mf_tensor *vec,
+                          const mf_addmm_options *options);
+
+/* The epilogue of mf_linear. Each tensor is optional, and broadcasts to the result's shape. */
+typedef struct mf_linear_options {
+    const mf_tensor *bias;
+    mf_activation activation;
+    mf_scalar activation_parameters[2];
+    const mf_tensor *gate;
+    const mf_tensor *residual;
+    uint64_t reserved[4]; /* must be zero */
+} mf_linear_options;
+
+/* activation(input @ weight.T + bias) * gate + residual, as one fused product. `input` has shape
+ * (..., in_features). `weight` has shape (out_features, in_features) and may be packed, or has
+ * shape (in_features), and then the result loses its last axis. */
+MF_API mf_status mf_linear(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                           const mf_tensor *weight, const mf_linear_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

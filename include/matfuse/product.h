@@ -1,0 +1,122 @@
+/* The general fused product, packed weights and plans. */
+#ifndef MATFUSE_PRODUCT_H
+#define MATFUSE_PRODUCT_H
+
+#include "context.h"
+
+/* The most steps that an epilogue may have. */
+#define MF_MAX_STEPS 8
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* An activation. p0 and p1 are its parameters, in order, shown with their defaults. NaN passes
+ * through every one. docs/numerics.md has their error bounds. */
+typedef enum mf_activation {
+    MF_ACTIVATION_NONE = 0,
+    MF_RELU = 1,          /* max(x, 0) */
+    MF_GELU = 2,          /* x * (1 + erf(x / sqrt(2))) / 2 */
+    MF_GELU_TANH = 3,     /* x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2 */
+    MF_SILU = 4,          /* x * sigmoid(x) */
+    MF_SWISH = 5,         /* x * sigmoid(p0 * x); p0 = 1 */
+    MF_SIGMOID = 6,       /* 1 / (1 + exp(-x)) */
+    MF_TANH = 7,          /* tanh(x) */
+    MF_LEAKY_RELU = 8,    /* x < 0 ? p0 * x : x; p0 = 0.01 */
+    MF_CLIP = 9,          /* min(max(x, p0), p1); p0 = -infinity, p1 = infinity */
+    MF_RELU6 = 10,        /* min(max(x, 0), 6) */
+    MF_HARD_SIGMOID = 11, /* min(max(p0 * x + p1, 0), 1); p0 = 1 / 6, p1 = 1 / 2 */
+    MF_HARD_SWISH = 12,   /* x * min(max(x / 6 + 1 / 2, 0), 1) */
+    MF_MISH = 13,         /* x * tanh(log(1 + exp(x))) */
+    MF_ABS = 14,          /* |x| */
+    MF_SQRT = 15,         /* sqrt(x) */
+} mf_activation;
+
+/* An activation's name, such as "gelu_tanh", or NULL if there is no such activation. The values
+ * from 1 up to the first NULL are all of them. */
+MF_API const char *mf_activation_name(mf_activation activation);
+
+/* What one step of an epilogue does to the value t. */
+typedef enum mf_step_kind {
+    MF_STEP_ACTIVATION = 1, /* t = activation(t) */
+    MF_STEP_ADD = 2,        /* t = t + tensor */
+    MF_STEP_MULTIPLY = 3,   /* t = t * tensor */
+    MF_STEP_SCALE = 4,      /* t = t * scale */
+} mf_step_kind;
+
+/* One step of an epilogue. Members that its kind does not use are ignored. */
+typedef struct mf_step {
+    mf_step_kind kind;
+    mf_activation activation;
+    mf_scalar activation_parameters[2]; /* a parameter that the activation lacks is refused */
+    const mf_tensor *tensor;            /* broadcasts to the result's shape */
+    mf_scalar scale;
+    uint64_t reserved[2]; /* must be zero */
+} mf_step;
+
+/* The epilogue of mf_product. Zero means the default, which is to leave that part out. */
+typedef struct mf_product_options {
+    mf_scalar alpha;         /* 1 by default; if 0, a and b are not read */
+    mf_scalar beta;          /* 1 by default; if 0, the addend is not read */
+    const mf_tensor *addend; /* broadcasts to the result's shape */
+    const mf_tensor *bias;   /* likewise; usually one value for each column */
+    const mf_step *steps;
+    int32_t step_count;
+    bool sum_batch;                /* sum the products over the first batch axis, as addbmm does */
+    const mf_tensor *scale_result; /* one element */
+    uint64_t reserved[8];          /* must be zero */
+} mf_product_options;
+
+/* The product that every operator is a case of:
+ *
+ *     t   = alpha * (a @ b) + beta * addend + bias
+ *     t   = step_n(... step_1(t))
+ *     out = scale_result * t
+ *
+ * `a @ b` follows mf_matmul's rules for ranks and broadcasting. `options` may be NULL.
+ *
+ * Here and in every operator, `out` takes one of three forms:
+ *   - {0}: the result is allocated, dense and row-major. Release it with mf_free. {.dtype = type}
+ *     does the same and names the result's type.
+ *   - a tensor of the result's shape, with any strides: it is filled. It may overlap the inputs.
+ *   - the addend: the call works in place. */
+MF_API mf_status mf_product(const mf_context *context, mf_tensor *out, const mf_tensor *a,
+                            const mf_tensor *b, const mf_product_options *options);
+
+/* The options of mf_pack. */
+typedef struct mf_pack_options {
+    uint64_t reserved[8]; /* must be zero */
+} mf_pack_options;
+
+/* Copies a weight of shape (out_features, in_features) into the layout that the kernels read
+ * fastest. `packed` is overwritten; release it with mf_free. It is the weight of mf_linear or,
+ * through mf_transpose, the second factor of any product. With it a row's result does not depend on
+ * the other rows. Such products use the instruction set that it was packed for. */
+MF_API mf_status mf_pack(const mf_context *context, mf_tensor *packed, const mf_tensor *weight,
+                         const mf_pack_options *options);
+
+/* A product that has been checked and planned once, to be run many times. */
+typedef struct mf_plan mf_plan;
+
+/* Plans mf_product(context, out, a, b, options), and computes nothing. `out` must be a real tensor.
+ * The plan keeps the context, the types, sizes and strides, and the addresses of the epilogue's
+ * tensors; the structs themselves may go away. */
+MF_API mf_status mf_plan_create(const mf_context *context, mf_plan **plan, const mf_tensor *out,
+                                const mf_tensor *a, const mf_tensor *b,
+                                const mf_product_options *options);
+
+/* Runs a plan on new `data` pointers, with the same bits as mf_product, overlap included. For a
+ * packed `b`, give the `data` of a weight of the same shape and type, packed with the same context.
+ * `epilogue` is NULL to use the addresses that the plan kept, or holds one address for each tensor
+ * of the options, in this order: addend, bias, those of the steps, scale_result. Several threads
+ * may run one plan at once. */
+MF_API mf_status mf_plan_run(const mf_plan *plan, void *out, const void *a, const void *b,
+                             const void *const *epilogue);
+
+/* Releases a plan. NULL is allowed. */
+MF_API void mf_plan_free(mf_plan *plan);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

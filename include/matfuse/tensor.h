@@ -1,0 +1,105 @@
+/* Tensors: plain values that view memory. */
+#ifndef MATFUSE_TENSOR_H
+#define MATFUSE_TENSOR_H
+
+#include "base.h"
+
+/* The most axes that a tensor may have. */
+#define MF_MAX_RANK 12
+
+/* MF_SHAPE(2, 3) stands for two arguments: a rank, and an array of that many sizes. */
+#ifdef __cplusplus
+#include <initializer_list>
+#define MF_SHAPE(...)                                                     \
+    static_cast<int>(std::initializer_list<int64_t>{__VA_ARGS__}.size()), \
+        std::initializer_list<int64_t>{__VA_ARGS__}.begin()
+extern "C" {
+#else
+#define MF_SHAPE(...) \
+    (int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), ((const int64_t[]){__VA_ARGS__})
+#endif
+
+typedef struct mf_context mf_context;
+
+/* The type of a tensor's elements. */
+typedef enum mf_dtype {
+    MF_DTYPE_INVALID = -1, /* a view that could not be made; every operator refuses it */
+    MF_DTYPE_NONE = 0,     /* no tensor yet: an `out` like this is allocated */
+    MF_F32 = 1,
+    MF_F64 = 2,
+} mf_dtype;
+
+/* Where a tensor's memory is. */
+typedef enum mf_device {
+    MF_DEVICE_CPU = 0,
+} mf_device;
+
+/* The bits of mf_tensor.flags. */
+enum {
+    MF_CONJUGATE = 1, /* the values are the conjugates of those in memory; no effect on reals */
+    MF_READ_ONLY = 2, /* refused as an output */
+    MF_PACKED = 4,    /* made by mf_pack: `data` and `strides` are private */
+};
+
+/* Element (i, j, ...) is at data + (i * strides[0] + j * strides[1] + ...) elements. Strides may be
+ * zero or negative, and are ignored on an axis of size 1. `data` is aligned to one element.
+ * Entries of `sizes` and `strides` past the rank are never read. */
+typedef struct mf_tensor {
+    void *data;
+    mf_dtype dtype;
+    int32_t rank;
+    uint32_t flags;
+    mf_device device;
+    int32_t device_index;
+    int64_t sizes[MF_MAX_RANK];
+    int64_t strides[MF_MAX_RANK];
+    void *owner;          /* what mf_free releases; NULL in a view */
+    uint64_t reserved[3]; /* must be zero */
+} mf_tensor;
+
+/* The bytes in one element, or 0 if `dtype` is no type. */
+MF_API size_t mf_dtype_size(mf_dtype dtype);
+
+/* A type's name, such as "f32". */
+MF_API const char *mf_dtype_name(mf_dtype dtype);
+
+/* The functions that return a tensor make a view: they allocate nothing and copy no element. Given
+ * bad arguments they set the error message and return a tensor of type MF_DTYPE_INVALID, which
+ * every other function refuses, so it is enough to check the operator that uses the view. A
+ * negative axis counts from the last. */
+
+/* Views dense, row-major memory. */
+MF_API mf_tensor mf_wrap(void *data, mf_dtype dtype, int rank, const int64_t *sizes);
+
+/* The same for memory that must not be written: the view is MF_READ_ONLY. */
+MF_API mf_tensor mf_wrap_const(const void *data, mf_dtype dtype, int rank, const int64_t *sizes);
+
+/* Views memory with `rank` strides, counted in elements. */
+MF_API mf_tensor mf_wrap_strided(void *data, mf_dtype dtype, int rank, const int64_t *sizes,
+                                 const int64_t *strides);
+
+/* Swaps two axes. This is the only view that a packed weight allows. */
+MF_API mf_tensor mf_transpose(const mf_tensor *tensor, int axis0, int axis1);
+
+/* Keeps the indices start, start + step, ... of one axis, up to but without `stop`. With a positive
+ * step, 0 <= start <= stop <= size. With a negative one, size > start >= stop >= -1. */
+MF_API mf_tensor mf_slice(const mf_tensor *tensor, int axis, int64_t start, int64_t stop,
+                          int64_t step);
+
+/* Broadcasts to the given sizes, with a stride of zero on each new or stretched axis. */
+MF_API mf_tensor mf_expand(const mf_tensor *tensor, int rank, const int64_t *sizes);
+
+/* Flips MF_CONJUGATE. */
+MF_API mf_tensor mf_conjugate(const mf_tensor *tensor);
+
+/* Allocates a dense, row-major tensor whose values are unset. Release it with mf_free. */
+MF_API mf_status mf_empty(const mf_context *context, mf_tensor *out, mf_dtype dtype, int rank,
+                          const int64_t *sizes);
+
+/* Releases the memory that `tensor` owns, if any, and sets it to all zeros. NULL is allowed. */
+MF_API void mf_free(mf_tensor *tensor);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

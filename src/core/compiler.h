@@ -1,0 +1,20 @@
+/* What the library asks of GCC and Clang beyond C11. */
+#pragma once
+
+/* Kernel bodies take their tile sizes as arguments, which are constants only once inlined. */
+#define MF_INLINE static inline __attribute__((always_inline))
+#define MF_NOINLINE __attribute__((noinline))
+#define MF_COLD __attribute__((cold))
+#define MF_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define MF_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Unrolls a loop of constant length in full, so that the arrays it indexes live in registers. */
+#ifdef __clang__
+#define MF_UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define MF_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+#define MF_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+enum { MF_CACHE_LINE = 64 };

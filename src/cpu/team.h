@@ -1,0 +1,15 @@
+/* Shares a range of tasks among threads: the library's pool, or the host's executor. */
+#pragma once
+
+#include "matfuse.h"
+
+/* `member` is below the team's size, and no two tasks that run at once have the same one, so it
+ * can pick working memory. */
+typedef void mf_task(void *argument, int64_t index, int member);
+
+/* Runs task(argument, index, member) for every index below `count`, on at most `size` threads, the
+ * caller's among them, all in the caller's floating-point mode. Each member starts with its own
+ * run of consecutive indices, in rising order, and then helps the others. This cannot fail: if no
+ * thread can be had, the caller does it all. A team of one touches no shared state. */
+void mf_team_run(const mf_executor *executor, int size, int64_t count, mf_task *task,
+                 void *argument);

@@ -1,0 +1,38 @@
+/* The vector operations that kernel bodies are written over.
+ *
+ * The build defines MF_REAL_BITS (32 or 64), and MF_VECTOR_HEADER, one of the headers in vector/.
+ * That header gives the register width and tile sizes, includes vector/types.h, and defines the
+ * operations declared here. All else is the compiler's own vector arithmetic: + - * / on `vector`,
+ * and the integer operators on `vector_bits`. */
+#pragma once
+
+#include MF_VECTOR_HEADER
+
+/* Every lane is `value`. */
+static vector vector_splat(real value);
+
+/* a * b + c: one rounding if VECTOR_FUSED, else two. */
+static vector vector_multiply_add(vector a, vector b, vector c);
+
+/* a > b ? a : b, and a < b ? a : b. So a NaN in either gives b. */
+static vector vector_max(vector a, vector b);
+static vector vector_min(vector a, vector b);
+
+/* a < b ? less : otherwise */
+static vector vector_select_less(vector a, vector b, vector less, vector otherwise);
+
+/* Correctly rounded. */
+static vector vector_sqrt(vector a);
+
+/* Names the first `count` lanes, from 1 to LANES. */
+static vector_mask vector_first(int count);
+
+/* These touch no memory outside the mask. The other lanes load as zero. */
+static vector vector_load_first(const void *from, vector_mask mask);
+static void vector_store_first(void *to, vector value, vector_mask mask);
+
+/* Swaps lane j of rows[i] with lane i of rows[j]. */
+static void vector_transpose(vector rows[LANES]);
+
+/* sums[i] is the sum of the lanes of values[i], in an order that is the same for each i. */
+static void vector_sum_four(real sums[4], const vector values[4]);

@@ -1,0 +1,84 @@
+/* The operations of vector.h on AVX2 with FMA. */
+#pragma once
+
+#define VECTOR_NAME "avx2"
+#define VECTOR_FEATURES MF_FEATURE_AVX2
+#define VECTOR_FUSED 1
+#define VECTOR_BYTES 32
+
+/* 6 rows of 2 vectors take 12 of the 16 registers. */
+#define TILE_VECTORS 2
+#define TILE_SUMS 12
+
+#include "types.h"
+
+#include <immintrin.h>
+
+#if MF_REAL_BITS == 32
+#define X86(operation) _mm256_##operation##_ps
+#else
+#define X86(operation) _mm256_##operation##_pd
+#endif
+
+#include "x86.h"
+
+/* Loads use the lanes. Stores use the count, since a masked store is microcoded before Zen 5. */
+typedef struct vector_mask {
+    __m256i lanes;
+    int bytes;
+} vector_mask;
+
+MF_INLINE vector vector_select_less(vector a, vector b, vector less, vector otherwise) {
+    return X86(blendv)(otherwise, less, X86(cmp)(a, b, _CMP_LT_OQ));
+}
+
+MF_INLINE vector_mask vector_first(int count) {
+    int bytes = count * (int)sizeof(real);
+    __m256i offsets = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
+    return (vector_mask){_mm256_cmpgt_epi32(_mm256_set1_epi32(bytes), offsets), bytes};
+}
+
+MF_INLINE vector vector_load_first(const void *from, vector_mask mask) {
+    return X86(maskload)(from, mask.lanes);
+}
+
+MF_INLINE void vector_store_first(void *to, vector value, vector_mask mask) {
+    if (mask.bytes == VECTOR_BYTES) {
+        vector_store(to, value);
+        return;
+    }
+    char *next = to;
+    __m128 rest = _mm256_castps256_ps128((__m256)value);
+    if (mask.bytes & 16) {
+        _mm_storeu_ps((float *)next, rest);
+        rest = _mm256_extractf128_ps((__m256)value, 1);
+        next += 16;
+    }
+    if (mask.bytes & 8) {
+        _mm_storeu_si64(next, (__m128i)rest);
+        rest = _mm_movehl_ps(rest, rest);
+        next += 8;
+    }
+    if (sizeof(real) == 4 && (mask.bytes & 4)) _mm_store_ss((float *)next, rest);
+}
+
+MF_INLINE void vector_transpose(vector rows[LANES]) {
+    transpose_parts(rows);
+    transpose_parts(rows + PART_LANES);
+    MF_UNROLL
+    for (int i = 0; i < PART_LANES; i++) {
+        vector upper = rows[i];
+        vector lower = rows[i + PART_LANES];
+        rows[i] = X86(permute2f128)(upper, lower, 0x20);
+        rows[i + PART_LANES] = X86(permute2f128)(upper, lower, 0x31);
+    }
+}
+
+MF_INLINE void vector_sum_four(real sums[4], const vector values[4]) {
+    MF_UNROLL
+    for (int i = 0; i < 4; i += PART_LANES) {
+        vector parts = sum_parts(values + i);
+        vector whole = parts + X86(permute2f128)(parts, parts, 1);
+        _mm_storeu_ps((float *)(sums + i), _mm256_castps256_ps128((__m256)whole));
+    }
+}

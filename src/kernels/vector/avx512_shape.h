@@ -1,0 +1,9 @@
+/* AVX-512's width and tile sizes, apart from its instructions, so that the tests can build every
+ * kernel in this shape on any CPU. */
+#pragma once
+
+#define VECTOR_BYTES 64
+
+/* 6 rows of 4 vectors take 24 of the 32 registers, and 10 loads for 24 multiply-adds. */
+#define TILE_VECTORS 4
+#define TILE_SUMS 24

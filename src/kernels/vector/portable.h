@@ -1,0 +1,86 @@
+/* The operations of vector.h in plain C, for any lane count. They define what the other headers
+ * must compute. Without a shape from the build, a vector is 16 bytes, which every target has. */
+#pragma once
+
+#ifndef VECTOR_BYTES
+#define VECTOR_NAME "portable"
+#define VECTOR_BYTES 16
+
+/* 4 rows of 2 vectors leave room in 16 registers for products that are rounded before the add. */
+#define TILE_VECTORS 2
+#define TILE_SUMS 8
+#endif
+
+#define VECTOR_FEATURES 0
+
+/* A fused multiply-add in software is many times slower, so only reproducible mode asks for it. */
+#ifndef VECTOR_FUSED
+#define VECTOR_FUSED 0
+#endif
+
+#include "types.h"
+
+#include <string.h>
+#include <tgmath.h>
+
+/* A loop over lanes is expanded once if it would not become one or two instructions. */
+#define LANE_BY_LANE static MF_NOINLINE __attribute__((unused))
+
+typedef int vector_mask;
+
+/* Subtracting zero changes no value, not even -0. */
+MF_INLINE vector vector_splat(real value) { return value - (vector){0}; }
+
+LANE_BY_LANE vector fused_multiply_add(vector a, vector b, vector c) {
+    for (int i = 0; i < LANES; i++) c[i] = fma(a[i], b[i], c[i]);
+    return c;
+}
+
+MF_INLINE vector vector_multiply_add(vector a, vector b, vector c) {
+    return VECTOR_FUSED ? fused_multiply_add(a, b, c) : a * b + c;
+}
+
+#if VECTOR_BYTES == 16
+MF_INLINE
+#else
+LANE_BY_LANE
+#endif
+vector vector_select_less(vector a, vector b, vector less, vector otherwise) {
+    vector_bits is_less = (vector_bits)(a < b);
+    return (vector)((is_less & (vector_bits)less) | (~is_less & (vector_bits)otherwise));
+}
+
+MF_INLINE vector vector_max(vector a, vector b) { return vector_select_less(b, a, a, b); }
+MF_INLINE vector vector_min(vector a, vector b) { return vector_select_less(a, b, a, b); }
+
+MF_INLINE vector vector_sqrt(vector a) {
+    for (int i = 0; i < LANES; i++) a[i] = sqrt(a[i]);
+    return a;
+}
+
+MF_INLINE vector_mask vector_first(int count) { return count; }
+
+LANE_BY_LANE vector vector_load_first(const void *from, vector_mask mask) {
+    vector value = {0};
+    for (int i = 0; i < LANES; i++) value[i] = i < mask ? ((const real *)from)[i] : 0;
+    return value;
+}
+
+LANE_BY_LANE void vector_store_first(void *to, vector value, vector_mask mask) {
+    for (int i = 0; i < LANES; i++)
+        if (i < mask) ((real *)to)[i] = value[i];
+}
+
+MF_INLINE void vector_transpose(vector rows[LANES]) {
+    vector before[LANES];
+    memcpy(before, rows, sizeof before);
+    for (int i = 0; i < LANES; i++)
+        for (int j = 0; j < LANES; j++) rows[i][j] = before[j][i];
+}
+
+MF_INLINE void vector_sum_four(real sums[4], const vector values[4]) {
+    for (int i = 0; i < 4; i++) {
+        sums[i] = values[i][0];
+        for (int j = 1; j < LANES; j++) sums[i] += values[i][j];
+    }
+}
