@@ -1,0 +1,9 @@
+/* A vector header with AVX-512's width, tiles and roundings, and none of its instructions. */
+#pragma once
+
+#include "kernels/vector/avx512_shape.h"
+
+#define VECTOR_NAME "avx512-model"
+#define VECTOR_FUSED 1
+
+#include "kernels/vector/portable.h"
