@@ -1,24 +1,38 @@
 /* What the processor, the system and the environment allow. */
 #pragma once
 
+#include "core/compiler.h"
 #include "matfuse.h"
 
+#include <stdatomic.h>
+
 typedef struct mf_machine {
-    const char *cpu;           /* the processor's name */
-    const char *feature_names; /* `features` in words */
-    uint32_t features;         /* MF_FEATURE_ bits that both the CPU and the system support */
-    int64_t l1_bytes;          /* a core's data caches; a cautious guess if unknown */
+    uint32_t features; /* MF_FEATURE_ bits that both the CPU and the system support */
+    int64_t l1_bytes;  /* a core's data caches; a cautious guess if unknown */
     int64_t l2_bytes;
     int affinity;
-    int quota;         /* 0 if there is none */
-    int threads;       /* MATFUSE_NUM_THREADS, or what affinity and quota allow */
-    mf_isa isa;        /* the cap that MATFUSE_ISA sets, or MF_ISA_BEST */
-    bool verbose;      /* MATFUSE_VERBOSE */
-    const char *fault; /* what is wrong with one of those variables, or NULL */
+    int quota;              /* 0 if there is none */
+    int threads;            /* MATFUSE_NUM_THREADS, or what affinity and quota allow */
+    mf_isa isa;             /* the cap that MATFUSE_ISA sets, or MF_ISA_BEST */
+    bool verbose;           /* MATFUSE_VERBOSE */
+    const char *fault;      /* what is wrong with one of those variables, or NULL */
+    char cpu[64];           /* the processor's name */
+    char feature_names[96]; /* `features` in words */
+    char fault_text[160];   /* where `fault` points */
 } mf_machine;
 
+/* Looks afresh. `root` is as for mf_cgroup_quota. */
+void mf_machine_detect(mf_machine *machine, const char *root);
+
+/* The two halves of mf_machine_get. */
+extern __attribute__((visibility("hidden"))) _Atomic(const mf_machine *) mf_machine_known;
+MF_COLD const mf_machine *mf_machine_first_look(void);
+
 /* Looks once. Later calls cost one atomic load. */
-const mf_machine *mf_machine_get(void);
+static inline const mf_machine *mf_machine_get(void) {
+    const mf_machine *machine = atomic_load_explicit(&mf_machine_known, memory_order_acquire);
+    return MF_UNLIKELY(!machine) ? mf_machine_first_look() : machine;
+}
 
 /* Seconds on a clock that never goes back. */
 double mf_seconds(void);

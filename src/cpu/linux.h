@@ -1,0 +1,34 @@
+/* The calls that only Linux has. None can fail: where the system refuses, each has a safe result.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+/* How many CPUs the process may run on, at least 1. Each thread has an affinity mask of its own,
+ * so this joins the caller's with the main thread's: one pinned thread does not speak for all. */
+int mf_affinity_count(void);
+
+/* The whole CPUs that the process's cgroups allow, at least 1, or 0 if they set no limit. `root`
+ * goes in front of every path that is read, and is "" outside tests. */
+int mf_cgroup_quota(const char *root);
+
+/* The CPU that the caller is on, or -1. */
+int mf_current_cpu(void);
+
+/* Names a new thread, in at most 15 characters, and lets it use all that mf_affinity_count counts.
+ */
+void mf_thread_prepare(pthread_t thread, const char *name);
+
+/* Sleeps until woken, unless `word` differs from `value`. It may return early. */
+void mf_futex_wait(atomic_uint *word, unsigned value);
+
+/* Wakes one thread that sleeps on `word`. */
+void mf_futex_wake(atomic_uint *word);
+
+/* Wakes `thread`, which sleeps on `word`, on a CPU other than the caller's if it may use one. */
+void mf_futex_wake_elsewhere(atomic_uint *word, pthread_t thread);
+
+/* Asks for huge pages under the part of this memory that they fit in. */
+void mf_advise_huge_pages(void *memory, size_t bytes);
