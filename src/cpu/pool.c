@@ -42,11 +42,24 @@ static struct {
     mailbox mailboxes[MF_MAX_THREADS - 1]; /* of members 1, 2, ... */
 } pool;
 
-/* Long enough to bridge the gaps between a model's products. */
+/* The times quoted here are from a virtual machine with two Zen 4 cores. */
+
+/* Bridges the gaps between a model's products. A job that must wake a worker on an idle core takes
+ * about 35 us longer, so past this gap sleeping costs under 4%. */
 static const double SPIN_SECONDS = 1e-3;
 
 /* The longest that a spinning thread keeps its core from another that has work. */
 static const double YIELD_SECONDS = 10e-6;
+
+/* Another runtime's thread may spin on a worker's core and never yield. A worker that yields to it
+ * misses every job for a time slice, while one that sleeps gets the core back when it is woken. So
+ * after a slow yield a worker sleeps between jobs, for some multiple of the time that it lost. In
+ * turn with a libgomp loop, that cut a round with a 200 us job from 244 to 159 us. With a 20 us job
+ * it cost more than it saved. */
+static const double SLOW_YIELD_SECONDS = 100e-6;
+static const double CROWDED_MULTIPLE = 8;
+static const double CROWDED_MOST_SECONDS = 30e-3;
+static const double WORTH_WAKING_SECONDS = 30e-6; /* the worker's own share of a job */
 
 static inline void relax(void) {
 #if defined(__x86_64__)
@@ -73,19 +86,21 @@ static bool poll_briefly(mailbox *box, unsigned state) {
     return false;
 }
 
-/* Returns when the state has left `state`, or after SPIN_SECONDS. */
-static void spin_while(mailbox *box, unsigned state) {
-    if (poll_briefly(box, state)) return;
+/* Spins until the state has left `state`, or SPIN_SECONDS have passed, or a yield was slow. Returns
+ * how long that yield took, or else 0. */
+static double spin_while(mailbox *box, unsigned state) {
+    if (poll_briefly(box, state)) return 0;
     double start = mf_seconds();
     double yielded = start;
     while (!poll_briefly(box, state)) {
         double now = mf_seconds();
-        if (now - start > SPIN_SECONDS) return;
-        if (now - yielded > YIELD_SECONDS) {
-            sched_yield();
-            yielded = now;
-        }
+        if (now - start > SPIN_SECONDS) break;
+        if (now - yielded < YIELD_SECONDS) continue;
+        sched_yield();
+        yielded = mf_seconds();
+        if (yielded - now > SLOW_YIELD_SECONDS) return yielded - now;
     }
+    return 0;
 }
 
 /* If the state is still `state`, says so with `sleeping`, and sleeps until the other side acts. */
@@ -94,18 +109,32 @@ static void sleep_while(mailbox *box, unsigned state, unsigned sleeping) {
     while (read_state(box) == sleeping) mf_futex_wait(&box->state, sleeping);
 }
 
+/* Runs the job on offer, if there is one. Returns whether to spin for the next. `crowded_until` is
+ * the time up to which the core counts as shared, or 0. */
+static bool answer_offer(mailbox *box, double *crowded_until) {
+    /* After an offer that was taken back, the next may come as soon and be as short. */
+    if (!move_state(box, OFFERED, RUNNING)) return true;
+    double start = *crowded_until > 0 ? mf_seconds() : 0;
+    job taken = box->job;
+    taken.work(taken.argument, (int)(box - pool.mailboxes) + 1);
+    if (atomic_exchange(&box->state, IDLE) == AWAITED) mf_futex_wake(&box->state);
+
+    /* Spinning on the owner's CPU would hold it up, and the next wake moves a sleeper away. */
+    if (taken.owner_cpu >= 0 && taken.owner_cpu == mf_current_cpu()) return false;
+    if (start >= *crowded_until) *crowded_until = 0;
+    return *crowded_until == 0 || mf_seconds() - start < WORTH_WAKING_SECONDS;
+}
+
 static void *serve(void *argument) {
     mailbox *box = argument;
-    int member = (int)(box - pool.mailboxes) + 1;
+    double crowded_until = 0;
     while (read_state(box) != STOPPING) {
-        bool on_owner_cpu = false;
-        if (move_state(box, OFFERED, RUNNING)) {
-            box->job.work(box->job.argument, member);
-            on_owner_cpu = box->job.owner_cpu >= 0 && box->job.owner_cpu == mf_current_cpu();
-            if (atomic_exchange(&box->state, IDLE) == AWAITED) mf_futex_wake(&box->state);
+        double lost = answer_offer(box, &crowded_until) ? spin_while(box, IDLE) : 0;
+        if (lost > 0) {
+            double span = CROWDED_MULTIPLE * lost;
+            crowded_until =
+                mf_seconds() + (span < CROWDED_MOST_SECONDS ? span : CROWDED_MOST_SECONDS);
         }
-        /* Spinning there would hold the owner up, and the next wake moves a sleeper away. */
-        if (!on_owner_cpu) spin_while(box, IDLE);
         sleep_while(box, IDLE, ASLEEP);
     }
     return NULL;

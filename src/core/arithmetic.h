@@ -1,0 +1,25 @@
+/* Arithmetic on sizes. */
+#pragma once
+
+#include <stdint.h>
+
+static inline int64_t mf_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t mf_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t mf_abs(int64_t a) { return a < 0 ? -a : a; }
+
+static inline int64_t mf_clamp(int64_t value, int64_t low, int64_t high) {
+    return mf_max(low, mf_min(value, high));
+}
+
+/* For a >= 0 and b > 0. Small products are the common case, and they skip the division. */
+static inline int64_t mf_divide_up(int64_t a, int64_t b) {
+    return a <= b ? a > 0 : (a - 1) / b + 1;
+}
+
+static inline int64_t mf_round_up(int64_t a, int64_t b) { return mf_divide_up(a, b) * b; }
+
+/* Where part `index` starts, when `total` is cut into `parts` that differ by at most 1. */
+static inline int64_t mf_part_start(int64_t total, int64_t parts, int64_t index) {
+    if (parts == 1) return index * total;
+    return index * (total / parts) + mf_min(index, total % parts);
+}

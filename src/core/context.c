@@ -1,0 +1,3 @@
+#include "core/context.h"
+
+const mf_context mf_default_context = {0};

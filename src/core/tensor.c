@@ -1,0 +1,86 @@
+#include "core/tensor.h"
+
+static mf_status check_type(const char *function, const char *name, mf_dtype dtype) {
+    if (dtype == MF_DTYPE_INVALID)
+        return MF_FAIL(MF_ERROR_VALUE, function,
+                       "%s is an invalid view: the call that made it was given bad arguments",
+                       name);
+    if (dtype == MF_DTYPE_NONE)
+        return MF_FAIL(MF_ERROR_TYPE, function, "%s has no type: its dtype is MF_DTYPE_NONE", name);
+    if (!mf_is_type(dtype))
+        return MF_FAIL(MF_ERROR_TYPE, function, "%s has the unknown dtype %d", name, (int)dtype);
+    return MF_OK;
+}
+
+mf_status mf_check_shape(const char *function, const char *name, int rank, const int64_t *sizes) {
+    if (rank < 0 || rank > MF_MAX_RANK)
+        return MF_FAIL(rank < 0 ? MF_ERROR_SHAPE : MF_ERROR_LIMIT, function,
+                       "%s has rank %d, but a rank is from 0 to %d", name, rank, MF_MAX_RANK);
+    if (rank && !sizes) return MF_FAIL(MF_ERROR_VALUE, function, "the sizes of %s are NULL", name);
+    int64_t count = 1;
+    for (int axis = 0; axis < rank; axis++) {
+        if (sizes[axis] < 0)
+            return MF_FAIL(MF_ERROR_SHAPE, function, "%s has shape %s, with a negative size", name,
+                           mf_format_list(rank, sizes).text);
+        if (__builtin_mul_overflow(count, mf_max(sizes[axis], 1), &count) ||
+            count > MF_MAX_ELEMENTS)
+            return MF_FAIL(MF_ERROR_LIMIT, function,
+                           "%s has shape %s, which is past the limit of 2^56 elements", name,
+                           mf_format_list(rank, sizes).text);
+    }
+    return MF_OK;
+}
+
+mf_status mf_describe_dense(const char *function, const char *name, mf_tensor *tensor,
+                            mf_dtype dtype, int rank, const int64_t *sizes) {
+    MF_TRY(check_type(function, name, dtype));
+    MF_TRY(mf_check_shape(function, name, rank, sizes));
+    *tensor = (mf_tensor){.dtype = dtype, .rank = rank};
+    int64_t stride = 1;
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        tensor->sizes[axis] = sizes[axis];
+        tensor->strides[axis] = stride;
+        stride *= mf_max(sizes[axis], 1);
+    }
+    return MF_OK;
+}
+
+mf_status mf_diagnose_tensor(const char *function, const char *name, const mf_tensor *tensor) {
+    if (!tensor) return MF_FAIL(MF_ERROR_VALUE, function, "%s is NULL", name);
+    MF_TRY(check_type(function, name, tensor->dtype));
+    MF_TRY(mf_check_shape(function, name, tensor->rank, tensor->sizes));
+    MF_TRY(mf_check_reserved(function, name, tensor->reserved, MF_COUNT(tensor->reserved)));
+    if (tensor->device != MF_DEVICE_CPU || tensor->device_index != 0)
+        return MF_FAIL(MF_ERROR_VALUE, function, "%s is on the unknown device %d, index %d", name,
+                       (int)tensor->device, tensor->device_index);
+    if (tensor->flags & ~(uint32_t)MF_WEIGHT_FLAGS)
+        return MF_FAIL(MF_ERROR_VALUE, function, "%s has the unknown flags %#x", name,
+                       tensor->flags);
+    mf_span span;
+    if (!mf_measure(tensor, &span))
+        return MF_FAIL(
+            MF_ERROR_LIMIT, function,
+            "%s has shape %s and strides %s, which reach past the limit of 2^56 elements", name,
+            mf_format_shape(tensor).text, mf_format_list(tensor->rank, tensor->strides).text);
+    if (span.high && !tensor->data)
+        return MF_FAIL(MF_ERROR_VALUE, function, "%s has shape %s, but its data is NULL", name,
+                       mf_format_shape(tensor).text);
+    const mf_type *type = &mf_types[tensor->dtype];
+    if (span.high && !mf_is_address(tensor->data, type->size))
+        return MF_FAIL(MF_ERROR_VALUE, function,
+                       "the data of %s is at %p, but %s must be aligned to %d bytes", name,
+                       tensor->data, type->name, type->size);
+    if (tensor->flags & MF_PACKED)
+        return MF_FAIL(MF_ERROR_VALUE, function,
+                       "%s is packed, and a packed weight can only be a product's second factor",
+                       name);
+    return MF_FAIL(MF_ERROR_VALUE, function, "%s is read-only", name);
+}
+
+bool mf_broadcasts_to(const mf_tensor *tensor, int rank, const int64_t *sizes) {
+    if (tensor->rank > rank) return false;
+    const int64_t *trailing = sizes + (rank - tensor->rank);
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->sizes[axis] != 1 && tensor->sizes[axis] != trailing[axis]) return false;
+    return true;
+}

@@ -1,0 +1,86 @@
+/* Checks of the tensors that callers hand in. They are inline because they are a large share of a
+ * small product's time. */
+#pragma once
+
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "core/types.h"
+
+/* No tensor has more elements than this, or spans more. So a size in bytes, and the sum of a few,
+ * fits in 64 bits. */
+#define MF_MAX_ELEMENTS (INT64_C(1) << 56)
+
+/* The bytes that a tensor lies in, relative to its data: [low, high). Empty if they are equal. */
+typedef struct mf_span {
+    int64_t low, high;
+} mf_span;
+
+/* The stride of an axis in elements, with none on an axis that has nowhere to step. */
+MF_INLINE int64_t mf_stride(const mf_tensor *tensor, int axis) {
+    return tensor->sizes[axis] > 1 ? tensor->strides[axis] : 0;
+}
+
+/* Checks a rank and sizes. */
+mf_status mf_check_shape(const char *function, const char *name, int rank, const int64_t *sizes);
+
+/* Fills in a dense, row-major tensor with no data yet. */
+mf_status mf_describe_dense(const char *function, const char *name, mf_tensor *tensor,
+                            mf_dtype dtype, int rank, const int64_t *sizes);
+
+/* Names what is wrong with a tensor that mf_check_tensor refuses. */
+MF_COLD mf_status mf_diagnose_tensor(const char *function, const char *name,
+                                     const mf_tensor *tensor);
+
+/* Whether `data` can be the address of elements of this size. */
+MF_INLINE bool mf_is_address(const void *data, int64_t size) {
+    return data && !((uintptr_t)data & (uintptr_t)(size - 1));
+}
+
+/* Finds the span, and returns false if a size is negative or anything is past MF_MAX_ELEMENTS. */
+MF_INLINE bool mf_measure(const mf_tensor *tensor, mf_span *span) {
+    int64_t count = 1;
+    int64_t low = 0;
+    int64_t high = 1;
+    bool empty = false;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t size = tensor->sizes[axis];
+        int64_t reach;
+        if (MF_UNLIKELY(size <= 0)) {
+            if (size < 0) return false;
+            empty = true;
+            continue;
+        }
+        if (__builtin_mul_overflow(count, size, &count) ||
+            __builtin_mul_overflow(size - 1, tensor->strides[axis], &reach) ||
+            (reach < 0 ? __builtin_add_overflow(low, reach, &low)
+                       : __builtin_add_overflow(high, reach, &high)))
+            return false;
+    }
+    if (count > MF_MAX_ELEMENTS || high > MF_MAX_ELEMENTS || low < -MF_MAX_ELEMENTS) return false;
+    int64_t size = empty ? 0 : mf_types[tensor->dtype].size;
+    *span = (mf_span){low * size, high * size};
+    return true;
+}
+
+/* Checks every field of a tensor, and finds its span. `flags` are those that it may have. */
+MF_INLINE mf_status mf_check_tensor(const char *function, const char *name, const mf_tensor *tensor,
+                                    uint32_t flags, mf_span *span) {
+    if (tensor && mf_is_type(tensor->dtype) && (uint32_t)tensor->rank <= MF_MAX_RANK &&
+        !((tensor->flags & ~flags) | tensor->device | (uint32_t)tensor->device_index |
+          tensor->reserved[0] | tensor->reserved[1] | tensor->reserved[2]) &&
+        mf_measure(tensor, span) &&
+        (mf_is_address(tensor->data, mf_types[tensor->dtype].size) || span->high == 0))
+        return MF_OK;
+    mf_status status = mf_diagnose_tensor(function, name, tensor);
+    return status == MF_OK ? MF_ERROR_VALUE : status;
+}
+
+/* The flags for mf_check_tensor, by the tensor's use. */
+enum {
+    MF_OUTPUT_FLAGS = MF_CONJUGATE,
+    MF_INPUT_FLAGS = MF_OUTPUT_FLAGS | MF_READ_ONLY,
+    MF_WEIGHT_FLAGS = MF_INPUT_FLAGS | MF_PACKED,
+};
+
+/* Whether `tensor` broadcasts to the given sizes. */
+bool mf_broadcasts_to(const mf_tensor *tensor, int rank, const int64_t *sizes);

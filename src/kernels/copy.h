@@ -1,0 +1,92 @@
+/* Copies between layouts: it packs the factors, and gathers and scatters the epilogue's tiles. */
+#pragma once
+
+#include "kernels/kernels.h"
+#include "kernels/vector.h"
+
+enum { REAL_BYTES = sizeof(real) };
+
+MF_INLINE void copy_rows(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns, bool splat) {
+    int64_t whole = columns / LANES * VECTOR_BYTES;
+    int rest = (int)(columns % LANES);
+    for (int64_t r = 0; r < rows; r++) {
+        char *target = to.data + r * to.row;
+        const char *source = from.data + r * from.row;
+        vector same = vector_splat(*(const real *)source);
+        for (int64_t offset = 0; offset < whole; offset += VECTOR_BYTES)
+            vector_store(target + offset, splat ? same : vector_load(source + offset));
+        if (!rest) continue;
+        vector_mask mask = vector_first(rest);
+        vector_store_first(target + whole, splat ? same : vector_load_first(source + whole, mask),
+                           mask);
+    }
+}
+
+/* Up to LANES x LANES elements, from contiguous columns to contiguous rows. */
+MF_INLINE void transpose_square(char *to, int64_t to_row, const char *from, int64_t from_column,
+                                int rows, int columns) {
+    vector square[LANES];
+    MF_UNROLL
+    for (int j = 0; j < LANES; j++) {
+        const char *source = from + mf_min(j, columns - 1) * from_column;
+        square[j] =
+            rows == LANES ? vector_load(source) : vector_load_first(source, vector_first(rows));
+    }
+    vector_transpose(square);
+    MF_UNROLL
+    for (int i = 0; i < LANES; i++) {
+        if (i >= rows) break;
+        if (columns == LANES)
+            vector_store(to + i * to_row, square[i]);
+        else
+            vector_store_first(to + i * to_row, square[i], vector_first(columns));
+    }
+}
+
+MF_INLINE void copy_transposing(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns) {
+    for (int64_t j = 0; j < columns; j += LANES) {
+        for (int64_t i = 0; i < rows; i += LANES) {
+            char *target = to.data + i * to.row + j * REAL_BYTES;
+            const char *source = from.data + j * from.column + i * REAL_BYTES;
+            if (i + LANES <= rows && j + LANES <= columns)
+                transpose_square(target, to.row, source, from.column, LANES, LANES);
+            else
+                transpose_square(target, to.row, source, from.column, (int)mf_min(rows - i, LANES),
+                                 (int)mf_min(columns - j, LANES));
+        }
+    }
+}
+
+MF_INLINE void copy_elements(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns) {
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t j = 0; j < columns; j++)
+            *(real *)(to.data + r * to.row + j * to.column) =
+                *(const real *)(from.data + r * from.row + j * from.column);
+}
+
+MF_INLINE mf_matrix transposed(mf_matrix matrix) {
+    return (mf_matrix){matrix.data, matrix.column, matrix.row};
+}
+
+static void copy(const mf_matrix *target, const mf_matrix *source, int64_t rows, int64_t columns) {
+    mf_matrix to = *target;
+    mf_matrix from = *source;
+    if (to.column != REAL_BYTES && to.row == REAL_BYTES) {
+        int64_t kept = rows;
+        rows = columns;
+        columns = kept;
+        to = transposed(to);
+        from = transposed(from);
+    }
+    bool dense = to.column == REAL_BYTES;
+    /* A square costs the same however little of it is used. */
+    bool fills_squares = mf_min(rows, LANES) * mf_min(columns, LANES) * 4 >= (int64_t)LANES * LANES;
+    if (dense && from.column == REAL_BYTES)
+        copy_rows(to, from, rows, columns, false);
+    else if (dense && from.column == 0)
+        copy_rows(to, from, rows, columns, true);
+    else if (dense && from.row == REAL_BYTES && fills_squares)
+        copy_transposing(to, from, rows, columns);
+    else
+        copy_elements(to, from, rows, columns);
+}
