@@ -1,0 +1,197 @@
+#!/usr/bin/env python3
+"""Times matfuse beside every peer, case by case, and scores it against the fastest of each case.
+
+bench/README.md gives the method. The exit status is 1 if matfuse failed a case.
+"""
+
+import argparse
+import math
+import os
+import statistics
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from cases import SIZES, Case, read_suite
+from roster import BASELINE, OURS, PEERS, Contender, Setup, make_contender
+
+ROOT = Path(__file__).resolve().parents[1]
+CAP = 2  # a win counts for at most this in a mean, so that one weak peer cannot carry it
+LABEL_WIDTH = 51
+
+# For each contender, seconds a call, or the word that says why it has no time.
+Results = dict[str, float | str]
+
+
+def is_settled(name: str, times: list[float], best: float) -> bool:
+    """Whether a peer is so far behind that more turns would only cost time."""
+    margin = 1.7 if len(times) > 1 else 5
+    return name in PEERS and bool(times) and min(times) > margin * best
+
+
+def race(case: Case, contenders: list[Contender], rounds: int, seconds: float) -> Results:
+    results: Results = {each.name: each.load(case) for each in contenders if each.name in OURS}
+    if results and all(reply == "skip" for reply in results.values()):
+        return results
+    results |= {each.name: each.load(case) for each in contenders if each.name not in OURS}
+    samples: dict[str, list[float]] = {name: [] for name in results if results[name] == "ready"}
+    for turn in range(rounds):
+        # Among the peers alone: the fastest of them is never dropped, however far ahead we are.
+        best = min(
+            (min(times) for name, times in samples.items() if times and name in PEERS),
+            default=math.inf,
+        )
+        for contender in contenders[:: -1 if turn % 2 else 1]:
+            times = samples.get(contender.name)
+            if times is None or is_settled(contender.name, times, best):
+                continue
+            reply = contender.ask(f"time {seconds}")
+            if reply[0].isdigit():
+                times.append(float(reply))
+            else:
+                results[contender.name] = reply
+                del samples[contender.name]
+    return results | {name: statistics.median(times) for name, times in samples.items()}
+
+
+def fastest(results: Results, names: tuple[str, ...]) -> float | None:
+    times = [time for name in names if isinstance(time := results.get(name), float)]
+    return min(times, default=None)
+
+
+def ratio(theirs: float | None, ours: float | None) -> float | None:
+    return theirs / ours if theirs and ours else None
+
+
+def score(results: Results) -> float | None:
+    """The fastest peer's time over ours: 0 if we failed, and None if either side is missing."""
+    if any(results.get(name) in ("wrong", "crash", "error", "slow") for name in OURS):
+        return 0.0
+    return ratio(fastest(results, PEERS), fastest(results, OURS))
+
+
+def cell(case: Case, result: float | str) -> str:
+    if isinstance(result, float):
+        return f"{case.operations() / result / 1e9:.1f}"
+    return "-" if result == "skip" else result
+
+
+def print_row(label: str, cells: list[str]) -> None:
+    print(f"{label:{LABEL_WIDTH}}", *(f"{text:>9}" for text in cells), flush=True)
+
+
+def print_summary(name: str, ratios: list[float], cap: float = CAP) -> None:
+    worst = min(ratios)
+    mean = statistics.geometric_mean(min(value, cap) for value in ratios) if worst > 0 else 0
+    print(f"{name}: geomean {mean:.2f} worst {worst:.2f} over {len(ratios)} cases")
+
+
+def run(cases: list[Case], contenders: list[Contender], options: argparse.Namespace) -> bool:
+    """Prints the table and the means, and tells whether matfuse passed every case that it ran."""
+    names = [contender.name for contender in contenders]
+    mode = ", reproducible" if options.reproducible else ""
+    print_row(f"Gop/s, {options.threads} thread(s){mode}", [*names, "ratio"])
+    scores = defaultdict(list)
+    gains = []
+    for case in cases:
+        results = race(case, contenders, options.rounds, options.seconds)
+        cells = [cell(case, results.get(name, "skip")) for name in names]
+        value = score(results)
+        if value is None:
+            cells.append("skipped" if set(results.values()) == {"skip"} else "-")
+        else:
+            cells.append(f"{value:.2f}")
+            scores[case.group].append(value)
+        if gain := ratio(fastest(results, (BASELINE,)), fastest(results, ("matfuse-c",))):
+            gains.append(gain)
+        print_row(str(case), cells)
+    every_score = [value for values in scores.values() for value in values]
+    for group, values in scores.items():
+        print_summary(group, values)
+    if every_score:
+        print_summary("all", every_score)
+    if gains:
+        print_summary("against the baseline", gains, cap=math.inf)
+    return all(value > 0 for value in every_score)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--suite", type=Path, default=ROOT / "bench/suite.txt", help="the file of cases")
+    add("--group", action="append", help="run only this group; may be repeated")
+    add("--dtype", action="append", choices=SIZES, help="run only this type; may be repeated")
+    add("--case", action="append", help="run only rows whose label has this text; may be repeated")
+    add("--skip", action="append", default=[], choices=PEERS + OURS, help="leave a contender out")
+    add("--threads", type=int, default=1)
+    add("--rounds", type=int, default=15, help="turns that each contender takes at a case")
+    add("--seconds", type=float, default=0.02, help="the length of a turn")
+    add("--reproducible", action="store_true", help="run matfuse in its reproducible mode")
+    add("--library", type=Path, default=ROOT / "build/release/libmatfuse.so", help="for matfuse-c")
+    add("--baseline", type=Path, help="a libmatfuse to compare with, run in the default mode")
+    add("--peers", type=Path, default=ROOT / "build/peers", help="conda prefix of the C peers")
+    add(
+        "--python",
+        default=str(ROOT / "build/torch/bin/python"),
+        help="an interpreter with numpy, ml_dtypes, torch and matfuse",
+    )
+    return parser
+
+
+def select_cases(options: argparse.Namespace) -> list[Case]:
+    cases = [
+        case
+        for case in read_suite(options.suite)
+        if (not options.group or case.group in options.group)
+        and (not options.dtype or case.dtype in options.dtype)
+        and (not options.case or any(text in str(case) for text in options.case))
+    ]
+    if not cases:
+        raise ValueError(f"no case of {options.suite} is selected")
+    return cases
+
+
+def select_names(options: argparse.Namespace, cases: list[Case]) -> list[str]:
+    names = [name for name in PEERS + OURS if name not in options.skip]
+    if all(case.dtype in ("f32", "f64") for case in cases):
+        names = [name for name in names if not name.endswith("32")]
+    if "matfuse-c" in names and not options.library.exists():
+        raise ValueError(f"there is no {options.library}: run `make`, or give --library")
+    return [*names, BASELINE] if options.baseline else names
+
+
+def main() -> int:
+    parser = make_parser()
+    options = parser.parse_args()
+    cores = sorted(os.sched_getaffinity(0))
+    if not 1 <= options.threads <= len(cores):
+        parser.error(f"--threads must be from 1 to {len(cores)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be positive")
+    try:
+        cases = select_cases(options)
+        names = select_names(options, cases)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    os.sched_setaffinity(0, cores[-options.threads :])  # the same cores for everyone
+    with tempfile.TemporaryDirectory() as scratch:
+        setup = Setup(
+            peers=options.peers.resolve(),
+            python=options.python,
+            library=options.library.resolve(),
+            baseline=options.baseline and options.baseline.resolve(),
+            threads=options.threads,
+            reproducible=options.reproducible,
+            scratch=Path(scratch),
+        )
+        contenders = [make_contender(name, setup) for name in names]
+        try:
+            return 0 if run(cases, contenders, options) else 1
+        finally:
+            for contender in contenders:
+                contender.close()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,26 @@
+# Compares each x86 vector header with the portable one at the same width.
+if(NOT MATFUSE_X86)
+  return()
+endif()
+
+add_executable(test_vector test_vector.c)
+target_link_libraries(test_vector PRIVATE matfuse_test_support matfuse_static)
+add_test(NAME test_vector COMMAND test_vector)
+
+# add_operations(<symbol> <header> [flags...]) adds the tables <symbol>_f32 and <symbol>_f64.
+function(add_operations symbol header)
+  foreach(bits 32 64)
+    set(target test_vector_${symbol}_f${bits})
+    add_library(${target} OBJECT operations.c)
+    target_link_libraries(${target} PRIVATE matfuse_private)
+    target_compile_definitions(${target} PRIVATE
+      MF_REAL_BITS=${bits} MF_VECTOR_HEADER="kernels/vector/${header}" OPERATIONS=${symbol}_f${bits})
+    target_compile_options(${target} PRIVATE -Wno-psabi ${ARGN})
+    target_sources(test_vector PRIVATE $<TARGET_OBJECTS:${target}>)
+  endforeach()
+endfunction()
+
+add_operations(avx2 avx2.h ${MATFUSE_AVX2_FLAGS})
+add_operations(avx512 avx512.h ${MATFUSE_AVX512_FLAGS})
+add_operations(portable_avx2 portable.h -DVECTOR_BYTES=32 -DVECTOR_FUSED=1)
+add_operations(portable_avx512 portable.h -DVECTOR_BYTES=64 -DVECTOR_FUSED=1)

@@ -1,0 +1,54 @@
+/* Compiled once for each vector header and type, into the table named by OPERATIONS. */
+#include "operations.h"
+
+#include "kernels/vector.h"
+
+static void load_vectors(vector *vectors, const real *from, int count) {
+    for (int i = 0; i < count; i++, from += LANES) vectors[i] = vector_load(from);
+}
+
+static void by_lane(lane_operation operation, void *result, const void *four_vectors) {
+    vector v[4];
+    load_vectors(v, four_vectors, 4);
+    switch (operation) {
+    case OPERATION_SPLAT: v[0] = vector_splat(v[0][0]); break;
+    case OPERATION_MULTIPLY_ADD: v[0] = vector_multiply_add(v[0], v[1], v[2]); break;
+    case OPERATION_MAX: v[0] = vector_max(v[0], v[1]); break;
+    case OPERATION_MIN: v[0] = vector_min(v[0], v[1]); break;
+    case OPERATION_SELECT_LESS: v[0] = vector_select_less(v[0], v[1], v[2], v[3]); break;
+    case OPERATION_SQRT: v[0] = vector_sqrt(v[0]); break;
+    }
+    vector_store(result, v[0]);
+}
+
+static void load_first(void *result, const void *from, int count) {
+    vector_store(result, vector_load_first(from, vector_first(count)));
+}
+
+static void store_first(void *to, const void *value, int count) {
+    vector_store_first(to, vector_load(value), vector_first(count));
+}
+
+static void transpose(void *result, const void *rows) {
+    vector square[LANES];
+    load_vectors(square, rows, LANES);
+    vector_transpose(square);
+    real *to = result;
+    for (int i = 0; i < LANES; i++, to += LANES) vector_store(to, square[i]);
+}
+
+static void sum_four(void *sums, const void *four_vectors) {
+    vector values[4];
+    load_vectors(values, four_vectors, 4);
+    vector_sum_four(sums, values);
+}
+
+const vector_operations OPERATIONS = {
+    .lanes = LANES,
+    .element_bytes = sizeof(real),
+    .by_lane = by_lane,
+    .load_first = load_first,
+    .store_first = store_first,
+    .transpose = transpose,
+    .sum_four = sum_four,
+};
