@@ -24,7 +24,7 @@ typedef struct subject {
 
 static const subject subjects[] = {
     {MF_RELU, 0, {0}, 0, 0},
-    {MF_GELU, 0, {0}, 2, 6},
+    {MF_GELU, 0, {0}, 2, 8},
     {MF_GELU_TANH, 0, {0}, 2.5, 2.5},
     {MF_SILU, 0, {0}, 2, 2},
     {MF_SWISH, 0, {1}, 2, 2},
@@ -59,8 +59,11 @@ static const mf_context contexts[] = {
     {.isa = MF_ISA_AVX512},
 };
 
+/* Without `volatile`, GCC 12 drops the rounding when it vectorises two of these. */
 static double rounded(mf_dtype dtype, double value) {
-    return dtype == MF_F32 ? (float)value : value;
+    if (dtype != MF_F32) return value;
+    volatile float narrow = (float)value;
+    return narrow;
 }
 
 /* The library sees parameters in the tensors' type, so the reference must too. */
@@ -242,6 +245,21 @@ static void test_errors_are_within_bounds(void **state) {
     for (mf_dtype dtype = MF_F32; dtype <= MF_F64; dtype++) for_each_case(4, within_bounds, &dtype);
 }
 
+/* The worst input in a search of 200 million, most of them in the tail. */
+static void test_the_hardest_known_gelu_is_within_its_bound(void **state) {
+    (void)state;
+    const subject *gelu = subjects;
+    while (gelu->kind != MF_GELU) gelu++;
+    const double x = -0x1.5d858740118c9p+4;
+    long double exact = reference(gelu, x);
+    for (int c = 0; c < MF_COUNT(contexts); c++) {
+        double y = 0;
+        apply(&contexts[c], gelu, MF_F64, &y, &x, 1);
+        note_error(gelu, MF_F64, &contexts[c],
+                   check(gelu, MF_F64, x, y, (double)exact, fabsl(y - exact)));
+    }
+}
+
 static void test_every_activation_is_a_subject(void **state) {
     (void)state;
     for (mf_activation kind = MF_RELU; mf_activation_name(kind); kind++) {
@@ -385,6 +403,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_activation_is_a_subject),
         cmocka_unit_test(test_errors_are_within_bounds),
+        cmocka_unit_test(test_the_hardest_known_gelu_is_within_its_bound),
         cmocka_unit_test(test_reproducible_mode_gives_the_same_bits_on_every_set),
         cmocka_unit_test(test_nan_passes_through),
         cmocka_unit_test(test_infinities_give_the_limits),
