@@ -145,11 +145,14 @@ static MF_COLD MF_NOINLINE void grow(int wanted) {
     if (!pool.usable) return;
     pool.process = getpid();
 
-    /* A new thread inherits this mask, so the host's signals never go to a worker. */
-    sigset_t all;
+    /* A new thread inherits this mask, so the host's signals never go to a worker. Its own faults
+     * must: one that is blocked ends the process without running the host's handler. */
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    sigset_t blocked;
     sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    sigfillset(&blocked);
+    for (int i = 0; i < MF_COUNT(faults); i++) sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     for (; pool.workers < wanted; pool.workers++) {
         mailbox *box = &pool.mailboxes[pool.workers];
         atomic_store(&box->state, IDLE);
