@@ -1,0 +1,141 @@
+/* The running of cases. */
+#include "cases.h"
+
+#include "contexts.h"
+#include "testing.h"
+
+#include <math.h>
+
+/* mf_product's options, with the memory that they point to. */
+typedef struct options_holder {
+    mf_product_options options;
+    mf_step steps[MF_MAX_STEPS];
+} options_holder;
+
+static const mf_tensor *if_given(const mf_tensor *tensor) {
+    return is_given(tensor) ? tensor : NULL;
+}
+
+static const mf_product_options *options_of(const product_case *c, options_holder *holder) {
+    for (int i = 0; i < c->step_count; i++) {
+        holder->steps[i] = c->steps[i];
+        holder->steps[i].tensor = if_given(&c->inputs[INPUT_FIRST_STEP + i]);
+    }
+    holder->options = (mf_product_options){
+        .alpha = c->alpha,
+        .beta = c->beta,
+        .addend = if_given(&c->inputs[INPUT_ADDEND]),
+        .bias = if_given(&c->inputs[INPUT_BIAS]),
+        .steps = c->step_count ? holder->steps : NULL,
+        .step_count = c->step_count,
+        .sum_batch = c->sum_batch,
+        .scale_result = if_given(&c->inputs[INPUT_SCALE_RESULT]),
+    };
+    return &holder->options;
+}
+
+static void note_steps(const product_case *c) {
+    for (int i = 0; i < c->step_count; i++) {
+        const mf_step *step = &c->steps[i];
+        if (step->kind == MF_STEP_ACTIVATION)
+            note("  %s: %g, %g\n", mf_activation_name(step->activation),
+                 scalar_value(step->activation_parameters[0], NAN),
+                 scalar_value(step->activation_parameters[1], NAN));
+        else if (step->kind == MF_STEP_SCALE)
+            note("  scale: %g\n", scalar_value(step->scale, 1));
+        else
+            note_tensor(step->kind == MF_STEP_ADD ? "add" : "multiply",
+                        &c->inputs[INPUT_FIRST_STEP + i]);
+    }
+}
+
+static void note_case(const product_case *c) {
+    static const char *const forms[CALL_FORM_COUNT] = {"filling out", "allocating out",
+                                                       "through a plan",
+                                                       "through a plan that keeps its epilogue"};
+    static const char *const names[INPUT_FIRST_STEP] = {"a", "b", "addend", "bias"};
+    const mf_context *context = &c->context;
+    clear_notes();
+    note("%s, %s, isa %d, %d threads of %s%s%s%s%s\n", c->family->name, forms[c->form],
+         (int)context->isa, context->threads, executor_name(context),
+         context->reproducible ? ", reproducible" : "", context->flush_denormal ? ", flushing" : "",
+         c->packed ? ", packed" : "", c->own_allocator ? ", own allocator" : "");
+    note("  alpha %g, beta %g%s\n", scalar_value(c->alpha, 1), scalar_value(c->beta, 1),
+         c->sum_batch ? ", sum_batch" : "");
+    note_tensor("out", &c->out);
+    for (int input = 0; input < INPUT_FIRST_STEP; input++)
+        if (is_given(&c->inputs[input])) note_tensor(names[input], &c->inputs[input]);
+    note_steps(c);
+    if (is_given(&c->inputs[INPUT_SCALE_RESULT]))
+        note_tensor("scale_result", &c->inputs[INPUT_SCALE_RESULT]);
+}
+
+/* Returns the packed weight, and makes it the case's second factor. */
+static mf_tensor pack_b(product_case *c, const mf_tensor *b) {
+    mf_tensor weight = mf_transpose(b, 0, 1);
+    mf_tensor packed = {0};
+    assert_ok(mf_pack(&c->context, &packed, &weight, NULL));
+    c->inputs[INPUT_B] = mf_transpose(&packed, 0, 1);
+    return packed;
+}
+
+/* Plans on addresses that nothing may touch, all at one place if `together`. */
+static mf_plan *plan_elsewhere(const product_case *c, bool together) {
+    product_case decoy = *c;
+    char *nowhere = guarded_allocate(0, sizeof(double), AT_END, NAN_BYTE);
+    decoy.out.data = together ? nowhere : c->out.data;
+    int replaced = c->form == CALL_PLANNED ? INPUT_COUNT : INPUT_ADDEND;
+    for (int input = 0; input < replaced; input++)
+        if (!(decoy.inputs[input].flags & MF_PACKED)) decoy.inputs[input].data = nowhere;
+    mf_plan *plan = NULL;
+    options_holder holder;
+    assert_ok(mf_plan_create(&decoy.context, &plan, &decoy.out, &decoy.inputs[INPUT_A],
+                             &decoy.inputs[INPUT_B], options_of(&decoy, &holder)));
+    return plan;
+}
+
+static void run_plan(const product_case *c, const mf_plan *plan) {
+    const void *epilogue[INPUT_COUNT];
+    int count = 0;
+    for (int input = INPUT_ADDEND; input < INPUT_COUNT; input++)
+        if (is_given(&c->inputs[input])) epilogue[count++] = c->inputs[input].data;
+    assert_ok(mf_plan_run(plan, c->out.data, c->inputs[INPUT_A].data, c->inputs[INPUT_B].data,
+                          c->form == CALL_PLANNED ? epilogue : NULL));
+}
+
+static mf_tensor call(const product_case *c, const mf_plan *plan) {
+    if (plan) {
+        run_plan(c, plan);
+        return snapshot(&c->out);
+    }
+    mf_tensor out = c->form == CALL_ALLOCATING ? (mf_tensor){0} : c->out;
+    options_holder holder;
+    assert_ok(mf_product(&c->context, &out, &c->inputs[INPUT_A], &c->inputs[INPUT_B],
+                         options_of(c, &holder)));
+    assert_int_equal(out.dtype, c->out.dtype);
+    assert_shape(&out, c->out.rank, c->out.sizes);
+    mf_tensor result = snapshot(&out);
+    mf_free(&out);
+    return result;
+}
+
+mf_tensor run_case(const product_case *given) {
+    note_case(given);
+    product_case c = *given;
+    ledger record = {0};
+    if (c.own_allocator) c.context.allocator = ledger_allocator(&record);
+    mf_tensor packed = c.packed ? pack_b(&c, &given->inputs[INPUT_B]) : (mf_tensor){0};
+    bool planned = c.form == CALL_PLANNED || c.form == CALL_PLANNED_KEPT;
+    mf_plan *plan = planned ? plan_elsewhere(&c, c.step_count % 2 == 0) : NULL;
+
+    mf_tensor before = snapshot(&c.out);
+    uint64_t digest = guarded_digest();
+    mf_tensor result = call(&c, plan);
+    restore(&c.out, &before);
+    if (guarded_digest() != digest) fail_msg("%s", "memory outside the elements of out changed");
+
+    mf_plan_free(plan);
+    mf_free(&packed);
+    assert_int_equal(record.live_bytes, 0);
+    return result;
+}

@@ -1,0 +1,69 @@
+/* Random calls of mf_product, and the ways to make them. */
+#pragma once
+
+#include "shapes.h"
+#include "tensors.h"
+
+/* The places in product_case.inputs. The epilogue's are in the order that mf_plan_run takes. */
+enum {
+    INPUT_A,
+    INPUT_B,
+    INPUT_ADDEND,
+    INPUT_BIAS,
+    INPUT_FIRST_STEP,
+    INPUT_SCALE_RESULT = INPUT_FIRST_STEP + MF_MAX_STEPS,
+    INPUT_COUNT,
+};
+
+typedef enum call_form {
+    CALL_FILLING,
+    CALL_ALLOCATING,
+    CALL_PLANNED,      /* planned on other memory, and run with the address of every tensor */
+    CALL_PLANNED_KEPT, /* the same, but the plan keeps the epilogue's addresses */
+    CALL_FORM_COUNT,
+} call_form;
+
+/* It holds no pointer to itself, so a copy is a case too. */
+typedef struct product_case {
+    const shape_family *family;
+    mf_context context;
+    call_form form;
+    bool packed;        /* whether b goes through mf_pack */
+    bool own_allocator; /* whether the library's memory is guarded too */
+    bool exact;         /* whether every value is a multiple of EXACT_STEP, from -1 to 1 */
+    bool sum_batch;
+    mf_scalar alpha, beta;
+    int step_count;
+    mf_step steps[MF_MAX_STEPS];
+    mf_tensor out;
+    mf_tensor inputs[INPUT_COUNT]; /* one that is left out has no type */
+} product_case;
+
+#define EXACT_STEP 0.125
+
+/* What a case must have; all else is random. */
+enum {
+    CASE_PACKED = 1,
+    CASE_UNPACKED = 2,
+    CASE_INEXACT = 4, /* sums that round, so that their order shows */
+    CASE_NO_ACTIVATION = 8,
+    CASE_WITH_ROWS = 16, /* a is not a vector */
+};
+
+/* The gaps in the inputs, `out`, and whatever must not be read are all NaN. */
+product_case random_case(const shape_family *family, int needs);
+
+/* Makes `out` share memory with some of the inputs. */
+void overlap_out(product_case *c);
+
+/* The same values at other addresses. With `new_strides`, in other layouts too. */
+product_case moved_case(const product_case *c, bool new_strides);
+
+/* Makes the call, and returns a dense copy of the result. Fails if any guarded memory but the
+ * elements of `out` has changed, and puts those back, so that the case can run again. */
+mf_tensor run_case(const product_case *c);
+
+static inline bool is_given(const mf_tensor *tensor) { return tensor->dtype != MF_DTYPE_NONE; }
+
+/* A scalar's value, or `otherwise` if it is not given. */
+double scalar_value(mf_scalar scalar, double otherwise);

@@ -1,0 +1,33 @@
+/* The ways to run a product: instruction sets, thread counts and executors. */
+#pragma once
+
+#include "matfuse.h"
+
+typedef struct set_list {
+    int count;
+    mf_isa isas[MF_ISA_AVX512];
+} set_list;
+
+/* Every instruction set that this machine and this build can run. */
+set_list available_sets(void);
+
+/* The same, but the build with the AVX-512 model leaves the real sets to the real build. */
+set_list sets_under_test(void);
+
+/* Prints which sets run for real, which as a model, and which not at all. */
+void print_sets(void);
+
+/* Runs the tasks on the calling thread, last first. */
+extern const mf_executor serial_executor;
+
+/* Runs each task on a new thread. */
+extern const mf_executor threaded_executor;
+
+/* How often the two have been given more than one task. */
+int64_t executor_uses(void);
+
+/* Draws a thread count, and sometimes an executor. */
+void randomize_threads(mf_context *context);
+
+/* The name of a context's executor. */
+const char *executor_name(const mf_context *context);

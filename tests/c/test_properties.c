@@ -1,0 +1,89 @@
+/* Random products of every shape, layout and epilogue, on every instruction set, against float64.
+ */
+#include "support/contexts.h"
+#include "support/random.h"
+#include "support/reference.h"
+#include "support/testing.h"
+
+#include <math.h>
+
+static void check_on_every_set(product_case *c) {
+    const estimate *expected = reference(c);
+    set_list sets = sets_under_test();
+    for (int i = 0; i < sets.count; i++) {
+        c->context.isa = sets.isas[i];
+        mf_tensor result = run_case(c);
+        assert_within(&result, expected);
+    }
+}
+
+static void agrees(const void *family) {
+    product_case c = random_case(family, 0);
+    check_on_every_set(&c);
+}
+
+static void test_products_agree_with_float64(void **state) {
+    (void)state;
+    check_families(1, agrees);
+}
+
+static void agrees_in_spite_of_overlap(const void *family) {
+    product_case c = random_case(family, 0);
+    overlap_out(&c);
+    check_on_every_set(&c);
+}
+
+static void test_out_may_overlap_any_input(void **state) {
+    (void)state;
+    check_families(3, agrees_in_spite_of_overlap);
+}
+
+/* A kernel that pads with zeros, or repeats an element to fill a vector, makes NaN of these. */
+static void keeps_special_values_in_place(const void *family) {
+    static const double specials[] = {INFINITY, -INFINITY, NAN};
+    product_case c = random_case(family, CASE_NO_ACTIVATION);
+    for (int input = INPUT_A; input <= INPUT_BIAS; input++) {
+        const mf_tensor *tensor = &c.inputs[input];
+        int64_t count = is_given(tensor) ? element_count(tensor) : 0;
+        if (count == 0 || random_one_in(3)) continue;
+        char *element =
+            element_at(tensor, random_one_in(2) ? count - 1 : random_between(0, count - 1));
+        type_of(tensor->dtype)->store(element, specials[random_index(MF_COUNT(specials))]);
+    }
+    check_on_every_set(&c);
+}
+
+static void test_nan_and_infinity_reach_only_their_own_results(void **state) {
+    (void)state;
+    check_families(6, keeps_special_values_in_place);
+}
+
+/* A bound that a lost term fits in would make the tests above say little. */
+static void bound_shows_a_lost_term(const void *family) {
+    product_case c = random_case(family, CASE_NO_ACTIVATION);
+    if (!c.exact) return;
+    c.alpha = (mf_scalar){0};
+    c.step_count = 0;
+    for (int input = INPUT_ADDEND; input < INPUT_COUNT; input++) c.inputs[input] = (mf_tensor){0};
+    const estimate *expected = reference(&c);
+    for (int64_t i = element_count(&c.out) - 1; i >= 0; i--)
+        if (fabs(expected[i].value) < 1000)
+            assert_true(expected[i].error < EXACT_STEP * EXACT_STEP / 2);
+}
+
+static void test_the_reference_is_tight_for_exact_sums(void **state) {
+    (void)state;
+    check_families(10, bound_shows_a_lost_term);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(test_products_agree_with_float64),
+        TEST(test_out_may_overlap_any_input),
+        TEST(test_nan_and_infinity_reach_only_their_own_results),
+        TEST(test_the_reference_is_tight_for_exact_sums),
+    };
+    prepare_tests();
+    print_sets();
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
