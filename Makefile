@@ -1,0 +1,132 @@
+# The front door. CMake does the building, and all that is made goes into build/ and .venv/.
+#
+#   make                 the shared and the static library, in build/release
+#   make demo            runs a fused linear layer, checks it and prints its speed
+#   make test            the C tests, and the Python tests that need no PyTorch
+#   make test-torch      the tests that need PyTorch, which micromamba installs in build/torch
+#   make test-sanitize   the C tests under ASan with UBSan, and under TSan
+#   make lint, format    clang-format, clang-tidy, ruff and mypy
+#   make bench-setup, bench, limits   see bench/README.md
+#
+# CC, PYTHON, JOBS and CMAKE_ARGS may be set. Where ccache is installed, the builds share it.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+BUILD ?= build/release
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+
+# The environment carries these to the CMake that pip runs, too.
+export CC CMAKE_ARGS PYTHON
+export CMAKE_GENERATOR = Unix Makefiles
+export CMAKE_BUILD_PARALLEL_LEVEL = $(JOBS)
+export CMAKE_C_COMPILER_LAUNCHER ?= $(shell command -v ccache)
+
+CONFIGURE = cmake -S . --log-level=WARNING -DMATFUSE_EXAMPLES=ON -DMATFUSE_PYTHON=OFF $(CMAKE_ARGS)
+WITH_TESTS = -DMATFUSE_TESTS=ON -DCMAKE_PREFIX_PATH=$(CURDIR)/build/cmocka
+CONDA = micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
+# Without isolation, pip reuses the objects in the build folder that it is given.
+INSTALL = -m pip install --quiet --no-build-isolation --config-settings
+C_FILES = $(shell find bench examples include python src tests -name '*.[ch]')
+
+.PHONY: all demo test test-c test-python test-torch test-sanitize lint format bench-setup bench \
+        limits clean cmocka torch-package
+
+all:
+	@tools/require cc cmake
+	$(CONFIGURE) -B $(BUILD) -DMATFUSE_TESTS=OFF
+	cmake --build $(BUILD) --target matfuse_static matfuse
+
+demo: all
+	cmake --build $(BUILD) --target demo
+	$(BUILD)/examples/demo
+
+test: .venv/ready test-c test-python
+
+test-c: cmocka
+	$(CONFIGURE) -B $(BUILD) $(WITH_TESTS)
+	cmake --build $(BUILD)
+	cd $(BUILD) && ctest --output-on-failure --no-tests=error --parallel $(JOBS)
+
+test-python: .venv/ready all
+	.venv/bin/python $(INSTALL) build-dir=$(BUILD) '.[test]'
+	.venv/bin/python -m pytest -q tests/python
+
+test-torch: torch-package
+	build/torch/bin/python -m pytest -q tests/torch
+
+SANITIZE = $(CMAKE_ARGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG='-O1 -g1' -DMATFUSE_SANITIZE
+test-sanitize:
+	$(MAKE) test-c BUILD=build/asan CMAKE_ARGS="$(SANITIZE)=address,undefined"
+	$(MAKE) test-c BUILD=build/tsan CMAKE_ARGS="$(SANITIZE)=thread"
+
+lint: .venv/linters cmocka
+	@tools/require clang-format clang-tidy
+	@echo clang-format && clang-format --dry-run --Werror $(C_FILES)
+	.venv/bin/ruff format --check
+	.venv/bin/ruff check
+	.venv/bin/mypy
+	$(CONFIGURE) -B build/lint $(WITH_TESTS) -DMATFUSE_PYTHON=ON \
+	    -DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	tools/tidy build/lint $(JOBS)
+
+format: .venv/linters
+	@tools/require clang-format
+	@echo clang-format && clang-format -i $(C_FILES)
+	.venv/bin/ruff check --select I --fix
+	.venv/bin/ruff format
+
+bench-setup: all build/peers/ready torch-package
+
+bench: bench-setup build/bench/calls build/bench/threads
+	build/bench/calls
+	build/torch/bin/python bench/calls.py
+	build/bench/threads
+	build/torch/bin/python bench/scoreboard.py --library $(BUILD)/libmatfuse.so --threads 1
+	build/torch/bin/python bench/scoreboard.py --library $(BUILD)/libmatfuse.so --threads 2
+
+limits: build/bench/limits
+	build/bench/limits
+
+clean:
+	rm -rf build .venv
+
+cmocka:
+	@tools/require cc cmake
+	@tools/get-cmocka build/cmocka
+
+.venv/ready:
+	@tools/require python
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --upgrade 'pip>=23.1' scikit-build-core
+	@touch $@
+
+# The lint extra's packages, by way of a wheel that compiles nothing and is then removed.
+.venv/linters: .venv/ready pyproject.toml
+	.venv/bin/python $(INSTALL) wheel.cmake=false '.[lint]'
+	.venv/bin/python -m pip uninstall --quiet --yes matfuse
+	@touch $@
+
+# conda-forge's PyTorch is for the CPU alone, and a small part of the size of PyPI's.
+build/torch/ready:
+	@tools/require micromamba
+	test -x $(@D)/bin/torchrun || $(CONDA) $(CURDIR)/$(@D) python=3.12 pytorch-cpu numpy pip
+	$(@D)/bin/python -m pip install --quiet scikit-build-core transformers
+	@touch $@
+
+torch-package: build/torch/ready
+	@tools/require cc cmake
+	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[torch-test,examples]'
+
+build/peers/ready:
+	@tools/require micromamba
+	$(CONDA) $(CURDIR)/$(@D) mkl onednn libxsmm=1.17 blis libopenblas
+	@touch $@
+
+build/bench/limits: bench/limits.c bench/clock.h
+	@tools/require cc && mkdir -p $(@D)
+	$(CC) -O2 -march=native -fopenmp $< -lm -o $@
+
+build/bench/%: bench/%.c all
+	@mkdir -p $(@D)
+	$(CC) -O2 -fopenmp -Iinclude $< $(BUILD)/libmatfuse.a -pthread -lm -o $@

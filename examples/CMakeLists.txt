@@ -1,0 +1,10 @@
+foreach(name first demo)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE matfuse::matfuse matfuse_warnings m)
+endforeach()
+
+if(MATFUSE_TESTS)
+  add_test(NAME example_first COMMAND first)
+  set_tests_properties(example_first PROPERTIES PASS_REGULAR_EXPRESSION "^0.841345 1.954500\n$")
+  add_test(NAME example_demo COMMAND demo)
+endif()
