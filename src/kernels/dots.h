@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-enum { DOT_COLUMNS = 4, DOT_ROWS = TILE_SUMS / DOT_COLUMNS };
+enum { DOT_COLUMNS = 4, DOT_ROWS = (TILE_REGISTERS - 1) / (DOT_COLUMNS + 1) };
 
 typedef vector dot_sums[DOT_ROWS][DOT_COLUMNS];
 

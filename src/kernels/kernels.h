@@ -55,7 +55,7 @@ typedef struct mf_tile_extras {
     const char *start; /* sums that the chains go on from */
     mf_prefetch prefetch;
     const char *total; /* the sums of the earlier blocks */
-    int64_t sums_row;  /* of `start` and `total` */
+    int64_t sums_row;  /* of `start` and `total`, in which tiles lie side by side */
     bool scaled, relu;
     int addend_count;
     double scale;
@@ -80,11 +80,12 @@ typedef void mf_stage_kernel(const mf_stage *stage, const mf_matrix *to, const m
 
 typedef struct mf_kernels {
     const char *name;
+    mf_isa isa;
     uint32_t features; /* that it needs */
     bool fused;        /* whether a multiply-add rounds once */
     int size;          /* of an element */
     int lanes, lane_shift;
-    int tile_vectors;                   /* in the widest tile */
+    int tile_vectors;                   /* in the fastest tile */
     int tile_rows[MF_MAX_TILE_VECTORS]; /* in the tallest tile, by vectors - 1 */
     mf_tile_kernel *tiles[MF_MAX_TILE_VECTORS][MF_MAX_TILE_ROWS]; /* [vectors - 1][rows - 1] */
     mf_dot_kernel *dots;

@@ -15,20 +15,19 @@
 /* Every size has a kernel, so no edge is padded. One that the registers cannot hold is empty. */
 #define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
 #define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
-#define TALLEST(vectors) \
-    (TILE_SUMS / (vectors) < MF_MAX_TILE_ROWS ? TILE_SUMS / (vectors) : MF_MAX_TILE_ROWS)
 
 EACH_TILE(TILE)
 
 const mf_kernels MF_TABLE = {
     .name = VECTOR_NAME,
+    .isa = VECTOR_ISA,
     .features = VECTOR_FEATURES,
     .fused = VECTOR_FUSED,
     .size = sizeof(real),
     .lanes = LANES,
     .lane_shift = __builtin_ctz(LANES),
     .tile_vectors = TILE_VECTORS,
-    .tile_rows = {TALLEST(1), TALLEST(2), TALLEST(3), TALLEST(4)},
+    .tile_rows = {TALLEST_TILE(1), TALLEST_TILE(2), TALLEST_TILE(3), TALLEST_TILE(4)},
     .tiles = {EACH_TILE(TILE_ENTRY)},
     .dots = dots,
     .copy = copy,

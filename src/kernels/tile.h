@@ -5,6 +5,11 @@
 #include "kernels/kernels.h"
 #include "kernels/vector.h"
 
+/* A tile needs a register for each sum, for each vector of b, and for one element of a. */
+#define TILE_ROOM(vectors) ((TILE_REGISTERS - 1) / (vectors)-1)
+#define TALLEST_TILE(vectors) \
+    (TILE_ROOM(vectors) < MF_MAX_TILE_ROWS ? TILE_ROOM(vectors) : MF_MAX_TILE_ROWS)
+
 /* The sizes are constants once the functions below are inlined, and the sums are registers. */
 typedef struct tile_size {
     int rows, vectors;
@@ -91,7 +96,9 @@ MF_INLINE void tile_begin(tile_size size, tile_sums sums, const char *start, int
 
 MF_INLINE void tile_finish(tile_size size, tile_sums sums, const mf_tile_extras *extras,
                            int64_t index) {
-    if (extras->total) tile_add(size, sums, extras->total, extras->sums_row, 1);
+    if (extras->total)
+        tile_add(size, sums, extras->total + index * size.vectors * VECTOR_BYTES, extras->sums_row,
+                 1);
     if (extras->scaled) {
         MF_UNROLL
         for (int r = 0; r < size.rows; r++) {
@@ -152,7 +159,8 @@ MF_INLINE void tile_full(tile_size size, const mf_tile *tile, const char *a, con
         const char *a_cursor = a + index * tile->a_next;
         const char *b_cursor = b + index * tile->b_next;
         if (extras->start)
-            tile_begin(size, sums, extras->start, extras->sums_row);
+            tile_begin(size, sums, extras->start + index * size.vectors * VECTOR_BYTES,
+                       extras->sums_row);
         else
             tile_begin(size, sums, NULL, 0);
         for (int64_t left = tile->depth; left > 0;) {
@@ -174,7 +182,7 @@ MF_INLINE void tile_full(tile_size size, const mf_tile *tile, const char *a, con
 
 MF_INLINE void tile_body(int rows, int vectors, const mf_tile *tile, const char *a, const char *b,
                          char *c, mf_tile_extras *extras) {
-    if (vectors > TILE_VECTORS || rows * vectors > TILE_SUMS) return;
+    if (rows > TALLEST_TILE(vectors)) return;
     tile_size size = {rows, vectors, vector_first(tile->last_lanes)};
     bool partial = tile->last_lanes < LANES;
     if (extras)

@@ -2,8 +2,9 @@
  * kernel in this shape on any CPU. */
 #pragma once
 
+#define VECTOR_ISA MF_ISA_AVX512
 #define VECTOR_BYTES 64
 
 /* 6 rows of 4 vectors take 24 of the 32 registers, and 10 loads for 24 multiply-adds. */
 #define TILE_VECTORS 4
-#define TILE_SUMS 24
+#define TILE_REGISTERS 32

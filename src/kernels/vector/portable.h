@@ -4,11 +4,12 @@
 
 #ifndef VECTOR_BYTES
 #define VECTOR_NAME "portable"
+#define VECTOR_ISA MF_ISA_PORTABLE
 #define VECTOR_BYTES 16
 
 /* 4 rows of 2 vectors leave room in 16 registers for products that are rounded before the add. */
 #define TILE_VECTORS 2
-#define TILE_SUMS 8
+#define TILE_REGISTERS 12
 #endif
 
 #define VECTOR_FEATURES 0

@@ -1,0 +1,149 @@
+/* Cuts a product into blocks for the caches and parts for the threads. No choice here changes a
+ * sum. */
+#include "cpu/schedule.h"
+
+enum {
+    STRIP_BYTES = 2048,        /* in a row of a part, so that the epilogue's strip stays in L1 */
+    TOTAL_BYTES = 1 << 20,     /* of a part's sums, while k has more blocks to come */
+    STREAMED_ROW_BYTES = 8192, /* the run of each row of b that is read at once, when streaming */
+    STREAMED_DEPTH = 16,       /* how many such rows: about what the hardware prefetches */
+    SPLIT_BYTES = 64 << 10,    /* the largest result for which threads may share out k */
+};
+
+static int64_t block_count(const mf_problem *problem, const mf_blocking *blocking) {
+    return problem->terms * mf_divide_up(problem->k, blocking->block);
+}
+
+static void size_dots(const mf_problem *problem, const mf_kernels *kernels, mf_blocking *blocking) {
+    blocking->block = blocking->depth = MF_DOT_BLOCK;
+    blocking->copy_a = problem->operands[problem->left].column != kernels->size;
+    blocking->copy_b = false;
+    blocking->rows = problem->m;
+    blocking->columns = STRIP_BYTES / kernels->size;
+}
+
+static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
+                       mf_blocking *blocking) {
+    const mf_machine *machine = mf_machine_get();
+    const mf_operand *a = &problem->operands[problem->left];
+    const mf_operand *b = &problem->operands[problem->right];
+    int64_t depth = mf_clamp(problem->k, 1, MF_TILE_BLOCK);
+    int64_t tallest = kernels->tile_rows[kernels->tile_vectors - 1];
+    bool dense_b = problem->packed_isa || mf_is_dense(b->column, problem->n, kernels->size);
+    bool compact_b = problem->packed_isa || mf_abs(b->row) <= machine->l1_bytes / depth;
+    blocking->block = blocking->depth = MF_TILE_BLOCK;
+    blocking->copy_a = mf_abs(a->column) > mf_max(kernels->size, machine->l1_bytes / depth);
+    blocking->copy_b = !dense_b || !compact_b;
+
+    if (dense_b && !compact_b && problem->m <= 2 * tallest) {
+        /* Too few rows to pay for a copy, so b is read along its rows, a few at a time. */
+        blocking->copy_a = blocking->copy_b = false;
+        blocking->depth = STREAMED_DEPTH;
+        blocking->rows = problem->m;
+        blocking->columns = STREAMED_ROW_BYTES / kernels->size;
+        return;
+    }
+    /* A strip of a stays in L1 while a block of b passes from L2, where the next block is arriving.
+     */
+    int64_t row_bytes = mf_min(machine->l2_bytes / 4 / depth, STRIP_BYTES);
+    blocking->columns = mf_max(row_bytes / kernels->size / blocking->panel, 1) * blocking->panel;
+    blocking->rows = problem->m;
+    if (block_count(problem, blocking) > 1)
+        blocking->rows = TOTAL_BYTES / (blocking->columns * kernels->size);
+}
+
+/* Cuts finer until each thread has a few tasks. Narrow parts read a again and short ones read b
+ * again, so the longer side is cut. */
+static void cut_for_threads(const mf_problem *problem, mf_schedule *schedule) {
+    mf_blocking *blocking = &schedule->blocking;
+    int64_t threads = schedule->threads;
+    int64_t panels = mf_divide_up(problem->n, blocking->panel);
+    int64_t most_row_parts = schedule->method == MF_METHOD_DOTS ? 1 : mf_max(problem->m / 8, 1);
+    for (;;) {
+        int64_t tasks = problem->matrices * blocking->row_parts * blocking->column_parts;
+        int64_t rows = problem->m / blocking->row_parts;
+        int64_t columns = problem->n / blocking->column_parts;
+        bool even = tasks % threads == 0 || tasks >= 4 * threads * MF_TASKS_PER_THREAD;
+        if (even && (tasks >= threads * MF_TASKS_PER_THREAD || mf_max(rows, columns) < 128 ||
+                     blocking->depth < blocking->block))
+            return;
+        bool can_cut_rows = blocking->row_parts < most_row_parts;
+        if (blocking->column_parts < panels && (2 * columns >= rows || !can_cut_rows))
+            blocking->column_parts++;
+        else if (can_cut_rows)
+            blocking->row_parts++;
+        else
+            return;
+    }
+}
+
+/* A small result with a long k has too few parts, so there the threads share out the blocks. */
+static bool splits_k(const mf_problem *problem, const mf_schedule *schedule) {
+    const mf_blocking *blocking = &schedule->blocking;
+    int64_t enough = (int64_t)schedule->threads * MF_TASKS_PER_THREAD;
+    return schedule->threads > 1 && problem->matrices * blocking->column_parts < enough &&
+           block_count(problem, blocking) >= enough && blocking->row_parts == 1 &&
+           problem->m * problem->n <= SPLIT_BYTES / schedule->kernels->size;
+}
+
+static int64_t reserve(mf_scratch_layout *layout, int64_t bytes) {
+    int64_t start = layout->bytes;
+    layout->bytes += (bytes + MF_CACHE_LINE - 1) & -MF_CACHE_LINE;
+    return start;
+}
+
+static void lay_out_scratch(const mf_problem *problem, mf_schedule *schedule) {
+    mf_blocking *blocking = &schedule->blocking;
+    mf_scratch_layout *layout = &blocking->scratch;
+    int64_t size = schedule->kernels->size;
+    int64_t depth = mf_min(problem->k, blocking->depth);
+    int64_t row_bytes = blocking->columns * size;
+    int64_t strip_rows = mf_min(
+        blocking->rows, schedule->method == MF_METHOD_DOTS ? MF_MAX_DOT_ROWS : MF_MAX_TILE_ROWS);
+    layout->bytes = 0;
+    layout->b = reserve(layout, blocking->copy_b ? depth * row_bytes : 0);
+    layout->a = reserve(layout, blocking->copy_a ? mf_min(blocking->rows, MF_COPIED_ROWS) *
+                                                       (depth * size + MF_CACHE_LINE)
+                                                 : 0);
+    layout->strip = reserve(layout, strip_rows * row_bytes);
+    layout->gathered =
+        reserve(layout, problem->operand_count > MF_FIRST_EXTRA ? strip_rows * row_bytes : 0);
+    layout->chain = reserve(
+        layout, depth < mf_min(problem->k, blocking->block) ? blocking->rows * row_bytes : 0);
+    layout->total =
+        reserve(layout, block_count(problem, blocking) > 1 ? blocking->rows * row_bytes : 0);
+}
+
+void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
+                         mf_schedule *schedule) {
+    const mf_kernels *kernels = schedule->kernels;
+    mf_blocking *blocking = &schedule->blocking;
+    blocking->panel = (int64_t)kernels->tile_vectors * kernels->lanes;
+    if (schedule->method == MF_METHOD_DOTS)
+        size_dots(problem, kernels, blocking);
+    else
+        size_tiles(problem, kernels, blocking);
+    blocking->row_parts = mf_divide_up(problem->m, blocking->rows);
+    blocking->column_parts = mf_divide_up(problem->n, blocking->columns);
+
+    double cycles = mf_estimate_cycles(problem, kernels);
+    schedule->threads = mf_team_size(context, cycles);
+    blocking->round_blocks = 0;
+    if (splits_k(problem, schedule)) {
+        int64_t fit = (int64_t)schedule->threads * TOTAL_BYTES / 4 /
+                      (problem->m * problem->n * kernels->size);
+        blocking->round_blocks = mf_min(block_count(problem, blocking), fit);
+    } else if (schedule->threads > 1) {
+        cut_for_threads(problem, schedule);
+    }
+    bool whole = blocking->row_parts == 1 && blocking->column_parts == 1;
+    int64_t runs =
+        schedule->threads == 1 ? 1 : 4 * (int64_t)schedule->threads * MF_TASKS_PER_THREAD;
+    schedule->matrix_parts = whole ? mf_min(problem->matrices, runs) : problem->matrices;
+
+    blocking->rows = mf_divide_up(problem->m, blocking->row_parts);
+    blocking->columns =
+        mf_divide_up(mf_divide_up(problem->n, blocking->panel), blocking->column_parts) *
+        blocking->panel;
+    lay_out_scratch(problem, schedule);
+}

@@ -1,0 +1,64 @@
+/* Applies a problem's stages: the first few in a tile's registers, and the rest to a strip of tiles
+ * while it is in the first-level cache. */
+#pragma once
+
+#include "cpu/product.h"
+
+/* A rectangle of one matrix of the result. `origins` holds where that matrix starts in each
+ * operand. */
+typedef struct mf_region {
+    char *const *origins;
+    int64_t row, rows;
+    int64_t column, columns;
+} mf_region;
+
+/* A region of out, or of an operand of the epilogue. */
+MF_INLINE mf_matrix mf_region_of(const mf_problem *problem, int operand, const mf_region *region) {
+    const mf_operand *layout = &problem->operands[operand];
+    return (mf_matrix){region->origins[operand] + region->row * layout->row +
+                           region->column * layout->column,
+                       layout->row, layout->column};
+}
+
+/* Finds where a matrix of the batch starts in each operand. */
+MF_INLINE void mf_find_origins(const mf_problem *problem, char *const data[], int64_t matrix,
+                               char *origins[]) {
+    for (int i = 0; i < problem->operand_count; i++)
+        origins[i] = data[i] + mf_matrix_offset(problem, i, matrix);
+}
+
+/* How many of the first stages a tile can do: a scale, sums, and then a relu. */
+int mf_count_register_stages(const mf_problem *problem, const mf_kernels *kernels);
+
+/* Has tiles do the first `count` stages. The first tile is at the region's corner, and each is
+ * `rows` rows, `columns` columns and `matrices` matrices on from the last. */
+MF_INLINE void mf_set_register_stages(mf_tile_extras *extras, const mf_problem *problem, int count,
+                                      const mf_region *region, int64_t rows, int64_t columns,
+                                      int64_t matrices) {
+    extras->scaled = extras->relu = false;
+    extras->addend_count = 0;
+    for (const mf_stage *stage = problem->stages; stage < problem->stages + count; stage++) {
+        if (stage->kind == MF_STAGE_SCALE) {
+            extras->scaled = true;
+            extras->scale = stage->values[0];
+        } else if (stage->kind == MF_STAGE_ADD) {
+            mf_matrix addend = mf_region_of(problem, stage->operand, region);
+            int64_t next = rows * addend.row + columns * addend.column;
+            if (matrices)
+                next += matrices * problem->operands[stage->operand].batch[problem->batch_rank - 1];
+            extras->addends[extras->addend_count++] =
+                (mf_tile_addend){addend.data, addend.row, next, stage->values[0]};
+        } else {
+            extras->relu = true;
+        }
+    }
+}
+
+/* Applies the stages from `first` on to a region's sums, which it may overwrite, and stores them in
+ * out. `gathered` has room for as many. */
+void mf_finish_region(const mf_problem *problem, const mf_kernels *kernels, int first,
+                      const mf_region *region, const mf_matrix *sums, char *gathered);
+
+/* to = earlier + later */
+void mf_add_sums(const mf_kernels *kernels, const mf_matrix *to, const mf_matrix *earlier,
+                 const mf_matrix *later, int64_t rows, int64_t columns);

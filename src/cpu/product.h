@@ -1,0 +1,97 @@
+/* Products on the CPU: a schedule is made once for a problem, and run on any addresses. */
+#pragma once
+
+#include "core/problem.h"
+#include "cpu/machine.h"
+#include "kernels/kernels.h"
+
+typedef enum mf_method {
+    MF_METHOD_DIRECT, /* register tiles on small matrices, with no working memory */
+    MF_METHOD_TILES,  /* register tiles on cache blocks */
+    MF_METHOD_DOTS,   /* dot products, for a few rows */
+} mf_method;
+
+/* Tiles of one size: `strips` columns of them side by side, each of `tile.count`. */
+typedef struct mf_tile_group {
+    mf_tile_kernel *kernel;
+    mf_tile tile;
+    int64_t row, column; /* of the first */
+    int64_t height, strips, strip_columns;
+} mf_tile_group;
+
+/* Whole strips and a last one, each in two heights. */
+enum { MF_MAX_TILE_GROUPS = 4 };
+
+typedef struct mf_direct {
+    bool lone;         /* one kernel call does it all */
+    bool across_batch; /* a matrix is one tile, so a kernel call runs along the batch */
+    int64_t b_row;     /* of b's copy on the stack, or 0 if b is read in place */
+    int group_count;
+    mf_tile_group groups[MF_MAX_TILE_GROUPS];
+} mf_direct;
+
+/* Where the parts of one thread's working memory start, and how large it is. */
+typedef struct mf_scratch_layout {
+    int64_t a, b, total, chain, strip, gathered, bytes;
+} mf_scratch_layout;
+
+typedef struct mf_blocking {
+    bool copy_a, copy_b;
+    int64_t panel; /* the columns of the fastest tile */
+    int64_t block; /* the length of k that one sum covers */
+    int64_t depth; /* the length of k that is worked on at once; it divides `block` */
+    int64_t row_parts, column_parts;
+    int64_t rows, columns; /* of the largest part */
+    int64_t round_blocks;  /* if threads share out k: how many blocks are summed at a time */
+    mf_scratch_layout scratch;
+} mf_blocking;
+
+typedef struct mf_schedule {
+    const mf_kernels *kernels;
+    mf_method method;
+    int threads;
+    int register_stages;  /* how many of the first stages the tiles do themselves */
+    int64_t matrix_parts; /* the runs of matrices that the batch is cut into */
+    union {
+        mf_direct direct;
+        mf_blocking blocking;
+    };
+} mf_schedule;
+
+/* The kernels that a call with this context uses. `isa` is 0, or that of a packed weight. */
+const mf_kernels *mf_cpu_kernels(const mf_context *context, mf_isa isa, mf_dtype dtype);
+
+/* The most threads that a call with this context uses. */
+int mf_cpu_threads(const mf_context *context);
+
+/* Sets the default for that; 0 restores the machine's. */
+void mf_cpu_set_threads(int threads);
+
+/* Plans a problem whose result is not empty, and may transpose it. */
+void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule *schedule);
+
+/* The two ways to run a schedule. Out must not overlap an input, unless it is an epilogue's operand
+ * element for element. */
+void mf_run_direct(const mf_context *context, const mf_problem *problem,
+                   const mf_schedule *schedule, char *const data[]);
+mf_status mf_run_blocked(const mf_context *context, const mf_problem *problem,
+                         const mf_schedule *schedule, char *const data[]);
+
+MF_INLINE mf_status mf_cpu_run(const mf_context *context, const mf_problem *problem,
+                               const mf_schedule *schedule, char *const data[]) {
+    if (schedule->method != MF_METHOD_DIRECT)
+        return mf_run_blocked(context, problem, schedule, data);
+    const mf_tile_group *group = schedule->direct.groups;
+    if (schedule->direct.lone)
+        group->kernel(&group->tile, data[problem->left], data[problem->right], data[MF_OUT], NULL);
+    else
+        mf_run_direct(context, problem, schedule, data);
+    return MF_OK;
+}
+
+/* Copies a dense result into the problem's out. */
+void mf_cpu_copy_result(const mf_problem *problem, const mf_kernels *kernels, char *out,
+                        const char *dense);
+
+/* Packs a weight of n x k. The result is released with mf_release. */
+mf_status mf_cpu_pack(const mf_context *context, const mf_tensor *weight, mf_packed **packed);

@@ -1,0 +1,199 @@
+#include "ops/describe.h"
+
+#include "core/overlap.h"
+
+#include <inttypes.h>
+
+mf_status mf_refuse_type(const mf_operator *op, const char *name, mf_dtype given, mf_dtype wanted) {
+    return MF_FAIL(MF_ERROR_TYPE, op->name,
+                   "%s is %s and %s is %s, but they must have the same type: convert one of them",
+                   op->a, mf_dtype_name(wanted), name, mf_dtype_name(given));
+}
+
+static MF_COLD mf_status refuse_rank(const mf_operator *op, const char *name,
+                                     const mf_tensor *tensor, const char *wanted) {
+    return MF_FAIL(MF_ERROR_SHAPE, op->name, "%s has shape %s, but must have %s", name,
+                   mf_format_shape(tensor).text, wanted);
+}
+
+MF_INLINE mf_status check_rank(const mf_operator *op, const char *name, const mf_tensor *tensor,
+                               int rank) {
+    static const char *const wanted[] = {"at least 1 axis", "1 axis", "2 axes", "3 axes"};
+    if (rank ? tensor->rank == rank : tensor->rank > 0) return MF_OK;
+    return refuse_rank(op, name, tensor, wanted[rank]);
+}
+
+static MF_COLD mf_status refuse_sizes(const mf_operator *op, const mf_tensor *a, const mf_tensor *b,
+                                      const char *which, int64_t a_size, int64_t b_size) {
+    return MF_FAIL(MF_ERROR_SHAPE, op->name,
+                   "%s has shape %s and %s has shape %s, so their %s sizes %" PRId64 " and %" PRId64
+                   " do not match",
+                   op->a, mf_format_shape(a).text, op->b, mf_format_shape(b).text, which, a_size,
+                   b_size);
+}
+
+/* A packed weight has the strides (0, 1), or (1, 0) once transposed, which mark its k axis. */
+static MF_NOINLINE mf_status read_packed(const mf_operator *op, const mf_tensor *b, int k_axis,
+                                         mf_problem *problem) {
+    const mf_packed *packed = b->data;
+    if (b->rank != 2 || !mf_is_address(packed, MF_CACHE_LINE) || packed->mark != MF_PACKED_MARK ||
+        packed->dtype != b->dtype)
+        return MF_FAIL(MF_ERROR_VALUE, op->name,
+                       "%s has the flag MF_PACKED, but is not what mf_pack made", op->b);
+    if (b->strides[k_axis] != 1)
+        return MF_FAIL(MF_ERROR_VALUE, op->name,
+                       "%s is packed, so the product must run along its in_features: transpose it",
+                       op->b);
+    if (packed->k != b->sizes[k_axis] || packed->n != b->sizes[1 - k_axis])
+        return MF_FAIL(MF_ERROR_SHAPE, op->name,
+                       "%s has shape %s, but was packed from a weight of shape (%" PRId64
+                       ", %" PRId64 ")",
+                       op->b, mf_format_shape(b).text, packed->n, packed->k);
+    problem->packed_isa = packed->isa;
+    problem->operands[MF_B].span = (mf_span){0, 0}; /* private, so out cannot overlap it */
+    return MF_OK;
+}
+
+static MF_NOINLINE mf_status describe_batch(const mf_operator *op, const mf_tensor *a,
+                                            const mf_tensor *b, bool summed, mf_problem *problem,
+                                            mf_result_shape *shape) {
+    int rank = (int)mf_max(a->rank, b->rank) - 2;
+    if (rank < 1)
+        return MF_FAIL(MF_ERROR_SHAPE, op->name,
+                       "sum_batch needs a batch axis, but %s has shape %s and %s has shape %s",
+                       op->a, mf_format_shape(a).text, op->b, mf_format_shape(b).text);
+    int64_t size = mf_types[a->dtype].size;
+    problem->batch_rank = shape->rank = rank - summed;
+    for (int axis = 0; axis < rank; axis++) {
+        int a_axis = axis - rank + a->rank - 2;
+        int b_axis = axis - rank + b->rank - 2;
+        int64_t a_size = a_axis < 0 ? 1 : a->sizes[a_axis];
+        int64_t b_size = b_axis < 0 ? 1 : b->sizes[b_axis];
+        if (a_size != b_size && (op->a_rank || (a_size != 1 && b_size != 1)))
+            return refuse_sizes(op, a, b, "batch", a_size, b_size);
+        int64_t count = a_size == 1 ? b_size : a_size;
+        int64_t a_stride = a_size > 1 ? a->strides[a_axis] * size : 0;
+        int64_t b_stride = b_size > 1 ? b->strides[b_axis] * size : 0;
+        if (summed && axis == 0) {
+            problem->terms = count;
+            problem->operands[MF_A].term = a_stride;
+            problem->operands[MF_B].term = b_stride;
+            continue;
+        }
+        problem->batch[axis - summed] = shape->sizes[axis - summed] = count;
+        problem->operands[MF_A].batch[axis - summed] = a_stride;
+        problem->operands[MF_B].batch[axis - summed] = b_stride;
+    }
+    return MF_OK;
+}
+
+MF_INLINE mf_status describe_factors(const mf_operator *op, const mf_tensor *a, const mf_tensor *b,
+                                     bool summed, mf_problem *problem, mf_result_shape *shape) {
+    mf_operand *left = &problem->operands[MF_A];
+    mf_operand *right = &problem->operands[MF_B];
+    MF_TRY(mf_check_tensor(op->name, op->a, a, MF_INPUT_FLAGS, &left->span));
+    MF_TRY(mf_check_tensor(op->name, op->b, b, MF_WEIGHT_FLAGS, &right->span));
+    MF_TRY(check_rank(op, op->a, a, op->a_rank));
+    MF_TRY(check_rank(op, op->b, b, op->b_rank));
+    if (op->b_transposed && b->rank > 2) return refuse_rank(op, op->b, b, "1 or 2 axes");
+    if (b->dtype != a->dtype) return mf_refuse_type(op, op->b, b->dtype, a->dtype);
+
+    shape->has_rows = a->rank > 1;
+    shape->has_columns = b->rank > 1;
+    int k_axis = b->rank - (shape->has_columns && !op->b_transposed ? 2 : 1);
+    int n_axis = b->rank - (op->b_transposed ? 2 : 1);
+    problem->dtype = a->dtype;
+    problem->k = a->sizes[a->rank - 1];
+    problem->packed_isa = MF_ISA_BEST;
+    if (b->flags & MF_PACKED) MF_TRY(read_packed(op, b, k_axis, problem));
+    if (b->sizes[k_axis] != problem->k)
+        return refuse_sizes(op, a, b, "inner", problem->k, b->sizes[k_axis]);
+
+    problem->terms = 1;
+    problem->batch_rank = shape->rank = 0;
+    left->term = right->term = 0;
+    if (a->rank > 2 || b->rank > 2 || summed)
+        MF_TRY(describe_batch(op, a, b, summed, problem, shape));
+
+    int64_t size = mf_types[a->dtype].size;
+    problem->m = shape->has_rows ? shape->sizes[shape->rank++] = a->sizes[a->rank - 2] : 1;
+    problem->n = shape->has_columns ? shape->sizes[shape->rank++] = b->sizes[n_axis] : 1;
+    left->row = shape->has_rows ? mf_stride(a, a->rank - 2) * size : 0;
+    left->column = mf_stride(a, a->rank - 1) * size;
+    right->row = mf_stride(b, k_axis) * size;
+    right->column = shape->has_columns ? mf_stride(b, n_axis) * size : 0;
+    return MF_OK;
+}
+
+static MF_NOINLINE mf_status describe_new_out(const mf_operator *op, const mf_tensor *out,
+                                              const mf_result_shape *shape, mf_call *call) {
+    mf_dtype dtype = out->dtype == MF_DTYPE_NONE ? call->problem.dtype : out->dtype;
+    MF_TRY(mf_describe_dense(op->name, "out", &call->result, dtype, shape->rank, shape->sizes));
+    (void)mf_measure(&call->result, &call->problem.operands[MF_OUT].span);
+    return MF_OK;
+}
+
+MF_INLINE mf_status describe_out(const mf_operator *op, const mf_tensor *out,
+                                 const mf_result_shape *shape, mf_call *call) {
+    mf_problem *problem = &call->problem;
+    mf_operand *operand = &problem->operands[MF_OUT];
+    if (!out) return MF_FAIL(MF_ERROR_VALUE, op->name, "out is NULL");
+    if (mf_is_to_be_made(out)) {
+        MF_TRY(describe_new_out(op, out, shape, call));
+        out = &call->result;
+    } else {
+        MF_TRY(mf_check_tensor(op->name, "out", out, MF_OUTPUT_FLAGS, &operand->span));
+        bool fits = out->rank == shape->rank;
+        for (int axis = 0; fits && axis < shape->rank; axis++)
+            fits = out->sizes[axis] == shape->sizes[axis];
+        if (!fits)
+            return MF_FAIL(
+                MF_ERROR_SHAPE, op->name, "out has shape %s, but the result has shape %s",
+                mf_format_shape(out).text, mf_format_list(shape->rank, shape->sizes).text);
+        if (operand->span.high) MF_TRY(mf_check_distinct(op->name, "out", out));
+    }
+    if (out->dtype != problem->dtype) return mf_refuse_type(op, "out", out->dtype, problem->dtype);
+    call->data[MF_OUT] = out->data;
+    call->empty = operand->span.high == 0;
+    if (!call->empty) mf_bind_like_result(operand, out, shape, problem->batch_rank);
+    return MF_OK;
+}
+
+/* The factors are not to be read, and may have no address, so nothing may step through them. */
+static MF_NOINLINE void drop_factors(mf_call *call) {
+    static _Alignas(MF_CACHE_LINE) char nothing[MF_CACHE_LINE];
+    call->problem.k = 0;
+    call->problem.terms = 1;
+    call->problem.packed_isa = MF_ISA_BEST;
+    call->problem.operands[MF_A] = call->problem.operands[MF_B] = (mf_operand){0};
+    call->data[MF_A] = call->data[MF_B] = nothing;
+}
+
+mf_status mf_describe_product(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
+                              const mf_tensor *b, const mf_product_options *options,
+                              mf_call *call) {
+    mf_problem *problem = &call->problem;
+    mf_result_shape shape;
+    if (options)
+        MF_TRY(mf_check_reserved(op->name, "the options", options->reserved,
+                                 MF_COUNT(options->reserved)));
+    MF_TRY(describe_factors(op, a, b, options && options->sum_batch, problem, &shape));
+    MF_TRY(describe_out(op, out, &shape, call));
+    problem->function = op->name;
+    problem->left = MF_A;
+    problem->right = MF_B;
+    problem->operand_count = MF_FIRST_EXTRA;
+    problem->stage_count = 0;
+    call->data[MF_A] = a->data;
+    call->data[MF_B] = b->data;
+    if (problem->terms == 0) problem->k = 0;
+    if (options) MF_TRY(mf_describe_epilogue(op, options, &shape, call));
+    if (call->empty) return MF_OK;
+
+    if (problem->k == 0) drop_factors(call);
+    problem->matrices = 1;
+    for (int axis = 0; axis < problem->batch_rank; axis++)
+        problem->matrices *= problem->batch[axis];
+    if (problem->batch_rank) mf_fold_batch(problem);
+    return MF_OK;
+}

@@ -1,0 +1,57 @@
+/* Turns an operator's arguments into a problem. This is where they are checked. */
+#pragma once
+
+#include "core/problem.h"
+
+/* All that sets one product operator apart from another. */
+typedef struct mf_operator {
+    const char *name;
+    const char *a, *b, *addend; /* what its arguments are called */
+    int a_rank, b_rank;         /* 0 for any, with broadcasting */
+    bool b_transposed;          /* b is a weight of shape (n, k) */
+    const char *const *steps;   /* names for the steps' tensors, or NULL to count them */
+} mf_operator;
+
+typedef struct mf_call {
+    mf_problem problem;
+    char *data[MF_MAX_OPERANDS];
+    int8_t places[MF_MAX_OPERANDS]; /* of each of the epilogue's operands, among the options'
+                                       tensors */
+    bool empty;                     /* the result has no elements */
+    mf_tensor result;               /* if out is to be allocated: all of it but the data */
+} mf_call;
+
+MF_INLINE bool mf_is_to_be_made(const mf_tensor *out) {
+    return out->dtype == MF_DTYPE_NONE ||
+           (out->rank == 0 && !out->data && out->dtype != MF_DTYPE_INVALID);
+}
+
+/* If out is to be made, its address is left for the caller to fill in. */
+mf_status mf_describe_product(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
+                              const mf_tensor *b, const mf_product_options *options, mf_call *call);
+
+/* The result's shape: batch axes, then rows and columns unless a factor is a vector. */
+typedef struct mf_result_shape {
+    int rank;
+    bool has_rows, has_columns;
+    int64_t sizes[MF_MAX_RANK];
+} mf_result_shape;
+
+/* Fills in an operand's strides from a tensor that broadcasts to the result. */
+MF_INLINE void mf_bind_like_result(mf_operand *operand, const mf_tensor *tensor,
+                                   const mf_result_shape *shape, int batch_rank) {
+    int64_t size = mf_types[tensor->dtype].size;
+    int axis = tensor->rank;
+    operand->column = shape->has_columns && --axis >= 0 ? mf_stride(tensor, axis) * size : 0;
+    operand->row = shape->has_rows && --axis >= 0 ? mf_stride(tensor, axis) * size : 0;
+    for (int i = batch_rank - 1; i >= 0; i--)
+        operand->batch[i] = --axis >= 0 ? mf_stride(tensor, axis) * size : 0;
+}
+
+/* Refuses a tensor that does not have the product's type. */
+MF_COLD mf_status mf_refuse_type(const mf_operator *op, const char *name, mf_dtype given,
+                                 mf_dtype wanted);
+
+/* Adds the stages and their operands. Sets k to 0 if alpha is. */
+mf_status mf_describe_epilogue(const mf_operator *op, const mf_product_options *options,
+                               const mf_result_shape *shape, mf_call *call);

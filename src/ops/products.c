@@ -1,0 +1,119 @@
+/* The product operators. Each only names its arguments and fills in the general product. */
+#include "ops/run.h"
+
+mf_status mf_product(const mf_context *context, mf_tensor *out, const mf_tensor *a,
+                     const mf_tensor *b, const mf_product_options *options) {
+    static const mf_operator op = MF_GENERAL_PRODUCT("product");
+    return mf_call_operator(&op, context, out, a, b, options);
+}
+
+mf_status mf_matmul(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                    const mf_tensor *other) {
+    static const mf_operator op = {"matmul", "input", "other", .a_rank = 0, .b_rank = 0};
+    return mf_call_operator(&op, context, out, input, other, NULL);
+}
+
+mf_status mf_mm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                const mf_tensor *mat2) {
+    static const mf_operator op = {"mm", "input", "mat2", .a_rank = 2, .b_rank = 2};
+    return mf_call_operator(&op, context, out, input, mat2, NULL);
+}
+
+mf_status mf_bmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                 const mf_tensor *mat2) {
+    static const mf_operator op = {"bmm", "input", "mat2", .a_rank = 3, .b_rank = 3};
+    return mf_call_operator(&op, context, out, input, mat2, NULL);
+}
+
+mf_status mf_mv(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                const mf_tensor *vec) {
+    static const mf_operator op = {"mv", "input", "vec", .a_rank = 2, .b_rank = 1};
+    return mf_call_operator(&op, context, out, input, vec, NULL);
+}
+
+mf_status mf_dot(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                 const mf_tensor *tensor) {
+    static const mf_operator op = {"dot", "input", "tensor", .a_rank = 1, .b_rank = 1};
+    return mf_call_operator(&op, context, out, input, tensor, NULL);
+}
+
+mf_status mf_vdot(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                  const mf_tensor *other) {
+    static const mf_operator op = {"vdot", "input", "other", .a_rank = 1, .b_rank = 1};
+    return mf_call_operator(&op, context, out, input, other, NULL);
+}
+
+static mf_step activation_step(mf_activation activation, const mf_scalar parameters[2]) {
+    return (mf_step){.kind = MF_STEP_ACTIVATION,
+                     .activation = activation,
+                     .activation_parameters = {parameters[0], parameters[1]}};
+}
+
+static mf_status add_product(const mf_operator *op, const mf_context *context, mf_tensor *out,
+                             const mf_tensor *const arguments[3], const mf_addmm_options *options,
+                             bool sum_batch) {
+    static const mf_addmm_options defaults;
+    if (!options) options = &defaults;
+    MF_TRY(
+        mf_check_reserved(op->name, "the options", options->reserved, MF_COUNT(options->reserved)));
+    if (!arguments[0]) return MF_FAIL(MF_ERROR_VALUE, op->name, "input is NULL");
+    mf_step step = activation_step(options->activation, options->activation_parameters);
+    mf_product_options general = {.alpha = options->alpha,
+                                  .beta = options->beta,
+                                  .addend = arguments[0],
+                                  .steps = &step,
+                                  .step_count = 1,
+                                  .sum_batch = sum_batch};
+    return mf_call_operator(op, context, out, arguments[1], arguments[2], &general);
+}
+
+mf_status mf_addmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                   const mf_tensor *mat1, const mf_tensor *mat2, const mf_addmm_options *options) {
+    static const mf_operator op = {"addmm", "mat1", "mat2", "input", .a_rank = 2, .b_rank = 2};
+    return add_product(&op, context, out, (const mf_tensor *[]){input, mat1, mat2}, options, false);
+}
+
+mf_status mf_baddbmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                     const mf_tensor *batch1, const mf_tensor *batch2,
+                     const mf_addmm_options *options) {
+    static const mf_operator op = {"baddbmm", "batch1",    "batch2",
+                                   "input",   .a_rank = 3, .b_rank = 3};
+    return add_product(&op, context, out, (const mf_tensor *[]){input, batch1, batch2}, options,
+                       false);
+}
+
+mf_status mf_addbmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                    const mf_tensor *batch1, const mf_tensor *batch2,
+                    const mf_addmm_options *options) {
+    static const mf_operator op = {"addbmm", "batch1", "batch2", "input", .a_rank = 3, .b_rank = 3};
+    return add_product(&op, context, out, (const mf_tensor *[]){input, batch1, batch2}, options,
+                       true);
+}
+
+mf_status mf_addmv(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                   const mf_tensor *mat, const mf_tensor *vec, const mf_addmm_options *options) {
+    static const mf_operator op = {"addmv", "mat", "vec", "input", .a_rank = 2, .b_rank = 1};
+    return add_product(&op, context, out, (const mf_tensor *[]){input, mat, vec}, options, false);
+}
+
+mf_status mf_linear(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                    const mf_tensor *weight, const mf_linear_options *options) {
+    const char *names[3] = {"activation"};
+    const mf_operator op = {"linear", "input", "weight", .b_transposed = true, .steps = names};
+    if (!options) return mf_call_operator(&op, context, out, input, weight, NULL);
+    MF_TRY(
+        mf_check_reserved(op.name, "the options", options->reserved, MF_COUNT(options->reserved)));
+    mf_step steps[3];
+    int count = 0;
+    steps[count++] = activation_step(options->activation, options->activation_parameters);
+    if (options->gate) {
+        names[count] = "gate";
+        steps[count++] = (mf_step){.kind = MF_STEP_MULTIPLY, .tensor = options->gate};
+    }
+    if (options->residual) {
+        names[count] = "residual";
+        steps[count++] = (mf_step){.kind = MF_STEP_ADD, .tensor = options->residual};
+    }
+    mf_product_options general = {.bias = options->bias, .steps = steps, .step_count = count};
+    return mf_call_operator(&op, context, out, input, weight, &general);
+}

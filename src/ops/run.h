@@ -1,0 +1,51 @@
+/* Runs a described product, and looks after what surrounds it: overlap, the floating-point mode,
+ * and the log. */
+#pragma once
+
+#include "core/context.h"
+#include "core/overlap.h"
+#include "cpu/product.h"
+#include "ops/describe.h"
+
+/* Checks the context and the environment. */
+MF_INLINE mf_status mf_begin_call(const char *function, const mf_context **context) {
+    const char *fault = mf_machine_get()->fault;
+    if (MF_UNLIKELY(fault)) return MF_FAIL(MF_ERROR_VALUE, function, "%s", fault);
+    return mf_check_context(function, context);
+}
+
+/* Whether writing out could change an input before it is read. An epilogue's operand that is out,
+ * element for element, is safe. */
+MF_INLINE bool mf_out_overlaps(const mf_problem *problem, char *const data[]) {
+    mf_span out = problem->operands[MF_OUT].span;
+    for (int i = MF_A; i < problem->operand_count; i++) {
+        if (!mf_spans_meet(data[MF_OUT], out, data[i], problem->operands[i].span)) continue;
+        if (i < MF_FIRST_EXTRA || data[i] != data[MF_OUT] || !mf_same_layout(problem, MF_OUT, i))
+            return true;
+    }
+    return false;
+}
+
+/* mf_run_product, for a call that overlaps, flushes subnormal numbers or is logged. */
+mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
+                           const mf_schedule *schedule, char *const data[]);
+
+MF_INLINE bool mf_needs_care(const mf_context *context) {
+    return context->flush_denormal || mf_machine_get()->verbose;
+}
+
+MF_INLINE mf_status mf_run_product(const mf_context *context, const mf_problem *problem,
+                                   const mf_schedule *schedule, char *const data[]) {
+    if (MF_UNLIKELY(mf_needs_care(context) || mf_out_overlaps(problem, data)))
+        return mf_run_with_care(context, problem, schedule, data);
+    return mf_cpu_run(context, problem, schedule, data);
+}
+
+/* The general product, under the names that mf_product and plans give its arguments. */
+#define MF_GENERAL_PRODUCT(function) \
+    { .name = (function), .a = "a", .b = "b", .addend = "addend" }
+
+/* Checks, allocates if need be, schedules and runs. */
+mf_status mf_call_operator(const mf_operator *op, const mf_context *context, mf_tensor *out,
+                           const mf_tensor *a, const mf_tensor *b,
+                           const mf_product_options *options);

@@ -1,0 +1,32 @@
+/* The process's thread count, and the report of the machine. */
+#include "ops/run.h"
+
+mf_status mf_set_num_threads(int threads) {
+    if (threads < 0 || threads > MF_MAX_THREADS)
+        return MF_FAIL(threads < 0 ? MF_ERROR_VALUE : MF_ERROR_LIMIT, "set_num_threads",
+                       "threads is %d, but must be from 1 to %d, or 0 for the default", threads,
+                       MF_MAX_THREADS);
+    mf_cpu_set_threads(threads);
+    return MF_OK;
+}
+
+int mf_get_num_threads(void) { return mf_cpu_threads(&mf_default_context); }
+
+mf_status mf_get_info(const mf_context *context, mf_info *info) {
+    MF_TRY(mf_begin_call("get_info", &context));
+    if (!info) return MF_FAIL(MF_ERROR_VALUE, "get_info", "info is NULL");
+    const mf_machine *machine = mf_machine_get();
+    const mf_kernels *kernels = mf_cpu_kernels(context, MF_ISA_BEST, MF_F32);
+    *info = (mf_info){
+        .cpu = machine->cpu,
+        .features = machine->feature_names,
+        .kernels = kernels->name,
+        .isa = kernels->isa,
+        .threads = mf_cpu_threads(context),
+        .affinity = machine->affinity,
+        .quota = machine->quota,
+        .l1_bytes = machine->l1_bytes,
+        .l2_bytes = machine->l2_bytes,
+    };
+    return MF_OK;
+}
