@@ -1,0 +1,42 @@
+#include "arrays.h"
+
+#include "packed.h"
+
+static PyObject *convert_foreign(PyObject *made, PyObject *like) {
+    return call_exchange("same_kind", "(OO)", made, like);
+}
+
+static const array_kind foreign_kind = {.make = make_numpy, .convert = convert_foreign};
+
+/* Reads a subclass, or an array of another library, through what Python exports it as. */
+static bool read_exported(PyObject *object, site where, array *view) {
+    PyObject *exported = ask_exchange("export", object, where);
+    if (!exported) return false;
+    if (exported == object) {
+        Py_DECREF(exported);
+        view->kind = &torch_kind;
+        return start_torch() && read_torch(object, where, view);
+    }
+    view->keeper = exported;
+    view->kind = PyObject_TypeCheck(object, numpy_type) ? &numpy_kind : &foreign_kind;
+    return Py_IS_TYPE(exported, numpy_type) ? read_numpy(exported, where, &view->tensor)
+                                            : read_capsule(exported, where, &view->tensor);
+}
+
+bool read_array(PyObject *object, site where, array *view) {
+    PyTypeObject *type = Py_TYPE(object);
+    view->keeper = NULL;
+    view->kind = &numpy_kind;
+    if (type == numpy_type) return read_numpy(object, where, &view->tensor);
+    if (type == &packed_type) {
+        view->tensor = ((packed_weight *)object)->tensor;
+        view->tensor.owner = NULL;
+        return true;
+    }
+    bool is_torch = type == torch_tensor_type || type == torch_parameter_type;
+    if (is_torch) view->kind = &torch_kind;
+    if (is_torch ? read_torch(object, where, view) : read_exported(object, where, view))
+        return true;
+    release_array(view);
+    return false;
+}

@@ -1,0 +1,166 @@
+/* One call of an operator: convert the arguments, run the library, hand back the result. */
+#include "arrays.h"
+#include "function.h"
+#include "settings.h"
+
+/* Multiply-adds or elements from which a call gives up the GIL: some microseconds of work. For
+ * less, the wait to get the GIL back from a busy thread would dwarf the work. */
+#define LONG_WORK 0x1p18
+
+typedef struct call {
+    const function *function;
+    arguments given;
+    array views[MAX_TENSORS + 1];
+    int view_count;
+    array *out_view;       /* where `out` is given */
+    PyObject *out;         /* borrowed */
+    mf_dtype out_dtype;    /* MF_DTYPE_NONE if not given */
+    PyObject *made;        /* the new result */
+    PyThreadState *thread; /* set while the GIL is released */
+} call;
+
+static double count_elements(const mf_tensor *tensor) {
+    double count = 1;
+    for (int axis = 0; tensor && axis < tensor->rank; axis++) count *= (double)tensor->sizes[axis];
+    return count;
+}
+
+/* With shapes (m, k), (k, n) and (m, n), the three counts multiply to the square of the work. */
+static void release_gil_if_long(call *self, const mf_tensor *result) {
+    const mf_tensor *const *factors =
+        &self->given.tensors[self->function->row->family->first_factor];
+    double left = count_elements(factors[0]);
+    double right = count_elements(factors[1]);
+    double results = count_elements(result);
+    if (left + right + results >= LONG_WORK || left * right * results >= LONG_WORK * LONG_WORK)
+        self->thread = PyEval_SaveThread();
+}
+
+/* The library calls this between its checks and its work, so the GIL is held up to here. */
+static bool make_result(void *user, mf_tensor *result) {
+    call *self = user;
+    self->made = self->views[0].kind->make(result);
+    if (self->made) release_gil_if_long(self, result);
+    return self->made;
+}
+
+static array *add_view(call *self, PyObject *value, site where) {
+    array *view = &self->views[self->view_count];
+    if (!read_array(value, where, view)) return NULL;
+    self->view_count++;
+    return view;
+}
+
+static bool read_arguments(call *self, PyObject *const *values) {
+    const function *callee = self->function;
+    const mf_tensor **tensor = self->given.tensors;
+    mf_scalar *scalar = self->given.scalars;
+    for (int i = 0; i < callee->count; i++) {
+        PyObject *value = values[i];
+        site where = {callee->name, callee->parameters[i].name};
+        switch (callee->parameters[i].kind) {
+        case TENSOR: {
+            const array *view = value ? add_view(self, value, where) : NULL;
+            if (value && !view) return false;
+            *tensor++ = view ? &view->tensor : NULL;
+            break;
+        }
+        case SCALAR:
+            if (value && !read_scalar(value, where, scalar)) return false;
+            scalar++;
+            break;
+        case ACTIVATION:
+            if (value && !read_activation(value, where, &self->given.activation)) return false;
+            break;
+        case OUT:
+            self->out = value;
+            self->out_view = value ? add_view(self, value, where) : NULL;
+            if (value && !self->out_view) return false;
+            break;
+        case OUT_DTYPE: {
+            const element_type *type = value ? type_of_object(value, where, "is") : NULL;
+            if (value && !type) return false;
+            if (type) self->out_dtype = type->dtype;
+            break;
+        }
+        }
+    }
+    return true;
+}
+
+static bool run(call *self, const mf_context *context, mf_tensor *out) {
+    const operator_row *row = self->function->row;
+    mf_status status = row->family->call(row->entry, context, out, &self->given);
+    if (self->thread) PyEval_RestoreThread(self->thread);
+    /* Where the framework could not make the result, its own exception stands. */
+    if (status != MF_OK && !PyErr_Occurred()) raise_status(status, self->function->name);
+    return status == MF_OK;
+}
+
+static bool check_out(const call *self) {
+    const mf_tensor *out = &self->out_view->tensor;
+    const function *callee = self->function;
+    site where = {callee->name, callee->in_place ? callee->parameters[0].name : "out"};
+    if (out->flags & MF_READ_ONLY) {
+        refuse(PyExc_ValueError, where, "is read-only; pass an array that can be written");
+        return false;
+    }
+    if (self->out_dtype != MF_DTYPE_NONE && self->out_dtype != out->dtype) {
+        refuse(PyExc_TypeError, where, "has type %s, but out_dtype is %s",
+               type_of_dtype(out->dtype)->name, type_of_dtype(self->out_dtype)->name);
+        return false;
+    }
+    return true;
+}
+
+static PyObject *run_into_out(call *self) {
+    if (!check_out(self)) return NULL;
+    mf_context context = settings;
+    release_gil_if_long(self, &self->out_view->tensor);
+    if (!run(self, &context, &self->out_view->tensor)) return NULL;
+    const array_kind *kind = self->out_view->kind;
+    if (kind->mark_written && !kind->mark_written(self->out)) return NULL;
+    return Py_NewRef(self->out);
+}
+
+static PyObject *run_into_new_array(call *self, PyObject *first) {
+    mf_context context = settings;
+    context.result_maker = (mf_result_maker){make_result, self};
+    mf_tensor out = {.dtype = self->out_dtype};
+    if (!run(self, &context, &out)) return NULL;
+    const array_kind *kind = self->views[0].kind;
+    return kind->convert ? kind->convert(self->made, first) : Py_NewRef(self->made);
+}
+
+static PyObject *run_and_wrap(call *self) {
+    mf_context context = settings;
+    mf_tensor out = {0};
+    release_gil_if_long(self, NULL);
+    return run(self, &context, &out) ? self->function->row->family->wrap(&out) : NULL;
+}
+
+PyObject *call_operator(const function *self, PyObject *const *values) {
+    /* Member by member, since clearing the views would cost as much as a small product. */
+    call state;
+    state.function = self;
+    state.given = (arguments){0};
+    state.view_count = 0;
+    state.out_view = self->in_place ? &state.views[0] : NULL;
+    state.out = self->in_place ? values[0] : NULL;
+    state.out_dtype = MF_DTYPE_NONE;
+    state.made = NULL;
+    state.thread = NULL;
+
+    PyObject *result = NULL;
+    if (read_arguments(&state, values)) {
+        if (state.out)
+            result = run_into_out(&state);
+        else if (self->row->family->wrap)
+            result = run_and_wrap(&state);
+        else
+            result = run_into_new_array(&state, values[0]);
+    }
+    Py_XDECREF(state.made);
+    for (int i = 0; i < state.view_count; i++) release_array(&state.views[i]);
+    return result;
+}

@@ -1,0 +1,24 @@
+/* matfuse._native. */
+#include "arrays.h"
+#include "function.h"
+#include "packed.h"
+#include "settings.h"
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "matfuse._native",
+    .m_doc = "The binding of the C library. Use it through the matfuse package.",
+    .m_size = -1,
+    .m_methods = settings_functions,
+};
+
+PyMODINIT_FUNC PyInit__native(void);
+
+PyMODINIT_FUNC PyInit__native(void) {
+    if (!start_support() || !start_types() || !start_numpy()) return NULL;
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyModule_AddStringConstant(module, "__version__", mf_version()) < 0 ||
+                   PyModule_AddType(module, &packed_type) < 0 || !add_operators(module)))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,95 @@
+#include "operators.h"
+
+#include "packed.h"
+
+static mf_status call_plain(entry_point entry, const mf_context *context, mf_tensor *out,
+                            const arguments *given) {
+    return entry.plain(context, out, given->tensors[0], given->tensors[1]);
+}
+
+static const family plain = {.call = call_plain};
+
+static mf_status call_adding(entry_point entry, const mf_context *context, mf_tensor *out,
+                             const arguments *given) {
+    const mf_scalar *parameters = given->activation.parameters;
+    mf_addmm_options options = {.beta = given->scalars[0],
+                                .alpha = given->scalars[1],
+                                .activation = given->activation.kind,
+                                .activation_parameters = {parameters[0], parameters[1]}};
+    return entry.adding(context, out, given->tensors[0], given->tensors[1], given->tensors[2],
+                        &options);
+}
+
+static const family adding = {
+    .call = call_adding,
+    .options = {{"beta", SCALAR, "1"}, {"alpha", SCALAR, "1"}, {"activation", ACTIVATION, "None"}},
+    .first_factor = 1,
+    .has_in_place = true,
+};
+
+static mf_status call_linear(entry_point Py_UNUSED(entry), const mf_context *context,
+                             mf_tensor *out, const arguments *given) {
+    const mf_scalar *parameters = given->activation.parameters;
+    mf_linear_options options = {.bias = given->tensors[2],
+                                 .activation = given->activation.kind,
+                                 .activation_parameters = {parameters[0], parameters[1]},
+                                 .gate = given->tensors[3],
+                                 .residual = given->tensors[4]};
+    return mf_linear(context, out, given->tensors[0], given->tensors[1], &options);
+}
+
+static const family linear = {
+    .call = call_linear,
+    .options = {{"bias", TENSOR, "None"},
+                {"activation", ACTIVATION, "None"},
+                {"gate", TENSOR, "None"},
+                {"residual", TENSOR, "None"}},
+    .positional_options = 1,
+};
+
+static mf_status call_pack(entry_point Py_UNUSED(entry), const mf_context *context, mf_tensor *out,
+                           const arguments *given) {
+    return mf_pack(context, out, given->tensors[0], NULL);
+}
+
+static const family pack = {.call = call_pack, .wrap = wrap_packed};
+
+#define ZERO_SCALES                                                            \
+    "\n\n`input` broadcasts to the product's shape. If `beta` is 0 it is not " \
+    "read,\nand if `alpha` is 0 the factors are not read."
+
+/* clang-format off */
+const operator_row operators[] = {
+    {"matmul", {"input", "other"}, &plain, {.plain = mf_matmul},
+     "(..., m, k) @ (..., k, n) gives (..., m, n), and the leading axes broadcast.\n\n"
+     "A vector is one row on the left and one column on the right, and that axis\n"
+     "is dropped from the result."},
+    {"mm", {"input", "mat2"}, &plain, {.plain = mf_mm},
+     "(m, k) @ (k, n) gives (m, n)."},
+    {"bmm", {"input", "mat2"}, &plain, {.plain = mf_bmm},
+     "(batch, m, k) @ (batch, k, n) gives (batch, m, n), with no broadcasting."},
+    {"mv", {"input", "vec"}, &plain, {.plain = mf_mv},
+     "(m, k) @ (k,) gives (m,)."},
+    {"dot", {"input", "tensor"}, &plain, {.plain = mf_dot},
+     "(k,) @ (k,) gives an array of rank 0."},
+    {"vdot", {"input", "other"}, &plain, {.plain = mf_vdot},
+     "dot() with `input` conjugated."},
+    {"addmm", {"input", "mat1", "mat2"}, &adding, {.adding = mf_addmm},
+     "activation(beta * input + alpha * mm(mat1, mat2))" ZERO_SCALES},
+    {"baddbmm", {"input", "batch1", "batch2"}, &adding, {.adding = mf_baddbmm},
+     "activation(beta * input + alpha * bmm(batch1, batch2))" ZERO_SCALES},
+    {"addbmm", {"input", "batch1", "batch2"}, &adding, {.adding = mf_addbmm},
+     "activation(beta * input + alpha * bmm(batch1, batch2).sum(0))" ZERO_SCALES},
+    {"addmv", {"input", "mat", "vec"}, &adding, {.adding = mf_addmv},
+     "activation(beta * input + alpha * mv(mat, vec))" ZERO_SCALES},
+    {"linear", {"input", "weight"}, &linear, {0},
+     "activation(input @ weight.T + bias) * gate + residual, as one fused product.\n\n"
+     "`input` is (..., in_features). `weight` is (out_features, in_features), and\n"
+     "may come from pack(). `bias`, `gate` and `residual` broadcast to the result."},
+    {"pack", {"weight"}, &pack, {0},
+     "Copy a weight of shape (out_features, in_features) into the kernels' layout.\n\n"
+     "linear() takes the result as its weight, and then a row's result does not\n"
+     "depend on the other rows. Later changes to `weight` do not reach the copy."},
+    {0},
+};
+/* clang-format on */

@@ -1,0 +1,61 @@
+#include "packed.h"
+
+#include "types.h"
+
+static mf_tensor *tensor_of(PyObject *self) { return &((packed_weight *)self)->tensor; }
+
+PyObject *wrap_packed(mf_tensor *tensor) {
+    PyObject *self = PyType_GenericAlloc(&packed_type, 0);
+    if (self)
+        *tensor_of(self) = *tensor;
+    else
+        mf_free(tensor);
+    return self;
+}
+
+static void destroy(PyObject *self) {
+    mf_free(tensor_of(self));
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
+    return shape_tuple(tensor_of(self));
+}
+
+static PyObject *get_dtype(PyObject *self, void *Py_UNUSED(closure)) {
+    return Py_XNewRef(numpy_dtype(type_of_dtype(tensor_of(self)->dtype)));
+}
+
+static PyObject *describe(PyObject *self) {
+    const mf_tensor *tensor = tensor_of(self);
+    return PyUnicode_FromFormat("PackedWeight(shape=(%lld, %lld), dtype=%s)",
+                                (long long)tensor->sizes[0], (long long)tensor->sizes[1],
+                                type_of_dtype(tensor->dtype)->name);
+}
+
+/* A packed weight never changes, so it can be its own copy. */
+static PyObject *copy(PyObject *self, PyObject *Py_UNUSED(memo)) { return Py_NewRef(self); }
+
+static PyGetSetDef attributes[] = {
+    {.name = "shape", .get = get_shape, .doc = "(out_features, in_features)"},
+    {.name = "dtype", .get = get_dtype, .doc = "The weight's type, as a NumPy dtype."},
+    {0},
+};
+
+static PyMethodDef methods[] = {
+    {"__copy__", copy, METH_NOARGS, NULL},
+    {"__deepcopy__", copy, METH_O, NULL},
+    {0},
+};
+
+PyTypeObject packed_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "matfuse.PackedWeight",
+    .tp_doc = "A weight that pack() has copied into the kernels' layout, for linear().",
+    .tp_basicsize = sizeof(packed_weight),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_dealloc = destroy,
+    .tp_repr = describe,
+    .tp_getset = attributes,
+    .tp_methods = methods,
+};

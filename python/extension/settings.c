@@ -1,0 +1,82 @@
+#include "settings.h"
+
+mf_context settings;
+
+static PyObject *set_num_threads(PyObject *Py_UNUSED(module), PyObject *count) {
+    site where = {"set_num_threads", "n"};
+    if (!PyIndex_Check(count)) {
+        refuse(PyExc_TypeError, where, "is %R, but must be an integer", count);
+        return NULL;
+    }
+    Py_ssize_t threads = PyNumber_AsSsize_t(count, NULL);
+    if (threads == -1 && PyErr_Occurred()) return NULL;
+    if (threads != (int)threads || mf_set_num_threads((int)threads) != MF_OK) {
+        refuse(PyExc_ValueError, where, "is %R, but must be from 1 to %d, or 0 for the default",
+               count, MF_MAX_THREADS);
+        return NULL;
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *get_num_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    return PyLong_FromLong(mf_get_num_threads());
+}
+
+static PyObject *set_flag(bool *flag, PyObject *value) {
+    int truth = PyObject_IsTrue(value);
+    if (truth < 0) return NULL;
+    *flag = truth;
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_reproducible(PyObject *Py_UNUSED(module), PyObject *value) {
+    return set_flag(&settings.reproducible, value);
+}
+
+static PyObject *set_flush_denormal(PyObject *Py_UNUSED(module), PyObject *value) {
+    return set_flag(&settings.flush_denormal, value);
+}
+
+static PyObject *info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    mf_info found = {0};
+    mf_status status = mf_get_info(&settings, &found);
+    if (status != MF_OK) {
+        raise_status(status, "info");
+        return NULL;
+    }
+    /* clang-format off */
+    return Py_BuildValue("{ss ss ss ss si si si sL sL sO sO}",
+                         "version", mf_version(),
+                         "cpu", found.cpu,
+                         "features", found.features,
+                         "kernels", found.kernels,
+                         "threads", found.threads,
+                         "affinity", found.affinity,
+                         "quota", found.quota,
+                         "l1_bytes", (long long)found.l1_bytes,
+                         "l2_bytes", (long long)found.l2_bytes,
+                         "reproducible", settings.reproducible ? Py_True : Py_False,
+                         "flush_denormal", settings.flush_denormal ? Py_True : Py_False);
+    /* clang-format on */
+}
+
+PyMethodDef settings_functions[] = {
+    {"set_num_threads", set_num_threads, METH_O,
+     "set_num_threads($module, n, /)\n--\n\n"
+     "Set the most threads that a call uses.\n\n"
+     "0 restores the default: MATFUSE_NUM_THREADS, or else the CPUs that the\n"
+     "affinity mask and the cgroup's quota allow."},
+    {"get_num_threads", get_num_threads, METH_NOARGS,
+     "get_num_threads($module, /)\n--\n\n"
+     "The most threads that a call uses."},
+    {"set_reproducible", set_reproducible, METH_O,
+     "set_reproducible($module, flag, /)\n--\n\n"
+     "Give the same bits for every batch size, memory layout and instruction set."},
+    {"set_flush_denormal", set_flush_denormal, METH_O,
+     "set_flush_denormal($module, flag, /)\n--\n\n"
+     "Read and write subnormal numbers as zero, in matfuse's calls only."},
+    {"info", info, METH_NOARGS,
+     "info($module, /)\n--\n\n"
+     "A dict that describes the CPU, the kernels in use, the threads and the modes."},
+    {0},
+};

@@ -1,0 +1,35 @@
+/* Errors, and the way to the slow paths in Python. Throughout the extension, a function that
+ * returns false or NULL has set an exception. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <matfuse.h>
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+/* The argument that an error is about. */
+typedef struct site {
+    const char *function;
+    const char *name;
+} site;
+
+/* Raises "function: name ...", with PyUnicode_FromFormat's codes. */
+void refuse(PyObject *exception, site where, const char *format, ...) __attribute__((cold));
+
+/* Raises the library's latest message, under the name that Python callers know. */
+void raise_status(mf_status status, const char *function) __attribute__((cold));
+
+/* Calls a function of matfuse._exchange. `format` is Py_BuildValue's, for a tuple. */
+PyObject *call_exchange(const char *function, const char *format, ...);
+
+/* Calls one of those that take the arguments (value, function, name). */
+static inline PyObject *ask_exchange(const char *function, PyObject *value, site where) {
+    return call_exchange(function, "(Oss)", value, where.function, where.name);
+}
+
+/* A tensor's sizes. */
+PyObject *shape_tuple(const mf_tensor *tensor);
+
+bool start_support(void);

@@ -1,0 +1,172 @@
+"""The extension's slow paths: arrays of unusual kinds, and the reasons for refusing one.
+
+A function that takes `function` and `name` raises errors about that operator's argument.
+"""
+
+import importlib
+import numbers
+import sys
+from typing import Any, NoReturn
+
+import numpy as np
+
+DLPACK_VERSION = (1, 3)
+OLDEST_TORCH = (2, 5)
+
+
+def _is_torch(value: object, type_name: str) -> bool:
+    """Whether `value` is of a PyTorch type, found without importing PyTorch."""
+    return isinstance(value, getattr(sys.modules.get("torch"), type_name, ()))
+
+
+def _type_name(value: object) -> str:
+    return type(value).__qualname__
+
+
+def export(value: Any, function: str, name: str) -> object:
+    """View an array's memory as an exact ndarray or a DLPack capsule. A tensor stays itself."""
+    if _is_torch(value, "Tensor"):
+        # Such a subclass has its own idea of its values, whatever its memory holds.
+        if type(value).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+            raise TypeError(
+                f"{function}: {name} is a {_type_name(value)}, which overrides __torch_dispatch__; "
+                "pass a plain tensor"
+            )
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(
+            f"{function}: {name} is a masked array, whose mask would be lost; use {name}.filled(0)"
+        )
+    if isinstance(value, np.generic):
+        return np.broadcast_to(value, ())
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    if hasattr(type(value), "__dlpack__"):
+        return _export_dlpack(value, function, name)
+    if hasattr(value, "__array_interface__"):
+        return np.asarray(value)
+    try:
+        return np.asarray(memoryview(value))
+    except TypeError:
+        raise TypeError(
+            f"{function}: {name} is a {_type_name(value)}, not an array; "
+            f"use numpy.asarray({name}, dtype) or torch.tensor({name})"
+        ) from None
+
+
+def _export_dlpack(value: Any, function: str, name: str) -> object:
+    try:
+        try:
+            return value.__dlpack__(max_version=DLPACK_VERSION)
+        except TypeError:  # a producer from before DLPack 1.0
+            return value.__dlpack__()
+    except BufferError as error:
+        raise TypeError(f"{function}: {name} cannot be read through DLPack: {error}") from error
+
+
+def same_kind(result: Any, like: Any) -> object:
+    """Hand a NumPy result to the library that `like` is from, if it follows the array API."""
+    if isinstance(like, np.generic) or not hasattr(like, "__array_namespace__"):
+        return result
+    return like.__array_namespace__().from_dlpack(result)
+
+
+def builtin_number(value: Any, function: str, name: str) -> complex:
+    """Turn a NumPy scalar, an array of rank 0 or a fraction into an int, a float or a complex."""
+    if _is_torch(value, "Tensor"):
+        check_gradient(value, function, name)
+    number = value.item() if getattr(value, "shape", None) == () else value
+    if isinstance(number, numbers.Integral):
+        return int(number)
+    if isinstance(number, numbers.Real):
+        return float(number)
+    if isinstance(number, numbers.Complex):
+        return complex(number)
+    raise TypeError(f"{function}: {name} is a {_type_name(value)}, but must be a number")
+
+
+def dtype_name(value: Any, function: str, name: str) -> str:
+    """The name that NumPy and PyTorch share for a type."""
+    if _is_torch(value, "dtype"):
+        return str(value).removeprefix("torch.")
+    try:
+        hash(value)  # NumPy would read a list as a record, and take an array's own type
+        dtype = np.dtype(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{function}: {name} is {value!r}, not a NumPy or PyTorch type") from None
+    if not dtype.isnative:
+        order = "big" if sys.byteorder == "little" else "little"
+        raise TypeError(
+            f"{function}: {name} is {order}-endian, and this machine is not; "
+            f"convert with astype('{dtype.name}')"
+        )
+    return str(dtype.name)
+
+
+def numpy_dtype(type_name: str) -> object:
+    return np.dtype(type_name)
+
+
+def numpy_table() -> object:
+    """The capsule of NumPy's C functions."""
+    core = "core" if np.__version__.startswith("1.") else "_core"
+    return importlib.import_module(f"numpy.{core}._multiarray_umath")._ARRAY_API
+
+
+def torch_parts() -> tuple[object, ...]:
+    """What the extension's start_torch() keeps."""
+    import torch
+
+    if torch.__version__ < OLDEST_TORCH:
+        raise TypeError(f"matfuse reads tensors of PyTorch 2.5 and later, not {torch.__version__}")
+    return (
+        torch.Tensor,
+        torch.nn.Parameter,
+        getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+        torch.utils.dlpack.to_dlpack,
+        torch.is_grad_enabled,
+        torch._C._increment_version,
+        torch.autograd.forward_ad,
+        "requires_grad",
+        "is_neg",
+        "_current_level",
+    )
+
+
+def torch_empty(shape: tuple[int, ...], type_name: str) -> object:
+    import torch
+
+    return torch.empty(shape, dtype=getattr(torch, type_name), device="cpu")
+
+
+def check_gradient(tensor: Any, function: str, name: str) -> None:
+    """Refuse a tensor whose gradient would be lost, in either mode of autograd."""
+    import torch
+
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError(
+            f"{function}: {name} requires a gradient, which matfuse does not compute; "
+            f"call it under torch.no_grad(), or use {name}.detach()"
+        )
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(
+            f"{function}: {name} has a forward-mode gradient, which matfuse does not compute; "
+            f"use {name}.detach()"
+        )
+
+
+def refuse_storage(tensor: Any, function: str, name: str) -> NoReturn:
+    """Say why a tensor has no strided memory to read."""
+    import torch
+
+    if tensor.device.type != "cpu":
+        raise ValueError(f"{function}: {name} is on the device {tensor.device}, not on the CPU")
+    if tensor.is_nested:
+        reason = f"is nested; pass each of {name}.unbind()"
+    elif tensor.layout != torch.strided:
+        reason = f"has the layout {tensor.layout}; use {name}.to_dense()"
+    elif tensor.is_quantized:
+        reason = f"is quantized; use {name}.dequantize()"
+    else:
+        reason = "has no memory to read, as inside torch.func or once its storage is freed"
+    raise TypeError(f"{function}: {name} {reason}")
