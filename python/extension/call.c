@@ -88,21 +88,25 @@ static bool read_arguments(call *self, PyObject *const *values) {
     return true;
 }
 
+static site out_site(const function *callee) {
+    return (site){callee->name, callee->in_place ? callee->parameters[0].name : "out"};
+}
+
 static bool run(call *self, const mf_context *context, mf_tensor *out) {
     const operator_row *row = self->function->row;
     mf_status status = row->family->call(row->entry, context, out, &self->given);
     if (self->thread) PyEval_RestoreThread(self->thread);
     /* Where the framework could not make the result, its own exception stands. */
-    if (status != MF_OK && !PyErr_Occurred()) raise_status(status, self->function->name);
+    if (status != MF_OK && !PyErr_Occurred()) raise_status(status, out_site(self->function));
     return status == MF_OK;
 }
 
 static bool check_out(const call *self) {
     const mf_tensor *out = &self->out_view->tensor;
-    const function *callee = self->function;
-    site where = {callee->name, callee->in_place ? callee->parameters[0].name : "out"};
-    if (out->flags & MF_READ_ONLY) {
-        refuse(PyExc_ValueError, where, "is read-only; pass an array that can be written");
+    site where = out_site(self->function);
+    if (out->flags & (MF_READ_ONLY | MF_PACKED)) {
+        refuse(PyExc_ValueError, where, "is %s; pass an array that can be written",
+               out->flags & MF_PACKED ? "packed" : "read-only");
         return false;
     }
     if (self->out_dtype != MF_DTYPE_NONE && self->out_dtype != out->dtype) {

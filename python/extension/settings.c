@@ -41,7 +41,7 @@ static PyObject *info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     mf_info found = {0};
     mf_status status = mf_get_info(&settings, &found);
     if (status != MF_OK) {
-        raise_status(status, "info");
+        raise_status(status, (site){"info", "out"});
         return NULL;
     }
     /* clang-format off */

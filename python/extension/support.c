@@ -32,13 +32,17 @@ void refuse(PyObject *exception, site where, const char *format, ...) {
     Py_DECREF(text);
 }
 
-void raise_status(mf_status status, const char *function) {
+void raise_status(mf_status status, site out) {
     PyObject *exception = PyExc_ValueError;
     if (status == MF_ERROR_TYPE) exception = PyExc_TypeError;
     if (status == MF_ERROR_MEMORY) exception = PyExc_MemoryError;
     const char *message = mf_error_message();
     const char *after_name = strstr(message, ": ");
-    PyErr_Format(exception, "%s: %s", function, after_name ? after_name + 2 : message);
+    if (after_name) message = after_name + strlen(": ");
+    if (strncmp(message, "out ", strlen("out ")) == 0)
+        refuse(exception, out, "%s", message + strlen("out "));
+    else
+        PyErr_Format(exception, "%s: %s", out.function, message);
 }
 
 PyObject *shape_tuple(const mf_tensor *tensor) {

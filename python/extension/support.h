@@ -18,8 +18,9 @@ typedef struct site {
 /* Raises "function: name ...", with PyUnicode_FromFormat's codes. */
 void refuse(PyObject *exception, site where, const char *format, ...) __attribute__((cold));
 
-/* Raises the library's latest message, under the name that Python callers know. */
-void raise_status(mf_status status, const char *function) __attribute__((cold));
+/* Raises the library's latest message, with the names by which Python callers know the function and
+ * its `out`. */
+void raise_status(mf_status status, site out) __attribute__((cold));
 
 /* Calls a function of matfuse._exchange. `format` is Py_BuildValue's, for a tuple. */
 PyObject *call_exchange(const char *function, const char *format, ...);

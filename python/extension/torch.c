@@ -10,8 +10,9 @@ static struct {
     PyObject *is_grad_enabled;
     PyObject *increment_version;
     PyObject *forward_ad;
-    PyObject *requires_grad; /* these three are attributes' names */
+    PyObject *requires_grad; /* these four are attributes' names */
     PyObject *is_neg;
+    PyObject *storage_offset;
     PyObject *current_level;
 } torch;
 
@@ -23,9 +24,10 @@ bool start_torch(void) {
     PyTypeObject *parameter = NULL;
     PyObject *capsule = NULL;
     if (!parts ||
-        !PyArg_ParseTuple(parts, "OOOOOOOUUU", &tensor, &parameter, &capsule, &torch.to_dlpack,
+        !PyArg_ParseTuple(parts, "OOOOOOOUUUU", &tensor, &parameter, &capsule, &torch.to_dlpack,
                           &torch.is_grad_enabled, &torch.increment_version, &torch.forward_ad,
-                          &torch.requires_grad, &torch.is_neg, &torch.current_level))
+                          &torch.requires_grad, &torch.is_neg, &torch.storage_offset,
+                          &torch.current_level))
         return false;
     if (PyCapsule_IsValid(capsule, "dlpack_exchange_api")) {
         const dl_exchange_header *header = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
@@ -72,6 +74,17 @@ static bool refuse_storage(PyObject *object, site where) {
     return false;
 }
 
+/* A tensor with no storage is exported as its offset from NULL. No offset comes to a terabyte, so
+ * nearly every real address is told apart without a call. */
+static bool has_storage(PyObject *object, const mf_tensor *tensor) {
+    uintptr_t address = (uintptr_t)tensor->data;
+    if (address >> 40) return true;
+    PyObject *offset = PyObject_CallMethodNoArgs(object, torch.storage_offset);
+    bool real = offset && address != PyLong_AsSize_t(offset) * mf_dtype_size(tensor->dtype);
+    Py_XDECREF(offset);
+    return real && !PyErr_Occurred();
+}
+
 static bool read_memory(PyObject *object, site where, array *view) {
     mf_tensor *tensor = &view->tensor;
     if (torch.exchange) {
@@ -85,7 +98,7 @@ static bool read_memory(PyObject *object, site where, array *view) {
         if (!read_capsule(view->keeper, where, tensor)) return false;
         tensor->flags = 0; /* every PyTorch tensor can be written */
     }
-    return tensor->data || is_empty(tensor) || refuse_storage(object, where);
+    return is_empty(tensor) || has_storage(object, tensor) || refuse_storage(object, where);
 }
 
 bool read_torch(PyObject *object, site where, array *view) {

@@ -129,6 +129,7 @@ def torch_parts() -> tuple[object, ...]:
         torch.autograd.forward_ad,
         "requires_grad",
         "is_neg",
+        "storage_offset",
         "_current_level",
     )
 

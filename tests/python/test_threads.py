@@ -1,0 +1,134 @@
+"""Settings, the GIL, concurrent callers and fork."""
+
+import importlib.metadata
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import matfuse as mf
+from reference import assert_same, integers
+
+pytestmark = pytest.mark.usefixtures("restore_settings")
+
+
+def run_python(script, **environment):
+    command = [sys.executable, "-c", script]
+    return subprocess.check_output(command, env=os.environ | environment, text=True, timeout=60)
+
+
+def test_info_follows_the_settings():
+    default = mf.info()
+    assert default.version == mf.__version__ == importlib.metadata.version("matfuse")
+    assert default.affinity == len(os.sched_getaffinity(0))
+    assert (default.reproducible, default.flush_denormal) == (False, False)
+    mf.set_num_threads(np.int64(5))
+    mf.set_reproducible(True)
+    assert (mf.get_num_threads(), mf.info().threads) == (5, 5)
+    assert (mf.info().reproducible, mf.info().flush_denormal) == (True, False)
+    mf.set_flush_denormal(True)
+    assert mf.info().flush_denormal
+    mf.set_num_threads(0)
+    assert mf.get_num_threads() == default.threads
+
+
+@pytest.mark.parametrize("count", [-1, 257, 2**32 + 1, 10**30, 2.0, "2", None])
+def test_bad_thread_counts(count):
+    mf.set_num_threads(3)
+    with pytest.raises(
+        ValueError if isinstance(count, int) else TypeError, match=f"n is {count!r}"
+    ):
+        mf.set_num_threads(count)
+    assert mf.get_num_threads() == 3
+
+
+def test_the_environment():
+    script = "import matfuse as mf; print(mf.get_num_threads(), mf.info().kernels)"
+    shown = run_python(script, MATFUSE_NUM_THREADS="7", MATFUSE_ISA="portable")
+    assert shown.split() == ["7", "portable"]
+
+
+def lets_another_thread_run(call, attempts):
+    """With forced switches off, a waiting thread runs only if `call` gives up the GIL."""
+    gate, ran = threading.Lock(), []
+    thread = threading.Thread(target=lambda: ran.append(gate.acquire()))
+    interval = sys.getswitchinterval()
+    call()
+    gate.acquire()
+    sys.setswitchinterval(1000)
+    try:
+        thread.start()
+        gate.release()
+        for _ in range(attempts):
+            call()
+            if ran:
+                return True
+        return False
+    finally:
+        sys.setswitchinterval(interval)
+        thread.join()
+
+
+SQUARE, OUT = integers(200, 200), integers(200, 200)
+LONG, BATCH = integers(2**20), integers(64, 32, 32)
+LONG_CALLS = {
+    "new": lambda: mf.mm(SQUARE, SQUARE),
+    "out": lambda: mf.mm(SQUARE, SQUARE, out=OUT),
+    "in place": lambda: mf.addmm_(OUT, SQUARE, SQUARE, beta=0),
+    "dot": lambda: mf.dot(LONG, LONG),
+    "summed batch": lambda: mf.addbmm(BATCH[0, 0], BATCH, BATCH),
+    "pack": lambda: mf.pack(LONG.reshape(1024, 1024)),
+}
+
+
+@pytest.mark.parametrize("name", LONG_CALLS)
+def test_long_work_releases_the_gil(name):
+    assert lets_another_thread_run(LONG_CALLS[name], attempts=20_000)
+
+
+def test_short_work_keeps_the_gil():
+    small = integers(8, 8)
+    out = small.copy()
+    assert not lets_another_thread_run(lambda: mf.mm(small, small, out=out), attempts=100_000)
+
+
+def test_concurrent_callers_get_their_own_results_and_errors():
+    weight = integers(150, 160)
+    packed = mf.pack(weight)
+    inputs = integers(400, 160, seed=1)
+    expected = inputs @ weight.T
+
+    def work(rows):
+        x = inputs[rows : 2 * rows]
+        assert_same(mf.linear(x, packed), expected[rows : 2 * rows])
+        with pytest.raises(ValueError, match=rf"\({rows}, 160\)"):
+            mf.mm(x, weight)
+
+    mf.set_num_threads(3)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(1, 200)))
+
+
+def test_fork_while_another_thread_computes():
+    script = """
+import os, signal, threading, warnings, numpy as np, matfuse as mf
+warnings.simplefilter("ignore", DeprecationWarning)
+mf.set_num_threads(3)
+ones, stop = np.ones((300, 300), np.float32), threading.Event()
+def compute():
+    while not stop.is_set():
+        mf.mm(ones, ones)
+mf.mm(ones, ones)
+threading.Thread(target=compute).start()
+for _ in range(5):
+    if os.fork() == 0:
+        signal.alarm(10)
+        os._exit(int((mf.mm(ones, ones) != 300).any()))
+    print(os.wait()[1])
+stop.set()
+"""
+    assert run_python(script).split() == ["0"] * 5
