@@ -59,7 +59,7 @@ static void note_case(const product_case *c) {
     note("%s, %s, isa %d, %d threads of %s%s%s%s%s\n", c->family->name, forms[c->form],
          (int)context->isa, context->threads, executor_name(context),
          context->reproducible ? ", reproducible" : "", context->flush_denormal ? ", flushing" : "",
-         c->packed ? ", packed" : "", c->own_allocator ? ", own allocator" : "");
+         c->packed ? ", packed" : "", context->allocator.allocate ? ", own allocator" : "");
     note("  alpha %g, beta %g%s\n", scalar_value(c->alpha, 1), scalar_value(c->beta, 1),
          c->sum_batch ? ", sum_batch" : "");
     note_tensor("out", &c->out);
@@ -70,72 +70,78 @@ static void note_case(const product_case *c) {
         note_tensor("scale_result", &c->inputs[INPUT_SCALE_RESULT]);
 }
 
-/* Returns the packed weight, and makes it the case's second factor. */
-static mf_tensor pack_b(product_case *c, const mf_tensor *b) {
-    mf_tensor weight = mf_transpose(b, 0, 1);
-    mf_tensor packed = {0};
-    assert_ok(mf_pack(&c->context, &packed, &weight, NULL));
-    c->inputs[INPUT_B] = mf_transpose(&packed, 0, 1);
-    return packed;
+/* Makes a packed copy of b the case's second factor. */
+static mf_status pack_b(product_case *c, mf_tensor *packed) {
+    mf_tensor weight = mf_transpose(&c->inputs[INPUT_B], 0, 1);
+    mf_status status = mf_pack(&c->context, packed, &weight, NULL);
+    if (status == MF_OK) c->inputs[INPUT_B] = mf_transpose(packed, 0, 1);
+    return status;
 }
 
-/* Plans on addresses that nothing may touch, all at one place if `together`. */
-static mf_plan *plan_elsewhere(const product_case *c, bool together) {
+/* Plans on an address that nothing may touch. In some cases `out` is there too, so that a plan must
+ * keep neither the presence nor the absence of an overlap. */
+static mf_status plan_elsewhere(const product_case *c, mf_plan **plan) {
     product_case decoy = *c;
     char *nowhere = guarded_allocate(0, sizeof(double), AT_END, NAN_BYTE);
-    decoy.out.data = together ? nowhere : c->out.data;
+    if (c->step_count % 2 == 0) decoy.out.data = nowhere;
     int replaced = c->form == CALL_PLANNED ? INPUT_COUNT : INPUT_ADDEND;
     for (int input = 0; input < replaced; input++)
         if (!(decoy.inputs[input].flags & MF_PACKED)) decoy.inputs[input].data = nowhere;
-    mf_plan *plan = NULL;
     options_holder holder;
-    assert_ok(mf_plan_create(&decoy.context, &plan, &decoy.out, &decoy.inputs[INPUT_A],
-                             &decoy.inputs[INPUT_B], options_of(&decoy, &holder)));
-    return plan;
+    return mf_plan_create(&decoy.context, plan, &decoy.out, &decoy.inputs[INPUT_A],
+                          &decoy.inputs[INPUT_B], options_of(&decoy, &holder));
 }
 
-static void run_plan(const product_case *c, const mf_plan *plan) {
+static mf_status run_plan(const product_case *c, const mf_plan *plan) {
     const void *epilogue[INPUT_COUNT];
     int count = 0;
     for (int input = INPUT_ADDEND; input < INPUT_COUNT; input++)
         if (is_given(&c->inputs[input])) epilogue[count++] = c->inputs[input].data;
-    assert_ok(mf_plan_run(plan, c->out.data, c->inputs[INPUT_A].data, c->inputs[INPUT_B].data,
-                          c->form == CALL_PLANNED ? epilogue : NULL));
+    return mf_plan_run(plan, c->out.data, c->inputs[INPUT_A].data, c->inputs[INPUT_B].data,
+                       c->form == CALL_PLANNED ? epilogue : NULL);
 }
 
-static mf_tensor call(const product_case *c, const mf_plan *plan) {
-    if (plan) {
-        run_plan(c, plan);
-        return snapshot(&c->out);
-    }
+static mf_status call(const product_case *c, const mf_plan *plan, mf_tensor *result) {
+    mf_tensor before = snapshot(&c->out);
+    uint64_t digest = guarded_digest();
     mf_tensor out = c->form == CALL_ALLOCATING ? (mf_tensor){0} : c->out;
     options_holder holder;
-    assert_ok(mf_product(&c->context, &out, &c->inputs[INPUT_A], &c->inputs[INPUT_B],
-                         options_of(c, &holder)));
-    assert_int_equal(out.dtype, c->out.dtype);
-    assert_shape(&out, c->out.rank, c->out.sizes);
-    mf_tensor result = snapshot(&out);
-    mf_free(&out);
-    return result;
+    mf_status status = plan ? run_plan(c, plan)
+                            : mf_product(&c->context, &out, &c->inputs[INPUT_A],
+                                         &c->inputs[INPUT_B], options_of(c, &holder));
+    if (status == MF_OK) {
+        assert_int_equal(out.dtype, c->out.dtype);
+        assert_shape(&out, c->out.rank, c->out.sizes);
+        *result = snapshot(&out);
+        mf_free(&out);
+        restore(&c->out, &before);
+    } else {
+        assert_ptr_equal(out.data, c->form == CALL_ALLOCATING ? NULL : c->out.data);
+    }
+    if (guarded_digest() != digest) fail_msg("%s", "the call changed memory that it must not");
+    return status;
 }
 
-mf_tensor run_case(const product_case *given) {
-    note_case(given);
-    product_case c = *given;
-    ledger record = {0};
-    if (c.own_allocator) c.context.allocator = ledger_allocator(&record);
-    mf_tensor packed = c.packed ? pack_b(&c, &given->inputs[INPUT_B]) : (mf_tensor){0};
-    bool planned = c.form == CALL_PLANNED || c.form == CALL_PLANNED_KEPT;
-    mf_plan *plan = planned ? plan_elsewhere(&c, c.step_count % 2 == 0) : NULL;
-
-    mf_tensor before = snapshot(&c.out);
-    uint64_t digest = guarded_digest();
-    mf_tensor result = call(&c, plan);
-    restore(&c.out, &before);
-    if (guarded_digest() != digest) fail_msg("%s", "memory outside the elements of out changed");
-
+mf_status try_case(const product_case *c, mf_tensor *result) {
+    note_case(c);
+    product_case ready = *c;
+    mf_tensor packed = {0};
+    mf_plan *plan = NULL;
+    mf_status status = c->packed ? pack_b(&ready, &packed) : MF_OK;
+    if (status == MF_OK && (c->form == CALL_PLANNED || c->form == CALL_PLANNED_KEPT))
+        status = plan_elsewhere(&ready, &plan);
+    if (status == MF_OK) status = call(&ready, plan, result);
     mf_plan_free(plan);
     mf_free(&packed);
+    return status;
+}
+
+mf_tensor run_case(const product_case *c) {
+    product_case watched = *c;
+    ledger record = {0};
+    if (c->own_allocator) watched.context.allocator = ledger_allocator(&record);
+    mf_tensor result = {0};
+    assert_ok(try_case(&watched, &result));
     assert_int_equal(record.live_bytes, 0);
     return result;
 }

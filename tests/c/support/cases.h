@@ -63,6 +63,10 @@ product_case moved_case(const product_case *c, bool new_strides);
  * elements of `out` has changed, and puts those back, so that the case can run again. */
 mf_tensor run_case(const product_case *c);
 
+/* The same for a call that may be refused, and must then change nothing. It uses the context's
+ * allocator as it is. */
+mf_status try_case(const product_case *c, mf_tensor *result);
+
 static inline bool is_given(const mf_tensor *tensor) { return tensor->dtype != MF_DTYPE_NONE; }
 
 /* A scalar's value, or `otherwise` if it is not given. */

@@ -2,8 +2,8 @@
 
 #include "random.h"
 #include "testing.h"
+#include "types.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,6 +62,18 @@ static void *run_job(void *argument) {
     return NULL;
 }
 
+pthread_t start_on_small_stack(void *(*function)(void *), void *argument) {
+    pthread_attr_t attributes;
+    pthread_t thread;
+    /* A large frame could step over a guard of one page. */
+    if (pthread_attr_init(&attributes) || pthread_attr_setstacksize(&attributes, 128 << 10) ||
+        pthread_attr_setguardsize(&attributes, 1 << 20) ||
+        pthread_create(&thread, &attributes, function, argument))
+        abort();
+    pthread_attr_destroy(&attributes);
+    return thread;
+}
+
 static void run_on_threads(void *user, int count, void (*task)(void *, int), void *argument) {
     (void)user;
     uses += count > 1;
@@ -69,7 +81,7 @@ static void run_on_threads(void *user, int count, void (*task)(void *, int), voi
     assert_in_range(count, 1, MF_MAX_THREADS);
     for (int i = 0; i < count; i++) {
         jobs[i] = (job){.task = task, .argument = argument, .index = i};
-        if (pthread_create(&jobs[i].thread, NULL, run_job, &jobs[i])) abort();
+        jobs[i].thread = start_on_small_stack(run_job, &jobs[i]);
     }
     for (int i = 0; i < count; i++) pthread_join(jobs[i].thread, NULL);
 }
@@ -95,4 +107,16 @@ void randomize_threads(mf_context *context) {
 const char *executor_name(const mf_context *context) {
     if (!context->executor.run) return "the pool";
     return context->executor.run == run_serially ? "a serial executor" : "a threaded executor";
+}
+
+void run_in_each_type_and_set(void **state) {
+    const typed_check *check = *state;
+    set_list sets = sets_under_test();
+    for (int type = 0; type < TYPE_COUNT; type++)
+        for (int set = 0; set < sets.count; set++) {
+            mf_dtype dtype = element_types[type].dtype;
+            note("%s, isa %d\n", mf_dtype_name(dtype), (int)sets.isas[set]);
+            check->run(dtype, &(mf_context){.isa = sets.isas[set]});
+            finish_case();
+        }
 }

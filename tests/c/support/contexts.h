@@ -3,6 +3,8 @@
 
 #include "matfuse.h"
 
+#include <pthread.h>
+
 typedef struct set_list {
     int count;
     mf_isa isas[MF_ISA_AVX512];
@@ -20,7 +22,10 @@ void print_sets(void);
 /* Runs the tasks on the calling thread, last first. */
 extern const mf_executor serial_executor;
 
-/* Runs each task on a new thread. */
+/* Starts a thread with the 128 KiB of stack that every call must fit in. */
+pthread_t start_on_small_stack(void *(*function)(void *), void *argument);
+
+/* Runs each task on such a thread. */
 extern const mf_executor threaded_executor;
 
 /* How often the two have been given more than one task. */
@@ -31,3 +36,15 @@ void randomize_threads(mf_context *context);
 
 /* The name of a context's executor. */
 const char *executor_name(const mf_context *context);
+
+typedef struct typed_check {
+    void (*run)(mf_dtype dtype, mf_context *context);
+} typed_check;
+
+/* An entry of a table of tests, which runs a typed_check in every type and on every set. */
+#define TYPED_TEST(function)                                                                \
+    {                                                                                       \
+#function, run_in_each_type_and_set, NULL, finish_test, &(typed_check) { function } \
+    }
+
+void run_in_each_type_and_set(void **state);

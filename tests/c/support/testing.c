@@ -3,6 +3,7 @@
 #include "guarded.h"
 #include "random.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -31,6 +32,29 @@ void prepare_tests(void) {
     cmocka_set_test_filter(getenv("MATFUSE_TEST_FILTER"));
 }
 
+static bool is_in_word(char c) { return isalnum((unsigned char)c) || c == '_'; }
+
+static bool has_phrase(const char *text, const char *phrase) {
+    for (const char *at = strstr(text, phrase); at; at = strstr(at + 1, phrase))
+        if ((at == text || !is_in_word(at[-1])) && !is_in_word(at[strlen(phrase)])) return true;
+    return false;
+}
+
+void check_refusal(mf_status actual, mf_status expected, const char *const *phrases, int line) {
+    const char *message = actual == MF_OK ? "" : mf_error_message();
+    size_t length = strlen(phrases[0]);
+    if (actual != expected)
+        fail_msg("line %d: %s gives status %d, not %d: \"%s\"", line, phrases[0], (int)actual,
+                 (int)expected, message);
+    if (strncmp(message, phrases[0], length) != 0 || message[length] != ':')
+        fail_msg("line %d: \"%s\" does not begin with %s", line, message, phrases[0]);
+    for (const char *const *phrase = phrases + 1; *phrase; phrase++)
+        if (!has_phrase(message + length, *phrase))
+            fail_msg("line %d: \"%s\" lacks \"%s\"", line, message, *phrase);
+    /* Otherwise a later call that leaves no message could pass on this one. */
+    assert_int_equal(mf_set_num_threads(-1), MF_ERROR_VALUE);
+}
+
 void *temporary(int64_t count, size_t size) {
     allocation *next = calloc(1, sizeof *next + (size_t)count * size);
     if (!next) abort();
@@ -56,7 +80,7 @@ static bool print_case(void) {
            write(STDERR_FILENO, notes, strlen(notes)) >= 0;
 }
 
-static void finish_case(void) {
+void finish_case(void) {
     seed_line[0] = 0;
     clear_notes();
     guarded_release_all();
@@ -69,7 +93,7 @@ static void finish_case(void) {
 
 int finish_test(void **state) {
     (void)state;
-    if (seed_line[0]) print_case();
+    print_case();
     finish_case();
     return 0;
 }

@@ -15,10 +15,26 @@
 /* Fails with the library's message unless a call succeeds. */
 #define assert_ok(call) assert_string_equal((call) == MF_OK ? "" : mf_error_message(), "")
 
+/* Fails unless a call returns `status`, with a message that has each of the phrases. */
+#define assert_refused(call, status, ...) \
+    check_refusal(call, status, (const char *const[]){__VA_ARGS__, NULL}, __LINE__)
+
+/* Fails unless a view is invalid, with a message that has each of the phrases. */
+#define assert_invalid(view, ...)                                                             \
+    assert_refused((view).dtype == MF_DTYPE_INVALID ? MF_ERROR_VALUE : MF_OK, MF_ERROR_VALUE, \
+                   __VA_ARGS__)
+
+/* The first phrase is the function's name, with which the message must begin. The others must
+ * stand as whole words. */
+void check_refusal(mf_status actual, mf_status expected, const char *const *phrases, int line);
+
 /* Call this first. MATFUSE_TEST_FILTER picks tests by name, with * and ? as wildcards. */
 void prepare_tests(void);
 
-/* The teardown of every test. */
+/* Releases the guarded and the temporary memory, and drops the notes. */
+void finish_case(void);
+
+/* The teardown of every test. It prints the notes of a case that did not finish. */
 int finish_test(void **state);
 
 /* Zeroed memory that is released when the case or the test ends. */

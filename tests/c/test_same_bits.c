@@ -1,0 +1,209 @@
+/* The promises about bits: what a result does not depend on. */
+#include "support/cases.h"
+#include "support/contexts.h"
+#include "support/random.h"
+#include "support/testing.h"
+
+#include <string.h>
+
+static void assert_gives(const product_case *c, const mf_tensor *expected) {
+    mf_tensor result = run_case(c);
+    assert_same_bits(&result, expected);
+}
+
+/* A case on one thread and one of the sets, with sums whose order shows. */
+static product_case draw(const void *family, int needs) {
+    product_case c = random_case(family, needs | CASE_INEXACT);
+    set_list sets = sets_under_test();
+    c.context.isa = sets.isas[current_seed() % (uint64_t)sets.count];
+    c.context.threads = 1;
+    /* The library lays an allocated result out itself, and a layout may change the sums. */
+    if (c.form == CALL_ALLOCATING) c.form = CALL_FILLING;
+    return c;
+}
+
+static void ignores_threads_and_alignment(const void *family) {
+    product_case c = draw(family, 0);
+    mf_tensor expected = run_case(&c);
+    for (int run = 0; run < 3; run++) {
+        product_case moved = moved_case(&c, false);
+        do randomize_threads(&moved.context);
+        while (moved.context.threads == 1);
+        if (run == 0) moved.context.executor = serial_executor;
+        moved.own_allocator = random_one_in(2);
+        assert_gives(&moved, &expected);
+    }
+}
+
+static void test_threads_alignment_and_the_run_do_not_matter(void **state) {
+    (void)state;
+    check_families(4, ignores_threads_and_alignment);
+}
+
+/* The test above says nothing of threads unless its larger shapes are in fact split. */
+static void test_the_large_families_use_threads(void **state) {
+    (void)state;
+    static const char *const names[] = {"skinny", "long sums", "large", "wide", "large batches"};
+    for (int i = 0; i < MF_COUNT(names); i++) {
+        const shape_family *family = shape_families;
+        while (strcmp(family->name, names[i]) != 0) family++;
+        int64_t uses = executor_uses();
+        for (int seed = 1; seed <= family->cases / 4 && executor_uses() == uses; seed++) {
+            random_seed((uint64_t)seed);
+            product_case c = draw(family, 0);
+            c.context.threads = 4;
+            c.context.executor = serial_executor;
+            run_case(&c);
+            finish_case();
+        }
+        if (executor_uses() == uses) fail_msg("no case of \"%s\" was split", names[i]);
+    }
+}
+
+/* Narrows the axis that is `back` from the end, unless the tensor is broadcast along it. */
+static void narrow(mf_tensor *tensor, int back, int64_t first, int64_t count) {
+    int axis = tensor->rank - back;
+    if (!is_given(tensor) || axis < 0 || tensor->sizes[axis] == 1) return;
+    uint32_t flags = tensor->flags;
+    *tensor = mf_slice(tensor, axis, first, first + count, 1);
+    assert_true(tensor->dtype != MF_DTYPE_INVALID && tensor->flags == flags);
+}
+
+/* Computes some rows, or some matrices of the batch, without the others. */
+static void check_parts(product_case *c) {
+    mf_tensor whole = run_case(c);
+    if (element_count(&whole) == 0) return;
+    bool by_vector = c->inputs[INPUT_B].rank == 1;
+    int row_back = by_vector ? 1 : 2;
+    for (int run = 0; run < 3; run++) {
+        int back = random_one_in(4) ? (int)random_between(row_back, whole.rank) : row_back;
+        int64_t size = whole.sizes[whole.rank - back];
+        int64_t most = run == 0 ? 1 : run == 1 && size > 17 ? 17 : size;
+        int64_t count = random_between(1, most);
+        int64_t first = random_between(0, size - count);
+
+        product_case part = *c;
+        mf_tensor expected = whole;
+        narrow(&expected, back, first, count);
+        narrow(&part.out, back, first, count);
+        narrow(&part.inputs[INPUT_A], back + by_vector, first, count);
+        if (back > row_back) narrow(&part.inputs[INPUT_B], back, first, count);
+        for (int input = INPUT_ADDEND; input < INPUT_COUNT; input++)
+            narrow(&part.inputs[input], back, first, count);
+        randomize_threads(&part.context);
+        assert_gives(&part, &expected);
+    }
+}
+
+static void packed_rows_stand_alone(const void *family) {
+    product_case c = draw(family, CASE_PACKED | CASE_WITH_ROWS);
+    c.context.reproducible = false;
+    check_parts(&c);
+}
+
+static void test_with_packed_weights_a_row_does_not_depend_on_the_others(void **state) {
+    (void)state;
+    check_families(6, packed_rows_stand_alone);
+}
+
+static void reproducible_rows_stand_alone(const void *family) {
+    product_case c = draw(family, CASE_UNPACKED | CASE_WITH_ROWS);
+    c.context.reproducible = true;
+    check_parts(&c);
+}
+
+static void test_in_reproducible_mode_a_row_does_not_depend_on_the_others(void **state) {
+    (void)state;
+    check_families(10, reproducible_rows_stand_alone);
+}
+
+static void ignores_layout_and_set(const void *family) {
+    product_case c = draw(family, 0);
+    c.context.reproducible = true;
+    mf_tensor expected = run_case(&c);
+    set_list sets = available_sets();
+    for (int i = 0; i < sets.count; i++) {
+        product_case other = moved_case(&c, true);
+        other.context.isa = sets.isas[i];
+        other.form = (call_form)random_index(CALL_FORM_COUNT);
+        other.packed = other.inputs[INPUT_B].rank == 2 && random_one_in(3);
+        randomize_threads(&other.context);
+        assert_gives(&other, &expected);
+    }
+}
+
+static void test_in_reproducible_mode_layout_and_instruction_set_do_not_matter(void **state) {
+    (void)state;
+    check_families(6, ignores_layout_and_set);
+}
+
+static void plan_matches_product(const void *family) {
+    product_case c = draw(family, 0);
+    randomize_threads(&c.context);
+    if (random_one_in(3)) overlap_out(&c);
+    c.form = CALL_FILLING;
+    mf_tensor expected = run_case(&c);
+    for (c.form = CALL_PLANNED; c.form <= CALL_PLANNED_KEPT; c.form++) assert_gives(&c, &expected);
+}
+
+static void test_a_plan_gives_the_bits_of_mf_product(void **state) {
+    (void)state;
+    check_families(10, plan_matches_product);
+}
+
+typedef struct runner {
+    const mf_plan *plan;
+    mf_tensor out, a, b, expected;
+    int faults;
+} runner;
+
+static void *run_repeatedly(void *argument) {
+    runner *own = argument;
+    size_t bytes = (size_t)span_bytes(&own->out);
+    for (int run = 0; run < 20; run++) {
+        memset(own->out.data, NAN_BYTE, bytes);
+        own->faults += mf_plan_run(own->plan, own->out.data, own->a.data, own->b.data, NULL) ||
+                       memcmp(own->out.data, own->expected.data, bytes) != 0;
+    }
+    return NULL;
+}
+
+static void test_threads_may_share_a_plan(void **state) {
+    (void)state;
+    static const int64_t sizes[] = {4, 30, 90};
+    for (int i = 0; i < MF_COUNT(sizes); i++) {
+        runner runners[4];
+        pthread_t threads[MF_COUNT(runners)];
+        mf_plan *plan = NULL;
+        for (runner *r = runners; r < runners + MF_COUNT(runners); r++) {
+            mf_tensor weight = random_dense(MF_F32, MF_SHAPE(sizes[i], sizes[i]));
+            *r = (runner){.out = full(MF_F32, 2, weight.sizes, 0),
+                          .a = random_dense(MF_F32, 2, weight.sizes),
+                          .b = mf_transpose(&weight, 0, 1)};
+            assert_ok(mf_product(NULL, &r->out, &r->a, &r->b, NULL));
+            r->expected = snapshot(&r->out);
+            if (!plan) assert_ok(mf_plan_create(NULL, &plan, &r->out, &r->a, &r->b, NULL));
+            r->plan = plan;
+        }
+        for (int t = 0; t < MF_COUNT(runners); t++)
+            threads[t] = start_on_small_stack(run_repeatedly, &runners[t]);
+        for (int t = 0; t < MF_COUNT(runners); t++) pthread_join(threads[t], NULL);
+        mf_plan_free(plan);
+        for (int t = 0; t < MF_COUNT(runners); t++) assert_int_equal(runners[t].faults, 0);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(test_threads_alignment_and_the_run_do_not_matter),
+        TEST(test_the_large_families_use_threads),
+        TEST(test_with_packed_weights_a_row_does_not_depend_on_the_others),
+        TEST(test_in_reproducible_mode_a_row_does_not_depend_on_the_others),
+        TEST(test_in_reproducible_mode_layout_and_instruction_set_do_not_matter),
+        TEST(test_a_plan_gives_the_bits_of_mf_product),
+        TEST(test_threads_may_share_a_plan),
+    };
+    prepare_tests();
+    print_sets();
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
