@@ -22,7 +22,8 @@ export CMAKE_GENERATOR = Unix Makefiles
 export CMAKE_BUILD_PARALLEL_LEVEL = $(JOBS)
 export CMAKE_C_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 
-CONFIGURE = cmake -S . --log-level=WARNING -DMATFUSE_EXAMPLES=ON -DMATFUSE_PYTHON=OFF $(CMAKE_ARGS)
+CONFIGURE = cmake -S . --log-level=WARNING -DCMAKE_TARGET_MESSAGES=OFF -DMATFUSE_EXAMPLES=ON \
+            -DMATFUSE_PYTHON=OFF $(CMAKE_ARGS)
 WITH_TESTS = -DMATFUSE_TESTS=ON -DCMAKE_PREFIX_PATH=$(CURDIR)/build/cmocka
 CONDA = micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 # Without isolation, pip reuses the objects in the build folder that it is given.
@@ -60,21 +61,21 @@ test-sanitize:
 	$(MAKE) test-c BUILD=build/asan CMAKE_ARGS="$(SANITIZE)=address,undefined"
 	$(MAKE) test-c BUILD=build/tsan CMAKE_ARGS="$(SANITIZE)=thread"
 
-lint: .venv/linters cmocka
+lint: build/linters/ready cmocka
 	@tools/require clang-format clang-tidy
 	@echo clang-format && clang-format --dry-run --Werror $(C_FILES)
-	.venv/bin/ruff format --check
-	.venv/bin/ruff check
-	.venv/bin/mypy
+	build/linters/bin/ruff format --check
+	build/linters/bin/ruff check
+	build/linters/bin/mypy
 	$(CONFIGURE) -B build/lint $(WITH_TESTS) -DMATFUSE_PYTHON=ON \
-	    -DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	    -DPython_EXECUTABLE=$(CURDIR)/build/linters/bin/python -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 	tools/tidy build/lint $(JOBS)
 
-format: .venv/linters
+format: build/linters/ready
 	@tools/require clang-format
 	@echo clang-format && clang-format -i $(C_FILES)
-	.venv/bin/ruff check --select I --fix
-	.venv/bin/ruff format
+	build/linters/bin/ruff check --select I --fix
+	build/linters/bin/ruff format
 
 bench-setup: all build/peers/ready torch-package
 
@@ -101,10 +102,11 @@ cmocka:
 	.venv/bin/python -m pip install --quiet --upgrade 'pip>=23.1' scikit-build-core
 	@touch $@
 
-# The lint extra's packages, by way of a wheel that compiles nothing and is then removed.
-.venv/linters: .venv/ready pyproject.toml
-	.venv/bin/python $(INSTALL) wheel.cmake=false '.[lint]'
-	.venv/bin/python -m pip uninstall --quiet --yes matfuse
+# The linters need the package's dependencies, but not its extension.
+build/linters/ready: pyproject.toml
+	@tools/require python
+	$(PYTHON) -m venv $(@D)
+	SKBUILD_WHEEL_CMAKE=false $(@D)/bin/python -m pip install --quiet '.[lint]'
 	@touch $@
 
 # conda-forge's PyTorch is for the CPU alone, and a small part of the size of PyPI's.
