@@ -44,48 +44,59 @@ static bool make_result(void *user, mf_tensor *result) {
     return self->made;
 }
 
-static array *add_view(call *self, PyObject *value, site where) {
-    array *view = &self->views[self->view_count];
-    if (!read_array(value, where, view)) return NULL;
+/* Each of these four takes NULL for an argument that was not given. */
+
+static bool take_array(call *self, PyObject *value, site where, array **view) {
+    *view = value ? &self->views[self->view_count] : NULL;
+    if (!value) return true;
+    if (!read_array(value, where, *view)) return false;
     self->view_count++;
-    return view;
+    return true;
+}
+
+static bool take_tensor(call *self, PyObject *value, site where, const mf_tensor **tensor) {
+    array *view = NULL;
+    bool taken = take_array(self, value, where, &view);
+    *tensor = view ? &view->tensor : NULL;
+    return taken;
+}
+
+static bool take_out(call *self, PyObject *value, site where) {
+    self->out = value;
+    return take_array(self, value, where, &self->out_view);
+}
+
+static bool take_out_dtype(call *self, PyObject *value, site where) {
+    const element_type *type = value ? type_of_object(value, where, "is") : NULL;
+    if (type) self->out_dtype = type->dtype;
+    return type || !value;
 }
 
 static bool read_arguments(call *self, PyObject *const *values) {
     const function *callee = self->function;
-    const mf_tensor **tensor = self->given.tensors;
-    mf_scalar *scalar = self->given.scalars;
-    for (int i = 0; i < callee->count; i++) {
+    arguments *given = &self->given;
+    int tensors = 0;
+    int scalars = 0;
+    bool taken = true;
+    for (int i = 0; taken && i < callee->count; i++) {
         PyObject *value = values[i];
         site where = {callee->name, callee->parameters[i].name};
         switch (callee->parameters[i].kind) {
-        case TENSOR: {
-            const array *view = value ? add_view(self, value, where) : NULL;
-            if (value && !view) return false;
-            *tensor++ = view ? &view->tensor : NULL;
-            break;
-        }
+        case TENSOR: taken = take_tensor(self, value, where, &given->tensors[tensors++]); break;
         case SCALAR:
-            if (value && !read_scalar(value, where, scalar)) return false;
-            scalar++;
+            taken = !value || read_scalar(value, where, &given->scalars[scalars]);
+            scalars++;
             break;
-        case ACTIVATION:
-            if (value && !read_activation(value, where, &self->given.activation)) return false;
+        case ACTIVATION: taken = !value || read_activation(value, where, &given->activation); break;
+        case OUT: taken = take_out(self, value, where); break;
+        case IN_OUT:
+            taken = take_out(self, value, where);
+            if (self->out_view) given->tensors[tensors++] = &self->out_view->tensor;
             break;
-        case OUT:
-            self->out = value;
-            self->out_view = value ? add_view(self, value, where) : NULL;
-            if (value && !self->out_view) return false;
-            break;
-        case OUT_DTYPE: {
-            const element_type *type = value ? type_of_object(value, where, "is") : NULL;
-            if (value && !type) return false;
-            if (type) self->out_dtype = type->dtype;
-            break;
-        }
+        case OUT_DTYPE: taken = take_out_dtype(self, value, where); break;
         }
     }
-    return true;
+    return taken;
 }
 
 static site out_site(const function *callee) {
@@ -149,15 +160,15 @@ PyObject *call_operator(const function *self, PyObject *const *values) {
     state.function = self;
     state.given = (arguments){0};
     state.view_count = 0;
-    state.out_view = self->in_place ? &state.views[0] : NULL;
-    state.out = self->in_place ? values[0] : NULL;
+    state.out_view = NULL;
+    state.out = NULL;
     state.out_dtype = MF_DTYPE_NONE;
     state.made = NULL;
     state.thread = NULL;
 
     PyObject *result = NULL;
     if (read_arguments(&state, values)) {
-        if (state.out)
+        if (state.out_view)
             result = run_into_out(&state);
         else if (self->row->family->wrap)
             result = run_and_wrap(&state);

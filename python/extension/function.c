@@ -41,6 +41,7 @@ static bool list_parameters(function *self) {
     const family *kin = row->family;
     for (int i = 0; i < MAX_OPERANDS && row->operands[i]; i++)
         self->parameters[self->count++] = (parameter){row->operands[i], TENSOR, NULL};
+    if (self->in_place) self->parameters[0].kind = IN_OUT;
     self->positional = self->count + kin->positional_options;
     for (int i = 0; i < MAX_OPTIONS && kin->options[i].name; i++)
         self->parameters[self->count++] = kin->options[i];

@@ -5,7 +5,8 @@
 
 enum { MAX_OPERANDS = 3, MAX_OPTIONS = 4, MAX_TENSORS = MAX_OPERANDS + MAX_OPTIONS };
 
-typedef enum parameter_kind { TENSOR, SCALAR, ACTIVATION, OUT, OUT_DTYPE } parameter_kind;
+/* IN_OUT is a tensor that is `out` too: the first operand of an in-place form. */
+typedef enum parameter_kind { TENSOR, SCALAR, ACTIVATION, OUT, IN_OUT, OUT_DTYPE } parameter_kind;
 
 typedef struct parameter {
     const char *name;

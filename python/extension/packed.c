@@ -15,6 +15,7 @@ PyObject *wrap_packed(mf_tensor *tensor) {
 
 static void destroy(PyObject *self) {
     mf_free(tensor_of(self));
+    Py_XDECREF(((packed_weight *)self)->base);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -24,6 +25,15 @@ static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
 
 static PyObject *get_dtype(PyObject *self, void *Py_UNUSED(closure)) {
     return Py_XNewRef(numpy_dtype(type_of_dtype(tensor_of(self)->dtype)));
+}
+
+static PyObject *get_transpose(PyObject *self, void *Py_UNUSED(closure)) {
+    PyObject *base = ((packed_weight *)self)->base;
+    if (base) return Py_NewRef(base);
+    mf_tensor transposed = mf_transpose(tensor_of(self), 0, 1);
+    PyObject *view = wrap_packed(&transposed);
+    if (view) ((packed_weight *)view)->base = Py_NewRef(self);
+    return view;
 }
 
 static PyObject *describe(PyObject *self) {
@@ -37,7 +47,8 @@ static PyObject *describe(PyObject *self) {
 static PyObject *copy(PyObject *self, PyObject *Py_UNUSED(memo)) { return Py_NewRef(self); }
 
 static PyGetSetDef attributes[] = {
-    {.name = "shape", .get = get_shape, .doc = "(out_features, in_features)"},
+    {.name = "shape", .get = get_shape, .doc = "The sizes of the two axes."},
+    {.name = "T", .get = get_transpose, .doc = "A transposed view, for a product's second factor."},
     {.name = "dtype", .get = get_dtype, .doc = "The weight's type, as a NumPy dtype."},
     {0},
 };

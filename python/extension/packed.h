@@ -6,6 +6,7 @@
 typedef struct packed_weight {
     PyObject ob_base;
     mf_tensor tensor;
+    PyObject *base; /* in a transposed view, the weight that owns the memory */
 } packed_weight;
 
 extern PyTypeObject packed_type;

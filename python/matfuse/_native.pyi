@@ -19,6 +19,7 @@ class _SupportsDLPack(Protocol):
     def __dlpack__(self) -> object: ...
 
 _Array: TypeAlias = _SupportsDLPack | Buffer | np.generic
+_Factor: TypeAlias = _Array | PackedWeight
 _Kind = TypeVar("_Kind", bound=_Array)
 _Number: TypeAlias = complex | SupportsFloat | SupportsComplex
 _Parameter: TypeAlias = _Number | None
@@ -32,14 +33,16 @@ class PackedWeight:
     def shape(self) -> tuple[int, int]: ...
     @property
     def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def T(self) -> PackedWeight: ...  # noqa: N802
     def __copy__(self) -> PackedWeight: ...
     def __deepcopy__(self, memo: object, /) -> PackedWeight: ...
 
 def matmul(
-    input: _Kind, other: _Array, *, out: _Kind | None = None, out_dtype: object = None
+    input: _Kind, other: _Factor, *, out: _Kind | None = None, out_dtype: object = None
 ) -> _Kind: ...
 def mm(
-    input: _Kind, mat2: _Array, *, out: _Kind | None = None, out_dtype: object = None
+    input: _Kind, mat2: _Factor, *, out: _Kind | None = None, out_dtype: object = None
 ) -> _Kind: ...
 def bmm(
     input: _Kind, mat2: _Array, *, out: _Kind | None = None, out_dtype: object = None
@@ -56,7 +59,7 @@ def vdot(
 def addmm(
     input: _Kind,
     mat1: _Array,
-    mat2: _Array,
+    mat2: _Factor,
     *,
     beta: _Number = 1,
     alpha: _Number = 1,
@@ -67,7 +70,7 @@ def addmm(
 def addmm_(
     input: _Kind,
     mat1: _Array,
-    mat2: _Array,
+    mat2: _Factor,
     *,
     beta: _Number = 1,
     alpha: _Number = 1,
@@ -135,7 +138,7 @@ def addmv_(
 ) -> _Kind: ...
 def linear(
     input: _Kind,
-    weight: _Array | PackedWeight,
+    weight: _Factor,
     bias: _Array | None = None,
     *,
     activation: _Activation = None,

@@ -187,6 +187,14 @@ def test_a_packed_weight_is_a_private_copy():
     assert repr(packed) == "PackedWeight(shape=(5, 4), dtype=float32)"
 
 
+def test_a_transposed_packed_weight_is_a_second_factor():
+    factor = mf.pack(B.T).T
+    mf.pack(-B.T)  # would reuse the memory, if the view did not keep it
+    assert (factor.shape, factor.T.shape) == ((4, 5), (5, 4))
+    assert_same(mf.matmul(A, factor), A @ B)
+    assert_same(mf.addmm(C, A, factor), C + A @ B)
+
+
 def test_a_packed_weight_is_only_a_weight():
     square = integers(4, 4)
     packed = mf.pack(square)
@@ -194,6 +202,7 @@ def test_a_packed_weight_is_only_a_weight():
         lambda: mf.linear(packed, square),
         lambda: mf.linear(square, square, packed),
         lambda: mf.linear(square, square, out=packed),
+        lambda: mf.mm(square, packed),
         lambda: mf.pack(packed),
     ]
     for call in calls:

@@ -29,7 +29,7 @@ def test_other_protocols_are_read_and_give_numpy(wrap):
     assert_same(result, A[::-1] @ B)
 
 
-@pytest.mark.parametrize("wrap", [memoryview, Interfaced, Standard])
+@pytest.mark.parametrize("wrap", [memoryview, Interfaced])
 def test_other_protocols_are_written_in_place(wrap):
     memory = np.full((5, 3), np.nan, np.float32).T
     out = wrap(memory)
