@@ -394,7 +394,7 @@ typedef struct neighbour {
 
 static void *multiply_until_stopped(void *argument) {
     static float result[ELEMENTS];
-    const mf_context context = {.threads = 3, .allocator = {lend_memory, take_memory_back}};
+    const mf_context context = {.threads = 3, .allocator = {lend_memory, take_memory_back, NULL}};
     neighbour *self = argument;
     while (!self->stop) self->products += multiply(&context, result, right, SIDE);
     return NULL;
