@@ -12,7 +12,8 @@ target_include_directories(matfuse_testing SYSTEM INTERFACE ${CMOCKA_INCLUDE_DIR
 target_link_libraries(matfuse_testing INTERFACE
   matfuse_private ${CMOCKA_LIBRARY} Threads::Threads m)
 # A sanitizer makes a product many times slower, so the tests then run fewer and smaller ones.
-target_compile_definitions(matfuse_testing INTERFACE INSTRUMENTED=$<BOOL:${MATFUSE_SANITIZE}>)
+string(REPLACE "," "+" sanitizers "${MATFUSE_SANITIZE}")
+target_compile_definitions(matfuse_testing INTERFACE INSTRUMENTED=$<BOOL:${sanitizers}>)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(matfuse_test_support STATIC ${support})

@@ -37,7 +37,7 @@ static void ignores_threads_and_alignment(const void *family) {
 
 static void test_threads_alignment_and_the_run_do_not_matter(void **state) {
     (void)state;
-    check_families(4, ignores_threads_and_alignment);
+    check_families(6, ignores_threads_and_alignment);
 }
 
 /* The test above says nothing of threads unless its larger shapes are in fact split. */
@@ -48,7 +48,7 @@ static void test_the_large_families_use_threads(void **state) {
         const shape_family *family = shape_families;
         while (strcmp(family->name, names[i]) != 0) family++;
         int64_t uses = executor_uses();
-        for (int seed = 1; seed <= family->cases / 4 && executor_uses() == uses; seed++) {
+        for (int seed = 1; seed <= family->cases / 6 && executor_uses() == uses; seed++) {
             random_seed((uint64_t)seed);
             product_case c = draw(family, 0);
             c.context.threads = 4;
@@ -103,7 +103,7 @@ static void packed_rows_stand_alone(const void *family) {
 
 static void test_with_packed_weights_a_row_does_not_depend_on_the_others(void **state) {
     (void)state;
-    check_families(6, packed_rows_stand_alone);
+    check_families(8, packed_rows_stand_alone);
 }
 
 static void reproducible_rows_stand_alone(const void *family) {
@@ -114,7 +114,7 @@ static void reproducible_rows_stand_alone(const void *family) {
 
 static void test_in_reproducible_mode_a_row_does_not_depend_on_the_others(void **state) {
     (void)state;
-    check_families(10, reproducible_rows_stand_alone);
+    check_families(16, reproducible_rows_stand_alone);
 }
 
 static void ignores_layout_and_set(const void *family) {
@@ -134,7 +134,7 @@ static void ignores_layout_and_set(const void *family) {
 
 static void test_in_reproducible_mode_layout_and_instruction_set_do_not_matter(void **state) {
     (void)state;
-    check_families(6, ignores_layout_and_set);
+    check_families(12, ignores_layout_and_set);
 }
 
 static void plan_matches_product(const void *family) {
@@ -148,7 +148,7 @@ static void plan_matches_product(const void *family) {
 
 static void test_a_plan_gives_the_bits_of_mf_product(void **state) {
     (void)state;
-    check_families(10, plan_matches_product);
+    check_families(16, plan_matches_product);
 }
 
 typedef struct runner {

@@ -25,6 +25,8 @@ static mf_info info_of(mf_isa isa) {
 
 static bool is_model(mf_isa isa) { return strstr(info_of(isa).kernels, "model") != NULL; }
 
+bool is_model_build(void) { return is_model(MF_ISA_AVX512); }
+
 set_list available_sets(void) {
     set_list sets = {0};
     for (mf_isa isa = MF_ISA_PORTABLE; isa <= MF_ISA_AVX512; isa++)
@@ -34,7 +36,7 @@ set_list available_sets(void) {
 }
 
 set_list sets_under_test(void) {
-    return is_model(MF_ISA_AVX512) ? (set_list){1, {MF_ISA_AVX512}} : available_sets();
+    return is_model_build() ? (set_list){1, {MF_ISA_AVX512}} : available_sets();
 }
 
 void print_sets(void) {

@@ -10,6 +10,9 @@ typedef struct set_list {
     mf_isa isas[MF_ISA_AVX512];
 } set_list;
 
+/* Whether the library has plain C in the place of its AVX-512 kernels. */
+bool is_model_build(void);
+
 /* Every instruction set that this machine and this build can run. */
 set_list available_sets(void);
 

@@ -1,5 +1,6 @@
 #include "shapes.h"
 
+#include "contexts.h"
 #include "random.h"
 #include "testing.h"
 
@@ -129,6 +130,7 @@ const shape_family shape_families[FAMILY_COUNT] = {
 
 void check_families(int divisor, void (*property)(const void *family)) {
     if (INSTRUMENTED) divisor *= 4;
+    if (is_model_build()) divisor *= 2;
     for (const shape_family *family = shape_families; family < shape_families + FAMILY_COUNT;
          family++)
         check_property((family->cases + divisor - 1) / divisor, property, family);

@@ -19,5 +19,6 @@ enum { FAMILY_COUNT = 11 };
 
 extern const shape_family shape_families[FAMILY_COUNT];
 
-/* Checks `property`, whose argument is the family, on each family's cases divided by `divisor`. */
+/* Checks `property`, whose argument is the family, on each family's cases divided by `divisor`.
+ * The slow builds, with a sanitizer or with the AVX-512 model, run fewer. */
 void check_families(int divisor, void (*property)(const void *family));
