@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 /* An activation. p0 and p1 are its parameters, in order, shown with their defaults. NaN passes
- * through every one. docs/numerics.md has their error bounds. */
+ * through every one. docs/activations.md has their error bounds. */
 typedef enum mf_activation {
     MF_ACTIVATION_NONE = 0,
     MF_RELU = 1,          /* max(x, 0) */

@@ -4,6 +4,7 @@
 /* Kernel bodies take their tile sizes as arguments, which are constants only once inlined. */
 #define MF_INLINE static inline __attribute__((always_inline))
 #define MF_NOINLINE __attribute__((noinline))
+#define MF_HIDDEN __attribute__((visibility("hidden"))) /* on data, saves a load of its address */
 #define MF_COLD __attribute__((cold))
 #define MF_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #define MF_UNLIKELY(condition) __builtin_expect(!!(condition), 0)

@@ -3,12 +3,21 @@
 
 #include "core/tensor.h"
 
-/* Conservative: two tensors that interleave without touching count as overlapping. */
-MF_INLINE bool mf_spans_meet(const void *a, mf_span a_span, const void *b, mf_span b_span) {
-    uintptr_t a_low = (uintptr_t)a + (uintptr_t)a_span.low;
-    uintptr_t b_low = (uintptr_t)b + (uintptr_t)b_span.low;
-    return a_low < (uintptr_t)b + (uintptr_t)b_span.high &&
-           b_low < (uintptr_t)a + (uintptr_t)a_span.high && a_span.high && b_span.high;
+/* The distances between two addresses at which their spans meet. It is conservative: two tensors
+ * that interleave without touching count as overlapping. */
+typedef struct mf_nearness {
+    uintptr_t least, count;
+} mf_nearness;
+
+/* The first span is not empty. */
+MF_INLINE mf_nearness mf_find_nearness(mf_span first, mf_span second) {
+    int64_t least = second.low - first.high + 1;
+    return (mf_nearness){(uintptr_t)least,
+                         second.high ? (uintptr_t)(second.high - first.low - least) : 0};
+}
+
+MF_INLINE bool mf_are_near(const void *first, const void *second, mf_nearness nearness) {
+    return (uintptr_t)first - (uintptr_t)second - nearness.least < nearness.count;
 }
 
 mf_status mf_check_any_layout_distinct(const char *function, const char *name,

@@ -45,6 +45,31 @@ mf_status mf_describe_dense(const char *function, const char *name, mf_tensor *t
     return MF_OK;
 }
 
+bool mf_measure(const mf_tensor *tensor, mf_span *span) {
+    int64_t count = 1;
+    int64_t low = 0;
+    int64_t high = 1;
+    bool empty = false;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t size = tensor->sizes[axis];
+        int64_t reach;
+        if (MF_UNLIKELY(size <= 0)) {
+            if (size < 0) return false;
+            empty = true;
+            continue;
+        }
+        if (__builtin_mul_overflow(count, size, &count) ||
+            __builtin_mul_overflow(size - 1, tensor->strides[axis], &reach) ||
+            (reach < 0 ? __builtin_add_overflow(low, reach, &low)
+                       : __builtin_add_overflow(high, reach, &high)))
+            return false;
+    }
+    if (count > MF_MAX_ELEMENTS || high > MF_MAX_ELEMENTS || low < -MF_MAX_ELEMENTS) return false;
+    int64_t size = empty ? 0 : mf_types[tensor->dtype].size;
+    *span = (mf_span){low * size, high * size};
+    return true;
+}
+
 mf_status mf_diagnose_tensor(const char *function, const char *name, const mf_tensor *tensor) {
     if (!tensor) return MF_FAIL(MF_ERROR_VALUE, function, "%s is NULL", name);
     MF_TRY(check_type(function, name, tensor->dtype));

@@ -37,28 +37,19 @@ MF_INLINE bool mf_is_address(const void *data, int64_t size) {
 }
 
 /* Finds the span, and returns false if a size is negative or anything is past MF_MAX_ELEMENTS. */
-MF_INLINE bool mf_measure(const mf_tensor *tensor, mf_span *span) {
-    int64_t count = 1;
-    int64_t low = 0;
-    int64_t high = 1;
-    bool empty = false;
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        int64_t size = tensor->sizes[axis];
-        int64_t reach;
-        if (MF_UNLIKELY(size <= 0)) {
-            if (size < 0) return false;
-            empty = true;
-            continue;
-        }
-        if (__builtin_mul_overflow(count, size, &count) ||
-            __builtin_mul_overflow(size - 1, tensor->strides[axis], &reach) ||
-            (reach < 0 ? __builtin_add_overflow(low, reach, &low)
-                       : __builtin_add_overflow(high, reach, &high)))
-            return false;
-    }
-    if (count > MF_MAX_ELEMENTS || high > MF_MAX_ELEMENTS || low < -MF_MAX_ELEMENTS) return false;
-    int64_t size = empty ? 0 : mf_types[tensor->dtype].size;
-    *span = (mf_span){low * size, high * size};
+bool mf_measure(const mf_tensor *tensor, mf_span *span);
+
+/* The same, sooner for a modest matrix with strides that are not negative. */
+MF_INLINE bool mf_measure_quickly(const mf_tensor *tensor, mf_span *span) {
+    if (tensor->rank != 2) return mf_measure(tensor, span);
+    uint64_t last_row = (uint64_t)tensor->sizes[0] - 1;
+    uint64_t last_column = (uint64_t)tensor->sizes[1] - 1;
+    uint64_t row = (uint64_t)tensor->strides[0];
+    uint64_t column = (uint64_t)tensor->strides[1];
+    if (MF_UNLIKELY((last_row | last_column | row | column) >> 27)) return mf_measure(tensor, span);
+    span->low = 0;
+    span->high =
+        (int64_t)(last_row * row + last_column * column + 1) * mf_types[tensor->dtype].size;
     return true;
 }
 
@@ -68,7 +59,7 @@ MF_INLINE mf_status mf_check_tensor(const char *function, const char *name, cons
     if (tensor && mf_is_type(tensor->dtype) && (uint32_t)tensor->rank <= MF_MAX_RANK &&
         !((tensor->flags & ~flags) | tensor->device | (uint32_t)tensor->device_index |
           tensor->reserved[0] | tensor->reserved[1] | tensor->reserved[2]) &&
-        mf_measure(tensor, span) &&
+        mf_measure_quickly(tensor, span) &&
         (mf_is_address(tensor->data, mf_types[tensor->dtype].size) || span->high == 0))
         return MF_OK;
     mf_status status = mf_diagnose_tensor(function, name, tensor);

@@ -1,6 +1,7 @@
 /* The table of element types, and scalars. */
 #pragma once
 
+#include "core/compiler.h"
 #include "matfuse.h"
 
 typedef struct mf_type {
@@ -10,7 +11,7 @@ typedef struct mf_type {
 
 enum { MF_TYPE_COUNT = MF_F64 + 1 };
 
-extern const mf_type mf_types[MF_TYPE_COUNT];
+extern MF_HIDDEN const mf_type mf_types[MF_TYPE_COUNT];
 
 static inline bool mf_is_type(mf_dtype dtype) { return dtype > 0 && (int)dtype < MF_TYPE_COUNT; }
 

@@ -105,11 +105,15 @@ static void multiply_strip(const mf_block_work *work, const pass_work *pass, str
         extras->start = pass->start ? pass->start + row * extras->sums_row + offset : NULL;
         extras->total = pass->total ? pass->total + row * extras->sums_row + offset : NULL;
         mf_set_register_stages(extras, problem, stages, &corner, 0, schedule->blocking.panel, 0);
-        bool bare =
-            !stages && !pass->start && !pass->total && !extras->prefetch.lines_left && pass->depth;
+        bool bare = !stages && !pass->start && !pass->total && !extras->next_a.lines_left &&
+                    !extras->next_b.lines_left && pass->depth;
         tile->c_row = to.row;
-        kernels->tiles[vectors - 1][rows - 1](tile, a, strip->b + panels * strip->whole.b_next,
-                                              to.data + offset, bare ? NULL : extras);
+        const mf_tile_kernel *kernel = &kernels->tiles[vectors - 1][rows - 1];
+        const char *b = strip->b + panels * strip->whole.b_next;
+        if (bare)
+            kernel->plain(tile, a, b, to.data + offset);
+        else
+            kernel->full(tile, a, b, to.data + offset, extras);
     }
     if (buffered)
         mf_finish_region(problem, kernels, stages, &region, &to,
@@ -143,7 +147,18 @@ static void prepare_strips(const mf_block_work *work, const pass_work *pass, str
     strip->last.last_lanes = mf_last_lanes(kernels, rest);
     strip->last_vectors = (int)mf_vector_count(kernels, rest);
     strip->extras.sums_row = sums_row(work);
-    strip->extras.prefetch.lines_left = 0;
+    strip->extras.next_a.lines_left = strip->extras.next_b.lines_left = 0;
+}
+
+static mf_prefetch lines_of(const char *data, int64_t runs, int64_t bytes, int64_t stride) {
+    if (stride == bytes) {
+        bytes *= runs;
+        runs = 1;
+    }
+    uintptr_t first = (uintptr_t)data;
+    return (mf_prefetch){
+        first, first + (uintptr_t)bytes, bytes, stride, runs * mf_divide_up(bytes, MF_CACHE_LINE),
+        0};
 }
 
 static void pass_of_tiles(const mf_block_work *work, const pass_work *pass) {
@@ -173,8 +188,15 @@ static void pass_of_tiles(const mf_block_work *work, const pass_work *pass) {
             a = copy_rows(work, pass, row, a_end - row);
         }
         if (index == first_prefetching) {
-            strip.extras.prefetch = pass->prefetch;
-            strip.extras.prefetch.lines_per_round = per_round;
+            strip.extras.next_b = pass->prefetch;
+            strip.extras.next_b.lines_per_round = per_round;
+        }
+        if (blocking->prefetch_a && index + 1 < cut.count && rounds) {
+            strip.extras.next_a =
+                lines_of(a.data + (row + rows) * a.row, cut.height + (index + 1 < cut.taller),
+                         pass->depth * kernels->size, a.row);
+            strip.extras.next_a.lines_per_round =
+                mf_max(mf_divide_up(strip.extras.next_a.lines_left, rounds), 2);
         }
         strip.whole.a_row = strip.last.a_row = a.row;
         strip.whole.a_step = strip.last.a_step = a.column;
@@ -191,22 +213,12 @@ static mf_prefetch lines_of_b(const mf_block_work *work, const mf_region *region
     int64_t size = work->schedule->kernels->size;
     int64_t depth = mf_min(problem->k - k, blocking->depth);
     mf_matrix b = b_at(work, region, term, k);
-    int64_t runs = 0;
-    int64_t bytes = 0;
-    int64_t stride = 0;
-    if (problem->packed_isa) {
-        runs = mf_divide_up(region->columns, blocking->panel), bytes = depth * b.row,
-        stride = problem->k * b.row;
-    } else if (b.column == size) {
-        runs = depth, bytes = region->columns * size, stride = b.row;
-    } else if (b.row == size) {
-        runs = region->columns, bytes = depth * size, stride = b.column;
-    }
-    if (stride == bytes) bytes *= runs, runs = 1;
-    uintptr_t first = (uintptr_t)b.data;
-    return (mf_prefetch){
-        first, first + (uintptr_t)bytes, bytes, stride, runs * mf_divide_up(bytes, MF_CACHE_LINE),
-        0};
+    if (problem->packed_isa)
+        return lines_of(b.data, mf_divide_up(region->columns, blocking->panel), depth * b.row,
+                        problem->k * b.row);
+    if (b.column == size) return lines_of(b.data, depth, region->columns * size, b.row);
+    if (b.row == size) return lines_of(b.data, region->columns, depth * size, b.column);
+    return (mf_prefetch){0};
 }
 
 static mf_prefetch next_lines(const mf_block_work *work, const pass_work *pass) {
@@ -231,7 +243,7 @@ static void sum_block(const mf_block_work *work, int64_t term, int64_t k, const 
         if (work->schedule->method == MF_METHOD_DOTS) {
             pass_of_dots(work, &pass);
         } else {
-            if (blocking->depth == blocking->block) pass.prefetch = next_lines(work, &pass);
+            if (blocking->prefetch_b) pass.prefetch = next_lines(work, &pass);
             pass_of_tiles(work, &pass);
         }
         pass.start = pass.to.data;

@@ -34,6 +34,7 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
     blocking->block = blocking->depth = MF_TILE_BLOCK;
     blocking->copy_a = mf_abs(a->column) > mf_max(kernels->size, machine->l1_bytes / depth);
     blocking->copy_b = !dense_b || !compact_b;
+    blocking->prefetch_a = blocking->prefetch_b = false;
 
     if (dense_b && !compact_b && problem->m <= 2 * tallest) {
         /* Too few rows to pay for a copy, so b is read along its rows, a few at a time. */
@@ -45,7 +46,11 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
     }
     /* A strip of a stays in L1 while a block of b passes from L2, where the next block is arriving.
      */
-    int64_t row_bytes = mf_min(machine->l2_bytes / 4 / depth, STRIP_BYTES);
+    /* On Zen 3, prefetching a gains 7% once it is too large for the caches, and else loses 2%. */
+    bool tall = problem->m > 8 * machine->l2_bytes / mf_max(problem->k * kernels->size, 1);
+    blocking->prefetch_a = tall && !blocking->copy_a && a->column == kernels->size;
+    blocking->prefetch_b = true;
+    int64_t row_bytes = mf_min(machine->l2_bytes / 8 * (tall ? 3 : 2) / depth, STRIP_BYTES);
     blocking->columns = mf_max(row_bytes / kernels->size / blocking->panel, 1) * blocking->panel;
     blocking->rows = problem->m;
     if (block_count(problem, blocking) > 1)

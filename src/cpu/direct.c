@@ -7,96 +7,114 @@
 /* The most that b may take, so that it stays in any first-level cache beside a's rows. */
 enum { DIRECT_B_BYTES = 20 << 10 };
 
-/* Past this a lone matrix is worth cutting up for threads. */
-static const double DIRECT_CYCLES = 24000;
+/* Past this many vectors of multiply-adds, a matrix is worth cutting up for threads. */
+enum { DIRECT_VECTORS = 40000 };
 
-MF_INLINE void add_group(const mf_problem *problem, mf_schedule *schedule, mf_tile_group group,
-                         int64_t height, int64_t count) {
+typedef struct strips {
+    int64_t column, count, columns;
+} strips;
+
+MF_INLINE void describe_group(mf_tile_group *group, const mf_problem *problem,
+                              const mf_schedule *schedule, strips across, int64_t row,
+                              int64_t height, int64_t count) {
     const mf_kernels *kernels = schedule->kernels;
     const mf_operand *a = &problem->operands[problem->left];
-    mf_direct *direct = &schedule->direct;
+    int64_t b_row = schedule->direct.b_row;
     int64_t c_row = problem->operands[MF_OUT].row;
-    group.height = height;
-    group.kernel = kernels->tiles[mf_vector_count(kernels, group.strip_columns) - 1][height - 1];
-    group.tile = (mf_tile){
-        .depth = problem->k,
-        .a_row = a->row,
-        .a_step = a->column,
-        .b_step = direct->b_row ? direct->b_row : problem->operands[problem->right].row,
-        .c_row = c_row,
-        .last_lanes = mf_last_lanes(kernels, group.strip_columns),
-        .count = count,
-        .a_next = height * a->row,
-        .c_next = height * c_row,
-    };
-    direct->groups[direct->group_count++] = group;
+    group->kernel = kernels->tiles[mf_vector_count(kernels, across.columns) - 1][height - 1];
+    group->tile.depth = problem->k;
+    group->tile.a_row = a->row;
+    group->tile.a_step = a->column;
+    group->tile.b_step = b_row ? b_row : problem->operands[problem->right].row;
+    group->tile.c_row = c_row;
+    group->tile.last_lanes = mf_last_lanes(kernels, across.columns);
+    group->tile.count = count;
+    group->tile.a_next = height * a->row;
+    group->tile.b_next = 0;
+    group->tile.c_next = height * c_row;
+    group->row = row;
+    group->column = across.column;
+    group->height = height;
+    group->strips = across.count;
+    group->strip_columns = across.columns;
 }
 
-MF_INLINE void add_strips(const mf_problem *problem, mf_schedule *schedule, int64_t column,
-                          int64_t strips, int64_t columns) {
+static MF_NOINLINE void add_strips(const mf_problem *problem, mf_schedule *schedule,
+                                   strips across) {
     const mf_kernels *kernels = schedule->kernels;
+    mf_direct *direct = &schedule->direct;
     mf_heights cut =
-        mf_cut_rows(problem->m, kernels->tile_rows[mf_vector_count(kernels, columns) - 1]);
-    mf_tile_group group = {.column = column, .strips = strips, .strip_columns = columns};
-    if (cut.taller) add_group(problem, schedule, group, cut.height + 1, cut.taller);
-    group.row = cut.taller * (cut.height + 1);
-    add_group(problem, schedule, group, cut.height, cut.count - cut.taller);
+        mf_cut_rows(problem->m, kernels->tile_rows[mf_vector_count(kernels, across.columns) - 1]);
+    if (cut.taller)
+        describe_group(&direct->groups[direct->group_count++], problem, schedule, across, 0,
+                       cut.height + 1, cut.taller);
+    describe_group(&direct->groups[direct->group_count++], problem, schedule, across,
+                   cut.taller * (cut.height + 1), cut.height, cut.count - cut.taller);
 }
 
-static void list_tiles(const mf_problem *problem, mf_schedule *schedule) {
+static MF_NOINLINE void list_tiles(const mf_problem *problem, mf_schedule *schedule,
+                                   int64_t vectors) {
     const mf_kernels *kernels = schedule->kernels;
-    int64_t vectors = mf_vector_count(kernels, problem->n);
-    int width = kernels->tile_vectors;
     schedule->direct.group_count = 0;
     /* With few rows, only a wider tile has chains enough. */
-    if (problem->m <= kernels->tile_rows[MF_MAX_TILE_VECTORS - 1]) width = MF_MAX_TILE_VECTORS;
-    if (vectors <= width) {
-        add_strips(problem, schedule, 0, 1, problem->n);
-        return;
-    }
+    bool few_rows = problem->m <= kernels->tile_rows[MF_MAX_TILE_VECTORS - 1];
+    int width = few_rows ? MF_MAX_TILE_VECTORS : kernels->tile_vectors;
     int64_t columns = (int64_t)width * kernels->lanes;
-    int64_t strips = problem->n / columns;
+    int64_t count = problem->n / columns;
     /* One vector left over joins the last strip, if there is a kernel that wide. */
-    if (vectors - strips * width == 1 && width < MF_MAX_TILE_VECTORS) strips--;
-    if (strips) add_strips(problem, schedule, 0, strips, columns);
-    if (strips * columns < problem->n)
-        add_strips(problem, schedule, strips * columns, 1, problem->n - strips * columns);
+    if (count && vectors - count * width == 1 && width < MF_MAX_TILE_VECTORS) count--;
+    if (count) add_strips(problem, schedule, (strips){0, count, columns});
+    if (count * columns < problem->n)
+        add_strips(problem, schedule, (strips){count * columns, 1, problem->n - count * columns});
+}
+
+static MF_NOINLINE void schedule_batch(const mf_context *context, const mf_problem *problem,
+                                       mf_schedule *schedule, bool one_call) {
+    mf_direct *direct = &schedule->direct;
+    schedule->threads = mf_team_size(context, mf_estimate_cycles(problem, schedule->kernels));
+    schedule->matrix_parts =
+        schedule->threads == 1
+            ? 1
+            : mf_min(problem->matrices, (int64_t)schedule->threads * MF_TASKS_PER_THREAD);
+    mf_tile *tile = &direct->groups[0].tile;
+    direct->across_batch = one_call && tile->count == 1;
+    if (!direct->across_batch) return;
+    int axis = problem->batch_rank - 1;
+    tile->a_next = problem->operands[problem->left].batch[axis];
+    tile->b_next = problem->operands[problem->right].batch[axis];
+    tile->c_next = problem->operands[MF_OUT].batch[axis];
 }
 
 bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
                         mf_schedule *schedule) {
     const mf_kernels *kernels = schedule->kernels;
     mf_direct *direct = &schedule->direct;
-    int64_t b_row = mf_vector_count(kernels, problem->n) * kernels->lanes * kernels->size;
+    int64_t vectors = mf_vector_count(kernels, problem->n);
+    int64_t b_row = (vectors << kernels->lane_shift) * kernels->size;
     if (problem->packed_isa || problem->terms != 1 || problem->k == 0 ||
-        problem->k > MF_TILE_BLOCK || b_row > DIRECT_B_BYTES ||
-        b_row * problem->k > DIRECT_B_BYTES || schedule->register_stages < problem->stage_count ||
+        problem->k > MF_TILE_BLOCK || (b_row | problem->m) > INT32_MAX ||
+        b_row * problem->k > DIRECT_B_BYTES ||
+        problem->m * vectors * (problem->k + 4) > DIRECT_VECTORS ||
+        schedule->register_stages < problem->stage_count ||
         !mf_is_dense(problem->operands[MF_OUT].column, problem->n, kernels->size))
         return false;
-    double cycles = mf_estimate_cycles(problem, kernels);
-    if (cycles > DIRECT_CYCLES * (double)problem->matrices) return false;
 
     schedule->method = MF_METHOD_DIRECT;
-    schedule->threads = mf_team_size(context, cycles);
-    schedule->matrix_parts =
-        schedule->threads == 1
-            ? 1
-            : mf_min(problem->matrices, (int64_t)schedule->threads * MF_TASKS_PER_THREAD);
+    schedule->threads = 1;
     direct->b_row = mf_is_dense(problem->operands[problem->right].column, problem->n, kernels->size)
                         ? 0
                         : b_row;
-    list_tiles(problem, schedule);
-
-    mf_tile_group *first = direct->groups;
-    bool one_call = direct->group_count == 1 && first->strips == 1 && !direct->b_row;
-    direct->lone = one_call && problem->matrices == 1 && !problem->stage_count;
-    direct->across_batch = one_call && problem->matrices > 1 && first->tile.count == 1;
-    if (direct->across_batch) {
-        int axis = problem->batch_rank - 1;
-        first->tile.a_next = problem->operands[problem->left].batch[axis];
-        first->tile.b_next = problem->operands[problem->right].batch[axis];
-        first->tile.c_next = problem->operands[MF_OUT].batch[axis];
+    if (vectors <= MF_MAX_TILE_VECTORS && problem->m <= kernels->tile_rows[vectors - 1]) {
+        direct->group_count = 1;
+        describe_group(direct->groups, problem, schedule, (strips){0, 1, problem->n}, 0, problem->m,
+                       1);
+    } else {
+        list_tiles(problem, schedule, vectors);
     }
+    bool one_call = direct->group_count == 1 && direct->groups[0].strips == 1 && !direct->b_row;
+    direct->lone = one_call && problem->matrices == 1 && !problem->stage_count;
+    direct->across_batch = false;
+    if (problem->matrices > 1) schedule_batch(context, problem, schedule, one_call);
     return true;
 }
 
@@ -116,17 +134,17 @@ MF_INLINE void run_group(const direct_job *job, const mf_tile_group *group, cons
     for (int64_t strip = 0, column = group->column; strip < group->strips;
          strip++, column += group->strip_columns) {
         if (!problem->stage_count) {
-            group->kernel(tile, a, b + column * size, c + column * size, NULL);
+            group->kernel.plain(tile, a, b + column * size, c + column * size);
             continue;
         }
         mf_tile_extras extras;
         extras.start = extras.total = NULL;
-        extras.prefetch.lines_left = 0;
+        extras.next_a.lines_left = extras.next_b.lines_left = 0;
         mf_region corner = {.origins = origins, .row = group->row, .column = column};
         bool across = job->schedule->direct.across_batch;
         mf_set_register_stages(&extras, problem, problem->stage_count, &corner,
                                across ? 0 : group->height, 0, across);
-        group->kernel(tile, a, b + column * size, c + column * size, &extras);
+        group->kernel.full(tile, a, b + column * size, c + column * size, &extras);
     }
 }
 

@@ -13,7 +13,7 @@ typedef enum mf_method {
 
 /* Tiles of one size: `strips` columns of them side by side, each of `tile.count`. */
 typedef struct mf_tile_group {
-    mf_tile_kernel *kernel;
+    mf_tile_kernel kernel;
     mf_tile tile;
     int64_t row, column; /* of the first */
     int64_t height, strips, strip_columns;
@@ -37,9 +37,10 @@ typedef struct mf_scratch_layout {
 
 typedef struct mf_blocking {
     bool copy_a, copy_b;
-    int64_t panel; /* the columns of the fastest tile */
-    int64_t block; /* the length of k that one sum covers */
-    int64_t depth; /* the length of k that is worked on at once; it divides `block` */
+    bool prefetch_a, prefetch_b; /* the next strip of a, and the next block of b */
+    int64_t panel;               /* the columns of the fastest tile */
+    int64_t block;               /* the length of k that one sum covers */
+    int64_t depth;               /* the length of k that is worked on at once; it divides `block` */
     int64_t row_parts, column_parts;
     int64_t rows, columns; /* of the largest part */
     int64_t round_blocks;  /* if threads share out k: how many blocks are summed at a time */
@@ -83,7 +84,7 @@ MF_INLINE mf_status mf_cpu_run(const mf_context *context, const mf_problem *prob
         return mf_run_blocked(context, problem, schedule, data);
     const mf_tile_group *group = schedule->direct.groups;
     if (schedule->direct.lone)
-        group->kernel(&group->tile, data[problem->left], data[problem->right], data[MF_OUT], NULL);
+        group->kernel.plain(&group->tile, data[problem->left], data[problem->right], data[MF_OUT]);
     else
         mf_run_direct(context, problem, schedule, data);
     return MF_OK;

@@ -19,7 +19,7 @@ static double copy_cycles(const mf_kernels *kernels, int64_t row, int64_t column
 }
 
 /* Whether tiles are faster with their vectors along the columns of out. */
-static bool suits_transposing(const mf_problem *problem, const mf_kernels *kernels) {
+static MF_NOINLINE bool suits_transposing(const mf_problem *problem, const mf_kernels *kernels) {
     const mf_operand *a = &problem->operands[problem->left];
     const mf_operand *b = &problem->operands[problem->right];
     const mf_operand *out = &problem->operands[MF_OUT];
@@ -36,9 +36,15 @@ static bool suits_transposing(const mf_problem *problem, const mf_kernels *kerne
     return transposed < (out->column == kernels->size ? 0.8 : 1) * straight;
 }
 
+static bool is_row_major(const mf_problem *problem, int64_t size) {
+    const mf_operand *operands = problem->operands;
+    return operands[MF_A].column == size && operands[MF_B].column == size &&
+           operands[MF_OUT].column == size;
+}
+
 /* Turns the problem the way that its method wants it. */
-static mf_method choose_method(const mf_context *context, mf_problem *problem,
-                               const mf_kernels *kernels) {
+static MF_NOINLINE mf_method choose_method(const mf_context *context, mf_problem *problem,
+                                           const mf_kernels *kernels) {
     if (problem->packed_isa) return MF_METHOD_TILES;
     const mf_operand *a = &problem->operands[problem->left];
     const mf_operand *b = &problem->operands[problem->right];
@@ -49,15 +55,17 @@ static mf_method choose_method(const mf_context *context, mf_problem *problem,
             return MF_METHOD_DOTS;
         }
     }
-    bool row_major = a->column == kernels->size && b->column == kernels->size &&
-                     problem->operands[MF_OUT].column == kernels->size;
-    if (!row_major && suits_transposing(problem, kernels)) mf_transpose_problem(problem);
+    if (!is_row_major(problem, kernels->size) && suits_transposing(problem, kernels))
+        mf_transpose_problem(problem);
     return MF_METHOD_TILES;
 }
 
 void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule *schedule) {
     schedule->kernels = mf_cpu_kernels(context, problem->packed_isa, problem->dtype);
-    schedule->method = choose_method(context, problem, schedule->kernels);
+    /* The smallest products cannot afford the time to weigh a choice that is plain. */
+    bool plain =
+        problem->k < schedule->kernels->lanes && is_row_major(problem, schedule->kernels->size);
+    schedule->method = plain ? MF_METHOD_TILES : choose_method(context, problem, schedule->kernels);
     schedule->register_stages = 0;
     if (schedule->method == MF_METHOD_TILES) {
         if (problem->stage_count)

@@ -53,7 +53,7 @@ typedef struct mf_tile_addend {
 /* What a tile may do beside its sums, while they are in registers, in this order. */
 typedef struct mf_tile_extras {
     const char *start; /* sums that the chains go on from */
-    mf_prefetch prefetch;
+    mf_prefetch next_a, next_b;
     const char *total; /* the sums of the earlier blocks */
     int64_t sums_row;  /* of `start` and `total`, in which tiles lie side by side */
     bool scaled, relu;
@@ -62,9 +62,13 @@ typedef struct mf_tile_extras {
     mf_tile_addend addends[MF_MAX_TILE_ADDENDS];
 } mf_tile_extras;
 
-/* c = a @ b, for the rows and vectors that the kernel was built for. `extras` may be NULL. */
-typedef void mf_tile_kernel(const mf_tile *tile, const char *a, const char *b, char *c,
-                            mf_tile_extras *extras);
+/* c = a @ b, for the rows and vectors that the kernel was built for. The count is at least 1, and
+ * so is a plain tile's depth. */
+typedef struct mf_tile_kernel {
+    void (*plain)(const mf_tile *tile, const char *a, const char *b, char *c);
+    void (*full)(const mf_tile *tile, const char *a, const char *b, char *c,
+                 mf_tile_extras *extras);
+} mf_tile_kernel;
 
 /* c = a @ b as dot products, for rows of a and columns of b that are contiguous. */
 typedef void mf_dot_kernel(const mf_matrix *a, const mf_matrix *b, const mf_matrix *c, int64_t rows,
@@ -87,7 +91,7 @@ typedef struct mf_kernels {
     int lanes, lane_shift;
     int tile_vectors;                   /* in the fastest tile */
     int tile_rows[MF_MAX_TILE_VECTORS]; /* in the tallest tile, by vectors - 1 */
-    mf_tile_kernel *tiles[MF_MAX_TILE_VECTORS][MF_MAX_TILE_ROWS]; /* [vectors - 1][rows - 1] */
+    mf_tile_kernel tiles[MF_MAX_TILE_VECTORS][MF_MAX_TILE_ROWS]; /* [vectors - 1][rows - 1] */
     mf_dot_kernel *dots;
     mf_copy_kernel *copy;
     mf_stage_kernel *stage;

@@ -5,12 +5,17 @@
 #include "kernels/stage.h"
 #include "kernels/tile.h"
 
-#define TILE(rows, vectors)                                                                \
-    static void tile_##rows##x##vectors(const mf_tile *tile, const char *a, const char *b, \
-                                        char *c, mf_tile_extras *extras) {                 \
-        tile_body(rows, vectors, tile, a, b, c, extras);                                   \
+#define TILE(rows, vectors)                                                                 \
+    static void full_##rows##x##vectors(const mf_tile *tile, const char *a, const char *b,  \
+                                        char *c, mf_tile_extras *extras) {                  \
+        tile_body(rows, vectors, tile, a, b, c, extras, false);                             \
+    }                                                                                       \
+    static void plain_##rows##x##vectors(const mf_tile *tile, const char *a, const char *b, \
+                                         char *c) {                                         \
+        tile_body(rows, vectors, tile, a, b, c, NULL, true);                                \
     }
-#define TILE_ENTRY(rows, vectors) [(vectors)-1][(rows)-1] = tile_##rows##x##vectors,
+#define TILE_ENTRY(rows, vectors) \
+    [(vectors)-1][(rows)-1] = {plain_##rows##x##vectors, full_##rows##x##vectors},
 
 /* Every size has a kernel, so no edge is padded. One that the registers cannot hold is empty. */
 #define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)

@@ -29,6 +29,12 @@ MF_INLINE const char *opaque(const char *pointer) {
     return pointer;
 }
 
+/* Likewise. Else the compiler works out the stride's multiples ahead, and spills them. */
+MF_INLINE int64_t opaque_stride(int64_t stride) {
+    __asm__ volatile("" : "+r"(stride));
+    return stride;
+}
+
 MF_INLINE void tile_steps(tile_size size, tile_sums sums, const mf_tile *tile,
                           const char **a_cursor, const char **b_cursor, int64_t steps,
                           bool partial) {
@@ -122,33 +128,35 @@ MF_INLINE void tile_finish(tile_size size, tile_sums sums, const mf_tile_extras 
 }
 
 MF_INLINE void tile_store(tile_size size, tile_sums sums, char *c, int64_t row, bool partial) {
+    int whole = size.vectors - partial;
+    vector lasts[MF_MAX_TILE_ROWS];
+    char *to = c;
     MF_UNROLL
-    for (int r = 0; r < size.rows; r++, c = (char *)opaque(c + row)) {
+    for (int r = 0; r < size.rows; r++) {
         MF_UNROLL
-        for (int v = 0; v < size.vectors; v++) {
-            char *to = c + (int64_t)v * VECTOR_BYTES;
-            if (partial && v == size.vectors - 1)
-                vector_store_first(to, sums[r][v], size.last);
-            else
-                vector_store(to, sums[r][v]);
-        }
+        for (int v = 0; v < whole; v++) vector_store(to + (int64_t)v * VECTOR_BYTES, sums[r][v]);
+        lasts[r] = sums[r][size.vectors - 1];
+        if (whole) to = (char *)opaque(to + row);
     }
+    if (partial)
+        vector_store_firsts(c + (int64_t)whole * VECTOR_BYTES, opaque_stride(row), lasts, size.rows,
+                            size.last);
 }
 
 /* Tiles with nothing but sums. Small batches spend their time here, so it is kept bare. */
-MF_INLINE void tile_plain(tile_size size, const mf_tile *shape, const char *a, const char *b,
+MF_INLINE void tile_plain(tile_size size, const mf_tile *tile, const char *a, const char *b,
                           char *c, bool partial) {
-    const mf_tile tile = *shape;
-    for (int64_t left = tile.count; left > 0; left--) {
+    for (int64_t left = tile->count;;) {
         tile_sums sums;
         const char *a_cursor = a;
         const char *b_cursor = b;
         tile_begin(size, sums, NULL, 0);
-        tile_steps(size, sums, &tile, &a_cursor, &b_cursor, tile.depth, partial);
-        tile_store(size, sums, c, tile.c_row, partial);
-        a += tile.a_next;
-        b += tile.b_next;
-        c += tile.c_next;
+        tile_steps(size, sums, tile, &a_cursor, &b_cursor, tile->depth, partial);
+        tile_store(size, sums, c, tile->c_row, partial);
+        if (--left == 0) return;
+        a += tile->a_next;
+        b += tile->b_next;
+        c += tile->c_next;
     }
 }
 
@@ -165,8 +173,9 @@ MF_INLINE void tile_full(tile_size size, const mf_tile *tile, const char *a, con
             tile_begin(size, sums, NULL, 0);
         for (int64_t left = tile->depth; left > 0;) {
             int64_t steps = left;
-            if (extras->prefetch.lines_left) {
-                prefetch_round(&extras->prefetch);
+            if (extras->next_a.lines_left | extras->next_b.lines_left) {
+                if (extras->next_a.lines_left) prefetch_round(&extras->next_a);
+                if (extras->next_b.lines_left) prefetch_round(&extras->next_b);
                 steps = mf_min(left, MF_PREFETCH_PERIOD);
             }
             left -= steps;
@@ -181,11 +190,11 @@ MF_INLINE void tile_full(tile_size size, const mf_tile *tile, const char *a, con
 }
 
 MF_INLINE void tile_body(int rows, int vectors, const mf_tile *tile, const char *a, const char *b,
-                         char *c, mf_tile_extras *extras) {
+                         char *c, mf_tile_extras *extras, bool plain) {
     if (rows > TALLEST_TILE(vectors)) return;
     tile_size size = {rows, vectors, vector_first(tile->last_lanes)};
     bool partial = tile->last_lanes < LANES;
-    if (extras)
+    if (!plain)
         tile_full(size, tile, a, b, c, extras, partial);
     else if (partial)
         tile_plain(size, tile, a, b, c, true);

@@ -31,6 +31,18 @@ static vector_mask vector_first(int count);
 static vector vector_load_first(const void *from, vector_mask mask);
 static void vector_store_first(void *to, vector value, vector_mask mask);
 
+/* vector_store_first for a constant `count` of values, `stride` bytes apart. It spoils `values`. */
+static void vector_store_firsts(char *to, int64_t stride, vector values[], int count,
+                                vector_mask mask);
+
+#ifndef VECTOR_HAS_STORE_FIRSTS
+MF_INLINE void vector_store_firsts(char *to, int64_t stride, vector values[], int count,
+                                   vector_mask mask) {
+    MF_UNROLL
+    for (int i = 0; i < count; i++) vector_store_first(to + i * stride, values[i], mask);
+}
+#endif
+
 /* Swaps lane j of rows[i] with lane i of rows[j]. */
 static void vector_transpose(vector rows[LANES]);
 

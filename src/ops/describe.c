@@ -169,9 +169,8 @@ static MF_NOINLINE void drop_factors(mf_call *call) {
     call->data[MF_A] = call->data[MF_B] = nothing;
 }
 
-mf_status mf_describe_product(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
-                              const mf_tensor *b, const mf_product_options *options,
-                              mf_call *call) {
+MF_INLINE mf_status describe(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
+                             const mf_tensor *b, const mf_product_options *options, mf_call *call) {
     mf_problem *problem = &call->problem;
     mf_result_shape shape;
     if (options)
@@ -196,4 +195,19 @@ mf_status mf_describe_product(const mf_operator *op, const mf_tensor *out, const
         problem->matrices *= problem->batch[axis];
     if (problem->batch_rank) mf_fold_batch(problem);
     return MF_OK;
+}
+
+static MF_NOINLINE mf_status describe_any(const mf_operator *op, const mf_tensor *out,
+                                          const mf_tensor *a, const mf_tensor *b,
+                                          const mf_product_options *options, mf_call *call) {
+    return describe(op, out, a, b, options, call);
+}
+
+mf_status mf_describe_product(const mf_operator *op, const mf_tensor *restrict out,
+                              const mf_tensor *restrict a, const mf_tensor *restrict b,
+                              const mf_product_options *options, mf_call *restrict call) {
+    /* The same code, compiled for three bare matrices, has no loops and takes half the time. */
+    if (!options && out && a && b && out->rank == 2 && a->rank == 2 && b->rank == 2)
+        return describe(op, out, a, b, NULL, call);
+    return describe_any(op, out, a, b, options, call);
 }

@@ -3,7 +3,8 @@
 #include "ops/run.h"
 
 struct mf_plan {
-    mf_tile_kernel *lone; /* if one call of this does it all, and nothing needs care */
+    bool lone; /* one plain tile does it all, and nothing needs care */
+    mf_nearness near_a, near_b;
     uintptr_t misaligned; /* the bits that an address must not have */
     mf_schedule schedule;
     mf_call call;
@@ -26,9 +27,12 @@ mf_status mf_plan_create(const mf_context *context, mf_plan **plan, const mf_ten
     made.misaligned = (uintptr_t)mf_types[problem->dtype].size - 1;
     if (!made.call.empty) {
         mf_cpu_schedule(context, problem, &made.schedule);
-        if (made.schedule.method == MF_METHOD_DIRECT && made.schedule.direct.lone &&
-            problem->left == MF_A && !mf_needs_care(context))
-            made.lone = made.schedule.direct.groups[0].kernel;
+        made.lone = made.schedule.method == MF_METHOD_DIRECT && made.schedule.direct.lone &&
+                    problem->left == MF_A && !mf_needs_care(context);
+        made.near_a =
+            mf_find_nearness(problem->operands[MF_OUT].span, problem->operands[MF_A].span);
+        made.near_b =
+            mf_find_nearness(problem->operands[MF_OUT].span, problem->operands[MF_B].span);
     }
     void *memory = NULL;
     MF_TRY(mf_allocate(op.name, "the plan", context, sizeof made, MF_CACHE_LINE, &memory));
@@ -77,13 +81,11 @@ static MF_NOINLINE mf_status run_any(const mf_plan *plan, void *out, const void 
 mf_status mf_plan_run(const mf_plan *plan, void *out, const void *a, const void *b,
                       const void *const *epilogue) {
     if (!plan || !plan->lone || !out || !a || !b ||
-        (((uintptr_t)out | (uintptr_t)a | (uintptr_t)b) & plan->misaligned))
+        (((uintptr_t)out | (uintptr_t)a | (uintptr_t)b) & plan->misaligned) ||
+        mf_are_near(out, a, plan->near_a) || mf_are_near(out, b, plan->near_b))
         return run_any(plan, out, a, b, epilogue);
-    const mf_operand *operands = plan->call.problem.operands;
-    if (mf_spans_meet(out, operands[MF_OUT].span, a, operands[MF_A].span) ||
-        mf_spans_meet(out, operands[MF_OUT].span, b, operands[MF_B].span))
-        return run_any(plan, out, a, b, epilogue);
-    plan->lone(&plan->schedule.direct.groups[0].tile, a, b, out, NULL);
+    const mf_tile_group *group = plan->schedule.direct.groups;
+    group->kernel.plain(&group->tile, a, b, out);
     return MF_OK;
 }
 

@@ -18,10 +18,14 @@ MF_INLINE mf_status mf_begin_call(const char *function, const mf_context **conte
  * element for element, is safe. */
 MF_INLINE bool mf_out_overlaps(const mf_problem *problem, char *const data[]) {
     mf_span out = problem->operands[MF_OUT].span;
-    for (int i = MF_A; i < problem->operand_count; i++) {
-        if (!mf_spans_meet(data[MF_OUT], out, data[i], problem->operands[i].span)) continue;
-        if (i < MF_FIRST_EXTRA || data[i] != data[MF_OUT] || !mf_same_layout(problem, MF_OUT, i))
-            return true;
+    if (mf_are_near(data[MF_OUT], data[MF_A],
+                    mf_find_nearness(out, problem->operands[MF_A].span)) ||
+        mf_are_near(data[MF_OUT], data[MF_B], mf_find_nearness(out, problem->operands[MF_B].span)))
+        return true;
+    for (int i = MF_FIRST_EXTRA; i < problem->operand_count; i++) {
+        if (!mf_are_near(data[MF_OUT], data[i], mf_find_nearness(out, problem->operands[i].span)))
+            continue;
+        if (data[i] != data[MF_OUT] || !mf_same_layout(problem, MF_OUT, i)) return true;
     }
     return false;
 }

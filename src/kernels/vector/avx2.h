@@ -43,24 +43,38 @@ MF_INLINE vector vector_load_first(const void *from, vector_mask mask) {
     return X86(maskload)(from, mask.lanes);
 }
 
-MF_INLINE void vector_store_first(void *to, vector value, vector_mask mask) {
+#define VECTOR_HAS_STORE_FIRSTS
+
+MF_INLINE void vector_store_firsts(char *to, int64_t stride, vector values[], int count,
+                                   vector_mask mask) {
     if (mask.bytes == VECTOR_BYTES) {
-        vector_store(to, value);
+        MF_UNROLL
+        for (int i = 0; i < count; i++) vector_store(to + i * stride, values[i]);
         return;
     }
-    char *next = to;
-    __m128 rest = _mm256_castps256_ps128((__m256)value);
-    if (mask.bytes & 16) {
-        _mm_storeu_ps((float *)next, rest);
-        rest = _mm256_extractf128_ps((__m256)value, 1);
-        next += 16;
+    MF_UNROLL
+    for (int piece = 16; piece >= (int)sizeof(real); piece /= 2) {
+        if (!(mask.bytes & piece)) continue;
+        MF_UNROLL
+        for (int i = 0; i < count; i++) {
+            __m128 low = _mm256_castps256_ps128((__m256)values[i]);
+            if (piece == 16) _mm_storeu_ps((float *)(to + i * stride), low);
+            if (piece == 8) _mm_storeu_si64(to + i * stride, (__m128i)low);
+            if (piece == 4) _mm_storeu_si32(to + i * stride, (__m128i)low);
+        }
+        if (!(mask.bytes & (piece - 1))) return;
+        to += piece;
+        MF_UNROLL
+        for (int i = 0; i < count; i++) {
+            __m256 all = (__m256)values[i];
+            values[i] = (vector)(piece == 16 ? _mm256_castps128_ps256(_mm256_extractf128_ps(all, 1))
+                                             : _mm256_permute_ps(all, 0xee));
+        }
     }
-    if (mask.bytes & 8) {
-        _mm_storeu_si64(next, (__m128i)rest);
-        rest = _mm_movehl_ps(rest, rest);
-        next += 8;
-    }
-    if (sizeof(real) == 4 && (mask.bytes & 4)) _mm_store_ss((float *)next, rest);
+}
+
+MF_INLINE void vector_store_first(void *to, vector value, vector_mask mask) {
+    vector_store_firsts(to, 0, &value, 1, mask);
 }
 
 MF_INLINE void vector_transpose(vector rows[LANES]) {
