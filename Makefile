@@ -8,7 +8,7 @@
 #   make lint, format    clang-format, clang-tidy, ruff and mypy
 #   make bench-setup, bench, limits   see bench/README.md
 #
-# CC, PYTHON, JOBS and CMAKE_ARGS may be set. Where ccache is installed, the builds share it.
+# CC, PYTHON, JOBS, CMAKE_ARGS and CTEST_ARGS may be set. The builds use ccache if it is installed.
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
@@ -25,6 +25,7 @@ export CMAKE_C_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 CONFIGURE = cmake -S . --log-level=WARNING -DCMAKE_TARGET_MESSAGES=OFF -DMATFUSE_EXAMPLES=ON \
             -DMATFUSE_PYTHON=OFF $(CMAKE_ARGS)
 WITH_TESTS = -DMATFUSE_TESTS=ON -DCMAKE_PREFIX_PATH=$(CURDIR)/build/cmocka
+DEBUG = $(CMAKE_ARGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG='-O1 -g1'
 CONDA = micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 # Without isolation, pip reuses the objects in the build folder that it is given.
 INSTALL = -m pip install --quiet --no-build-isolation --config-settings
@@ -47,7 +48,7 @@ test: .venv/ready test-c test-python
 test-c: cmocka
 	$(CONFIGURE) -B $(BUILD) $(WITH_TESTS)
 	cmake --build $(BUILD)
-	cd $(BUILD) && ctest --output-on-failure --no-tests=error --parallel $(JOBS)
+	cd $(BUILD) && ctest --output-on-failure --no-tests=error --parallel $(JOBS) $(CTEST_ARGS)
 
 test-python: .venv/ready all
 	.venv/bin/python $(INSTALL) build-dir=$(BUILD) '.[test]'
@@ -56,10 +57,11 @@ test-python: .venv/ready all
 test-torch: torch-package
 	build/torch/bin/python -m pytest -q tests/torch
 
-SANITIZE = $(CMAKE_ARGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG='-O1 -g1' -DMATFUSE_SANITIZE
+# TSan leaves out the AVX-512 model, which is slow and shares nothing new between threads.
 test-sanitize:
-	$(MAKE) test-c BUILD=build/asan CMAKE_ARGS="$(SANITIZE)=address,undefined"
-	$(MAKE) test-c BUILD=build/tsan CMAKE_ARGS="$(SANITIZE)=thread"
+	$(MAKE) test-c BUILD=build/asan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=address,undefined"
+	$(MAKE) test-c BUILD=build/tsan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=thread" \
+	    CTEST_ARGS='$(CTEST_ARGS) -E _model'
 
 lint: build/linters/ready cmocka
 	@tools/require clang-format clang-tidy

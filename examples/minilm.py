@@ -9,6 +9,7 @@ times both.
 """
 
 import argparse
+import io
 import json
 import math
 import statistics
@@ -271,4 +272,6 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # the locale may lack a sentence's letters
     sys.exit(main())
