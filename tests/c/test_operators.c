@@ -275,6 +275,23 @@ static void test_packed_weights_keep_their_instruction_set(mf_dtype dtype, mf_co
     mf_free(&packed);
 }
 
+static int threads_of(const mf_context *context) {
+    mf_info info = {0};
+    assert_ok(mf_get_info(context, &info));
+    return info.threads;
+}
+
+static void test_the_default_thread_count(void **state) {
+    (void)state;
+    int first = mf_get_num_threads();
+    assert_ok(mf_set_num_threads(first % MF_MAX_THREADS + 1));
+    assert_int_equal(mf_get_num_threads(), first % MF_MAX_THREADS + 1);
+    assert_int_equal(threads_of(NULL), mf_get_num_threads());
+    assert_int_equal(threads_of(&(mf_context){.threads = first}), first);
+    assert_ok(mf_set_num_threads(0));
+    assert_int_equal(mf_get_num_threads(), first);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TYPED_TEST(test_plain_products),
@@ -286,6 +303,7 @@ int main(void) {
         TYPED_TEST(test_a_host_may_make_the_result),
         TYPED_TEST(test_a_plan_takes_other_packed_weights),
         TYPED_TEST(test_packed_weights_keep_their_instruction_set),
+        TEST(test_the_default_thread_count),
     };
     prepare_tests();
     return cmocka_run_group_tests(tests, NULL, NULL);
