@@ -23,11 +23,12 @@ add_library(matfuse_objects OBJECT ${sources})
 target_link_libraries(matfuse_objects PRIVATE matfuse_private)
 
 matfuse_add_kernels(portable portable kernels/vector/portable.h)
-matfuse_add_kernels(fused fused kernels/vector/portable.h -DVECTOR_FUSED=1)
+matfuse_add_kernels(fused fused kernels/vector/portable.h BASE portable FLAGS -DVECTOR_FUSED=1)
 set(MATFUSE_KERNEL_SETS portable fused)
 if(MATFUSE_X86)
-  matfuse_add_kernels(avx2 avx2 kernels/vector/avx2.h ${MATFUSE_AVX2_FLAGS})
-  matfuse_add_kernels(avx512 avx512 kernels/vector/avx512.h ${MATFUSE_AVX512_FLAGS})
+  matfuse_add_kernels(avx2 avx2 kernels/vector/avx2.h FLAGS ${MATFUSE_AVX2_FLAGS})
+  matfuse_add_kernels(avx512 avx512 kernels/vector/avx512.h FLAGS ${MATFUSE_AVX512_FLAGS}
+    DOTS QUADS_FLAGS -mavx512vnni BF16_FLAGS -mavx512bf16)
   list(APPEND MATFUSE_KERNEL_SETS avx2 avx512)
 endif()
 

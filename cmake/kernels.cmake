@@ -1,26 +1,43 @@
-# matfuse_add_kernels(<set> <symbol> <header> [flags...])
-# Compiles the kernel bodies over one vector header, once for each type, into the tables
-# mf_kernels_<symbol>_f32 and _f64.
-function(matfuse_add_kernels set symbol header)
-  foreach(bits 32 64)
-    set(target matfuse_${set}_f${bits})
-    add_library(${target} OBJECT ${PROJECT_SOURCE_DIR}/src/kernels/table.c)
+# matfuse_add_kernels(<name> <set> <header> [BASE <set>] [FLAGS ...] [DOTS] [QUADS_FLAGS ...] [BF16_FLAGS ...])
+# Compiles the kernel bodies over one vector header into the table mf_set_<set>. With BASE, the
+# integer kernels are that set's. DOTS adds the dot products of bytes and of bf16.
+function(matfuse_add_kernels name set header)
+  cmake_parse_arguments(PARSE_ARGV 3 given DOTS BASE "FLAGS;QUADS_FLAGS;BF16_FLAGS")
+  # Each part is a source file, an arithmetic and a size of word.
+  set(parts set:REALS:32 products:REALS:32 products:REALS:64 elements:REALS:32 elements:REALS:64)
+  if(NOT given_BASE)
+    set(given_BASE ${set})
+    list(APPEND parts convert:REALS:32 products:I16_PAIRS:32
+      products:INTEGERS:32 products:INTEGERS:64 elements:INTEGERS:32 elements:INTEGERS:64)
+  endif()
+  if(given_DOTS)
+    list(APPEND parts products:BYTE_QUADS:32 products:BF16_PAIRS:32)
+  endif()
+  set(flags_BYTE_QUADS ${given_QUADS_FLAGS})
+  set(flags_BF16_PAIRS ${given_BF16_FLAGS})
+
+  foreach(part ${parts})
+    string(REPLACE ":" ";" fields ${part})
+    list(POP_FRONT fields file arithmetic bits)
+    string(TOLOWER matfuse_${name}_${file}_${arithmetic}_${bits} target)
+    add_library(${target} OBJECT ${matfuse_SOURCE_DIR}/src/kernels/${file}.c)
     target_link_libraries(${target} PRIVATE matfuse_private)
-    target_compile_definitions(${target} PRIVATE
-      MF_REAL_BITS=${bits} MF_VECTOR_HEADER="${header}" MF_TABLE=mf_kernels_${symbol}_f${bits})
+    target_compile_definitions(${target} PRIVATE MF_VECTOR_HEADER="${header}" MF_SET=${set}
+      MF_BASE_SET=${given_BASE} ARITHMETIC=${arithmetic} MF_REAL_BITS=${bits})
     # Vectors are passed only between static functions, so their calling convention is no concern.
-    target_compile_options(${target} PRIVATE -Wno-psabi ${ARGN})
+    target_compile_options(${target} PRIVATE -Wno-psabi ${given_FLAGS} ${flags_${arithmetic}})
+    set_property(GLOBAL APPEND PROPERTY matfuse_objects_${name} $<TARGET_OBJECTS:${target}>)
   endforeach()
 endfunction()
 
-# matfuse_add_library(<name> SHARED|STATIC <set>...)
+# matfuse_add_library(<name> SHARED|STATIC <kernels>...)
 # Links the library with the given kernel sets.
 function(matfuse_add_library name kind)
   add_library(${name} ${kind} $<TARGET_OBJECTS:matfuse_objects>)
-  foreach(set ${ARGN})
-    target_sources(${name} PRIVATE
-      $<TARGET_OBJECTS:matfuse_${set}_f32> $<TARGET_OBJECTS:matfuse_${set}_f64>)
+  foreach(kernels ${ARGN})
+    get_property(objects GLOBAL PROPERTY matfuse_objects_${kernels})
+    target_sources(${name} PRIVATE ${objects})
   endforeach()
-  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${matfuse_SOURCE_DIR}/include>)
   target_link_libraries(${name} PRIVATE Threads::Threads m)
 endfunction()

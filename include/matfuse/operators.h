@@ -80,6 +80,27 @@ typedef struct mf_linear_options {
 MF_API mf_status mf_linear(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                            const mf_tensor *weight, const mf_linear_options *options);
 
+/* mf_mm for an i8 or u8 `input` and an i8 `mat2`, with an exact i32 result. */
+MF_API mf_status mf_int_mm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                           const mf_tensor *mat2);
+
+/* The options of mf_scaled_mm. Each tensor is optional, and all but the bias are f32. */
+typedef struct mf_scaled_mm_options {
+    const mf_tensor *scale_a;      /* one element, or (m, 1) */
+    const mf_tensor *scale_b;      /* one element, or (1, n) */
+    const mf_tensor *bias;         /* f32, bf16 or f16; broadcasts to the result's shape */
+    const mf_tensor *scale_result; /* one element */
+    const mf_tensor *amax;         /* one element, which is set to max |t|, before scale_result */
+    bool use_fast_accum;           /* changes nothing on the CPU */
+    uint64_t reserved[4];          /* must be zero */
+} mf_scaled_mm_options;
+
+/* scale_result * t, where t = scale_a * scale_b * (input @ mat2) + bias. The factors are matrices
+ * of either FP8 type, or as for mf_int_mm. The result is f32, bf16, f16 or FP8, which saturates. By
+ * default it has the type of an FP8 `input`, and is f32 for integers. */
+MF_API mf_status mf_scaled_mm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                              const mf_tensor *mat2, const mf_scaled_mm_options *options);
+
 #ifdef __cplusplus
 }
 #endif

@@ -63,17 +63,26 @@ typedef struct mf_product_options {
     const mf_step *steps;
     int32_t step_count;
     bool sum_batch;                /* sum the products over the first batch axis, as addbmm does */
+    const mf_tensor *scale_a;      /* one element, or one for each row: (..., m, 1) */
+    const mf_tensor *scale_b;      /* one element, or one for each column: (..., 1, n) */
     const mf_tensor *scale_result; /* one element */
+    const mf_tensor *amax;         /* one f32 element, which is set to max |t|; NaN if any t is */
     uint64_t reserved[8];          /* must be zero */
 } mf_product_options;
 
 /* The product that every operator is a case of:
  *
- *     t   = alpha * (a @ b) + beta * addend + bias
+ *     t   = alpha * scale_a * scale_b * (a @ b) + beta * addend + bias
  *     t   = step_n(... step_1(t))
  *     out = scale_result * t
  *
  * `a @ b` follows mf_matmul's rules for ranks and broadcasting. `options` may be NULL.
+ *
+ * The factors have one type, or are u8 and i8, or are the two FP8 types. Sums and the epilogue are
+ * in the accumulator's type: f32 for narrower floats, and i32 for narrower integers. The result has
+ * a's type or, if `out` asks for it, the accumulator's, and is rounded once. FP8 and 8-bit integer
+ * factors may also give f32, bf16, f16 or FP8, and then the epilogue is in f32. An FP8 result
+ * saturates. docs/types.md has the rules in full.
  *
  * Here and in every operator, `out` takes one of three forms:
  *   - {0}: the result is allocated, dense and row-major. Release it with mf_free. {.dtype = type}
@@ -83,8 +92,19 @@ typedef struct mf_product_options {
 MF_API mf_status mf_product(const mf_context *context, mf_tensor *out, const mf_tensor *a,
                             const mf_tensor *b, const mf_product_options *options);
 
+/* How mf_pack stores a floating-point weight. Products with a quantised weight sum in f32. */
+typedef enum mf_quantization {
+    MF_QUANTIZE_NONE = 0,
+    MF_QUANTIZE_BF16 = 1,
+    MF_QUANTIZE_INT8 = 2, /* -127 to 127, times a scale for each output */
+    MF_QUANTIZE_INT4 = 3, /* -8 to 7, times a scale for each group of an output's weights */
+} mf_quantization;
+
 /* The options of mf_pack. */
 typedef struct mf_pack_options {
+    mf_quantization
+        quantize;         /* the packed weight keeps its type, and goes with inputs of that type */
+    int32_t group_size;   /* for int4: 32, 64, 128, 256 or 512; 128 by default */
     uint64_t reserved[8]; /* must be zero */
 } mf_pack_options;
 
@@ -108,8 +128,8 @@ MF_API mf_status mf_plan_create(const mf_context *context, mf_plan **plan, const
 /* Runs a plan on new `data` pointers, with the same bits as mf_product, overlap included. For a
  * packed `b`, give the `data` of a weight of the same shape and type, packed with the same context.
  * `epilogue` is NULL to use the addresses that the plan kept, or holds one address for each tensor
- * of the options, in this order: addend, bias, those of the steps, scale_result. Several threads
- * may run one plan at once. */
+ * of the options, in this order: scale_a, scale_b, addend, bias, those of the steps, amax,
+ * scale_result. Several threads may run one plan at once. */
 MF_API mf_status mf_plan_run(const mf_plan *plan, void *out, const void *a, const void *b,
                              const void *const *epilogue);
 

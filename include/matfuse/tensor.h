@@ -27,6 +27,20 @@ typedef enum mf_dtype {
     MF_DTYPE_NONE = 0,     /* no tensor yet: an `out` like this is allocated */
     MF_F32 = 1,
     MF_F64 = 2,
+    MF_F16 = 3,
+    MF_BF16 = 4,
+    MF_C64 = 5,  /* a real and an imaginary f32 */
+    MF_C128 = 6, /* a real and an imaginary f64 */
+    MF_I8 = 7,
+    MF_U8 = 8,
+    MF_I16 = 9,
+    MF_I32 = 10,
+    MF_I64 = 11,
+    MF_F8_E4M3FN = 12, /* no infinities; the largest value is 448 */
+    MF_F8_E5M2 = 13,
+    MF_U16 = 14,
+    MF_U32 = 15,
+    MF_U64 = 16,
 } mf_dtype;
 
 /* Where a tensor's memory is. */
@@ -39,11 +53,12 @@ enum {
     MF_CONJUGATE = 1, /* the values are the conjugates of those in memory; no effect on reals */
     MF_READ_ONLY = 2, /* refused as an output */
     MF_PACKED = 4,    /* made by mf_pack: `data` and `strides` are private */
+    MF_NEGATE = 8,    /* the values are the negatives of those in memory */
 };
 
 /* Element (i, j, ...) is at data + (i * strides[0] + j * strides[1] + ...) elements. Strides may be
- * zero or negative, and are ignored on an axis of size 1. `data` is aligned to one element.
- * Entries of `sizes` and `strides` past the rank are never read. */
+ * zero or negative, and are ignored on an axis of size 1. `data` is aligned to one element, or to
+ * one part of a complex one. Entries of `sizes` and `strides` past the rank are never read. */
 typedef struct mf_tensor {
     void *data;
     mf_dtype dtype;
@@ -91,6 +106,9 @@ MF_API mf_tensor mf_expand(const mf_tensor *tensor, int rank, const int64_t *siz
 
 /* Flips MF_CONJUGATE. */
 MF_API mf_tensor mf_conjugate(const mf_tensor *tensor);
+
+/* Flips MF_NEGATE. */
+MF_API mf_tensor mf_negate(const mf_tensor *tensor);
 
 /* Allocates a dense, row-major tensor whose values are unset. Release it with mf_free. */
 MF_API mf_status mf_empty(const mf_context *context, mf_tensor *out, mf_dtype dtype, int rank,

@@ -8,22 +8,23 @@
 static const struct {
     const char *name;
     int parameter_count;
+    bool on_integers;
     double defaults[2];
 } activations[] = {
-    [MF_RELU] = {.name = "relu"},
+    [MF_RELU] = {.name = "relu", .on_integers = true},
     [MF_GELU] = {.name = "gelu"},
     [MF_GELU_TANH] = {.name = "gelu_tanh"},
     [MF_SILU] = {.name = "silu"},
-    [MF_SWISH] = {"swish", 1, {1}},
+    [MF_SWISH] = {"swish", 1, false, {1}},
     [MF_SIGMOID] = {.name = "sigmoid"},
     [MF_TANH] = {.name = "tanh"},
-    [MF_LEAKY_RELU] = {"leaky_relu", 1, {0.01}},
-    [MF_CLIP] = {"clip", 2, {-INFINITY, INFINITY}},
-    [MF_RELU6] = {.name = "relu6"},
-    [MF_HARD_SIGMOID] = {"hard_sigmoid", 2, {1.0 / 6, 0.5}},
+    [MF_LEAKY_RELU] = {"leaky_relu", 1, false, {0.01}},
+    [MF_CLIP] = {"clip", 2, true, {-INFINITY, INFINITY}},
+    [MF_RELU6] = {.name = "relu6", .on_integers = true},
+    [MF_HARD_SIGMOID] = {"hard_sigmoid", 2, false, {1.0 / 6, 0.5}},
     [MF_HARD_SWISH] = {.name = "hard_swish"},
     [MF_MISH] = {.name = "mish"},
-    [MF_ABS] = {.name = "abs"},
+    [MF_ABS] = {.name = "abs", .on_integers = true},
     [MF_SQRT] = {.name = "sqrt"},
 };
 
@@ -32,9 +33,17 @@ const char *mf_activation_name(mf_activation activation) {
 }
 
 mf_status mf_read_activation(const char *function, mf_activation activation,
-                             const mf_scalar given[2], double parameters[2]) {
+                             const mf_scalar given[2], mf_dtype dtype, mf_stage *stage) {
     const char *name = activation == MF_ACTIVATION_NONE ? "none" : mf_activation_name(activation);
     if (!name) return MF_FAIL(MF_ERROR_VALUE, function, "unknown activation %d", (int)activation);
+    if (activation &&
+        (mf_is_complex(dtype) || (mf_is_integer(dtype) && !activations[activation].on_integers)))
+        return MF_FAIL(
+            MF_ERROR_TYPE, function,
+            "activation %s does not apply to %s: convert to a real floating-point type first", name,
+            mf_dtype_name(dtype));
+    *stage = (mf_stage){.kind = MF_STAGE_ACTIVATION, .activation = activation};
+    double *parameters = stage->parameters;
     int count = activations[activation].parameter_count;
     for (int i = 0; i < 2; i++) {
         parameters[i] = activations[activation].defaults[i];

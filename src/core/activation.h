@@ -1,8 +1,8 @@
 /* The activations' names and parameters. */
 #pragma once
 
-#include "matfuse.h"
+#include "core/stage.h"
 
-/* Checks an activation, and gives its parameters with the defaults filled in. */
+/* Checks an activation of values of type `dtype`, and fills in its stage. */
 mf_status mf_read_activation(const char *function, mf_activation activation,
-                             const mf_scalar given[2], double parameters[2]);
+                             const mf_scalar given[2], mf_dtype dtype, mf_stage *stage);

@@ -12,8 +12,10 @@
 /* Unrolls a loop of constant length in full, so that the arrays it indexes live in registers. */
 #ifdef __clang__
 #define MF_UNROLL _Pragma("clang loop unroll(full)")
+#define MF_NO_UNROLL _Pragma("clang loop unroll(disable)")
 #else
 #define MF_UNROLL _Pragma("GCC unroll 16")
+#define MF_NO_UNROLL _Pragma("GCC unroll 1")
 #endif
 
 #define MF_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))

@@ -66,5 +66,5 @@ bool mf_same_layout(const mf_problem *problem, int first, int second) {
     const mf_operand *other = &problem->operands[second];
     for (int axis = 0; axis < problem->batch_rank; axis++)
         if (one->batch[axis] != other->batch[axis]) return false;
-    return one->row == other->row && one->column == other->column;
+    return one->dtype == other->dtype && one->row == other->row && one->column == other->column;
 }

@@ -6,11 +6,13 @@
  * it, in an array that is indexed like `operands`. Strides are in bytes. */
 #pragma once
 
+#include "core/stage.h"
 #include "core/tensor.h"
 
 enum {
     MF_MAX_BATCH_RANK = MF_MAX_RANK - 2,
-    MF_MAX_STAGES = MF_MAX_STEPS + 4, /* with alpha, the addend, the bias and scale_result */
+    MF_MAX_STAGES =
+        MF_MAX_STEPS + 7, /* with three scales, the addend, the bias, amax and scale_result */
 };
 
 /* The places in `operands`. The epilogue's follow in the order of their stages. */
@@ -18,44 +20,35 @@ enum { MF_OUT, MF_A, MF_B, MF_FIRST_EXTRA, MF_MAX_OPERANDS = MF_FIRST_EXTRA + MF
 
 /* The layout of a batch of matrices. An axis of size 1 or a broadcast has stride 0. */
 typedef struct mf_operand {
+    mf_dtype dtype;
+    uint32_t flags; /* MF_CONJUGATE and MF_NEGATE; a factor's negation is in the stages */
     int64_t row, column;
     mf_span span; /* empty if the operand is not read */
     int64_t term; /* along the summed batch axis; only the factors have one */
     int64_t batch[MF_MAX_BATCH_RANK];
 } mf_operand;
 
-typedef enum mf_stage_kind {
-    MF_STAGE_SCALE,      /* t * values[0] */
-    MF_STAGE_ADD,        /* t + values[0] * operand, rounded once */
-    MF_STAGE_MULTIPLY,   /* t * operand */
-    MF_STAGE_ACTIVATION, /* with `values` as its parameters */
-} mf_stage_kind;
-
-typedef struct mf_stage {
-    mf_stage_kind kind;
-    mf_activation activation;
-    int operand; /* 0 if it has none */
-    double values[2];
-} mf_stage;
-
 /* The start of a packed weight. The back end's layout follows, one cache line on. */
 typedef struct mf_packed {
     uint64_t mark; /* MF_PACKED_MARK */
+    int64_t n, k;
     mf_dtype dtype;
     mf_isa isa;
-    int64_t n, k;
+    mf_quantization quantize;
+    int group_size;
 } mf_packed;
 
 #define MF_PACKED_MARK UINT64_C(0x6d66207061636b73)
 
 typedef struct mf_problem {
     const char *function; /* for messages alone */
-    mf_dtype dtype;
-    mf_isa packed_isa; /* that of a packed b, or 0 */
-    int64_t m, n, k;   /* k is 0 if the factors are not to be read */
-    int64_t terms;     /* the size of the summed batch axis, or 1 */
-    int64_t matrices;  /* the product of `batch` */
-    int left, right;   /* MF_A and MF_B, which trade places when the problem is transposed */
+    mf_dtype math;        /* the type that the stages work in */
+    mf_packed packed;     /* b's header; its isa is 0 if b is not packed */
+    int amax;             /* the operand that amax goes to, or 0 */
+    int64_t m, n, k;      /* k is 0 if the factors are not to be read */
+    int64_t terms;        /* the size of the summed batch axis, or 1 */
+    int64_t matrices;     /* the product of `batch` */
+    int left, right;      /* MF_A and MF_B, which trade places when the problem is transposed */
     int batch_rank, operand_count, stage_count;
     int64_t batch[MF_MAX_BATCH_RANK];
     mf_operand operands[MF_MAX_OPERANDS];
@@ -68,7 +61,7 @@ void mf_fold_batch(mf_problem *problem);
 /* Restates the problem as out^T = b^T @ a^T, which has the same sums. */
 void mf_transpose_problem(mf_problem *problem);
 
-/* Whether two of the operands that are shaped like out have the same strides. */
+/* Whether two of the operands that are shaped like out have the same type and strides. */
 bool mf_same_layout(const mf_problem *problem, int first, int second);
 
 /* The offset of one matrix of an operand, with the batch counted in row-major order. */

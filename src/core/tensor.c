@@ -1,6 +1,6 @@
 #include "core/tensor.h"
 
-static mf_status check_type(const char *function, const char *name, mf_dtype dtype) {
+mf_status mf_check_type(const char *function, const char *name, mf_dtype dtype) {
     if (dtype == MF_DTYPE_INVALID)
         return MF_FAIL(MF_ERROR_VALUE, function,
                        "%s is an invalid view: the call that made it was given bad arguments",
@@ -33,7 +33,7 @@ mf_status mf_check_shape(const char *function, const char *name, int rank, const
 
 mf_status mf_describe_dense(const char *function, const char *name, mf_tensor *tensor,
                             mf_dtype dtype, int rank, const int64_t *sizes) {
-    MF_TRY(check_type(function, name, dtype));
+    MF_TRY(mf_check_type(function, name, dtype));
     MF_TRY(mf_check_shape(function, name, rank, sizes));
     *tensor = (mf_tensor){.dtype = dtype, .rank = rank};
     int64_t stride = 1;
@@ -72,7 +72,7 @@ bool mf_measure(const mf_tensor *tensor, mf_span *span) {
 
 mf_status mf_diagnose_tensor(const char *function, const char *name, const mf_tensor *tensor) {
     if (!tensor) return MF_FAIL(MF_ERROR_VALUE, function, "%s is NULL", name);
-    MF_TRY(check_type(function, name, tensor->dtype));
+    MF_TRY(mf_check_type(function, name, tensor->dtype));
     MF_TRY(mf_check_shape(function, name, tensor->rank, tensor->sizes));
     MF_TRY(mf_check_reserved(function, name, tensor->reserved, MF_COUNT(tensor->reserved)));
     if (tensor->device != MF_DEVICE_CPU || tensor->device_index != 0)
@@ -91,15 +91,16 @@ mf_status mf_diagnose_tensor(const char *function, const char *name, const mf_te
         return MF_FAIL(MF_ERROR_VALUE, function, "%s has shape %s, but its data is NULL", name,
                        mf_format_shape(tensor).text);
     const mf_type *type = &mf_types[tensor->dtype];
-    if (span.high && !mf_is_address(tensor->data, type->size))
+    if (span.high && !mf_is_address(tensor->data, type->alignment))
         return MF_FAIL(MF_ERROR_VALUE, function,
                        "the data of %s is at %p, but %s must be aligned to %d bytes", name,
-                       tensor->data, type->name, type->size);
+                       tensor->data, type->name, type->alignment);
     if (tensor->flags & MF_PACKED)
         return MF_FAIL(MF_ERROR_VALUE, function,
                        "%s is packed, and a packed weight can only be a product's second factor",
                        name);
-    return MF_FAIL(MF_ERROR_VALUE, function, "%s is read-only", name);
+    return MF_FAIL(MF_ERROR_VALUE, function, "%s is %s", name,
+                   tensor->flags & MF_READ_ONLY ? "read-only" : "a negated view");
 }
 
 bool mf_broadcasts_to(const mf_tensor *tensor, int rank, const int64_t *sizes) {

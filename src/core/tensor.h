@@ -20,6 +20,8 @@ MF_INLINE int64_t mf_stride(const mf_tensor *tensor, int axis) {
     return tensor->sizes[axis] > 1 ? tensor->strides[axis] : 0;
 }
 
+mf_status mf_check_type(const char *function, const char *name, mf_dtype dtype);
+
 /* Checks a rank and sizes. */
 mf_status mf_check_shape(const char *function, const char *name, int rank, const int64_t *sizes);
 
@@ -31,9 +33,9 @@ mf_status mf_describe_dense(const char *function, const char *name, mf_tensor *t
 MF_COLD mf_status mf_diagnose_tensor(const char *function, const char *name,
                                      const mf_tensor *tensor);
 
-/* Whether `data` can be the address of elements of this size. */
-MF_INLINE bool mf_is_address(const void *data, int64_t size) {
-    return data && !((uintptr_t)data & (uintptr_t)(size - 1));
+/* Whether `data` can be the address of elements with this alignment. */
+MF_INLINE bool mf_is_address(const void *data, int64_t alignment) {
+    return data && !((uintptr_t)data & (uintptr_t)(alignment - 1));
 }
 
 /* Finds the span, and returns false if a size is negative or anything is past MF_MAX_ELEMENTS. */
@@ -60,7 +62,7 @@ MF_INLINE mf_status mf_check_tensor(const char *function, const char *name, cons
         !((tensor->flags & ~flags) | tensor->device | (uint32_t)tensor->device_index |
           tensor->reserved[0] | tensor->reserved[1] | tensor->reserved[2]) &&
         mf_measure_quickly(tensor, span) &&
-        (mf_is_address(tensor->data, mf_types[tensor->dtype].size) || span->high == 0))
+        (mf_is_address(tensor->data, mf_types[tensor->dtype].alignment) || span->high == 0))
         return MF_OK;
     mf_status status = mf_diagnose_tensor(function, name, tensor);
     return status == MF_OK ? MF_ERROR_VALUE : status;
@@ -68,10 +70,16 @@ MF_INLINE mf_status mf_check_tensor(const char *function, const char *name, cons
 
 /* The flags for mf_check_tensor, by the tensor's use. */
 enum {
-    MF_OUTPUT_FLAGS = MF_CONJUGATE,
+    MF_OUTPUT_FLAGS = MF_CONJUGATE | MF_NEGATE,
     MF_INPUT_FLAGS = MF_OUTPUT_FLAGS | MF_READ_ONLY,
     MF_WEIGHT_FLAGS = MF_INPUT_FLAGS | MF_PACKED,
 };
+
+/* The flags that make a tensor's values differ from those in memory. */
+MF_INLINE uint32_t mf_value_flags(const mf_tensor *tensor) {
+    if (!tensor->flags) return 0;
+    return tensor->flags & (mf_is_complex(tensor->dtype) ? MF_CONJUGATE | MF_NEGATE : MF_NEGATE);
+}
 
 /* Whether `tensor` broadcasts to the given sizes. */
 bool mf_broadcasts_to(const mf_tensor *tensor, int rank, const int64_t *sizes);

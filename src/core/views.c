@@ -107,9 +107,13 @@ mf_tensor mf_expand(const mf_tensor *tensor, int rank, const int64_t *sizes) {
     return view;
 }
 
-mf_tensor mf_conjugate(const mf_tensor *tensor) {
+static mf_tensor flip(const char *function, const mf_tensor *tensor, uint32_t flag) {
     mf_tensor view;
-    if (begin_view("conjugate", &view, tensor, MF_INPUT_FLAGS)) return invalid;
-    view.flags ^= MF_CONJUGATE;
+    if (begin_view(function, &view, tensor, MF_INPUT_FLAGS)) return invalid;
+    view.flags ^= flag;
     return view;
 }
+
+mf_tensor mf_conjugate(const mf_tensor *tensor) { return flip("conjugate", tensor, MF_CONJUGATE); }
+
+mf_tensor mf_negate(const mf_tensor *tensor) { return flip("negate", tensor, MF_NEGATE); }

@@ -1,5 +1,6 @@
 /* Cuts a product into blocks for the caches and parts for the threads. No choice here changes a
  * sum. */
+#include "cpu/factors.h"
 #include "cpu/schedule.h"
 
 enum {
@@ -14,12 +15,41 @@ static int64_t block_count(const mf_problem *problem, const mf_blocking *blockin
     return problem->terms * mf_divide_up(problem->k, blocking->block);
 }
 
+/* The length of k that some steps cover. */
+static int64_t length_of(const mf_kernels *kernels, int64_t steps) {
+    return steps * kernels->word / mf_types[kernels->factor].size;
+}
+
 static void size_dots(const mf_problem *problem, const mf_kernels *kernels, mf_blocking *blocking) {
-    blocking->block = blocking->depth = MF_DOT_BLOCK;
-    blocking->copy_a = problem->operands[problem->left].column != kernels->size;
-    blocking->copy_b = false;
+    blocking->block = blocking->depth = length_of(kernels, MF_DOT_BLOCK);
+    blocking->copy_a =
+        mf_is_complex(kernels->factor) ||
+        !mf_is_native(&problem->operands[problem->left], kernels->factor, problem->k);
     blocking->rows = problem->m;
     blocking->columns = STRIP_BYTES / kernels->size;
+}
+
+/* Whether a's elements lie as the kernels' words do. */
+static bool has_words(const mf_problem *problem, const mf_kernels *kernels) {
+    const mf_operand *a = &problem->operands[problem->left];
+    int64_t size = mf_types[kernels->factor].size;
+    if (!mf_same_bits(a->dtype, kernels->factor) || a->flags || mf_is_offset(kernels, a->dtype))
+        return false;
+    return size == kernels->word || (a->column == size && problem->k * size % kernels->word == 0);
+}
+
+static void size_stream(const mf_problem *problem, const mf_kernels *kernels,
+                        mf_blocking *blocking) {
+    const mf_operand *a = &problem->operands[problem->left];
+    bool ragged = problem->packed.quantize == MF_QUANTIZE_INT4 && problem->k % MF_INT4_STEPS;
+    blocking->copy_a =
+        ragged || !has_words(problem, kernels) || a->column != mf_types[a->dtype].size;
+    blocking->rows = mf_min(problem->m, MF_COPIED_ROWS);
+    blocking->columns = STRIP_BYTES / kernels->size;
+    /* Each panel reads all of these rows, so they must stay in L2. */
+    int64_t blocks =
+        mf_machine_get()->l2_bytes / 4 / (blocking->rows * MF_TILE_BLOCK * kernels->word);
+    blocking->block = blocking->depth = length_of(kernels, mf_max(blocks, 1) * MF_TILE_BLOCK);
 }
 
 static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
@@ -27,30 +57,36 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
     const mf_machine *machine = mf_machine_get();
     const mf_operand *a = &problem->operands[problem->left];
     const mf_operand *b = &problem->operands[problem->right];
-    int64_t depth = mf_clamp(problem->k, 1, MF_TILE_BLOCK);
-    int64_t tallest = kernels->tile_rows[kernels->tile_vectors - 1];
-    bool dense_b = problem->packed_isa || mf_is_dense(b->column, problem->n, kernels->size);
-    bool compact_b = problem->packed_isa || mf_abs(b->row) <= machine->l1_bytes / depth;
-    blocking->block = blocking->depth = MF_TILE_BLOCK;
-    blocking->copy_a = mf_abs(a->column) > mf_max(kernels->size, machine->l1_bytes / depth);
-    blocking->copy_b = !dense_b || !compact_b;
-    blocking->prefetch_a = blocking->prefetch_b = false;
+    int64_t steps = mf_clamp(mf_steps(kernels, problem->k), 1, MF_TILE_BLOCK);
+    int64_t a_size = mf_types[a->dtype].size;
+    int64_t near = machine->l1_bytes / steps; /* the longest step that keeps a block within L1 */
+    bool dense_b = !kernels->arrange && mf_is_native(b, kernels->factor, problem->n);
+    blocking->block = blocking->depth = length_of(kernels, MF_TILE_BLOCK);
+    blocking->copy_a = !has_words(problem, kernels) || mf_abs(a->column) > mf_max(a_size, near);
+    blocking->copy_b =
+        problem->packed.isa
+            ? !mf_same_bits(mf_stored_type(kernels, &problem->packed), kernels->factor)
+            : !dense_b || mf_abs(b->row) > near;
 
-    if (dense_b && !compact_b && problem->m <= 2 * tallest) {
-        /* Too few rows to pay for a copy, so b is read along its rows, a few at a time. */
-        blocking->copy_a = blocking->copy_b = false;
+    bool few_rows = problem->m <= 2 * (int64_t)kernels->tile_rows[kernels->tile_vectors - 1];
+    if (few_rows && !problem->packed.isa && b->column == mf_types[b->dtype].size &&
+        mf_abs(b->row) > near && kernels->arithmetic != MF_BYTE_QUADS) {
+        /* Too few rows to hide the wait for a block of b, so it is read along its rows, a few at a
+         * time. */
+        blocking->copy_b = !dense_b;
         blocking->depth = STREAMED_DEPTH;
         blocking->rows = problem->m;
-        blocking->columns = STREAMED_ROW_BYTES / kernels->size;
+        blocking->columns = (dense_b ? STREAMED_ROW_BYTES : STRIP_BYTES) / kernels->size;
         return;
     }
-    /* A strip of a stays in L1 while a block of b passes from L2, where the next block is arriving.
-     */
     /* On Zen 3, prefetching a gains 7% once it is too large for the caches, and else loses 2%. */
-    bool tall = problem->m > 8 * machine->l2_bytes / mf_max(problem->k * kernels->size, 1);
-    blocking->prefetch_a = tall && !blocking->copy_a && a->column == kernels->size;
+    bool tall = problem->m > 8 * machine->l2_bytes / mf_max(problem->k * a_size, 1);
+    blocking->prefetch_a = (tall || KNOB("Q", 0)) && a->column == a_size;
     blocking->prefetch_b = true;
-    int64_t row_bytes = mf_min(machine->l2_bytes / 8 * (tall ? 3 : 2) / depth, STRIP_BYTES);
+    /* A strip of a stays in L1 while a block of b passes from L2, where the next block is arriving.
+     * Wider blocks mean fewer passes over an a that is far away or must be copied. */
+    int64_t eighths = blocking->copy_a ? KNOB("E", 4) : tall ? 3 : 2;
+    int64_t row_bytes = mf_min(machine->l2_bytes / 8 * eighths / steps, STRIP_BYTES);
     blocking->columns = mf_max(row_bytes / kernels->size / blocking->panel, 1) * blocking->panel;
     blocking->rows = problem->m;
     if (block_count(problem, blocking) > 1)
@@ -86,7 +122,8 @@ static void cut_for_threads(const mf_problem *problem, mf_schedule *schedule) {
 static bool splits_k(const mf_problem *problem, const mf_schedule *schedule) {
     const mf_blocking *blocking = &schedule->blocking;
     int64_t enough = (int64_t)schedule->threads * MF_TASKS_PER_THREAD;
-    return schedule->threads > 1 && problem->matrices * blocking->column_parts < enough &&
+    return schedule->threads > 1 && schedule->method != MF_METHOD_STREAM &&
+           problem->matrices * blocking->column_parts < enough &&
            block_count(problem, blocking) >= enough && blocking->row_parts == 1 &&
            problem->m * problem->n <= SPLIT_BYTES / schedule->kernels->size;
 }
@@ -98,25 +135,30 @@ static int64_t reserve(mf_scratch_layout *layout, int64_t bytes) {
 }
 
 static void lay_out_scratch(const mf_problem *problem, mf_schedule *schedule) {
+    const mf_kernels *kernels = schedule->kernels;
     mf_blocking *blocking = &schedule->blocking;
     mf_scratch_layout *layout = &blocking->scratch;
-    int64_t size = schedule->kernels->size;
     int64_t depth = mf_min(problem->k, blocking->depth);
-    int64_t row_bytes = blocking->columns * size;
-    int64_t strip_rows = mf_min(
-        blocking->rows, schedule->method == MF_METHOD_DOTS ? MF_MAX_DOT_ROWS : MF_MAX_TILE_ROWS);
+    int64_t row_bytes = blocking->columns * kernels->size;
+    int64_t part_bytes = blocking->rows * row_bytes;
+    int64_t strip_bytes = schedule->method == MF_METHOD_TILES
+                              ? mf_min(blocking->rows, MF_MAX_TILE_ROWS) * row_bytes
+                              : part_bytes;
+    int64_t copied_rows = mf_min(blocking->rows, MF_COPIED_ROWS);
+    if (schedule->method == MF_METHOD_DOTS && mf_is_complex(kernels->factor)) copied_rows *= 2;
     layout->bytes = 0;
-    layout->b = reserve(layout, blocking->copy_b ? depth * row_bytes : 0);
-    layout->a = reserve(layout, blocking->copy_a ? mf_min(blocking->rows, MF_COPIED_ROWS) *
-                                                       (depth * size + MF_CACHE_LINE)
-                                                 : 0);
-    layout->strip = reserve(layout, strip_rows * row_bytes);
-    layout->gathered =
-        reserve(layout, problem->operand_count > MF_FIRST_EXTRA ? strip_rows * row_bytes : 0);
-    layout->chain = reserve(
-        layout, depth < mf_min(problem->k, blocking->block) ? blocking->rows * row_bytes : 0);
+    layout->b = reserve(layout, blocking->copy_b ? mf_steps(kernels, depth) * row_bytes : 0);
+    layout->a = reserve(layout, blocking->copy_a ? copied_rows * mf_words_row(kernels, depth) : 0);
+    layout->offsets = reserve(layout, kernels->arithmetic == MF_BYTE_QUADS ? row_bytes : 0);
+    layout->strip = reserve(layout, strip_bytes);
+    layout->gathered = reserve(
+        layout,
+        problem->operand_count > MF_FIRST_EXTRA || problem->math != kernels->sum ? strip_bytes : 0);
+    layout->chain = reserve(layout, depth < mf_min(problem->k, blocking->block) ? part_bytes : 0);
     layout->total =
-        reserve(layout, block_count(problem, blocking) > 1 ? blocking->rows * row_bytes : 0);
+        reserve(layout, block_count(problem, blocking) > 1 && schedule->method != MF_METHOD_STREAM
+                            ? part_bytes
+                            : 0);
 }
 
 void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
@@ -124,8 +166,11 @@ void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
     const mf_kernels *kernels = schedule->kernels;
     mf_blocking *blocking = &schedule->blocking;
     blocking->panel = (int64_t)kernels->tile_vectors * kernels->lanes;
+    blocking->copy_b = blocking->prefetch_a = blocking->prefetch_b = false;
     if (schedule->method == MF_METHOD_DOTS)
         size_dots(problem, kernels, blocking);
+    else if (schedule->method == MF_METHOD_STREAM)
+        size_stream(problem, kernels, blocking);
     else
         size_tiles(problem, kernels, blocking);
     blocking->row_parts = mf_divide_up(problem->m, blocking->rows);

@@ -27,7 +27,7 @@ MF_INLINE void describe_group(mf_tile_group *group, const mf_problem *problem,
     group->tile.a_step = a->column;
     group->tile.b_step = b_row ? b_row : problem->operands[problem->right].row;
     group->tile.c_row = c_row;
-    group->tile.last_lanes = mf_last_lanes(kernels, across.columns);
+    group->tile.last_bytes = mf_last_bytes(kernels, across.columns);
     group->tile.count = count;
     group->tile.a_next = height * a->row;
     group->tile.b_next = 0;
@@ -91,7 +91,8 @@ bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
     mf_direct *direct = &schedule->direct;
     int64_t vectors = mf_vector_count(kernels, problem->n);
     int64_t b_row = (vectors << kernels->lane_shift) * kernels->size;
-    if (problem->packed_isa || problem->terms != 1 || problem->k == 0 ||
+    if (kernels->arithmetic > MF_REAL_64 || problem->operands[MF_B].dtype != kernels->sum ||
+        problem->operands[MF_OUT].flags || problem->terms != 1 || problem->k == 0 ||
         problem->k > MF_TILE_BLOCK || (b_row | problem->m) > INT32_MAX ||
         b_row * problem->k > DIRECT_B_BYTES ||
         problem->m * vectors * (problem->k + 4) > DIRECT_VECTORS ||
@@ -156,11 +157,12 @@ MF_INLINE void run_matrix(const direct_job *job, char *const origins[], const ch
 
 static MF_NOINLINE void copy_and_run_matrix(const direct_job *job, char *const origins[]) {
     const mf_problem *problem = job->problem;
-    const mf_kernels *kernels = job->schedule->kernels;
     const mf_operand *b = &problem->operands[problem->right];
     _Alignas(MF_CACHE_LINE) char copy[DIRECT_B_BYTES];
-    kernels->copy(&(mf_matrix){copy, job->schedule->direct.b_row, kernels->size},
-                  &(mf_matrix){origins[problem->right], b->row, b->column}, problem->k, problem->n);
+    mf_matrix to = mf_dense_matrix(copy, job->schedule->direct.b_row, b->dtype);
+    mf_copy_bits(job->schedule->set, &to,
+                 &(mf_matrix){origins[problem->right], b->row, b->column, b->dtype, 0}, problem->k,
+                 problem->n);
     run_matrix(job, origins, copy);
 }
 

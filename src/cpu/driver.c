@@ -70,9 +70,9 @@ static void compute_part(void *argument, int64_t index, int member) {
 static mf_matrix partial(const blocked_job *job, int64_t place, const mf_region *region) {
     int64_t size = job->schedule->kernels->size;
     int64_t row = job->problem->n * size;
-    return (mf_matrix){job->partials + (place * job->problem->m + region->row) * row +
-                           region->column * size,
-                       row, size};
+    return mf_dense_matrix(job->partials + (place * job->problem->m + region->row) * row +
+                               region->column * size,
+                           row, job->schedule->kernels->sum);
 }
 
 static void compute_partial(void *argument, int64_t index, int member) {
@@ -99,10 +99,10 @@ static void compute_by_blocks(const mf_context *context, blocked_job *job) {
         mf_team_run(&context->executor, schedule->threads, count, compute_partial, job);
         for (int64_t place = 1; place < count + (job->first_block > 0); place++) {
             mf_matrix later = partial(job, place, &whole);
-            mf_add_sums(schedule->kernels, &total, &total, &later, 1, problem->m * problem->n);
+            mf_add_sums(schedule->set, &total, &total, &later, 1, problem->m * problem->n);
         }
     }
-    mf_finish_region(problem, schedule->kernels, 0, &whole, &total, partial(job, 1, &whole).data);
+    mf_finish_region(problem, schedule->set, 0, &whole, &total, partial(job, 1, &whole).data);
 }
 
 static void compute(const mf_context *context, blocked_job *job) {

@@ -2,52 +2,91 @@
 
 #include "cpu/schedule.h"
 
+#include <string.h>
+
 int mf_count_register_stages(const mf_problem *problem, const mf_kernels *kernels) {
     const mf_stage *next = problem->stages;
     const mf_stage *end = next + problem->stage_count;
+    if (mf_types[kernels->sum].kind != MF_FLOAT) return 0;
     if (next < end && next->kind == MF_STAGE_SCALE) next++;
     for (int i = 0; i < MF_MAX_TILE_ADDENDS && next < end && next->kind == MF_STAGE_ADD;
          i++, next++)
-        if (!mf_is_dense(problem->operands[next->operand].column, problem->n, kernels->size)) break;
+        if (!mf_is_native(&problem->operands[next->operand], kernels->sum, problem->n)) break;
     if (next < end && next->kind == MF_STAGE_ACTIVATION && next->activation == MF_RELU) next++;
     return (int)(next - problem->stages);
 }
 
-void mf_finish_region(const mf_problem *problem, const mf_kernels *kernels, int first,
+/* As integers, the magnitudes of f32 values are in order, with NaN above them all. */
+static void raise_amax(_Atomic int32_t *amax, const mf_matrix *values, int64_t rows,
+                       int64_t columns) {
+    int32_t largest = 0;
+    for (int64_t r = 0; r < rows; r++) {
+        for (int64_t j = 0; j < columns; j++) {
+            int32_t bits = 0;
+            memcpy(&bits, values->data + r * values->row + j * 4, sizeof bits);
+            bits &= INT32_MAX;
+            largest = bits > largest ? bits : largest;
+        }
+    }
+    int32_t known = atomic_load_explicit(amax, memory_order_relaxed);
+    while (known < largest && !atomic_compare_exchange_weak(amax, &known, largest)) continue;
+}
+
+/* A stage's operand as contiguous rows of the stages' type, in `room` if it is not like that. */
+static mf_matrix find_operand(const mf_problem *problem, const mf_kernel_set *set, int index,
+                              const mf_region *region, char *room) {
+    mf_matrix operand = mf_region_of(problem, index, region);
+    if (mf_is_native(&problem->operands[index], problem->math, region->columns)) return operand;
+    mf_matrix dense = mf_dense_matrix(
+        room, operand.row ? region->columns * mf_types[problem->math].size : 0, problem->math);
+    mf_convert(set, &dense, &operand, operand.row ? region->rows : 1, region->columns);
+    return dense;
+}
+
+void mf_finish_region(const mf_problem *problem, const mf_kernel_set *set, int first,
                       const mf_region *region, const mf_matrix *sums, char *gathered) {
     int64_t rows = region->rows;
     int64_t columns = region->columns;
+    mf_matrix values = *sums;
+    if (sums->dtype != problem->math) {
+        values = mf_dense_matrix(gathered, columns * mf_types[problem->math].size, problem->math);
+        mf_convert(set, &values, sums, rows, columns);
+        gathered = sums->data;
+    }
     mf_matrix out = mf_region_of(problem, MF_OUT, region);
-    const mf_matrix *to = sums;
     for (int i = first; i < problem->stage_count; i++) {
         const mf_stage *stage = &problem->stages[i];
-        mf_matrix operand = stage->operand ? mf_region_of(problem, stage->operand, region) : *sums;
-        if (!mf_is_dense(operand.column, columns, kernels->size)) {
-            mf_matrix dense = {gathered, operand.row ? columns * kernels->size : 0, kernels->size};
-            kernels->copy(&dense, &operand, operand.row ? rows : 1, columns);
-            operand = dense;
+        if (stage->kind == MF_STAGE_AMAX) {
+            raise_amax((_Atomic int32_t *)region->origins[stage->operand], &values, rows, columns);
+            continue;
         }
-        if (i == problem->stage_count - 1 && mf_is_dense(out.column, columns, kernels->size))
-            to = &out;
-        kernels->stage(stage, to, sums, &operand, rows, columns);
+        mf_matrix operand =
+            stage->operand ? find_operand(problem, set, stage->operand, region, gathered) : values;
+        bool stores = i == problem->stage_count - 1 &&
+                      mf_is_native(&problem->operands[MF_OUT], problem->math, columns);
+        set->stages[problem->math](stage, stores ? &out : &values, &values, &operand, rows,
+                                   columns);
+        if (stores) return;
     }
-    if (to == sums) kernels->copy(&out, sums, rows, columns);
+    out.flags |= MF_SATURATE;
+    mf_convert(set, &out, &values, rows, columns);
 }
 
-void mf_add_sums(const mf_kernels *kernels, const mf_matrix *to, const mf_matrix *earlier,
+void mf_add_sums(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *earlier,
                  const mf_matrix *later, int64_t rows, int64_t columns) {
-    static const mf_stage add = {.kind = MF_STAGE_ADD, .values = {1}};
-    kernels->stage(&add, to, later, earlier, rows, columns);
+    static const mf_stage add = {.kind = MF_STAGE_ADD, .factor = {1, 0, 1}};
+    set->stages[later->dtype](&add, to, later, earlier, rows, columns);
 }
 
-void mf_cpu_copy_result(const mf_problem *problem, const mf_kernels *kernels, char *out,
+void mf_cpu_copy_result(const mf_problem *problem, const mf_kernel_set *set, char *out,
                         const char *dense) {
     const mf_operand *layout = &problem->operands[MF_OUT];
-    int64_t row = problem->n * kernels->size;
+    int64_t row = problem->n * mf_types[layout->dtype].size;
     for (int64_t matrix = 0; matrix < problem->matrices; matrix++) {
         mf_matrix to = {out + mf_matrix_offset(problem, MF_OUT, matrix), layout->row,
-                        layout->column};
-        mf_matrix from = {(char *)dense + matrix * problem->m * row, row, kernels->size};
-        kernels->copy(&to, &from, problem->m, problem->n);
+                        layout->column, layout->dtype, 0};
+        mf_matrix from =
+            mf_dense_matrix((char *)dense + matrix * problem->m * row, row, layout->dtype);
+        mf_copy_bits(set, &to, &from, problem->m, problem->n);
     }
 }

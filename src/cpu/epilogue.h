@@ -17,7 +17,7 @@ MF_INLINE mf_matrix mf_region_of(const mf_problem *problem, int operand, const m
     const mf_operand *layout = &problem->operands[operand];
     return (mf_matrix){region->origins[operand] + region->row * layout->row +
                            region->column * layout->column,
-                       layout->row, layout->column};
+                       layout->row, layout->column, layout->dtype, layout->flags};
 }
 
 /* Finds where a matrix of the batch starts in each operand. */
@@ -40,14 +40,14 @@ MF_INLINE void mf_set_register_stages(mf_tile_extras *extras, const mf_problem *
     for (const mf_stage *stage = problem->stages; stage < problem->stages + count; stage++) {
         if (stage->kind == MF_STAGE_SCALE) {
             extras->scaled = true;
-            extras->scale = stage->values[0];
+            extras->scale = stage->factor.real;
         } else if (stage->kind == MF_STAGE_ADD) {
             mf_matrix addend = mf_region_of(problem, stage->operand, region);
             int64_t next = rows * addend.row + columns * addend.column;
             if (matrices)
                 next += matrices * problem->operands[stage->operand].batch[problem->batch_rank - 1];
             extras->addends[extras->addend_count++] =
-                (mf_tile_addend){addend.data, addend.row, next, stage->values[0]};
+                (mf_tile_addend){addend.data, addend.row, next, stage->factor.real};
         } else {
             extras->relu = true;
         }
@@ -56,9 +56,9 @@ MF_INLINE void mf_set_register_stages(mf_tile_extras *extras, const mf_problem *
 
 /* Applies the stages from `first` on to a region's sums, which it may overwrite, and stores them in
  * out. `gathered` has room for as many. */
-void mf_finish_region(const mf_problem *problem, const mf_kernels *kernels, int first,
+void mf_finish_region(const mf_problem *problem, const mf_kernel_set *set, int first,
                       const mf_region *region, const mf_matrix *sums, char *gathered);
 
 /* to = earlier + later */
-void mf_add_sums(const mf_kernels *kernels, const mf_matrix *to, const mf_matrix *earlier,
+void mf_add_sums(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *earlier,
                  const mf_matrix *later, int64_t rows, int64_t columns);

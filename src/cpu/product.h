@@ -2,13 +2,13 @@
 #pragma once
 
 #include "core/problem.h"
-#include "cpu/machine.h"
-#include "kernels/kernels.h"
+#include "cpu/select.h"
 
 typedef enum mf_method {
     MF_METHOD_DIRECT, /* register tiles on small matrices, with no working memory */
     MF_METHOD_TILES,  /* register tiles on cache blocks */
     MF_METHOD_DOTS,   /* dot products, for a few rows */
+    MF_METHOD_STREAM, /* a packed weight that is read once, for a few rows */
 } mf_method;
 
 /* Tiles of one size: `strips` columns of them side by side, each of `tile.count`. */
@@ -32,7 +32,7 @@ typedef struct mf_direct {
 
 /* Where the parts of one thread's working memory start, and how large it is. */
 typedef struct mf_scratch_layout {
-    int64_t a, b, total, chain, strip, gathered, bytes;
+    int64_t a, b, offsets, total, chain, strip, gathered, bytes;
 } mf_scratch_layout;
 
 typedef struct mf_blocking {
@@ -48,6 +48,7 @@ typedef struct mf_blocking {
 } mf_blocking;
 
 typedef struct mf_schedule {
+    const mf_kernel_set *set;
     const mf_kernels *kernels;
     mf_method method;
     int threads;
@@ -58,15 +59,6 @@ typedef struct mf_schedule {
         mf_blocking blocking;
     };
 } mf_schedule;
-
-/* The kernels that a call with this context uses. `isa` is 0, or that of a packed weight. */
-const mf_kernels *mf_cpu_kernels(const mf_context *context, mf_isa isa, mf_dtype dtype);
-
-/* The most threads that a call with this context uses. */
-int mf_cpu_threads(const mf_context *context);
-
-/* Sets the default for that; 0 restores the machine's. */
-void mf_cpu_set_threads(int threads);
 
 /* Plans a problem whose result is not empty, and may transpose it. */
 void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule *schedule);
@@ -91,8 +83,9 @@ MF_INLINE mf_status mf_cpu_run(const mf_context *context, const mf_problem *prob
 }
 
 /* Copies a dense result into the problem's out. */
-void mf_cpu_copy_result(const mf_problem *problem, const mf_kernels *kernels, char *out,
+void mf_cpu_copy_result(const mf_problem *problem, const mf_kernel_set *set, char *out,
                         const char *dense);
 
-/* Packs a weight of n x k. The result is released with mf_release. */
-mf_status mf_cpu_pack(const mf_context *context, const mf_tensor *weight, mf_packed **packed);
+/* Packs a weight of n x k, as the options say. The result is released with mf_release. */
+mf_status mf_cpu_pack(const mf_context *context, const mf_tensor *weight,
+                      const mf_pack_options *options, mf_packed **packed);

@@ -7,15 +7,18 @@
 /* Whether dots beat transposing b into panels, for `rows` rows against b's columns. Each output
  * costs a sum across lanes, which a long k hides. */
 static bool suits_dots(const mf_kernels *kernels, int64_t rows, int64_t columns, int64_t k,
-                       int64_t b_step) {
-    if (b_step != kernels->size || rows > MF_MAX_DOT_ROWS || rows > columns) return false;
-    return k >= mf_max(rows, 2) * kernels->lanes / 2;
+                       mf_dtype b, int64_t b_step) {
+    if (b_step != mf_types[b].size || b == MF_U16 || rows > MF_MAX_DOT_ROWS || rows > columns)
+        return false;
+    return mf_steps(kernels, k) >=
+           mf_max(rows, 2) * (kernels->lanes * kernels->size / kernels->word) / 2;
 }
 
 /* Cycles to copy one element into contiguous rows. */
-static double copy_cycles(const mf_kernels *kernels, int64_t row, int64_t column, int64_t columns) {
-    if (mf_is_dense(column, columns, kernels->size)) return 0;
-    return row == kernels->size ? 2.0 / kernels->lanes : 1;
+static double copy_cycles(const mf_kernels *kernels, mf_dtype dtype, int64_t row, int64_t column,
+                          int64_t columns) {
+    if (mf_is_dense(column, columns, mf_types[dtype].size)) return 0;
+    return row == mf_types[dtype].size ? 2.0 / kernels->lanes : 1;
 }
 
 /* Whether tiles are faster with their vectors along the columns of out. */
@@ -23,17 +26,20 @@ static MF_NOINLINE bool suits_transposing(const mf_problem *problem, const mf_ke
     const mf_operand *a = &problem->operands[problem->left];
     const mf_operand *b = &problem->operands[problem->right];
     const mf_operand *out = &problem->operands[MF_OUT];
+    if (a->dtype != b->dtype) return false; /* the kernels were chosen for b */
     double m = (double)problem->m;
     double n = (double)problem->n;
-    double k = (double)problem->k * (double)problem->terms;
-    double straight = 0.5 * m * k * (double)mf_vector_count(kernels, problem->n) +
-                      n * k * copy_cycles(kernels, b->row, b->column, problem->n) +
-                      2 * m * n * copy_cycles(kernels, out->row, out->column, problem->n);
-    double transposed = 0.5 * n * k * (double)mf_vector_count(kernels, problem->m) +
-                        m * k * copy_cycles(kernels, a->column, a->row, problem->m) +
-                        2 * m * n * copy_cycles(kernels, out->column, out->row, problem->m);
+    double k = (double)mf_steps(kernels, problem->k) * (double)problem->terms;
+    double straight =
+        0.5 * m * k * (double)mf_vector_count(kernels, problem->n) +
+        n * k * copy_cycles(kernels, b->dtype, b->row, b->column, problem->n) +
+        2 * m * n * copy_cycles(kernels, out->dtype, out->row, out->column, problem->n);
+    double transposed =
+        0.5 * n * k * (double)mf_vector_count(kernels, problem->m) +
+        m * k * copy_cycles(kernels, a->dtype, a->column, a->row, problem->m) +
+        2 * m * n * copy_cycles(kernels, out->dtype, out->column, out->row, problem->m);
     /* On a near tie the bias stays a row, which the tiles add in registers. */
-    return transposed < (out->column == kernels->size ? 0.8 : 1) * straight;
+    return transposed < (out->column == mf_types[out->dtype].size ? 0.8 : 1) * straight;
 }
 
 static bool is_row_major(const mf_problem *problem, int64_t size) {
@@ -42,16 +48,30 @@ static bool is_row_major(const mf_problem *problem, int64_t size) {
            operands[MF_OUT].column == size;
 }
 
+/* Streaming widens b again for each few rows, which beats a pass of its own up to about here, on
+ * Zen 3. Only streaming knows the scales of a quantised weight. */
+static bool suits_streaming(const mf_problem *problem, const mf_kernels *kernels) {
+    if (problem->packed.quantize >= MF_QUANTIZE_INT8) return true;
+    bool widened = problem->packed.quantize || problem->packed.dtype != kernels->factor;
+    return kernels->stream && problem->m <= (widened ? KNOB("W", 24) : KNOB("N", 6));
+}
+
 /* Turns the problem the way that its method wants it. */
 static MF_NOINLINE mf_method choose_method(const mf_context *context, mf_problem *problem,
-                                           const mf_kernels *kernels) {
-    if (problem->packed_isa) return MF_METHOD_TILES;
+                                           mf_schedule *schedule) {
+    const mf_kernels *kernels = schedule->kernels;
+    if (problem->packed.isa)
+        return suits_streaming(problem, kernels) ? MF_METHOD_STREAM : MF_METHOD_TILES;
     const mf_operand *a = &problem->operands[problem->left];
     const mf_operand *b = &problem->operands[problem->right];
-    if (!context->reproducible && problem->k >= kernels->lanes) {
-        if (suits_dots(kernels, problem->m, problem->n, problem->k, b->row)) return MF_METHOD_DOTS;
-        if (suits_dots(kernels, problem->n, problem->m, problem->k, a->column)) {
-            mf_transpose_problem(problem);
+    if (!context->reproducible) {
+        const mf_kernels *basic =
+            kernels->dots ? kernels : mf_cpu_basic_kernels(schedule->set, b->dtype);
+        bool straight = suits_dots(basic, problem->m, problem->n, problem->k, b->dtype, b->row);
+        if (straight ||
+            suits_dots(basic, problem->n, problem->m, problem->k, a->dtype, a->column)) {
+            if (!straight) mf_transpose_problem(problem);
+            schedule->kernels = basic;
             return MF_METHOD_DOTS;
         }
     }
@@ -61,16 +81,19 @@ static MF_NOINLINE mf_method choose_method(const mf_context *context, mf_problem
 }
 
 void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule *schedule) {
-    schedule->kernels = mf_cpu_kernels(context, problem->packed_isa, problem->dtype);
+    const mf_packed *packed = problem->packed.isa ? &problem->packed : NULL;
+    schedule->set = mf_cpu_kernel_set(context, problem->packed.isa);
+    const mf_kernels *kernels =
+        mf_cpu_kernels(schedule->set, problem->operands[problem->right].dtype, packed);
+    schedule->kernels = kernels;
     /* The smallest products cannot afford the time to weigh a choice that is plain. */
-    bool plain =
-        problem->k < schedule->kernels->lanes && is_row_major(problem, schedule->kernels->size);
-    schedule->method = plain ? MF_METHOD_TILES : choose_method(context, problem, schedule->kernels);
+    bool plain = !packed && problem->k < kernels->lanes && is_row_major(problem, kernels->size);
+    schedule->method = plain ? MF_METHOD_TILES : choose_method(context, problem, schedule);
     schedule->register_stages = 0;
     if (schedule->method == MF_METHOD_TILES) {
         if (problem->stage_count)
-            schedule->register_stages = mf_count_register_stages(problem, schedule->kernels);
-        if (mf_schedule_direct(context, problem, schedule)) return;
+            schedule->register_stages = mf_count_register_stages(problem, kernels);
+        if (!packed && mf_schedule_direct(context, problem, schedule)) return;
     }
     mf_schedule_blocked(context, problem, schedule);
 }

@@ -1,29 +1,50 @@
-/* Which kernels and how many threads a call gets. */
-#include "cpu/product.h"
+#include "cpu/select.h"
 
 /* Widest first. The last two run anywhere, and differ in whether a multiply-add rounds once. */
-static const mf_kernels *const sets[][MF_TYPE_COUNT] = {
+static const mf_kernel_set *const sets[] = {
 #if defined(__x86_64__)
-    {[MF_F32] = &mf_kernels_avx512_f32, [MF_F64] = &mf_kernels_avx512_f64},
-    {[MF_F32] = &mf_kernels_avx2_f32, [MF_F64] = &mf_kernels_avx2_f64},
+    &mf_set_avx512,
+    &mf_set_avx2,
 #endif
-    {[MF_F32] = &mf_kernels_portable_f32, [MF_F64] = &mf_kernels_portable_f64},
-    {[MF_F32] = &mf_kernels_fused_f32, [MF_F64] = &mf_kernels_fused_f64},
+    &mf_set_portable,
+    &mf_set_fused,
 };
 
 static bool is_under(mf_isa isa, mf_isa cap) { return cap == MF_ISA_BEST || isa <= cap; }
 
-const mf_kernels *mf_cpu_kernels(const mf_context *context, mf_isa isa, mf_dtype dtype) {
+const mf_kernel_set *mf_cpu_kernel_set(const mf_context *context, mf_isa isa) {
     const mf_machine *machine = mf_machine_get();
     for (int i = 0; i < MF_COUNT(sets) - 1; i++) {
-        const mf_kernels *kernels = sets[i][dtype];
-        if (kernels->features & ~machine->features) continue;
-        if (isa ? isa != kernels->isa
-                : !is_under(kernels->isa, context->isa) || !is_under(kernels->isa, machine->isa))
+        const mf_kernel_set *set = sets[i];
+        if (set->features & ~machine->features) continue;
+        if (isa ? isa != set->isa
+                : !is_under(set->isa, context->isa) || !is_under(set->isa, machine->isa))
             continue;
-        if (kernels->fused || !context->reproducible) return kernels;
+        if (set->fused || !context->reproducible) return set;
     }
-    return sets[MF_COUNT(sets) - 1][dtype];
+    return sets[MF_COUNT(sets) - 1];
+}
+
+const mf_kernels *mf_cpu_basic_kernels(const mf_kernel_set *set, mf_dtype b) {
+    static const mf_arithmetic by_accumulator[MF_TYPE_COUNT] = {
+        [MF_F32] = MF_REAL_32,     [MF_F64] = MF_REAL_64,    [MF_C64] = MF_COMPLEX_32,
+        [MF_C128] = MF_COMPLEX_64, [MF_I32] = MF_INTEGER_32, [MF_I64] = MF_INTEGER_64,
+    };
+    bool fits_i16 = b == MF_I8 || b == MF_U8 || b == MF_I16;
+    return set->kernels[fits_i16 ? MF_I16_PAIRS : by_accumulator[mf_types[b].accumulator]];
+}
+
+const mf_kernels *mf_cpu_any_kernels(const mf_kernel_set *set, mf_dtype b,
+                                     const mf_packed *packed) {
+    if (packed && packed->quantize) return set->kernels[MF_REAL_32];
+    /* FP8 is exact in bf16, but a packed weight would then be twice the size. */
+    bool as_bf16 = b == MF_BF16 || (mf_is_fp8(b) && !packed);
+    const mf_kernels *faster = b == MF_I8 ? set->kernels[MF_BYTE_QUADS]
+                               : as_bf16  ? set->kernels[MF_BF16_PAIRS]
+                                          : NULL;
+    return faster && !(faster->features & ~mf_machine_get()->features)
+               ? faster
+               : mf_cpu_basic_kernels(set, b);
 }
 
 static atomic_int default_threads;

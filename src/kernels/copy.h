@@ -1,8 +1,8 @@
-/* Copies between layouts: it packs the factors, and gathers and scatters the epilogue's tiles. */
+/* Copies elements of one vector lane's size between layouts: it packs the factors, and gathers and
+ * scatters the epilogue's tiles. */
 #pragma once
 
-#include "kernels/kernels.h"
-#include "kernels/vector.h"
+#include "kernels/arithmetic.h"
 
 enum { REAL_BYTES = sizeof(real) };
 
@@ -12,7 +12,7 @@ MF_INLINE void copy_rows(mf_matrix to, mf_matrix from, int64_t rows, int64_t col
     for (int64_t r = 0; r < rows; r++) {
         char *target = to.data + r * to.row;
         const char *source = from.data + r * from.row;
-        vector same = vector_splat(*(const real *)source);
+        vector same = splat_word(source);
         for (int64_t offset = 0; offset < whole; offset += VECTOR_BYTES)
             vector_store(target + offset, splat ? same : vector_load(source + offset));
         if (!rest) continue;
@@ -60,23 +60,20 @@ MF_INLINE void copy_transposing(mf_matrix to, mf_matrix from, int64_t rows, int6
 MF_INLINE void copy_elements(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns) {
     for (int64_t r = 0; r < rows; r++)
         for (int64_t j = 0; j < columns; j++)
-            *(real *)(to.data + r * to.row + j * to.column) =
-                *(const real *)(from.data + r * from.row + j * from.column);
+            memcpy(to.data + r * to.row + j * to.column, from.data + r * from.row + j * from.column,
+                   REAL_BYTES);
 }
 
-MF_INLINE mf_matrix transposed(mf_matrix matrix) {
-    return (mf_matrix){matrix.data, matrix.column, matrix.row};
-}
-
-static void copy(const mf_matrix *target, const mf_matrix *source, int64_t rows, int64_t columns) {
+MF_INLINE void copy(const mf_matrix *target, const mf_matrix *source, int64_t rows,
+                    int64_t columns) {
     mf_matrix to = *target;
     mf_matrix from = *source;
     if (to.column != REAL_BYTES && to.row == REAL_BYTES) {
         int64_t kept = rows;
         rows = columns;
         columns = kept;
-        to = transposed(to);
-        from = transposed(from);
+        to = mf_transposed(to);
+        from = mf_transposed(from);
     }
     bool dense = to.column == REAL_BYTES;
     /* A square costs the same however little of it is used. */

@@ -2,6 +2,8 @@
 #pragma once
 
 enum {
-    MF_FEATURE_AVX2 = 1,   /* with FMA and F16C */
-    MF_FEATURE_AVX512 = 2, /* F, VL, DQ and BW */
+    MF_FEATURE_AVX2 = 1,      /* with FMA and F16C */
+    MF_FEATURE_AVX512 = 2,    /* F, VL, DQ and BW */
+    MF_FEATURE_VNNI = 4,      /* AVX-512's dot product of bytes */
+    MF_FEATURE_FAST_BF16 = 8, /* AVX-512's dot product of bf16, on a core where it beats widening */
 };

@@ -6,7 +6,7 @@
 #include "kernels/features.h"
 
 /* These two lengths decide the bits of every result, so they follow neither cache nor thread count.
- * A tile sums each output as one chain of multiply-adds per block of k, and adds the blocks in
+ * A tile sums each output as one chain of multiply-adds per block of steps, and adds the blocks in
  * order. A dot does the same with one chain in each lane, so its blocks can be longer. */
 enum { MF_TILE_BLOCK = 512, MF_DOT_BLOCK = 4096 };
 
@@ -16,14 +16,35 @@ enum {
     MF_MAX_TILE_BYTES = 256, /* in one row */
     MF_MAX_TILE_ADDENDS = 3,
     MF_MAX_DOT_ROWS = 16,
+    MF_INT4_STEPS = 8, /* in one vector, so rows of a are padded with zeros to a multiple of this */
     MF_PREFETCH_PERIOD = 8, /* steps of k between two rounds of prefetches */
 };
+
+/* A flag of a conversion's target, beside the public ones: FP8 keeps its largest value on overflow.
+ */
+enum { MF_SATURATE = 1 << 30 };
 
 /* A strided matrix. */
 typedef struct mf_matrix {
     char *data;
     int64_t row, column;
+    mf_dtype dtype;
+    uint32_t flags;
 } mf_matrix;
+
+static inline mf_matrix mf_matrix_at(mf_matrix matrix, int64_t row, int64_t column) {
+    matrix.data += row * matrix.row + column * matrix.column;
+    return matrix;
+}
+
+static inline mf_matrix mf_transposed(mf_matrix matrix) {
+    return (mf_matrix){matrix.data, matrix.column, matrix.row, matrix.dtype, matrix.flags};
+}
+
+/* Contiguous rows that start `row` bytes apart. */
+static inline mf_matrix mf_dense_matrix(char *data, int64_t row, mf_dtype dtype) {
+    return (mf_matrix){data, row, mf_types[dtype].size, dtype, 0};
+}
 
 /* Memory that a tile fetches into the cache for later, a little at a time between its own steps:
  * runs of `run_bytes`, each `run_stride` after the last. Tiles go on from where the last stopped.
@@ -37,9 +58,9 @@ typedef struct mf_prefetch {
 
 /* The shape of `count` tiles that lie at equal distances. The rows of b and c are contiguous. */
 typedef struct mf_tile {
-    int64_t depth;
+    int64_t depth;                        /* in steps */
     int64_t a_row, a_step, b_step, c_row; /* a step is along k */
-    int last_lanes;                       /* the columns in the last vector */
+    int last_bytes;                       /* in use in the last vector */
     int64_t count;
     int64_t a_next, b_next, c_next;
 } mf_tile;
@@ -53,9 +74,10 @@ typedef struct mf_tile_addend {
 /* What a tile may do beside its sums, while they are in registers, in this order. */
 typedef struct mf_tile_extras {
     const char *start; /* sums that the chains go on from */
+    int64_t start_row;
     mf_prefetch next_a, next_b;
     const char *total; /* the sums of the earlier blocks */
-    int64_t sums_row;  /* of `start` and `total`, in which tiles lie side by side */
+    int64_t total_row; /* in `start` and `total`, the tiles lie side by side */
     bool scaled, relu;
     int addend_count;
     double scale;
@@ -70,11 +92,26 @@ typedef struct mf_tile_kernel {
                  mf_tile_extras *extras);
 } mf_tile_kernel;
 
-/* c = a @ b as dot products, for rows of a and columns of b that are contiguous. */
+/* c = a @ b as dot products over `depth` elements. The rows of a are words, and the columns of b
+ * are contiguous. For a complex c, each of its rows has two rows of a: one for each part. */
 typedef void mf_dot_kernel(const mf_matrix *a, const mf_matrix *b, const mf_matrix *c, int64_t rows,
                            int64_t columns, int64_t depth);
 
-/* to = from, with any strides. */
+/* Panels of a packed weight, from the start of a block. */
+typedef struct mf_panels {
+    const char *data;
+    int64_t count, next;
+    mf_dtype dtype; /* in which the words are stored */
+    mf_quantization quantize;
+    int64_t depth, block; /* in steps */
+} mf_panels;
+
+/* c = a @ b, or c += a @ b, with the sums of the tiles, for a b that is read once. It is widened in
+ * registers. The rows of a are words, and c has room for whole panels. */
+typedef void mf_stream_kernel(const mf_matrix *a, const mf_panels *b, const mf_matrix *c,
+                              int64_t rows, bool adding);
+
+/* to = from, in a way that each use describes. */
 typedef void mf_copy_kernel(const mf_matrix *to, const mf_matrix *from, int64_t rows,
                             int64_t columns);
 
@@ -82,22 +119,65 @@ typedef void mf_copy_kernel(const mf_matrix *to, const mf_matrix *from, int64_t 
 typedef void mf_stage_kernel(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
                              const mf_matrix *operand, int64_t rows, int64_t columns);
 
+/* The ways to multiply. Each step takes one word of a, and one word for each lane from b. */
+typedef enum mf_arithmetic {
+    MF_REAL_32,
+    MF_REAL_64,
+    MF_COMPLEX_32,
+    MF_COMPLEX_64, /* as reals, two steps for each k, with b's second row turned by i */
+    MF_INTEGER_32,
+    MF_INTEGER_64,
+    MF_I16_PAIRS, /* a word is two elements that follow each other along k */
+    MF_BF16_PAIRS,
+    MF_BYTE_QUADS, /* four: unsigned in a, and signed in b */
+    MF_ARITHMETIC_COUNT,
+} mf_arithmetic;
+
+/* The kernels of one arithmetic. */
 typedef struct mf_kernels {
-    const char *name;
-    mf_isa isa;
-    uint32_t features; /* that it needs */
-    bool fused;        /* whether a multiply-add rounds once */
-    int size;          /* of an element */
-    int lanes, lane_shift;
+    mf_arithmetic arithmetic;
+    uint32_t features;                  /* that it needs beyond its set's */
+    mf_dtype factor, sum;               /* the types of a word's elements, and of the results */
+    int word, size;                     /* the bytes in a word, and in a result */
+    int lanes, lane_shift;              /* results in a vector */
     int tile_vectors;                   /* in the fastest tile */
     int tile_rows[MF_MAX_TILE_VECTORS]; /* in the tallest tile, by vectors - 1 */
-    mf_tile_kernel tiles[MF_MAX_TILE_VECTORS][MF_MAX_TILE_ROWS]; /* [vectors - 1][rows - 1] */
-    mf_dot_kernel *dots;
-    mf_copy_kernel *copy;
-    mf_stage_kernel *stage;
+    const mf_tile_kernel (*tiles)[MF_MAX_TILE_ROWS]; /* [vectors - 1][rows - 1] */
+    mf_dot_kernel *dots;                             /* NULL if another arithmetic's are used */
+    mf_stream_kernel *stream;                        /* NULL if tiles are used */
+    /* Makes rows of b's words. If a word has several elements, it interleaves rows of those, and
+     * writes whole vectors. For complex numbers, it multiplies by i. Otherwise it is NULL. */
+    mf_copy_kernel *arrange;
 } mf_kernels;
 
-extern const mf_kernels mf_kernels_portable_f32, mf_kernels_portable_f64;
-extern const mf_kernels mf_kernels_fused_f32, mf_kernels_fused_f64;
-extern const mf_kernels mf_kernels_avx2_f32, mf_kernels_avx2_f64;
-extern const mf_kernels mf_kernels_avx512_f32, mf_kernels_avx512_f64;
+/* All that is built for one instruction set. */
+typedef struct mf_kernel_set {
+    const char *name;
+    mf_isa isa;
+    uint32_t features;                 /* that it needs */
+    bool fused;                        /* whether a multiply-add rounds once */
+    mf_copy_kernel *copy_32, *copy_64; /* elements of that many bits, with any strides */
+    mf_copy_kernel
+        *convert; /* contiguous rows, between real types; a narrow float's partner is f32 */
+    mf_stage_kernel *stages[MF_TYPE_COUNT];         /* by accumulator */
+    const mf_kernels *kernels[MF_ARITHMETIC_COUNT]; /* NULL where the set has none */
+} mf_kernel_set;
+
+extern MF_HIDDEN const mf_kernel_set mf_set_portable, mf_set_fused, mf_set_avx2, mf_set_avx512;
+
+/* The steps that cover `k` elements. */
+static inline int64_t mf_steps(const mf_kernels *kernels, int64_t k) {
+    return (k * mf_types[kernels->factor].size + kernels->word - 1) >>
+           __builtin_ctz((unsigned)kernels->word);
+}
+
+/* The bytes that a panel of `width` bytes a step takes for one block of `steps`, once packed. A
+ * block of integers that stand for reals starts with a scale for each column. */
+static inline int64_t mf_packed_bytes(const mf_panels *panels, mf_dtype factor, int64_t width,
+                                      int64_t steps) {
+    if (panels->quantize == MF_QUANTIZE_INT4)
+        return width + mf_divide_up(steps, MF_INT4_STEPS) * width;
+    int64_t bytes = steps * width * mf_types[panels->dtype].size >>
+                    __builtin_ctz((unsigned)mf_types[factor].size);
+    return panels->quantize == MF_QUANTIZE_INT8 ? width + bytes : bytes;
+}

@@ -42,13 +42,19 @@ MF_INLINE void stage_loop(const stage_work *work, mf_stage_kind kind, mf_activat
     }
 }
 
-static void apply_stage(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
-                        const mf_matrix *operand, int64_t rows, int64_t columns) {
+MF_INLINE void apply_stage(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
+                           const mf_matrix *operand, int64_t rows, int64_t columns) {
+    bool activates = stage->kind == MF_STAGE_ACTIVATION;
     const stage_work work = {
-        *to,      *from,
-        *operand, rows,
-        columns,  {vector_splat((real)stage->values[0]), vector_splat((real)stage->values[1])}};
+        *to,
+        *from,
+        *operand,
+        rows,
+        columns,
+        {vector_splat((real)(activates ? stage->parameters[0] : stage->factor.real)),
+         vector_splat((real)(activates ? stage->parameters[1] : 0))}};
     switch (stage->kind) {
+    case MF_STAGE_AMAX: break;
     case MF_STAGE_SCALE: stage_loop(&work, MF_STAGE_SCALE, MF_ACTIVATION_NONE); break;
     case MF_STAGE_ADD: stage_loop(&work, MF_STAGE_ADD, MF_ACTIVATION_NONE); break;
     case MF_STAGE_MULTIPLY: stage_loop(&work, MF_STAGE_MULTIPLY, MF_ACTIVATION_NONE); break;

@@ -2,11 +2,12 @@
  * vectors from one row of b. Every output is one chain in rising k, whatever the tile's size. */
 #pragma once
 
-#include "kernels/kernels.h"
-#include "kernels/vector.h"
+#include "kernels/arithmetic.h"
 
-/* A tile needs a register for each sum, for each vector of b, and for one element of a. */
-#define TILE_ROOM(vectors) ((TILE_REGISTERS - 1) / (vectors)-1)
+/* A tile needs a register for each sum, for each vector of b, and for one word of a. Only reals
+ * have tiles wider than the fastest, which small matrices use. */
+#define TILE_ROOM(vectors) \
+    (ARITHMETIC != REALS && (vectors) > TILE_VECTORS ? 0 : (FREE_REGISTERS - 1) / (vectors)-1)
 #define TALLEST_TILE(vectors) \
     (TILE_ROOM(vectors) < MF_MAX_TILE_ROWS ? TILE_ROOM(vectors) : MF_MAX_TILE_ROWS)
 
@@ -50,10 +51,10 @@ MF_INLINE void tile_steps(tile_size size, tile_sums sums, const mf_tile *tile,
             right[v] = partial ? tile_load(size, b, v) : vector_load(b + (int64_t)v * VECTOR_BYTES);
         MF_UNROLL
         for (int r = 0; r < size.rows; r++) {
-            vector left = vector_splat(*(const real *)(a + r * a_row));
+            vector left = splat_word(a + r * a_row);
             MF_UNROLL
             for (int v = 0; v < size.vectors; v++)
-                sums[r][v] = vector_multiply_add(left, right[v], sums[r][v]);
+                sums[r][v] = add_products(left, right[v], sums[r][v]);
         }
         a = opaque(a + a_step);
         b += b_step;
@@ -79,15 +80,16 @@ MF_INLINE void prefetch_round(mf_prefetch *prefetch) {
     prefetch->run_end = run_end;
 }
 
-/* sums = factor * addend + sums */
+/* sums = factor * addend + sums; the factor is 1 if it is NULL. */
 MF_INLINE void tile_add(tile_size size, tile_sums sums, const char *addend, int64_t row,
-                        real factor) {
+                        const vector *factor) {
     MF_UNROLL
     for (int r = 0; r < size.rows; r++, addend = opaque(addend + row)) {
         MF_UNROLL
         for (int v = 0; v < size.vectors; v++)
-            sums[r][v] =
-                vector_multiply_add(vector_splat(factor), tile_load(size, addend, v), sums[r][v]);
+            sums[r][v] = factor
+                             ? vector_multiply_add(*factor, tile_load(size, addend, v), sums[r][v])
+                             : add_sums(tile_load(size, addend, v), sums[r][v]);
     }
 }
 
@@ -103,8 +105,9 @@ MF_INLINE void tile_begin(tile_size size, tile_sums sums, const char *start, int
 MF_INLINE void tile_finish(tile_size size, tile_sums sums, const mf_tile_extras *extras,
                            int64_t index) {
     if (extras->total)
-        tile_add(size, sums, extras->total + index * size.vectors * VECTOR_BYTES, extras->sums_row,
-                 1);
+        tile_add(size, sums, extras->total + index * size.vectors * VECTOR_BYTES, extras->total_row,
+                 NULL);
+    if (!FLOAT_SUMS) return;
     if (extras->scaled) {
         MF_UNROLL
         for (int r = 0; r < size.rows; r++) {
@@ -114,8 +117,8 @@ MF_INLINE void tile_finish(tile_size size, tile_sums sums, const mf_tile_extras 
     }
     for (int i = 0; i < extras->addend_count; i++) {
         const mf_tile_addend *addend = &extras->addends[i];
-        tile_add(size, sums, addend->data + index * addend->next, addend->row,
-                 (real)addend->factor);
+        vector factor = vector_splat((real)addend->factor);
+        tile_add(size, sums, addend->data + index * addend->next, addend->row, &factor);
     }
     if (extras->relu) {
         MF_UNROLL
@@ -168,7 +171,7 @@ MF_INLINE void tile_full(tile_size size, const mf_tile *tile, const char *a, con
         const char *b_cursor = b + index * tile->b_next;
         if (extras->start)
             tile_begin(size, sums, extras->start + index * size.vectors * VECTOR_BYTES,
-                       extras->sums_row);
+                       extras->start_row);
         else
             tile_begin(size, sums, NULL, 0);
         for (int64_t left = tile->depth; left > 0;) {
@@ -192,8 +195,9 @@ MF_INLINE void tile_full(tile_size size, const mf_tile *tile, const char *a, con
 MF_INLINE void tile_body(int rows, int vectors, const mf_tile *tile, const char *a, const char *b,
                          char *c, mf_tile_extras *extras, bool plain) {
     if (rows > TALLEST_TILE(vectors)) return;
-    tile_size size = {rows, vectors, vector_first(tile->last_lanes)};
-    bool partial = tile->last_lanes < LANES;
+    tile_size size = {rows, vectors,
+                      vector_first((int)((unsigned)tile->last_bytes / sizeof(real)))};
+    bool partial = tile->last_bytes < VECTOR_BYTES;
     if (!plain)
         tile_full(size, tile, a, b, c, extras, partial);
     else if (partial)
@@ -201,3 +205,26 @@ MF_INLINE void tile_body(int rows, int vectors, const mf_tile *tile, const char 
     else
         tile_plain(size, tile, a, b, c, false);
 }
+
+#define TILE(rows, vectors)                                                                 \
+    static void full_##rows##x##vectors(const mf_tile *tile, const char *a, const char *b,  \
+                                        char *c, mf_tile_extras *extras) {                  \
+        tile_body(rows, vectors, tile, a, b, c, extras, false);                             \
+    }                                                                                       \
+    static void plain_##rows##x##vectors(const mf_tile *tile, const char *a, const char *b, \
+                                         char *c) {                                         \
+        if (ARITHMETIC == REALS)                                                            \
+            tile_body(rows, vectors, tile, a, b, c, NULL, true);                            \
+        else                                                                                \
+            full_##rows##x##vectors(tile, a, b, c, &(mf_tile_extras){0});                   \
+    }
+#define TILE_ENTRY(rows, vectors) \
+    [(vectors)-1][(rows)-1] = {plain_##rows##x##vectors, full_##rows##x##vectors},
+
+/* Every size has a kernel, so no edge is padded. One that the registers cannot hold is empty. */
+#define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
+#define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
+
+EACH_TILE(TILE)
+
+static const mf_tile_kernel tiles[MF_MAX_TILE_VECTORS][MF_MAX_TILE_ROWS] = {EACH_TILE(TILE_ENTRY)};

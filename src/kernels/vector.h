@@ -48,3 +48,33 @@ static void vector_transpose(vector rows[LANES]);
 
 /* sums[i] is the sum of the lanes of values[i], in an order that is the same for each i. */
 static void vector_sum_four(real sums[4], const vector values[4]);
+
+#if MF_REAL_BITS == 32
+
+/* LANES integers of 8 or 16 bits, each extended to its lane. */
+static vector_bits vector_widen_8(const void *from, bool is_signed);
+static vector_bits vector_widen_16(const void *from, bool is_signed);
+
+/* Integers of 8 bits, extended to 16: a whole vector of them, and LANES of them with their signs.
+ */
+static vector_bits vector_widen_8_to_pairs(const void *from, bool is_signed);
+static vector_halves vector_widen_8_to_halves(const void *from);
+
+/* Exact, and rounded to nearest even. A NaN stays a NaN. */
+static vector vector_from_f16(vector_halves halves);
+static vector_halves vector_to_f16(vector value);
+
+/* In each lane, sums plus the products of the signed halves of a and b. It wraps. */
+static vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits sums);
+
+#ifdef VECTOR_HAS_QUADS
+/* The same for the unsigned bytes of a and the signed bytes of b. */
+static vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums);
+#endif
+
+#ifdef VECTOR_HAS_BF16_PAIRS
+/* Two fused multiply-adds of bf16 halves, the upper first, with every subnormal number as zero. */
+static vector vector_dot_bf16(vector_bits a, vector_bits b, vector sums);
+#endif
+
+#endif

@@ -4,12 +4,6 @@
 
 #include <inttypes.h>
 
-mf_status mf_refuse_type(const mf_operator *op, const char *name, mf_dtype given, mf_dtype wanted) {
-    return MF_FAIL(MF_ERROR_TYPE, op->name,
-                   "%s is %s and %s is %s, but they must have the same type: convert one of them",
-                   op->a, mf_dtype_name(wanted), name, mf_dtype_name(given));
-}
-
 static MF_COLD mf_status refuse_rank(const mf_operator *op, const char *name,
                                      const mf_tensor *tensor, const char *wanted) {
     return MF_FAIL(MF_ERROR_SHAPE, op->name, "%s has shape %s, but must have %s", name,
@@ -40,6 +34,9 @@ static MF_NOINLINE mf_status read_packed(const mf_operator *op, const mf_tensor 
         packed->dtype != b->dtype)
         return MF_FAIL(MF_ERROR_VALUE, op->name,
                        "%s has the flag MF_PACKED, but is not what mf_pack made", op->b);
+    if (mf_value_flags(b) & MF_CONJUGATE)
+        return MF_FAIL(MF_ERROR_VALUE, op->name,
+                       "%s is packed, so it cannot be conjugated: pack the conjugate", op->b);
     if (b->strides[k_axis] != 1)
         return MF_FAIL(MF_ERROR_VALUE, op->name,
                        "%s is packed, so the product must run along its in_features: transpose it",
@@ -49,7 +46,7 @@ static MF_NOINLINE mf_status read_packed(const mf_operator *op, const mf_tensor 
                        "%s has shape %s, but was packed from a weight of shape (%" PRId64
                        ", %" PRId64 ")",
                        op->b, mf_format_shape(b).text, packed->n, packed->k);
-    problem->packed_isa = packed->isa;
+    problem->packed = *packed;
     problem->operands[MF_B].span = (mf_span){0, 0}; /* private, so out cannot overlap it */
     return MF_OK;
 }
@@ -63,6 +60,7 @@ static MF_NOINLINE mf_status describe_batch(const mf_operator *op, const mf_tens
                        "sum_batch needs a batch axis, but %s has shape %s and %s has shape %s",
                        op->a, mf_format_shape(a).text, op->b, mf_format_shape(b).text);
     int64_t size = mf_types[a->dtype].size;
+    int64_t b_element = mf_types[b->dtype].size;
     problem->batch_rank = shape->rank = rank - summed;
     for (int axis = 0; axis < rank; axis++) {
         int a_axis = axis - rank + a->rank - 2;
@@ -73,7 +71,7 @@ static MF_NOINLINE mf_status describe_batch(const mf_operator *op, const mf_tens
             return refuse_sizes(op, a, b, "batch", a_size, b_size);
         int64_t count = a_size == 1 ? b_size : a_size;
         int64_t a_stride = a_size > 1 ? a->strides[a_axis] * size : 0;
-        int64_t b_stride = b_size > 1 ? b->strides[b_axis] * size : 0;
+        int64_t b_stride = b_size > 1 ? b->strides[b_axis] * b_element : 0;
         if (summed && axis == 0) {
             problem->terms = count;
             problem->operands[MF_A].term = a_stride;
@@ -96,15 +94,17 @@ MF_INLINE mf_status describe_factors(const mf_operator *op, const mf_tensor *a, 
     MF_TRY(check_rank(op, op->a, a, op->a_rank));
     MF_TRY(check_rank(op, op->b, b, op->b_rank));
     if (op->b_transposed && b->rank > 2) return refuse_rank(op, op->b, b, "1 or 2 axes");
-    if (b->dtype != a->dtype) return mf_refuse_type(op, op->b, b->dtype, a->dtype);
 
     shape->has_rows = a->rank > 1;
     shape->has_columns = b->rank > 1;
     int k_axis = b->rank - (shape->has_columns && !op->b_transposed ? 2 : 1);
     int n_axis = b->rank - (op->b_transposed ? 2 : 1);
-    problem->dtype = a->dtype;
+    left->dtype = a->dtype;
+    right->dtype = b->dtype;
+    left->flags = mf_value_flags(a) & MF_CONJUGATE;
+    right->flags = mf_value_flags(b) & MF_CONJUGATE;
     problem->k = a->sizes[a->rank - 1];
-    problem->packed_isa = MF_ISA_BEST;
+    problem->packed.isa = MF_ISA_BEST;
     if (b->flags & MF_PACKED) MF_TRY(read_packed(op, b, k_axis, problem));
     if (b->sizes[k_axis] != problem->k)
         return refuse_sizes(op, a, b, "inner", problem->k, b->sizes[k_axis]);
@@ -120,29 +120,41 @@ MF_INLINE mf_status describe_factors(const mf_operator *op, const mf_tensor *a, 
     problem->n = shape->has_columns ? shape->sizes[shape->rank++] = b->sizes[n_axis] : 1;
     left->row = shape->has_rows ? mf_stride(a, a->rank - 2) * size : 0;
     left->column = mf_stride(a, a->rank - 1) * size;
+    size = mf_types[b->dtype].size;
     right->row = mf_stride(b, k_axis) * size;
     right->column = shape->has_columns ? mf_stride(b, n_axis) * size : 0;
     return MF_OK;
 }
 
-static MF_NOINLINE mf_status describe_new_out(const mf_operator *op, const mf_tensor *out,
+static MF_NOINLINE mf_status describe_new_out(const mf_operator *op, mf_dtype dtype,
                                               const mf_result_shape *shape, mf_call *call) {
-    mf_dtype dtype = out->dtype == MF_DTYPE_NONE ? call->problem.dtype : out->dtype;
     MF_TRY(mf_describe_dense(op->name, "out", &call->result, dtype, shape->rank, shape->sizes));
     (void)mf_measure(&call->result, &call->problem.operands[MF_OUT].span);
     return MF_OK;
 }
 
-MF_INLINE mf_status describe_out(const mf_operator *op, const mf_tensor *out,
-                                 const mf_result_shape *shape, mf_call *call) {
+MF_INLINE mf_status describe_out(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
+                                 const mf_tensor *b, bool scaled, const mf_result_shape *shape,
+                                 mf_call *call) {
     mf_problem *problem = &call->problem;
     mf_operand *operand = &problem->operands[MF_OUT];
     if (!out) return MF_FAIL(MF_ERROR_VALUE, op->name, "out is NULL");
-    if (mf_is_to_be_made(out)) {
-        MF_TRY(describe_new_out(op, out, shape, call));
+    bool to_be_made = mf_is_to_be_made(out);
+    if (!to_be_made)
+        MF_TRY(mf_check_tensor(op->name, "out", out, MF_OUTPUT_FLAGS, &operand->span));
+    else if (out->dtype != MF_DTYPE_NONE)
+        MF_TRY(mf_check_type(op->name, "out", out->dtype));
+    mf_product_types types = {out->dtype, mf_types[out->dtype].accumulator};
+    if (out->dtype != a->dtype || b->dtype != a->dtype || op->types > MF_ANY_TYPES || scaled ||
+        problem->packed.isa)
+        MF_TRY(mf_find_types(op, a, b, out->dtype, scaled, &types));
+    problem->math = types.math;
+    operand->dtype = types.result;
+
+    if (to_be_made) {
+        MF_TRY(describe_new_out(op, types.result, shape, call));
         out = &call->result;
     } else {
-        MF_TRY(mf_check_tensor(op->name, "out", out, MF_OUTPUT_FLAGS, &operand->span));
         bool fits = out->rank == shape->rank;
         for (int axis = 0; fits && axis < shape->rank; axis++)
             fits = out->sizes[axis] == shape->sizes[axis];
@@ -152,7 +164,6 @@ MF_INLINE mf_status describe_out(const mf_operator *op, const mf_tensor *out,
                 mf_format_shape(out).text, mf_format_list(shape->rank, shape->sizes).text);
         if (operand->span.high) MF_TRY(mf_check_distinct(op->name, "out", out));
     }
-    if (out->dtype != problem->dtype) return mf_refuse_type(op, "out", out->dtype, problem->dtype);
     call->data[MF_OUT] = out->data;
     call->empty = operand->span.high == 0;
     if (!call->empty) mf_bind_like_result(operand, out, shape, problem->batch_rank);
@@ -164,8 +175,9 @@ static MF_NOINLINE void drop_factors(mf_call *call) {
     static _Alignas(MF_CACHE_LINE) char nothing[MF_CACHE_LINE];
     call->problem.k = 0;
     call->problem.terms = 1;
-    call->problem.packed_isa = MF_ISA_BEST;
-    call->problem.operands[MF_A] = call->problem.operands[MF_B] = (mf_operand){0};
+    call->problem.packed.isa = MF_ISA_BEST;
+    call->problem.operands[MF_A] = call->problem.operands[MF_B] =
+        (mf_operand){.dtype = call->problem.math};
     call->data[MF_A] = call->data[MF_B] = nothing;
 }
 
@@ -177,16 +189,20 @@ MF_INLINE mf_status describe(const mf_operator *op, const mf_tensor *out, const 
         MF_TRY(mf_check_reserved(op->name, "the options", options->reserved,
                                  MF_COUNT(options->reserved)));
     MF_TRY(describe_factors(op, a, b, options && options->sum_batch, problem, &shape));
-    MF_TRY(describe_out(op, out, &shape, call));
+    MF_TRY(describe_out(op, out, a, b, options && (options->scale_a || options->scale_b), &shape,
+                        call));
     problem->function = op->name;
     problem->left = MF_A;
     problem->right = MF_B;
     problem->operand_count = MF_FIRST_EXTRA;
-    problem->stage_count = 0;
+    problem->stage_count = problem->amax = 0;
     call->data[MF_A] = a->data;
     call->data[MF_B] = b->data;
     if (problem->terms == 0) problem->k = 0;
-    if (options) MF_TRY(mf_describe_epilogue(op, options, &shape, call));
+    static const mf_product_options defaults;
+    bool negated = (a->flags ^ b->flags) & MF_NEGATE;
+    if (options || negated)
+        MF_TRY(mf_describe_epilogue(op, options ? options : &defaults, negated, &shape, call));
     if (call->empty) return MF_OK;
 
     if (problem->k == 0) drop_factors(call);

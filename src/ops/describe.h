@@ -3,13 +3,22 @@
 
 #include "core/problem.h"
 
+/* Which types an operator takes. */
+typedef enum mf_type_rule {
+    MF_SAME_TYPES,   /* factors of one type */
+    MF_ANY_TYPES,    /* or any other pair that goes together */
+    MF_BYTE_TYPES,   /* i8 or u8 by i8, into i32 */
+    MF_SCALED_TYPES, /* those or FP8, into a float */
+} mf_type_rule;
+
 /* All that sets one product operator apart from another. */
 typedef struct mf_operator {
     const char *name;
     const char *a, *b, *addend; /* what its arguments are called */
     int a_rank, b_rank;         /* 0 for any, with broadcasting */
-    bool b_transposed;          /* b is a weight of shape (n, k) */
-    const char *const *steps;   /* names for the steps' tensors, or NULL to count them */
+    mf_type_rule types;
+    bool b_transposed;        /* b is a weight of shape (n, k) */
+    const char *const *steps; /* names for the steps' tensors, or NULL to count them */
 } mf_operator;
 
 typedef struct mf_call {
@@ -17,8 +26,9 @@ typedef struct mf_call {
     char *data[MF_MAX_OPERANDS];
     int8_t places[MF_MAX_OPERANDS]; /* of each of the epilogue's operands, among the options'
                                        tensors */
-    bool empty;                     /* the result has no elements */
-    mf_tensor result;               /* if out is to be allocated: all of it but the data */
+
+    bool empty;       /* the result has no elements */
+    mf_tensor result; /* if out is to be allocated: all of it but the data */
 } mf_call;
 
 MF_INLINE bool mf_is_to_be_made(const mf_tensor *out) {
@@ -42,16 +52,28 @@ MF_INLINE void mf_bind_like_result(mf_operand *operand, const mf_tensor *tensor,
                                    const mf_result_shape *shape, int batch_rank) {
     int64_t size = mf_types[tensor->dtype].size;
     int axis = tensor->rank;
+    operand->dtype = tensor->dtype;
+    operand->flags = mf_value_flags(tensor);
     operand->column = shape->has_columns && --axis >= 0 ? mf_stride(tensor, axis) * size : 0;
     operand->row = shape->has_rows && --axis >= 0 ? mf_stride(tensor, axis) * size : 0;
     for (int i = batch_rank - 1; i >= 0; i--)
         operand->batch[i] = --axis >= 0 ? mf_stride(tensor, axis) * size : 0;
 }
 
-/* Refuses a tensor that does not have the product's type. */
-MF_COLD mf_status mf_refuse_type(const mf_operator *op, const char *name, mf_dtype given,
-                                 mf_dtype wanted);
+/* The types of a product. */
+typedef struct mf_product_types {
+    mf_dtype result, math;
+} mf_product_types;
 
-/* Adds the stages and their operands. Sets k to 0 if alpha is. */
+/* Checks that the factors' types go together and with `out`, which is MF_DTYPE_NONE for the
+ * default. */
+mf_status mf_find_types(const mf_operator *op, const mf_tensor *a, const mf_tensor *b, mf_dtype out,
+                        bool scaled, mf_product_types *types);
+
+/* Checks the type of one of the epilogue's tensors. */
+mf_status mf_check_operand_type(const mf_operator *op, const char *name, mf_dtype given,
+                                const mf_problem *problem);
+
+/* Adds the stages and their operands. Sets k to 0 if alpha is. `negated` turns alpha's sign. */
 mf_status mf_describe_epilogue(const mf_operator *op, const mf_product_options *options,
-                               const mf_result_shape *shape, mf_call *call);
+                               bool negated, const mf_result_shape *shape, mf_call *call);

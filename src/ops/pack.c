@@ -1,24 +1,44 @@
 #include "ops/run.h"
 
+static mf_status complete_options(mf_pack_options *options, mf_dtype dtype) {
+    MF_TRY(
+        mf_check_reserved("pack", "the options", options->reserved, MF_COUNT(options->reserved)));
+    if ((unsigned)options->quantize > MF_QUANTIZE_INT4)
+        return MF_FAIL(MF_ERROR_VALUE, "pack", "unknown quantize %d", (int)options->quantize);
+    if (options->quantize && (mf_types[dtype].kind != MF_FLOAT || mf_is_fp8(dtype)))
+        return MF_FAIL(MF_ERROR_TYPE, "pack",
+                       "weight is %s, but only f64, f32, bf16 and f16 can be quantised: cast it, "
+                       "or pack it as it is",
+                       mf_dtype_name(dtype));
+    int group = options->group_size;
+    if (group && options->quantize != MF_QUANTIZE_INT4)
+        return MF_FAIL(MF_ERROR_VALUE, "pack", "group_size is %d, but only int4 has groups", group);
+    if (group && (group < 32 || group > 512 || (group & (group - 1))))
+        return MF_FAIL(MF_ERROR_VALUE, "pack",
+                       "group_size is %d, but must be 32, 64, 128, 256 or 512", group);
+    if (!group && options->quantize == MF_QUANTIZE_INT4) options->group_size = 128;
+    return MF_OK;
+}
+
 mf_status mf_pack(const mf_context *context, mf_tensor *packed, const mf_tensor *weight,
                   const mf_pack_options *options) {
     MF_TRY(mf_begin_call("pack", &context));
     if (!packed) return MF_FAIL(MF_ERROR_VALUE, "pack", "packed is NULL");
-    if (options)
-        MF_TRY(mf_check_reserved("pack", "the options", options->reserved,
-                                 MF_COUNT(options->reserved)));
+
     mf_span span;
     MF_TRY(mf_check_tensor("pack", "weight", weight, MF_INPUT_FLAGS, &span));
     if (weight->rank != 2)
         return MF_FAIL(MF_ERROR_SHAPE, "pack",
                        "weight has shape %s, but must have 2 axes: (out_features, in_features)",
                        mf_format_shape(weight).text);
+    mf_pack_options chosen = options ? *options : (mf_pack_options){0};
+    MF_TRY(complete_options(&chosen, weight->dtype));
     mf_packed *made = NULL;
-    MF_TRY(mf_cpu_pack(context, weight, &made));
+    MF_TRY(mf_cpu_pack(context, weight, &chosen, &made));
     *packed = (mf_tensor){.data = made,
                           .dtype = weight->dtype,
                           .rank = 2,
-                          .flags = MF_PACKED | MF_READ_ONLY,
+                          .flags = MF_PACKED | MF_READ_ONLY | (weight->flags & MF_NEGATE),
                           .sizes = {made->n, made->k},
                           .strides = {0, 1},
                           .owner = made};

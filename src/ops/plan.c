@@ -24,7 +24,7 @@ mf_status mf_plan_create(const mf_context *context, mf_plan **plan, const mf_ten
     MF_TRY(mf_describe_product(&op, out, a, b, options, &made.call));
     mf_problem *problem = &made.call.problem;
     problem->function = "plan_run";
-    made.misaligned = (uintptr_t)mf_types[problem->dtype].size - 1;
+    made.misaligned = (uintptr_t)mf_types[problem->math].alignment - 1;
     if (!made.call.empty) {
         mf_cpu_schedule(context, problem, &made.schedule);
         made.lone = made.schedule.method == MF_METHOD_DIRECT && made.schedule.direct.lone &&
@@ -50,10 +50,11 @@ static MF_COLD mf_status refuse_address(const mf_plan *plan, int operand, const 
                    fault);
 }
 
-static mf_status check_packed(const mf_problem *problem, const mf_packed *packed) {
+static mf_status check_packed(const mf_packed *kept, const mf_packed *packed) {
     if (mf_is_address(packed, MF_CACHE_LINE) && packed->mark == MF_PACKED_MARK &&
-        packed->dtype == problem->dtype && packed->isa == problem->packed_isa &&
-        packed->n == problem->n && packed->k == problem->k)
+        packed->dtype == kept->dtype && packed->isa == kept->isa && packed->n == kept->n &&
+        packed->k == kept->k && packed->quantize == kept->quantize &&
+        packed->group_size == kept->group_size)
         return MF_OK;
     return MF_FAIL(MF_ERROR_VALUE, "plan_run",
                    "b must be the data of a weight that is packed like the plan's");
@@ -64,17 +65,18 @@ static MF_NOINLINE mf_status run_any(const mf_plan *plan, void *out, const void 
     if (!plan) return MF_FAIL(MF_ERROR_VALUE, "plan_run", "plan is NULL");
     const mf_call *call = &plan->call;
     const mf_problem *problem = &call->problem;
-    if (call->empty) return MF_OK;
+
     char *data[MF_MAX_OPERANDS];
     data[MF_OUT] = out;
     data[MF_A] = problem->k ? (char *)a : call->data[MF_A];
     data[MF_B] = problem->k ? (char *)b : call->data[MF_B];
     for (int i = MF_FIRST_EXTRA; i < problem->operand_count; i++)
         data[i] = epilogue ? (char *)epilogue[call->places[i]] : call->data[i];
-    for (int i = 0; i < problem->operand_count; i++)
-        if (!mf_is_address(data[i], mf_types[problem->dtype].size))
+    for (int i = call->empty ? MF_FIRST_EXTRA : 0; i < problem->operand_count; i++)
+        if (!mf_is_address(data[i], mf_types[problem->operands[i].dtype].alignment))
             return refuse_address(plan, i, data[i]);
-    if (problem->packed_isa) MF_TRY(check_packed(problem, b));
+    if (call->empty) return mf_run_empty(problem, data);
+    if (problem->packed.isa) MF_TRY(check_packed(&problem->packed, b));
     return mf_run_product(&plan->context, problem, &plan->schedule, data);
 }
 

@@ -40,7 +40,10 @@ mf_status mf_dot(const mf_context *context, mf_tensor *out, const mf_tensor *inp
 mf_status mf_vdot(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                   const mf_tensor *other) {
     static const mf_operator op = {"vdot", "input", "other", .a_rank = 1, .b_rank = 1};
-    return mf_call_operator(&op, context, out, input, other, NULL);
+    if (!input) return mf_call_operator(&op, context, out, input, other, NULL);
+    mf_tensor conjugate = *input;
+    conjugate.flags ^= MF_CONJUGATE;
+    return mf_call_operator(&op, context, out, &conjugate, other, NULL);
 }
 
 static mf_step activation_step(mf_activation activation, const mf_scalar parameters[2]) {
@@ -116,4 +119,26 @@ mf_status mf_linear(const mf_context *context, mf_tensor *out, const mf_tensor *
     }
     mf_product_options general = {.bias = options->bias, .steps = steps, .step_count = count};
     return mf_call_operator(&op, context, out, input, weight, &general);
+}
+
+mf_status mf_int_mm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                    const mf_tensor *mat2) {
+    static const mf_operator op = {"int_mm",    "input",     "mat2",
+                                   .a_rank = 2, .b_rank = 2, .types = MF_BYTE_TYPES};
+    return mf_call_operator(&op, context, out, input, mat2, NULL);
+}
+
+mf_status mf_scaled_mm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                       const mf_tensor *mat2, const mf_scaled_mm_options *options) {
+    static const mf_operator op = {"scaled_mm", "input",     "mat2",
+                                   .a_rank = 2, .b_rank = 2, .types = MF_SCALED_TYPES};
+    if (!options) return mf_call_operator(&op, context, out, input, mat2, NULL);
+    MF_TRY(
+        mf_check_reserved(op.name, "the options", options->reserved, MF_COUNT(options->reserved)));
+    mf_product_options general = {.scale_a = options->scale_a,
+                                  .scale_b = options->scale_b,
+                                  .bias = options->bias,
+                                  .scale_result = options->scale_result,
+                                  .amax = options->amax};
+    return mf_call_operator(&op, context, out, input, mat2, &general);
 }

@@ -8,10 +8,10 @@
 #include <string.h>
 
 static mf_status run_through_temporary(const mf_context *context, const mf_problem *problem,
-                                       const mf_schedule *schedule, char *const data[]) {
+                                       const mf_schedule *schedule, char *data[]) {
     mf_problem dense = *problem;
     mf_operand *out = &dense.operands[MF_OUT];
-    out->column = mf_types[problem->dtype].size;
+    out->column = mf_types[out->dtype].size;
     out->row = problem->n * out->column;
     int64_t bytes = problem->m * out->row;
     for (int axis = problem->batch_rank - 1; axis >= 0; axis--) {
@@ -21,30 +21,31 @@ static mf_status run_through_temporary(const mf_context *context, const mf_probl
     void *temporary = NULL;
     MF_TRY(mf_allocate(problem->function, "a temporary, since out overlaps an input", context,
                        bytes, MF_CACHE_LINE, &temporary));
-    char *redirected[MF_MAX_OPERANDS];
-    memcpy(redirected, data, (size_t)problem->operand_count * sizeof *data);
-    redirected[MF_OUT] = temporary;
+    char *target = data[MF_OUT];
+    data[MF_OUT] = temporary;
 
     mf_schedule dense_schedule;
     mf_cpu_schedule(context, &dense, &dense_schedule);
-    mf_status status = mf_cpu_run(context, &dense, &dense_schedule, redirected);
-    if (status == MF_OK) mf_cpu_copy_result(problem, schedule->kernels, data[MF_OUT], temporary);
+    mf_status status = mf_cpu_run(context, &dense, &dense_schedule, data);
+    if (status == MF_OK) mf_cpu_copy_result(problem, schedule->set, target, temporary);
     mf_release(temporary);
     return status;
 }
 
 static void log_product(const mf_problem *problem, const mf_schedule *schedule, double seconds) {
-    static const char *const methods[] = {
-        [MF_METHOD_DIRECT] = "direct", [MF_METHOD_TILES] = "tiles", [MF_METHOD_DOTS] = "dots"};
+    static const char *const methods[] = {[MF_METHOD_DIRECT] = "direct",
+                                          [MF_METHOD_TILES] = "tiles",
+                                          [MF_METHOD_DOTS] = "dots",
+                                          [MF_METHOD_STREAM] = "stream"};
     bool turned = problem->left != MF_A;
-    (void)fprintf(
-        stderr,
-        "matfuse: %s %s batch=%" PRId64 " m=%" PRId64 " n=%" PRId64 " k=%" PRId64
-        "%s stages=%d kernel=%s/%s threads=%d time=%.1fus\n",
-        problem->function, mf_dtype_name(problem->dtype), problem->matrices * problem->terms,
-        turned ? problem->n : problem->m, turned ? problem->m : problem->n, problem->k,
-        problem->packed_isa ? " packed" : "", problem->stage_count, schedule->kernels->name,
-        methods[schedule->method], schedule->threads, seconds * 1e6);
+    (void)fprintf(stderr,
+                  "matfuse: %s %s batch=%" PRId64 " m=%" PRId64 " n=%" PRId64 " k=%" PRId64
+                  "%s stages=%d kernel=%s/%s threads=%d time=%.1fus\n",
+                  problem->function, mf_dtype_name(problem->operands[MF_A].dtype),
+                  problem->matrices * problem->terms, turned ? problem->n : problem->m,
+                  turned ? problem->m : problem->n, problem->k,
+                  problem->packed.isa ? " packed" : "", problem->stage_count, schedule->set->name,
+                  methods[schedule->method], schedule->threads, seconds * 1e6);
 }
 
 mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
@@ -53,16 +54,22 @@ mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
     double start = verbose ? mf_seconds() : 0;
     mf_float_mode mode = mf_float_mode_get();
     if (context->flush_denormal) mf_float_mode_set(mf_float_mode_flushing(mode));
+    char *redirected[MF_MAX_OPERANDS];
+    memcpy(redirected, data, (size_t)problem->operand_count * sizeof *data);
+    _Atomic int32_t amax = 0; /* the bits of an f32, which threads raise */
+    if (problem->amax) redirected[problem->amax] = (char *)&amax;
     mf_status status = mf_out_overlaps(problem, data)
-                           ? run_through_temporary(context, problem, schedule, data)
-                           : mf_cpu_run(context, problem, schedule, data);
+                           ? run_through_temporary(context, problem, schedule, redirected)
+                           : mf_cpu_run(context, problem, schedule, redirected);
+    if (problem->amax && status == MF_OK)
+        memcpy(data[problem->amax], &(int32_t){amax}, sizeof(float));
     if (context->flush_denormal) mf_float_mode_set(mode);
     if (verbose && status == MF_OK) log_product(problem, schedule, mf_seconds() - start);
     return status;
 }
 
 MF_INLINE mf_status schedule_and_run(const mf_context *context, mf_call *call) {
-    if (call->empty) return MF_OK;
+    if (call->empty) return mf_run_empty(&call->problem, call->data);
     mf_schedule schedule;
     mf_cpu_schedule(context, &call->problem, &schedule);
     return mf_run_product(context, &call->problem, &schedule, call->data);

@@ -30,7 +30,7 @@ MF_INLINE bool mf_out_overlaps(const mf_problem *problem, char *const data[]) {
     return false;
 }
 
-/* mf_run_product, for a call that overlaps, flushes subnormal numbers or is logged. */
+/* mf_run_product, for a call that overlaps, has an amax, flushes subnormal numbers or is logged. */
 mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
                            const mf_schedule *schedule, char *const data[]);
 
@@ -40,14 +40,20 @@ MF_INLINE bool mf_needs_care(const mf_context *context) {
 
 MF_INLINE mf_status mf_run_product(const mf_context *context, const mf_problem *problem,
                                    const mf_schedule *schedule, char *const data[]) {
-    if (MF_UNLIKELY(mf_needs_care(context) || mf_out_overlaps(problem, data)))
+    if (MF_UNLIKELY(mf_needs_care(context) || problem->amax || mf_out_overlaps(problem, data)))
         return mf_run_with_care(context, problem, schedule, data);
     return mf_cpu_run(context, problem, schedule, data);
 }
 
+/* All that there is to do for a result with no elements. */
+MF_INLINE mf_status mf_run_empty(const mf_problem *problem, char *const data[]) {
+    if (problem->amax) *(float *)data[problem->amax] = 0;
+    return MF_OK;
+}
+
 /* The general product, under the names that mf_product and plans give its arguments. */
 #define MF_GENERAL_PRODUCT(function) \
-    { .name = (function), .a = "a", .b = "b", .addend = "addend" }
+    { .name = (function), .a = "a", .b = "b", .addend = "addend", .types = MF_ANY_TYPES }
 
 /* Checks, allocates if need be, schedules and runs. */
 mf_status mf_call_operator(const mf_operator *op, const mf_context *context, mf_tensor *out,

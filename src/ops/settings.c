@@ -16,12 +16,12 @@ mf_status mf_get_info(const mf_context *context, mf_info *info) {
     MF_TRY(mf_begin_call("get_info", &context));
     if (!info) return MF_FAIL(MF_ERROR_VALUE, "get_info", "info is NULL");
     const mf_machine *machine = mf_machine_get();
-    const mf_kernels *kernels = mf_cpu_kernels(context, MF_ISA_BEST, MF_F32);
+    const mf_kernel_set *set = mf_cpu_kernel_set(context, MF_ISA_BEST);
     *info = (mf_info){
         .cpu = machine->cpu,
         .features = machine->feature_names,
-        .kernels = kernels->name,
-        .isa = kernels->isa,
+        .kernels = set->name,
+        .isa = set->isa,
         .threads = mf_cpu_threads(context),
         .affinity = machine->affinity,
         .quota = machine->quota,

@@ -9,38 +9,68 @@ typedef struct epilogue {
     int tensors; /* of the options, so far */
 } epilogue;
 
-static mf_stage *add_stage(const epilogue *state, mf_stage_kind kind, double value) {
+static const mf_number one = {1, 0, 1};
+
+static mf_stage *add_stage(const epilogue *state, mf_stage stage) {
     mf_problem *problem = &state->call->problem;
-    mf_stage *stage = &problem->stages[problem->stage_count++];
-    *stage = (mf_stage){.kind = kind, .values = {value}};
-    return stage;
+    problem->stages[problem->stage_count] = stage;
+    return &problem->stages[problem->stage_count++];
+}
+
+static void add_scale(const epilogue *state, mf_number factor) {
+    if (!mf_number_is(factor, 1))
+        add_stage(state, (mf_stage){.kind = MF_STAGE_SCALE, .factor = factor});
+}
+
+static int bind(epilogue *state, mf_stage_kind kind, const mf_tensor *tensor, mf_span span,
+                mf_number factor) {
+    mf_call *call = state->call;
+    mf_problem *problem = &call->problem;
+    int index = problem->operand_count++;
+    problem->operands[index].span = span;
+    mf_bind_like_result(&problem->operands[index], tensor, state->shape, problem->batch_rank);
+    call->data[index] = tensor->data;
+    call->places[index] = (int8_t)state->tensors++;
+    add_stage(state, (mf_stage){.kind = kind, .operand = index, .factor = factor});
+    return index;
 }
 
 /* With a factor of 0 the tensor is checked, but never read. */
-static mf_status add_operand(epilogue *state, mf_stage_kind kind, const char *name,
-                             const mf_tensor *tensor, double factor) {
-    const mf_operator *op = state->op;
+static mf_status add_checked(epilogue *state, mf_stage_kind kind, const char *name,
+                             const mf_tensor *tensor, mf_span span, mf_number factor) {
     const mf_result_shape *shape = state->shape;
-    mf_call *call = state->call;
-    mf_problem *problem = &call->problem;
-    mf_span span;
-    MF_TRY(mf_check_tensor(op->name, name, tensor, MF_INPUT_FLAGS, &span));
-    if (tensor->dtype != problem->dtype)
-        return mf_refuse_type(op, name, tensor->dtype, problem->dtype);
     if (!mf_broadcasts_to(tensor, shape->rank, shape->sizes))
-        return MF_FAIL(MF_ERROR_SHAPE, op->name,
+        return MF_FAIL(MF_ERROR_SHAPE, state->op->name,
                        "%s has shape %s, which does not broadcast to the result's shape %s", name,
                        mf_format_shape(tensor).text,
                        mf_format_list(shape->rank, shape->sizes).text);
-    int place = state->tensors++;
-    if (factor == 0 || call->empty) return MF_OK;
+    if (mf_number_is(factor, 0) || state->call->empty)
+        state->tensors++;
+    else
+        bind(state, kind, tensor, span, factor);
+    return MF_OK;
+}
 
-    int index = problem->operand_count++;
-    problem->operands[index].span = span;
-    mf_bind_like_result(&problem->operands[index], tensor, shape, problem->batch_rank);
-    call->data[index] = tensor->data;
-    call->places[index] = (int8_t)place;
-    add_stage(state, kind, factor)->operand = index;
+static mf_status add_operand(epilogue *state, mf_stage_kind kind, const char *name,
+                             const mf_tensor *tensor, mf_number factor) {
+    mf_span span;
+    MF_TRY(mf_check_tensor(state->op->name, name, tensor, MF_INPUT_FLAGS, &span));
+    MF_TRY(mf_check_operand_type(state->op, name, tensor->dtype, &state->call->problem));
+    return add_checked(state, kind, name, tensor, span, factor);
+}
+
+static mf_status add_activation(epilogue *state, const mf_step *step) {
+    const mf_problem *problem = &state->call->problem;
+    mf_dtype a = problem->operands[MF_A].dtype;
+    mf_stage stage;
+    MF_TRY(mf_read_activation(state->op->name, step->activation, step->activation_parameters,
+                              problem->math, &stage));
+    if (step->activation == MF_ACTIVATION_NONE) return MF_OK;
+    if (a == MF_U32 || a == MF_U64)
+        return MF_FAIL(MF_ERROR_TYPE, state->op->name,
+                       "activation %s does not apply to %s: cast to a signed type first",
+                       mf_activation_name(step->activation), mf_dtype_name(a));
+    add_stage(state, stage);
     return MF_OK;
 }
 
@@ -51,62 +81,109 @@ static mf_status add_step(epilogue *state, const mf_step *step, int index) {
     };
     const char *function = state->op->name;
     const char *name = (state->op->steps ? state->op->steps : tensor_names)[index];
-    double values[2] = {1};
+    mf_number scale = one;
     MF_TRY(mf_check_reserved(function, "a step", step->reserved, MF_COUNT(step->reserved)));
     switch (step->kind) {
-    case MF_STEP_ADD: return add_operand(state, MF_STAGE_ADD, name, step->tensor, 1);
-    case MF_STEP_MULTIPLY: return add_operand(state, MF_STAGE_MULTIPLY, name, step->tensor, 1);
+    case MF_STEP_ADD: return add_operand(state, MF_STAGE_ADD, name, step->tensor, one);
+    case MF_STEP_MULTIPLY: return add_operand(state, MF_STAGE_MULTIPLY, name, step->tensor, one);
+    case MF_STEP_ACTIVATION: return add_activation(state, step);
     case MF_STEP_SCALE:
-        MF_TRY(mf_read_real(function, "a step's scale", &step->scale, values));
-        if (values[0] != 1) add_stage(state, MF_STAGE_SCALE, values[0]);
-        return MF_OK;
-    case MF_STEP_ACTIVATION:
-        MF_TRY(mf_read_activation(function, step->activation, step->activation_parameters, values));
-        if (step->activation != MF_ACTIVATION_NONE) {
-            mf_stage *stage = add_stage(state, MF_STAGE_ACTIVATION, values[0]);
-            stage->activation = step->activation;
-            stage->values[1] = values[1];
-        }
+        MF_TRY(mf_read_number(function, "a step's scale", &step->scale, state->call->problem.math,
+                              &scale));
+        add_scale(state, scale);
         return MF_OK;
     }
     return MF_FAIL(MF_ERROR_VALUE, function, "steps[%d] has the unknown kind %d", index,
                    (int)step->kind);
 }
 
-static mf_status add_result_scale(epilogue *state, const mf_tensor *scale) {
-    const char *function = state->op->name;
-    mf_span span;
-    MF_TRY(mf_check_tensor(function, "scale_result", scale, MF_INPUT_FLAGS, &span));
-    for (int axis = 0; axis < scale->rank; axis++)
-        if (scale->sizes[axis] != 1)
-            return MF_FAIL(MF_ERROR_SHAPE, function,
-                           "scale_result has shape %s, but must have one element",
-                           mf_format_shape(scale).text);
-    mf_tensor element = *scale;
-    element.rank = 0;
-    return add_operand(state, MF_STAGE_MULTIPLY, "scale_result", &element, 1);
+static bool has_one_element(const mf_tensor *tensor) {
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->sizes[axis] != 1) return false;
+    return true;
 }
 
-mf_status mf_describe_epilogue(const mf_operator *op, const mf_product_options *options,
-                               const mf_result_shape *shape, mf_call *call) {
-    epilogue state = {op, shape, call, 0};
-    double alpha = 1;
-    double beta = 1;
-    MF_TRY(mf_read_real(op->name, "alpha", &options->alpha, &alpha));
-    MF_TRY(mf_read_real(op->name, "beta", &options->beta, &beta));
+/* A scale has one element, or else a size of 1 on the axis of k, `k_axis` from its last. Other
+ * shapes are kept for scales by blocks of k. */
+static mf_status add_scale_tensor(epilogue *state, const char *name, const mf_tensor *scale,
+                                  int k_axis, const char *shapes, bool read) {
+    const char *function = state->op->name;
+    const mf_problem *problem = &state->call->problem;
+    mf_span span;
+    MF_TRY(mf_check_tensor(function, name, scale, MF_INPUT_FLAGS, &span));
+    mf_dtype wanted = problem->math == MF_F32 ? MF_F32 : problem->operands[MF_OUT].dtype;
+    if (scale->dtype != wanted)
+        return MF_FAIL(MF_ERROR_TYPE, function,
+                       "%s is %s, but for a product of %s it must be %s: cast it", name,
+                       mf_dtype_name(scale->dtype), mf_dtype_name(problem->operands[MF_A].dtype),
+                       mf_dtype_name(wanted));
+    mf_tensor view = *scale;
+    if (has_one_element(scale))
+        view.rank = 0;
+    else if (!k_axis || scale->rank < 2 || scale->sizes[scale->rank - k_axis] != 1 ||
+             !state->shape->has_rows || !state->shape->has_columns)
+        return MF_FAIL(MF_ERROR_SHAPE, function, "%s has shape %s, but must have one element%s",
+                       name, mf_format_shape(scale).text, shapes);
+    return add_checked(state, MF_STAGE_MULTIPLY, name, &view, span, mf_whole_number(read));
+}
+
+static mf_status add_amax(epilogue *state, const mf_tensor *amax) {
+    const char *function = state->op->name;
+    mf_problem *problem = &state->call->problem;
+    mf_span span;
+    MF_TRY(mf_check_tensor(function, "amax", amax, MF_CONJUGATE, &span));
+    if (amax->dtype != MF_F32)
+        return MF_FAIL(MF_ERROR_TYPE, function, "amax is %s, but must be f32",
+                       mf_dtype_name(amax->dtype));
+    if (problem->math != MF_F32)
+        return MF_FAIL(MF_ERROR_TYPE, function,
+                       "amax needs an epilogue in f32, but that of this product is in %s",
+                       mf_dtype_name(problem->math));
+    if (!has_one_element(amax))
+        return MF_FAIL(MF_ERROR_SHAPE, function, "amax has shape %s, but must have one element",
+                       mf_format_shape(amax).text);
+    /* It is written last of all, so it needs no span. */
+    problem->amax = bind(state, MF_STAGE_AMAX, amax, (mf_span){0, 0}, one);
+    return MF_OK;
+}
+
+static mf_status check_step_count(const char *function, const mf_product_options *options) {
     if (options->step_count < 0 || options->step_count > MF_MAX_STEPS)
-        return MF_FAIL(options->step_count < 0 ? MF_ERROR_VALUE : MF_ERROR_LIMIT, op->name,
+        return MF_FAIL(options->step_count < 0 ? MF_ERROR_VALUE : MF_ERROR_LIMIT, function,
                        "step_count is %d, but must be from 0 to %d", options->step_count,
                        MF_MAX_STEPS);
     if (options->step_count && !options->steps)
-        return MF_FAIL(MF_ERROR_VALUE, op->name, "step_count is %d, but steps is NULL",
+        return MF_FAIL(MF_ERROR_VALUE, function, "step_count is %d, but steps is NULL",
                        options->step_count);
+    return MF_OK;
+}
 
-    if (alpha == 0) call->problem.k = 0;
-    if (alpha != 1 && call->problem.k) add_stage(&state, MF_STAGE_SCALE, alpha);
+mf_status mf_describe_epilogue(const mf_operator *op, const mf_product_options *options,
+                               bool negated, const mf_result_shape *shape, mf_call *call) {
+    mf_problem *problem = &call->problem;
+    epilogue state = {op, shape, call, 0};
+    mf_number alpha = one;
+    mf_number beta = one;
+    MF_TRY(mf_read_number(op->name, "alpha", &options->alpha, problem->math, &alpha));
+    MF_TRY(mf_read_number(op->name, "beta", &options->beta, problem->math, &beta));
+    MF_TRY(check_step_count(op->name, options));
+    if (negated)
+        alpha = (mf_number){-alpha.real, -alpha.imaginary, (int64_t)(0 - (uint64_t)alpha.integer)};
+
+    if (mf_number_is(alpha, 0)) problem->k = 0;
+    if (options->scale_a)
+        MF_TRY(add_scale_tensor(&state, "scale_a", options->scale_a, 1, " or the shape (m, 1)",
+                                problem->k));
+    if (options->scale_b)
+        MF_TRY(add_scale_tensor(&state, "scale_b", options->scale_b, 2, " or the shape (1, n)",
+                                problem->k));
+    if (problem->k) add_scale(&state, alpha);
     if (options->addend)
         MF_TRY(add_operand(&state, MF_STAGE_ADD, op->addend, options->addend, beta));
-    if (options->bias) MF_TRY(add_operand(&state, MF_STAGE_ADD, "bias", options->bias, 1));
+    if (options->bias) MF_TRY(add_operand(&state, MF_STAGE_ADD, "bias", options->bias, one));
     for (int i = 0; i < options->step_count; i++) MF_TRY(add_step(&state, &options->steps[i], i));
-    return options->scale_result ? add_result_scale(&state, options->scale_result) : MF_OK;
+    if (options->amax) MF_TRY(add_amax(&state, options->amax));
+    return options->scale_result
+               ? add_scale_tensor(&state, "scale_result", options->scale_result, 0, "", true)
+               : MF_OK;
 }

@@ -21,7 +21,7 @@ target_link_libraries(matfuse_test_support PUBLIC matfuse_testing)
 
 # The library with plain C in its AVX-512 slot, which runs every kernel body at that width and with
 # those tiles on any CPU. Its speed is that of fma(), so more optimisation would only slow the build.
-matfuse_add_kernels(model avx512 ${CMAKE_CURRENT_SOURCE_DIR}/avx512_model.h -O1)
+matfuse_add_kernels(model avx512 ${CMAKE_CURRENT_SOURCE_DIR}/avx512_model.h DOTS FLAGS -O1)
 set(model_sets ${MATFUSE_KERNEL_SETS} model)
 list(REMOVE_ITEM model_sets avx512)
 matfuse_add_library(matfuse_model STATIC ${model_sets})

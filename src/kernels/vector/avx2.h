@@ -97,3 +97,39 @@ MF_INLINE void vector_sum_four(real sums[4], const vector values[4]) {
         _mm_storeu_ps((float *)(sums + i), _mm256_castps256_ps128((__m256)whole));
     }
 }
+
+#if MF_REAL_BITS == 32
+
+MF_INLINE vector_bits vector_widen_8(const void *from, bool is_signed) {
+    __m128i bytes = _mm_loadu_si64(from);
+    return (vector_bits)(is_signed ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
+}
+
+MF_INLINE vector_bits vector_widen_16(const void *from, bool is_signed) {
+    __m128i halves = _mm_loadu_si128(from);
+    return (vector_bits)(is_signed ? _mm256_cvtepi16_epi32(halves) : _mm256_cvtepu16_epi32(halves));
+}
+
+MF_INLINE vector_bits vector_widen_8_to_pairs(const void *from, bool is_signed) {
+    __m128i bytes = _mm_loadu_si128(from);
+    return (vector_bits)(is_signed ? _mm256_cvtepi8_epi16(bytes) : _mm256_cvtepu8_epi16(bytes));
+}
+
+MF_INLINE vector_halves vector_widen_8_to_halves(const void *from) {
+    return (vector_halves)_mm_cvtepi8_epi16(_mm_loadu_si64(from));
+}
+
+MF_INLINE vector vector_from_f16(vector_halves halves) { return _mm256_cvtph_ps((__m128i)halves); }
+
+MF_INLINE vector_halves vector_to_f16(vector value) {
+    return (vector_halves)_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+}
+
+MF_INLINE vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits sums) {
+    sums += (vector_bits)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    /* Else GCC does all of a tile's products before its sums, and runs out of registers. */
+    __asm__("" : "+x"(sums));
+    return sums;
+}
+
+#endif

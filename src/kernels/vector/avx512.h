@@ -73,3 +73,54 @@ MF_INLINE void vector_sum_four(real sums[4], const vector values[4]) {
 #endif
     }
 }
+
+#if MF_REAL_BITS == 32
+
+MF_INLINE vector_bits vector_widen_8(const void *from, bool is_signed) {
+    __m128i bytes = _mm_loadu_si128(from);
+    return (vector_bits)(is_signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
+}
+
+MF_INLINE vector_bits vector_widen_16(const void *from, bool is_signed) {
+    __m256i halves = _mm256_loadu_si256(from);
+    return (vector_bits)(is_signed ? _mm512_cvtepi16_epi32(halves) : _mm512_cvtepu16_epi32(halves));
+}
+
+MF_INLINE vector_bits vector_widen_8_to_pairs(const void *from, bool is_signed) {
+    __m256i bytes = _mm256_loadu_si256(from);
+    return (vector_bits)(is_signed ? _mm512_cvtepi8_epi16(bytes) : _mm512_cvtepu8_epi16(bytes));
+}
+
+MF_INLINE vector_halves vector_widen_8_to_halves(const void *from) {
+    return (vector_halves)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
+}
+
+MF_INLINE vector vector_from_f16(vector_halves halves) { return _mm512_cvtph_ps((__m256i)halves); }
+
+MF_INLINE vector_halves vector_to_f16(vector value) {
+    return (vector_halves)_mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT);
+}
+
+MF_INLINE vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits sums) {
+    sums += (vector_bits)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+    __asm__("" : "+v"(sums)); /* as in avx2.h */
+    return sums;
+}
+
+#ifdef __AVX512VNNI__
+#define VECTOR_HAS_QUADS MF_FEATURE_VNNI
+MF_INLINE vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums) {
+    /* GCC 12 copies the sums to and fro round the intrinsic. */
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+}
+#endif
+
+#ifdef __AVX512BF16__
+#define VECTOR_HAS_BF16_PAIRS MF_FEATURE_FAST_BF16
+MF_INLINE vector vector_dot_bf16(vector_bits a, vector_bits b, vector sums) {
+    return _mm512_dpbf16_ps(sums, (__m512bh)a, (__m512bh)b);
+}
+#endif
+
+#endif

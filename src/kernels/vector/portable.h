@@ -29,8 +29,12 @@
 
 typedef int vector_mask;
 
-/* Subtracting zero changes no value, not even -0. */
-MF_INLINE vector vector_splat(real value) { return value - (vector){0}; }
+/* By way of its bits, since a word of integers may look like a signalling NaN. */
+MF_INLINE vector vector_splat(real value) {
+    real_bits bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return (vector)(bits + (vector_bits){0});
+}
 
 LANE_BY_LANE vector fused_multiply_add(vector a, vector b, vector c) {
     for (int i = 0; i < LANES; i++) c[i] = fma(a[i], b[i], c[i]);
@@ -63,13 +67,15 @@ MF_INLINE vector_mask vector_first(int count) { return count; }
 
 LANE_BY_LANE vector vector_load_first(const void *from, vector_mask mask) {
     vector value = {0};
-    for (int i = 0; i < LANES; i++) value[i] = i < mask ? ((const real *)from)[i] : 0;
+    for (int i = 0; i < LANES; i++)
+        if (i < mask)
+            memcpy((real *)&value + i, (const char *)from + i * sizeof(real), sizeof(real));
     return value;
 }
 
 LANE_BY_LANE void vector_store_first(void *to, vector value, vector_mask mask) {
     for (int i = 0; i < LANES; i++)
-        if (i < mask) ((real *)to)[i] = value[i];
+        if (i < mask) memcpy((char *)to + i * sizeof(real), (real *)&value + i, sizeof(real));
 }
 
 MF_INLINE void vector_transpose(vector rows[LANES]) {
@@ -85,3 +91,7 @@ MF_INLINE void vector_sum_four(real sums[4], const vector values[4]) {
         for (int j = 1; j < LANES; j++) sums[i] += values[i][j];
     }
 }
+
+#if MF_REAL_BITS == 32
+#include "portable_narrow.h"
+#endif

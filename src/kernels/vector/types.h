@@ -3,6 +3,7 @@
 
 #include "core/compiler.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #if MF_REAL_BITS == 32
@@ -17,9 +18,13 @@ typedef uint64_t real_bits;
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef real_bits vector_bits __attribute__((vector_size(VECTOR_BYTES)));
-typedef real loose_vector
-    __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
+#if MF_REAL_BITS == 32
+typedef int32_t vector_integers __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t vector_halves __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef uint8_t vector_bytes __attribute__((vector_size(VECTOR_BYTES / 4)));
+#endif
+typedef real loose_vector __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
-/* `from` and `to` need only the alignment of one element. */
+/* `from` and `to` need no alignment. */
 MF_INLINE vector vector_load(const void *from) { return *(const loose_vector *)from; }
 MF_INLINE void vector_store(void *to, vector value) { *(loose_vector *)to = value; }

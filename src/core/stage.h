@@ -1,0 +1,22 @@
+/* One step of arithmetic on a value t, element by element. */
+#pragma once
+
+#include "core/types.h"
+
+typedef enum mf_stage_kind {
+    MF_STAGE_SCALE,      /* t * factor */
+    MF_STAGE_ADD,        /* t + factor * operand; for reals, rounded once */
+    MF_STAGE_MULTIPLY,   /* t * operand */
+    MF_STAGE_ACTIVATION, /* activation(t), with `parameters` */
+    MF_STAGE_AMAX,       /* t, whose largest magnitude goes to the operand */
+} mf_stage_kind;
+
+typedef struct mf_stage {
+    mf_stage_kind kind;
+    mf_activation activation;
+    int operand; /* 0 if it has none */
+    union {
+        mf_number factor;
+        double parameters[2];
+    };
+} mf_stage;

@@ -1,0 +1,196 @@
+/* The kernels either move elements or convert contiguous ones. All else is put together from those
+ * two, through buffers that stay in the first-level cache. */
+#include "cpu/convert.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { BUFFER_BYTES = 4096, TRANSPOSED_ROWS = 16 };
+
+MF_INLINE void copy_sized(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns,
+                          size_t size) {
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t j = 0; j < columns; j++)
+            memcpy(to.data + r * to.row + j * to.column, from.data + r * from.row + j * from.column,
+                   size);
+}
+
+void mf_copy_bits(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *from,
+                  int64_t rows, int64_t columns) {
+    int size = mf_types[to->dtype].size;
+    if (size == 4 || size == 8) {
+        (size == 4 ? set->copy_32 : set->copy_64)(to, from, rows, columns);
+    } else if (to->column == size && from->column == size) {
+        for (int64_t r = 0; r < rows; r++)
+            memcpy(to->data + r * to->row, from->data + r * from->row, (size_t)(columns * size));
+    } else if (size == 1) {
+        copy_sized(*to, *from, rows, columns, 1);
+    } else if (size == 2) {
+        copy_sized(*to, *from, rows, columns, 2);
+    } else {
+        copy_sized(*to, *from, rows, columns, 16);
+    }
+}
+
+/* The sign of a number is the top bit of its last byte, since every target is little-endian. */
+static void flip_signs(char *first, int64_t count, int64_t stride, int64_t size) {
+    for (int64_t j = 0; j < count; j++) ((unsigned char *)first)[j * stride + size - 1] ^= 0x80;
+}
+
+static void negate_integers(char *row, int64_t count, size_t size) {
+    for (char *next = row; next < row + (size_t)count * size; next += size) {
+        uint64_t bits = 0;
+        memcpy(&bits, next, size);
+        bits = -bits;
+        memcpy(next, &bits, size);
+    }
+}
+
+void mf_flip(const mf_matrix *matrix, uint32_t flags, int64_t rows, int64_t columns) {
+    int64_t size = mf_types[matrix->dtype].size;
+    int64_t part = mf_types[mf_part_type(matrix->dtype)].size;
+    bool negates = flags & MF_NEGATE;
+    for (int64_t r = 0; r < rows; r++) {
+        char *row = matrix->data + r * matrix->row;
+        if (negates && mf_is_integer(matrix->dtype))
+            negate_integers(row, columns, (size_t)size);
+        else if (negates)
+            flip_signs(row, columns, size, part);
+        if (part < size && negates != !!(flags & MF_CONJUGATE))
+            flip_signs(row + part, columns, size, part);
+    }
+}
+
+/* Of the two f32 values round an inexact one, the one whose last bit is set. Rounding that to fewer
+ * bits gives what rounding the exact value would. A long double holds any of the types exactly. */
+static float round_to_odd(long double value) {
+    float nearest = (float)value;
+    if (nearest == value || isnan(nearest)) return nearest;
+    uint32_t bits = 0;
+    memcpy(&bits, &nearest, sizeof bits);
+    bits = (bits - (fabsl(nearest) > fabsl(value))) | 1;
+    memcpy(&nearest, &bits, sizeof bits);
+    return nearest;
+}
+
+static long double read_wide(mf_dtype dtype, const void *from) {
+    switch (dtype) {
+    case MF_I32: return *(const int32_t *)from;
+    case MF_U32: return *(const uint32_t *)from;
+    case MF_I64: return (long double)*(const int64_t *)from;
+    case MF_U64: return (long double)*(const uint64_t *)from;
+    default: return *(const double *)from;
+    }
+}
+
+static bool has_kernel(mf_dtype to, mf_dtype from) {
+    return to == MF_F32 || from == MF_F32 || (!mf_is_narrow_float(to) && !mf_is_narrow_float(from));
+}
+
+static MF_NOINLINE void convert_through_f32(const mf_kernel_set *set, const mf_matrix *to,
+                                            const mf_matrix *from, int64_t rows, int64_t columns) {
+    _Alignas(MF_CACHE_LINE) float buffer[BUFFER_BYTES / sizeof(float)];
+    mf_matrix middle = mf_dense_matrix((char *)buffer, columns * 4, MF_F32);
+    if (mf_types[from->dtype].size < 4) {
+        set->convert(&middle, from, rows, columns);
+    } else {
+        for (int64_t r = 0; r < rows; r++)
+            for (int64_t j = 0; j < columns; j++)
+                buffer[r * columns + j] =
+                    round_to_odd(read_wide(from->dtype, mf_matrix_at(*from, r, j).data));
+    }
+    set->convert(to, &middle, rows, columns);
+}
+
+/* Both are complex or neither is. If no kernel does it at once, it must fit a buffer. */
+static void convert_contiguous(const mf_kernel_set *set, mf_matrix to, mf_matrix from, int64_t rows,
+                               int64_t columns) {
+    if (mf_same_bits(to.dtype, from.dtype)) {
+        mf_copy_bits(set, &to, &from, rows, columns);
+    } else if (mf_is_complex(to.dtype)) {
+        to.dtype = mf_part_type(to.dtype);
+        from.dtype = mf_part_type(from.dtype);
+        set->convert(&to, &from, rows, 2 * columns);
+    } else if (has_kernel(to.dtype, from.dtype)) {
+        set->convert(&to, &from, rows, columns);
+    } else {
+        convert_through_f32(set, &to, &from, rows, columns);
+    }
+}
+
+static bool is_contiguous(const mf_matrix *matrix) {
+    return matrix->column == mf_types[matrix->dtype].size;
+}
+
+static uint32_t flips_between(const mf_matrix *to, const mf_matrix *from) {
+    return (to->flags ^ from->flags) & (MF_CONJUGATE | MF_NEGATE);
+}
+
+static void convert_piece(const mf_kernel_set *set, mf_matrix to, mf_matrix from, int64_t rows,
+                          int64_t columns) {
+    _Alignas(MF_CACHE_LINE) char buffers[2][BUFFER_BYTES];
+    mf_matrix source = from;
+    if (!is_contiguous(&from)) {
+        source = mf_dense_matrix(buffers[0], columns * mf_types[from.dtype].size, from.dtype);
+        mf_copy_bits(set, &source, &from, rows, columns);
+    }
+    mf_matrix target =
+        is_contiguous(&to)
+            ? to
+            : mf_dense_matrix(buffers[1], columns * mf_types[to.dtype].size, to.dtype);
+    target.flags = to.flags;
+    convert_contiguous(set, target, source, rows, columns);
+    if (flips_between(&to, &from)) mf_flip(&target, flips_between(&to, &from), rows, columns);
+    if (target.data != to.data) mf_copy_bits(set, &to, &target, rows, columns);
+}
+
+static MF_NOINLINE void convert_in_pieces(const mf_kernel_set *set, mf_matrix to, mf_matrix from,
+                                          int64_t rows, int64_t columns) {
+    /* The pieces run along the source where it is contiguous, and else along the target. */
+    bool from_down = from.row == mf_types[from.dtype].size;
+    if (rows > 1 && (columns == 1 ||
+                     (!is_contiguous(&from) && (from_down || to.row == mf_types[to.dtype].size)))) {
+        to = mf_transposed(to);
+        from = mf_transposed(from);
+        int64_t kept = rows;
+        rows = columns;
+        columns = kept;
+    }
+    int64_t room =
+        BUFFER_BYTES / mf_max(mf_max(mf_types[to.dtype].size, mf_types[from.dtype].size), 4);
+    int64_t width =
+        mf_min(columns, is_contiguous(&to) ? room : room / mf_min(rows, TRANSPOSED_ROWS));
+    int64_t height = room / width;
+    for (int64_t r = 0; r < rows; r += height)
+        for (int64_t j = 0; j < columns; j += width)
+            convert_piece(set, mf_matrix_at(to, r, j), mf_matrix_at(from, r, j),
+                          mf_min(height, rows - r), mf_min(width, columns - j));
+}
+
+static MF_NOINLINE void convert_real_part(const mf_kernel_set *set, mf_matrix to, mf_matrix from,
+                                          int64_t rows, int64_t columns) {
+    static _Alignas(8) const char zero[8];
+    bool clears = mf_is_complex(to.dtype);
+    to.dtype = mf_part_type(to.dtype);
+    from.dtype = mf_part_type(from.dtype);
+    convert_in_pieces(set, to, from, rows, columns);
+    to.data += mf_types[to.dtype].size;
+    if (clears) mf_copy_bits(set, &to, &(mf_matrix){.data = (char *)zero}, rows, columns);
+}
+
+void mf_convert(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *from, int64_t rows,
+                int64_t columns) {
+    uint32_t flips = flips_between(to, from);
+    if (rows == 0 || columns == 0) return;
+    if (mf_same_bits(to->dtype, from->dtype) && (!flips || is_contiguous(to))) {
+        mf_copy_bits(set, to, from, rows, columns);
+        if (flips) mf_flip(to, flips, rows, columns);
+    } else if (mf_is_complex(to->dtype) != mf_is_complex(from->dtype)) {
+        convert_real_part(set, *to, *from, rows, columns);
+    } else if (!flips && is_contiguous(to) && is_contiguous(from) &&
+               has_kernel(to->dtype, from->dtype)) {
+        convert_contiguous(set, *to, *from, rows, columns);
+    } else {
+        convert_in_pieces(set, *to, *from, rows, columns);
+    }
+}

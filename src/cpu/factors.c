@@ -1,0 +1,121 @@
+#include "cpu/factors.h"
+
+#include "cpu/convert.h"
+
+#include <string.h>
+
+enum {
+    ROWS_AT_ONCE =
+        16, /* contiguous rows are read this many at a time, as the hardware prefetches them */
+    BUFFER_BYTES = 8192,
+};
+
+static int64_t panel_columns(const mf_kernels *kernels) {
+    return (int64_t)kernels->tile_vectors * kernels->lanes;
+}
+
+void mf_copy_rows(const mf_kernel_set *set, const mf_kernels *kernels, const mf_matrix *to,
+                  const mf_matrix *from, int64_t rows, int64_t depth) {
+    int64_t bytes = depth * to->column;
+    mf_convert(set, to, from, rows, depth);
+    for (int64_t r = 0; r < rows; r++) {
+        unsigned char *row = (unsigned char *)to->data + r * to->row;
+        memset(row + bytes, 0, MF_INT4_STEPS * sizeof(float));
+        if (!mf_is_offset(kernels, from->dtype)) continue;
+        for (int64_t i = 0; i < bytes; i++) row[i] ^= 0x80;
+    }
+}
+
+/* Words of several elements, from a b whose rows are contiguous. */
+static void interleave_rows(const mf_kernel_set *set, const mf_kernels *kernels,
+                            const mf_matrix *to, mf_matrix from, int64_t depth, int64_t columns) {
+    _Alignas(MF_CACHE_LINE) char buffer[ROWS_AT_ONCE * MF_MAX_TILE_BYTES];
+    if (from.dtype != kernels->factor) {
+        mf_matrix converted =
+            mf_dense_matrix(buffer, columns * mf_types[kernels->factor].size, kernels->factor);
+        mf_convert(set, &converted, &from, depth, columns);
+        from = converted;
+    }
+    kernels->arrange(to, &from, depth, columns);
+}
+
+/* The same from any other b: its columns are made into words, which are transposed. */
+static void transpose_words(const mf_kernel_set *set, const mf_kernels *kernels, mf_matrix to,
+                            mf_matrix from, int64_t depth, int64_t columns) {
+    _Alignas(MF_CACHE_LINE) char buffer[BUFFER_BYTES];
+    int64_t size = mf_types[kernels->factor].size;
+    int64_t word_elements = kernels->word / size;
+    int64_t k = 0;
+    to.column = kernels->word;
+    if (from.dtype == kernels->factor && from.row == size) {
+        k = depth / word_elements * word_elements;
+        set->copy_32(&to, &(mf_matrix){from.data, kernels->word, from.column, MF_I32, 0},
+                     k / word_elements, columns);
+    }
+    mf_matrix words =
+        mf_dense_matrix(buffer, BUFFER_BYTES / panel_columns(kernels), kernels->factor);
+    for (; k < depth; k += words.row / size) {
+        int64_t count = mf_min(words.row / size, depth - k);
+        mf_matrix source = mf_transposed(mf_matrix_at(from, k, 0));
+        mf_matrix target = mf_matrix_at(to, k / word_elements, 0);
+        for (int64_t j = 0; j < columns && count % word_elements; j++)
+            memset(buffer + j * words.row + count / word_elements * kernels->word, 0, 4);
+        mf_convert(set, &words, &source, columns, count);
+        set->copy_32(&target, &(mf_matrix){buffer, kernels->word, words.row, MF_I32, 0},
+                     mf_steps(kernels, count), columns);
+    }
+}
+
+static void copy_panel(const mf_kernel_set *set, const mf_kernels *kernels, char *to,
+                       const mf_matrix *from, int64_t depth, int64_t columns) {
+    int64_t width = panel_columns(kernels) * kernels->size;
+    mf_matrix words = mf_dense_matrix(to, width, kernels->factor);
+    if (!kernels->arrange) {
+        mf_convert(set, &words, from, depth, columns);
+    } else if (mf_is_complex(kernels->factor)) {
+        words.row = 2 * width;
+        mf_convert(set, &words, from, depth, columns);
+        mf_matrix turned = mf_dense_matrix(to + width, words.row, kernels->factor);
+        kernels->arrange(&turned, &words, depth, columns);
+    } else if (from->column == mf_types[from->dtype].size) {
+        interleave_rows(set, kernels, &words, *from, depth, columns);
+    } else {
+        transpose_words(set, kernels, words, *from, depth, columns);
+    }
+}
+
+void mf_copy_panels(const mf_kernel_set *set, const mf_kernels *kernels, char *to,
+                    int64_t panel_bytes, const mf_matrix *from, int64_t depth, int64_t columns) {
+    int64_t panel = panel_columns(kernels);
+    int64_t rows = from->column == mf_types[from->dtype].size ? ROWS_AT_ONCE : depth;
+    for (int64_t k = 0; k < depth; k += rows) {
+        char *target = to + mf_steps(kernels, k) * panel * kernels->size;
+        for (int64_t column = 0; column < columns; column += panel, target += panel_bytes) {
+            mf_matrix source = mf_matrix_at(*from, k, column);
+            copy_panel(set, kernels, target, &source, mf_min(rows, depth - k),
+                       mf_min(panel, columns - column));
+        }
+    }
+}
+
+mf_panels mf_find_panels(const mf_kernels *kernels, const mf_packed *packed, const char *origin,
+                         int64_t k, int64_t depth, int64_t column, int64_t columns) {
+    int64_t panel = panel_columns(kernels);
+    int64_t width = panel * kernels->size;
+    mf_panels panels = {
+        .count = mf_divide_up(columns, panel),
+        .dtype = mf_stored_type(kernels, packed),
+        .quantize = packed->quantize,
+        .depth = mf_steps(kernels, depth),
+        .block = packed->quantize == MF_QUANTIZE_INT4 ? packed->group_size : MF_TILE_BLOCK,
+    };
+    int64_t steps = mf_steps(kernels, packed->k);
+    int64_t block_bytes = mf_packed_bytes(&panels, kernels->factor, width, panels.block);
+    panels.next = steps / panels.block * block_bytes;
+    if (steps % panels.block)
+        panels.next += mf_packed_bytes(&panels, kernels->factor, width, steps % panels.block);
+    if (origin)
+        panels.data = origin + MF_CACHE_LINE + column / panel * panels.next +
+                      mf_steps(kernels, k) / panels.block * block_bytes;
+    return panels;
+}

@@ -1,0 +1,66 @@
+/* One pass over a region, along a stretch of k. Each method has its own. */
+#pragma once
+
+#include "cpu/block.h"
+#include "cpu/factors.h"
+
+typedef struct mf_pass {
+    int64_t term, k, depth;
+    const char *start; /* the chains so far, if the stretch begins inside a block */
+    const char *total; /* the earlier blocks' sums, if they are to be added */
+    mf_matrix to;      /* where the sums go; no data if they are final */
+} mf_pass;
+
+void mf_pass_of_tiles(const mf_block_work *work, const mf_pass *pass);
+void mf_pass_of_dots(const mf_block_work *work, const mf_pass *pass);
+void mf_pass_of_stream(const mf_block_work *work, const mf_pass *pass);
+
+/* A part of the working memory that holds sums. */
+static inline mf_matrix mf_scratch_sums(const mf_block_work *work, int64_t offset) {
+    const mf_schedule *schedule = work->schedule;
+    return mf_dense_matrix(work->scratch + offset,
+                           schedule->blocking.columns * schedule->kernels->size,
+                           schedule->kernels->sum);
+}
+
+/* The pass's part of a, from one of the region's rows on. */
+static inline mf_matrix mf_part_of_a(const mf_block_work *work, const mf_pass *pass, int64_t row) {
+    const mf_operand *a = &work->problem->operands[work->problem->left];
+    mf_matrix whole = {work->region.origins[work->problem->left] + pass->term * a->term, a->row,
+                       a->column, a->dtype, a->flags};
+    return mf_matrix_at(whole, work->region.row + row, pass->k);
+}
+
+/* A region's part of a b that is not packed. */
+static inline mf_matrix mf_part_of_b(const mf_problem *problem, const mf_region *region,
+                                     int64_t term, int64_t k) {
+    const mf_operand *b = &problem->operands[problem->right];
+    mf_matrix whole = {region->origins[problem->right] + term * b->term, b->row, b->column,
+                       b->dtype, b->flags};
+    return mf_matrix_at(whole, k, region->column);
+}
+
+/* The same for one that is. */
+static inline mf_panels mf_part_of_packed(const mf_block_work *work, const mf_region *region,
+                                          int64_t k, int64_t depth) {
+    return mf_find_panels(work->schedule->kernels, &work->problem->packed, region->origins[MF_B], k,
+                          depth, region->column, region->columns);
+}
+
+/* Copies some rows of the pass's part of a to the working memory, as words. */
+static inline mf_matrix mf_copy_of_a(const mf_block_work *work, const mf_pass *pass, int64_t row,
+                                     int64_t rows) {
+    const mf_schedule *schedule = work->schedule;
+    mf_matrix from = mf_part_of_a(work, pass, row);
+    mf_matrix to =
+        mf_dense_matrix(work->scratch + schedule->blocking.scratch.a,
+                        mf_words_row(schedule->kernels, pass->depth), schedule->kernels->factor);
+    mf_copy_rows(schedule->set, schedule->kernels, &to, &from, rows, pass->depth);
+    return to;
+}
+
+static inline void mf_finish_sums(const mf_block_work *work, int first_stage,
+                                  const mf_region *region, const mf_matrix *sums) {
+    mf_finish_region(work->problem, work->schedule->set, first_stage, region, sums,
+                     work->scratch + work->schedule->blocking.scratch.gathered);
+}

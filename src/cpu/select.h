@@ -1,0 +1,37 @@
+/* Which kernels and how many threads a call gets. */
+#pragma once
+
+#include "cpu/machine.h"
+#include "kernels/kernels.h"
+
+/* The kernels that a call with this context uses. `isa` is 0, or that of a packed weight. */
+const mf_kernel_set *mf_cpu_kernel_set(const mf_context *context, mf_isa isa);
+
+/* The set's fastest way to multiply by a b of this type. `packed` is NULL unless b is packed. */
+const mf_kernels *mf_cpu_any_kernels(const mf_kernel_set *set, mf_dtype b, const mf_packed *packed);
+
+MF_INLINE const mf_kernels *mf_cpu_kernels(const mf_kernel_set *set, mf_dtype b,
+                                           const mf_packed *packed) {
+    return b == MF_F32 ? set->kernels[MF_REAL_32] : mf_cpu_any_kernels(set, b, packed);
+}
+
+/* The set's way to multiply by this type that needs no further feature. It always has dots. */
+const mf_kernels *mf_cpu_basic_kernels(const mf_kernel_set *set, mf_dtype b);
+
+/* The most threads that a call with this context uses. */
+int mf_cpu_threads(const mf_context *context);
+
+/* Sets the default for that; 0 restores the machine's. */
+void mf_cpu_set_threads(int threads);
+
+/* As many threads as have enough to do. Handing out work and collecting it takes about 3000 cycles
+ * on Zen 3, and moves the operands between the cores' caches. */
+MF_INLINE int mf_team_size(const mf_context *context, double cycles) {
+    const double share = 12000;
+    if (cycles < 2 * share) return 1;
+    int most = mf_cpu_threads(context);
+    return cycles >= most * share ? most : (int)(cycles / share);
+}
+
+/* Tasks for each thread, so that one that starts late or is interrupted can be helped. */
+enum { MF_TASKS_PER_THREAD = 4 };

@@ -1,0 +1,219 @@
+/* The pass of tiles: strips of a, one after another, against one block of b. */
+#include "cpu/pass.h"
+#include "cpu/schedule.h"
+
+/* What the strips of one pass share. */
+typedef struct strip_work {
+    mf_tile tiles[2]; /* the whole panels, and the narrower one if there is one */
+    int vectors[2];
+    const char *b;
+    const char *start;
+    mf_tile_extras extras;
+} strip_work;
+
+/* Runs the tiles of one strip, whose corner `region` gives. */
+static void run_tiles(const mf_block_work *work, strip_work *strip, const char *a,
+                      const mf_matrix *to, mf_region region, const char *total, int stages) {
+    const mf_schedule *schedule = work->schedule;
+    mf_tile_extras *extras = &strip->extras;
+    const char *start =
+        strip->start ? strip->start + (region.row - work->region.row) * extras->start_row : NULL;
+    for (int64_t i = 0, panels = 0; i < 2; panels += strip->tiles[i++].count) {
+        mf_tile *tile = &strip->tiles[i];
+        if (!tile->count) continue;
+        const mf_tile_kernel *kernel =
+            &schedule->kernels->tiles[strip->vectors[i] - 1][region.rows - 1];
+        const char *b = strip->b + panels * tile->b_next;
+        int64_t offset = panels * tile->c_next;
+        tile->c_row = to->row;
+        if (!stages && !start && !total && !extras->next_a.lines_left &&
+            !extras->next_b.lines_left && tile->depth) {
+            kernel->plain(tile, a, b, to->data + offset);
+            continue;
+        }
+        region.column += panels * schedule->blocking.panel;
+        extras->start = start ? start + offset : NULL;
+        extras->total = total ? total + offset : NULL;
+        mf_set_register_stages(extras, work->problem, stages, &region, 0, schedule->blocking.panel,
+                               0);
+        kernel->full(tile, a, b, to->data + offset, extras);
+    }
+}
+
+static void multiply_strip(const mf_block_work *work, const mf_pass *pass, strip_work *strip,
+                           const char *a, int64_t row, int64_t rows) {
+    const mf_problem *problem = work->problem;
+    const mf_schedule *schedule = work->schedule;
+    mf_region region = work->region;
+    region.row += row;
+    region.rows = rows;
+    int stages = pass->to.data ? 0 : schedule->register_stages;
+    bool buffered = !pass->to.data && (stages < problem->stage_count ||
+                                       !mf_is_native(&problem->operands[MF_OUT],
+                                                     schedule->kernels->sum, region.columns));
+    mf_matrix to = pass->to.data ? mf_matrix_at(pass->to, row, 0)
+                   : buffered    ? mf_scratch_sums(work, schedule->blocking.scratch.strip)
+                                 : mf_region_of(problem, MF_OUT, &region);
+    run_tiles(work, strip, a, &to, region,
+              pass->total ? pass->total + row * strip->extras.total_row : NULL, stages);
+    if (buffered) mf_finish_sums(work, stages, &region, &to);
+}
+
+/* Finds b's panels for a pass, and copies them if need be. */
+static const char *find_panels(const mf_block_work *work, const mf_pass *pass, mf_tile *tile) {
+    const mf_schedule *schedule = work->schedule;
+    const mf_kernels *kernels = schedule->kernels;
+    char *copy = work->scratch + schedule->blocking.scratch.b;
+    tile->b_step = tile->c_next;
+    tile->b_next = tile->depth * tile->b_step;
+    if (work->problem->packed.isa) {
+        mf_panels panels = mf_part_of_packed(work, &work->region, pass->k, pass->depth);
+        if (!schedule->blocking.copy_b) {
+            tile->b_next = panels.next;
+            return panels.data;
+        }
+        mf_matrix to = mf_dense_matrix(copy, tile->b_next, kernels->factor);
+        mf_matrix from = mf_dense_matrix((char *)panels.data, panels.next, panels.dtype);
+        mf_convert(schedule->set, &to, &from, panels.count, tile->b_next / to.column);
+        return copy;
+    }
+    mf_matrix b = mf_part_of_b(work->problem, &work->region, pass->term, pass->k);
+    if (!schedule->blocking.copy_b) {
+        tile->b_step = b.row;
+        tile->b_next = tile->c_next;
+        return b.data;
+    }
+    mf_copy_panels(schedule->set, kernels, copy, tile->b_next, &b, pass->depth,
+                   work->region.columns);
+    return copy;
+}
+
+/* Every sum comes out too high by what a row of nothing but offsets gives, so the chains start from
+ * minus that. */
+static void cancel_offsets(const mf_block_work *work, strip_work *strip) {
+    static const uint32_t offsets = 0x80808080;
+    mf_matrix excess = mf_scratch_sums(work, work->schedule->blocking.scratch.offsets);
+    mf_region row = work->region;
+    row.rows = 1;
+    run_tiles(work, strip, (const char *)&offsets, &excess, row, NULL, 0);
+    mf_flip(&excess, MF_NEGATE, 1, row.columns);
+    strip->start = excess.data;
+    strip->extras.start_row = 0;
+}
+
+static void prepare_strips(const mf_block_work *work, const mf_pass *pass, strip_work *strip) {
+    const mf_kernels *kernels = work->schedule->kernels;
+    const mf_blocking *blocking = &work->schedule->blocking;
+    mf_tile tile = {.depth = mf_steps(kernels, pass->depth),
+                    .last_bytes = kernels->lanes * kernels->size,
+                    .count = work->region.columns / blocking->panel,
+                    .c_next = blocking->panel * kernels->size};
+    int64_t rest = work->region.columns - tile.count * blocking->panel;
+    strip->b = find_panels(work, pass, &tile);
+    strip->tiles[0] = strip->tiles[1] = tile;
+    strip->tiles[1].count = rest > 0;
+    strip->tiles[1].last_bytes = mf_last_bytes(kernels, rest);
+    strip->vectors[0] = kernels->tile_vectors;
+    strip->vectors[1] = (int)mf_vector_count(kernels, rest);
+    strip->start = pass->start;
+    strip->extras.start_row = strip->extras.total_row = blocking->columns * kernels->size;
+    strip->extras.next_a.lines_left = strip->extras.next_b.lines_left = 0;
+    if (mf_is_offset(kernels, work->problem->operands[work->problem->left].dtype))
+        cancel_offsets(work, strip);
+}
+
+static mf_prefetch lines_of(const char *data, int64_t runs, int64_t bytes, int64_t stride) {
+    if (stride == bytes) {
+        bytes *= runs;
+        runs = 1;
+    }
+    uintptr_t first = (uintptr_t)data;
+    return (mf_prefetch){
+        first, first + (uintptr_t)bytes, bytes, stride, runs * mf_divide_up(bytes, MF_CACHE_LINE),
+        0};
+}
+
+/* The lines of b that a pass over `region` will read. */
+static mf_prefetch lines_of_b(const mf_block_work *work, const mf_region *region, int64_t term,
+                              int64_t k) {
+    const mf_problem *problem = work->problem;
+    const mf_kernels *kernels = work->schedule->kernels;
+    int64_t depth = mf_min(problem->k - k, work->schedule->blocking.depth);
+    if (problem->packed.isa) {
+        mf_panels panels = mf_part_of_packed(work, region, k, depth);
+        return lines_of(panels.data, panels.count,
+                        mf_packed_bytes(&panels, kernels->factor,
+                                        work->schedule->blocking.panel * kernels->size,
+                                        panels.depth),
+                        panels.next);
+    }
+    mf_matrix b = mf_part_of_b(problem, region, term, k);
+    int64_t size = mf_types[b.dtype].size;
+    if (b.column == size) return lines_of(b.data, depth, region->columns * size, b.row);
+    if (b.row == size) return lines_of(b.data, region->columns, depth * size, b.column);
+    return (mf_prefetch){0};
+}
+
+static mf_prefetch next_block_of_b(const mf_block_work *work, const mf_pass *pass) {
+    const mf_problem *problem = work->problem;
+    if (!work->schedule->blocking.prefetch_b || !pass->depth) return (mf_prefetch){0};
+    if (pass->k + pass->depth < problem->k)
+        return lines_of_b(work, &work->region, pass->term, pass->k + pass->depth);
+    if (pass->term + 1 < problem->terms) return lines_of_b(work, &work->region, pass->term + 1, 0);
+    return work->next ? lines_of_b(work, work->next, 0, 0) : (mf_prefetch){0};
+}
+
+/* Sets a prefetch's pace, to end within `rounds`. Each round costs a little, so none is for one
+ * line. */
+static mf_prefetch paced(mf_prefetch lines, int64_t rounds) {
+    lines.lines_per_round = mf_max(mf_divide_up(lines.lines_left, mf_max(rounds, 1)), 2);
+    return lines;
+}
+
+void mf_pass_of_tiles(const mf_block_work *work, const mf_pass *pass) {
+    const mf_kernels *kernels = work->schedule->kernels;
+    const mf_blocking *blocking = &work->schedule->blocking;
+    strip_work strip;
+    prepare_strips(work, pass, &strip);
+    mf_heights cut = mf_cut_rows(work->region.rows,
+                                 kernels->tile_rows[strip.vectors[!strip.tiles[0].count] - 1]);
+
+    /* The prefetch starts as late as it can, so that its lines are still there when they are used.
+     */
+    int64_t rounds = (strip.tiles[0].count + strip.tiles[1].count) *
+                     mf_divide_up(strip.tiles[0].depth, MF_PREFETCH_PERIOD);
+    mf_prefetch next_b = paced(next_block_of_b(work, pass), rounds * cut.count);
+    int64_t first_prefetching =
+        next_b.lines_left
+            ? cut.count - mf_divide_up(next_b.lines_left, rounds * next_b.lines_per_round)
+            : -1;
+
+    mf_matrix a = mf_part_of_a(work, pass, 0);
+    int64_t a_first = 0;
+    int64_t a_end = blocking->copy_a ? 0 : work->region.rows;
+    for (int64_t index = 0, row = 0; index < cut.count; index++) {
+        int64_t rows = cut.height + (index < cut.taller);
+        if (row + rows > a_end) {
+            /* Contiguous rows are copied a strip at a time, which leaves them in L1. */
+            bool contiguous = mf_part_of_a(work, pass, 0).column ==
+                              mf_types[work->problem->operands[work->problem->left].dtype].size;
+            a_first = row;
+            a_end = mf_min(row + (contiguous ? rows : MF_COPIED_ROWS), work->region.rows);
+            a = mf_copy_of_a(work, pass, row, a_end - row);
+        }
+        if (index == first_prefetching) strip.extras.next_b = next_b;
+        if (blocking->prefetch_a && index + 1 < cut.count) {
+            mf_matrix next = mf_part_of_a(work, pass, row + rows);
+            strip.extras.next_a = paced(lines_of(next.data, cut.height + (index + 1 < cut.taller),
+                                                 pass->depth * next.column, next.row),
+                                        rounds);
+        }
+        for (int i = 0; i < 2; i++) {
+            strip.tiles[i].a_row = a.row;
+            strip.tiles[i].a_step =
+                mf_types[kernels->factor].size == kernels->word ? a.column : kernels->word;
+        }
+        multiply_strip(work, pass, &strip, a.data + (row - a_first) * a.row, row, rows);
+        row += rows;
+    }
+}

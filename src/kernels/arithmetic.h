@@ -1,0 +1,91 @@
+/* What sets one arithmetic apart from another. The build defines ARITHMETIC. Whatever a word holds,
+ * kernels carry it in the bits of a `real`. */
+#pragma once
+
+#include "kernels/kernels.h"
+#include "kernels/vector.h"
+
+#include <string.h>
+
+#define REALS 1
+#define INTEGERS 2
+#define I16_PAIRS 3
+#define BF16_PAIRS 4
+#define BYTE_QUADS 5
+
+#define FLOAT_SUMS (ARITHMETIC == REALS || ARITHMETIC == BF16_PAIRS)
+
+/* A product that is not fused with its sum takes a register on the way. */
+#define FREE_REGISTERS (TILE_REGISTERS - (ARITHMETIC == INTEGERS || ARITHMETIC == I16_PAIRS))
+
+#if MF_REAL_BITS == 32
+#include "kernels/narrow.h"
+#endif
+
+MF_INLINE vector splat_word(const char *from) {
+    real word;
+    memcpy(&word, from, sizeof word);
+    return vector_splat(word);
+}
+
+MF_INLINE vector add_products(vector a, vector b, vector sums) {
+#if ARITHMETIC == REALS
+    return vector_multiply_add(a, b, sums);
+#elif ARITHMETIC == INTEGERS
+    return (vector)((vector_bits)a * (vector_bits)b + (vector_bits)sums);
+#elif ARITHMETIC == I16_PAIRS
+    return (vector)vector_dot_pairs((vector_bits)a, (vector_bits)b, (vector_bits)sums);
+#elif ARITHMETIC == BF16_PAIRS
+    return vector_dot_bf16((vector_bits)a, (vector_bits)b, sums);
+#else
+    return (vector)vector_dot_quads((vector_bits)a, (vector_bits)b, (vector_bits)sums);
+#endif
+}
+
+MF_INLINE vector add_sums(vector a, vector b) {
+    return FLOAT_SUMS ? a + b : (vector)((vector_bits)a + (vector_bits)b);
+}
+
+/* The elements in a word. */
+enum {
+    WORD_ELEMENTS = ARITHMETIC == BYTE_QUADS                              ? 4
+                    : ARITHMETIC == I16_PAIRS || ARITHMETIC == BF16_PAIRS ? 2
+                                                                          : 1
+};
+
+/* The narrower types that words can be loaded from. MF_DTYPE_NONE, the last, stands for words. */
+static const mf_dtype stored_types[] = {
+#if ARITHMETIC == REALS && MF_REAL_BITS == 32
+    MF_BF16, MF_F16, MF_F8_E4M3FN, MF_F8_E5M2,
+#elif ARITHMETIC == I16_PAIRS
+    MF_I8, MF_U8,
+#endif
+    MF_DTYPE_NONE};
+
+/* The bytes that one vector of words is stored in. */
+MF_INLINE int64_t stored_bytes(mf_dtype stored) {
+#if MF_REAL_BITS == 32
+    if (stored) return bytes_of(stored) * LANES * WORD_ELEMENTS;
+#endif
+    (void)stored;
+    return VECTOR_BYTES;
+}
+
+MF_INLINE vector load_words(mf_dtype stored, const char *from) {
+#if ARITHMETIC == REALS && MF_REAL_BITS == 32
+    return load_as_f32(stored, from);
+#elif ARITHMETIC == I16_PAIRS
+    return stored ? (vector)vector_widen_8_to_pairs(from, stored == MF_I8) : vector_load(from);
+#else
+    (void)stored;
+    return vector_load(from);
+#endif
+}
+
+/* The first `count` elements of a vector, and zeros for the rest. */
+MF_INLINE vector load_first_words(mf_dtype stored, const char *from, int count) {
+    if (!stored && WORD_ELEMENTS == 1) return vector_load_first(from, vector_first(count));
+    char padded[VECTOR_BYTES] = {0};
+    memcpy(padded, from, (size_t)(count * stored_bytes(stored) / ((int64_t)LANES * WORD_ELEMENTS)));
+    return load_words(stored, padded);
+}

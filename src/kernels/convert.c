@@ -1,0 +1,118 @@
+/* Converts contiguous rows from one real type to another. */
+#include "kernels/exports.h"
+#include "kernels/narrow.h"
+
+/* Between f32 and a narrow float. */
+MF_INLINE void convert_vectors(mf_dtype to_type, mf_dtype from_type, mf_matrix to, mf_matrix from,
+                               int64_t rows, int64_t columns) {
+    bool saturate = to.flags & MF_SATURATE;
+    int64_t whole = columns / LANES * LANES;
+    for (int64_t r = 0; r < rows; r++) {
+        char *target = to.data + r * to.row;
+        const char *source = from.data + r * from.row;
+        for (int64_t j = 0; j < whole; j += LANES)
+            store_from_f32(to_type, target + j * bytes_of(to_type),
+                           load_as_f32(from_type, source + j * bytes_of(from_type)), saturate);
+        if (whole == columns) continue;
+        if (whole) { /* the last vector overlaps the one before */
+            int64_t last = columns - LANES;
+            store_from_f32(to_type, target + last * bytes_of(to_type),
+                           load_as_f32(from_type, source + last * bytes_of(from_type)), saturate);
+            continue;
+        }
+        char padded[VECTOR_BYTES] = {0};
+        memcpy(padded, source, (size_t)(columns * bytes_of(from_type)));
+        store_from_f32(to_type, padded, load_as_f32(from_type, padded), saturate);
+        memcpy(target, padded, (size_t)(columns * bytes_of(to_type)));
+    }
+}
+
+MF_INLINE int64_t read_integer(mf_dtype dtype, const void *from, int64_t j) {
+    switch (dtype) {
+    case MF_I8: return ((const int8_t *)from)[j];
+    case MF_U8: return ((const uint8_t *)from)[j];
+    case MF_I16: return ((const int16_t *)from)[j];
+    case MF_U16: return ((const uint16_t *)from)[j];
+    case MF_I32: return ((const int32_t *)from)[j];
+    case MF_U32: return ((const uint32_t *)from)[j];
+    default: return ((const int64_t *)from)[j];
+    }
+}
+
+/* Keeps the low bits. */
+MF_INLINE void write_integer(mf_dtype dtype, void *to, int64_t j, uint64_t value) {
+    switch (bytes_of(dtype)) {
+    case 1: ((uint8_t *)to)[j] = (uint8_t)value; break;
+    case 2: ((uint16_t *)to)[j] = (uint16_t)value; break;
+    case 4: ((uint32_t *)to)[j] = (uint32_t)value; break;
+    default: ((uint64_t *)to)[j] = value;
+    }
+}
+
+/* Towards zero, and held to the range of 64 bits. NaN gives 0. */
+MF_INLINE uint64_t truncated(double value, bool is_unsigned) {
+    if (value >= 0x1p63)
+        return !is_unsigned ? INT64_MAX : value < 0x1p64 ? (uint64_t)value : UINT64_MAX;
+    if (value >= -0x1p63) return (uint64_t)(int64_t)value;
+    return value < 0 ? (uint64_t)INT64_MIN : 0;
+}
+
+MF_INLINE void convert_element(mf_dtype to_type, mf_dtype from_type, void *restrict to,
+                               const void *restrict from, int64_t j, bool to_u64) {
+    if (from_type == MF_F32 || from_type == MF_F64) {
+        double value = from_type == MF_F32 ? ((const float *)from)[j] : ((const double *)from)[j];
+        if (to_type == MF_F32)
+            ((float *)to)[j] = (float)value;
+        else if (to_type == MF_F64)
+            ((double *)to)[j] = value;
+        else
+            write_integer(to_type, to, j, truncated(value, to_u64));
+        return;
+    }
+    int64_t value = read_integer(from_type, from, j);
+    if (to_type == MF_F32)
+        ((float *)to)[j] = from_type == MF_U64 ? (float)(uint64_t)value : (float)value;
+    else if (to_type == MF_F64)
+        ((double *)to)[j] = from_type == MF_U64 ? (double)(uint64_t)value : (double)value;
+    else
+        write_integer(to_type, to, j, (uint64_t)value);
+}
+
+/* Between the types of C, in loops that are left to the compiler. */
+MF_INLINE void convert_elements(mf_dtype to_type, mf_matrix to, mf_matrix from, int64_t rows,
+                                int64_t columns) {
+    static const mf_dtype sources[] = {MF_I8,  MF_U8,  MF_I32, MF_F32, MF_F64,
+                                       MF_I16, MF_U16, MF_U32, MF_I64, MF_U64};
+    MF_UNROLL
+    for (int i = 0; i < MF_COUNT(sources); i++) {
+        if (sources[i] != from.dtype) continue;
+        for (int64_t r = 0; r < rows; r++)
+            for (int64_t j = 0; j < columns; j++)
+                convert_element(to_type, sources[i], to.data + r * to.row, from.data + r * from.row,
+                                j, to.dtype == MF_U64);
+        return;
+    }
+}
+
+void IN_SET(convert)(const mf_matrix *to, const mf_matrix *from, int64_t rows, int64_t columns) {
+    static const mf_dtype narrow_types[] = {MF_BF16, MF_F16, MF_F8_E4M3FN, MF_F8_E5M2};
+    MF_UNROLL
+    for (int i = 0; i < MF_COUNT(narrow_types); i++) {
+        if (from->dtype == narrow_types[i])
+            convert_vectors(MF_F32, narrow_types[i], *to, *from, rows, columns);
+        else if (to->dtype == narrow_types[i])
+            convert_vectors(narrow_types[i], MF_F32, *to, *from, rows, columns);
+        else
+            continue;
+        return;
+    }
+    /* A target's sign makes no difference to its bits. */
+    static const mf_dtype targets[] = {MF_F32, MF_F64, MF_I16, MF_I32, MF_I8, MF_I64};
+    MF_UNROLL
+    for (int i = 0; i < MF_COUNT(targets); i++) {
+        if (i < 2 ? to->dtype != targets[i] : mf_types[to->dtype].size != bytes_of(targets[i]))
+            continue;
+        convert_elements(targets[i], *to, *from, rows, columns);
+        return;
+    }
+}

@@ -1,0 +1,26 @@
+/* What the files of one kernel set give each other. The build defines MF_SET, the set's name, and
+ * MF_BASE_SET, the name of a set whose integer kernels it uses. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+#define PASTE_NAME(name, set) mf_##name##_##set
+#define NAME_IN(name, set) PASTE_NAME(name, set)
+#define IN_SET(name) NAME_IN(name, MF_SET)
+#define IN_BASE_SET(name) NAME_IN(name, MF_BASE_SET)
+
+/* The name's form for this file's MF_REAL_BITS. */
+#if MF_REAL_BITS == 32
+#define SIZED(name) IN_SET(name##_32)
+#else
+#define SIZED(name) IN_SET(name##_64)
+#endif
+
+extern const mf_kernels IN_SET(real_32), IN_SET(real_64), IN_SET(complex_32), IN_SET(complex_64);
+extern const mf_kernels IN_BASE_SET(integer_32), IN_BASE_SET(integer_64), IN_BASE_SET(i16_pairs);
+extern const mf_kernels IN_SET(bf16_pairs), IN_SET(byte_quads);
+
+mf_copy_kernel IN_SET(copy_32), IN_SET(copy_64), IN_BASE_SET(convert);
+mf_stage_kernel IN_SET(real_stage_32), IN_SET(real_stage_64), IN_SET(complex_stage_32),
+    IN_SET(complex_stage_64);
+mf_stage_kernel IN_BASE_SET(integer_stage_32), IN_BASE_SET(integer_stage_64);

@@ -1,0 +1,57 @@
+/* One stage on integers, which wrap. The loops are plain, and left to the compiler. */
+#pragma once
+
+#include "kernels/kernels.h"
+#include "kernels/vector.h"
+
+#if MF_REAL_BITS == 32
+typedef int32_t integer;
+#else
+typedef int64_t integer;
+#endif
+
+/* A bound of a clip, without its fraction. */
+MF_INLINE integer integer_bound(double bound) {
+    const integer largest = (integer)(~(real_bits)0 >> 1);
+    return bound >= (double)largest        ? largest
+           : bound <= -(double)largest - 1 ? -largest - 1
+                                           : (integer)bound;
+}
+
+MF_INLINE void clip_integers(const mf_stage *stage, real_bits *to, const real_bits *from,
+                             int64_t columns) {
+    bool clips = stage->activation == MF_CLIP;
+    integer low = clips ? integer_bound(stage->parameters[0]) : 0;
+    integer high = integer_bound(clips                           ? stage->parameters[1]
+                                 : stage->activation == MF_RELU6 ? 6
+                                                                 : __builtin_inf());
+    for (int64_t j = 0; j < columns; j++) {
+        integer raised = (integer)from[j] > low ? (integer)from[j] : low;
+        to[j] = (real_bits)(raised < high ? raised : high);
+    }
+}
+
+MF_INLINE void integer_row(const mf_stage *stage, real_bits *to, const real_bits *from,
+                           const real_bits *operand, int64_t columns) {
+    real_bits factor = (real_bits)stage->factor.integer;
+    if (stage->kind == MF_STAGE_SCALE) {
+        for (int64_t j = 0; j < columns; j++) to[j] = from[j] * factor;
+    } else if (stage->kind == MF_STAGE_ADD) {
+        for (int64_t j = 0; j < columns; j++) to[j] = from[j] + factor * operand[j];
+    } else if (stage->kind == MF_STAGE_MULTIPLY) {
+        for (int64_t j = 0; j < columns; j++) to[j] = from[j] * operand[j];
+    } else if (stage->activation == MF_ABS) {
+        for (int64_t j = 0; j < columns; j++) to[j] = (integer)from[j] < 0 ? -from[j] : from[j];
+    } else {
+        clip_integers(stage, to, from, columns);
+    }
+}
+
+MF_INLINE void apply_integer_stage(const mf_stage *stage, const mf_matrix *to,
+                                   const mf_matrix *from, const mf_matrix *operand, int64_t rows,
+                                   int64_t columns) {
+    for (int64_t r = 0; r < rows; r++)
+        integer_row(stage, (real_bits *)(to->data + r * to->row),
+                    (real_bits *)(from->data + r * from->row),
+                    (real_bits *)(operand->data + r * operand->row), columns);
+}

@@ -1,0 +1,89 @@
+/* The portable operations on elements narrower than a lane. */
+#pragma once
+
+#include "rounding.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef int16_t signed_halves __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef int8_t signed_bytes __attribute__((vector_size(VECTOR_BYTES / 4)));
+
+MF_INLINE vector_halves vector_widen_8_to_halves(const void *from) {
+    signed_bytes bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return (vector_halves) __builtin_convertvector(bytes, signed_halves);
+}
+
+MF_INLINE vector_bits vector_widen_16(const void *from, bool is_signed) {
+    vector_halves halves;
+    memcpy(&halves, from, sizeof halves);
+    return is_signed ? (vector_bits) __builtin_convertvector((signed_halves)halves, vector_integers)
+                     : __builtin_convertvector(halves, vector_bits);
+}
+
+MF_INLINE vector_bits vector_widen_8(const void *from, bool is_signed) {
+    vector_halves halves = vector_widen_8_to_halves(from);
+    return vector_widen_16(&halves, true) & (is_signed ? ~0U : 0xff);
+}
+
+MF_INLINE vector_bits vector_widen_8_to_pairs(const void *from, bool is_signed) {
+    vector_halves halves[2] = {vector_widen_8_to_halves(from),
+                               vector_widen_8_to_halves((const char *)from + LANES)};
+    return (vector_bits)vector_load(halves) & (is_signed ? ~0U : 0xff00ff);
+}
+
+LANE_BY_LANE vector vector_from_f16(vector_halves halves) {
+    vector_bits code = __builtin_convertvector(halves, vector_bits);
+    vector_integers magnitude = (vector_integers)code & 0x7fff;
+    vector_bits shifted = (vector_bits)magnitude << 13;
+    vector subnormal = __builtin_convertvector(magnitude, vector) * 0x1p-24F;
+    vector_bits bits =
+        select_bits(magnitude < 0x400, (vector_bits)subnormal, shifted + ((127 - 15) << 23));
+    bits = select_bits(magnitude >= 0x7c00, shifted | 0x7f800000, bits);
+    return (vector)(bits | ((code >> 15) << 31));
+}
+
+LANE_BY_LANE vector_halves vector_to_f16(vector value) {
+    return __builtin_convertvector(
+        round_to_format(value, (float_format){16, 10, 0x7bff, 0x7e00}, false), vector_halves);
+}
+
+/* The `bits` that start at bit `first` of each lane, extended with their sign. */
+MF_INLINE vector_bits signed_field(vector_bits lanes, int first, int bits) {
+    return (vector_bits)((vector_integers)(lanes << (32 - first - bits)) >> (32 - bits));
+}
+
+#if VECTOR_BYTES == 16
+MF_INLINE
+#else
+LANE_BY_LANE
+#endif
+vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits sums) {
+    return sums + signed_field(a, 0, 16) * signed_field(b, 0, 16) +
+           signed_field(a, 16, 16) * signed_field(b, 16, 16);
+}
+
+/* The rest only models hardware for the tests: it needs no feature, and gains no speed. */
+#if VECTOR_BYTES == 64
+
+#define VECTOR_HAS_QUADS 0
+LANE_BY_LANE vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums) {
+    for (int first = 0; first < 32; first += 8)
+        sums += ((a >> first) & 0xff) * signed_field(b, first, 8);
+    return sums;
+}
+
+MF_INLINE vector flushed(vector_bits bits) {
+    return (vector)select_bits((vector_integers)(bits & 0x7f800000) == 0, bits & 0x80000000, bits);
+}
+
+#define VECTOR_HAS_BF16_PAIRS 0
+LANE_BY_LANE vector vector_dot_bf16(vector_bits a, vector_bits b, vector sums) {
+    sums = fused_multiply_add(flushed(a & 0xffff0000), flushed(b & 0xffff0000),
+                              flushed((vector_bits)sums));
+    return flushed((vector_bits)fused_multiply_add(flushed(a << 16), flushed(b << 16),
+                                                   flushed((vector_bits)sums)));
+}
+
+#endif
