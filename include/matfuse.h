@@ -5,6 +5,7 @@
 #include "matfuse/base.h"
 #include "matfuse/context.h"
 #include "matfuse/operators.h"
+#include "matfuse/pointwise.h"
 #include "matfuse/product.h"
 #include "matfuse/tensor.h"
 

@@ -81,11 +81,11 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
     }
     /* On Zen 3, prefetching a gains 7% once it is too large for the caches, and else loses 2%. */
     bool tall = problem->m > 8 * machine->l2_bytes / mf_max(problem->k * a_size, 1);
-    blocking->prefetch_a = (tall || KNOB("Q", 0)) && a->column == a_size;
+    blocking->prefetch_a = tall && a->column == a_size;
     blocking->prefetch_b = true;
     /* A strip of a stays in L1 while a block of b passes from L2, where the next block is arriving.
      * Wider blocks mean fewer passes over an a that is far away or must be copied. */
-    int64_t eighths = blocking->copy_a ? KNOB("E", 4) : tall ? 3 : 2;
+    int64_t eighths = blocking->copy_a ? 4 : tall ? 3 : 2;
     int64_t row_bytes = mf_min(machine->l2_bytes / 8 * eighths / steps, STRIP_BYTES);
     blocking->columns = mf_max(row_bytes / kernels->size / blocking->panel, 1) * blocking->panel;
     blocking->rows = problem->m;

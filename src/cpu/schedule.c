@@ -53,7 +53,7 @@ static bool is_row_major(const mf_problem *problem, int64_t size) {
 static bool suits_streaming(const mf_problem *problem, const mf_kernels *kernels) {
     if (problem->packed.quantize >= MF_QUANTIZE_INT8) return true;
     bool widened = problem->packed.quantize || problem->packed.dtype != kernels->factor;
-    return kernels->stream && problem->m <= (widened ? KNOB("W", 24) : KNOB("N", 6));
+    return kernels->stream && problem->m <= (widened ? 24 : 6);
 }
 
 /* Turns the problem the way that its method wants it. */

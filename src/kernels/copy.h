@@ -35,7 +35,7 @@ MF_INLINE void transpose_square(char *to, int64_t to_row, const char *from, int6
     vector_transpose(square);
     MF_UNROLL
     for (int i = 0; i < LANES; i++) {
-        if (i >= rows) break;
+        if (i >= rows) continue;
         if (columns == LANES)
             vector_store(to + i * to_row, square[i]);
         else

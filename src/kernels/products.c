@@ -67,7 +67,7 @@ MF_INLINE vector_bits gather_words(const char *from, int64_t row, int64_t rows, 
     vector_bits words = {0};
     MF_UNROLL
     for (int i = 0; i < WORD_ELEMENTS; i++) {
-        if (i >= rows) break;
+        if (i >= rows) continue;
         char padded[VECTOR_BYTES / WORD_ELEMENTS] = {0};
         const char *source = count < LANES
                                  ? memcpy(padded, from + i * row, (size_t)count * ELEMENT_BYTES)

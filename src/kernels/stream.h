@@ -78,7 +78,7 @@ MF_INLINE void stream_step(stream_shape shape, stream_sums sums, const stream_wo
 MF_INLINE void stream_store(stream_shape shape, stream_sums sums, const stream_work *work) {
     MF_UNROLL
     for (int v = 0; v < shape.panels * TILE_VECTORS; v++) {
-        if (v / TILE_VECTORS >= work->panel_count) break;
+        if (v / TILE_VECTORS >= work->panel_count) continue;
         MF_UNROLL
         for (int r = 0; r < shape.rows; r++) {
             char *to = work->c + r * work->c_row + (int64_t)v * VECTOR_BYTES;
@@ -178,7 +178,7 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
             work.steps = mf_min(b->block, b->depth - step);
             work.adding = adding || step > 0;
             /* One tile fetches just ahead of itself. Several share out the next block. */
-            work.ahead = tile_count == 1              ? KNOB("S", 1024)
+            work.ahead = tile_count == 1              ? 1024
                          : step + b->block < b->depth ? block_bytes
                                                       : b->next - offset;
             for (int64_t tile = 0, row = 0; tile < tile_count; tile++) {

@@ -40,7 +40,8 @@ mf_status mf_dot(const mf_context *context, mf_tensor *out, const mf_tensor *inp
 mf_status mf_vdot(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                   const mf_tensor *other) {
     static const mf_operator op = {"vdot", "input", "other", .a_rank = 1, .b_rank = 1};
-    if (!input) return mf_call_operator(&op, context, out, input, other, NULL);
+    if (!input || !mf_is_complex(input->dtype))
+        return mf_call_operator(&op, context, out, input, other, NULL);
     mf_tensor conjugate = *input;
     conjugate.flags ^= MF_CONJUGATE;
     return mf_call_operator(&op, context, out, &conjugate, other, NULL);
