@@ -5,8 +5,8 @@
 #include <matfuse.h>
 #include <stdlib.h>
 
-/* MF_DTYPE_NONE stands for a type that the library lacks. */
-static const mf_dtype dtypes[DTYPE_COUNT] = {[F64] = MF_F64, [F32] = MF_F32};
+static const mf_dtype dtypes[DTYPE_COUNT] = {
+    [F64] = MF_F64, [F32] = MF_F32, [BF16] = MF_BF16, [F16] = MF_F16, [I8] = MF_I8};
 
 static const mf_activation activations[EPILOGUE_COUNT] = {
     [BIAS_RELU] = MF_RELU, [BIAS_GELU] = MF_GELU};
@@ -44,7 +44,6 @@ static void describe_epilogue(state *s, const problem *p) {
 }
 
 void *prepare(const problem *p) {
-    if (dtypes[p->type] == MF_DTYPE_NONE) return NULL;
     state *s = allocate(sizeof *s);
     *s = (state){
         .context = {.reproducible = getenv("BENCH_REPRODUCIBLE") != NULL},
@@ -53,6 +52,7 @@ void *prepare(const problem *p) {
                              : matrices(p, p->b, p->k, p->n),
         .c = matrices(p, p->c, p->m, p->n),
     };
+    if (p->type == I8) s->c.dtype = MF_I32;
     describe_epilogue(s, p);
     if (p->b_constant && p->batch == 1) {
         mf_tensor weight = transposed(s->b);

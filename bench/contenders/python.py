@@ -23,7 +23,6 @@ TYPES: dict[str, Any] = {
     "i8": np.int8,
 }
 TOLERANCES = {"f64": 1e-12, "f32": 1e-4, "bf16": 1e-2, "f16": 2e-3, "i8": 0}
-MATFUSE_TYPES = ("f32", "f64")
 SLICE_SECONDS = 2e-3
 
 generator = np.random.default_rng(1)
@@ -71,11 +70,9 @@ def torch_call(problem: Problem) -> Call | None:
     return calls[problem.epilogue]
 
 
-def matfuse_call(problem: Problem) -> Call | None:
+def matfuse_call(problem: Problem) -> Call:
     import matfuse as mf
 
-    if problem.dtype not in MATFUSE_TYPES:
-        return None
     mf.set_reproducible("BENCH_REPRODUCIBLE" in os.environ)
     a, b, c, bias, residual = problem.a, problem.b, problem.c, problem.bias, problem.residual
     if problem.epilogue == "none" and (not problem.constant or b.ndim > 2):
