@@ -36,10 +36,11 @@ typedef struct mf_allocator {
     void *user;
 } mf_allocator;
 
-/* Lets a framework make an operator's result as one of its own arrays. `make` gets a dense,
- * row-major tensor with all but `data` filled in, sets `data`, and returns whether it could. It is
- * called at most once per call, on the calling thread, after the arguments have been checked. The
- * memory stays the host's: the result has no owner. */
+/* Lets a framework make an operator's result as one of its own arrays. `make` gets a dense
+ * tensor with all but `data` filled in (a product's is row-major, and a pointwise one has its
+ * inputs' order), sets `data`, and returns whether it could. It is called at most once per call, on
+ * the calling thread, after the arguments have been checked. The memory stays the host's: the
+ * result has no owner. */
 typedef struct mf_result_maker {
     bool (*make)(void *user, mf_tensor *result);
     void *user;

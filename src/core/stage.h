@@ -14,7 +14,7 @@ typedef enum mf_stage_kind {
 typedef struct mf_stage {
     mf_stage_kind kind;
     mf_activation activation;
-    int operand; /* 0 if it has none */
+    int operand, second; /* 0 for one that it lacks */
     union {
         mf_number factor;
         double parameters[2];

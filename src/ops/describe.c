@@ -138,12 +138,7 @@ MF_INLINE mf_status describe_out(const mf_operator *op, const mf_tensor *out, co
                                  mf_call *call) {
     mf_problem *problem = &call->problem;
     mf_operand *operand = &problem->operands[MF_OUT];
-    if (!out) return MF_FAIL(MF_ERROR_VALUE, op->name, "out is NULL");
-    bool to_be_made = mf_is_to_be_made(out);
-    if (!to_be_made)
-        MF_TRY(mf_check_tensor(op->name, "out", out, MF_OUTPUT_FLAGS, &operand->span));
-    else if (out->dtype != MF_DTYPE_NONE)
-        MF_TRY(mf_check_type(op->name, "out", out->dtype));
+    MF_TRY(mf_check_out(op->name, out, &operand->span));
     mf_product_types types = {out->dtype, mf_types[out->dtype].accumulator};
     if (out->dtype != a->dtype || b->dtype != a->dtype || op->types > MF_ANY_TYPES || scaled ||
         problem->packed.isa)
@@ -151,18 +146,11 @@ MF_INLINE mf_status describe_out(const mf_operator *op, const mf_tensor *out, co
     problem->math = types.math;
     operand->dtype = types.result;
 
-    if (to_be_made) {
+    if (mf_is_to_be_made(out)) {
         MF_TRY(describe_new_out(op, types.result, shape, call));
         out = &call->result;
     } else {
-        bool fits = out->rank == shape->rank;
-        for (int axis = 0; fits && axis < shape->rank; axis++)
-            fits = out->sizes[axis] == shape->sizes[axis];
-        if (!fits)
-            return MF_FAIL(
-                MF_ERROR_SHAPE, op->name, "out has shape %s, but the result has shape %s",
-                mf_format_shape(out).text, mf_format_list(shape->rank, shape->sizes).text);
-        if (operand->span.high) MF_TRY(mf_check_distinct(op->name, "out", out));
+        MF_TRY(mf_check_fit(op->name, out, operand->span, shape->rank, shape->sizes));
     }
     call->data[MF_OUT] = out->data;
     call->empty = operand->span.high == 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/problem.h"
+#include "ops/call.h"
 
 /* Which types an operator takes. */
 typedef enum mf_type_rule {
@@ -30,11 +31,6 @@ typedef struct mf_call {
     bool empty;       /* the result has no elements */
     mf_tensor result; /* if out is to be allocated: all of it but the data */
 } mf_call;
-
-MF_INLINE bool mf_is_to_be_made(const mf_tensor *out) {
-    return out->dtype == MF_DTYPE_NONE ||
-           (out->rank == 0 && !out->data && out->dtype != MF_DTYPE_INVALID);
-}
 
 /* If out is to be made, its address is left for the caller to fill in. */
 mf_status mf_describe_product(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,

@@ -1,7 +1,6 @@
 #include "ops/run.h"
 
 #include "core/memory.h"
-#include "cpu/float_mode.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -50,10 +49,7 @@ static void log_product(const mf_problem *problem, const mf_schedule *schedule, 
 
 mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
                            const mf_schedule *schedule, char *const data[]) {
-    bool verbose = mf_machine_get()->verbose;
-    double start = verbose ? mf_seconds() : 0;
-    mf_float_mode mode = mf_float_mode_get();
-    if (context->flush_denormal) mf_float_mode_set(mf_float_mode_flushing(mode));
+    mf_entry entry = mf_enter(context);
     char *redirected[MF_MAX_OPERANDS];
     memcpy(redirected, data, (size_t)problem->operand_count * sizeof *data);
     _Atomic int32_t amax = 0; /* the bits of an f32, which threads raise */
@@ -63,8 +59,7 @@ mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
                            : mf_cpu_run(context, problem, schedule, redirected);
     if (problem->amax && status == MF_OK)
         memcpy(data[problem->amax], &(int32_t){amax}, sizeof(float));
-    if (context->flush_denormal) mf_float_mode_set(mode);
-    if (verbose && status == MF_OK) log_product(problem, schedule, mf_seconds() - start);
+    if (mf_leave(context, &entry) && status == MF_OK) log_product(problem, schedule, entry.seconds);
     return status;
 }
 

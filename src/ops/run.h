@@ -2,17 +2,9 @@
  * and the log. */
 #pragma once
 
-#include "core/context.h"
 #include "core/overlap.h"
 #include "cpu/product.h"
 #include "ops/describe.h"
-
-/* Checks the context and the environment. */
-MF_INLINE mf_status mf_begin_call(const char *function, const mf_context **context) {
-    const char *fault = mf_machine_get()->fault;
-    if (MF_UNLIKELY(fault)) return MF_FAIL(MF_ERROR_VALUE, function, "%s", fault);
-    return mf_check_context(function, context);
-}
 
 /* Whether writing out could change an input before it is read. An epilogue's operand that is out,
  * element for element, is safe. */
@@ -33,10 +25,6 @@ MF_INLINE bool mf_out_overlaps(const mf_problem *problem, char *const data[]) {
 /* mf_run_product, for a call that overlaps, has an amax, flushes subnormal numbers or is logged. */
 mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
                            const mf_schedule *schedule, char *const data[]);
-
-MF_INLINE bool mf_needs_care(const mf_context *context) {
-    return context->flush_denormal || mf_machine_get()->verbose;
-}
 
 MF_INLINE mf_status mf_run_product(const mf_context *context, const mf_problem *problem,
                                    const mf_schedule *schedule, char *const data[]) {

@@ -1,0 +1,168 @@
+/* Takes each block through all the stages while it is in the first-level cache. An operand that the
+ * kernels cannot read where it lies is first converted into a buffer. */
+#include "cpu/pointwise.h"
+
+#include "cpu/convert.h"
+#include "cpu/iterator.h"
+
+enum {
+    BUFFER_BYTES = 8192,
+    BARE_BYTES = 64 << 10,  /* in a block that needs no buffer: just enough to share out */
+    SHORT_ROW_BYTES = 128,  /* shorter rows are joined up, so that vectors are full */
+    TRANSPOSED_BYTES = 128, /* read at once from each column of a transposed operand */
+};
+
+typedef struct pointwise_job {
+    const mf_pointwise *problem;
+    const mf_kernel_set *set;
+    bool joined; /* kernels see each block as one row */
+} pointwise_job;
+
+/* It remembers its source, so that a broadcast is converted once for many blocks. */
+typedef struct buffer {
+    _Alignas(MF_CACHE_LINE) char bytes[BUFFER_BYTES];
+    const char *source;
+    int operand;
+    int64_t rows, columns;
+} buffer;
+
+static bool is_ready(const pointwise_job *job, const mf_matrix *matrix, int64_t columns) {
+    mf_dtype math = job->problem->math;
+    int64_t size = mf_types[math].size;
+    return mf_same_bits(matrix->dtype, math) && !matrix->flags &&
+           (matrix->column == size || columns == 1) &&
+           (!job->joined || matrix->row == columns * size);
+}
+
+static mf_matrix buffer_matrix(const pointwise_job *job, buffer *room, int64_t columns) {
+    return mf_dense_matrix(room->bytes, columns * mf_types[job->problem->math].size,
+                           job->problem->math);
+}
+
+static mf_matrix read_operand(const pointwise_job *job, const mf_block *block, int operand,
+                              buffer *room) {
+    const mf_matrix *from = &block->operands[operand];
+    if (is_ready(job, from, block->columns)) return *from;
+    mf_matrix to = buffer_matrix(job, room, block->columns);
+    int64_t rows = from->row || job->joined ? block->rows : 1;
+    if (rows == 1) to.row = 0;
+    if (room->source == from->data && room->operand == operand && room->rows == rows &&
+        room->columns == block->columns)
+        return to;
+    mf_convert(job->set, &to, from, rows, block->columns);
+    room->source = from->data;
+    room->operand = operand;
+    room->rows = rows;
+    room->columns = block->columns;
+    return to;
+}
+
+static void run_stages(const pointwise_job *job, const mf_block *block, buffer buffers[4]) {
+    const mf_pointwise *problem = job->problem;
+    const mf_matrix *out = &block->operands[MF_TARGET];
+    bool stores = is_ready(job, out, block->columns);
+    mf_matrix values = buffer_matrix(job, &buffers[3], block->columns);
+    mf_matrix from = read_operand(job, block, MF_SOURCE, &buffers[2]);
+    for (int i = 0; i < problem->stage_count; i++) {
+        const mf_stage *stage = &problem->stages[i];
+        mf_matrix operands[2] = {from, from};
+        if (stage->operand) operands[0] = read_operand(job, block, stage->operand, &buffers[0]);
+        if (stage->second) operands[1] = read_operand(job, block, stage->second, &buffers[1]);
+        const mf_matrix *to = stores && i == problem->stage_count - 1 ? out : &values;
+        job->set->stages[problem->math](stage, to, &from, operands, job->joined ? 1 : block->rows,
+                                        job->joined ? block->rows * block->columns
+                                                    : block->columns);
+        from = values;
+    }
+    if (!stores) mf_convert(job->set, out, &values, block->rows, block->columns);
+}
+
+static void visit_stages(void *argument, mf_cursor *cursor, int member) {
+    (void)member;
+    buffer buffers[4];
+    for (int i = 0; i < MF_COUNT(buffers); i++) buffers[i].source = NULL;
+    mf_block block;
+    while (mf_next_block(cursor, &block)) run_stages(argument, &block, buffers);
+}
+
+static void visit_cast(void *argument, mf_cursor *cursor, int member) {
+    (void)member;
+    const pointwise_job *job = argument;
+    mf_block block;
+    while (mf_next_block(cursor, &block))
+        mf_convert(job->set, &block.operands[MF_TARGET], &block.operands[MF_SOURCE], block.rows,
+                   block.columns);
+}
+
+static void swap_values(int64_t *values, int one, int other) {
+    int64_t kept = values[one];
+    values[one] = values[other];
+    values[other] = kept;
+}
+
+/* If an input is contiguous along some other axis than out, makes that axis the rows. */
+static bool pair_with_transposed(mf_iteration *iteration) {
+    int last = iteration->rank - 1;
+    for (int i = MF_SOURCE; i < iteration->operand_count; i++) {
+        const mf_layout *layout = &iteration->operands[i];
+        int64_t size = mf_types[layout->dtype].size;
+        for (int axis = last - 1; axis >= 0 && mf_abs(layout->strides[last]) > size; axis--) {
+            if (mf_abs(layout->strides[axis]) != size) continue;
+            swap_values(iteration->sizes, axis, last - 1);
+            for (int j = 0; j < iteration->operand_count; j++)
+                swap_values(iteration->operands[j].strides, axis, last - 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool needs_buffers(const pointwise_job *job, int64_t columns) {
+    const mf_iteration *iteration = &job->problem->iteration;
+    if (job->problem->stage_count != 1) return job->problem->stage_count > 1;
+    for (int i = 0; i < iteration->operand_count; i++) {
+        const mf_layout *layout = &iteration->operands[i];
+        const int64_t *strides = layout->strides + iteration->rank - 2;
+        if (!is_ready(job, &(mf_matrix){NULL, strides[0], strides[1], layout->dtype, layout->flags},
+                      columns))
+            return true;
+    }
+    return false;
+}
+
+/* Roughly how long the problem takes on one core, from figures for Zen 3. */
+static double estimate_cycles(const mf_pointwise *problem, int64_t size, bool buffered) {
+    const mf_iteration *iteration = &problem->iteration;
+    double per_byte = iteration->operand_count * (buffered ? 1.0 / 16 : 1.0 / 48);
+    for (int i = 0; i < problem->stage_count; i++)
+        if (problem->stages[i].kind == MF_STAGE_ACTIVATION &&
+            problem->stages[i].activation != MF_RELU)
+            per_byte += 0.25;
+    double bytes = (double)size;
+    for (int axis = 0; axis < iteration->rank; axis++) bytes *= (double)iteration->sizes[axis];
+    return bytes * per_byte;
+}
+
+int mf_cpu_pointwise(const mf_context *context, mf_pointwise *problem, char *const data[]) {
+    mf_iteration *iteration = &problem->iteration;
+    mf_simplify(iteration, 2);
+    bool transposed = pair_with_transposed(iteration);
+    int64_t rows = iteration->sizes[iteration->rank - 2];
+    int64_t columns = iteration->sizes[iteration->rank - 1];
+    int64_t size = mf_types[problem->math].size;
+    pointwise_job job = {problem, mf_cpu_kernel_set(context, MF_ISA_BEST),
+                         rows > 1 && columns * size < SHORT_ROW_BYTES};
+    bool buffered = transposed || needs_buffers(&job, columns);
+
+    int shift = __builtin_ctzll((uint64_t)size);
+    int64_t room = (buffered ? BUFFER_BYTES : BARE_BYTES) >> shift;
+    mf_iterator iterator = {
+        iteration, data, 1, mf_min(columns, room), problem->stage_count ? visit_stages : visit_cast,
+        &job};
+    if (transposed)
+        iterator.columns = mf_min(columns, room / mf_min(rows, TRANSPOSED_BYTES >> shift));
+    if (rows > 1) iterator.rows = room / iterator.columns;
+    int threads = mf_team_size(context, estimate_cycles(problem, size, buffered));
+    mf_iterate(&context->executor, threads, &iterator);
+    return threads;
+}
