@@ -412,16 +412,16 @@ static int64_t refused_allocations;
 static void survives_each_failed_allocation(const void *family) {
     product_case c = random_case(family, 0);
     if (random_one_in(3)) overlap_out(&c);
-    mf_tensor expected = run_case(&c);
+    outcome expected = run_case(&c);
     for (int64_t request = 1;; request++) {
         ledger record = {.refused_request = request};
         c.context.allocator = ledger_allocator(&record);
-        mf_tensor result = {0};
+        outcome result = {0};
         mf_status status = try_case(&c, &result);
         assert_int_equal(record.live_bytes, 0);
         if (record.requests < request) {
             assert_ok(status);
-            assert_same_bits(&result, &expected);
+            assert_same_outcome(&result, &expected);
             return;
         }
         assert_int_equal(status, MF_ERROR_MEMORY);

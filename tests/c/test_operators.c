@@ -16,7 +16,7 @@ static void expect(mf_tensor *out, int rank, const int64_t *sizes, int count,
 static mf_tensor counting(mf_dtype dtype, int rank, const int64_t *sizes) {
     mf_tensor tensor = full(dtype, rank, sizes, 0);
     for (int64_t i = 0; i < element_count(&tensor); i++)
-        type_of(dtype)->store(element_at(&tensor, i), (double)i + 1);
+        store(dtype, element_at(&tensor, i), (double)i + 1);
     return tensor;
 }
 
@@ -294,15 +294,15 @@ static void test_the_default_thread_count(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TYPED_TEST(test_plain_products),
-        TYPED_TEST(test_the_shapes_of_matmul),
-        TYPED_TEST(test_products_with_an_addend),
-        TYPED_TEST(test_linear),
-        TYPED_TEST(test_the_order_of_the_epilogue),
-        TYPED_TEST(test_out_is_allocated_filled_or_the_addend),
-        TYPED_TEST(test_a_host_may_make_the_result),
-        TYPED_TEST(test_a_plan_takes_other_packed_weights),
-        TYPED_TEST(test_packed_weights_keep_their_instruction_set),
+        TYPED_TEST(test_plain_products, F32_AND_F64),
+        TYPED_TEST(test_the_shapes_of_matmul, F32_AND_F64),
+        TYPED_TEST(test_products_with_an_addend, F32_AND_F64),
+        TYPED_TEST(test_linear, F32_AND_F64),
+        TYPED_TEST(test_the_order_of_the_epilogue, F32_AND_F64),
+        TYPED_TEST(test_out_is_allocated_filled_or_the_addend, F32_AND_F64),
+        TYPED_TEST(test_a_host_may_make_the_result, F32_AND_F64),
+        TYPED_TEST(test_a_plan_takes_other_packed_weights, F32_AND_F64),
+        TYPED_TEST(test_packed_weights_keep_their_instruction_set, F32_AND_F64),
         TEST(test_the_default_thread_count),
     };
     prepare_tests();

@@ -75,8 +75,8 @@ static void reverse_columns_in_place(mf_dtype dtype, const mf_context *context, 
     const element_type *type = type_of(dtype);
     mf_tensor a = full(dtype, MF_SHAPE(size, size), 0);
     mf_tensor reversal = full(dtype, MF_SHAPE(size, size), 0);
-    for (int64_t i = 0; i < size * size; i++) type->store(element_at(&a, i), (double)i);
-    for (int64_t i = 1; i <= size; i++) type->store(element_at(&reversal, i * (size - 1)), 1);
+    for (int64_t i = 0; i < size * size; i++) store(type->dtype, element_at(&a, i), (double)i);
+    for (int64_t i = 1; i <= size; i++) store(type->dtype, element_at(&reversal, i * (size - 1)), 1);
     mf_tensor before = snapshot(&a);
     mf_tensor expected = mf_slice(&before, 1, size - 1, -1, -1);
     assert_ok(mf_mm(context, &a, &a, &reversal));
@@ -182,18 +182,18 @@ static void test_subnormals_are_kept_unless_flushed(mf_dtype dtype, mf_context *
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TYPED_TEST(test_a_stride_on_an_axis_of_size_1_is_ignored),
-        TYPED_TEST(test_such_a_stride_does_not_block_a_fold),
-        TYPED_TEST(test_a_vector_may_have_a_stride_of_zero),
-        TYPED_TEST(test_a_beta_of_zero_reads_neither_addend_nor_out),
-        TYPED_TEST(test_an_alpha_of_zero_does_not_read_the_factors),
-        TYPED_TEST(test_an_empty_sum_keeps_the_addend),
-        TYPED_TEST(test_out_may_be_a_factor),
-        TYPED_TEST(test_a_row_does_not_depend_on_its_batch),
-        TYPED_TEST(test_a_result_does_not_depend_on_threads),
-        TYPED_TEST(test_no_edge_reads_past_an_operand),
+        TYPED_TEST(test_a_stride_on_an_axis_of_size_1_is_ignored, F32_AND_F64),
+        TYPED_TEST(test_such_a_stride_does_not_block_a_fold, F32_AND_F64),
+        TYPED_TEST(test_a_vector_may_have_a_stride_of_zero, F32_AND_F64),
+        TYPED_TEST(test_a_beta_of_zero_reads_neither_addend_nor_out, F32_AND_F64),
+        TYPED_TEST(test_an_alpha_of_zero_does_not_read_the_factors, F32_AND_F64),
+        TYPED_TEST(test_an_empty_sum_keeps_the_addend, F32_AND_F64),
+        TYPED_TEST(test_out_may_be_a_factor, F32_AND_F64),
+        TYPED_TEST(test_a_row_does_not_depend_on_its_batch, F32_AND_F64),
+        TYPED_TEST(test_a_result_does_not_depend_on_threads, F32_AND_F64),
+        TYPED_TEST(test_no_edge_reads_past_an_operand, F32_AND_F64),
         TEST(test_a_long_sum_is_added_in_blocks),
-        TYPED_TEST(test_subnormals_are_kept_unless_flushed),
+        TYPED_TEST(test_subnormals_are_kept_unless_flushed, F32_AND_F64),
     };
     prepare_tests();
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,4 @@
-/* Random products of every shape, layout and epilogue, on every instruction set, against float64.
- */
+/* Random products of every type, shape, layout and epilogue, on every instruction set. */
 #include "support/contexts.h"
 #include "support/random.h"
 #include "support/reference.h"
@@ -8,12 +7,12 @@
 #include <math.h>
 
 static void check_on_every_set(product_case *c) {
-    const estimate *expected = reference(c);
+    expectation expected = reference(c);
     set_list sets = sets_under_test();
     for (int i = 0; i < sets.count; i++) {
         c->context.isa = sets.isas[i];
-        mf_tensor result = run_case(c);
-        assert_within(&result, expected);
+        outcome result = run_case(c);
+        assert_as_expected(&result, &expected);
     }
 }
 
@@ -22,7 +21,7 @@ static void agrees(const void *family) {
     check_on_every_set(&c);
 }
 
-static void test_products_agree_with_float64(void **state) {
+static void test_products_agree_with_the_reference(void **state) {
     (void)state;
     check_families(1, agrees);
 }
@@ -41,14 +40,14 @@ static void test_out_may_overlap_any_input(void **state) {
 /* A kernel that pads with zeros, or repeats an element to fill a vector, makes NaN of these. */
 static void keeps_special_values_in_place(const void *family) {
     static const double specials[] = {INFINITY, -INFINITY, NAN};
-    product_case c = random_case(family, CASE_NO_ACTIVATION);
+    product_case c = random_case(family, CASE_NO_ACTIVATION | CASE_FLOATING);
     for (int input = INPUT_A; input <= INPUT_BIAS; input++) {
         const mf_tensor *tensor = &c.inputs[input];
         int64_t count = is_given(tensor) ? element_count(tensor) : 0;
         if (count == 0 || random_one_in(3)) continue;
         char *element =
             element_at(tensor, random_one_in(2) ? count - 1 : random_between(0, count - 1));
-        type_of(tensor->dtype)->store(element, specials[random_index(MF_COUNT(specials))]);
+        store(tensor->dtype, element, specials[random_index(MF_COUNT(specials))]);
     }
     check_on_every_set(&c);
 }
@@ -60,15 +59,15 @@ static void test_nan_and_infinity_reach_only_their_own_results(void **state) {
 
 /* A bound that a lost term fits in would make the tests above say little. */
 static void bound_shows_a_lost_term(const void *family) {
-    product_case c = random_case(family, CASE_NO_ACTIVATION);
-    if (!c.exact) return;
+    product_case c = random_case(family, CASE_NO_ACTIVATION | CASE_FLOATING);
+    if (!c.exact || c.packing.quantize) return;
     c.alpha = (mf_scalar){0};
     c.step_count = 0;
-    for (int input = INPUT_ADDEND; input < INPUT_COUNT; input++) c.inputs[input] = (mf_tensor){0};
-    const estimate *expected = reference(&c);
+    for (int input = INPUT_FIRST_EXTRA; input < INPUT_COUNT; input++) c.inputs[input] = (mf_tensor){0};
+    const complex_estimate *expected = reference(&c).estimates;
     for (int64_t i = element_count(&c.out) - 1; i >= 0; i--)
-        if (fabs(expected[i].value) < 1000)
-            assert_true(expected[i].error < EXACT_STEP * EXACT_STEP / 2);
+        if (fabs(expected[i].re.value) < 1000)
+            assert_true(expected[i].re.error < EXACT_STEP * EXACT_STEP / 2);
 }
 
 static void test_the_reference_is_tight_for_exact_sums(void **state) {
@@ -78,7 +77,7 @@ static void test_the_reference_is_tight_for_exact_sums(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(test_products_agree_with_float64),
+        TEST(test_products_agree_with_the_reference),
         TEST(test_out_may_overlap_any_input),
         TEST(test_nan_and_infinity_reach_only_their_own_results),
         TEST(test_the_reference_is_tight_for_exact_sums),

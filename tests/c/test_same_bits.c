@@ -6,9 +6,9 @@
 
 #include <string.h>
 
-static void assert_gives(const product_case *c, const mf_tensor *expected) {
-    mf_tensor result = run_case(c);
-    assert_same_bits(&result, expected);
+static void assert_gives(const product_case *c, const outcome *expected) {
+    outcome result = run_case(c);
+    assert_same_outcome(&result, expected);
 }
 
 /* A case on one thread and one of the sets, with sums whose order shows. */
@@ -24,7 +24,7 @@ static product_case draw(const void *family, int needs) {
 
 static void ignores_threads_and_alignment(const void *family) {
     product_case c = draw(family, 0);
-    mf_tensor expected = run_case(&c);
+    outcome expected = run_case(&c);
     for (int run = 0; run < 3; run++) {
         product_case moved = moved_case(&c, false);
         do randomize_threads(&moved.context);
@@ -71,7 +71,8 @@ static void narrow(mf_tensor *tensor, int back, int64_t first, int64_t count) {
 
 /* Computes some rows, or some matrices of the batch, without the others. */
 static void check_parts(product_case *c) {
-    mf_tensor whole = run_case(c);
+    c->inputs[INPUT_AMAX] = (mf_tensor){0};
+    mf_tensor whole = run_case(c).out;
     if (element_count(&whole) == 0) return;
     bool by_vector = c->inputs[INPUT_B].rank == 1;
     int row_back = by_vector ? 1 : 2;
@@ -83,12 +84,12 @@ static void check_parts(product_case *c) {
         int64_t first = random_between(0, size - count);
 
         product_case part = *c;
-        mf_tensor expected = whole;
-        narrow(&expected, back, first, count);
+        outcome expected = {.out = whole};
+        narrow(&expected.out, back, first, count);
         narrow(&part.out, back, first, count);
         narrow(&part.inputs[INPUT_A], back + by_vector, first, count);
         if (back > row_back) narrow(&part.inputs[INPUT_B], back, first, count);
-        for (int input = INPUT_ADDEND; input < INPUT_COUNT; input++)
+        for (int input = INPUT_FIRST_EXTRA; input < INPUT_COUNT; input++)
             narrow(&part.inputs[input], back, first, count);
         randomize_threads(&part.context);
         assert_gives(&part, &expected);
@@ -118,14 +119,15 @@ static void test_in_reproducible_mode_a_row_does_not_depend_on_the_others(void *
 }
 
 static void ignores_layout_and_set(const void *family) {
-    product_case c = draw(family, 0);
+    product_case c = draw(family, CASE_F32_OR_F64);
     c.context.reproducible = true;
-    mf_tensor expected = run_case(&c);
+    outcome expected = run_case(&c);
     set_list sets = available_sets();
     for (int i = 0; i < sets.count; i++) {
         product_case other = moved_case(&c, true);
         other.context.isa = sets.isas[i];
         other.form = (call_form)random_index(CALL_FORM_COUNT);
+        if (other.form == CALL_ALLOCATING && c.out.flags) other.form = CALL_FILLING;
         other.packed = other.inputs[INPUT_B].rank == 2 && random_one_in(3);
         randomize_threads(&other.context);
         assert_gives(&other, &expected);
@@ -142,7 +144,7 @@ static void plan_matches_product(const void *family) {
     randomize_threads(&c.context);
     if (random_one_in(3)) overlap_out(&c);
     c.form = CALL_FILLING;
-    mf_tensor expected = run_case(&c);
+    outcome expected = run_case(&c);
     for (c.form = CALL_PLANNED; c.form <= CALL_PLANNED_KEPT; c.form++) assert_gives(&c, &expected);
 }
 

@@ -62,7 +62,7 @@ static void test_a_sum_of_more_than_2_to_the_31_terms(void **state) {
     x.data = reserve(span_bytes(&x), MADV_HUGEPAGE);
     const int64_t places[] = {0, k / 2, k - 6, k - 5, k - 1};
     for (int i = 0; i < MF_COUNT(places); i++)
-        type_of(MF_F32)->store(element_at(&x, places[i]), 1 << i);
+        store(MF_F32, element_at(&x, places[i]), 1 << i);
     mf_tensor out = full(MF_F32, 0, NULL, NAN);
     assert_ok(mf_dot(NULL, &out, &x, &x));
     munmap(x.data, (size_t)span_bytes(&x));
@@ -156,7 +156,7 @@ static void test_working_memory_does_not_grow_with_the_size(void **state) {
 
 typedef struct stack_job {
     product_case c;
-    mf_tensor result;
+    outcome result;
 } stack_job;
 
 static void *run_stack_job(void *argument) {
@@ -171,8 +171,8 @@ static void fits_a_small_stack(const void *family) {
     job.c.context.isa = sets.isas[random_index(sets.count)];
     if (random_one_in(3)) overlap_out(&job.c);
     pthread_join(start_on_small_stack(run_stack_job, &job), NULL);
-    mf_tensor expected = run_case(&job.c);
-    assert_same_bits(&job.result, &expected);
+    outcome expected = run_case(&job.c);
+    assert_same_outcome(&job.result, &expected);
 }
 
 static void test_every_call_works_on_a_stack_of_128_kib(void **state) {
@@ -182,7 +182,7 @@ static void test_every_call_works_on_a_stack_of_128_kib(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TYPED_TEST(test_offsets_past_2_to_the_32),
+        TYPED_TEST(test_offsets_past_2_to_the_32, F32_AND_F64),
         TEST(test_a_sum_of_more_than_2_to_the_31_terms),
         TEST(test_a_result_of_more_than_2_to_the_31_elements),
         TEST(test_an_empty_result_may_have_axes_past_2_to_the_32),

@@ -173,9 +173,9 @@ static void test_a_tensor_owns_its_memory_and_its_views_do_not(void **state) {
 static bool has_distinct_elements(const mf_tensor *tensor) {
     const element_type *type = type_of(tensor->dtype);
     int64_t count = element_count(tensor);
-    for (int64_t i = 0; i < count; i++) type->store(element_at(tensor, i), (double)i);
+    for (int64_t i = 0; i < count; i++) store(type->dtype, element_at(tensor, i), (double)i);
     for (int64_t i = 0; i < count; i++)
-        if (type->load(element_at(tensor, i)) != (double)i) return false;
+        if (load(type->dtype, element_at(tensor, i)) != (double)i) return false;
     return true;
 }
 

@@ -29,6 +29,9 @@ static const mf_product_options *options_of(const product_case *c, options_holde
         .steps = c->step_count ? holder->steps : NULL,
         .step_count = c->step_count,
         .sum_batch = c->sum_batch,
+        .scale_a = if_given(&c->inputs[INPUT_SCALE_A]),
+        .scale_b = if_given(&c->inputs[INPUT_SCALE_B]),
+        .amax = if_given(&c->inputs[INPUT_AMAX]),
         .scale_result = if_given(&c->inputs[INPUT_SCALE_RESULT]),
     };
     return &holder->options;
@@ -53,19 +56,22 @@ static void note_case(const product_case *c) {
     static const char *const forms[CALL_FORM_COUNT] = {"filling out", "allocating out",
                                                        "through a plan",
                                                        "through a plan that keeps its epilogue"};
-    static const char *const names[INPUT_FIRST_STEP] = {"a", "b", "addend", "bias"};
+    static const char *const names[INPUT_FIRST_STEP] = {"a", "b", "scale_a", "scale_b", "addend", "bias"};
     const mf_context *context = &c->context;
     clear_notes();
     note("%s, %s, isa %d, %d threads of %s%s%s%s%s\n", c->family->name, forms[c->form],
          (int)context->isa, context->threads, executor_name(context),
          context->reproducible ? ", reproducible" : "", context->flush_denormal ? ", flushing" : "",
          c->packed ? ", packed" : "", context->allocator.allocate ? ", own allocator" : "");
-    note("  alpha %g, beta %g%s\n", scalar_value(c->alpha, 1), scalar_value(c->beta, 1),
-         c->sum_batch ? ", sum_batch" : "");
+    if (c->packing.quantize)
+        note("  quantize %d, group_size %d\n", (int)c->packing.quantize, c->packing.group_size);
+    note("  alpha %g%+gi, beta %g%+gi%s\n", scalar_value(c->alpha, 1), c->alpha.imaginary,
+         scalar_value(c->beta, 1), c->beta.imaginary, c->sum_batch ? ", sum_batch" : "");
     note_tensor("out", &c->out);
     for (int input = 0; input < INPUT_FIRST_STEP; input++)
         if (is_given(&c->inputs[input])) note_tensor(names[input], &c->inputs[input]);
     note_steps(c);
+    if (is_given(&c->inputs[INPUT_AMAX])) note_tensor("amax", &c->inputs[INPUT_AMAX]);
     if (is_given(&c->inputs[INPUT_SCALE_RESULT]))
         note_tensor("scale_result", &c->inputs[INPUT_SCALE_RESULT]);
 }
@@ -73,7 +79,7 @@ static void note_case(const product_case *c) {
 /* Makes a packed copy of b the case's second factor. */
 static mf_status pack_b(product_case *c, mf_tensor *packed) {
     mf_tensor weight = mf_transpose(&c->inputs[INPUT_B], 0, 1);
-    mf_status status = mf_pack(&c->context, packed, &weight, NULL);
+    mf_status status = mf_pack(&c->context, packed, &weight, &c->packing);
     if (status == MF_OK) c->inputs[INPUT_B] = mf_transpose(packed, 0, 1);
     return status;
 }
@@ -84,7 +90,7 @@ static mf_status plan_elsewhere(const product_case *c, mf_plan **plan) {
     product_case decoy = *c;
     char *nowhere = guarded_allocate(0, sizeof(double), AT_END, NAN_BYTE);
     if (c->step_count % 2 == 0) decoy.out.data = nowhere;
-    int replaced = c->form == CALL_PLANNED ? INPUT_COUNT : INPUT_ADDEND;
+    int replaced = c->form == CALL_PLANNED ? INPUT_COUNT : INPUT_FIRST_EXTRA;
     for (int input = 0; input < replaced; input++)
         if (!(decoy.inputs[input].flags & MF_PACKED)) decoy.inputs[input].data = nowhere;
     options_holder holder;
@@ -95,16 +101,23 @@ static mf_status plan_elsewhere(const product_case *c, mf_plan **plan) {
 static mf_status run_plan(const product_case *c, const mf_plan *plan) {
     const void *epilogue[INPUT_COUNT];
     int count = 0;
-    for (int input = INPUT_ADDEND; input < INPUT_COUNT; input++)
+    for (int input = INPUT_FIRST_EXTRA; input < INPUT_COUNT; input++)
         if (is_given(&c->inputs[input])) epilogue[count++] = c->inputs[input].data;
     return mf_plan_run(plan, c->out.data, c->inputs[INPUT_A].data, c->inputs[INPUT_B].data,
                        c->form == CALL_PLANNED ? epilogue : NULL);
 }
 
-static mf_status call(const product_case *c, const mf_plan *plan, mf_tensor *result) {
-    mf_tensor before = snapshot(&c->out);
+/* An `out` to be allocated names its type only where that is not a's. */
+static mf_tensor unallocated_out(const product_case *c) {
+    bool named = c->out.dtype != c->inputs[INPUT_A].dtype;
+    return (mf_tensor){.dtype = named ? c->out.dtype : MF_DTYPE_NONE};
+}
+
+static mf_status call(const product_case *c, const mf_plan *plan, outcome *result) {
+    const mf_tensor *amax = if_given(&c->inputs[INPUT_AMAX]);
+    outcome before = {snapshot(&c->out), amax ? snapshot(amax) : (mf_tensor){0}};
     uint64_t digest = guarded_digest();
-    mf_tensor out = c->form == CALL_ALLOCATING ? (mf_tensor){0} : c->out;
+    mf_tensor out = c->form == CALL_ALLOCATING ? unallocated_out(c) : c->out;
     options_holder holder;
     mf_status status = plan ? run_plan(c, plan)
                             : mf_product(&c->context, &out, &c->inputs[INPUT_A],
@@ -112,9 +125,10 @@ static mf_status call(const product_case *c, const mf_plan *plan, mf_tensor *res
     if (status == MF_OK) {
         assert_int_equal(out.dtype, c->out.dtype);
         assert_shape(&out, c->out.rank, c->out.sizes);
-        *result = snapshot(&out);
+        *result = (outcome){snapshot(&out), amax ? snapshot(amax) : (mf_tensor){0}};
         mf_free(&out);
-        restore(&c->out, &before);
+        restore(&c->out, &before.out);
+        if (amax) restore(amax, &before.amax);
     } else {
         assert_ptr_equal(out.data, c->form == CALL_ALLOCATING ? NULL : c->out.data);
     }
@@ -122,7 +136,7 @@ static mf_status call(const product_case *c, const mf_plan *plan, mf_tensor *res
     return status;
 }
 
-mf_status try_case(const product_case *c, mf_tensor *result) {
+mf_status try_case(const product_case *c, outcome *result) {
     note_case(c);
     product_case ready = *c;
     mf_tensor packed = {0};
@@ -136,12 +150,17 @@ mf_status try_case(const product_case *c, mf_tensor *result) {
     return status;
 }
 
-mf_tensor run_case(const product_case *c) {
+outcome run_case(const product_case *c) {
     product_case watched = *c;
     ledger record = {0};
     if (c->own_allocator) watched.context.allocator = ledger_allocator(&record);
-    mf_tensor result = {0};
+    outcome result = {0};
     assert_ok(try_case(&watched, &result));
     assert_int_equal(record.live_bytes, 0);
     return result;
+}
+
+void assert_same_outcome(const outcome *actual, const outcome *expected) {
+    assert_same_bits(&actual->out, &expected->out);
+    if (is_given(&expected->amax)) assert_same_bits(&actual->amax, &expected->amax);
 }

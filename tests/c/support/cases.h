@@ -8,11 +8,15 @@
 enum {
     INPUT_A,
     INPUT_B,
+    INPUT_SCALE_A,
+    INPUT_SCALE_B,
     INPUT_ADDEND,
     INPUT_BIAS,
     INPUT_FIRST_STEP,
-    INPUT_SCALE_RESULT = INPUT_FIRST_STEP + MF_MAX_STEPS,
+    INPUT_AMAX = INPUT_FIRST_STEP + MF_MAX_STEPS, /* which the call writes */
+    INPUT_SCALE_RESULT,
     INPUT_COUNT,
+    INPUT_FIRST_EXTRA = INPUT_SCALE_A,
 };
 
 typedef enum call_form {
@@ -29,8 +33,9 @@ typedef struct product_case {
     mf_context context;
     call_form form;
     bool packed;        /* whether b goes through mf_pack */
+    mf_pack_options packing;
     bool own_allocator; /* whether the library's memory is guarded too */
-    bool exact;         /* whether every value is a multiple of EXACT_STEP, from -1 to 1 */
+    bool exact;         /* whether floats are multiples of EXACT_STEP up to 1, and integers small */
     bool sum_batch;
     mf_scalar alpha, beta;
     int step_count;
@@ -48,7 +53,18 @@ enum {
     CASE_INEXACT = 4, /* sums that round, so that their order shows */
     CASE_NO_ACTIVATION = 8,
     CASE_WITH_ROWS = 16, /* a is not a vector */
+    CASE_F32_OR_F64 = 32, /* and not quantised */
+    CASE_FLOATING = 64, /* factors that are not integers */
 };
+
+/* Dense copies of what a call wrote. */
+typedef struct outcome {
+    mf_tensor out;
+    mf_tensor amax; /* has no type if the case has none */
+} outcome;
+
+/* The type that the epilogue works in. */
+mf_dtype epilogue_type(const product_case *c);
 
 /* The gaps in the inputs, `out`, and whatever must not be read are all NaN. */
 product_case random_case(const shape_family *family, int needs);
@@ -59,15 +75,17 @@ void overlap_out(product_case *c);
 /* The same values at other addresses. With `new_strides`, in other layouts too. */
 product_case moved_case(const product_case *c, bool new_strides);
 
-/* Makes the call, and returns a dense copy of the result. Fails if any guarded memory but the
- * elements of `out` has changed, and puts those back, so that the case can run again. */
-mf_tensor run_case(const product_case *c);
+/* Makes the call. Fails if any guarded memory but the elements of `out` and of amax has changed,
+ * and puts those back, so that the case can run again. */
+outcome run_case(const product_case *c);
 
 /* The same for a call that may be refused, and must then change nothing. It uses the context's
  * allocator as it is. */
-mf_status try_case(const product_case *c, mf_tensor *result);
+mf_status try_case(const product_case *c, outcome *result);
+
+void assert_same_outcome(const outcome *actual, const outcome *expected);
 
 static inline bool is_given(const mf_tensor *tensor) { return tensor->dtype != MF_DTYPE_NONE; }
 
-/* A scalar's value, or `otherwise` if it is not given. */
+/* A scalar's real part, or `otherwise` if it is not given. */
 double scalar_value(mf_scalar scalar, double otherwise);

@@ -2,7 +2,6 @@
 
 #include "random.h"
 #include "testing.h"
-#include "types.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -117,6 +116,7 @@ void run_in_each_type_and_set(void **state) {
     for (int type = 0; type < TYPE_COUNT; type++)
         for (int set = 0; set < sets.count; set++) {
             mf_dtype dtype = element_types[type].dtype;
+            if (!is_in(dtype, check->types)) continue;
             note("%s, isa %d\n", mf_dtype_name(dtype), (int)sets.isas[set]);
             check->run(dtype, &(mf_context){.isa = sets.isas[set]});
             finish_case();

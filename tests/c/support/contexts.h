@@ -1,7 +1,7 @@
 /* The ways to run a product: instruction sets, thread counts and executors. */
 #pragma once
 
-#include "matfuse.h"
+#include "types.h"
 
 #include <pthread.h>
 
@@ -42,12 +42,11 @@ const char *executor_name(const mf_context *context);
 
 typedef struct typed_check {
     void (*run)(mf_dtype dtype, mf_context *context);
+    unsigned types;
 } typed_check;
 
-/* An entry of a table of tests, which runs a typed_check in every type and on every set. */
-#define TYPED_TEST(function)                                                                \
-    {                                                                                       \
-#function, run_in_each_type_and_set, NULL, finish_test, &(typed_check) { function } \
-    }
+/* An entry of a table of tests, which runs a function in each of some types and on every set. */
+#define TYPED_TEST(function, types) \
+    { #function, run_in_each_type_and_set, NULL, finish_test, &(typed_check){function, types} }
 
 void run_in_each_type_and_set(void **state);

@@ -7,7 +7,7 @@ static uint64_t seed_in_use;
 static uint64_t state;
 
 /* SplitMix64, for which neighbouring seeds give unrelated streams. */
-static uint64_t random_bits(void) {
+uint64_t random_bits(void) {
     state += 0x9e3779b97f4a7c15;
     uint64_t bits = (state ^ state >> 30) * 0xbf58476d1ce4e5b9;
     bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;

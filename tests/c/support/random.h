@@ -7,6 +7,8 @@
 /* Restarts the stream. There is one, for the main thread. */
 void random_seed(uint64_t seed);
 
+uint64_t random_bits(void);
+
 /* A whole number from `low` to `high`, both included. */
 int64_t random_between(int64_t low, int64_t high);
 

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { VALUE_FLAGS = MF_CONJUGATE | MF_NEGATE };
+
 /* Walks a tensor in row-major order. */
 typedef struct cursor {
     const mf_tensor *tensor;
@@ -118,7 +120,7 @@ void place_at(mf_tensor *tensor, char *lowest) {
 }
 
 void place(mf_tensor *tensor, placement where, int byte) {
-    size_t alignment = (size_t)type_of(tensor->dtype)->size;
+    size_t alignment = (size_t)alignment_of(tensor->dtype);
     place_at(tensor, guarded_allocate(span_bytes(tensor), alignment, where, byte));
 }
 
@@ -137,18 +139,19 @@ mf_tensor full(mf_dtype dtype, int rank, const int64_t *sizes, double value) {
 mf_tensor literal(mf_dtype dtype, int rank, const int64_t *sizes, int count, const double *values) {
     mf_tensor tensor = dense_tensor(dtype, rank, sizes);
     assert_int_equal(count, element_count(&tensor));
-    for (int i = 0; i < count; i++) type_of(dtype)->store(element_at(&tensor, i), values[i]);
+    for (int i = 0; i < count; i++) store(dtype, element_at(&tensor, i), values[i]);
     return tensor;
 }
 
 mf_tensor random_dense(mf_dtype dtype, int rank, const int64_t *sizes) {
     mf_tensor tensor = dense_tensor(dtype, rank, sizes);
-    fill_with(&tensor, random_real);
+    if (is_in(dtype, INTEGER_TYPES)) fill_with_random_bits(&tensor); else fill_with(&tensor, random_real);
     return tensor;
 }
 
 mf_tensor broadcast(const mf_tensor *tensor, int rank, const int64_t *sizes) {
     mf_tensor view = {.data = tensor->data, .dtype = tensor->dtype, .rank = rank};
+    view.flags = tensor->flags & VALUE_FLAGS;
     for (int axis = 0; axis < rank; axis++) {
         int source = axis - (rank - tensor->rank);
         view.sizes[axis] = sizes[axis];
@@ -157,12 +160,29 @@ mf_tensor broadcast(const mf_tensor *tensor, int rank, const int64_t *sizes) {
     return view;
 }
 
+mf_tensor part_of(const mf_tensor *tensor, bool imaginary) {
+    mf_tensor part = broadcast(tensor, tensor->rank, tensor->sizes);
+    part.dtype = type_of(tensor->dtype)->part;
+    for (int axis = 0; axis < part.rank; axis++) part.strides[axis] = part.sizes[axis] ? 2 * part.strides[axis] : 0;
+    if (imaginary && part.data) part.data = (char *)part.data + type_of(part.dtype)->size;
+    if (imaginary && part.flags & MF_CONJUGATE) part.flags ^= MF_NEGATE;
+    return part;
+}
+
 void fill(const mf_tensor *tensor, double value) {
-    for (cursor at = first_of(tensor); at.left; advance(&at)) at.type->store(at.element, value);
+    for (cursor at = first_of(tensor); at.left; advance(&at)) store(tensor->dtype, at.element, value);
 }
 
 void fill_with(const mf_tensor *tensor, double (*draw)(void)) {
-    for (cursor at = first_of(tensor); at.left; advance(&at)) at.type->store(at.element, draw());
+    int part_size = alignment_of(tensor->dtype);
+    for (cursor at = first_of(tensor); at.left; advance(&at))
+        for (int offset = 0; offset < at.type->size; offset += part_size)
+            store(at.type->part, at.element + offset, draw());
+}
+
+void fill_with_random_bits(const mf_tensor *tensor) {
+    for (cursor at = first_of(tensor); at.left; advance(&at))
+        store_bits(tensor->dtype, at.element, random_bits());
 }
 
 char *element_at(const mf_tensor *tensor, int64_t index) {
@@ -177,7 +197,18 @@ char *element_at(const mf_tensor *tensor, int64_t index) {
 double *values_of(const mf_tensor *tensor) {
     double *values = temporary(element_count(tensor), sizeof *values);
     double *next = values;
-    for (cursor at = first_of(tensor); at.left; advance(&at)) *next++ = at.type->load(at.element);
+    double sign = tensor->flags & MF_NEGATE ? -1 : 1;
+    for (cursor at = first_of(tensor); at.left; advance(&at))
+        *next++ = sign * load(tensor->dtype, at.element);
+    return values;
+}
+
+uint64_t *integers_of(const mf_tensor *tensor) {
+    uint64_t *values = temporary(element_count(tensor), sizeof *values);
+    uint64_t *next = values;
+    uint64_t sign = tensor->flags & MF_NEGATE ? UINT64_MAX : 1;
+    for (cursor at = first_of(tensor); at.left; advance(&at))
+        *next++ = sign * load_integer(tensor->dtype, at.element);
     return values;
 }
 
@@ -186,6 +217,7 @@ mf_tensor snapshot(const mf_tensor *tensor) {
     size_t size = (size_t)type_of(tensor->dtype)->size;
     char *next = temporary(element_count(tensor), size);
     copy.data = next;
+    copy.flags = tensor->flags & VALUE_FLAGS;
     for (cursor at = first_of(tensor); at.left; advance(&at), next += size)
         memcpy(next, at.element, size);
     return copy;
@@ -204,10 +236,12 @@ void assert_shape(const mf_tensor *tensor, int rank, const int64_t *sizes) {
 }
 
 static void assert_element(const cursor *at, double expected) {
-    double actual = at->type->load(at->element);
+    double actual = load(at->type->dtype, at->element);
     if (actual != expected && !(isnan(actual) && isnan(expected)))
         fail_msg("%s element %" PRId64 " is %.17g, not %.17g", mf_dtype_name(at->type->dtype),
                  element_count(at->tensor) - at->left, actual, expected);
+    if (at->type->kind == KIND_COMPLEX && !isnan(expected))
+        assert_true(load(at->type->part, at->element + at->type->size / 2) == 0);
 }
 
 void assert_values(const mf_tensor *tensor, int count, const double *values) {
@@ -226,7 +260,7 @@ void assert_same_bits(const mf_tensor *actual, const mf_tensor *expected) {
     for (cursor at = first_of(actual); at.left; advance(&at), advance(&other))
         if (memcmp(at.element, other.element, (size_t)at.type->size) != 0)
             fail_msg("element %" PRId64 " is %a, not %a", element_count(actual) - at.left,
-                     at.type->load(at.element), at.type->load(other.element));
+                     load(at.type->dtype, at.element), load(at.type->dtype, other.element));
 }
 
 static void note_list(int count, const int64_t *values) {
@@ -238,5 +272,6 @@ void note_tensor(const char *name, const mf_tensor *tensor) {
     note_list(tensor->rank, tensor->sizes);
     note("), strides (");
     note_list(tensor->rank, tensor->strides);
-    note("), at %p\n", tensor->data);
+    note("), at %p%s%s\n", tensor->data, tensor->flags & MF_CONJUGATE ? ", conjugate" : "",
+         tensor->flags & MF_NEGATE ? ", negated" : "");
 }

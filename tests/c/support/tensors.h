@@ -32,30 +32,41 @@ mf_tensor full(mf_dtype dtype, int rank, const int64_t *sizes, double value);
 /* A dense tensor with the given elements. */
 mf_tensor literal(mf_dtype dtype, int rank, const int64_t *sizes, int count, const double *values);
 
-/* A dense tensor of random_real(). */
+/* A dense tensor of random_real(), or of any integers. */
 mf_tensor random_dense(mf_dtype dtype, int rank, const int64_t *sizes);
 
 /* A view of `tensor` with the given shape, to which it must broadcast. */
 mf_tensor broadcast(const mf_tensor *tensor, int rank, const int64_t *sizes);
 
+/* A view of the real or the imaginary parts of a complex tensor. */
+mf_tensor part_of(const mf_tensor *tensor, bool imaginary);
+
+/* These write memory, whatever the flags say. fill_with draws both parts of a complex number. */
 void fill(const mf_tensor *tensor, double value);
 void fill_with(const mf_tensor *tensor, double (*draw)(void));
+
+/* For types of up to 64 bits. */
+void fill_with_random_bits(const mf_tensor *tensor);
 
 /* The address of the element that is `index` in row-major order. */
 char *element_at(const mf_tensor *tensor, int64_t index);
 
-/* The elements as doubles, in temporary memory. */
+/* The values, or their real parts, in temporary memory. These two honour MF_NEGATE. */
 double *values_of(const mf_tensor *tensor);
+uint64_t *integers_of(const mf_tensor *tensor);
 
-/* A dense copy in temporary memory, with the same bits. */
+/* A dense copy in temporary memory, with the same bits and the same values. */
 mf_tensor snapshot(const mf_tensor *tensor);
 
 /* Copies the bits of a dense tensor into one of the same shape. */
 void restore(const mf_tensor *tensor, const mf_tensor *dense);
 
 void assert_shape(const mf_tensor *tensor, int rank, const int64_t *sizes);
+
+/* The real parts must be the given values, and any imaginary parts zero. */
 void assert_values(const mf_tensor *tensor, int count, const double *values);
 void assert_all(const mf_tensor *tensor, double value);
+
 void assert_same_bits(const mf_tensor *actual, const mf_tensor *expected);
 
 /* Notes a tensor's type, shape, strides and alignment. */
