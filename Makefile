@@ -81,10 +81,13 @@ format: build/linters/ready
 
 bench-setup: all build/peers/ready torch-package
 
-bench: bench-setup build/bench/calls build/bench/threads
+bench: bench-setup build/bench/calls build/bench/threads build/bench/types
 	build/bench/calls
 	build/torch/bin/python bench/calls.py
 	build/bench/threads
+	build/bench/types 1 build/peers/lib/libopenblas.so.0
+	build/bench/types 2 build/peers/lib/libopenblas.so.0
+	build/torch/bin/python bench/quantization.py
 	build/torch/bin/python bench/scoreboard.py --library $(BUILD)/libmatfuse.so --threads 1
 	build/torch/bin/python bench/scoreboard.py --library $(BUILD)/libmatfuse.so --threads 2
 
@@ -133,4 +136,4 @@ build/bench/limits: bench/limits.c bench/clock.h
 
 build/bench/%: bench/%.c all
 	@mkdir -p $(@D)
-	$(CC) -O2 -fopenmp -Iinclude $< $(BUILD)/libmatfuse.a -pthread -lm -o $@
+	$(CC) -O2 -fopenmp -Iinclude $< $(BUILD)/libmatfuse.a -pthread -ldl -lm -o $@
