@@ -1,5 +1,5 @@
-/* Chooses a product's method and which way round it runs. Only the choice of dots changes the sums,
- * and it looks at nothing but the factors' shapes and strides. */
+/* Chooses a product's method and which way round it runs. Only the choice of dots, and the way
+ * round of a complex product, change the sums. They look at nothing but shapes and strides. */
 #include "cpu/schedule.h"
 
 #include "cpu/epilogue.h"
@@ -75,6 +75,8 @@ static MF_NOINLINE mf_method choose_method(const mf_context *context, mf_problem
             return MF_METHOD_DOTS;
         }
     }
+    /* Swapping complex factors swaps the two products in each term of an imaginary part. */
+    if (context->reproducible && mf_is_complex(a->dtype)) return MF_METHOD_TILES;
     if (!is_row_major(problem, kernels->size) && suits_transposing(problem, kernels))
         mf_transpose_problem(problem);
     return MF_METHOD_TILES;

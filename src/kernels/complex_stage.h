@@ -8,8 +8,21 @@ typedef struct complex_number {
     real re, im;
 } complex_number;
 
+/* GCC 12 fuses a complex product in the vector part of a loop, in spite of -ffp-contract=off, and
+ * not in the rest. Bits would then depend on the column, so it is fused here wherever it can be. */
+MF_INLINE real product_plus(real a, real b, real c) {
+#if defined(__FP_FAST_FMA) && MF_REAL_BITS == 32
+    return __builtin_fmaf(a, b, c);
+#elif defined(__FP_FAST_FMA)
+    return __builtin_fma(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
 MF_INLINE complex_number complex_product(complex_number a, complex_number b) {
-    return (complex_number){a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+    return (complex_number){product_plus(a.re, b.re, -(a.im * b.im)),
+                            product_plus(a.re, b.im, a.im * b.re)};
 }
 
 /* A real factor leaves the parts apart, so that an infinity in one does not spoil the other. */
