@@ -64,7 +64,7 @@ static mf_status add_activation(epilogue *state, const mf_step *step) {
     mf_dtype a = problem->operands[MF_A].dtype;
     mf_stage stage;
     MF_TRY(mf_read_activation(state->op->name, step->activation, step->activation_parameters,
-                              problem->math, &stage));
+                              mf_is_integer(problem->math) ? a : problem->math, &stage));
     if (step->activation == MF_ACTIVATION_NONE) return MF_OK;
     if (a == MF_U32 || a == MF_U64)
         return MF_FAIL(MF_ERROR_TYPE, state->op->name,
