@@ -25,7 +25,8 @@ matfuse_add_kernels(model avx512 ${CMAKE_CURRENT_SOURCE_DIR}/avx512_model.h DOTS
 set(model_sets ${MATFUSE_KERNEL_SETS} model)
 list(REMOVE_ITEM model_sets avx512)
 matfuse_add_library(matfuse_model STATIC ${model_sets})
-set(numeric_tests test_activations test_properties test_same_bits)
+set(numeric_tests
+  test_activations test_casts test_properties test_quantized test_same_bits test_types)
 
 function(matfuse_add_test name objects library)
   add_executable(${name} $<TARGET_OBJECTS:${objects}>)

@@ -294,10 +294,10 @@ static void test_the_default_thread_count(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TYPED_TEST(test_plain_products, F32_AND_F64),
-        TYPED_TEST(test_the_shapes_of_matmul, F32_AND_F64),
-        TYPED_TEST(test_products_with_an_addend, F32_AND_F64),
-        TYPED_TEST(test_linear, F32_AND_F64),
+        TYPED_TEST(test_plain_products, F32_AND_F64 | HALF_TYPES | COMPLEX_TYPES | INTEGER_TYPES),
+        TYPED_TEST(test_the_shapes_of_matmul, EVERY_TYPE),
+        TYPED_TEST(test_products_with_an_addend, F32_AND_F64 | HALF_TYPES),
+        TYPED_TEST(test_linear, F32_AND_F64 | HALF_TYPES),
         TYPED_TEST(test_the_order_of_the_epilogue, F32_AND_F64),
         TYPED_TEST(test_out_is_allocated_filled_or_the_addend, F32_AND_F64),
         TYPED_TEST(test_a_host_may_make_the_result, F32_AND_F64),

@@ -76,7 +76,8 @@ static void reverse_columns_in_place(mf_dtype dtype, const mf_context *context, 
     mf_tensor a = full(dtype, MF_SHAPE(size, size), 0);
     mf_tensor reversal = full(dtype, MF_SHAPE(size, size), 0);
     for (int64_t i = 0; i < size * size; i++) store(type->dtype, element_at(&a, i), (double)i);
-    for (int64_t i = 1; i <= size; i++) store(type->dtype, element_at(&reversal, i * (size - 1)), 1);
+    for (int64_t i = 1; i <= size; i++)
+        store(type->dtype, element_at(&reversal, i * (size - 1)), 1);
     mf_tensor before = snapshot(&a);
     mf_tensor expected = mf_slice(&before, 1, size - 1, -1, -1);
     assert_ok(mf_mm(context, &a, &a, &reversal));
@@ -135,8 +136,9 @@ static mf_tensor ones_at(mf_dtype dtype, int64_t rows, int64_t columns, bool tra
 }
 
 static void test_no_edge_reads_past_an_operand(mf_dtype dtype, mf_context *context) {
+    int64_t step = is_in(dtype, F32_AND_F64) ? 1 : INSTRUMENTED ? 9 : 4;
     for (int64_t n = 1; n <= 67; n++)
-        for (int64_t m = 1; m <= 9; m++)
+        for (int64_t m = 1 + n % step; m <= 9; m += step)
             for (int form = 0; form < 8; form++) {
                 placement where = form & 1 ? AT_START : AT_END;
                 int64_t k = 1 + (m + n) % 19;
@@ -145,7 +147,7 @@ static void test_no_edge_reads_past_an_operand(mf_dtype dtype, mf_context *conte
                 mf_tensor bias = ones_at(dtype, 1, n, false, where);
                 mf_tensor out = ones_at(dtype, m, n, false, where);
                 assert_ok(mf_addmm(context, &out, &bias, &a, &b, NULL));
-                assert_all(&out, (double)k + 1);
+                assert_all(&out, rounded_to(dtype, (double)k + 1));
                 guarded_release_all();
             }
 }
@@ -184,14 +186,15 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TYPED_TEST(test_a_stride_on_an_axis_of_size_1_is_ignored, F32_AND_F64),
         TYPED_TEST(test_such_a_stride_does_not_block_a_fold, F32_AND_F64),
-        TYPED_TEST(test_a_vector_may_have_a_stride_of_zero, F32_AND_F64),
-        TYPED_TEST(test_a_beta_of_zero_reads_neither_addend_nor_out, F32_AND_F64),
-        TYPED_TEST(test_an_alpha_of_zero_does_not_read_the_factors, F32_AND_F64),
-        TYPED_TEST(test_an_empty_sum_keeps_the_addend, F32_AND_F64),
-        TYPED_TEST(test_out_may_be_a_factor, F32_AND_F64),
-        TYPED_TEST(test_a_row_does_not_depend_on_its_batch, F32_AND_F64),
-        TYPED_TEST(test_a_result_does_not_depend_on_threads, F32_AND_F64),
-        TYPED_TEST(test_no_edge_reads_past_an_operand, F32_AND_F64),
+        TYPED_TEST(test_a_vector_may_have_a_stride_of_zero, EVERY_TYPE),
+        TYPED_TEST(test_a_beta_of_zero_reads_neither_addend_nor_out, EVERY_TYPE),
+        TYPED_TEST(test_an_alpha_of_zero_does_not_read_the_factors, EVERY_TYPE),
+        TYPED_TEST(test_an_empty_sum_keeps_the_addend, EVERY_TYPE),
+        TYPED_TEST(test_out_may_be_a_factor, F32_AND_F64 | TYPE(MF_BF16) | TYPE(MF_I8)),
+        TYPED_TEST(test_a_row_does_not_depend_on_its_batch,
+                   F32_AND_F64 | TYPE(MF_BF16) | TYPE(MF_C64)),
+        TYPED_TEST(test_a_result_does_not_depend_on_threads, EVERY_TYPE),
+        TYPED_TEST(test_no_edge_reads_past_an_operand, EVERY_TYPE),
         TEST(test_a_long_sum_is_added_in_blocks),
         TYPED_TEST(test_subnormals_are_kept_unless_flushed, F32_AND_F64),
     };

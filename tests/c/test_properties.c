@@ -63,7 +63,8 @@ static void bound_shows_a_lost_term(const void *family) {
     if (!c.exact || c.packing.quantize) return;
     c.alpha = (mf_scalar){0};
     c.step_count = 0;
-    for (int input = INPUT_FIRST_EXTRA; input < INPUT_COUNT; input++) c.inputs[input] = (mf_tensor){0};
+    for (int input = INPUT_FIRST_EXTRA; input < INPUT_COUNT; input++)
+        c.inputs[input] = (mf_tensor){0};
     const complex_estimate *expected = reference(&c).estimates;
     for (int64_t i = element_count(&c.out) - 1; i >= 0; i--)
         if (fabs(expected[i].re.value) < 1000)

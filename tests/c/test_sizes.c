@@ -37,7 +37,7 @@ static void check_spread(const mf_context *context, const mf_tensor dense[4], in
     munmap(memory, (size_t)span_bytes(spread));
 }
 
-static double small_integer(void) { return (double)random_between(1, 9); }
+static double small_integer(void) { return (double)random_between(1, 7); }
 
 static void test_offsets_past_2_to_the_32(mf_dtype dtype, mf_context *context) {
     static const int64_t shapes[][3] = {{2, 2, 2}, {3, 40, 70}, {40, 35, 30}};
@@ -61,24 +61,25 @@ static void test_a_sum_of_more_than_2_to_the_31_terms(void **state) {
     /* Where the system allows, all the zeros are then one huge page that stays in the cache. */
     x.data = reserve(span_bytes(&x), MADV_HUGEPAGE);
     const int64_t places[] = {0, k / 2, k - 6, k - 5, k - 1};
-    for (int i = 0; i < MF_COUNT(places); i++)
-        store(MF_F32, element_at(&x, places[i]), 1 << i);
+    for (int i = 0; i < MF_COUNT(places); i++) store(MF_F32, element_at(&x, places[i]), 1 << i);
     mf_tensor out = full(MF_F32, 0, NULL, NAN);
     assert_ok(mf_dot(NULL, &out, &x, &x));
     munmap(x.data, (size_t)span_bytes(&x));
     assert_all(&out, 1 + 4 + 16 + 64 + 256);
 }
 
-/* This one takes 8.6 GB, so it runs only with MATFUSE_TEST_HUGE=1. */
-static void test_a_result_of_more_than_2_to_the_31_elements(void **state) {
-    (void)state;
+/* This one takes up to 8.6 GB, so it runs only with MATFUSE_TEST_HUGE=1. */
+static void test_a_result_of_more_than_2_to_the_31_elements(mf_dtype dtype, mf_context *context) {
     const char *wanted = getenv("MATFUSE_TEST_HUGE");
-    if (!wanted || strcmp(wanted, "1") != 0) skip();
-    mf_tensor a = full(MF_F32, MF_SHAPE(46341, 64), 1);
-    mf_tensor b = full(MF_F32, MF_SHAPE(64, 46341), 1);
-    mf_tensor out = dense_layout(MF_F32, MF_SHAPE(46341, 46341));
+    if (!wanted || strcmp(wanted, "1") != 0) {
+        clear_notes();
+        skip();
+    }
+    mf_tensor a = full(dtype, MF_SHAPE(46341, 64), 1);
+    mf_tensor b = full(dtype, MF_SHAPE(64, 46341), 1);
+    mf_tensor out = dense_layout(dtype, MF_SHAPE(46341, 46341));
     out.data = reserve(span_bytes(&out), MADV_HUGEPAGE);
-    assert_ok(mf_mm(NULL, &out, &a, &b));
+    assert_ok(mf_mm(context, &out, &a, &b));
     assert_all(&out, 64);
     munmap(out.data, (size_t)span_bytes(&out));
 }
@@ -108,7 +109,7 @@ static void check_working_memory(mf_tensor *out, const mf_tensor *a, const mf_te
         assert_in_range(record.peak_bytes, 0, (int64_t)threads * MOST_WORKING_BYTES - 1);
         assert_int_equal(record.live_bytes, 0);
     }
-    assert_all(out, 2 * terms);
+    assert_all(out, rounded_to(out->dtype, terms + rounded_to(out->dtype, terms)));
     finish_case();
 }
 
@@ -122,18 +123,17 @@ static void test_a_broadcast_is_not_copied(void **state) {
 }
 
 /* Overlapping strides make a large factor, of neither layout, out of little memory. */
-static mf_tensor large_ones(int64_t batch, int64_t rows, int64_t columns) {
-    mf_tensor tensor = dense_layout(MF_F64, MF_SHAPE(batch, rows, columns));
+static mf_tensor large_ones(mf_dtype dtype, int64_t batch, int64_t rows, int64_t columns) {
+    mf_tensor tensor = dense_layout(dtype, MF_SHAPE(batch, rows, columns));
     tensor.strides[0] = 1;
     tensor.strides[1] = 3;
     tensor.strides[2] = 2;
-    tensor.data = full(MF_F64, MF_SHAPE(span_bytes(&tensor) / (int64_t)sizeof(double)), 1).data;
+    tensor.data = full(dtype, MF_SHAPE(span_bytes(&tensor) / type_of(dtype)->size), 1).data;
     return tensor;
 }
 
 /* In each of these a factor, the result or the partial sums would be past the limit. */
-static void test_working_memory_does_not_grow_with_the_size(void **state) {
-    (void)state;
+static void check_large_shapes(mf_dtype dtype, int first, int step) {
     static const struct {
         int64_t batch, m, n, k;
         bool sum_batch;
@@ -143,15 +143,37 @@ static void test_working_memory_does_not_grow_with_the_size(void **state) {
         {1, 3, 3, 1500000, false},   {300000, 4, 4, 4, false},  {12000, 20, 20, 20, true},
         {1, 1500, 1500, 513, false},
     };
-    for (int i = 0; i < MF_COUNT(shapes) - INSTRUMENTED; i++) {
+    for (int i = first; i < MF_COUNT(shapes) - INSTRUMENTED; i += step) {
         int64_t batch = shapes[i].batch, m = shapes[i].m, n = shapes[i].n, k = shapes[i].k;
-        note("shape %d\n", i);
-        mf_tensor a = large_ones(batch, m, k);
-        mf_tensor b = large_ones(batch, k, n);
-        mf_tensor out = shapes[i].sum_batch ? dense_layout(MF_F64, MF_SHAPE(m, n))
-                                            : dense_layout(MF_F64, MF_SHAPE(batch, m, n));
+        note("%s, shape %d\n", mf_dtype_name(dtype), i);
+        mf_tensor a = large_ones(dtype, batch, m, k);
+        mf_tensor b = large_ones(dtype, batch, k, n);
+        mf_tensor out = shapes[i].sum_batch ? dense_layout(dtype, MF_SHAPE(m, n))
+                                            : dense_layout(dtype, MF_SHAPE(batch, m, n));
         check_working_memory(&out, &a, &b, shapes[i].sum_batch);
     }
+}
+
+/* The shapes are shared out among the other types, since they all have one driver. */
+static void test_working_memory_does_not_grow_with_the_size(void **state) {
+    (void)state;
+    static const mf_dtype others[] = {MF_C128, MF_BF16, MF_I8};
+    check_large_shapes(MF_F64, 0, 1);
+    for (int i = 0; i < MF_COUNT(others) && !INSTRUMENTED; i++) check_large_shapes(others[i], 0, 1);
+}
+
+/* Widening this weight whole would take 32 MiB. */
+static void test_a_quantised_weight_is_not_widened_whole(void **state) {
+    (void)state;
+    mf_tensor one = full(MF_BF16, 0, NULL, 1);
+    mf_tensor weight = broadcast(&one, MF_SHAPE(2048, 4096));
+    mf_tensor packed = {0};
+    assert_ok(mf_pack(NULL, &packed, &weight, &(mf_pack_options){.quantize = MF_QUANTIZE_INT4}));
+    mf_tensor a = broadcast(&one, MF_SHAPE(INSTRUMENTED ? 2 : 40, 4096));
+    mf_tensor b = mf_transpose(&packed, 0, 1);
+    mf_tensor out = dense_layout(MF_BF16, MF_SHAPE(a.sizes[0], 2048));
+    check_working_memory(&out, &a, &b, false);
+    mf_free(&packed);
 }
 
 typedef struct stack_job {
@@ -182,12 +204,14 @@ static void test_every_call_works_on_a_stack_of_128_kib(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TYPED_TEST(test_offsets_past_2_to_the_32, F32_AND_F64),
+        TYPED_TEST(test_offsets_past_2_to_the_32,
+                   F32_AND_F64 | TYPE(MF_BF16) | TYPE(MF_I8) | TYPE(MF_C64)),
         TEST(test_a_sum_of_more_than_2_to_the_31_terms),
-        TEST(test_a_result_of_more_than_2_to_the_31_elements),
+        TYPED_TEST(test_a_result_of_more_than_2_to_the_31_elements, TYPE(MF_F32) | TYPE(MF_BF16)),
         TEST(test_an_empty_result_may_have_axes_past_2_to_the_32),
         TEST(test_a_broadcast_is_not_copied),
         TEST(test_working_memory_does_not_grow_with_the_size),
+        TEST(test_a_quantised_weight_is_not_widened_whole),
         TEST(test_every_call_works_on_a_stack_of_128_kib),
     };
     prepare_tests();

@@ -56,7 +56,8 @@ static void note_case(const product_case *c) {
     static const char *const forms[CALL_FORM_COUNT] = {"filling out", "allocating out",
                                                        "through a plan",
                                                        "through a plan that keeps its epilogue"};
-    static const char *const names[INPUT_FIRST_STEP] = {"a", "b", "scale_a", "scale_b", "addend", "bias"};
+    static const char *const names[INPUT_FIRST_STEP] = {"a",       "b",      "scale_a",
+                                                        "scale_b", "addend", "bias"};
     const mf_context *context = &c->context;
     clear_notes();
     note("%s, %s, isa %d, %d threads of %s%s%s%s%s\n", c->family->name, forms[c->form],

@@ -113,8 +113,10 @@ static product_types random_types(int needs) {
 }
 
 static mf_pack_options random_quantization(void) {
-    mf_pack_options options = {.quantize = (mf_quantization)random_between(MF_QUANTIZE_BF16, MF_QUANTIZE_INT4)};
-    if (options.quantize == MF_QUANTIZE_INT4 && !random_one_in(6)) options.group_size = 32 << random_index(5);
+    mf_pack_options options = {
+        .quantize = (mf_quantization)random_between(MF_QUANTIZE_BF16, MF_QUANTIZE_INT4)};
+    if (options.quantize == MF_QUANTIZE_INT4 && !random_one_in(6))
+        options.group_size = 32 << random_index(5);
     return options;
 }
 
@@ -123,7 +125,8 @@ static void draw_factors(product_case *c, product_types types, product_shape sha
     factor b = {.vector = shape.n == 1 && !(needs & CASE_PACKED) && random_one_in(2)};
     c->packed =
         !b.vector && (needs & CASE_PACKED || (!(needs & CASE_UNPACKED) && random_one_in(4)));
-    if (c->packed && is_in(types.b, QUANTIZABLE_TYPES) && !(needs & CASE_F32_OR_F64) && random_one_in(2))
+    if (c->packed && is_in(types.b, QUANTIZABLE_TYPES) && !(needs & CASE_F32_OR_F64) &&
+        random_one_in(2))
         c->packing = random_quantization();
     if (shape.batch_rank && (c->packed || b.vector)) a.vector = false;
     share_batch(&shape, &a, &b, c->packed);
@@ -163,7 +166,8 @@ static mf_tensor random_extra(const product_case *c) {
 /* One element, or else a size of 1 on the axis that is `back` from the end, if that is not 0. */
 static mf_tensor random_scale(const product_case *c, int back) {
     const mf_tensor *out = &c->out;
-    bool single = !back || c->inputs[INPUT_A].rank == 1 || c->inputs[INPUT_B].rank == 1 || random_one_in(3);
+    bool single =
+        !back || c->inputs[INPUT_A].rank == 1 || c->inputs[INPUT_B].rank == 1 || random_one_in(3);
     int rank = single ? random_index(3) : (int)random_between(2, out->rank);
     int64_t sizes[MF_MAX_RANK];
     for (int axis = 0; axis < rank; axis++) {
@@ -193,12 +197,15 @@ static mf_scalar random_coefficient(const product_case *c, int zero_once_in) {
     return random_one_in(2) ? random_scalar(c) : (mf_scalar){0};
 }
 
-static bool is_zero(mf_scalar scalar) { return scalar_value(scalar, 1) == 0 && scalar.imaginary == 0; }
+static bool is_zero(mf_scalar scalar) {
+    return scalar_value(scalar, 1) == 0 && scalar.imaginary == 0;
+}
 
 static void draw_integer_activation(product_case *c) {
     static const mf_activation activations[] = {MF_RELU, MF_RELU6, MF_ABS, MF_CLIP};
     mf_step *step = &c->steps[c->step_count++];
-    *step = (mf_step){.kind = MF_STEP_ACTIVATION, .activation = activations[random_index(MF_COUNT(activations))]};
+    *step = (mf_step){.kind = MF_STEP_ACTIVATION,
+                      .activation = activations[random_index(MF_COUNT(activations))]};
     for (int i = 0; i < 2 && step->activation == MF_CLIP; i++) {
         double bound = ldexp(i ? 1.3 : -1.3, random_index(c->exact ? 8 : 70));
         if (!random_one_in(3)) step->activation_parameters[i] = mf_real(bound);
@@ -224,7 +231,8 @@ static void draw_activation(product_case *c) {
 
 static void draw_steps(product_case *c, int needs) {
     int count = random_one_in(2) ? 0 : (int)random_between(1, random_one_in(6) ? MF_MAX_STEPS : 3);
-    bool activates = !(needs & CASE_NO_ACTIVATION) && !is_in(c->out.dtype, COMPLEX_TYPES | TYPE(MF_U32) | TYPE(MF_U64));
+    bool activates = !(needs & CASE_NO_ACTIVATION) &&
+                     !is_in(c->out.dtype, COMPLEX_TYPES | TYPE(MF_U32) | TYPE(MF_U64));
     while (c->step_count < count) {
         if (activates && random_one_in(3)) {
             (is_in(c->out.dtype, INTEGER_TYPES) ? draw_integer_activation : draw_activation)(c);
@@ -257,7 +265,8 @@ static void draw_epilogue(product_case *c, int needs) {
     draw_scales(c);
     c->alpha = random_coefficient(c, 30);
     /* Sums of whole bytes would leave a narrow result nothing but its largest values. */
-    if (is_in(c->inputs[INPUT_A].dtype, BYTE_TYPES) && epilogue_type(c) == MF_F32 && !c->exact && !random_one_in(3))
+    if (is_in(c->inputs[INPUT_A].dtype, BYTE_TYPES) && epilogue_type(c) == MF_F32 && !c->exact &&
+        !random_one_in(3))
         c->alpha = mf_real(0x1p-12 * random_real());
     for (int input = INPUT_A; input <= INPUT_SCALE_B && is_zero(c->alpha); input++)
         if (is_given(&c->inputs[input])) fill(&c->inputs[input], NAN);
@@ -302,10 +311,13 @@ static double random_modest_byte(void) { return 0x3e + (double)(random_bits() & 
 static char *shared_memory(product_case *c, int64_t bytes, bool mixed) {
     mf_dtype dtype = mixed ? MF_U8 : c->out.dtype;
     mf_tensor whole = dense_layout(dtype, MF_SHAPE(bytes / type_of(dtype)->size));
-    whole.data = guarded_allocate(bytes, mixed ? 8 : (size_t)alignment_of(dtype), random_placement(), NAN_BYTE);
+    whole.data = guarded_allocate(bytes, mixed ? 8 : (size_t)alignment_of(dtype),
+                                  random_placement(), NAN_BYTE);
     c->exact &= !mixed;
-    if (mixed) fill_with(&whole, random_modest_byte);
-    else fill_for_case(c, &whole);
+    if (mixed)
+        fill_with(&whole, random_modest_byte);
+    else
+        fill_for_case(c, &whole);
     return whole.data;
 }
 
@@ -324,7 +336,8 @@ void overlap_out(product_case *c) {
     bool mixed = false;
     do {
         int input = random_index(INPUT_COUNT);
-        while (!is_given(&c->inputs[input]) || input == INPUT_AMAX) input = random_index(INPUT_COUNT);
+        while (!is_given(&c->inputs[input]) || input == INPUT_AMAX)
+            input = random_index(INPUT_COUNT);
         shares[input] = true;
         mixed |= c->inputs[input].dtype != c->out.dtype;
         if (span_bytes(&c->inputs[input]) > bytes) bytes = span_bytes(&c->inputs[input]);

@@ -32,7 +32,7 @@ typedef struct product_case {
     const shape_family *family;
     mf_context context;
     call_form form;
-    bool packed;        /* whether b goes through mf_pack */
+    bool packed; /* whether b goes through mf_pack */
     mf_pack_options packing;
     bool own_allocator; /* whether the library's memory is guarded too */
     bool exact;         /* whether floats are multiples of EXACT_STEP up to 1, and integers small */
@@ -52,9 +52,9 @@ enum {
     CASE_UNPACKED = 2,
     CASE_INEXACT = 4, /* sums that round, so that their order shows */
     CASE_NO_ACTIVATION = 8,
-    CASE_WITH_ROWS = 16, /* a is not a vector */
+    CASE_WITH_ROWS = 16,  /* a is not a vector */
     CASE_F32_OR_F64 = 32, /* and not quantised */
-    CASE_FLOATING = 64, /* factors that are not integers */
+    CASE_FLOATING = 64,   /* factors that are not integers */
 };
 
 /* Dense copies of what a call wrote. */

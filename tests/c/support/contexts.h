@@ -46,7 +46,9 @@ typedef struct typed_check {
 } typed_check;
 
 /* An entry of a table of tests, which runs a function in each of some types and on every set. */
-#define TYPED_TEST(function, types) \
-    { #function, run_in_each_type_and_set, NULL, finish_test, &(typed_check){function, types} }
+#define TYPED_TEST(function, types)                                                                \
+    {                                                                                              \
+#function, run_in_each_type_and_set, NULL, finish_test, &(typed_check) { function, types } \
+    }
 
 void run_in_each_type_and_set(void **state);

@@ -61,7 +61,9 @@ typedef struct number {
     double re, im;
 } number;
 
-static number number_of(mf_scalar scalar) { return (number){scalar_value(scalar, 1), scalar.imaginary}; }
+static number number_of(mf_scalar scalar) {
+    return (number){scalar_value(scalar, 1), scalar.imaginary};
+}
 
 static complex_estimate both_rounded(complex_estimate t, double count, double unit) {
     return (complex_estimate){rounded(t.re, count, unit), rounded(t.im, count, unit)};
@@ -72,14 +74,18 @@ static complex_estimate both_plus(complex_estimate t, complex_estimate other) {
 }
 
 /* Each real product meets `count` roundings. A real factor leaves the parts apart. */
-static complex_estimate scaled(complex_estimate t, number factor, bool is_real, double count, double unit) {
+static complex_estimate scaled(complex_estimate t, number factor, bool is_real, double count,
+                               double unit) {
     complex_estimate straight = {times(t.re, factor.re), times(t.im, factor.re)};
     if (is_real) return both_rounded(straight, count, unit);
     complex_estimate crossed = {times(t.im, -factor.im), times(t.re, factor.im)};
-    return both_plus(both_rounded(straight, count + 1, unit), both_rounded(crossed, count + 1, unit));
+    return both_plus(both_rounded(straight, count + 1, unit),
+                     both_rounded(crossed, count + 1, unit));
 }
 
-static complex_estimate exactly(number value) { return (complex_estimate){{value.re, 0}, {value.im, 0}}; }
+static complex_estimate exactly(number value) {
+    return (complex_estimate){{value.re, 0}, {value.im, 0}};
+}
 
 static estimate activated(const mf_step *step, estimate t, double unit) {
     double y = activate(step, t.value);
@@ -112,7 +118,8 @@ mf_tensor dequantized(const mf_tensor *weight, mf_pack_options options) {
     if (options.quantize == MF_QUANTIZE_INT8) group = k;
     for (int64_t row = 0; row < weight->sizes[0] && !bf16; row++)
         for (int64_t first = 0; first < k; first += group)
-            quantize_group(values + row * k + first, k - first < group ? k - first : group, options.quantize);
+            quantize_group(values + row * k + first, k - first < group ? k - first : group,
+                           options.quantize);
     return result;
 }
 
@@ -197,7 +204,8 @@ static uint64_t *multiply_integers(const factors *f) {
 }
 
 static uint64_t integer_of(mf_scalar scalar) {
-    return (uint64_t)(scalar.kind == MF_SCALAR_INTEGER ? scalar.integer : (int64_t)scalar_value(scalar, 1));
+    return (uint64_t)(scalar.kind == MF_SCALAR_INTEGER ? scalar.integer
+                                                       : (int64_t)scalar_value(scalar, 1));
 }
 
 /* It sees the value as wrapped to the accumulator. A long double holds any such value. */
@@ -224,7 +232,8 @@ static uint64_t *integer_reference(const product_case *c) {
         }
         for (int64_t i = 0; i < count && step.kind; i++)
             if (operand)
-                t[i] = step.kind == MF_STEP_ADD ? t[i] + integer_of(step.scale) * operand[i] : t[i] * operand[i];
+                t[i] = step.kind == MF_STEP_ADD ? t[i] + integer_of(step.scale) * operand[i]
+                                                : t[i] * operand[i];
             else if (step.kind == MF_STEP_SCALE)
                 t[i] *= integer_of(step.scale);
             else
@@ -243,7 +252,8 @@ static double *parts_of(const product_case *c, const mf_tensor *tensor, bool ima
 }
 
 /* Adds sign * a @ b to each value of `sums`, and |a| @ |b| to each error. */
-static void accumulate(const factors *f, estimate *sums, double sign, const double *a, const double *b) {
+static void accumulate(const factors *f, estimate *sums, double sign, const double *a,
+                       const double *b) {
     for (int64_t matrix = 0; matrix < f->terms * f->results; matrix++, b += f->k * f->n)
         for (int64_t i = 0, n = f->n; i < f->m; i++, a += f->k) {
             estimate *restrict row = sums + (matrix % f->results * f->m + i) * n;
@@ -256,7 +266,8 @@ static void accumulate(const factors *f, estimate *sums, double sign, const doub
         }
 }
 
-static void multiply_floats(const product_case *c, const factors *f, complex_estimate *t, double unit) {
+static void multiply_floats(const product_case *c, const factors *f, complex_estimate *t,
+                            double unit) {
     int64_t count = element_count(&c->out);
     int parts = is_in(c->out.dtype, COMPLEX_TYPES) ? 2 : 1;
     const double *a[2], *b[2];
@@ -289,7 +300,8 @@ static bool multiply(const product_case *c, complex_estimate *t, double unit) {
     if (count == 0 || f.terms * f.k == 0 || (alpha.re == 0 && alpha.im == 0)) return false;
     if (is_in(f.a.dtype, INTEGER_TYPES)) {
         const uint64_t *sums = multiply_integers(&f);
-        for (int64_t i = 0; i < count; i++) t[i].re = rounded((estimate){(int32_t)sums[i], 0}, 1, unit);
+        for (int64_t i = 0; i < count; i++)
+            t[i].re = rounded((estimate){(int32_t)sums[i], 0}, 1, unit);
     } else {
         multiply_floats(c, &f, t, unit);
     }
@@ -310,7 +322,8 @@ static void apply_step(const product_case *c, int input, complex_estimate *t, do
         number operand = {re ? re[i] : 0, im ? im[i] : 0};
         switch (step.kind) {
         case MF_STEP_ADD:
-            t[i] = both_rounded(both_plus(t[i], scaled(exactly(operand), scale, scale.im == 0, 2, unit)), 1, unit);
+            t[i] = both_rounded(
+                both_plus(t[i], scaled(exactly(operand), scale, scale.im == 0, 2, unit)), 1, unit);
             break;
         case MF_STEP_MULTIPLY: t[i] = scaled(t[i], operand, !im, 1, unit); break;
         case MF_STEP_SCALE: t[i] = scaled(t[i], scale, scale.im == 0, 2, unit); break;
@@ -322,7 +335,8 @@ static void apply_step(const product_case *c, int input, complex_estimate *t, do
 static estimate largest_magnitude(const complex_estimate *t, int64_t count) {
     estimate largest = {0, 0};
     for (int64_t i = 0; i < count; i++) {
-        if (fabs(t[i].re.value) > largest.value || isnan(t[i].re.value)) largest.value = fabs(t[i].re.value);
+        if (fabs(t[i].re.value) > largest.value || isnan(t[i].re.value))
+            largest.value = fabs(t[i].re.value);
         largest.error = fmax(largest.error, t[i].re.error);
     }
     return largest;
@@ -353,12 +367,15 @@ static double last_rounding(mf_dtype dtype, double value) {
 }
 
 /* Rounding keeps order, so the ends of the estimate, rounded, are the ends of what is right. */
-static void assert_within(const char *name, int64_t index, mf_dtype dtype, double value, estimate e) {
-    double error = isfinite(e.value) ? e.error + type_of(type_of(dtype)->accumulator)->smallest_normal : 0;
+static void assert_within(const char *name, int64_t index, mf_dtype dtype, double value,
+                          estimate e) {
+    double error =
+        isfinite(e.value) ? e.error + type_of(type_of(dtype)->accumulator)->smallest_normal : 0;
     double low = last_rounding(dtype, e.value - error);
     double high = last_rounding(dtype, e.value + error);
     if (isnan(e.value) ? !isnan(value) : !(value >= low && value <= high))
-        fail_msg("%s %" PRId64 " is %.17g, not a rounding of %.17g within %.3g", name, index, value, e.value, e.error);
+        fail_msg("%s %" PRId64 " is %.17g, not a rounding of %.17g within %.3g", name, index, value,
+                 e.value, e.error);
 }
 
 static void assert_integers(const mf_tensor *out, const uint64_t *expected) {
@@ -366,7 +383,8 @@ static void assert_integers(const mf_tensor *out, const uint64_t *expected) {
     int unused_bits = 64 - 8 * type_of(out->dtype)->size;
     for (int64_t i = 0, count = element_count(out); i < count; i++)
         if ((values[i] - expected[i]) << unused_bits)
-            fail_msg("element %" PRId64 " is %#" PRIx64 ", not the low bits of %#" PRIx64, i, values[i], expected[i]);
+            fail_msg("element %" PRId64 " is %#" PRIx64 ", not the low bits of %#" PRIx64, i,
+                     values[i], expected[i]);
 }
 
 void assert_as_expected(const outcome *result, const expectation *expected) {

@@ -145,7 +145,10 @@ mf_tensor literal(mf_dtype dtype, int rank, const int64_t *sizes, int count, con
 
 mf_tensor random_dense(mf_dtype dtype, int rank, const int64_t *sizes) {
     mf_tensor tensor = dense_tensor(dtype, rank, sizes);
-    if (is_in(dtype, INTEGER_TYPES)) fill_with_random_bits(&tensor); else fill_with(&tensor, random_real);
+    if (is_in(dtype, INTEGER_TYPES))
+        fill_with_random_bits(&tensor);
+    else
+        fill_with(&tensor, random_real);
     return tensor;
 }
 
@@ -163,14 +166,16 @@ mf_tensor broadcast(const mf_tensor *tensor, int rank, const int64_t *sizes) {
 mf_tensor part_of(const mf_tensor *tensor, bool imaginary) {
     mf_tensor part = broadcast(tensor, tensor->rank, tensor->sizes);
     part.dtype = type_of(tensor->dtype)->part;
-    for (int axis = 0; axis < part.rank; axis++) part.strides[axis] = part.sizes[axis] ? 2 * part.strides[axis] : 0;
+    for (int axis = 0; axis < part.rank; axis++)
+        part.strides[axis] = part.sizes[axis] ? 2 * part.strides[axis] : 0;
     if (imaginary && part.data) part.data = (char *)part.data + type_of(part.dtype)->size;
     if (imaginary && part.flags & MF_CONJUGATE) part.flags ^= MF_NEGATE;
     return part;
 }
 
 void fill(const mf_tensor *tensor, double value) {
-    for (cursor at = first_of(tensor); at.left; advance(&at)) store(tensor->dtype, at.element, value);
+    for (cursor at = first_of(tensor); at.left; advance(&at))
+        store(tensor->dtype, at.element, value);
 }
 
 void fill_with(const mf_tensor *tensor, double (*draw)(void)) {

@@ -88,7 +88,8 @@ static uint64_t sign_bit(const element_type *type) { return UINT64_C(1) << (8 * 
 
 static uint64_t encode(const element_type *type, double value) {
     uint64_t overflow = code_of_magnitude(type, type->largest) + 1;
-    uint64_t code = fabs(value) < 2 * type->largest ? code_of_magnitude(type, fabs(value)) : overflow;
+    uint64_t code =
+        fabs(value) < 2 * type->largest ? code_of_magnitude(type, fabs(value)) : overflow;
     if (code > overflow) code = overflow;
     if (isnan(value)) code = sign_bit(type) - 1;
     return code | (bits_of(value) >> 63) * sign_bit(type);

@@ -20,7 +20,8 @@ function(add_operations symbol header)
   endforeach()
 endfunction()
 
+# Nothing in operations.c leads the compiler to use VNNI or bf16 instructions unasked.
 add_operations(avx2 avx2.h ${MATFUSE_AVX2_FLAGS})
-add_operations(avx512 avx512.h ${MATFUSE_AVX512_FLAGS})
+add_operations(avx512 avx512.h ${MATFUSE_AVX512_FLAGS} -mavx512vnni -mavx512bf16)
 add_operations(portable_avx2 portable.h -DVECTOR_BYTES=32 -DVECTOR_FUSED=1)
 add_operations(portable_avx512 portable.h -DVECTOR_BYTES=64 -DVECTOR_FUSED=1)

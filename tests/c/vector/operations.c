@@ -3,6 +3,9 @@
 
 #include "kernels/vector.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 static void load_vectors(vector *vectors, const real *from, int count) {
     for (int i = 0; i < count; i++, from += LANES) vectors[i] = vector_load(from);
 }
@@ -43,6 +46,53 @@ static void sum_four(void *sums, const void *four_vectors) {
     vector_sum_four(sums, values);
 }
 
+#if MF_REAL_BITS == 32
+
+static vector_bits word(const void *operands, int64_t index) {
+    return (vector_bits)vector_load((const char *)operands + index * VECTOR_BYTES);
+}
+
+/* Halves fill the first half of the result, and leave zeros in the rest. */
+static void narrow(narrow_operation operation, void *result, const void *from) {
+    vector_bits bits = {0};
+    vector_halves halves[2] = {{0}, {0}};
+    switch (operation) {
+    case OPERATION_WIDEN_I8: bits = vector_widen_8(from, true); break;
+    case OPERATION_WIDEN_U8: bits = vector_widen_8(from, false); break;
+    case OPERATION_WIDEN_I16: bits = vector_widen_16(from, true); break;
+    case OPERATION_WIDEN_U16: bits = vector_widen_16(from, false); break;
+    case OPERATION_I8_TO_PAIRS: bits = vector_widen_8_to_pairs(from, true); break;
+    case OPERATION_U8_TO_PAIRS: bits = vector_widen_8_to_pairs(from, false); break;
+    case OPERATION_I8_TO_HALVES:
+    case OPERATION_TO_F16:
+        halves[0] = operation == OPERATION_TO_F16 ? vector_to_f16(vector_load(from))
+                                                  : vector_widen_8_to_halves(from);
+        bits = word(halves, 0);
+        break;
+    case OPERATION_FROM_F16:
+        memcpy(halves, from, sizeof halves[0]);
+        bits = (vector_bits)vector_from_f16(halves[0]);
+        break;
+    case OPERATION_DOT_PAIRS:
+        bits = vector_dot_pairs(word(from, 0), word(from, 1), word(from, 2));
+        break;
+#ifdef VECTOR_HAS_QUADS
+    case OPERATION_DOT_QUADS:
+        bits = vector_dot_quads(word(from, 0), word(from, 1), word(from, 2));
+        break;
+#endif
+#ifdef VECTOR_HAS_BF16_PAIRS
+    case OPERATION_DOT_BF16:
+        bits = (vector_bits)vector_dot_bf16(word(from, 0), word(from, 1), (vector)word(from, 2));
+        break;
+#endif
+    default: abort();
+    }
+    vector_store(result, (vector)bits);
+}
+
+#endif
+
 const vector_operations OPERATIONS = {
     .lanes = LANES,
     .element_bytes = sizeof(real),
@@ -51,4 +101,7 @@ const vector_operations OPERATIONS = {
     .store_first = store_first,
     .transpose = transpose,
     .sum_four = sum_four,
+#if MF_REAL_BITS == 32
+    .narrow = narrow,
+#endif
 };

@@ -11,6 +11,22 @@ typedef enum lane_operation {
     OPERATION_SQRT,
 } lane_operation;
 
+/* The operations on elements narrower than a lane, which take up to three vectors of operands. */
+typedef enum narrow_operation {
+    OPERATION_WIDEN_I8,
+    OPERATION_WIDEN_U8,
+    OPERATION_WIDEN_I16,
+    OPERATION_WIDEN_U16,
+    OPERATION_I8_TO_PAIRS,
+    OPERATION_U8_TO_PAIRS,
+    OPERATION_I8_TO_HALVES,
+    OPERATION_FROM_F16,
+    OPERATION_TO_F16,
+    OPERATION_DOT_PAIRS,
+    OPERATION_DOT_QUADS,
+    OPERATION_DOT_BF16,
+} narrow_operation;
+
 typedef struct vector_operations {
     int lanes;
     int element_bytes;
@@ -19,6 +35,7 @@ typedef struct vector_operations {
     void (*store_first)(void *to, const void *value, int count);
     void (*transpose)(void *result, const void *rows);
     void (*sum_four)(void *sums, const void *four_vectors);
+    void (*narrow)(narrow_operation operation, void *result, const void *operands); /* f32 only */
 } vector_operations;
 
 extern const vector_operations avx2_f32, avx2_f64, avx512_f32, avx512_f64;

@@ -1,7 +1,9 @@
 /* The x86 vector headers against the portable one, which defines what they must compute. */
 #include "core/compiler.h"
 #include "operations.h"
+#include "support/guarded.h"
 #include "support/random.h"
+#include "support/types.h"
 
 #include <float.h>
 #include <math.h>
@@ -144,6 +146,73 @@ static void partial_accesses_agree(const void *argument) {
     assert_int_equal(munmap(pages, 2 * page), 0);
 }
 
+static const struct {
+    const char *name;
+    int quarters;    /* of a vector, that it reads */
+    mf_dtype result; /* a floating-point type in which two NaNs count as equal, or none */
+} narrow_operations[] = {
+    [OPERATION_WIDEN_I8] = {"widen_8, signed", 1, MF_DTYPE_NONE},
+    [OPERATION_WIDEN_U8] = {"widen_8", 1, MF_DTYPE_NONE},
+    [OPERATION_WIDEN_I16] = {"widen_16, signed", 2, MF_DTYPE_NONE},
+    [OPERATION_WIDEN_U16] = {"widen_16", 2, MF_DTYPE_NONE},
+    [OPERATION_I8_TO_PAIRS] = {"widen_8_to_pairs, signed", 2, MF_DTYPE_NONE},
+    [OPERATION_U8_TO_PAIRS] = {"widen_8_to_pairs", 2, MF_DTYPE_NONE},
+    [OPERATION_I8_TO_HALVES] = {"widen_8_to_halves", 1, MF_DTYPE_NONE},
+    [OPERATION_FROM_F16] = {"from_f16", 2, MF_F32},
+    [OPERATION_TO_F16] = {"to_f16", 4, MF_F16},
+    [OPERATION_DOT_PAIRS] = {"dot_pairs", 12, MF_DTYPE_NONE},
+    [OPERATION_DOT_QUADS] = {"dot_quads", 12, MF_DTYPE_NONE},
+    [OPERATION_DOT_BF16] = {"dot_bf16", 12, MF_F32},
+};
+
+typedef struct narrow_case {
+    const pair *headers;
+    narrow_operation operation;
+} narrow_case;
+
+/* Limits of integers, ties of f16, and bf16 values whose products are subnormal, or round. */
+static uint16_t random_half(int style) {
+    static const uint16_t special[] = {0,      1,      0x7f,   0x80,   0x1000, 0x2000,
+                                       0x3000, 0x477f, 0x7c00, 0x7f7f, 0x7f80, 0x7fff,
+                                       0x8000, 0x8080, 0xf000, 0xffff};
+    uint16_t bits = (uint16_t)random_bits();
+    if (style == 0) return bits;
+    if (style == 1) return special[bits % MF_COUNT(special)];
+    if (style == 2) return random_one_in(2) ? (bits & 0x81ff) | 0x1f00 : bits & 0x81ff;
+    return style == 3         ? (bits & 0x87ff) | 0x3c00
+           : random_one_in(2) ? bits & 0xf000
+                              : (bits & 0x8fff) + 0x3200;
+}
+
+/* The operands end at an inaccessible page. */
+static void narrow_operations_agree(const void *argument) {
+    const narrow_case *c = argument;
+    int lanes = c->headers->real->lanes;
+    int64_t count = narrow_operations[c->operation].quarters * lanes / 2;
+    uint16_t *operands = (uint16_t *)guarded_allocate(2 * count, 2, AT_END, 0);
+    int style = random_index(5);
+    for (int64_t i = 0; i < count; i++) operands[i] = random_half(style);
+    values real = {.f64 = {0}};
+    values model = {.f64 = {0}};
+    c->headers->real->narrow(c->operation, &real, operands);
+    c->headers->model->narrow(c->operation, &model, operands);
+    guarded_release_all();
+
+    mf_dtype dtype = narrow_operations[c->operation].result;
+    int size = dtype == MF_F16 ? 2 : 4;
+    for (int offset = 0; offset < 4 * lanes; offset += size) {
+        const char *a = (char *)&real + offset, *b = (char *)&model + offset;
+        if (memcmp(a, b, (size_t)size) != 0 &&
+            !(dtype && isnan(load(dtype, a)) && isnan(load(dtype, b))))
+            fail_msg("%s: element %d differs from the portable header's",
+                     narrow_operations[c->operation].name, offset / size);
+    }
+}
+
+static void compare_narrow(const pair *headers, narrow_operation operation) {
+    for_each_case(2000, narrow_operations_agree, &(narrow_case){headers, operation});
+}
+
 static void compare(const char *name, bool supported, const pair types[2]) {
     if (!supported) {
         print_message("The %s header did not run: this CPU lacks the set.\n", name);
@@ -157,6 +226,8 @@ static void compare(const char *name, bool supported, const pair types[2]) {
         for_each_case(50, sums_share_one_order, p);
         for_each_case(10, partial_accesses_agree, p);
     }
+    for (narrow_operation operation = 0; operation <= OPERATION_DOT_PAIRS; operation++)
+        compare_narrow(&types[0], operation);
     print_message("The %s header ran on this CPU.\n", name);
 }
 
@@ -166,15 +237,32 @@ static void test_avx2(void **state) {
             (pair[]){{&avx2_f32, &portable_avx2_f32}, {&avx2_f64, &portable_avx2_f64}});
 }
 
+static bool has_avx512(void) {
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+}
+
 static void test_avx512(void **state) {
     (void)state;
-    bool supported = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                     __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
-    compare("AVX-512", supported,
+    compare("AVX-512", has_avx512(),
             (pair[]){{&avx512_f32, &portable_avx512_f32}, {&avx512_f64, &portable_avx512_f64}});
 }
 
+static void compare_dot(narrow_operation operation, bool supported) {
+    supported = supported && has_avx512();
+    if (supported) compare_narrow(&(pair){&avx512_f32, &portable_avx512_f32}, operation);
+    print_message("vector_%s %s.\n", narrow_operations[operation].name,
+                  supported ? "ran on this CPU" : "did not run: this CPU lacks it");
+}
+
+static void test_avx512_dot_products(void **state) {
+    (void)state;
+    compare_dot(OPERATION_DOT_QUADS, __builtin_cpu_supports("avx512vnni"));
+    compare_dot(OPERATION_DOT_BF16, __builtin_cpu_supports("avx512bf16"));
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_avx2), cmocka_unit_test(test_avx512)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_avx2), cmocka_unit_test(test_avx512),
+                                       cmocka_unit_test(test_avx512_dot_products)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
