@@ -182,7 +182,8 @@ static void test_the_limits_and_ties_of_wide_types(void **state) {
             int exponent = LOWEST + (int)(i / 2 / MF_COUNT(significands));
             double value = ldexp(significands[i / 2 % MF_COUNT(significands)], exponent);
             /* Past 2^63, this gives an integer the bits of the value. */
-            if (type->kind != KIND_FLOAT && value >= 0x1p63) value = remainder(value, 0x1p64);
+            if (type->kind != KIND_FLOAT && value >= 0x1p63)
+                value = fmod(value + 0x1p63, 0x1p64) - 0x1p63;
             store_around(&x, 3 * i, i % 2 && value != -0x1p63 ? -value : value);
         }
         check_casts(&x, EVERY_TYPE);

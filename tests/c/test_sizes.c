@@ -159,7 +159,8 @@ static void test_working_memory_does_not_grow_with_the_size(void **state) {
     (void)state;
     static const mf_dtype others[] = {MF_C128, MF_BF16, MF_I8};
     check_large_shapes(MF_F64, 0, 1);
-    for (int i = 0; i < MF_COUNT(others) && !INSTRUMENTED; i++) check_large_shapes(others[i], 0, 1);
+    for (int i = 0; i < MF_COUNT(others) && !INSTRUMENTED; i++)
+        check_large_shapes(others[i], i, MF_COUNT(others));
 }
 
 /* Widening this weight whole would take 32 MiB. */

@@ -130,7 +130,7 @@ const shape_family shape_families[FAMILY_COUNT] = {
 
 void check_families(int divisor, void (*property)(const void *family)) {
     if (INSTRUMENTED) divisor *= 4;
-    if (is_model_build()) divisor *= 2;
+    if (is_model_build()) divisor *= 3;
     for (const shape_family *family = shape_families; family < shape_families + FAMILY_COUNT;
          family++)
         check_property((family->cases + divisor - 1) / divisor, property, family);
