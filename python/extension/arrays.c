@@ -1,6 +1,7 @@
 #include "arrays.h"
 
 #include "packed.h"
+#include "values.h"
 
 static PyObject *convert_foreign(PyObject *made, PyObject *like) {
     return call_exchange("same_kind", "(OO)", made, like);
@@ -39,4 +40,14 @@ bool read_array(PyObject *object, site where, array *view) {
         return true;
     release_array(view);
     return false;
+}
+
+bool read_scale_array(PyObject *object, site where, array *view) {
+    PyTypeObject *type = Py_TYPE(object);
+    int number = type == numpy_type || type == torch_tensor_type ? 0 : is_number(object);
+    if (number <= 0) return number == 0 && read_array(object, where, view);
+    view->keeper = NULL;
+    view->kind = &numpy_kind;
+    return read_scale(object, where, &view->number) &&
+           begin_tensor(&view->tensor, &view->number, type_of_dtype(MF_F32), 0, where);
 }

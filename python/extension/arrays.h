@@ -7,7 +7,7 @@ typedef struct array array;
 
 /* What differs between the frameworks once an array has been read. */
 typedef struct array_kind {
-    /* Makes a dense, row-major array with the type and shape of `tensor`, and sets its `data`. */
+    /* Makes a dense array with the type, shape and strides of `tensor`, and sets its `data`. */
     PyObject *(*make)(mf_tensor *tensor);
     /* Optional: turns what `make` made, once filled, into the kind of array that `like` is. */
     PyObject *(*convert)(PyObject *made, PyObject *like);
@@ -19,10 +19,14 @@ struct array {
     mf_tensor tensor;
     const array_kind *kind;
     PyObject *keeper; /* a reference that keeps the view valid, or NULL if the argument does */
+    float number;     /* the memory of a scale that was given as a number */
 };
 
 /* Views any array. After success, call release_array. */
 bool read_array(PyObject *object, site where, array *view);
+
+/* The same, but a number is viewed too, as an f32 array of rank 0. */
+bool read_scale_array(PyObject *object, site where, array *view);
 
 static inline void release_array(array *view) { Py_CLEAR(view->keeper); }
 

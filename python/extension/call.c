@@ -16,6 +16,7 @@ typedef struct call {
     PyObject *out;         /* borrowed */
     mf_dtype out_dtype;    /* MF_DTYPE_NONE if not given */
     PyObject *made;        /* the new result */
+    PyObject *amax;        /* borrowed from its view */
     PyThreadState *thread; /* set while the GIL is released */
 } call;
 
@@ -44,63 +45,82 @@ static bool make_result(void *user, mf_tensor *result) {
     return self->made;
 }
 
-/* Each of these four takes NULL for an argument that was not given. */
+typedef bool array_reader(PyObject *object, site where, array *view);
 
-static bool take_array(call *self, PyObject *value, site where, array **view) {
-    *view = value ? &self->views[self->view_count] : NULL;
-    if (!value) return true;
-    if (!read_array(value, where, *view)) return false;
+static array *take_array(call *self, array_reader *read, PyObject *value, site where) {
+    array *view = &self->views[self->view_count];
+    if (!read(value, where, view)) return NULL;
     self->view_count++;
-    return true;
+    return view;
 }
 
-static bool take_tensor(call *self, PyObject *value, site where, const mf_tensor **tensor) {
-    array *view = NULL;
-    bool taken = take_array(self, value, where, &view);
-    *tensor = view ? &view->tensor : NULL;
-    return taken;
+static bool take_tensor(call *self, array_reader *read, PyObject *value, site where, int place) {
+    array *view = take_array(self, read, value, where);
+    if (view) self->given.tensors[place] = &view->tensor;
+    return view;
 }
 
 static bool take_out(call *self, PyObject *value, site where) {
     self->out = value;
-    return take_array(self, value, where, &self->out_view);
+    self->out_view = take_array(self, read_array, value, where);
+    return self->out_view;
 }
 
 static bool take_out_dtype(call *self, PyObject *value, site where) {
-    const element_type *type = value ? type_of_object(value, where, "is") : NULL;
+    const element_type *type = type_of_object(value, where, "is");
     if (type) self->out_dtype = type->dtype;
-    return type || !value;
+    return type;
+}
+
+/* The first argument has been read, so the kind of array to make is known. */
+static bool take_return_amax(call *self, PyObject *value, site where) {
+    bool wanted = false;
+    if (!read_flag(value, where, &wanted)) return false;
+    if (!wanted) return true;
+    array *view = &self->views[self->view_count];
+    begin_tensor(&view->tensor, NULL, type_of_dtype(MF_F32), 0, where);
+    self->amax = view->keeper = self->views[0].kind->make(&view->tensor);
+    self->given.amax = &view->tensor;
+    self->view_count++;
+    return self->amax;
+}
+
+static bool take(call *self, int index, PyObject *value) {
+    const parameter *expected = &self->function->parameters[index];
+    int place = self->function->places[index];
+    arguments *given = &self->given;
+    site where = {self->function->name, expected->name};
+    switch (expected->kind) {
+    case TENSOR: return take_tensor(self, read_array, value, where, place);
+    case SCALE: return take_tensor(self, read_scale_array, value, where, place);
+    case SCALAR: return read_scalar(value, where, &given->scalars[place]);
+    case ACTIVATION: return read_activation(value, where, &given->activation);
+    case FAST_ACCUM: return read_flag(value, where, &given->fast_accum);
+    case RETURN_AMAX: return take_return_amax(self, value, where);
+    case QUANTIZE: return read_quantization(value, where, &given->quantize);
+    case GROUP_SIZE: return read_group_size(value, where, &given->group_size);
+    case OUT: return take_out(self, value, where);
+    case IN_OUT:
+        given->tensors[place] = &self->views[self->view_count].tensor;
+        return take_out(self, value, where);
+    case OUT_DTYPE: return take_out_dtype(self, value, where);
+    }
+    Py_UNREACHABLE();
 }
 
 static bool read_arguments(call *self, PyObject *const *values) {
     const function *callee = self->function;
-    arguments *given = &self->given;
-    int tensors = 0;
-    int scalars = 0;
-    bool taken = true;
-    for (int i = 0; taken && i < callee->count; i++) {
-        PyObject *value = values[i];
-        site where = {callee->name, callee->parameters[i].name};
-        switch (callee->parameters[i].kind) {
-        case TENSOR: taken = take_tensor(self, value, where, &given->tensors[tensors++]); break;
-        case SCALAR:
-            taken = !value || read_scalar(value, where, &given->scalars[scalars]);
-            scalars++;
-            break;
-        case ACTIVATION: taken = !value || read_activation(value, where, &given->activation); break;
-        case OUT: taken = take_out(self, value, where); break;
-        case IN_OUT:
-            taken = take_out(self, value, where);
-            if (self->out_view) given->tensors[tensors++] = &self->out_view->tensor;
-            break;
-        case OUT_DTYPE: taken = take_out_dtype(self, value, where); break;
-        }
-    }
-    return taken;
+    for (int i = 0; i < callee->count; i++)
+        if (values[i] && !take(self, i, values[i])) return false;
+    return true;
 }
 
-static site out_site(const function *callee) {
-    return (site){callee->name, callee->in_place ? callee->parameters[0].name : "out"};
+/* The argument that stands for what the library calls `out`. */
+static site out_site(const call *self, mf_status status) {
+    const function *callee = self->function;
+    if (self->out_view)
+        return (site){callee->name, callee->in_place ? callee->parameters[0].name : "out"};
+    return (site){callee->name, status == MF_ERROR_TYPE ? "out_dtype" : "the result"};
 }
 
 static bool run(call *self, const mf_context *context, mf_tensor *out) {
@@ -108,13 +128,13 @@ static bool run(call *self, const mf_context *context, mf_tensor *out) {
     mf_status status = row->family->call(row->entry, context, out, &self->given);
     if (self->thread) PyEval_RestoreThread(self->thread);
     /* Where the framework could not make the result, its own exception stands. */
-    if (status != MF_OK && !PyErr_Occurred()) raise_status(status, out_site(self->function));
+    if (status != MF_OK && !PyErr_Occurred()) raise_status(status, out_site(self, status));
     return status == MF_OK;
 }
 
 static bool check_out(const call *self) {
     const mf_tensor *out = &self->out_view->tensor;
-    site where = out_site(self->function);
+    site where = out_site(self, MF_OK);
     if (out->flags & (MF_READ_ONLY | MF_PACKED)) {
         refuse(PyExc_ValueError, where, "is %s; pass an array that can be written",
                out->flags & MF_PACKED ? "packed" : "read-only");
@@ -138,20 +158,24 @@ static PyObject *run_into_out(call *self) {
     return Py_NewRef(self->out);
 }
 
+/* Gives an array that this call made and filled the kind of the first argument. */
+static PyObject *hand_over(const call *self, PyObject *made, PyObject *first) {
+    const array_kind *kind = self->views[0].kind;
+    return kind->convert ? kind->convert(made, first) : Py_NewRef(made);
+}
+
 static PyObject *run_into_new_array(call *self, PyObject *first) {
     mf_context context = settings;
     context.result_maker = (mf_result_maker){make_result, self};
     mf_tensor out = {.dtype = self->out_dtype};
-    if (!run(self, &context, &out)) return NULL;
-    const array_kind *kind = self->views[0].kind;
-    return kind->convert ? kind->convert(self->made, first) : Py_NewRef(self->made);
+    return run(self, &context, &out) ? hand_over(self, self->made, first) : NULL;
 }
 
 static PyObject *run_and_wrap(call *self) {
     mf_context context = settings;
     mf_tensor out = {0};
     release_gil_if_long(self, NULL);
-    return run(self, &context, &out) ? self->function->row->family->wrap(&out) : NULL;
+    return run(self, &context, &out) ? self->function->row->family->wrap(&out, &self->given) : NULL;
 }
 
 PyObject *call_operator(const function *self, PyObject *const *values) {
@@ -164,6 +188,7 @@ PyObject *call_operator(const function *self, PyObject *const *values) {
     state.out = NULL;
     state.out_dtype = MF_DTYPE_NONE;
     state.made = NULL;
+    state.amax = NULL;
     state.thread = NULL;
 
     PyObject *result = NULL;
@@ -175,6 +200,8 @@ PyObject *call_operator(const function *self, PyObject *const *values) {
         else
             result = run_into_new_array(&state, values[0]);
     }
+    if (result && state.amax)
+        result = Py_BuildValue("(NN)", result, hand_over(&state, state.amax, values[0]));
     Py_XDECREF(state.made);
     for (int i = 0; i < state.view_count; i++) release_array(&state.views[i]);
     return result;

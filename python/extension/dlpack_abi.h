@@ -10,7 +10,16 @@ enum { DL_MAJOR_VERSION = 1 };
 enum { DL_CPU = 1, DL_CUDA_HOST = 3 };
 
 /* Type codes. */
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_COMPLEX = 5, DL_BOOL = 6 };
+enum {
+    DL_INT = 0,
+    DL_UINT = 1,
+    DL_FLOAT = 2,
+    DL_BFLOAT = 4,
+    DL_COMPLEX = 5,
+    DL_BOOL = 6,
+    DL_FLOAT8_E4M3FN = 10,
+    DL_FLOAT8_E5M2 = 12,
+};
 
 /* The bits of dl_versioned.flags. */
 enum { DL_READ_ONLY = 1, DL_IS_COPIED = 2 };

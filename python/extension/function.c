@@ -45,11 +45,16 @@ static bool list_parameters(function *self) {
     self->positional = self->count + kin->positional_options;
     for (int i = 0; i < MAX_OPTIONS && kin->options[i].name; i++)
         self->parameters[self->count++] = kin->options[i];
-    if (!self->in_place && !kin->wrap) {
-        self->parameters[self->count++] = (parameter){"out", OUT, "None"};
+    outputs keywords = self->in_place ? NO_OUT : kin->outputs;
+    if (keywords != NO_OUT) self->parameters[self->count++] = (parameter){"out", OUT, "None"};
+    if (keywords == OUT_AND_DTYPE)
         self->parameters[self->count++] = (parameter){"out_dtype", OUT_DTYPE, "None"};
-    }
+    int tensors = 0;
+    int scalars = 0;
     for (int i = 0; i < self->count; i++) {
+        parameter_kind kind = self->parameters[i].kind;
+        if (kind == TENSOR || kind == SCALE || kind == IN_OUT) self->places[i] = tensors++;
+        if (kind == SCALAR) self->places[i] = scalars++;
         self->keywords[i] = PyUnicode_InternFromString(self->parameters[i].name);
         if (!self->keywords[i]) return false;
     }
@@ -68,7 +73,7 @@ static PyObject *write_doc(const function *self) {
     const char *result = "\n\nThe result is written to `out`, or is a new array of the first "
                          "argument's kind.";
     if (self->in_place) result = "\n\nThe result is written to `input`, which is returned.";
-    if (self->row->family->wrap) result = "";
+    if (self->row->family->outputs == NO_OUT) result = "";
     if (text)
         Py_SETREF(text, PyUnicode_FromFormat("%U)\n--\n\n%s%s", text, self->row->doc, result));
     return text;

@@ -13,6 +13,7 @@ typedef struct function {
     int positional; /* how many of them may be given by position */
     parameter parameters[MAX_PARAMETERS];
     PyObject *keywords[MAX_PARAMETERS]; /* their names, interned */
+    int places[MAX_PARAMETERS];         /* their indices among the tensors, or the scalars */
     PyMethodDef definition;
 } function;
 

@@ -26,16 +26,19 @@ bool read_numpy(PyObject *object, site where, mf_tensor *tensor) {
 
     unsigned size = type->dlpack.bits / 8U;
     int shift = __builtin_ctz(size);
-    uintptr_t offsets = (uintptr_t)source->data;
+    unsigned alignment = type->dlpack.code == DL_COMPLEX ? size / 2 : size;
+    uintptr_t strides = 0;
     for (int axis = 0; axis < source->nd; axis++) {
         tensor->sizes[axis] = source->dimensions[axis];
         tensor->strides[axis] = source->strides[axis] >> shift;
-        if (source->dimensions[axis] > 1) offsets |= (uintptr_t)source->strides[axis];
+        if (source->dimensions[axis] > 1) strides |= (uintptr_t)source->strides[axis];
     }
-    if ((offsets & (size - 1)) == 0 || is_empty(tensor)) return true;
+    uintptr_t excess = ((uintptr_t)source->data & (alignment - 1)) | (strides & (size - 1));
+    if (!excess || is_empty(tensor)) return true;
     refuse(PyExc_ValueError, where,
-           "is unaligned: its address or a stride is not a multiple of %u bytes; use %s.copy()",
-           size, where.name);
+           "is unaligned: its address must be a multiple of %u bytes, and its strides of %u; "
+           "use %s.copy()",
+           alignment, size, where.name);
     return false;
 }
 
@@ -43,9 +46,14 @@ PyObject *make_numpy(mf_tensor *tensor) {
     PyObject *descr = numpy_dtype(type_of_dtype(tensor->dtype));
     if (!descr) return NULL;
     Py_ssize_t sizes[MF_MAX_RANK];
-    for (int axis = 0; axis < tensor->rank; axis++) sizes[axis] = tensor->sizes[axis];
-    PyObject *made = numpy->new_from_descr(numpy_type, Py_NewRef(descr), tensor->rank, sizes, NULL,
-                                           NULL, 0, NULL);
+    Py_ssize_t strides[MF_MAX_RANK];
+    Py_ssize_t size = (Py_ssize_t)mf_dtype_size(tensor->dtype);
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        sizes[axis] = tensor->sizes[axis];
+        strides[axis] = tensor->strides[axis] * size;
+    }
+    PyObject *made = numpy->new_from_descr(numpy_type, Py_NewRef(descr), tensor->rank, sizes,
+                                           strides, NULL, 0, NULL);
     if (made) tensor->data = ((numpy_array *)made)->data;
     return made;
 }

@@ -47,12 +47,54 @@ static const family linear = {
     .positional_options = 1,
 };
 
-static mf_status call_pack(entry_point Py_UNUSED(entry), const mf_context *context, mf_tensor *out,
-                           const arguments *given) {
-    return mf_pack(context, out, given->tensors[0], NULL);
+static mf_status call_scaled(entry_point Py_UNUSED(entry), const mf_context *context,
+                             mf_tensor *out, const arguments *given) {
+    mf_scaled_mm_options options = {.scale_a = given->tensors[2],
+                                    .scale_b = given->tensors[3],
+                                    .bias = given->tensors[4],
+                                    .scale_result = given->tensors[5],
+                                    .amax = given->amax,
+                                    .use_fast_accum = given->fast_accum};
+    return mf_scaled_mm(context, out, given->tensors[0], given->tensors[1], &options);
 }
 
-static const family pack = {.call = call_pack, .wrap = wrap_packed};
+static const family scaled = {
+    .call = call_scaled,
+    .options = {{"scale_a", SCALE, "None"},
+                {"scale_b", SCALE, "None"},
+                {"bias", TENSOR, "None"},
+                {"scale_result", SCALE, "None"},
+                {"use_fast_accum", FAST_ACCUM, "False"},
+                {"return_amax", RETURN_AMAX, "False"}},
+    .positional_options = 2,
+};
+
+static mf_status call_pack(entry_point Py_UNUSED(entry), const mf_context *context, mf_tensor *out,
+                           const arguments *given) {
+    mf_pack_options options = {.quantize = given->quantize, .group_size = given->group_size};
+    return mf_pack(context, out, given->tensors[0], &options);
+}
+
+static const family pack = {
+    .call = call_pack,
+    .options = {{"quantize", QUANTIZE, "None"}, {"group_size", GROUP_SIZE, "None"}},
+    .outputs = NO_OUT,
+    .wrap = wrap_packed,
+};
+
+static mf_status call_copy(entry_point Py_UNUSED(entry), const mf_context *context, mf_tensor *out,
+                           const arguments *given) {
+    return mf_copy(context, out, given->tensors[0]);
+}
+
+static const family copy = {.call = call_copy, .outputs = OUT_ALONE};
+
+static const family cast = {
+    .call = call_copy,
+    .options = {{"dtype", OUT_DTYPE, NULL}},
+    .positional_options = 1,
+    .outputs = NO_OUT,
+};
 
 #define ZERO_SCALES                                                            \
     "\n\n`input` broadcasts to the product's shape. If `beta` is 0 it is not " \
@@ -86,10 +128,29 @@ const operator_row operators[] = {
      "activation(input @ weight.T + bias) * gate + residual, as one fused product.\n\n"
      "`input` is (..., in_features). `weight` is (out_features, in_features), and\n"
      "may come from pack(). `bias`, `gate` and `residual` broadcast to the result."},
+    {"int_mm", {"input", "mat2"}, &plain, {.plain = mf_int_mm},
+     "mm() of an int8 or uint8 `input` and an int8 `mat2`, with an exact int32 result."},
+    {"scaled_mm", {"input", "mat2"}, &scaled, {0},
+     "scale_result * t, where t = scale_a * scale_b * mm(input, mat2) + bias.\n\n"
+     "The factors are of either FP8 type, or as for int_mm(). A scale is a number, or\n"
+     "float32 with one element; `scale_a` may also be (m, 1), and `scale_b` (1, n).\n"
+     "The result is float32, bfloat16, float16 or FP8, which saturates: by default\n"
+     "the type of an FP8 `input`, and float32 for integers. `return_amax` gives\n"
+     "(result, max |t|). `use_fast_accum` changes nothing on the CPU."},
     {"pack", {"weight"}, &pack, {0},
      "Copy a weight of shape (out_features, in_features) into the kernels' layout.\n\n"
      "linear() takes the result as its weight, and then a row's result does not\n"
-     "depend on the other rows. Later changes to `weight` do not reach the copy."},
+     "depend on the other rows. Later changes to `weight` do not reach the copy.\n\n"
+     "`quantize` stores a floating-point weight as 'bf16', as 'int8' with a scale for\n"
+     "each output, or as 'int4' with a scale for each `group_size` weights (32, 64,\n"
+     "128, 256 or 512; 128 by default). It still goes with inputs of its first type."},
+    {"cast", {"input"}, &cast, {0},
+     "A new array of the type `dtype`, and of the same kind as `input`.\n\n"
+     "A cast rounds once, to nearest even, and overflows to infinity, or to NaN in\n"
+     "float8_e4m3fn. Floats become integers by dropping the fraction, integers wrap,\n"
+     "and a complex number loses its imaginary part."},
+    {"copy", {"input"}, &copy, {0},
+     "Copy `input`, which broadcasts to the shape of `out` and is cast to its type."},
     {0},
 };
 /* clang-format on */

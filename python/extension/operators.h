@@ -3,10 +3,21 @@
 
 #include "values.h"
 
-enum { MAX_OPERANDS = 3, MAX_OPTIONS = 4, MAX_TENSORS = MAX_OPERANDS + MAX_OPTIONS };
+enum { MAX_OPERANDS = 3, MAX_OPTIONS = 6, MAX_TENSORS = MAX_OPERANDS + MAX_OPTIONS };
 
-/* IN_OUT is a tensor that is `out` too: the first operand of an in-place form. */
-typedef enum parameter_kind { TENSOR, SCALAR, ACTIVATION, OUT, IN_OUT, OUT_DTYPE } parameter_kind;
+typedef enum parameter_kind {
+    TENSOR,
+    SCALE, /* a tensor, or a number that stands for an f32 one of rank 0 */
+    SCALAR,
+    ACTIVATION,
+    FAST_ACCUM,
+    RETURN_AMAX,
+    QUANTIZE,
+    GROUP_SIZE,
+    OUT,
+    IN_OUT, /* a tensor that is `out` too: the first operand of an in-place form */
+    OUT_DTYPE,
+} parameter_kind;
 
 typedef struct parameter {
     const char *name;
@@ -20,6 +31,10 @@ typedef struct arguments {
     const mf_tensor *tensors[MAX_TENSORS];
     mf_scalar scalars[2];
     activation activation;
+    const mf_tensor *amax;
+    bool fast_accum;
+    mf_quantization quantize;
+    int32_t group_size;
 } arguments;
 
 /* A function of the library, by its family. */
@@ -29,6 +44,9 @@ typedef union entry_point {
                         const mf_tensor *, const mf_addmm_options *);
 } entry_point;
 
+/* Which of the keywords `out` and `out_dtype` follow an operator's options. */
+typedef enum outputs { OUT_AND_DTYPE, OUT_ALONE, NO_OUT } outputs;
+
 /* What the operators that share a C signature have in common. */
 typedef struct family {
     mf_status (*call)(entry_point entry, const mf_context *context, mf_tensor *out,
@@ -37,8 +55,9 @@ typedef struct family {
     int positional_options; /* how many of those may be given by position */
     int first_factor;       /* which tensor is the product's left factor; the right one follows */
     bool has_in_place;      /* name_ exists too, and writes its first operand */
+    outputs outputs;
     /* If set, the result is not an array but what this makes of `out`, which the library owns. */
-    PyObject *(*wrap)(mf_tensor *out);
+    PyObject *(*wrap)(mf_tensor *out, const arguments *given);
 } family;
 
 typedef struct operator_row {

@@ -4,13 +4,21 @@
 
 static mf_tensor *tensor_of(PyObject *self) { return &((packed_weight *)self)->tensor; }
 
-PyObject *wrap_packed(mf_tensor *tensor) {
+static mf_quantization quantize_of(PyObject *self) { return ((packed_weight *)self)->quantize; }
+
+static PyObject *make_packed(mf_tensor *tensor, mf_quantization quantize) {
     PyObject *self = PyType_GenericAlloc(&packed_type, 0);
-    if (self)
-        *tensor_of(self) = *tensor;
-    else
+    if (!self) {
         mf_free(tensor);
+        return NULL;
+    }
+    *tensor_of(self) = *tensor;
+    ((packed_weight *)self)->quantize = quantize;
     return self;
+}
+
+PyObject *wrap_packed(mf_tensor *tensor, const arguments *given) {
+    return make_packed(tensor, given->quantize);
 }
 
 static void destroy(PyObject *self) {
@@ -20,27 +28,33 @@ static void destroy(PyObject *self) {
 }
 
 static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
-    return shape_tuple(tensor_of(self));
+    return make_tuple(2, tensor_of(self)->sizes);
 }
 
 static PyObject *get_dtype(PyObject *self, void *Py_UNUSED(closure)) {
     return Py_XNewRef(numpy_dtype(type_of_dtype(tensor_of(self)->dtype)));
 }
 
+static PyObject *get_quantize(PyObject *self, void *Py_UNUSED(closure)) {
+    return Py_BuildValue("z", quantization_name(quantize_of(self)));
+}
+
 static PyObject *get_transpose(PyObject *self, void *Py_UNUSED(closure)) {
     PyObject *base = ((packed_weight *)self)->base;
     if (base) return Py_NewRef(base);
     mf_tensor transposed = mf_transpose(tensor_of(self), 0, 1);
-    PyObject *view = wrap_packed(&transposed);
+    PyObject *view = make_packed(&transposed, quantize_of(self));
     if (view) ((packed_weight *)view)->base = Py_NewRef(self);
     return view;
 }
 
 static PyObject *describe(PyObject *self) {
     const mf_tensor *tensor = tensor_of(self);
-    return PyUnicode_FromFormat("PackedWeight(shape=(%lld, %lld), dtype=%s)",
+    const char *quantize = quantization_name(quantize_of(self));
+    return PyUnicode_FromFormat("PackedWeight(shape=(%lld, %lld), dtype=%s%s%s)",
                                 (long long)tensor->sizes[0], (long long)tensor->sizes[1],
-                                type_of_dtype(tensor->dtype)->name);
+                                type_of_dtype(tensor->dtype)->name, quantize ? ", quantize=" : "",
+                                quantize ? quantize : "");
 }
 
 /* A packed weight never changes, so it can be its own copy. */
@@ -50,6 +64,7 @@ static PyGetSetDef attributes[] = {
     {.name = "shape", .get = get_shape, .doc = "The sizes of the two axes."},
     {.name = "T", .get = get_transpose, .doc = "A transposed view, for a product's second factor."},
     {.name = "dtype", .get = get_dtype, .doc = "The weight's type, as a NumPy dtype."},
+    {.name = "quantize", .get = get_quantize, .doc = "The name that pack() was given, or None."},
     {0},
 };
 

@@ -1,7 +1,6 @@
 #include "support.h"
 
 #include <stdarg.h>
-#include <string.h>
 
 static PyObject *exchange;
 
@@ -36,20 +35,17 @@ void raise_status(mf_status status, site out) {
     PyObject *exception = PyExc_ValueError;
     if (status == MF_ERROR_TYPE) exception = PyExc_TypeError;
     if (status == MF_ERROR_MEMORY) exception = PyExc_MemoryError;
-    const char *message = mf_error_message();
-    const char *after_name = strstr(message, ": ");
-    if (after_name) message = after_name + strlen(": ");
-    if (strncmp(message, "out ", strlen("out ")) == 0)
-        refuse(exception, out, "%s", message + strlen("out "));
-    else
-        PyErr_Format(exception, "%s: %s", out.function, message);
+    PyObject *message =
+        call_exchange("reword", "(sss)", mf_error_message(), out.function, out.name);
+    if (message) PyErr_SetObject(exception, message);
+    Py_XDECREF(message);
 }
 
-PyObject *shape_tuple(const mf_tensor *tensor) {
-    PyObject *shape = PyTuple_New(tensor->rank);
-    for (int axis = 0; shape && axis < tensor->rank; axis++) {
-        PyObject *size = PyLong_FromLongLong(tensor->sizes[axis]);
-        if (!size || PyTuple_SetItem(shape, axis, size) < 0) Py_CLEAR(shape);
+PyObject *make_tuple(int count, const int64_t *values) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *item = PyLong_FromLongLong(values[i]);
+        if (!item || PyTuple_SetItem(tuple, i, item) < 0) Py_CLEAR(tuple);
     }
-    return shape;
+    return tuple;
 }

@@ -18,8 +18,8 @@ typedef struct site {
 /* Raises "function: name ...", with PyUnicode_FromFormat's codes. */
 void refuse(PyObject *exception, site where, const char *format, ...) __attribute__((cold));
 
-/* Raises the library's latest message, with the names by which Python callers know the function and
- * its `out`. */
+/* Raises the library's latest message, with the names by which Python callers know the function,
+ * its `out` and the types. */
 void raise_status(mf_status status, site out) __attribute__((cold));
 
 /* Calls a function of matfuse._exchange. `format` is Py_BuildValue's, for a tuple. */
@@ -30,7 +30,14 @@ static inline PyObject *ask_exchange(const char *function, PyObject *value, site
     return call_exchange(function, "(Oss)", value, where.function, where.name);
 }
 
-/* A tensor's sizes. */
-PyObject *shape_tuple(const mf_tensor *tensor);
+/* Consumes the result of a call, and gives its truth, or -1 after an error. */
+static inline int truth(PyObject *result) {
+    if (!result) return -1;
+    int value = PyObject_IsTrue(result);
+    Py_DECREF(result);
+    return value;
+}
+
+PyObject *make_tuple(int count, const int64_t *values);
 
 bool start_support(void);

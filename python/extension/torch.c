@@ -1,5 +1,7 @@
-/* PyTorch tensors. DLPack gives their memory, and says nothing of gradients or lazy negation. */
-#include "arrays.h"
+/* PyTorch tensors. Their memory says nothing of gradients or lazy bits, so those are asked for. */
+#include "torch_shortcut.h"
+
+enum { ALIGNMENT = 64 }; /* that of PyTorch's own tensors */
 
 PyTypeObject *torch_tensor_type;
 PyTypeObject *torch_parameter_type;
@@ -9,9 +11,10 @@ static struct {
     PyObject *to_dlpack;
     PyObject *is_grad_enabled;
     PyObject *increment_version;
-    PyObject *forward_ad;
-    PyObject *requires_grad; /* these four are attributes' names */
-    PyObject *is_neg;
+    PyObject *forward_ad;    /* that module's dictionary */
+    PyObject *requires_grad; /* the attribute's descriptor */
+    PyObject *is_neg;        /* these four are attributes' names */
+    PyObject *is_conj;
     PyObject *storage_offset;
     PyObject *current_level;
 } torch;
@@ -22,42 +25,33 @@ bool start_torch(void) {
     PyObject *parts = call_exchange("torch_parts", "()");
     PyTypeObject *tensor = NULL;
     PyTypeObject *parameter = NULL;
+    PyObject *shortcut = NULL;
     PyObject *capsule = NULL;
     if (!parts ||
-        !PyArg_ParseTuple(parts, "OOOOOOOUUUU", &tensor, &parameter, &capsule, &torch.to_dlpack,
-                          &torch.is_grad_enabled, &torch.increment_version, &torch.forward_ad,
-                          &torch.requires_grad, &torch.is_neg, &torch.storage_offset,
-                          &torch.current_level))
+        !PyArg_ParseTuple(parts, "OOOOOOOOOUUUU", &tensor, &parameter, &shortcut, &capsule,
+                          &torch.to_dlpack, &torch.is_grad_enabled, &torch.increment_version,
+                          &torch.forward_ad, &torch.requires_grad, &torch.is_neg, &torch.is_conj,
+                          &torch.storage_offset, &torch.current_level) ||
+        !start_shortcut(shortcut))
         return false;
     if (PyCapsule_IsValid(capsule, "dlpack_exchange_api")) {
         const dl_exchange_header *header = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
         while (header && header->version.major != DL_MAJOR_VERSION) header = header->prev_api;
-        const dl_exchange *exchange = (const dl_exchange *)header;
-        if (exchange && exchange->dltensor_from_py_object_no_sync) torch.exchange = exchange;
+        torch.exchange = (const dl_exchange *)header;
     }
     torch_tensor_type = tensor;
     torch_parameter_type = parameter;
     return true;
 }
 
-/* Consumes the result of a call, and gives its truth, or -1 after an error. */
-static int truth(PyObject *result) {
-    if (!result) return -1;
-    int value = PyObject_IsTrue(result);
-    Py_DECREF(result);
-    return value;
-}
-
 /* Whether a gradient may be at stake, or -1 after an error. */
 static int may_need_gradient(PyObject *object) {
-    int backward = truth(PyObject_GetAttr(object, torch.requires_grad));
+    descrgetfunc get = Py_TYPE(torch.requires_grad)->tp_descr_get;
+    int backward = truth(get(torch.requires_grad, object, (PyObject *)Py_TYPE(object)));
     if (backward > 0) backward = truth(PyObject_CallNoArgs(torch.is_grad_enabled));
     if (backward) return backward;
-    PyObject *level = PyObject_GetAttr(torch.forward_ad, torch.current_level);
-    if (!level) return -1;
-    int forward = PyLong_AsLong(level) >= 0;
-    Py_DECREF(level);
-    return forward;
+    PyObject *level = PyDict_GetItemWithError(torch.forward_ad, torch.current_level);
+    return !level || PyLong_AsLong(level) >= 0;
 }
 
 static bool check_gradient(PyObject *object, site where) {
@@ -85,56 +79,77 @@ static bool has_storage(PyObject *object, const mf_tensor *tensor) {
     return real && !PyErr_Occurred();
 }
 
-static bool read_memory(PyObject *object, site where, array *view) {
+static bool read_bit(PyObject *object, PyObject *question, uint32_t flag, mf_tensor *tensor) {
+    int set = truth(PyObject_CallMethodNoArgs(object, question));
+    if (set > 0) tensor->flags |= flag;
+    return set >= 0;
+}
+
+static bool read_by_dlpack(PyObject *object, site where, array *view) {
     mf_tensor *tensor = &view->tensor;
-    if (torch.exchange) {
-        dl_view exported;
-        if (torch.exchange->dltensor_from_py_object_no_sync(object, &exported))
-            return refuse_storage(object, where);
-        if (!read_dl_view(&exported, where, tensor)) return false;
-    } else {
-        view->keeper = PyObject_CallOneArg(torch.to_dlpack, object);
-        if (!view->keeper) return refuse_storage(object, where);
-        if (!read_capsule(view->keeper, where, tensor)) return false;
-        tensor->flags = 0; /* every PyTorch tensor can be written */
-    }
+    view->keeper = PyObject_CallOneArg(torch.to_dlpack, object);
+    if (!view->keeper) return refuse_storage(object, where);
+    if (!read_capsule(view->keeper, where, tensor)) return false;
+    tensor->flags = 0; /* every PyTorch tensor can be written */
+    return read_bit(object, torch.is_neg, MF_NEGATE, tensor) &&
+           read_bit(object, torch.is_conj, MF_CONJUGATE, tensor);
+}
+
+static bool read_values(PyObject *object, site where, array *view) {
+    mf_tensor *tensor = &view->tensor;
+    if (!read_by_shortcut(object, tensor) && !read_by_dlpack(object, where, view)) return false;
     return is_empty(tensor) || has_storage(object, tensor) || refuse_storage(object, where);
 }
 
 bool read_torch(PyObject *object, site where, array *view) {
-    if (!check_gradient(object, where)) return false;
-    int negated = truth(PyObject_CallMethodNoArgs(object, torch.is_neg));
-    if (negated > 0)
-        refuse(PyExc_ValueError, where, "has the lazy negation bit set; use %s.resolve_neg()",
-               where.name);
-    return !negated && read_memory(object, where, view);
+    return check_gradient(object, where) && read_values(object, where, view);
 }
 
-static void raise_allocation(void *user, const char *kind, const char *text) {
-    (void)user;
-    (void)kind;
-    PyErr_SetString(PyExc_MemoryError, text);
-}
+/* A result and its description, in one allocation. The table's own allocator would make a
+ * second tensor only to export it. */
+typedef struct result {
+    dl_versioned managed;
+    int64_t sizes[MF_MAX_RANK];
+    int64_t strides[MF_MAX_RANK];
+    char elements[];
+} result;
+
+static void free_result(dl_versioned *managed) { free(managed); }
 
 static PyObject *make_by_exchange(mf_tensor *tensor, const element_type *type) {
-    dl_view prototype = {
-        .device = {DL_CPU, 0}, .ndim = tensor->rank, .dtype = type->dlpack, .shape = tensor->sizes};
-    dl_versioned *managed = NULL;
-    if (torch.exchange->managed_tensor_allocator(&prototype, &managed, NULL, raise_allocation))
-        return NULL;
-    char *data = managed->dl_tensor.data;
-    tensor->data = data ? data + managed->dl_tensor.byte_offset : NULL;
+    size_t bytes = mf_dtype_size(tensor->dtype);
+    for (int axis = 0; axis < tensor->rank; axis++) bytes *= (size_t)tensor->sizes[axis];
+    result *block = malloc(sizeof(result) + ALIGNMENT + bytes);
+    if (!block) return PyErr_NoMemory();
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        block->sizes[axis] = tensor->sizes[axis];
+        block->strides[axis] = tensor->strides[axis];
+    }
+    tensor->data = block->elements + (-(uintptr_t)block->elements & (ALIGNMENT - 1));
+    block->managed = (dl_versioned){
+        .version = {DL_MAJOR_VERSION, 0},
+        .deleter = free_result,
+        .dl_tensor = {tensor->data,
+                      {DL_CPU, 0},
+                      tensor->rank,
+                      type->dlpack,
+                      block->sizes,
+                      block->strides,
+                      0},
+    };
     void *made = NULL;
-    return torch.exchange->managed_tensor_to_py_object_no_sync(managed, &made) ? NULL : made;
+    return torch.exchange->managed_tensor_to_py_object_no_sync(&block->managed, &made) ? NULL
+                                                                                       : made;
 }
 
 static PyObject *make_torch(mf_tensor *tensor) {
     const element_type *type = type_of_dtype(tensor->dtype);
     if (torch.exchange) return make_by_exchange(tensor, type);
 
-    PyObject *made = call_exchange("torch_empty", "(Ns)", shape_tuple(tensor), type->name);
+    PyObject *made = call_exchange("torch_empty", "(NNs)", make_tuple(tensor->rank, tensor->sizes),
+                                   make_tuple(tensor->rank, tensor->strides), type->name);
     array view = {0};
-    if (made && read_memory(made, (site){"matfuse", "the result"}, &view))
+    if (made && read_values(made, (site){"matfuse", "the result"}, &view))
         tensor->data = view.tensor.data;
     else
         Py_CLEAR(made);

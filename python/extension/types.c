@@ -5,6 +5,20 @@
 static element_type types[] = {
     {.dtype = MF_F32, .name = "float32", .dlpack = {DL_FLOAT, 32, 1}},
     {.dtype = MF_F64, .name = "float64", .dlpack = {DL_FLOAT, 64, 1}},
+    {.dtype = MF_F16, .name = "float16", .dlpack = {DL_FLOAT, 16, 1}},
+    {.dtype = MF_BF16, .name = "bfloat16", .dlpack = {DL_BFLOAT, 16, 1}},
+    {.dtype = MF_F8_E4M3FN, .name = "float8_e4m3fn", .dlpack = {DL_FLOAT8_E4M3FN, 8, 1}},
+    {.dtype = MF_F8_E5M2, .name = "float8_e5m2", .dlpack = {DL_FLOAT8_E5M2, 8, 1}},
+    {.dtype = MF_C64, .name = "complex64", .dlpack = {DL_COMPLEX, 64, 1}},
+    {.dtype = MF_C128, .name = "complex128", .dlpack = {DL_COMPLEX, 128, 1}},
+    {.dtype = MF_I8, .name = "int8", .dlpack = {DL_INT, 8, 1}},
+    {.dtype = MF_I16, .name = "int16", .dlpack = {DL_INT, 16, 1}},
+    {.dtype = MF_I32, .name = "int32", .dlpack = {DL_INT, 32, 1}},
+    {.dtype = MF_I64, .name = "int64", .dlpack = {DL_INT, 64, 1}},
+    {.dtype = MF_U8, .name = "uint8", .dlpack = {DL_UINT, 8, 1}},
+    {.dtype = MF_U16, .name = "uint16", .dlpack = {DL_UINT, 16, 1}},
+    {.dtype = MF_U32, .name = "uint32", .dlpack = {DL_UINT, 32, 1}},
+    {.dtype = MF_U64, .name = "uint64", .dlpack = {DL_UINT, 64, 1}},
 };
 
 /* Maps each type object that has been met to its row's index. */
@@ -12,6 +26,12 @@ static PyObject *rows;
 
 bool start_types(void) {
     rows = PyDict_New();
+    for (int i = 0; rows && i < COUNT(types); i++) {
+        PyObject *none =
+            call_exchange("add_type_name", "(ss)", mf_dtype_name(types[i].dtype), types[i].name);
+        if (!none) return false;
+        Py_DECREF(none);
+    }
     return rows;
 }
 

@@ -18,9 +18,16 @@ static bool read_builtin_number(PyObject *object, site where, mf_scalar *scalar)
     return false;
 }
 
+static bool is_builtin_number(PyObject *object) {
+    return PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object);
+}
+
+int is_number(PyObject *object) {
+    return is_builtin_number(object) ? 1 : truth(call_exchange("is_number", "(O)", object));
+}
+
 bool read_scalar(PyObject *object, site where, mf_scalar *scalar) {
-    if (PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object))
-        return read_builtin_number(object, where, scalar);
+    if (is_builtin_number(object)) return read_builtin_number(object, where, scalar);
     PyObject *number = ask_exchange("builtin_number", object, where);
     bool done = number && read_builtin_number(number, where, scalar);
     Py_XDECREF(number);
@@ -78,4 +85,58 @@ bool read_activation(PyObject *object, site where, activation *result) {
         if (item != Py_None && !read_scalar(item, where, &result->parameters[i - 1])) return false;
     }
     return true;
+}
+
+bool read_scale(PyObject *object, site where, float *scale) {
+    mf_scalar scalar;
+    if (!read_scalar(object, where, &scalar)) return false;
+    if (scalar.kind == MF_SCALAR_COMPLEX && scalar.imaginary != 0) {
+        refuse(PyExc_TypeError, where, "is the complex number %R, but must be real", object);
+        return false;
+    }
+    *scale = scalar.kind == MF_SCALAR_INTEGER ? (float)scalar.integer : (float)scalar.real;
+    return true;
+}
+
+bool read_flag(PyObject *object, site where, bool *flag) {
+    int value = PyObject_IsTrue(object);
+    *flag = value > 0;
+    if (value >= 0 || !PyErr_ExceptionMatches(PyExc_Exception)) return value >= 0;
+    PyErr_Clear();
+    refuse(PyExc_TypeError, where, "is a %s, but must be True or False", Py_TYPE(object)->tp_name);
+    return false;
+}
+
+static const char *const quantizations[] = {
+    [MF_QUANTIZE_BF16] = "bf16",
+    [MF_QUANTIZE_INT8] = "int8",
+    [MF_QUANTIZE_INT4] = "int4",
+};
+
+const char *quantization_name(mf_quantization quantize) { return quantizations[quantize]; }
+
+bool read_quantization(PyObject *object, site where, mf_quantization *quantize) {
+    bool is_name = PyUnicode_Check(object);
+    for (int i = MF_QUANTIZE_NONE + 1; is_name && i < COUNT(quantizations); i++) {
+        if (PyUnicode_CompareWithASCIIString(object, quantizations[i]) != 0) continue;
+        *quantize = (mf_quantization)i;
+        return true;
+    }
+    refuse(is_name ? PyExc_ValueError : PyExc_TypeError, where,
+           "is %R, but must be None, 'bf16', 'int8' or 'int4'", object);
+    return false;
+}
+
+bool read_group_size(PyObject *object, site where, int32_t *size) {
+    if (!PyIndex_Check(object)) {
+        refuse(PyExc_TypeError, where, "is %R, but must be an integer", object);
+        return false;
+    }
+    Py_ssize_t value = PyNumber_AsSsize_t(object, NULL);
+    if (value == -1 && PyErr_Occurred()) return false;
+    *size = (int32_t)value;
+    /* The library checks all others, but would take 0 for the default. */
+    if (value && value == *size) return true;
+    refuse(PyExc_ValueError, where, "is %R, but must be 32, 64, 128, 256 or 512", object);
+    return false;
 }

@@ -5,13 +5,16 @@ A function that takes `function` and `name` raises errors about that operator's 
 
 import importlib
 import numbers
+import re
 import sys
 from typing import Any, NoReturn
 
 import numpy as np
 
 DLPACK_VERSION = (1, 3)
-OLDEST_TORCH = (2, 5)
+ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")  # the types that NumPy lacks
+
+_type_names: dict[str, str] = {}
 
 
 def _is_torch(value: object, type_name: str) -> bool:
@@ -21,6 +24,17 @@ def _is_torch(value: object, type_name: str) -> bool:
 
 def _type_name(value: object) -> str:
     return type(value).__qualname__
+
+
+def add_type_name(in_library: str, in_python: str) -> None:
+    _type_names[in_library] = in_python
+
+
+def reword(message: str, function: str, out: str) -> str:
+    """The library's message, with the names and the tuples that its Python callers know."""
+    text = re.sub(r"\bout\b(?! of)", out, message.partition(": ")[2])
+    text = re.sub(r"\w+", lambda word: _type_names.get(word[0], word[0]), text)
+    return f"{function}: " + re.sub(r"\((-?\d+)\)", r"(\1,)", text)
 
 
 def export(value: Any, function: str, name: str) -> object:
@@ -68,7 +82,14 @@ def same_kind(result: Any, like: Any) -> object:
     """Hand a NumPy result to the library that `like` is from, if it follows the array API."""
     if isinstance(like, np.generic) or not hasattr(like, "__array_namespace__"):
         return result
-    return like.__array_namespace__().from_dlpack(result)
+    library = like.__array_namespace__()
+    if result.dtype.name in ML_DTYPES:  # which NumPy does not export through DLPack
+        return library.asarray(result)
+    return library.from_dlpack(result)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Number | np.generic)
 
 
 def builtin_number(value: Any, function: str, name: str) -> complex:
@@ -89,7 +110,11 @@ def dtype_name(value: Any, function: str, name: str) -> str:
     """The name that NumPy and PyTorch share for a type."""
     if _is_torch(value, "dtype"):
         return str(value).removeprefix("torch.")
+    if isinstance(value, str) and value in ML_DTYPES:
+        return value
     try:
+        if value is None:  # which NumPy would read as float64
+            raise TypeError
         hash(value)  # NumPy would read a list as a record, and take an array's own type
         dtype = np.dtype(value)
     except (TypeError, ValueError):
@@ -103,7 +128,9 @@ def dtype_name(value: Any, function: str, name: str) -> str:
     return str(dtype.name)
 
 
-def numpy_dtype(type_name: str) -> object:
+def numpy_dtype(type_name: str) -> np.dtype[Any]:
+    if type_name in ML_DTYPES:
+        importlib.import_module("ml_dtypes")  # which tells NumPy of them
     return np.dtype(type_name)
 
 
@@ -114,30 +141,15 @@ def numpy_table() -> object:
 
 
 def torch_parts() -> tuple[object, ...]:
-    """What the extension's start_torch() keeps."""
+    from matfuse import _torch
+
+    return _torch.parts()
+
+
+def torch_empty(shape: tuple[int, ...], strides: tuple[int, ...], type_name: str) -> object:
     import torch
 
-    if torch.__version__ < OLDEST_TORCH:
-        raise TypeError(f"matfuse reads tensors of PyTorch 2.5 and later, not {torch.__version__}")
-    return (
-        torch.Tensor,
-        torch.nn.Parameter,
-        getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
-        torch.utils.dlpack.to_dlpack,
-        torch.is_grad_enabled,
-        torch._C._increment_version,
-        torch.autograd.forward_ad,
-        "requires_grad",
-        "is_neg",
-        "storage_offset",
-        "_current_level",
-    )
-
-
-def torch_empty(shape: tuple[int, ...], type_name: str) -> object:
-    import torch
-
-    return torch.empty(shape, dtype=getattr(torch, type_name), device="cpu")
+    return torch.empty_strided(shape, strides, dtype=getattr(torch, type_name), device="cpu")
 
 
 def check_gradient(tensor: Any, function: str, name: str) -> None:

@@ -1,11 +1,13 @@
 from typing import (
     Any,
+    Literal,
     Protocol,
     SupportsComplex,
     SupportsFloat,
     TypeAlias,
     TypeVar,
     final,
+    overload,
     type_check_only,
 )
 
@@ -23,6 +25,8 @@ _Factor: TypeAlias = _Array | PackedWeight
 _Kind = TypeVar("_Kind", bound=_Array)
 _Number: TypeAlias = complex | SupportsFloat | SupportsComplex
 _Parameter: TypeAlias = _Number | None
+_Scale: TypeAlias = _Array | SupportsFloat | None
+_Quantize: TypeAlias = Literal["bf16", "int8", "int4"] | None
 _Activation: TypeAlias = (
     str | tuple[str] | tuple[str, _Parameter] | tuple[str, _Parameter, _Parameter] | None
 )
@@ -33,6 +37,8 @@ class PackedWeight:
     def shape(self) -> tuple[int, int]: ...
     @property
     def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def quantize(self) -> _Quantize: ...
     @property
     def T(self) -> PackedWeight: ...  # noqa: N802
     def __copy__(self) -> PackedWeight: ...
@@ -147,7 +153,56 @@ def linear(
     out: _Kind | None = None,
     out_dtype: object = None,
 ) -> _Kind: ...
-def pack(weight: _Array) -> PackedWeight: ...
+def int_mm(
+    input: _Kind, mat2: _Factor, *, out: _Kind | None = None, out_dtype: object = None
+) -> _Kind: ...
+@overload
+def scaled_mm(
+    input: _Kind,
+    mat2: _Factor,
+    scale_a: _Scale = None,
+    scale_b: _Scale = None,
+    *,
+    bias: _Array | None = None,
+    scale_result: _Scale = None,
+    use_fast_accum: bool = False,
+    return_amax: Literal[True],
+    out: _Kind | None = None,
+    out_dtype: object = None,
+) -> tuple[_Kind, _Kind]: ...
+@overload
+def scaled_mm(
+    input: _Kind,
+    mat2: _Factor,
+    scale_a: _Scale = None,
+    scale_b: _Scale = None,
+    *,
+    bias: _Array | None = None,
+    scale_result: _Scale = None,
+    use_fast_accum: bool = False,
+    return_amax: Literal[False] = False,
+    out: _Kind | None = None,
+    out_dtype: object = None,
+) -> _Kind: ...
+@overload
+def scaled_mm(
+    input: _Kind,
+    mat2: _Factor,
+    scale_a: _Scale = None,
+    scale_b: _Scale = None,
+    *,
+    bias: _Array | None = None,
+    scale_result: _Scale = None,
+    use_fast_accum: bool = False,
+    return_amax: bool = False,
+    out: _Kind | None = None,
+    out_dtype: object = None,
+) -> _Kind | tuple[_Kind, _Kind]: ...
+def pack(
+    weight: _Array, *, quantize: _Quantize = None, group_size: int | None = None
+) -> PackedWeight: ...
+def cast(input: _Kind, dtype: object) -> _Kind: ...
+def copy(input: _Kind, *, out: _Kind | None = None) -> _Kind: ...
 def set_num_threads(n: int, /) -> None: ...
 def get_num_threads() -> int: ...
 def set_reproducible(flag: bool, /) -> None: ...

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Sequence
 
 import matfuse as mf
-from matfuse._bench.cases import ACTIVATIONS, DTYPES, Case, Shape
+from matfuse._bench.cases import ACTIVATIONS, DTYPES, LOWEST_CODES, QUANTIZABLE, Case, Shape
 from matfuse._bench.libraries import OURS, PEERS, is_installed
 from matfuse._bench.report import measure, report
 
@@ -19,7 +19,9 @@ same number of threads, and the table shows each one's median."""
 BENCH_EXAMPLES = """\
 examples:
   matfuse bench 1024x1024x1024 48x128x128x64
-  matfuse bench 128x3072x768 --activation gelu --threads 1"""
+  matfuse bench 128x3072x768 --activation gelu --threads 1
+  matfuse bench 512x512x512 --dtype bf16
+  matfuse bench 1x4096x4096 --quantize int4"""
 
 
 class UsageError(Exception):
@@ -71,6 +73,10 @@ def check_case(case: Case, libraries: int) -> None:
             f"a linear layer has one weight, so its batch is more rows: "
             f"write {Shape(1, batch * m, n, k)} for {case.shape}"
         )
+    if case.quantize and case.dtype not in QUANTIZABLE:
+        raise UsageError(f"--quantize needs a --dtype of {', '.join(QUANTIZABLE)}")
+    if case.activation and (case.is_complex() or case.is_integer()):
+        raise UsageError(f"--activation needs a real floating-point --dtype, not {case.dtype}")
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if (needed := case.bytes() * libraries) > memory:
         raise UsageError(
@@ -81,8 +87,11 @@ def check_case(case: Case, libraries: int) -> None:
 
 def run_bench(options: argparse.Namespace) -> int:
     names = choose_libraries(options.peer)
-    linear = options.linear or options.activation is not None
-    cases = [Case(shape, options.dtype, linear, options.activation) for shape in options.shapes]
+    linear = bool(options.linear or options.activation or options.quantize)
+    cases = [
+        Case(shape, options.dtype, linear, options.activation, options.quantize)
+        for shape in options.shapes
+    ]
     for case in cases:
         check_case(case, len(names))
     info = mf.info()
@@ -93,10 +102,12 @@ def run_bench(options: argparse.Namespace) -> int:
     formula = "x @ w.T + bias" if linear else "a @ b"
     if options.activation:
         formula = f"{options.activation}({formula})"
-    heading = (
-        f"{formula} in {options.dtype}{', w packed by matfuse' if linear else ''}\n"
-        f"{info.cpu}, {info.kernels} kernels, {threads} thread(s)"
-    )
+    formula += f" in {options.dtype}"
+    if (types := DTYPES[options.dtype]).result != types.factors:
+        formula += f" into {types.result}"
+    if linear:
+        formula += f", w packed by matfuse{f' as {options.quantize}' if options.quantize else ''}"
+    heading = f"{formula}\n{info.cpu}, {info.kernels} kernels, {threads} thread(s)"
     return 0 if report(measure(cases, names, threads, options.rounds), heading) else 1
 
 
@@ -124,9 +135,16 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="SHAPE",
         help="MxNxK for (M, K) @ (K, N), or BxMxNxK for a batch of B such products",
     )
-    add("--dtype", choices=DTYPES, default="f32", help="default: %(default)s")
+    add(
+        "--dtype",
+        choices=DTYPES,
+        default="f32",
+        metavar="TYPE",
+        help="%(choices)s; default: %(default)s",
+    )
     add("--linear", action="store_true", help="time x @ w.T + bias, with w packed by matfuse")
     add("--activation", choices=ACTIVATIONS, help="follow --linear, which it implies, with this")
+    add("--quantize", choices=LOWEST_CODES, help="have matfuse pack w like this; implies --linear")
     add("--peer", action="append", choices=PEERS, help="only this peer; may be repeated")
     add("--threads", type=parse_count, metavar="N", help="for every library; default: matfuse's")
     add("--rounds", type=parse_count, metavar="N", default=9, help="turns; default: %(default)s")

@@ -42,7 +42,7 @@ new_capsule = c.PYFUNCTYPE(c.py_object, c.c_void_p, c.c_char_p, c.c_void_p)(
 
 
 class Described:
-    """Exports the memory of a float32 array under any DLPack description."""
+    """Exports the memory of an array under any DLPack description, by default as float32."""
 
     def __init__(self, memory, shape, strides=None, major=1, flags=0, **members):
         self.memory = memory
@@ -77,7 +77,9 @@ class Standard:
         return self.array.__dlpack__(**options)
 
     def __array_namespace__(self):
-        return SimpleNamespace(from_dlpack=lambda other: Standard(np.from_dlpack(other)))
+        return SimpleNamespace(
+            from_dlpack=lambda other: Standard(np.from_dlpack(other)), asarray=Standard
+        )
 
 
 class Interfaced:

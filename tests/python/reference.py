@@ -2,9 +2,18 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 
+BF16, E4M3, E5M2 = map(
+    np.dtype, [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
+)
 FLOATS = [np.float32, np.float64]
+HALVES = [BF16, np.dtype("f2")]
+FP8 = [E4M3, E5M2]
+COMPLEX = [np.dtype("c8"), np.dtype("c16")]
+INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+TYPES = [*map(np.dtype, FLOATS), *HALVES, *FP8, *COMPLEX, *INTEGERS]
 
 erfc = np.vectorize(math.erfc, otypes=[float])
 

@@ -22,6 +22,7 @@ FUNCTIONS = [name for name in mf.__all__ if inspect.isroutine(getattr(mf, name))
 
 def test_the_stub_has_the_extensions_signatures():
     stub = ast.parse(Path(mf.__file__).with_name("_native.pyi").read_text())
+    # Of a function's overloads, the last is the general one.
     declared = {node.name: node.args for node in stub.body if isinstance(node, ast.FunctionDef)}
     native = dict(inspect.getmembers(mf._native, inspect.isbuiltin))
     assert set(declared) == set(native) == set(FUNCTIONS)
@@ -146,7 +147,7 @@ def test_bad_shapes_are_named(name, shapes, blamed):
     parameters = list(inspect.signature(operator).parameters)
     for index in blamed:
         assert parameters[index] in str(refusal.value)
-        assert str(shapes[index]).replace(",)", ")") in str(refusal.value)
+        assert str(shapes[index]) in str(refusal.value)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +155,7 @@ def test_bad_shapes_are_named(name, shapes, blamed):
     [
         (np.zeros((5, 3), np.float32), ValueError, r"out .*\(5, 3\).*\(3, 5\)"),
         (np.zeros((1, 3, 5), np.float32), ValueError, r"out .*\(1, 3, 5\)"),
-        (np.zeros((3, 5), np.float64), TypeError, "f64"),
+        (np.zeros((3, 5), np.float64), TypeError, "out is float64"),
         (as_strided(np.zeros(8, np.float32), (3, 5), (4, 4)), ValueError, "out .*(overlap|share)"),
     ],
 )
@@ -165,7 +166,7 @@ def test_a_bad_out_is_left_untouched(out, exception, message):
 
 
 def test_mixed_types_are_named():
-    with pytest.raises(TypeError, match=r"(?=.*mat2)(?=.*f32)(?=.*f64)"):
+    with pytest.raises(TypeError, match=r"(?=.*mat2)(?=.*float32)(?=.*float64)"):
         mf.mm(A, B.astype(np.float64))
 
 

@@ -15,7 +15,16 @@ import pytest
 import matfuse as mf
 from matfuse import cli
 from matfuse._bench import libraries, race, report
-from matfuse._bench.cases import ACTIVATIONS, DTYPES, Case, Shape
+from matfuse._bench.cases import (
+    ACTIVATIONS,
+    DTYPES,
+    LOWEST_CODES,
+    QUANTIZABLE,
+    Case,
+    Shape,
+    is_right,
+    make_operands,
+)
 
 COMMAND = Path(sysconfig.get_path("scripts"), "matfuse")
 QUICK = ("--peer", "numpy", "--rounds", "2")
@@ -58,8 +67,9 @@ def test_bench_prints_a_row_for_each_shape():
 
 
 def test_bench_marks_what_a_peer_cannot_do():
-    output = run(sys.executable, "-m", "matfuse", "bench", "8x9x7", "--activation=gelu", *QUICK)
-    assert "gelu(x @ w.T + bias)" in output
+    options = ("--activation=gelu", "--dtype=bf16", "--quantize=int4")
+    output = run(sys.executable, "-m", "matfuse", "bench", "8x9x7", *options, *QUICK)
+    assert "gelu(x @ w.T + bias) in bf16, w packed by matfuse as int4" in output
     assert row(output, "8x9x7")[-2:] == ["-", "-"]
 
 
@@ -92,6 +102,9 @@ def test_bench_shows_its_progress_on_a_terminal():
         ("bench 8x8x", "'' is not a whole number"),
         ("bench 8x8x8 --dtype float", "invalid choice: 'float'"),
         ("bench 8x8x8 --activation erf", "invalid choice: 'erf'"),
+        ("bench 8x8x8 --quantize int2", "invalid choice: 'int2'"),
+        ("bench 8x8x8 --quantize int4 --dtype i8", "--quantize needs a --dtype of f32, f64"),
+        ("bench 8x8x8 --activation relu --dtype c64", "--activation needs a real"),
         ("bench 8x8x8 --rounds 0", "--rounds: '0' is not a whole number"),
         ("bench 8x8x8 --threads 100000", "--threads is 100000, but there are"),
         ("bench 4x8x16x32 --linear", "write 32x16x32 for 4x8x16x32"),
@@ -112,7 +125,39 @@ def test_a_missing_peer_is_left_out_unless_it_was_asked_for(monkeypatch, capsys)
     assert "the peer torch is not installed" in capsys.readouterr().err
 
 
+@pytest.fixture
+def short_turns(monkeypatch):
+    monkeypatch.setattr(race, "TURN_SECONDS", 0)
+
+
+@pytest.mark.usefixtures("short_turns")
+@pytest.mark.parametrize("library", ["matfuse", "numpy"])
 @pytest.mark.parametrize("dtype", DTYPES)
+def test_every_type_passes_its_check(library, dtype):
+    plain = Case(Shape(2, 70, 50, 300), dtype, linear=False, activation=None)
+    layer = Case(Shape(1, 70, 50, 300), dtype, linear=True, activation=None)
+    quantized = [layer._replace(quantize=name) for name in LOWEST_CODES if dtype in QUANTIZABLE]
+    for case in [plain, layer, *quantized]:
+        assert isinstance(race.load(library, case), race.Turns), case
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("spoil", ["unwritten", "wrong"])
+def test_the_check_of_every_type_can_fail(dtype, spoil):
+    case = SMALL._replace(dtype=dtype)
+    operands = make_operands(case)
+    blank = operands.out[1, 1]
+    mf.mm(operands.a, operands.b, out=operands.out)
+    assert is_right(case, operands)
+    if spoil == "unwritten":
+        operands.out[1, 1] = blank
+    else:
+        operands.out[0] += operands.out.dtype.type(2 if case.is_integer() else 0.25)
+    assert not is_right(case, operands)
+
+
+@pytest.mark.usefixtures("short_turns")
+@pytest.mark.parametrize("dtype", ["f32", "f64", "bf16", "f16", "f8_e4m3fn"])
 @pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
 def test_every_layer_passes_its_check(dtype, activation):
     case = Case(SMALL.shape, dtype, linear=True, activation=activation)

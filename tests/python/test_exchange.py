@@ -3,6 +3,7 @@
 import array
 import ctypes
 import pickle
+import subprocess
 import sys
 
 import ml_dtypes
@@ -11,7 +12,7 @@ import pytest
 
 import matfuse as mf
 from producers import IS_COPIED, READ_ONLY, Described, Interfaced, Standard, Unversioned
-from reference import assert_same, integers
+from reference import TYPES, assert_same, integers
 
 A, B = integers(3, 4), integers(4, 5, seed=1)
 IDENTITY = np.eye(4, dtype=np.float32)
@@ -115,12 +116,74 @@ def test_a_mask_is_not_dropped():
         mf.mm(np.ma.masked_less(A, 0), B)
 
 
-@pytest.mark.parametrize("dtype", [bool, object, np.longdouble, "U1", "M8[s]", ml_dtypes.int4])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        bool,
+        object,
+        np.longdouble,
+        "U1",
+        "M8[s]",
+        ml_dtypes.int4,
+        ml_dtypes.float8_e4m3fnuz,
+        ml_dtypes.float8_e4m3,
+        ml_dtypes.float8_e5m2fnuz,
+        "V1",
+        "V2",
+    ],
+)
 def test_other_types_are_refused_by_name(dtype):
+    for known in TYPES:  # a type that has been met must not stand in for one of its size
+        mf.cast(A, known)
     other = np.zeros((4, 5), dtype)
     with pytest.raises(TypeError, match=r"mm: mat2 has type .*float32, float64") as refusal:
         mf.mm(A, other)
     assert other.dtype.name in str(refusal.value)
+
+
+def as_dlpack(source):
+    names = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
+    code = names.get(source.dtype.name) or {"i": 0, "u": 1, "f": 2, "c": 5}[source.dtype.kind]
+    return Described(source, source.shape, code=code, bits=8 * source.itemsize)
+
+
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+def test_every_type_is_read_and_written_in_place(dtype):
+    source = np.arange(8).astype(dtype)
+    native = [memoryview, Interfaced, Standard] if dtype.type.__module__ == "numpy" else []
+    for wrap in [np.asarray, as_dlpack, *native]:
+        out = np.zeros(8, dtype)
+        mf.copy(wrap(source), out=wrap(out))
+        assert out.tobytes() == source.tobytes()
+    assert mf.copy(as_dlpack(source)).dtype == dtype
+
+
+def test_types_with_two_names():
+    assert mf.dot(RAMP.astype(np.longlong), RAMP.astype(np.int64)) == 140
+    assert mf.dot(array.array("q", [1, 2]), array.array("l", [3, 4])) == 11
+    assert mf.dot(b"\1\2", bytearray([3, 4])) == 11
+
+
+def test_a_result_that_numpy_cannot_export_reaches_its_library():
+    result = mf.cast(Standard(A), "bfloat16")
+    assert (type(result), result.array.dtype) == (Standard, ml_dtypes.bfloat16)
+    assert_same(result.array.astype(np.float32), A)
+
+
+def test_ml_dtypes_is_imported_when_it_is_needed():
+    script = "import numpy, matfuse; print(matfuse.cast(numpy.ones(1), 'float8_e5m2').dtype)"
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"float8_e5m2\n"
+
+
+@pytest.mark.parametrize(("whole", "part"), [("c8", "f4"), ("c16", "f8")])
+def test_a_complex_array_needs_the_alignment_of_one_part(whole, part):
+    parts = np.arange(6, dtype=part)
+    for start in (0, 1):
+        shifted = parts[start : start + 4].view(whole)
+        assert mf.vdot(shifted, shifted) == np.vdot(shifted, shifted)
+    field = np.zeros(2, [("value", whole), ("tag", part)])["value"]
+    with pytest.raises(ValueError, match=rf"unaligned.* strides of {field.itemsize}; use"):
+        mf.dot(field, field)
 
 
 def test_the_limit_on_rank():

@@ -7,13 +7,21 @@ import sys
 import pytest
 
 from matfuse._bench import race
-from matfuse._bench.cases import ACTIVATIONS, Case, Shape
+from matfuse._bench.cases import ACTIVATIONS, DTYPES, Case, Shape
 
 
 @pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
 def test_every_layer_passes_its_check(activation):
     case = Case(Shape(1, 70, 50, 9), "f64", linear=True, activation=activation)
     assert isinstance(race.load("torch", case), race.Turns)
+
+
+@pytest.mark.parametrize("linear", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_type_that_it_has_passes_its_check(dtype, linear, monkeypatch):
+    monkeypatch.setattr(race, "TURN_SECONDS", 0)
+    loaded = race.load("torch", Case(Shape(1, 70, 50, 40), dtype, linear, activation=None))
+    assert loaded == ("-", "") if dtype in ("u16", "u32", "u64") else isinstance(loaded, race.Turns)
 
 
 def test_bench_finds_and_times_it():

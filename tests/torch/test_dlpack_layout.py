@@ -27,6 +27,8 @@ CONSTANTS = {
     "DL_BFLOAT": "kDLBfloat",
     "DL_COMPLEX": "kDLComplex",
     "DL_BOOL": "kDLBool",
+    "DL_FLOAT8_E4M3FN": "kDLFloat8_e4m3fn",
+    "DL_FLOAT8_E5M2": "kDLFloat8_e5m2",
     "DL_READ_ONLY": "DLPACK_FLAG_BITMASK_READ_ONLY",
     "DL_IS_COPIED": "DLPACK_FLAG_BITMASK_IS_COPIED",
 }

@@ -13,7 +13,8 @@ from torch.autograd import forward_ad
 from torch.nn import functional
 
 import matfuse as mf
-from reference import integers
+from matfuse._torch import find_shortcut
+from reference import TYPES, integers
 
 A, B, C = (torch.from_numpy(integers(4, 4, seed=seed)) for seed in range(3))
 
@@ -137,13 +138,90 @@ def test_activations_have_pytorchs_names_and_defaults(name):
     torch.testing.assert_close(result, getattr(functional, name)(x), rtol=1e-14, atol=1e-14)
 
 
-def test_the_lazy_negation_bit():
-    negated, one = torch.tensor([1 + 2j]).conj().imag, torch.ones(1)
-    with pytest.raises(ValueError, match=r"dot: input has the lazy negation.*input\.resolve_neg"):
-        mf.dot(negated, one)
-    with pytest.raises(ValueError, match="mv: out has the lazy negation bit"):
-        mf.mv(one[None], one, out=negated)
-    assert mf.dot(negated.resolve_neg(), one) == -2
+def test_the_lazy_bits():
+    conjugated = torch.tensor([1 + 2j]).conj()
+    assert mf.dot(conjugated, torch.ones(1, dtype=torch.complex64)) == 1 - 2j
+    assert mf.dot(conjugated.imag, torch.ones(1)) == -2
+    assert (mf.copy(conjugated).tolist(), mf.copy(conjugated.imag).tolist()) == ([1 - 2j], [-2])
+
+
+LAZY = {
+    "conjugated": lambda x: x.conj_physical().conj(),
+    "negated": lambda x: torch._neg_view(-x),
+    "both": lambda x: torch._neg_view(-x.conj_physical()).conj(),
+}
+
+
+@pytest.mark.parametrize("name", ["input", "weight", "bias", "gate", "residual", "out"])
+@pytest.mark.parametrize("lazy", LAZY)
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.float32, torch.int32], ids=str)
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_lazy_bit_on_each_tensor(name, lazy, dtype, packed):
+    a, b, c = (x + 1j * x.T.flip(0) if dtype.is_complex else x.to(dtype) for x in (A, B, C))
+    arguments = {"input": a, "weight": b, "bias": c[0], "gate": c, "residual": a, "out": c.clone()}
+    arguments[name] = LAZY[lazy](arguments[name])
+    if packed:
+        arguments["weight"] = mf.pack(arguments["weight"])
+    assert torch.equal(mf.linear(**arguments), (a @ b.T + c[0]) * c + a)
+
+
+@pytest.mark.parametrize("lazy", LAZY)
+def test_a_copy_into_a_lazy_view(lazy):
+    out = LAZY[lazy](torch.zeros(4, 4, dtype=torch.complex128))
+    assert torch.equal(mf.copy(A + 1j * B, out=out), (A + 1j * B).cdouble())
+
+
+@pytest.mark.parametrize("name", [dtype.name for dtype in TYPES])
+def test_every_type_is_read_and_made(name):
+    dtype, values = getattr(torch, name), torch.arange(8.0)
+    result = mf.cast(values, dtype)
+    assert (result.dtype, result.data_ptr() % 64) == (dtype, 0)
+    assert torch.equal(result.view(torch.uint8), values.to(dtype).view(torch.uint8))
+    assert torch.equal(mf.cast(result, np.float32), values)
+    if dtype.is_signed:  # a lazy bit sends it through DLPack
+        assert torch.equal(mf.cast(torch._neg_view(result), "float32"), -values)
+    assert mf.cast(values.numpy(), dtype).dtype.name == name
+
+
+def test_a_cast_has_its_inputs_memory_order():
+    result = mf.cast(A.T, torch.float64)
+    assert result.stride() == (1, 4)
+    assert torch.equal(result, A.T.double())
+
+
+def test_an_empty_result_and_one_of_rank_zero():
+    assert mf.mm(A[:0], B).shape == (0, 4)
+    assert torch.equal(mf.dot(A[0], B[0]), A[0] @ B[0])
+
+
+def test_ordinary_tensors_are_read_without_asking_python():
+    asked = []
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            asked.append(function.__name__)
+            return function(*args, **kwargs or {})
+
+    mf.mm(A, B)
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            a, b = A.clone().T, torch.nn.Parameter(B)
+            with Watch():
+                mf.mm(a, b)
+    assert "is_neg" not in asked
+    with Watch():
+        mf.mm(torch._neg_view(A), B)
+    assert "is_neg" in asked
+
+
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.functionalize])
+def test_a_transforms_wrappers_are_never_taken_for_ordinary(transform):
+    found = []
+    transform(lambda x: (found.append(find_shortcut()), x.sum())[1])(torch.ones(2))
+    with FakeTensorMode(), torch.inference_mode(), torch.device("meta"):
+        ordinary = find_shortcut()
+    assert ordinary == find_shortcut() is not None
+    assert found[0] in (None, ordinary)
 
 
 def test_a_lazy_clone_is_written_alone():
@@ -178,12 +256,18 @@ def freed(tensor):
         (lambda x: torch.quantize_per_tensor(x, 1, 0, torch.qint8), TypeError, "is quantized"),
         (freed, TypeError, "has no memory"),
         (lambda x: freed(x[1:]), TypeError, "has no memory"),
+        (lambda x: torch._efficientzerotensor(4, 4), TypeError, "has no memory"),
+        (lambda x: x.view(*[1] * 11, 4, 4), ValueError, "has 13 axes"),
+        (lambda x: x.to(torch.float8_e4m3fnuz), TypeError, r"has type \(DLPack code 11"),
         (torch.Tensor.bool, TypeError, "has type bool"),
     ],
 )
-def test_tensors_that_cannot_be_read(make, exception, message):
+def test_tensors_that_cannot_be_read(make, exception, message, capfd):
+    tensor = make(torch.ones(4, 4))
+    capfd.readouterr()
     with pytest.raises(exception, match=f"^mm: mat2 {message}"):
-        mf.mm(A[:, :3], make(torch.ones(4, 4)))
+        mf.mm(A[:, :3], tensor)
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("transform", [torch.func.vmap, torch.func.functionalize])
@@ -210,15 +294,17 @@ def test_the_same_shapes_are_accepted(name):
             assert torch.equal(getattr(mf, name)(*tensors), expected), shapes
 
 
-def test_a_pytorch_without_dlpacks_table_of_functions():
+def test_a_pytorch_with_neither_the_shortcut_nor_dlpacks_table():
     script = """
 import torch, matfuse as mf
 if hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
     del torch.Tensor.__dlpack_c_exchange_api__
+del torch._C._dispatch_keys
 a, out = torch.arange(6.0).reshape(2, 3)[:, 1:], torch.empty(2, 2)
 with torch.no_grad(), torch.device("meta"):
     result = mf.mm(torch.nn.Parameter(a), a.T)
 mf.mm(a, a.T, out=out)
+assert torch.equal(mf.copy(a.T), a.T)
 print(type(result).__name__, result.tolist(), out.tolist(), out._version)
 """
     shown = subprocess.check_output([sys.executable, "-c", script], text=True)

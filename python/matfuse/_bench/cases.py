@@ -2,15 +2,41 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from matfuse._exchange import numpy_dtype
+
 Array = NDArray[Any]
 
-DTYPES = {"f32": np.float32, "f64": np.float64}
-TOLERANCES = {"f32": 1e-4, "f64": 1e-12}  # of an error, where the sums are near 1
+
+class Types(NamedTuple):
+    """The types of a case, by their names in NumPy and PyTorch."""
+
+    factors: str
+    result: str  # and the bias
+    tolerance: float  # of an error, where the sums are near 1
+
+
+DTYPES = {
+    "f32": Types("float32", "float32", 1e-4),
+    "f64": Types("float64", "float64", 1e-12),
+    "bf16": Types("bfloat16", "bfloat16", 2**-4),
+    "f16": Types("float16", "float16", 2**-7),
+    "f8_e4m3fn": Types("float8_e4m3fn", "bfloat16", 2**-4),
+    "f8_e5m2": Types("float8_e5m2", "bfloat16", 2**-4),
+    "c64": Types("complex64", "complex64", 1e-4),
+    "c128": Types("complex128", "complex128", 1e-12),
+    "i8": Types("int8", "int32", 0),
+    **{f"i{bits}": Types(f"int{bits}", f"int{bits}", 0) for bits in (16, 32, 64)},
+    **{f"u{bits}": Types(f"uint{bits}", f"uint{bits}", 0) for bits in (8, 16, 32, 64)},
+}
+QUANTIZABLE = ("f32", "f64", "bf16", "f16")
+Quantization = Literal["bf16", "int8", "int4"]
+LOWEST_CODES = {"bf16": -127, "int8": -127, "int4": -8}
+SMALLEST_GROUP = 32
 CHECKED = 32  # matrices, rows and columns that are compared with float64
 CACHE_LINE = 64
 
@@ -52,13 +78,26 @@ class Case(NamedTuple):
     dtype: str
     linear: bool
     activation: str | None
+    quantize: Quantization | None = None
+
+    @property
+    def types(self) -> Types:
+        return DTYPES[self.dtype]
+
+    def is_complex(self) -> bool:
+        return "complex" in self.types.factors
+
+    def is_integer(self) -> bool:
+        return "int" in self.types.factors
 
     def operations(self) -> int:
-        return 2 * math.prod(self.shape)
+        """Real multiplications and additions."""
+        return (8 if self.is_complex() else 2) * math.prod(self.shape)
 
     def bytes(self) -> int:
         batch, m, n, k = self.shape
-        return batch * (m * k + k * n + m * n) * np.dtype(DTYPES[self.dtype]).itemsize
+        factors = (m * k + k * n) * numpy_dtype(self.types.factors).itemsize
+        return batch * (factors + m * n * numpy_dtype(self.types.result).itemsize)
 
 
 class Operands(NamedTuple):
@@ -70,29 +109,54 @@ class Operands(NamedTuple):
 
 def aligned_empty(dtype: str, shape: tuple[int, ...]) -> Array:
     """Starts on a cache line, so that no library is luckier in its addresses than another."""
-    size = math.prod(shape) * np.dtype(DTYPES[dtype]).itemsize
+    size = math.prod(shape) * numpy_dtype(dtype).itemsize
     memory = np.empty(size + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
-    return memory[start : start + size].view(DTYPES[dtype]).reshape(shape)
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def random_values(case: Case, generator: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    if case.is_integer():  # even, so that an odd result is one that was not written
+        return 2 * generator.integers(-64, 64, shape, np.int8)
+    part = np.float64 if case.types.factors in ("float64", "complex128") else np.float32
+    values = generator.standard_normal(shape, part)
+    if case.is_complex():
+        return np.asarray(values + 1j * generator.standard_normal(shape, part))
+    return values
+
+
+def quantized_weight(lowest: int, generator: np.random.Generator, shape: tuple[int, int]) -> Array:
+    """Values that quantising keeps, so that every library has the same sums to do and to pass."""
+    codes = generator.integers(lowest + 1, -lowest, shape, np.int8)
+    codes[:, ::SMALLEST_GROUP] = lowest
+    exponent = -round(math.log2(-lowest * math.sqrt(shape[1] / 3)))  # keeps the sums near 1
+    return np.asarray(codes * np.float32(2.0**exponent))
 
 
 def make_operands(case: Case) -> Operands:
-    """The same random values on every call, and an output of NaN."""
+    """The same random values on every call, and an output that no product gives."""
     generator = np.random.default_rng(1)
 
-    def normal(*shape: int) -> Array:
-        array = aligned_empty(case.dtype, shape)
-        generator.standard_normal(dtype=array.dtype, out=array)
+    def stored(dtype: str, values: Array) -> Array:
+        array = aligned_empty(dtype, values.shape)
+        array[...] = values
         return array
 
     batch, m, n, k = case.shape
+    factors, result, _ = case.types
     lead = (batch,) if batch > 1 else ()
-    a = normal(*lead, m, k)
-    b = normal(n, k).T if case.linear else normal(*lead, k, n)
-    b /= math.sqrt(k)  # keeps the sums near 1, where an activation is not yet a straight line
-    out = aligned_empty(case.dtype, (*lead, m, n))
-    out.fill(np.nan)
-    return Operands(a, b, normal(n), out)
+    a = stored(factors, random_values(case, generator, (*lead, m, k)))
+    if case.quantize:
+        b = quantized_weight(LOWEST_CODES[case.quantize], generator, (n, k))
+    else:
+        b = random_values(case, generator, (n, k) if case.linear else (*lead, k, n))
+        if not case.is_integer():
+            b /= math.sqrt(k)  # keeps the sums near 1, where an activation is not yet straight
+    b = stored(factors, b)
+    out = aligned_empty(result, (*lead, m, n))
+    out.fill(1 if case.is_integer() else np.nan)
+    bias = stored(result, random_values(case, generator, (n,)))
+    return Operands(a, b.T if case.linear else b, bias, out)
 
 
 def spread(size: int) -> Array:
@@ -101,14 +165,20 @@ def spread(size: int) -> Array:
 
 
 def is_right(case: Case, operands: Operands) -> bool:
-    """Whether all of the output was written, and a sample of it agrees with float64."""
+    """Whether all of the output was written, and a sample of it agrees with 64-bit sums."""
     a, b, out = (x if x.ndim == 3 else x[None] for x in (operands.a, operands.b, operands.out))
     matrices, rows, columns = map(spread, out.shape)
-    left = a[np.ix_(matrices, rows)].astype(np.float64)
-    want = left @ b.swapaxes(1, 2)[np.ix_(matrices, columns)].swapaxes(1, 2).astype(np.float64)
+    wide = np.int64 if case.is_integer() else np.complex128 if case.is_complex() else np.float64
+    left = a[np.ix_(matrices, rows)].astype(wide)
+    want = left @ b.swapaxes(1, 2)[np.ix_(matrices, columns)].swapaxes(1, 2).astype(wide)
     if case.linear:
-        want += operands.bias[columns]
+        want += operands.bias[columns].astype(wide)
     if case.activation:
         want = ACTIVATIONS[case.activation](want)
-    error = np.abs(out[np.ix_(matrices, rows, columns)] - want).max()
-    return bool(error <= TOLERANCES[case.dtype] and np.isfinite(out).all())
+    got = out[np.ix_(matrices, rows, columns)]
+    if case.is_integer():
+        return bool(np.array_equal(got, want.astype(out.dtype)) and not (out & 1).any())
+    error = np.abs(got.astype(wide) - want).max()
+    # Products with a quantised weight sum in f32.
+    tolerance = max(case.types.tolerance, DTYPES["f32"].tolerance if case.quantize else 0)
+    return bool(error <= tolerance and np.isfinite(out).all())

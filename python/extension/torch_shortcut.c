@@ -1,0 +1,83 @@
+#include "torch_shortcut.h"
+
+#include <dlfcn.h>
+
+enum { TYPE_CODES = 64 };
+
+/* A handle is the address of a pointer to a TensorImpl. Each function returns 0 for success. */
+static struct {
+    bool usable;
+    Py_ssize_t handle_offset;
+    Py_ssize_t keys_offset;
+    unsigned long long ordinary_keys;
+    unsigned long long inference_keys;
+    int32_t (*get_dtype)(void *handle, int32_t *code);
+    int32_t (*get_dim)(void *handle, int64_t *rank);
+    int32_t (*get_sizes)(void *handle, int64_t **sizes);
+    int32_t (*get_strides)(void *handle, int64_t **strides);
+    int32_t (*get_data_ptr)(void *handle, void **data);
+    const element_type *types[TYPE_CODES];
+} shortcut;
+
+/* ISO C has no cast from dlsym's result to a function, so the pointer's bytes are copied. */
+static bool find(void *library, const char *group, const char *name, void *pointer) {
+    char symbol[64];
+    PyOS_snprintf(symbol, sizeof symbol, "aoti_torch_%s_%s", group, name);
+    void *address = dlsym(library, symbol);
+    memcpy(pointer, (void *)&address, sizeof address);
+    return address;
+}
+
+static bool find_functions(void *library) {
+    for (mf_dtype dtype = MF_F32; mf_dtype_size(dtype); dtype++) {
+        const element_type *type = type_of_dtype(dtype);
+        int32_t (*get_code)(void) = NULL;
+        int32_t code = find(library, "dtype", type->name, (void *)&get_code) ? get_code() : -1;
+        if (code >= 0 && code < TYPE_CODES) shortcut.types[code] = type;
+    }
+    return find(library, "get", "dtype", (void *)&shortcut.get_dtype) &&
+           find(library, "get", "dim", (void *)&shortcut.get_dim) &&
+           find(library, "get", "sizes", (void *)&shortcut.get_sizes) &&
+           find(library, "get", "strides", (void *)&shortcut.get_strides) &&
+           find(library, "get", "data_ptr", (void *)&shortcut.get_data_ptr);
+}
+
+bool start_shortcut(PyObject *found) {
+    if (found == Py_None) return true;
+    const char *path = NULL;
+    if (!PyArg_ParseTuple(found, "snnKK", &path, &shortcut.handle_offset, &shortcut.keys_offset,
+                          &shortcut.ordinary_keys, &shortcut.inference_keys))
+        return false;
+    void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD); /* never closed */
+    shortcut.usable = library && find_functions(library);
+    return true;
+}
+
+/* All else that a tensor can be has a dispatch key: another device or layout, a lazy bit, a
+ * transform's wrapper. The functions would log an error for some of those. */
+static bool is_ordinary(void *handle) {
+    const char *implementation = *(char **)handle;
+    uint64_t keys = 0;
+    memcpy(&keys, implementation + shortcut.keys_offset, sizeof keys);
+    return keys == shortcut.ordinary_keys || keys == shortcut.inference_keys;
+}
+
+bool read_by_shortcut(PyObject *object, mf_tensor *tensor) {
+    void *handle = (char *)object + shortcut.handle_offset;
+    if (!shortcut.usable || !is_ordinary(handle)) return false;
+    int32_t code = 0;
+    int64_t rank = 0;
+    int64_t *sizes = NULL;
+    int64_t *strides = NULL;
+    void *data = NULL;
+    if (shortcut.get_dtype(handle, &code) || (uint32_t)code >= TYPE_CODES ||
+        !shortcut.types[code] || shortcut.get_dim(handle, &rank) || rank > MF_MAX_RANK ||
+        shortcut.get_sizes(handle, &sizes) || shortcut.get_strides(handle, &strides) ||
+        shortcut.get_data_ptr(handle, &data))
+        return false;
+    for (int axis = 0; axis < rank; axis++) {
+        tensor->sizes[axis] = sizes[axis];
+        tensor->strides[axis] = strides[axis];
+    }
+    return begin_tensor(tensor, data, shortcut.types[code], (int)rank, (site){0});
+}

@@ -1,0 +1,12 @@
+/* Reads an ordinary PyTorch tensor through PyTorch's stable C functions. Asking through DLPack and
+ * Python's methods costs more for one tensor than a small operator does. */
+#pragma once
+
+#include "arrays.h"
+
+/* Takes what matfuse._torch.find_shortcut found. With None, or if PyTorch lacks one of the
+ * functions, every tensor takes the long way. */
+bool start_shortcut(PyObject *found);
+
+/* Views a dense CPU tensor with no lazy bit, or else returns false with no exception. */
+bool read_by_shortcut(PyObject *object, mf_tensor *tensor);

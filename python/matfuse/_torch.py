@@ -1,0 +1,80 @@
+"""What the extension needs of PyTorch. It is imported when the first tensor is met."""
+
+import ctypes
+from typing import Any, NamedTuple
+
+import torch
+
+OLDEST = (2, 5)
+WORD = ctypes.sizeof(ctypes.c_uint64)
+TENSOR_IMPL_BYTES = 192  # how far to look for the key set, which is that struct's last member
+
+
+class Shortcut(NamedTuple):
+    """How to tell an ordinary dense CPU tensor without a call, and where to find what reads it."""
+
+    library: str  # loaded, and leads to PyTorch's stable C functions
+    handle_offset: int  # in the Python object, of the pointer to its TensorImpl
+    keys_offset: int  # in the TensorImpl, of its set of dispatch keys
+    ordinary_keys: int
+    inference_keys: int
+
+
+def _find_offset(size: int, samples: list[tuple[int, int]]) -> int:
+    """The first offset at which the struct at each sample's address holds that sample's word."""
+    for offset in range(0, size, WORD):
+        if all(ctypes.c_uint64.from_address(at + offset).value == word for at, word in samples):
+            return offset
+    raise LookupError
+
+
+def find_shortcut() -> Shortcut | None:
+    """Compare tensors' memory with what PyTorch says of them, so that no layout is assumed."""
+    try:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            with torch.inference_mode(False):
+                plain = torch.empty(1, dtype=torch.complex64, device="cpu")
+                tensors = [plain, torch._neg_view(plain), plain.conj()]
+            with torch.inference_mode():
+                tensors.append(torch.empty(1, device="cpu"))
+            pointers = [tensor._cdata for tensor in tensors]
+            keys = [torch._C._dispatch_keys(tensor).raw_repr() for tensor in tensors]
+        # Inside a transform the samples are its wrappers, which must not pass for ordinary.
+        if len(set(keys)) < len(keys) or not all(map(_is_unwrapped, tensors)):
+            return None
+        objects = list(zip(map(id, tensors), pointers, strict=True))
+        return Shortcut(
+            torch._C.__file__,
+            _find_offset(torch.Tensor.__basicsize__, objects),
+            _find_offset(TENSOR_IMPL_BYTES, list(zip(pointers, keys, strict=True))),
+            keys[0],
+            keys[-1],
+        )
+    except (AttributeError, LookupError, RuntimeError):
+        return None
+
+
+def _is_unwrapped(tensor: Any) -> bool:
+    wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return type(tensor) is torch.Tensor and not wrapped and not torch._is_functional_tensor(tensor)
+
+
+def parts() -> tuple[object, ...]:
+    """What the extension's start_torch() keeps."""
+    if torch.__version__ < OLDEST:
+        raise TypeError(f"matfuse reads tensors of PyTorch 2.5 and later, not {torch.__version__}")
+    return (
+        torch.Tensor,
+        torch.nn.Parameter,
+        find_shortcut(),
+        getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+        torch.utils.dlpack.to_dlpack,
+        torch.is_grad_enabled,
+        torch._C._increment_version,
+        vars(torch.autograd.forward_ad),
+        torch.Tensor.requires_grad,
+        "is_neg",
+        "is_conj",
+        "storage_offset",
+        "_current_level",
+    )
