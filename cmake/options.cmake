@@ -31,4 +31,4 @@ target_include_directories(matfuse_private INTERFACE
 target_compile_definitions(matfuse_private INTERFACE _GNU_SOURCE)
 # The same bits on every instruction set need every rounding to be where the source puts it.
 target_compile_options(matfuse_private INTERFACE
-  -fno-fast-math -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+  -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-semantic-interposition)

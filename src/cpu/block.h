@@ -8,6 +8,7 @@ typedef struct mf_block_work {
     const mf_schedule *schedule;
     char *scratch;
     mf_region region;
+    bool a_is_kept;        /* the working memory holds a copy of the region's rows of a */
     const mf_region *next; /* the region that this thread is likely to do next, or NULL */
 } mf_block_work;
 

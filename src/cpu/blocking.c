@@ -6,6 +6,7 @@
 enum {
     STRIP_BYTES = 2048,        /* in a row of a part, so that the epilogue's strip stays in L1 */
     TOTAL_BYTES = 1 << 20,     /* of a part's sums, while k has more blocks to come */
+    KEPT_BYTES = 8 << 20,      /* of a thread's copy of a */
     STREAMED_ROW_BYTES = 8192, /* the run of each row of b that is read at once, when streaming */
     STREAMED_DEPTH = 16,       /* how many such rows: about what the hardware prefetches */
     SPLIT_BYTES = 64 << 10,    /* the largest result for which threads may share out k */
@@ -81,16 +82,22 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
     }
     /* On Zen 3, prefetching a gains 7% once it is too large for the caches, and else loses 2%. */
     bool tall = problem->m > 8 * machine->l2_bytes / mf_max(problem->k * a_size, 1);
-    blocking->prefetch_a = tall && a->column == a_size;
+    blocking->prefetch_a = tall || blocking->copy_a;
     blocking->prefetch_b = true;
     /* A strip of a stays in L1 while a block of b passes from L2, where the next block is arriving.
      * Wider blocks mean fewer passes over an a that is far away or must be copied. */
-    int64_t eighths = blocking->copy_a ? 4 : tall ? 3 : 2;
+    int64_t eighths = blocking->copy_a || tall ? 3 : 2;
     int64_t row_bytes = mf_min(machine->l2_bytes / 8 * eighths / steps, STRIP_BYTES);
     blocking->columns = mf_max(row_bytes / kernels->size / blocking->panel, 1) * blocking->panel;
     blocking->rows = problem->m;
     if (block_count(problem, blocking) > 1)
         blocking->rows = TOTAL_BYTES / (blocking->columns * kernels->size);
+    /* Fewer rows in a part mean more copies of b, so they must still be many. */
+    int64_t kept_rows = KEPT_BYTES / mf_max(block_count(problem, blocking), 1) /
+                        mf_words_row(kernels, mf_min(problem->k, blocking->block));
+    blocking->keep_a = blocking->copy_a && problem->n > 2 * blocking->columns &&
+                       kept_rows >= mf_min(problem->m, 128);
+    if (blocking->keep_a) blocking->rows = mf_min(blocking->rows, kept_rows);
 }
 
 /* Cuts finer until each thread has a few tasks. Narrow parts read a again and short ones read b
@@ -146,7 +153,9 @@ static void lay_out_scratch(const mf_problem *problem, mf_schedule *schedule) {
                               : part_bytes;
     int64_t copied_rows = mf_min(blocking->rows, MF_COPIED_ROWS);
     if (schedule->method == MF_METHOD_DOTS && mf_is_complex(kernels->factor)) copied_rows *= 2;
+    if (blocking->keep_a) copied_rows = blocking->rows * block_count(problem, blocking);
     layout->bytes = 0;
+    layout->kept = reserve(layout, blocking->keep_a ? sizeof(int64_t) : 0);
     layout->b = reserve(layout, blocking->copy_b ? mf_steps(kernels, depth) * row_bytes : 0);
     layout->a = reserve(layout, blocking->copy_a ? copied_rows * mf_words_row(kernels, depth) : 0);
     layout->offsets = reserve(layout, kernels->arithmetic == MF_BYTE_QUADS ? row_bytes : 0);
@@ -166,7 +175,7 @@ void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
     const mf_kernels *kernels = schedule->kernels;
     mf_blocking *blocking = &schedule->blocking;
     blocking->panel = (int64_t)kernels->tile_vectors * kernels->lanes;
-    blocking->copy_b = blocking->prefetch_a = blocking->prefetch_b = false;
+    blocking->keep_a = blocking->copy_b = blocking->prefetch_a = blocking->prefetch_b = false;
     if (schedule->method == MF_METHOD_DOTS)
         size_dots(problem, kernels, blocking);
     else if (schedule->method == MF_METHOD_STREAM)
@@ -180,6 +189,7 @@ void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
     schedule->threads = mf_team_size(context, cycles);
     blocking->round_blocks = 0;
     if (splits_k(problem, schedule)) {
+        blocking->keep_a = false;
         int64_t fit = (int64_t)schedule->threads * TOTAL_BYTES / 4 /
                       (problem->m * problem->n * kernels->size);
         blocking->round_blocks = mf_min(block_count(problem, blocking), fit);

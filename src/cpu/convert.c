@@ -9,10 +9,17 @@ enum { BUFFER_BYTES = 4096, TRANSPOSED_ROWS = 16 };
 
 MF_INLINE void copy_sized(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns,
                           size_t size) {
-    for (int64_t r = 0; r < rows; r++)
-        for (int64_t j = 0; j < columns; j++)
-            memcpy(to.data + r * to.row + j * to.column, from.data + r * from.row + j * from.column,
-                   size);
+    /* A source that is transposed is taken a few columns at a time, to use all of each line. */
+    int64_t width = mf_abs(from.column) > mf_abs(from.row) && from.row
+                        ? MF_CACHE_LINE / (int64_t)size
+                        : columns;
+    for (int64_t first = 0; first < columns; first += width) {
+        int64_t end = mf_min(first + width, columns);
+        for (int64_t r = 0; r < rows; r++)
+            for (int64_t j = first; j < end; j++)
+                memcpy(to.data + r * to.row + j * to.column,
+                       from.data + r * from.row + j * from.column, size);
+    }
 }
 
 void mf_copy_bits(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *from,
@@ -33,8 +40,24 @@ void mf_copy_bits(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix
 }
 
 /* The sign of a number is the top bit of its last byte, since every target is little-endian. */
-static void flip_signs(char *first, int64_t count, int64_t stride, int64_t size) {
-    for (int64_t j = 0; j < count; j++) ((unsigned char *)first)[j * stride + size - 1] ^= 0x80;
+static void negate_floats(char *row, int64_t count, int64_t size) {
+    for (int64_t j = 1; j <= count; j++) ((unsigned char *)row)[j * size - 1] ^= 0x80;
+}
+
+/* Conjugates are common enough for a loop that the compiler turns into vectors. */
+MF_INLINE void flip_parts(char *row, int64_t count, size_t size, uint32_t flags) {
+    const uint64_t sign = UINT64_C(1) << 63;
+    uint64_t real = flags & MF_NEGATE ? sign : 0;
+    uint64_t imaginary = flags & MF_CONJUGATE ? real ^ sign : real;
+    const uint64_t masks[2] = {size == 8 ? imaginary | real >> 32 : real, imaginary};
+    for (int64_t j = 0; j < count; j++) {
+        for (size_t word = 0; word < size / 8; word++) {
+            uint64_t bits = 0;
+            memcpy(&bits, row + (size_t)j * size + 8 * word, 8);
+            bits ^= masks[word];
+            memcpy(row + (size_t)j * size + 8 * word, &bits, 8);
+        }
+    }
 }
 
 static void negate_integers(char *row, int64_t count, size_t size) {
@@ -48,16 +71,18 @@ static void negate_integers(char *row, int64_t count, size_t size) {
 
 void mf_flip(const mf_matrix *matrix, uint32_t flags, int64_t rows, int64_t columns) {
     int64_t size = mf_types[matrix->dtype].size;
-    int64_t part = mf_types[mf_part_type(matrix->dtype)].size;
-    bool negates = flags & MF_NEGATE;
     for (int64_t r = 0; r < rows; r++) {
         char *row = matrix->data + r * matrix->row;
-        if (negates && mf_is_integer(matrix->dtype))
+        if (matrix->dtype == MF_C64)
+            flip_parts(row, columns, 8, flags);
+        else if (matrix->dtype == MF_C128)
+            flip_parts(row, columns, 16, flags);
+        else if (!(flags & MF_NEGATE))
+            return;
+        else if (mf_is_integer(matrix->dtype))
             negate_integers(row, columns, (size_t)size);
-        else if (negates)
-            flip_signs(row, columns, size, part);
-        if (part < size && negates != !!(flags & MF_CONJUGATE))
-            flip_signs(row + part, columns, size, part);
+        else
+            negate_floats(row, columns, size);
     }
 }
 

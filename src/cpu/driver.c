@@ -22,6 +22,11 @@ static mf_block_work begin_work(const blocked_job *job, int member) {
                                job->scratch + member * job->schedule->blocking.scratch.bytes};
 }
 
+/* Which row of parts a thread has a copy of a for, or -1. */
+static int64_t *kept_rows(const blocked_job *job, int member) {
+    return (int64_t *)(begin_work(job, member).scratch + job->schedule->blocking.scratch.kept);
+}
+
 /* Parts are counted along the rows of parts, so that a thread's next one has the same rows of a. */
 static mf_region find_part(const blocked_job *job, char *const origins[], int64_t part) {
     const mf_problem *problem = job->problem;
@@ -48,6 +53,11 @@ static void compute_part(void *argument, int64_t index, int member) {
     int64_t matrix = mf_part_start(problem->matrices, schedule->matrix_parts, index / parts);
     int64_t end = mf_part_start(problem->matrices, schedule->matrix_parts, index / parts + 1);
     mf_block_work work = begin_work(job, member);
+    if (schedule->blocking.keep_a) {
+        int64_t rows = index / schedule->blocking.column_parts;
+        work.a_is_kept = *kept_rows(job, member) == rows;
+        *kept_rows(job, member) = rows;
+    }
     char *origins[2][MF_MAX_OPERANDS];
     mf_find_origins(problem, job->data, matrix, origins[matrix & 1]);
     for (; matrix < end; matrix++) {
@@ -109,6 +119,8 @@ static void compute(const mf_context *context, blocked_job *job) {
     const mf_schedule *schedule = job->schedule;
     const mf_blocking *blocking = &schedule->blocking;
     if (!blocking->round_blocks) {
+        for (int member = 0; blocking->keep_a && member < schedule->threads; member++)
+            *kept_rows(job, member) = -1;
         mf_team_run(&context->executor, schedule->threads,
                     schedule->matrix_parts * blocking->row_parts * blocking->column_parts,
                     compute_part, job);

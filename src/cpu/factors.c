@@ -114,6 +114,7 @@ mf_panels mf_find_panels(const mf_kernels *kernels, const mf_packed *packed, con
     panels.next = steps / panels.block * block_bytes;
     if (steps % panels.block)
         panels.next += mf_packed_bytes(&panels, kernels->factor, width, steps % panels.block);
+
     if (origin)
         panels.data = origin + MF_CACHE_LINE + column / panel * panels.next +
                       mf_steps(kernels, k) / panels.block * block_bytes;

@@ -47,15 +47,25 @@ static inline mf_panels mf_part_of_packed(const mf_block_work *work, const mf_re
                           depth, region->column, region->columns);
 }
 
+/* Where the copy of a goes, from one of the region's rows on. */
+static inline mf_matrix mf_room_for_a(const mf_block_work *work, const mf_pass *pass, int64_t row) {
+    const mf_kernels *kernels = work->schedule->kernels;
+    const mf_blocking *blocking = &work->schedule->blocking;
+    mf_matrix room = mf_dense_matrix(work->scratch + blocking->scratch.a,
+                                     mf_words_row(kernels, pass->depth), kernels->factor);
+    if (!blocking->keep_a) return room;
+    int64_t k = work->problem->k;
+    int64_t block = pass->term * mf_divide_up(k, blocking->block) + pass->k / blocking->block;
+    room.data += block * blocking->rows * mf_words_row(kernels, mf_min(k, blocking->block));
+    return mf_matrix_at(room, row, 0);
+}
+
 /* Copies some rows of the pass's part of a to the working memory, as words. */
 static inline mf_matrix mf_copy_of_a(const mf_block_work *work, const mf_pass *pass, int64_t row,
                                      int64_t rows) {
-    const mf_schedule *schedule = work->schedule;
     mf_matrix from = mf_part_of_a(work, pass, row);
-    mf_matrix to =
-        mf_dense_matrix(work->scratch + schedule->blocking.scratch.a,
-                        mf_words_row(schedule->kernels, pass->depth), schedule->kernels->factor);
-    mf_copy_rows(schedule->set, schedule->kernels, &to, &from, rows, pass->depth);
+    mf_matrix to = mf_room_for_a(work, pass, row);
+    mf_copy_rows(work->schedule->set, work->schedule->kernels, &to, &from, rows, pass->depth);
     return to;
 }
 

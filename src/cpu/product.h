@@ -32,11 +32,13 @@ typedef struct mf_direct {
 
 /* Where the parts of one thread's working memory start, and how large it is. */
 typedef struct mf_scratch_layout {
-    int64_t a, b, offsets, total, chain, strip, gathered, bytes;
+    int64_t kept, a, b, offsets, total, chain, strip, gathered, bytes;
 } mf_scratch_layout;
 
 typedef struct mf_blocking {
     bool copy_a, copy_b;
+    bool
+        keep_a; /* a thread keeps its copy of a, for all of k, for the next part in the same rows */
     bool prefetch_a, prefetch_b; /* the next strip of a, and the next block of b */
     int64_t panel;               /* the columns of the fastest tile */
     int64_t block;               /* the length of k that one sum covers */

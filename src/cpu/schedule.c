@@ -10,8 +10,7 @@ static bool suits_dots(const mf_kernels *kernels, int64_t rows, int64_t columns,
                        mf_dtype b, int64_t b_step) {
     if (b_step != mf_types[b].size || b == MF_U16 || rows > MF_MAX_DOT_ROWS || rows > columns)
         return false;
-    return mf_steps(kernels, k) >=
-           mf_max(rows, 2) * (kernels->lanes * kernels->size / kernels->word) / 2;
+    return mf_steps(kernels, k) >= rows * (kernels->lanes * kernels->size / kernels->word);
 }
 
 /* Cycles to copy one element into contiguous rows. */
@@ -48,12 +47,11 @@ static bool is_row_major(const mf_problem *problem, int64_t size) {
            operands[MF_OUT].column == size;
 }
 
-/* Streaming widens b again for each few rows, which beats a pass of its own up to about here, on
- * Zen 3. Only streaming knows the scales of a quantised weight. */
+/* On Zen 3, streaming is the faster up to about as many rows as are copied at once. Only streaming
+ * knows the scales of a quantised weight. */
 static bool suits_streaming(const mf_problem *problem, const mf_kernels *kernels) {
-    if (problem->packed.quantize >= MF_QUANTIZE_INT8) return true;
-    bool widened = problem->packed.quantize || problem->packed.dtype != kernels->factor;
-    return kernels->stream && problem->m <= (widened ? 24 : 6);
+    return problem->packed.quantize >= MF_QUANTIZE_INT8 ||
+           (kernels->stream && problem->m <= MF_COPIED_ROWS);
 }
 
 /* Turns the problem the way that its method wants it. */

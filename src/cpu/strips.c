@@ -188,25 +188,26 @@ void mf_pass_of_tiles(const mf_block_work *work, const mf_pass *pass) {
             ? cut.count - mf_divide_up(next_b.lines_left, rounds * next_b.lines_per_round)
             : -1;
 
-    mf_matrix a = mf_part_of_a(work, pass, 0);
+    const mf_matrix source =
+        work->a_is_kept ? mf_room_for_a(work, pass, 0) : mf_part_of_a(work, pass, 0);
+    bool contiguous = source.column == mf_types[source.dtype].size;
+    mf_matrix a = source; /* rows a_first to a_end, as words */
     int64_t a_first = 0;
-    int64_t a_end = blocking->copy_a ? 0 : work->region.rows;
+    int64_t a_end = blocking->copy_a && !work->a_is_kept ? 0 : work->region.rows;
     for (int64_t index = 0, row = 0; index < cut.count; index++) {
         int64_t rows = cut.height + (index < cut.taller);
         if (row + rows > a_end) {
             /* Contiguous rows are copied a strip at a time, which leaves them in L1. */
-            bool contiguous = mf_part_of_a(work, pass, 0).column ==
-                              mf_types[work->problem->operands[work->problem->left].dtype].size;
             a_first = row;
             a_end = mf_min(row + (contiguous ? rows : MF_COPIED_ROWS), work->region.rows);
             a = mf_copy_of_a(work, pass, row, a_end - row);
         }
         if (index == first_prefetching) strip.extras.next_b = next_b;
-        if (blocking->prefetch_a && index + 1 < cut.count) {
-            mf_matrix next = mf_part_of_a(work, pass, row + rows);
-            strip.extras.next_a = paced(lines_of(next.data, cut.height + (index + 1 < cut.taller),
-                                                 pass->depth * next.column, next.row),
-                                        rounds);
+        if (blocking->prefetch_a && contiguous && index + 1 < cut.count && !work->a_is_kept) {
+            mf_prefetch next = lines_of(mf_matrix_at(source, row + rows, 0).data,
+                                        cut.height + (index + 1 < cut.taller),
+                                        pass->depth * source.column, source.row);
+            strip.extras.next_a = paced(next, rounds);
         }
         for (int i = 0; i < 2; i++) {
             strip.tiles[i].a_row = a.row;

@@ -22,6 +22,18 @@
 #include "kernels/narrow.h"
 #endif
 
+/* Hides a value's origin. Else the compiler gives each row a pointer of its own to step. */
+MF_INLINE const char *opaque(const char *pointer) {
+    __asm__("" : "+r"(pointer));
+    return pointer;
+}
+
+/* Likewise. Else the compiler works out values that follow from it ahead, and spills them. */
+MF_INLINE int64_t opaque_stride(int64_t stride) {
+    __asm__ volatile("" : "+r"(stride));
+    return stride;
+}
+
 MF_INLINE vector splat_word(const char *from) {
     real word;
     memcpy(&word, from, sizeof word);
@@ -53,14 +65,16 @@ enum {
                                                                           : 1
 };
 
-/* The narrower types that words can be loaded from. MF_DTYPE_NONE, the last, stands for words. */
-static const mf_dtype stored_types[] = {
+/* The narrower types that words can be loaded from. As a stored type, MF_DTYPE_NONE stands for
+ * words. Each gets a function of its own, since compilers take less care over loops in a huge one.
+ */
 #if ARITHMETIC == REALS && MF_REAL_BITS == 32
-    MF_BF16, MF_F16, MF_F8_E4M3FN, MF_F8_E5M2,
+#define EACH_NARROW_TYPE(X) X(MF_BF16) X(MF_F16) X(MF_F8_E4M3FN) X(MF_F8_E5M2)
 #elif ARITHMETIC == I16_PAIRS
-    MF_I8, MF_U8,
+#define EACH_NARROW_TYPE(X) X(MF_I8) X(MF_U8)
+#else
+#define EACH_NARROW_TYPE(X)
 #endif
-    MF_DTYPE_NONE};
 
 /* The bytes that one vector of words is stored in. */
 MF_INLINE int64_t stored_bytes(mf_dtype stored) {

@@ -90,29 +90,45 @@ MF_INLINE void convert_elements(mf_dtype to_type, mf_matrix to, mf_matrix from, 
             for (int64_t j = 0; j < columns; j++)
                 convert_element(to_type, sources[i], to.data + r * to.row, from.data + r * from.row,
                                 j, to.dtype == MF_U64);
-        return;
     }
 }
 
+/* Each is a function of its own, since compilers take less care over loops in a huge one. */
+#define CONVERTER(name, call)                                                                     \
+    static void name(const mf_matrix *to, const mf_matrix *from, int64_t rows, int64_t columns) { \
+        call;                                                                                     \
+    }
+#define NARROW(dtype)                                                                  \
+    CONVERTER(from_##dtype, convert_vectors(MF_F32, dtype, *to, *from, rows, columns)) \
+    CONVERTER(to_##dtype, convert_vectors(dtype, MF_F32, *to, *from, rows, columns))
+#define PLAIN(dtype) CONVERTER(to_##dtype, convert_elements(dtype, *to, *from, rows, columns))
+
+NARROW(MF_BF16)
+NARROW(MF_F16)
+NARROW(MF_F8_E4M3FN)
+NARROW(MF_F8_E5M2)
+PLAIN(MF_F32)
+PLAIN(MF_F64)
+PLAIN(MF_I8)
+PLAIN(MF_I16)
+PLAIN(MF_I32)
+PLAIN(MF_I64)
+
 void IN_SET(convert)(const mf_matrix *to, const mf_matrix *from, int64_t rows, int64_t columns) {
-    static const mf_dtype narrow_types[] = {MF_BF16, MF_F16, MF_F8_E4M3FN, MF_F8_E5M2};
-    MF_UNROLL
-    for (int i = 0; i < MF_COUNT(narrow_types); i++) {
-        if (from->dtype == narrow_types[i])
-            convert_vectors(MF_F32, narrow_types[i], *to, *from, rows, columns);
-        else if (to->dtype == narrow_types[i])
-            convert_vectors(narrow_types[i], MF_F32, *to, *from, rows, columns);
-        else
-            continue;
-        return;
-    }
+    static mf_copy_kernel *const by_source[MF_TYPE_COUNT] = {
+        [MF_BF16] = from_MF_BF16,
+        [MF_F16] = from_MF_F16,
+        [MF_F8_E4M3FN] = from_MF_F8_E4M3FN,
+        [MF_F8_E5M2] = from_MF_F8_E5M2,
+    };
     /* A target's sign makes no difference to its bits. */
-    static const mf_dtype targets[] = {MF_F32, MF_F64, MF_I16, MF_I32, MF_I8, MF_I64};
-    MF_UNROLL
-    for (int i = 0; i < MF_COUNT(targets); i++) {
-        if (i < 2 ? to->dtype != targets[i] : mf_types[to->dtype].size != bytes_of(targets[i]))
-            continue;
-        convert_elements(targets[i], *to, *from, rows, columns);
-        return;
-    }
+    static mf_copy_kernel *const by_target[MF_TYPE_COUNT] = {
+        [MF_BF16] = to_MF_BF16,       [MF_F16] = to_MF_F16, [MF_F8_E4M3FN] = to_MF_F8_E4M3FN,
+        [MF_F8_E5M2] = to_MF_F8_E5M2, [MF_F32] = to_MF_F32, [MF_F64] = to_MF_F64,
+        [MF_I8] = to_MF_I8,           [MF_U8] = to_MF_I8,   [MF_I16] = to_MF_I16,
+        [MF_U16] = to_MF_I16,         [MF_I32] = to_MF_I32, [MF_U32] = to_MF_I32,
+        [MF_I64] = to_MF_I64,         [MF_U64] = to_MF_I64,
+    };
+    (by_source[from->dtype] ? by_source[from->dtype] : by_target[to->dtype])(to, from, rows,
+                                                                             columns);
 }

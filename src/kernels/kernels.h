@@ -15,7 +15,9 @@ enum {
     MF_MAX_TILE_VECTORS = 4,
     MF_MAX_TILE_BYTES = 256, /* in one row */
     MF_MAX_TILE_ADDENDS = 3,
-    MF_MAX_DOT_ROWS = 16,
+    MF_MAX_DOT_ROWS = 32, /* past this, copying b into panels is the faster on Zen 3 */
+    /* How far ahead a kernel that waits on memory prefetches. On Zen 3, 1024 is 15% slower. */
+    MF_STREAM_AHEAD = 256,
     MF_INT4_STEPS = 8, /* in one vector, so rows of a are padded with zeros to a multiple of this */
     MF_PREFETCH_PERIOD = 8, /* steps of k between two rounds of prefetches */
 };

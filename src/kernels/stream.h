@@ -40,39 +40,61 @@ MF_INLINE int64_t chunk_bytes(stream_shape shape) {
                : stored_bytes(shape.stored) * TILE_VECTORS * STREAM_CHUNK;
 }
 
-/* Vector `v` of one step of a chunk. A lane of int4 has all its steps, from the low bits up. Each
- * is brought to the top by one operation and a load that is a few bytes off, so it is 2^28 too
- * large. */
-MF_INLINE vector stream_load(stream_shape shape, const char *chunk, int64_t step, int64_t v) {
+/* Vector `v` of one step. A lane of int4 has a chunk's steps, from the low bits up, and `from` is
+ * at this step's byte. A load that is a few bytes off and one operation bring the `upper` or the
+ * lower half of that byte to the top of the lane, so the value is 2^28 too large. */
+MF_INLINE vector stream_load(stream_shape shape, const char *from, int64_t v, bool upper) {
 #if ARITHMETIC == REALS && MF_REAL_BITS == 32
     if (shape.quantize == MF_QUANTIZE_INT4) {
-        const char *byte = chunk + v * VECTOR_BYTES + step / 2;
-        vector_bits top = step % 2 ? (vector_bits)vector_load(byte - 3) & 0xf0000000
-                                   : (vector_bits)vector_load(byte) << 28;
-        return __builtin_convertvector((vector_integers)top, vector);
+        vector_bits both = (vector_bits)vector_load(from + v * VECTOR_BYTES - (upper ? 3 : 0));
+        return __builtin_convertvector((vector_integers)(upper ? both & 0xf0000000 : both << 28),
+                                       vector);
     }
 #endif
-    return load_words(shape.stored, chunk + (step * TILE_VECTORS + v) * stored_bytes(shape.stored));
+    (void)upper;
+    return load_words(shape.stored, from + v * stored_bytes(shape.stored));
 }
 
-MF_INLINE void stream_step(stream_shape shape, stream_sums sums, const stream_work *work,
-                           const char *a, int64_t offset, int64_t step) {
-    a += step * (int64_t)sizeof(real);
+typedef struct stream_cursor {
+    const char *a;
+    int64_t a_row;
+    const char *b[STREAM_PANELS];
+    int64_t offset; /* from each of those */
+} stream_cursor;
+
+MF_INLINE void stream_panel(stream_shape shape, stream_sums sums, const stream_cursor *at, int p,
+                            bool upper) {
+    vector right[TILE_VECTORS];
     MF_UNROLL
-    for (int p = 0; p < shape.panels; p++) {
-        vector right[TILE_VECTORS];
+    for (int v = 0; v < TILE_VECTORS; v++)
+        right[v] = stream_load(shape, at->b[p] + at->offset, v, upper);
+    MF_UNROLL
+    for (int r = 0; r < shape.rows; r++) {
+        vector left = splat_word(at->a + r * at->a_row + upper * (int64_t)sizeof(real));
         MF_UNROLL
         for (int v = 0; v < TILE_VECTORS; v++)
-            right[v] = stream_load(shape, work->b[p] + offset, step, v);
-        MF_UNROLL
-        for (int r = 0; r < shape.rows; r++) {
-            vector left = splat_word(a + r * work->a_row);
-            MF_UNROLL
-            for (int v = 0; v < TILE_VECTORS; v++)
-                sums[r][p * TILE_VECTORS + v] =
-                    add_products(left, right[v], sums[r][p * TILE_VECTORS + v]);
-        }
+            sums[r][p * TILE_VECTORS + v] =
+                add_products(left, right[v], sums[r][p * TILE_VECTORS + v]);
     }
+}
+
+MF_INLINE void stream_chunk(stream_shape shape, stream_sums sums, stream_cursor *at,
+                            int64_t steps) {
+    bool pairs = shape.quantize == MF_QUANTIZE_INT4;
+    int64_t left = pairs ? STREAM_CHUNK / 2 : steps;
+    MF_NO_UNROLL
+    do {
+        MF_UNROLL
+        for (int p = 0; p < shape.panels; p++) {
+            stream_panel(shape, sums, at, p, false);
+
+            if (pairs) stream_panel(shape, sums, at, p, true);
+        }
+        at->a = opaque(at->a + (1 + pairs) * sizeof(real));
+        at->offset =
+            opaque_stride(at->offset + (pairs ? 1 : TILE_VECTORS * stored_bytes(shape.stored)));
+    } while (--left);
+    if (pairs) at->offset += PANEL_BYTES - STREAM_CHUNK / 2;
 }
 
 MF_INLINE void stream_store(stream_shape shape, stream_sums sums, const stream_work *work) {
@@ -99,32 +121,19 @@ MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
         MF_UNROLL
         for (int v = 0; v < shape.panels * TILE_VECTORS; v++) sums[r][v] = vector_splat(0);
     }
-    const char *a = work->a;
-    int64_t offset = shape.quantize ? PANEL_BYTES : 0;
+    stream_cursor at = {work->a,
+                        work->a_row,
+                        {work->b[0], work->b[1], work->b[2], work->b[3]},
+                        shape.quantize ? PANEL_BYTES : 0};
     int64_t ahead = work->ahead;
-    for (int64_t left = work->steps; left > 0; left -= STREAM_CHUNK) {
+    for (int64_t left = work->steps; left > 0; left -= STREAM_CHUNK, ahead += work->pace) {
         MF_UNROLL
         for (int p = 0; p < shape.panels; p++) {
             MF_UNROLL
             for (int64_t line = 0; line < mf_min(chunk_bytes(shape), 1024); line += MF_CACHE_LINE)
-                __builtin_prefetch(work->b[p] + ahead + line, 0, 2);
+                __builtin_prefetch(at.b[p] + ahead + line, 0, 2);
         }
-        if (shape.quantize == MF_QUANTIZE_INT4) {
-            MF_NO_UNROLL
-            for (int64_t step = 0; step < STREAM_CHUNK / 2; step++) {
-                stream_step(shape, sums, work, a + 2 * step * (int64_t)sizeof(real), offset + step,
-                            0);
-                stream_step(shape, sums, work, a + 2 * step * (int64_t)sizeof(real), offset + step,
-                            1);
-            }
-        } else {
-            MF_NO_UNROLL
-            for (int64_t step = 0; step < mf_min(left, STREAM_CHUNK); step++)
-                stream_step(shape, sums, work, a, offset, step);
-        }
-        a += STREAM_CHUNK * sizeof(real);
-        offset += chunk_bytes(shape);
-        ahead += work->pace;
+        stream_chunk(shape, sums, &at, mf_min(left, STREAM_CHUNK));
     }
     stream_store(shape, sums, work);
 }
@@ -142,19 +151,30 @@ MF_INLINE void stream_rows(mf_dtype stored, mf_quantization quantize, const stre
         if (r == rows) stream_block((stream_shape){stored, quantize, r, stream_panels(r)}, work);
 }
 
-static MF_NOINLINE void stream_tile(const mf_panels *b, const stream_work *shared, int64_t rows) {
-    const stream_work work = *shared;
-#if ARITHMETIC == REALS && MF_REAL_BITS == 32
-    if (b->quantize == MF_QUANTIZE_INT8) stream_rows(MF_I8, MF_QUANTIZE_INT8, &work, rows);
-    if (b->quantize == MF_QUANTIZE_INT4) stream_rows(MF_I8, MF_QUANTIZE_INT4, &work, rows);
-    if (b->dtype == MF_I8) return;
-#endif
-    MF_UNROLL
-    for (int i = 0; i < MF_COUNT(stored_types); i++) {
-        if (stored_types[i] && stored_types[i] != b->dtype) continue;
-        stream_rows(stored_types[i], MF_QUANTIZE_NONE, &work, rows);
-        return;
+typedef void stream_function(const stream_work *work, int64_t rows);
+
+#define STREAM_AS(name, stored, quantize)                              \
+    static void stream_##name(const stream_work *work, int64_t rows) { \
+        stream_rows(stored, quantize, work, rows);                     \
     }
+#define STREAM(stored) STREAM_AS(from_##stored, stored, MF_QUANTIZE_NONE)
+#define STREAM_ENTRY(stored) [stored] = stream_from_##stored,
+
+STREAM(MF_DTYPE_NONE)
+EACH_NARROW_TYPE(STREAM)
+#if ARITHMETIC == REALS && MF_REAL_BITS == 32
+STREAM_AS(int8, MF_I8, MF_QUANTIZE_INT8)
+STREAM_AS(int4, MF_I8, MF_QUANTIZE_INT4)
+#endif
+
+static stream_function *choose_stream(const mf_panels *b) {
+    static stream_function *const by_type[MF_TYPE_COUNT] = {STREAM_ENTRY(MF_DTYPE_NONE)
+                                                                EACH_NARROW_TYPE(STREAM_ENTRY)};
+#if ARITHMETIC == REALS && MF_REAL_BITS == 32
+    if (b->quantize == MF_QUANTIZE_INT8) return stream_int8;
+    if (b->quantize == MF_QUANTIZE_INT4) return stream_int4;
+#endif
+    return by_type[by_type[b->dtype] ? b->dtype : MF_DTYPE_NONE];
 }
 
 static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, int64_t rows,
@@ -163,6 +183,7 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
     int64_t height = rows / tile_count;
     int64_t taller = rows % tile_count;
     int at_once = stream_panels(rows);
+    stream_function *stream_tile = choose_stream(b);
     int64_t block_bytes = mf_packed_bytes(b, a->dtype, PANEL_BYTES, b->block);
     int64_t pace = (mf_packed_bytes(b, a->dtype, PANEL_BYTES, 2 * STREAM_CHUNK) -
                     mf_packed_bytes(b, a->dtype, PANEL_BYTES, STREAM_CHUNK)) /
@@ -178,13 +199,13 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
             work.steps = mf_min(b->block, b->depth - step);
             work.adding = adding || step > 0;
             /* One tile fetches just ahead of itself. Several share out the next block. */
-            work.ahead = tile_count == 1              ? 1024
+            work.ahead = tile_count == 1              ? MF_STREAM_AHEAD
                          : step + b->block < b->depth ? block_bytes
                                                       : b->next - offset;
             for (int64_t tile = 0, row = 0; tile < tile_count; tile++) {
                 work.a = a->data + row * a->row + step * (int64_t)sizeof(real);
                 work.c = c->data + row * c->row + panel * PANEL_BYTES;
-                stream_tile(b, &work, height + (tile < taller));
+                stream_tile(&work, height + (tile < taller));
                 row += height + (tile < taller);
                 work.ahead += pace * (work.steps / STREAM_CHUNK);
             }

@@ -24,18 +24,6 @@ MF_INLINE vector tile_load(tile_size size, const char *row, int index) {
     return index == size.vectors - 1 ? vector_load_first(from, size.last) : vector_load(from);
 }
 
-/* Hides a value's origin. Else the compiler gives each row a pointer of its own to step. */
-MF_INLINE const char *opaque(const char *pointer) {
-    __asm__("" : "+r"(pointer));
-    return pointer;
-}
-
-/* Likewise. Else the compiler works out the stride's multiples ahead, and spills them. */
-MF_INLINE int64_t opaque_stride(int64_t stride) {
-    __asm__ volatile("" : "+r"(stride));
-    return stride;
-}
-
 MF_INLINE void tile_steps(tile_size size, tile_sums sums, const mf_tile *tile,
                           const char **a_cursor, const char **b_cursor, int64_t steps,
                           bool partial) {

@@ -126,10 +126,10 @@ MF_INLINE vector_halves vector_to_f16(vector value) {
 }
 
 MF_INLINE vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits sums) {
-    sums += (vector_bits)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-    /* Else GCC does all of a tile's products before its sums, and runs out of registers. */
-    __asm__("" : "+x"(sums));
-    return sums;
+    /* Kernels keep their sums as floats. With an intrinsic here, GCC copies each to and fro. */
+    vector kept = (vector)sums;
+    __asm__("vpaddd %1, %0, %0" : "+x"(kept) : "x"(_mm256_madd_epi16((__m256i)a, (__m256i)b)));
+    return (vector_bits)kept;
 }
 
 #endif

@@ -102,17 +102,17 @@ MF_INLINE vector_halves vector_to_f16(vector value) {
 }
 
 MF_INLINE vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits sums) {
-    sums += (vector_bits)_mm512_madd_epi16((__m512i)a, (__m512i)b);
-    __asm__("" : "+v"(sums)); /* as in avx2.h */
-    return sums;
+    vector kept = (vector)sums; /* as in avx2.h */
+    __asm__("vpaddd %1, %0, %0" : "+v"(kept) : "v"(_mm512_madd_epi16((__m512i)a, (__m512i)b)));
+    return (vector_bits)kept;
 }
 
 #ifdef __AVX512VNNI__
 #define VECTOR_HAS_QUADS MF_FEATURE_VNNI
 MF_INLINE vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums) {
-    /* GCC 12 copies the sums to and fro round the intrinsic. */
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-    return sums;
+    vector kept = (vector)sums;
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(kept) : "v"(a), "v"(b));
+    return (vector_bits)kept;
 }
 #endif
 

@@ -36,7 +36,5 @@ MF_INLINE vector_bits round_to_format(vector value, float_format format, bool sa
 MF_INLINE vector_bits round_to_bf16(vector value) {
     vector_bits bits = (vector_bits)value;
     vector_bits rounded = bits + 0x7fff + ((bits >> 16) & 1);
-    return select_bits((vector_integers)(bits & 0x7fffffff) > 0x7f800000, bits | 0x400000,
-                       rounded) >>
-           16;
+    return select_bits(value != value, bits | 0x400000, rounded) >> 16;
 }
