@@ -183,6 +183,7 @@ PyObject *call_operator(const function *self, PyObject *const *values) {
     call state;
     state.function = self;
     state.given = (arguments){0};
+    state.views[0].kind = &numpy_kind;
     state.view_count = 0;
     state.out_view = NULL;
     state.out = NULL;

@@ -6,9 +6,9 @@
 
 typedef struct element_type {
     mf_dtype dtype;
-    const char *name; /* in NumPy or ml_dtypes, and in PyTorch */
     dl_type dlpack;
-    PyObject *descr; /* NumPy's dtype, once numpy_dtype has found it */
+    const char *name; /* in NumPy or ml_dtypes, and in PyTorch */
+    PyObject *descr;  /* NumPy's dtype, once numpy_dtype has found it */
 } element_type;
 
 /* The row of a type that the library has. */

@@ -153,7 +153,8 @@ def test_every_type_is_read_and_written_in_place(dtype):
     native = [memoryview, Interfaced, Standard] if dtype.type.__module__ == "numpy" else []
     for wrap in [np.asarray, as_dlpack, *native]:
         out = np.zeros(8, dtype)
-        mf.copy(wrap(source), out=wrap(out))
+        # Before 2.1, NumPy's DLPack cannot say that an array may be written.
+        mf.copy(wrap(source), out=out if wrap is Standard else wrap(out))
         assert out.tobytes() == source.tobytes()
     assert mf.copy(as_dlpack(source)).dtype == dtype
 

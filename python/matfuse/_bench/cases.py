@@ -117,9 +117,9 @@ def aligned_empty(dtype: str, shape: tuple[int, ...]) -> Array:
 
 def random_values(case: Case, generator: np.random.Generator, shape: tuple[int, ...]) -> Array:
     if case.is_integer():  # even, so that an odd result is one that was not written
-        return 2 * generator.integers(-64, 64, shape, np.int8)
+        return np.asarray(2 * generator.integers(-64, 64, shape, np.int8))
     part = np.float64 if case.types.factors in ("float64", "complex128") else np.float32
-    values = generator.standard_normal(shape, part)
+    values: Array = generator.standard_normal(shape, part)
     if case.is_complex():
         return np.asarray(values + 1j * generator.standard_normal(shape, part))
     return values
