@@ -25,7 +25,9 @@ function(matfuse_add_kernels name set header)
     target_compile_definitions(${target} PRIVATE MF_VECTOR_HEADER="${header}" MF_SET=${set}
       MF_BASE_SET=${given_BASE} ARITHMETIC=${arithmetic} MF_REAL_BITS=${bits})
     # Vectors are passed only between static functions, so their calling convention is no concern.
-    target_compile_options(${target} PRIVATE -Wno-psabi ${given_FLAGS} ${flags_${arithmetic}})
+    # Allotting registers loop by loop, GCC spills the sums of a tile.
+    target_compile_options(${target} PRIVATE -Wno-psabi $<$<C_COMPILER_ID:GNU>:-fira-region=one>
+      ${given_FLAGS} ${flags_${arithmetic}})
     set_property(GLOBAL APPEND PROPERTY matfuse_objects_${name} $<TARGET_OBJECTS:${target}>)
   endforeach()
 endfunction()

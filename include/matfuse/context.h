@@ -52,7 +52,7 @@ struct mf_context {
     int32_t threads;      /* at most this many; by default mf_get_num_threads() */
     mf_isa isa;           /* use no wider instruction set than this */
     bool reproducible;    /* the same bits for every batch size, layout and instruction set */
-    bool flush_denormal;  /* read and write subnormal numbers as zero, on every thread */
+    bool flush_denormal;  /* f32 and f64 arithmetic takes subnormal numbers as zero */
     mf_executor executor; /* by default the library's pool */
     mf_allocator allocator;
     mf_result_maker result_maker; /* by default results come from the allocator */

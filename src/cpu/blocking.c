@@ -80,14 +80,15 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
         blocking->columns = (dense_b ? STREAMED_ROW_BYTES : STRIP_BYTES) / kernels->size;
         return;
     }
-    /* On Zen 3, prefetching a gains 7% once it is too large for the caches, and else loses 2%. */
-    bool tall = problem->m > 8 * machine->l2_bytes / mf_max(problem->k * a_size, 1);
-    blocking->prefetch_a = tall || blocking->copy_a;
+    double a_bytes = (double)problem->m * (double)problem->k * (double)a_size;
+    bool tall = a_bytes > 8 * (double)machine->l2_bytes;
+    blocking->prefetch_a =
+        blocking->copy_a || a_bytes * (double)problem->matrices > (double)machine->l2_bytes;
     blocking->prefetch_b = true;
     /* A strip of a stays in L1 while a block of b passes from L2, where the next block is arriving.
      * Wider blocks mean fewer passes over an a that is far away or must be copied. */
-    int64_t eighths = blocking->copy_a || tall ? 3 : 2;
-    int64_t row_bytes = mf_min(machine->l2_bytes / 8 * eighths / steps, STRIP_BYTES);
+    int64_t block_bytes = machine->l2_bytes / (blocking->copy_a || tall ? 2 : 4);
+    int64_t row_bytes = mf_min(block_bytes / steps, STRIP_BYTES);
     blocking->columns = mf_max(row_bytes / kernels->size / blocking->panel, 1) * blocking->panel;
     blocking->rows = problem->m;
     if (block_count(problem, blocking) > 1)

@@ -140,7 +140,7 @@ MF_INLINE void run_group(const direct_job *job, const mf_tile_group *group, cons
         }
         mf_tile_extras extras;
         extras.start = extras.total = NULL;
-        extras.next_a.lines_left = extras.next_b.lines_left = 0;
+        extras.prefetch.runs_left = 0;
         mf_region corner = {.origins = origins, .row = group->row, .column = column};
         bool across = job->schedule->direct.across_batch;
         mf_set_register_stages(&extras, problem, problem->stage_count, &corner,

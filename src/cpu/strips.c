@@ -26,8 +26,7 @@ static void run_tiles(const mf_block_work *work, strip_work *strip, const char *
         const char *b = strip->b + panels * tile->b_next;
         int64_t offset = panels * tile->c_next;
         tile->c_row = to->row;
-        if (!stages && !start && !total && !extras->next_a.lines_left &&
-            !extras->next_b.lines_left && tile->depth) {
+        if (!stages && !start && !total && !extras->prefetch.runs_left && tile->depth) {
             kernel->plain(tile, a, b, to->data + offset);
             continue;
         }
@@ -117,25 +116,23 @@ static void prepare_strips(const mf_block_work *work, const mf_pass *pass, strip
     strip->vectors[1] = (int)mf_vector_count(kernels, rest);
     strip->start = pass->start;
     strip->extras.start_row = strip->extras.total_row = blocking->columns * kernels->size;
-    strip->extras.next_a.lines_left = strip->extras.next_b.lines_left = 0;
+    strip->extras.prefetch.runs_left = 0;
     if (mf_is_offset(kernels, work->problem->operands[work->problem->left].dtype))
         cancel_offsets(work, strip);
 }
 
-static mf_prefetch lines_of(const char *data, int64_t runs, int64_t bytes, int64_t stride) {
-    if (stride == bytes) {
-        bytes *= runs;
-        runs = 1;
-    }
-    uintptr_t first = (uintptr_t)data;
-    return (mf_prefetch){
-        first, first + (uintptr_t)bytes, bytes, stride, runs * mf_divide_up(bytes, MF_CACHE_LINE),
-        0};
+typedef struct lines {
+    const char *data;
+    int64_t runs, bytes, stride;
+} lines;
+
+static lines lines_of(const char *data, int64_t runs, int64_t bytes, int64_t stride) {
+    return stride == bytes ? (lines){data, 1, runs * bytes, 0} : (lines){data, runs, bytes, stride};
 }
 
 /* The lines of b that a pass over `region` will read. */
-static mf_prefetch lines_of_b(const mf_block_work *work, const mf_region *region, int64_t term,
-                              int64_t k) {
+static lines lines_of_b(const mf_block_work *work, const mf_region *region, int64_t term,
+                        int64_t k) {
     const mf_problem *problem = work->problem;
     const mf_kernels *kernels = work->schedule->kernels;
     int64_t depth = mf_min(problem->k - k, work->schedule->blocking.depth);
@@ -151,23 +148,33 @@ static mf_prefetch lines_of_b(const mf_block_work *work, const mf_region *region
     int64_t size = mf_types[b.dtype].size;
     if (b.column == size) return lines_of(b.data, depth, region->columns * size, b.row);
     if (b.row == size) return lines_of(b.data, region->columns, depth * size, b.column);
-    return (mf_prefetch){0};
+    return (lines){0};
 }
 
-static mf_prefetch next_block_of_b(const mf_block_work *work, const mf_pass *pass) {
+static lines next_block_of_b(const mf_block_work *work, const mf_pass *pass) {
     const mf_problem *problem = work->problem;
-    if (!work->schedule->blocking.prefetch_b || !pass->depth) return (mf_prefetch){0};
+    if (!work->schedule->blocking.prefetch_b || !pass->depth) return (lines){0};
     if (pass->k + pass->depth < problem->k)
         return lines_of_b(work, &work->region, pass->term, pass->k + pass->depth);
     if (pass->term + 1 < problem->terms) return lines_of_b(work, &work->region, pass->term + 1, 0);
-    return work->next ? lines_of_b(work, work->next, 0, 0) : (mf_prefetch){0};
+    return work->next ? lines_of_b(work, work->next, 0, 0) : (lines){0};
 }
 
-/* Sets a prefetch's pace, to end within `rounds`. Each round costs a little, so none is for one
- * line. */
-static mf_prefetch paced(mf_prefetch lines, int64_t rounds) {
-    lines.lines_per_round = mf_max(mf_divide_up(lines.lines_left, mf_max(rounds, 1)), 2);
-    return lines;
+/* A prefetch that ends within `rounds` if it can, and is otherwise gentle. */
+static mf_prefetch paced(const mf_kernels *kernels, lines wanted, int64_t rounds) {
+    if (!wanted.runs || !wanted.bytes || !rounds) return (mf_prefetch){0};
+    int64_t most_pace =
+        mf_max((int64_t)kernels->tile_vectors * kernels->lanes * kernels->size / 2, MF_CACHE_LINE);
+    int64_t pace = MF_CACHE_LINE / 2;
+    while (pace < most_pace && pace * rounds < wanted.runs * wanted.bytes) pace *= 2;
+    int64_t per_run = (wanted.bytes + pace - 1) >> __builtin_ctzll((uint64_t)pace);
+    return (mf_prefetch){(uintptr_t)wanted.data,
+                         (uintptr_t)wanted.data,
+                         pace,
+                         wanted.stride,
+                         per_run,
+                         per_run,
+                         wanted.runs};
 }
 
 void mf_pass_of_tiles(const mf_block_work *work, const mf_pass *pass) {
@@ -180,13 +187,12 @@ void mf_pass_of_tiles(const mf_block_work *work, const mf_pass *pass) {
 
     /* The prefetch starts as late as it can, so that its lines are still there when they are used.
      */
-    int64_t rounds = (strip.tiles[0].count + strip.tiles[1].count) *
-                     mf_divide_up(strip.tiles[0].depth, MF_PREFETCH_PERIOD);
-    mf_prefetch next_b = paced(next_block_of_b(work, pass), rounds * cut.count);
-    int64_t first_prefetching =
-        next_b.lines_left
-            ? cut.count - mf_divide_up(next_b.lines_left, rounds * next_b.lines_per_round)
-            : -1;
+    int64_t rounds = strip.tiles[0].count * (strip.tiles[0].depth / MF_TILE_ROUND);
+    mf_prefetch next_b = paced(kernels, next_block_of_b(work, pass), rounds * cut.count);
+    int64_t first_for_b =
+        next_b.runs_left
+            ? mf_max(cut.count - mf_divide_up(next_b.runs_left * next_b.rounds_per_run, rounds), 0)
+            : cut.count;
 
     const mf_matrix source =
         work->a_is_kept ? mf_room_for_a(work, pass, 0) : mf_part_of_a(work, pass, 0);
@@ -202,12 +208,13 @@ void mf_pass_of_tiles(const mf_block_work *work, const mf_pass *pass) {
             a_end = mf_min(row + (contiguous ? rows : MF_COPIED_ROWS), work->region.rows);
             a = mf_copy_of_a(work, pass, row, a_end - row);
         }
-        if (index == first_prefetching) strip.extras.next_b = next_b;
-        if (blocking->prefetch_a && contiguous && index + 1 < cut.count && !work->a_is_kept) {
-            mf_prefetch next = lines_of(mf_matrix_at(source, row + rows, 0).data,
-                                        cut.height + (index + 1 < cut.taller),
-                                        pass->depth * source.column, source.row);
-            strip.extras.next_a = paced(next, rounds);
+        if (index == first_for_b) strip.extras.prefetch = next_b;
+        if (blocking->prefetch_a && contiguous && index + 1 < mf_min(cut.count, first_for_b + 1) &&
+            !work->a_is_kept) {
+            lines next = lines_of(mf_matrix_at(source, row + rows, 0).data,
+                                  cut.height + (index + 1 < cut.taller),
+                                  pass->depth * source.column, source.row);
+            strip.extras.prefetch = paced(kernels, next, rounds);
         }
         for (int i = 0; i < 2; i++) {
             strip.tiles[i].a_row = a.row;

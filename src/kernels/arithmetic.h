@@ -42,7 +42,7 @@ MF_INLINE vector splat_word(const char *from) {
 
 MF_INLINE vector add_products(vector a, vector b, vector sums) {
 #if ARITHMETIC == REALS
-    return vector_multiply_add(a, b, sums);
+    return vector_accumulate(a, b, sums);
 #elif ARITHMETIC == INTEGERS
     return (vector)((vector_bits)a * (vector_bits)b + (vector_bits)sums);
 #elif ARITHMETIC == I16_PAIRS

@@ -2,28 +2,36 @@
 #include "kernels/exports.h"
 #include "kernels/narrow.h"
 
+enum { PAIR = 2 * LANES };
+
+MF_INLINE void convert_pair(mf_dtype to_type, mf_dtype from_type, char *to, const char *from,
+                            int64_t j, bool saturate) {
+    vector first = load_as_f32(from_type, from + j * bytes_of(from_type));
+    vector second = load_as_f32(from_type, from + (j + LANES) * bytes_of(from_type));
+    store_two_from_f32(to_type, to + j * bytes_of(to_type), first, second, saturate);
+}
+
 /* Between f32 and a narrow float. */
 MF_INLINE void convert_vectors(mf_dtype to_type, mf_dtype from_type, mf_matrix to, mf_matrix from,
                                int64_t rows, int64_t columns) {
     bool saturate = to.flags & MF_SATURATE;
-    int64_t whole = columns / LANES * LANES;
-    for (int64_t r = 0; r < rows; r++) {
+    if (to.row == columns * bytes_of(to_type) && from.row == columns * bytes_of(from_type)) {
+        columns *= rows;
+        rows = 1;
+    }
+    for (int64_t r = 0; r < rows && columns < PAIR; r++) {
+        char padded[2 * VECTOR_BYTES] = {0};
+        memcpy(padded, from.data + r * from.row, (size_t)(columns * bytes_of(from_type)));
+        convert_pair(to_type, from_type, padded, padded, 0, saturate);
+        memcpy(to.data + r * to.row, padded, (size_t)(columns * bytes_of(to_type)));
+    }
+    for (int64_t r = 0; r < rows && columns >= PAIR; r++) {
         char *target = to.data + r * to.row;
         const char *source = from.data + r * from.row;
-        for (int64_t j = 0; j < whole; j += LANES)
-            store_from_f32(to_type, target + j * bytes_of(to_type),
-                           load_as_f32(from_type, source + j * bytes_of(from_type)), saturate);
-        if (whole == columns) continue;
-        if (whole) { /* the last vector overlaps the one before */
-            int64_t last = columns - LANES;
-            store_from_f32(to_type, target + last * bytes_of(to_type),
-                           load_as_f32(from_type, source + last * bytes_of(from_type)), saturate);
-            continue;
-        }
-        char padded[VECTOR_BYTES] = {0};
-        memcpy(padded, source, (size_t)(columns * bytes_of(from_type)));
-        store_from_f32(to_type, padded, load_as_f32(from_type, padded), saturate);
-        memcpy(target, padded, (size_t)(columns * bytes_of(to_type)));
+        for (int64_t j = 0; j < columns - PAIR; j += PAIR)
+            convert_pair(to_type, from_type, target, source, j, saturate);
+        /* The last pair may overlap the one before. */
+        convert_pair(to_type, from_type, target, source, columns - PAIR, saturate);
     }
 }
 

@@ -19,7 +19,7 @@ enum {
     /* How far ahead a kernel that waits on memory prefetches. On Zen 3, 1024 is 15% slower. */
     MF_STREAM_AHEAD = 256,
     MF_INT4_STEPS = 8, /* in one vector, so rows of a are padded with zeros to a multiple of this */
-    MF_PREFETCH_PERIOD = 8, /* steps of k between two rounds of prefetches */
+    MF_TILE_ROUND = 4, /* the steps that a tile's loop does in one round */
 };
 
 /* A flag of a conversion's target, beside the public ones: FP8 keeps its largest value on overflow.
@@ -48,14 +48,13 @@ static inline mf_matrix mf_dense_matrix(char *data, int64_t row, mf_dtype dtype)
     return (mf_matrix){data, row, mf_types[dtype].size, dtype, 0};
 }
 
-/* Memory that a tile fetches into the cache for later, a little at a time between its own steps:
- * runs of `run_bytes`, each `run_stride` after the last. Tiles go on from where the last stopped.
- */
+/* Memory that tiles fetch into the cache for later, `pace` bytes in each round: some runs, each
+ * `run_stride` after the last. A tile goes on from where the last stopped. */
 typedef struct mf_prefetch {
-    uintptr_t next, run_end;
-    int64_t run_bytes, run_stride;
-    int64_t lines_left;
-    int64_t lines_per_round;
+    uintptr_t next, run;
+    int64_t pace, run_stride;
+    int64_t rounds_left, rounds_per_run;
+    int64_t runs_left; /* 0 if there is nothing to fetch */
 } mf_prefetch;
 
 /* The shape of `count` tiles that lie at equal distances. The rows of b and c are contiguous. */
@@ -77,7 +76,7 @@ typedef struct mf_tile_addend {
 typedef struct mf_tile_extras {
     const char *start; /* sums that the chains go on from */
     int64_t start_row;
-    mf_prefetch next_a, next_b;
+    mf_prefetch prefetch;
     const char *total; /* the sums of the earlier blocks */
     int64_t total_row; /* in `start` and `total`, the tiles lie side by side */
     bool scaled, relu;

@@ -63,3 +63,15 @@ MF_INLINE void store_from_f32(mf_dtype dtype, void *to, vector value, bool satur
         memcpy(to, &bytes, sizeof bytes);
     }
 }
+
+/* Twice as many, which for bf16 takes hardly longer. */
+MF_INLINE void store_two_from_f32(mf_dtype dtype, char *to, vector first, vector second,
+                                  bool saturate) {
+    if (dtype == MF_BF16 && !MF_UNLIKELY(vector_has_nan(first, second))) {
+        vector_store(to, (vector)vector_narrow_16(round_number_to_bf16(first),
+                                                  round_number_to_bf16(second)));
+        return;
+    }
+    store_from_f32(dtype, to, first, saturate);
+    store_from_f32(dtype, to + LANES * bytes_of(dtype), second, saturate);
+}

@@ -15,57 +15,125 @@
 typedef struct tile_size {
     int rows, vectors;
     vector_mask last; /* the lanes in use in each row's last vector */
+    bool whole;       /* that is known to be all of them */
 } tile_size;
 
 typedef vector tile_sums[MF_MAX_TILE_ROWS][MF_MAX_TILE_VECTORS];
 
 MF_INLINE vector tile_load(tile_size size, const char *row, int index) {
     const char *from = row + (int64_t)index * VECTOR_BYTES;
-    return index == size.vectors - 1 ? vector_load_first(from, size.last) : vector_load(from);
+    return index == size.vectors - 1 && !size.whole ? vector_load_first(from, size.last)
+                                                    : vector_load(from);
 }
 
-MF_INLINE void tile_steps(tile_size size, tile_sums sums, const mf_tile *tile,
-                          const char **a_cursor, const char **b_cursor, int64_t steps,
-                          bool partial) {
-    const int64_t a_row = tile->a_row;
-    const int64_t a_step = tile->a_step;
-    const int64_t b_step = tile->b_step;
-    const char *a = *a_cursor;
-    const char *b = *b_cursor;
-    do {
-        vector right[MF_MAX_TILE_VECTORS];
+/* Rows are reached from a few pointers, each with up to two strides added by the addressing mode.
+ */
+enum { ROWS_PER_POINTER = 3 };
+
+typedef struct tile_cursor {
+    const char *a[(MF_MAX_TILE_ROWS + ROWS_PER_POINTER - 1) / ROWS_PER_POINTER];
+    const char *b;
+    int64_t a_row, b_step;
+} tile_cursor;
+
+MF_INLINE tile_cursor tile_start(tile_size size, const mf_tile *tile, const char *a,
+                                 const char *b) {
+    tile_cursor at = {.b = b, .a_row = tile->a_row, .b_step = tile->b_step};
+    MF_UNROLL
+    for (int r = 0; r < size.rows; r += ROWS_PER_POINTER)
+        at.a[r / ROWS_PER_POINTER] = a + r * at.a_row;
+    return at;
+}
+
+/* One step, with a's words `offset` bytes on from the cursor's. It moves b, but not a. */
+MF_INLINE void tile_step(tile_size size, tile_sums sums, tile_cursor *at, int64_t offset,
+                         bool partial) {
+    vector right[MF_MAX_TILE_VECTORS];
+    MF_UNROLL
+    for (int v = 0; v < size.vectors; v++)
+        right[v] =
+            partial ? tile_load(size, at->b, v) : vector_load(at->b + (int64_t)v * VECTOR_BYTES);
+    MF_UNROLL
+    for (int r = 0; r < size.rows; r++) {
+        vector left =
+            splat_word(at->a[r / ROWS_PER_POINTER] + r % ROWS_PER_POINTER * at->a_row + offset);
         MF_UNROLL
         for (int v = 0; v < size.vectors; v++)
-            right[v] = partial ? tile_load(size, b, v) : vector_load(b + (int64_t)v * VECTOR_BYTES);
-        MF_UNROLL
-        for (int r = 0; r < size.rows; r++) {
-            vector left = splat_word(a + r * a_row);
-            MF_UNROLL
-            for (int v = 0; v < size.vectors; v++)
-                sums[r][v] = add_products(left, right[v], sums[r][v]);
-        }
-        a = opaque(a + a_step);
-        b += b_step;
-    } while (--steps);
-    *a_cursor = a;
-    *b_cursor = b;
+            sums[r][v] = add_products(left, right[v], sums[r][v]);
+    }
+    at->b = opaque(at->b + at->b_step);
+    if (size.rows > 1) at->a_row = opaque_stride(at->a_row);
 }
 
-MF_INLINE void prefetch_round(mf_prefetch *prefetch) {
-    int64_t lines = mf_min(prefetch->lines_per_round, prefetch->lines_left);
-    uintptr_t next = prefetch->next;
-    uintptr_t run_end = prefetch->run_end;
-    prefetch->lines_left -= lines;
+MF_INLINE void tile_advance(tile_size size, tile_cursor *at, int64_t bytes) {
+    MF_UNROLL
+    for (int r = 0; r < size.rows; r += ROWS_PER_POINTER)
+        at->a[r / ROWS_PER_POINTER] = opaque(at->a[r / ROWS_PER_POINTER] + bytes);
+}
+
+/* At least one step, with any strides. */
+MF_INLINE void tile_steps(tile_size size, tile_sums sums, tile_cursor *at, int64_t a_step,
+                          int64_t steps, bool partial) {
+    MF_NO_UNROLL
     do {
-        __builtin_prefetch((const void *)next, 0, 2); // NOLINT(performance-no-int-to-ptr)
-        next += MF_CACHE_LINE;
-        if (next >= run_end) {
-            run_end += (uintptr_t)prefetch->run_stride;
-            next = run_end - (uintptr_t)prefetch->run_bytes;
+        tile_step(size, sums, at, 0, partial);
+        tile_advance(size, at, a_step);
+    } while (--steps);
+}
+
+/* Large products spend their time in whole tiles on contiguous rows of a. Their loop is unrolled,
+ * which saves a sixth of its instructions, and as much time on a core that another thread shares.
+ */
+MF_INLINE bool tile_has_rounds(int rows, int vectors, const mf_tile *tile) {
+    return VECTOR_BYTES > 16 && vectors == TILE_VECTORS && rows > 3 &&
+           tile->last_bytes == VECTOR_BYTES && tile->a_step == sizeof(real) &&
+           tile->depth >= MF_TILE_ROUND;
+}
+
+MF_INLINE void tile_round(tile_size size, tile_sums sums, tile_cursor *at) {
+    MF_UNROLL
+    for (int step = 0; step < MF_TILE_ROUND; step++)
+        tile_step(size, sums, at, step * (int64_t)sizeof(real), false);
+    tile_advance(size, at, MF_TILE_ROUND * sizeof(real));
+}
+
+/* Moves a prefetch on by some rounds of its run. */
+MF_INLINE void prefetch_advance(mf_prefetch *prefetch, int64_t rounds) {
+    prefetch->next += (uintptr_t)(rounds * prefetch->pace);
+    prefetch->rounds_left -= rounds;
+    if (prefetch->rounds_left > 0) return;
+    prefetch->next = prefetch->run += (uintptr_t)prefetch->run_stride;
+    prefetch->rounds_left = prefetch->rounds_per_run;
+    prefetch->runs_left--;
+}
+
+/* There is one loop, with a prefetch or without, since more would have the sums moved between them.
+ */
+MF_INLINE void tile_rounds(tile_size size, tile_sums sums, tile_cursor *at, int64_t steps,
+                           mf_prefetch *prefetch) {
+    int64_t left = (int64_t)((uint64_t)steps / MF_TILE_ROUND);
+    do {
+        int64_t rounds = left;
+        const char *next = at->b;
+        int64_t pace = 0;
+        if (prefetch && prefetch->runs_left) {
+            rounds = mf_min(left, prefetch->rounds_left);
+            next = (const char *)prefetch->next; // NOLINT(performance-no-int-to-ptr)
+            pace = prefetch->pace;
+            prefetch_advance(prefetch, rounds);
         }
-    } while (--lines);
-    prefetch->next = next;
-    prefetch->run_end = run_end;
+        left -= rounds;
+        MF_NO_UNROLL
+        do {
+            MF_UNROLL
+            for (int line = 0; line < TILE_VECTORS * VECTOR_BYTES / 2; line += MF_CACHE_LINE)
+                if (prefetch) __builtin_prefetch(next + line, 0, 2);
+            next += pace;
+            tile_round(size, sums, at);
+        } while (--rounds);
+    } while (left);
+    if (MF_UNLIKELY(steps % MF_TILE_ROUND))
+        tile_steps(size, sums, at, sizeof(real), steps & (MF_TILE_ROUND - 1), false);
 }
 
 /* sums = factor * addend + sums; the factor is 1 if it is NULL. */
@@ -136,13 +204,15 @@ MF_INLINE void tile_store(tile_size size, tile_sums sums, char *c, int64_t row, 
 
 /* Tiles with nothing but sums. Small batches spend their time here, so it is kept bare. */
 MF_INLINE void tile_plain(tile_size size, const mf_tile *tile, const char *a, const char *b,
-                          char *c, bool partial) {
+                          char *c, bool partial, bool rounds) {
     for (int64_t left = tile->count;;) {
         tile_sums sums;
-        const char *a_cursor = a;
-        const char *b_cursor = b;
         tile_begin(size, sums, NULL, 0);
-        tile_steps(size, sums, tile, &a_cursor, &b_cursor, tile->depth, partial);
+        tile_cursor at = tile_start(size, tile, a, b);
+        if (rounds)
+            tile_rounds(size, sums, &at, tile->depth, NULL);
+        else
+            tile_steps(size, sums, &at, tile->a_step, tile->depth, partial);
         tile_store(size, sums, c, tile->c_row, partial);
         if (--left == 0) return;
         a += tile->a_next;
@@ -151,60 +221,71 @@ MF_INLINE void tile_plain(tile_size size, const mf_tile *tile, const char *a, co
     }
 }
 
-MF_INLINE void tile_full(tile_size size, const mf_tile *tile, const char *a, const char *b, char *c,
-                         mf_tile_extras *extras, bool partial) {
+MF_INLINE tile_size size_of(int rows, int vectors, int64_t last_bytes) {
+    return (tile_size){rows, vectors, vector_first((int)((uint64_t)last_bytes / sizeof(real))),
+                       false};
+}
+
+MF_INLINE void tile_full(int rows, int vectors, const mf_tile *tile, const char *a, const char *b,
+                         char *c, mf_tile_extras *extras, bool rounds) {
     for (int64_t index = 0; index < tile->count; index++) {
         tile_sums sums;
-        const char *a_cursor = a + index * tile->a_next;
-        const char *b_cursor = b + index * tile->b_next;
+        tile_size size = size_of(rows, vectors, tile->last_bytes);
+        int64_t offset = index * vectors * VECTOR_BYTES;
+        size.whole = rounds;
         if (extras->start)
-            tile_begin(size, sums, extras->start + index * size.vectors * VECTOR_BYTES,
-                       extras->start_row);
+            tile_begin(size, sums, extras->start + offset, extras->start_row);
         else
             tile_begin(size, sums, NULL, 0);
-        for (int64_t left = tile->depth; left > 0;) {
-            int64_t steps = left;
-            if (extras->next_a.lines_left | extras->next_b.lines_left) {
-                if (extras->next_a.lines_left) prefetch_round(&extras->next_a);
-                if (extras->next_b.lines_left) prefetch_round(&extras->next_b);
-                steps = mf_min(left, MF_PREFETCH_PERIOD);
-            }
-            left -= steps;
-            if (partial)
-                tile_steps(size, sums, tile, &a_cursor, &b_cursor, steps, true);
-            else
-                tile_steps(size, sums, tile, &a_cursor, &b_cursor, steps, false);
-        }
+        tile_cursor at = tile_start(size, tile, a + index * tile->a_next, b + index * tile->b_next);
+        if (rounds)
+            tile_rounds(size, sums, &at, tile->depth, &extras->prefetch);
+        else if (tile->depth)
+            tile_steps(size, sums, &at, tile->a_step, tile->depth, true);
         tile_finish(size, sums, extras, index);
-        tile_store(size, sums, c + index * tile->c_next, tile->c_row, true);
+        tile_store(size, sums, c + index * tile->c_next, tile->c_row, !rounds);
     }
 }
 
 MF_INLINE void tile_body(int rows, int vectors, const mf_tile *tile, const char *a, const char *b,
-                         char *c, mf_tile_extras *extras, bool plain) {
+                         char *c, mf_tile_extras *extras, bool plain, bool rounds) {
     if (rows > TALLEST_TILE(vectors)) return;
-    tile_size size = {rows, vectors,
-                      vector_first((int)((unsigned)tile->last_bytes / sizeof(real)))};
-    bool partial = tile->last_bytes < VECTOR_BYTES;
+    tile_size size = size_of(rows, vectors, tile->last_bytes);
     if (!plain)
-        tile_full(size, tile, a, b, c, extras, partial);
-    else if (partial)
-        tile_plain(size, tile, a, b, c, true);
+        tile_full(rows, vectors, tile, a, b, c, extras, rounds);
+    else if (rounds)
+        tile_plain(size, tile, a, b, c, false, true);
+    else if (tile->last_bytes < VECTOR_BYTES)
+        tile_plain(size, tile, a, b, c, true, false);
     else
-        tile_plain(size, tile, a, b, c, false);
+        tile_plain(size, tile, a, b, c, false, false);
 }
 
+/* Each form is a function of its own, which keeps GCC from spilling sums. */
+#define TILE_FORM(name, rows, vectors, plain, rounds)                                         \
+    static MF_NOINLINE void name##_##rows##x##vectors(                                        \
+        const mf_tile *tile, const char *a, const char *b, char *c, mf_tile_extras *extras) { \
+        tile_body(rows, vectors, tile, a, b, c, extras, plain, rounds);                       \
+    }
 #define TILE(rows, vectors)                                                                 \
+    TILE_FORM(full_rounds, rows, vectors, false, true)                                      \
+    TILE_FORM(full_steps, rows, vectors, false, false)                                      \
+    TILE_FORM(plain_rounds, rows, vectors, true, true)                                      \
     static void full_##rows##x##vectors(const mf_tile *tile, const char *a, const char *b,  \
                                         char *c, mf_tile_extras *extras) {                  \
-        tile_body(rows, vectors, tile, a, b, c, extras, false);                             \
+        if (tile_has_rounds(rows, vectors, tile))                                           \
+            full_rounds_##rows##x##vectors(tile, a, b, c, extras);                          \
+        else                                                                                \
+            full_steps_##rows##x##vectors(tile, a, b, c, extras);                           \
     }                                                                                       \
     static void plain_##rows##x##vectors(const mf_tile *tile, const char *a, const char *b, \
                                          char *c) {                                         \
-        if (ARITHMETIC == REALS)                                                            \
-            tile_body(rows, vectors, tile, a, b, c, NULL, true);                            \
-        else                                                                                \
+        if (ARITHMETIC != REALS)                                                            \
             full_##rows##x##vectors(tile, a, b, c, &(mf_tile_extras){0});                   \
+        else if (tile_has_rounds(rows, vectors, tile))                                      \
+            plain_rounds_##rows##x##vectors(tile, a, b, c, NULL);                           \
+        else                                                                                \
+            tile_body(rows, vectors, tile, a, b, c, NULL, true, false);                     \
     }
 #define TILE_ENTRY(rows, vectors) \
     [(vectors)-1][(rows)-1] = {plain_##rows##x##vectors, full_##rows##x##vectors},

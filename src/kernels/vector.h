@@ -14,6 +14,10 @@ static vector vector_splat(real value);
 /* a * b + c: one rounding if VECTOR_FUSED, else two. */
 static vector vector_multiply_add(vector a, vector b, vector c);
 
+/* The same, with the result in c's register. In an unrolled loop, GCC otherwise moves sums about
+ * until it has to spill them. */
+static vector vector_accumulate(vector a, vector b, vector c);
+
 /* a > b ? a : b, and a < b ? a : b. So a NaN in either gives b. */
 static vector vector_max(vector a, vector b);
 static vector vector_min(vector a, vector b);
@@ -59,6 +63,11 @@ static vector_bits vector_widen_16(const void *from, bool is_signed);
  */
 static vector_bits vector_widen_8_to_pairs(const void *from, bool is_signed);
 static vector_halves vector_widen_8_to_halves(const void *from);
+
+/* The lanes of both, each below 2^16, as one vector of halves. */
+static vector_bits vector_narrow_16(vector_bits first, vector_bits second);
+
+static bool vector_has_nan(vector first, vector second);
 
 /* Exact, and rounded to nearest even. A NaN stays a NaN. */
 static vector vector_from_f16(vector_halves halves);

@@ -119,6 +119,15 @@ MF_INLINE vector_halves vector_widen_8_to_halves(const void *from) {
     return (vector_halves)_mm_cvtepi8_epi16(_mm_loadu_si64(from));
 }
 
+MF_INLINE vector_bits vector_narrow_16(vector_bits first, vector_bits second) {
+    return (vector_bits)_mm256_permute4x64_epi64(
+        _mm256_packus_epi32((__m256i)first, (__m256i)second), 0xd8);
+}
+
+MF_INLINE bool vector_has_nan(vector first, vector second) {
+    return _mm256_movemask_ps(_mm256_cmp_ps(first, second, _CMP_UNORD_Q));
+}
+
 MF_INLINE vector vector_from_f16(vector_halves halves) { return _mm256_cvtph_ps((__m128i)halves); }
 
 MF_INLINE vector_halves vector_to_f16(vector value) {

@@ -95,6 +95,16 @@ MF_INLINE vector_halves vector_widen_8_to_halves(const void *from) {
     return (vector_halves)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
 }
 
+MF_INLINE vector_bits vector_narrow_16(vector_bits first, vector_bits second) {
+    return (vector_bits)_mm512_permutexvar_epi64(
+        _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
+        _mm512_packus_epi32((__m512i)first, (__m512i)second));
+}
+
+MF_INLINE bool vector_has_nan(vector first, vector second) {
+    return _mm512_cmp_ps_mask(first, second, _CMP_UNORD_Q);
+}
+
 MF_INLINE vector vector_from_f16(vector_halves halves) { return _mm512_cvtph_ps((__m256i)halves); }
 
 MF_INLINE vector_halves vector_to_f16(vector value) {

@@ -45,6 +45,10 @@ MF_INLINE vector vector_multiply_add(vector a, vector b, vector c) {
     return VECTOR_FUSED ? fused_multiply_add(a, b, c) : a * b + c;
 }
 
+MF_INLINE vector vector_accumulate(vector a, vector b, vector c) {
+    return vector_multiply_add(a, b, c);
+}
+
 #if VECTOR_BYTES == 16
 MF_INLINE
 #else

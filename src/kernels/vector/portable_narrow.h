@@ -33,6 +33,19 @@ MF_INLINE vector_bits vector_widen_8_to_pairs(const void *from, bool is_signed) 
     return (vector_bits)vector_load(halves) & (is_signed ? ~0U : 0xff00ff);
 }
 
+MF_INLINE vector_bits vector_narrow_16(vector_bits first, vector_bits second) {
+    vector_halves halves[2] = {__builtin_convertvector(first, vector_halves),
+                               __builtin_convertvector(second, vector_halves)};
+    return (vector_bits)vector_load(halves);
+}
+
+MF_INLINE bool vector_has_nan(vector first, vector second) {
+    vector_integers unordered = (first != first) | (second != second);
+    int32_t any = 0;
+    for (int i = 0; i < LANES; i++) any |= unordered[i];
+    return any;
+}
+
 LANE_BY_LANE vector vector_from_f16(vector_halves halves) {
     vector_bits code = __builtin_convertvector(halves, vector_bits);
     vector_integers magnitude = (vector_integers)code & 0x7fff;

@@ -33,8 +33,13 @@ MF_INLINE vector_bits round_to_format(vector value, float_format format, bool sa
     return code | (((vector_bits)value >> 31) << (format.bits - 1));
 }
 
-MF_INLINE vector_bits round_to_bf16(vector value) {
+/* For anything but NaN, whose fraction could carry into its sign. */
+MF_INLINE vector_bits round_number_to_bf16(vector value) {
     vector_bits bits = (vector_bits)value;
-    vector_bits rounded = bits + 0x7fff + ((bits >> 16) & 1);
-    return select_bits(value != value, bits | 0x400000, rounded) >> 16;
+    return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+}
+
+MF_INLINE vector_bits round_to_bf16(vector value) {
+    return select_bits(value != value, ((vector_bits)value >> 16) | 0x40,
+                       round_number_to_bf16(value));
 }

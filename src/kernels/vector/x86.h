@@ -3,6 +3,16 @@
 
 MF_INLINE vector vector_splat(real value) { return X86(set1)(value); }
 MF_INLINE vector vector_multiply_add(vector a, vector b, vector c) { return X86(fmadd)(a, b, c); }
+
+MF_INLINE vector vector_accumulate(vector a, vector b, vector c) {
+#if MF_REAL_BITS == 32
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+#else
+    __asm__("vfmadd231pd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+#endif
+    return c;
+}
+
 MF_INLINE vector vector_max(vector a, vector b) { return X86(max)(a, b); }
 MF_INLINE vector vector_min(vector a, vector b) { return X86(min)(a, b); }
 MF_INLINE vector vector_sqrt(vector a) { return X86(sqrt)(a); }
