@@ -7,6 +7,7 @@
 #include "matfuse/operators.h"
 #include "matfuse/pointwise.h"
 #include "matfuse/product.h"
+#include "matfuse/rows.h"
 #include "matfuse/tensor.h"
 
 #endif

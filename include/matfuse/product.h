@@ -36,12 +36,14 @@ typedef enum mf_activation {
  * from 1 up to the first NULL are all of them. */
 MF_API const char *mf_activation_name(mf_activation activation);
 
-/* What one step of an epilogue does to the value t. */
+/* What one step of an epilogue or a chain does to the value t. */
 typedef enum mf_step_kind {
     MF_STEP_ACTIVATION = 1, /* t = activation(t) */
     MF_STEP_ADD = 2,        /* t = t + tensor */
     MF_STEP_MULTIPLY = 3,   /* t = t * tensor */
     MF_STEP_SCALE = 4,      /* t = t * scale */
+    MF_STEP_SUBTRACT = 5,   /* t = t - tensor */
+    MF_STEP_DIVIDE = 6,     /* t = t / tensor; not in a product of integers */
 } mf_step_kind;
 
 /* One step of an epilogue. Members that its kind does not use are ignored. */

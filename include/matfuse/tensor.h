@@ -54,6 +54,7 @@ enum {
     MF_READ_ONLY = 2, /* refused as an output */
     MF_PACKED = 4,    /* made by mf_pack: `data` and `strides` are private */
     MF_NEGATE = 8,    /* the values are the negatives of those in memory */
+    MF_NUMBER = 16,   /* a plain number, whose kind counts in type promotion, but not its size */
 };
 
 /* Element (i, j, ...) is at data + (i * strides[0] + j * strides[1] + ...) elements. Strides may be
@@ -92,6 +93,9 @@ MF_API mf_tensor mf_wrap_const(const void *data, mf_dtype dtype, int rank, const
 /* Views memory with `rank` strides, counted in elements. */
 MF_API mf_tensor mf_wrap_strided(void *data, mf_dtype dtype, int rank, const int64_t *sizes,
                                  const int64_t *strides);
+
+/* Views a scalar as a read-only MF_NUMBER of rank 0, for the pointwise operators. */
+MF_API mf_tensor mf_wrap_scalar(const mf_scalar *scalar);
 
 /* Swaps two axes. This is the only view that a packed weight allows. */
 MF_API mf_tensor mf_transpose(const mf_tensor *tensor, int axis0, int axis1);

@@ -32,6 +32,12 @@ const char *mf_activation_name(mf_activation activation) {
     return (unsigned)activation < MF_COUNT(activations) ? activations[activation].name : NULL;
 }
 
+bool mf_keeps_integers(mf_activation activation, const mf_scalar given[2]) {
+    if (!mf_activation_name(activation)) return true;
+    return activations[activation].on_integers && given[0].kind <= MF_SCALAR_INTEGER &&
+           given[1].kind <= MF_SCALAR_INTEGER;
+}
+
 mf_status mf_read_activation(const char *function, mf_activation activation,
                              const mf_scalar given[2], mf_dtype dtype, mf_stage *stage) {
     const char *name = activation == MF_ACTIVATION_NONE ? "none" : mf_activation_name(activation);

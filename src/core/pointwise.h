@@ -9,7 +9,7 @@
 #include "core/tensor.h"
 
 /* The first places in `operands`. Those of the stages follow. */
-enum { MF_TARGET, MF_SOURCE, MF_MAX_POINTWISE_OPERANDS = 2 + 2 * MF_MAX_STEPS };
+enum { MF_TARGET, MF_SOURCE, MF_MAX_POINTWISE_OPERANDS = 2 + MF_MAX_STEPS };
 
 /* A tensor, broadcast to the result. An axis of size 1 or a broadcast has stride 0. */
 typedef struct mf_layout {
@@ -28,7 +28,7 @@ typedef struct mf_iteration {
 
 typedef struct mf_pointwise {
     const char *function; /* for messages alone */
-    mf_dtype math;        /* the type that the stages work in */
+    mf_dtype math;        /* the type that the stages work in, if there are any */
     int stage_count;      /* 0 for a cast */
     mf_stage stages[MF_MAX_STEPS];
     mf_iteration iteration;

@@ -4,11 +4,15 @@
 #include "core/types.h"
 
 typedef enum mf_stage_kind {
-    MF_STAGE_SCALE,      /* t * factor */
-    MF_STAGE_ADD,        /* t + factor * operand; for reals, rounded once */
-    MF_STAGE_MULTIPLY,   /* t * operand */
-    MF_STAGE_ACTIVATION, /* activation(t), with `parameters` */
-    MF_STAGE_AMAX,       /* t, whose largest magnitude goes to the operand */
+    MF_STAGE_SCALE,        /* t * factor */
+    MF_STAGE_ADD,          /* t + factor * operand; for reals, rounded once */
+    MF_STAGE_MULTIPLY,     /* t * operand */
+    MF_STAGE_DIVIDE,       /* t / operand */
+    MF_STAGE_ADD_PRODUCT,  /* t + factor * operand * second */
+    MF_STAGE_ADD_QUOTIENT, /* t + factor * (operand / second) */
+    MF_STAGE_LERP,         /* t + second * (operand - t) */
+    MF_STAGE_ACTIVATION,   /* activation(t), with `parameters` */
+    MF_STAGE_AMAX,         /* t, whose largest magnitude goes to the operand */
 } mf_stage_kind;
 
 typedef struct mf_stage {
@@ -20,3 +24,9 @@ typedef struct mf_stage {
         double parameters[2];
     };
 } mf_stage;
+
+/* How many operands a stage reads beside t. */
+static inline int mf_stage_operands(mf_stage_kind kind) {
+    if (kind == MF_STAGE_SCALE || kind >= MF_STAGE_ACTIVATION) return 0;
+    return kind <= MF_STAGE_DIVIDE ? 1 : 2;
+}

@@ -100,7 +100,9 @@ mf_status mf_diagnose_tensor(const char *function, const char *name, const mf_te
                        "%s is packed, and a packed weight can only be a product's second factor",
                        name);
     return MF_FAIL(MF_ERROR_VALUE, function, "%s is %s", name,
-                   tensor->flags & MF_READ_ONLY ? "read-only" : "a negated view");
+                   tensor->flags & MF_READ_ONLY ? "read-only"
+                   : tensor->flags & MF_NUMBER  ? "a number"
+                                                : "a negated view");
 }
 
 bool mf_broadcasts_to(const mf_tensor *tensor, int rank, const int64_t *sizes) {

@@ -71,7 +71,7 @@ MF_INLINE mf_status mf_check_tensor(const char *function, const char *name, cons
 /* The flags for mf_check_tensor, by the tensor's use. */
 enum {
     MF_OUTPUT_FLAGS = MF_CONJUGATE | MF_NEGATE,
-    MF_INPUT_FLAGS = MF_OUTPUT_FLAGS | MF_READ_ONLY,
+    MF_INPUT_FLAGS = MF_OUTPUT_FLAGS | MF_READ_ONLY | MF_NUMBER,
     MF_WEIGHT_FLAGS = MF_INPUT_FLAGS | MF_PACKED,
 };
 

@@ -42,6 +42,10 @@ typedef struct mf_number {
 
 static inline mf_number mf_whole_number(int value) { return (mf_number){value, 0, value}; }
 
+static inline mf_number mf_negated(mf_number number) {
+    return (mf_number){-number.real, -number.imaginary, (int64_t)(0 - (uint64_t)number.integer)};
+}
+
 static inline bool mf_number_is(mf_number number, int value) {
     return number.real == value && number.imaginary == 0;
 }

@@ -54,6 +54,20 @@ mf_tensor mf_wrap_strided(void *data, mf_dtype dtype, int rank, const int64_t *s
     return wrap("wrap_strided", data, dtype, rank, sizes, strides);
 }
 
+mf_tensor mf_wrap_scalar(const mf_scalar *scalar) {
+    static const mf_dtype by_kind[] = {
+        [MF_SCALAR_INTEGER] = MF_I64, [MF_SCALAR_REAL] = MF_F64, [MF_SCALAR_COMPLEX] = MF_C128};
+    _Static_assert(offsetof(mf_scalar, imaginary) == offsetof(mf_scalar, real) + sizeof(double),
+                   "a c128");
+    if (!scalar || scalar->kind == MF_SCALAR_NONE || (unsigned)scalar->kind >= MF_COUNT(by_kind)) {
+        mf_set_error("wrap_scalar", scalar ? "the scalar holds no number" : "the scalar is NULL");
+        return invalid;
+    }
+    return (mf_tensor){.data = (void *)&scalar->real,
+                       .dtype = by_kind[scalar->kind],
+                       .flags = MF_READ_ONLY | MF_NUMBER};
+}
+
 mf_tensor mf_transpose(const mf_tensor *tensor, int axis0, int axis1) {
     mf_tensor view;
     if (begin_view("transpose", &view, tensor, MF_WEIGHT_FLAGS) ||

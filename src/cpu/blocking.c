@@ -63,7 +63,8 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
     int64_t near = machine->l1_bytes / steps; /* the longest step that keeps a block within L1 */
     bool dense_b = !kernels->arrange && mf_is_native(b, kernels->factor, problem->n);
     blocking->block = blocking->depth = length_of(kernels, MF_TILE_BLOCK);
-    blocking->copy_a = !has_words(problem, kernels) || mf_abs(a->column) > mf_max(a_size, near);
+    blocking->copy_a =
+        problem->k && (!has_words(problem, kernels) || mf_abs(a->column) > mf_max(a_size, near));
     blocking->copy_b =
         problem->packed.isa
             ? !mf_same_bits(mf_stored_type(kernels, &problem->packed), kernels->factor)

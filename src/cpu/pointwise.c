@@ -3,19 +3,25 @@
 #include "cpu/pointwise.h"
 
 #include "cpu/convert.h"
+
 #include "cpu/iterator.h"
 
 enum {
     BUFFER_BYTES = 8192,
-    BARE_BYTES = 64 << 10,  /* in a block that needs no buffer: just enough to share out */
-    SHORT_ROW_BYTES = 128,  /* shorter rows are joined up, so that vectors are full */
-    TRANSPOSED_BYTES = 128, /* read at once from each column of a transposed operand */
+    BYPASS_BLOCK_BYTES = 2048,
+    BYPASS_BYTES = 12 << 20, /* of out: with its inputs, more than a 32 MiB cache holds */
+    BARE_BYTES = 64 << 10,   /* in a block that needs no buffer: just enough to share out */
+    SHORT_ROW_BYTES = 128,   /* shorter rows are joined up, so that vectors are full */
+    TRANSPOSED_BYTES = 128,  /* read at once from each column of a transposed operand */
 };
 
 typedef struct pointwise_job {
     const mf_pointwise *problem;
     const mf_kernel_set *set;
+    mf_dtype
+        held;    /* the type in which kernels read and write: the stages' own, or a 16-bit float */
     bool joined; /* kernels see each block as one row */
+    bool bypasses; /* out is written past the caches */
 } pointwise_job;
 
 /* It remembers its source, so that a broadcast is converted once for many blocks. */
@@ -27,16 +33,14 @@ typedef struct buffer {
 } buffer;
 
 static bool is_ready(const pointwise_job *job, const mf_matrix *matrix, int64_t columns) {
-    mf_dtype math = job->problem->math;
-    int64_t size = mf_types[math].size;
-    return mf_same_bits(matrix->dtype, math) && !matrix->flags &&
+    int64_t size = mf_types[job->held].size;
+    return mf_same_bits(matrix->dtype, job->held) && !matrix->flags &&
            (matrix->column == size || columns == 1) &&
            (!job->joined || matrix->row == columns * size);
 }
 
 static mf_matrix buffer_matrix(const pointwise_job *job, buffer *room, int64_t columns) {
-    return mf_dense_matrix(room->bytes, columns * mf_types[job->problem->math].size,
-                           job->problem->math);
+    return mf_dense_matrix(room->bytes, columns * mf_types[job->held].size, job->held);
 }
 
 static mf_matrix read_operand(const pointwise_job *job, const mf_block *block, int operand,
@@ -57,10 +61,15 @@ static mf_matrix read_operand(const pointwise_job *job, const mf_block *block, i
     return to;
 }
 
+static void write_around(const pointwise_job *job, const mf_block *block, const mf_matrix *values) {
+    const mf_matrix *out = &block->operands[MF_TARGET];
+    job->set->write_around(out->data, values->data, block->rows * block->columns * out->column);
+}
+
 static void run_stages(const pointwise_job *job, const mf_block *block, buffer buffers[4]) {
     const mf_pointwise *problem = job->problem;
     const mf_matrix *out = &block->operands[MF_TARGET];
-    bool stores = is_ready(job, out, block->columns);
+    bool stores = !job->bypasses && is_ready(job, out, block->columns);
     mf_matrix values = buffer_matrix(job, &buffers[3], block->columns);
     mf_matrix from = read_operand(job, block, MF_SOURCE, &buffers[2]);
     for (int i = 0; i < problem->stage_count; i++) {
@@ -74,24 +83,34 @@ static void run_stages(const pointwise_job *job, const mf_block *block, buffer b
                                                     : block->columns);
         from = values;
     }
-    if (!stores) mf_convert(job->set, out, &values, block->rows, block->columns);
+    if (job->bypasses)
+        write_around(job, block, &values);
+    else if (!stores)
+        mf_convert(job->set, out, &values, block->rows, block->columns);
 }
 
 static void visit_stages(void *argument, mf_cursor *cursor, int member) {
     (void)member;
+    const pointwise_job *job = argument;
     buffer buffers[4];
     for (int i = 0; i < MF_COUNT(buffers); i++) buffers[i].source = NULL;
     mf_block block;
-    while (mf_next_block(cursor, &block)) run_stages(argument, &block, buffers);
+    while (mf_next_block(cursor, &block)) run_stages(job, &block, buffers);
+    if (job->bypasses) mf_fence_writes();
 }
 
 static void visit_cast(void *argument, mf_cursor *cursor, int member) {
     (void)member;
     const pointwise_job *job = argument;
     mf_block block;
-    while (mf_next_block(cursor, &block))
-        mf_convert(job->set, &block.operands[MF_TARGET], &block.operands[MF_SOURCE], block.rows,
-                   block.columns);
+    while (mf_next_block(cursor, &block)) {
+        const mf_matrix *from = &block.operands[MF_SOURCE];
+        if (job->bypasses)
+            write_around(job, &block, from);
+        else
+            mf_convert(job->set, &block.operands[MF_TARGET], from, block.rows, block.columns);
+    }
+    if (job->bypasses) mf_fence_writes();
 }
 
 static void swap_values(int64_t *values, int one, int other) {
@@ -117,17 +136,51 @@ static bool pair_with_transposed(mf_iteration *iteration) {
     return false;
 }
 
-static bool needs_buffers(const pointwise_job *job, int64_t columns) {
+static mf_matrix corner_of(const mf_iteration *iteration, int operand, char *data) {
+    const mf_layout *layout = &iteration->operands[operand];
+    const int64_t *strides = layout->strides + iteration->rank - 2;
+    return (mf_matrix){data, strides[0], strides[1], layout->dtype, layout->flags};
+}
+
+static bool all_ready(const pointwise_job *job, int64_t columns) {
     const mf_iteration *iteration = &job->problem->iteration;
-    if (job->problem->stage_count != 1) return job->problem->stage_count > 1;
     for (int i = 0; i < iteration->operand_count; i++) {
-        const mf_layout *layout = &iteration->operands[i];
-        const int64_t *strides = layout->strides + iteration->rank - 2;
-        if (!is_ready(job, &(mf_matrix){NULL, strides[0], strides[1], layout->dtype, layout->flags},
-                      columns))
-            return true;
+        mf_matrix matrix = corner_of(iteration, i, NULL);
+        if (!is_ready(job, &matrix, columns)) return false;
     }
-    return false;
+    return true;
+}
+
+/* One stage of arithmetic on one 16-bit type converts in registers. */
+static mf_dtype choose_held_type(const mf_pointwise *problem) {
+    const mf_iteration *iteration = &problem->iteration;
+    mf_dtype out = iteration->operands[MF_TARGET].dtype;
+    if (!problem->stage_count)
+        return mf_types[out].size >= mf_types[problem->math].size ? out : problem->math;
+    if ((out != MF_BF16 && out != MF_F16) || problem->stage_count > 1 ||
+        problem->stages[0].kind == MF_STAGE_ACTIVATION)
+        return problem->math;
+    for (int i = MF_SOURCE; i < iteration->operand_count; i++)
+        if (iteration->operands[i].dtype != out) return problem->math;
+    return out;
+}
+
+/* An ordinary store first reads its line from memory. That is wasted on a dense out that is too
+ * large to stay in the caches, unless it is an input too. */
+static bool suits_bypassing(const pointwise_job *job, char *const data[]) {
+    const mf_iteration *iteration = &job->problem->iteration;
+    mf_span span = iteration->operands[MF_TARGET].span;
+    if (span.high - span.low < BYPASS_BYTES) return false;
+    int64_t columns = iteration->sizes[iteration->rank - 1];
+    pointwise_job dense = *job;
+    dense.joined = iteration->sizes[iteration->rank - 2] > 1;
+    for (int i = 0; i < iteration->operand_count; i++) {
+        mf_matrix matrix = corner_of(iteration, i, NULL);
+        if (i != MF_TARGET && data[i] == data[MF_TARGET]) return false;
+        if ((i == MF_TARGET || !job->problem->stage_count) && !is_ready(&dense, &matrix, columns))
+            return false;
+    }
+    return columns * mf_types[job->held].size >= SHORT_ROW_BYTES || dense.joined;
 }
 
 /* Roughly how long the problem takes on one core, from figures for Zen 3. */
@@ -149,13 +202,19 @@ int mf_cpu_pointwise(const mf_context *context, mf_pointwise *problem, char *con
     bool transposed = pair_with_transposed(iteration);
     int64_t rows = iteration->sizes[iteration->rank - 2];
     int64_t columns = iteration->sizes[iteration->rank - 1];
-    int64_t size = mf_types[problem->math].size;
-    pointwise_job job = {problem, mf_cpu_kernel_set(context, MF_ISA_BEST),
-                         rows > 1 && columns * size < SHORT_ROW_BYTES};
-    bool buffered = transposed || needs_buffers(&job, columns);
+    mf_dtype held = choose_held_type(problem);
+    int64_t size = mf_types[held].size;
+    pointwise_job job = {problem, mf_cpu_kernel_set(context, MF_ISA_BEST), held,
+                         rows > 1 && columns * size < SHORT_ROW_BYTES, false};
+    job.bypasses = !transposed && suits_bypassing(&job, data);
+    bool buffered = transposed || problem->stage_count > 1 ||
+                    (problem->stage_count && !all_ready(&job, columns));
 
     int shift = __builtin_ctzll((uint64_t)size);
-    int64_t room = (buffered ? BUFFER_BYTES : BARE_BYTES) >> shift;
+    int64_t room = (job.bypasses && problem->stage_count ? BYPASS_BLOCK_BYTES
+                    : buffered                           ? BUFFER_BYTES
+                                                         : BARE_BYTES) >>
+                   shift;
     mf_iterator iterator = {
         iteration, data, 1, mf_min(columns, room), problem->stage_count ? visit_stages : visit_cast,
         &job};

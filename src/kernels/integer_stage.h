@@ -32,7 +32,7 @@ MF_INLINE void clip_integers(const mf_stage *stage, real_bits *to, const real_bi
 }
 
 MF_INLINE void integer_row(const mf_stage *stage, real_bits *to, const real_bits *from,
-                           const real_bits *operand, int64_t columns) {
+                           const real_bits *operand, const real_bits *second, int64_t columns) {
     real_bits factor = (real_bits)stage->factor.integer;
     if (stage->kind == MF_STAGE_SCALE) {
         for (int64_t j = 0; j < columns; j++) to[j] = from[j] * factor;
@@ -40,6 +40,8 @@ MF_INLINE void integer_row(const mf_stage *stage, real_bits *to, const real_bits
         for (int64_t j = 0; j < columns; j++) to[j] = from[j] + factor * operand[j];
     } else if (stage->kind == MF_STAGE_MULTIPLY) {
         for (int64_t j = 0; j < columns; j++) to[j] = from[j] * operand[j];
+    } else if (stage->kind == MF_STAGE_ADD_PRODUCT) {
+        for (int64_t j = 0; j < columns; j++) to[j] = from[j] + factor * operand[j] * second[j];
     } else if (stage->activation == MF_ABS) {
         for (int64_t j = 0; j < columns; j++) to[j] = (integer)from[j] < 0 ? -from[j] : from[j];
     } else {
@@ -48,10 +50,12 @@ MF_INLINE void integer_row(const mf_stage *stage, real_bits *to, const real_bits
 }
 
 MF_INLINE void apply_integer_stage(const mf_stage *stage, const mf_matrix *to,
-                                   const mf_matrix *from, const mf_matrix *operand, int64_t rows,
+                                   const mf_matrix *from, const mf_matrix *operands, int64_t rows,
                                    int64_t columns) {
+    const mf_matrix *second = &operands[mf_stage_operands(stage->kind) == 2];
     for (int64_t r = 0; r < rows; r++)
         integer_row(stage, (real_bits *)(to->data + r * to->row),
                     (real_bits *)(from->data + r * from->row),
-                    (real_bits *)(operand->data + r * operand->row), columns);
+                    (real_bits *)(operands->data + r * operands->row),
+                    (real_bits *)(second->data + r * second->row), columns);
 }

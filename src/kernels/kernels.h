@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/problem.h"
+#include "core/rows.h"
 #include "kernels/features.h"
 
 /* These two lengths decide the bits of every result, so they follow neither cache nor thread count.
@@ -116,9 +117,22 @@ typedef void mf_stream_kernel(const mf_matrix *a, const mf_panels *b, const mf_m
 typedef void mf_copy_kernel(const mf_matrix *to, const mf_matrix *from, int64_t rows,
                             int64_t columns);
 
-/* to = stage(from, operand), for contiguous rows. `to` may be either of the others. */
+/* to = stage(from, operands), for contiguous rows. `to` may be any of the others. The f32 kernel
+ * also takes bf16 or f16 throughout, except in an activation. */
 typedef void mf_stage_kernel(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
-                             const mf_matrix *operand, int64_t rows, int64_t columns);
+                             const mf_matrix *operands, int64_t rows, int64_t columns);
+
+/* Contiguous rows for a row operator. A matrix that is not given has no data. `to` may be `from` or
+ * `residual`. */
+typedef struct mf_row_work {
+    mf_row_kind kind;
+    double eps;
+    mf_matrix to, from, residual;
+    const char *weight, *bias;
+    int64_t rows, columns;
+} mf_row_work;
+
+typedef void mf_row_kernel(const mf_row_work *work);
 
 /* The ways to multiply. Each step takes one word of a, and one word for each lane from b. */
 typedef enum mf_arithmetic {
@@ -160,11 +174,21 @@ typedef struct mf_kernel_set {
     mf_copy_kernel *copy_32, *copy_64; /* elements of that many bits, with any strides */
     mf_copy_kernel
         *convert; /* contiguous rows, between real types; a narrow float's partner is f32 */
+    void (*write_around)(char *to, const char *from,
+                         int64_t bytes); /* a copy that bypasses the caches */
+    mf_row_kernel *rows_32, *rows_64;
     mf_stage_kernel *stages[MF_TYPE_COUNT];         /* by accumulator */
     const mf_kernels *kernels[MF_ARITHMETIC_COUNT]; /* NULL where the set has none */
 } mf_kernel_set;
 
 extern MF_HIDDEN const mf_kernel_set mf_set_portable, mf_set_fused, mf_set_avx2, mf_set_avx512;
+
+/* Makes what write_around wrote visible to other threads. */
+static inline void mf_fence_writes(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_sfence();
+#endif
+}
 
 /* The steps that cover `k` elements. */
 static inline int64_t mf_steps(const mf_kernels *kernels, int64_t k) {

@@ -1,69 +1,146 @@
-/* One stage of an epilogue, over a tile that is in the first-level cache. */
+/* One stage on reals, for an epilogue or a pointwise operator. */
 #pragma once
 
 #include "kernels/activations.h"
-#include "kernels/kernels.h"
-#include "kernels/vector.h"
+#include "kernels/arithmetic.h"
+
+/* These are constants once the functions below are inlined. */
+typedef struct stage_form {
+    mf_stage_kind kind;
+    mf_activation activation;
+    mf_dtype stored; /* a 16-bit float, or MF_DTYPE_NONE for reals */
+} stage_form;
 
 typedef struct stage_work {
-    mf_matrix to, from, operand;
+    mf_matrix to, from[3]; /* t, and the operands */
     int64_t rows, columns;
-    vector values[2];
+    vector values[2]; /* the factor, or the activation's parameters */
 } stage_work;
 
-MF_INLINE vector stage_value(const stage_work *work, mf_stage_kind kind, mf_activation activation,
-                             vector t, vector operand) {
-    switch (kind) {
-    case MF_STAGE_SCALE: return t * work->values[0];
-    case MF_STAGE_ADD: return vector_multiply_add(work->values[0], operand, t);
-    case MF_STAGE_MULTIPLY: return t * operand;
-    default: return activate(activation, t, work->values[0], work->values[1]);
+/* From the nearer end, so that both ends are exact. */
+MF_INLINE vector interpolate(vector start, vector end, vector weight) {
+    vector size = vector_abs(weight);
+    vector half = vector_splat((real)0.5);
+    return vector_multiply_add(vector_select_less(size, half, weight, weight - 1), end - start,
+                               vector_select_less(size, half, start, end));
+}
+
+MF_INLINE vector stage_value(stage_form form, const stage_work *work, vector t, vector x,
+                             vector y) {
+    vector factor = work->values[0];
+    switch (form.kind) {
+    case MF_STAGE_SCALE: return t * factor;
+    case MF_STAGE_ADD: return vector_multiply_add(factor, x, t);
+    case MF_STAGE_MULTIPLY: return t * x;
+    case MF_STAGE_DIVIDE: return t / x;
+    case MF_STAGE_ADD_PRODUCT: return vector_multiply_add(factor * x, y, t);
+    case MF_STAGE_ADD_QUOTIENT: return vector_multiply_add(factor, x / y, t);
+    case MF_STAGE_LERP: return interpolate(t, x, y);
+    default: return activate(form.activation, t, work->values[0], work->values[1]);
     }
 }
 
-MF_INLINE void stage_loop(const stage_work *work, mf_stage_kind kind, mf_activation activation) {
-    bool binary = kind == MF_STAGE_ADD || kind == MF_STAGE_MULTIPLY;
-    int64_t whole = work->columns / LANES * VECTOR_BYTES;
-    int rest = (int)(work->columns % LANES);
+/* Works on one vector's bytes of each row, or on the first `bytes` of that. */
+MF_INLINE void stage_step(stage_form form, const stage_work *work, char *to,
+                          const char *const from[3], int64_t offset, int bytes) {
+    vector_mask mask = vector_first(bytes / (int)sizeof(real));
+    vector in[3] = {0};
+    MF_UNROLL
+    for (int i = 0; i <= mf_stage_operands(form.kind); i++) {
+        if (bytes == VECTOR_BYTES)
+            in[i] = vector_load(from[i] + offset);
+        else if (form.stored)
+            memcpy(&in[i], from[i] + offset, (size_t)bytes);
+        else
+            in[i] = vector_load_first(from[i] + offset, mask);
+    }
+    vector result = form.stored ? in[0] : stage_value(form, work, in[0], in[1], in[2]);
+#if MF_REAL_BITS == 32
+    if (form.stored) {
+        vector halves[2];
+        MF_UNROLL
+        for (int h = 0; h < 2; h++)
+            halves[h] =
+                stage_value(form, work, split_half(form.stored, in[0], h),
+                            split_half(form.stored, in[1], h), split_half(form.stored, in[2], h));
+        result = join_halves(form.stored, halves[0], halves[1]);
+    }
+#endif
+    if (bytes == VECTOR_BYTES)
+        vector_store(to + offset, result);
+    else if (form.stored)
+        memcpy(to + offset, &(vector[1]){result}, (size_t)bytes);
+    else
+        vector_store_first(to + offset, result, mask);
+}
+
+MF_INLINE void stage_loop(stage_form form, const stage_work *work) {
+    int64_t bytes = work->columns * (form.stored ? 2 : (int64_t)sizeof(real));
     for (int64_t r = 0; r < work->rows; r++) {
         char *to = work->to.data + r * work->to.row;
-        const char *from = work->from.data + r * work->from.row;
-        const char *operand = work->operand.data + r * work->operand.row;
-        for (int64_t offset = 0; offset < whole; offset += VECTOR_BYTES) {
-            vector t = vector_load(from + offset);
-            vector other = binary ? vector_load(operand + offset) : t;
-            vector_store(to + offset, stage_value(work, kind, activation, t, other));
+        const char *from[3];
+        MF_UNROLL
+        for (int i = 0; i < 3; i++) from[i] = work->from[i].data + r * work->from[i].row;
+        int64_t offset = 0;
+        /* Plain arithmetic is so short that the loop's own instructions count. */
+        for (;
+             form.kind != MF_STAGE_ACTIVATION && !form.stored && offset + 2 * VECTOR_BYTES <= bytes;
+             offset += 2 * VECTOR_BYTES) {
+            stage_step(form, work, to, from, offset, VECTOR_BYTES);
+            stage_step(form, work, to, from, offset + VECTOR_BYTES, VECTOR_BYTES);
         }
-        if (!rest) continue;
-        vector_mask mask = vector_first(rest);
-        vector t = vector_load_first(from + whole, mask);
-        vector other = binary ? vector_load_first(operand + whole, mask) : t;
-        vector_store_first(to + whole, stage_value(work, kind, activation, t, other), mask);
+        for (; offset + VECTOR_BYTES <= bytes; offset += VECTOR_BYTES)
+            stage_step(form, work, to, from, offset, VECTOR_BYTES);
+        if (offset < bytes)
+            stage_step(form, work, to, from, offset, (int)(bytes - offset) & (VECTOR_BYTES - 1));
     }
 }
 
-MF_INLINE void apply_stage(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
-                           const mf_matrix *operand, int64_t rows, int64_t columns) {
+/* Unrolled, these are a loop of its own for each kind of stage, and for each activation. */
+MF_INLINE void arithmetic_loops(mf_dtype stored, mf_stage_kind wanted, stage_work work) {
+    MF_UNROLL
+    for (int kind = MF_STAGE_SCALE; kind < MF_STAGE_ACTIVATION; kind++)
+        if (kind == (int)wanted)
+            stage_loop((stage_form){(mf_stage_kind)kind, MF_ACTIVATION_NONE, stored}, &work);
+}
+
+static MF_NOINLINE void activation_loops(mf_activation wanted, const stage_work *shared) {
+    const stage_work work = *shared;
+    MF_UNROLL
+    for (int activation = MF_RELU; activation <= MF_SQRT; activation++)
+        if (activation == (int)wanted)
+            stage_loop((stage_form){MF_STAGE_ACTIVATION, (mf_activation)activation, MF_DTYPE_NONE},
+                       &work);
+}
+
+static MF_NOINLINE void narrow_loops(mf_stage_kind wanted, const stage_work *work) {
+    if (MF_REAL_BITS == 32 && work->to.dtype == MF_BF16) arithmetic_loops(MF_BF16, wanted, *work);
+    if (MF_REAL_BITS == 32 && work->to.dtype == MF_F16) arithmetic_loops(MF_F16, wanted, *work);
+}
+
+MF_INLINE stage_work describe_stage(const mf_stage *stage, const mf_matrix *to,
+                                    const mf_matrix *from, const mf_matrix *operands, int64_t rows,
+                                    int64_t columns) {
     bool activates = stage->kind == MF_STAGE_ACTIVATION;
-    const stage_work work = {
+    return (stage_work){
         *to,
-        *from,
-        *operand,
+        {*from, operands[0], operands[mf_stage_operands(stage->kind) == 2]},
         rows,
         columns,
         {vector_splat((real)(activates ? stage->parameters[0] : stage->factor.real)),
          vector_splat((real)(activates ? stage->parameters[1] : 0))}};
-    switch (stage->kind) {
-    case MF_STAGE_AMAX: break;
-    case MF_STAGE_SCALE: stage_loop(&work, MF_STAGE_SCALE, MF_ACTIVATION_NONE); break;
-    case MF_STAGE_ADD: stage_loop(&work, MF_STAGE_ADD, MF_ACTIVATION_NONE); break;
-    case MF_STAGE_MULTIPLY: stage_loop(&work, MF_STAGE_MULTIPLY, MF_ACTIVATION_NONE); break;
-    case MF_STAGE_ACTIVATION:
-        /* Unrolled, this is a loop of its own for each activation. */
-        MF_UNROLL
-        for (int activation = MF_RELU; activation <= MF_SQRT; activation++)
-            if (activation == (int)stage->activation)
-                stage_loop(&work, MF_STAGE_ACTIVATION, (mf_activation)activation);
-        break;
+}
+
+MF_INLINE void apply_stage(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
+                           const mf_matrix *operands, int64_t rows, int64_t columns) {
+    if (stage->kind != MF_STAGE_ACTIVATION && !mf_is_narrow_float(to->dtype)) {
+        arithmetic_loops(MF_DTYPE_NONE, stage->kind,
+                         describe_stage(stage, to, from, operands, rows, columns));
+        return;
     }
+    stage_work work = describe_stage(stage, to, from, operands, rows, columns);
+    if (stage->kind == MF_STAGE_ACTIVATION)
+        activation_loops(stage->activation, &work);
+    else
+        narrow_loops(stage->kind, &work);
 }

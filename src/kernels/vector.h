@@ -47,6 +47,14 @@ MF_INLINE void vector_store_firsts(char *to, int64_t stride, vector values[], in
 }
 #endif
 
+/* Stores to an aligned address, past the caches where it can. Other threads may not see that until
+ * after a fence. */
+static void vector_store_around(void *to, vector value);
+
+/* Swaps each run of `bytes` with its neighbour. `bytes` is a constant: a lane, up to half a vector.
+ */
+static vector vector_swap(vector value, int bytes);
+
 /* Swaps lane j of rows[i] with lane i of rows[j]. */
 static void vector_transpose(vector rows[LANES]);
 

@@ -36,6 +36,15 @@ MF_INLINE mf_status mf_check_fit(const char *function, const mf_tensor *out, mf_
     return span.high ? mf_check_distinct(function, "out", out) : MF_OK;
 }
 
+/* Gives the caller a result that was made for it, or frees that if the work failed. */
+MF_INLINE mf_status mf_hand_over(mf_status status, mf_tensor *result, mf_tensor *out) {
+    if (status == MF_OK)
+        *out = *result;
+    else
+        mf_free(result);
+    return status;
+}
+
 /* Whether the work must be put between mf_enter and mf_leave. */
 MF_INLINE bool mf_needs_care(const mf_context *context) {
     return context->flush_denormal || mf_machine_get()->verbose;

@@ -210,8 +210,10 @@ static MF_NOINLINE mf_status describe_any(const mf_operator *op, const mf_tensor
 mf_status mf_describe_product(const mf_operator *op, const mf_tensor *restrict out,
                               const mf_tensor *restrict a, const mf_tensor *restrict b,
                               const mf_product_options *options, mf_call *restrict call) {
-    /* The same code, compiled for three bare matrices, has no loops and takes half the time. */
-    if (!options && out && a && b && out->rank == 2 && a->rank == 2 && b->rank == 2)
+    /* The same code, compiled for three bare f32 matrices, has no loops and takes half the time. */
+    if (!options && out && a && b && out->rank == 2 && a->rank == 2 && b->rank == 2 && !a->flags &&
+        !b->flags && !out->flags && out->data && a->dtype == MF_F32 && b->dtype == MF_F32 &&
+        out->dtype == MF_F32)
         return describe(op, out, a, b, NULL, call);
     return describe_any(op, out, a, b, options, call);
 }

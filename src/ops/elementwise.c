@@ -79,7 +79,7 @@ static mf_status describe_like(const mf_pointwise *problem, int first, mf_dtype 
     return MF_OK;
 }
 
-static void bind_target(mf_elementwise_call *call, int operand, const mf_tensor *tensor) {
+static void bind_tensor(mf_elementwise_call *call, int operand, const mf_tensor *tensor) {
     mf_span span = {0, 0};
     (void)mf_measure(tensor, &span);
     mf_bind_layout(&call->problem.iteration, operand, tensor, span);
@@ -99,44 +99,54 @@ static bool out_overlaps(const mf_elementwise_call *call) {
     return false;
 }
 
+void mf_copy_checked(const mf_context *context, const mf_tensor *to, const mf_tensor *from) {
+    mf_elementwise_call call;
+    mf_iteration *iteration = &call.problem.iteration;
+    call.problem.math = to->dtype;
+    call.problem.stage_count = 0;
+    iteration->rank = to->rank;
+    iteration->operand_count = 2;
+    for (int axis = 0; axis < to->rank; axis++) iteration->sizes[axis] = to->sizes[axis];
+    bind_tensor(&call, MF_TARGET, to);
+    bind_tensor(&call, MF_SOURCE, from);
+    mf_cpu_pointwise(context, &call.problem, call.data);
+}
+
+void mf_log_call(const mf_context *context, const char *function, const mf_tensor *out,
+                 const char *method, int threads, double seconds) {
+    (void)fprintf(stderr, "matfuse: %s %s shape=%s kernel=%s/%s threads=%d time=%.1fus\n", function,
+                  mf_dtype_name(out->dtype), mf_format_shape(out).text,
+                  mf_cpu_kernel_set(context, MF_ISA_BEST)->name, method, threads, seconds * 1e6);
+}
+
 static MF_NOINLINE mf_status run_through_temporary(const mf_context *context,
                                                    mf_elementwise_call *call, const mf_tensor *out,
-                                                   int *threads) {
-    mf_pointwise *problem = &call->problem;
+                                                   mf_dtype dtype, int *threads) {
     mf_tensor temporary;
-    MF_TRY(describe_like(problem, MF_TARGET, out->dtype, &temporary));
-    MF_TRY(mf_allocate_tensor(problem->function, context, &temporary));
-    bind_target(call, MF_TARGET, &temporary);
-    *threads = mf_cpu_pointwise(context, problem, call->data);
-
-    mf_iteration *iteration = &problem->iteration;
-    iteration->rank = out->rank;
-    iteration->operand_count = 2;
-    for (int axis = 0; axis < out->rank; axis++) iteration->sizes[axis] = out->sizes[axis];
-    bind_target(call, MF_TARGET, out);
-    bind_target(call, MF_SOURCE, &temporary);
-    problem->stage_count = 0;
-    mf_cpu_pointwise(context, problem, call->data);
+    MF_TRY(describe_like(&call->problem, MF_TARGET, dtype, &temporary));
+    MF_TRY(mf_allocate_tensor(call->problem.function, context, &temporary));
+    bind_tensor(call, MF_TARGET, &temporary);
+    *threads = mf_cpu_pointwise(context, &call->problem, call->data);
+    mf_copy_checked(context, out, &temporary);
     mf_free(&temporary);
     return MF_OK;
 }
 
-static mf_status run(const mf_context *context, mf_elementwise_call *call, const mf_tensor *out) {
+static mf_status run(const mf_context *context, mf_elementwise_call *call, const mf_tensor *out,
+                     mf_dtype dtype) {
     if (!call->problem.iteration.operands[MF_TARGET].span.high) return MF_OK;
     mf_entry entry = mf_enter(context);
     mf_status status = MF_OK;
-    int stages = call->problem.stage_count;
     int threads = 1;
-    if (out_overlaps(call))
-        status = run_through_temporary(context, call, out, &threads);
+    /* Integers wrap in their own type, before they become out's. */
+    bool wraps = out->dtype != dtype && dtype != call->problem.math && mf_is_integer(dtype) &&
+                 call->problem.stage_count;
+    if (wraps || out_overlaps(call))
+        status = run_through_temporary(context, call, out, wraps ? dtype : out->dtype, &threads);
     else
         threads = mf_cpu_pointwise(context, &call->problem, call->data);
     if (mf_leave(context, &entry) && status == MF_OK)
-        (void)fprintf(
-            stderr,
-            "matfuse: %s %s shape=%s stages=%d kernel=%s/pointwise threads=%d time=%.1fus\n",
-            call->problem.function, mf_dtype_name(out->dtype), mf_format_shape(out).text, stages,
-            mf_cpu_kernel_set(context, MF_ISA_BEST)->name, threads, entry.seconds * 1e6);
+        mf_log_call(context, call->problem.function, out, "pointwise", threads, entry.seconds);
     return status;
 }
 
@@ -146,13 +156,8 @@ static MF_NOINLINE mf_status make_and_run(const mf_context *context, mf_elementw
     MF_TRY(describe_like(&call->problem, MF_SOURCE,
                          out->dtype == MF_DTYPE_NONE ? dtype : out->dtype, &result));
     MF_TRY(mf_allocate_result(call->problem.function, context, &result));
-    bind_target(call, MF_TARGET, &result);
-    mf_status status = run(context, call, &result);
-    if (status == MF_OK)
-        *out = result;
-    else
-        mf_free(&result);
-    return status;
+    bind_tensor(call, MF_TARGET, &result);
+    return mf_hand_over(run(context, call, &result, dtype), &result, out);
 }
 
 mf_status mf_run_elementwise(const mf_context *context, mf_elementwise_call *call, mf_tensor *out,
@@ -164,5 +169,5 @@ mf_status mf_run_elementwise(const mf_context *context, mf_elementwise_call *cal
     MF_TRY(mf_check_fit(function, out, span, iteration->rank, iteration->sizes));
     mf_bind_layout(iteration, MF_TARGET, out, span);
     call->data[MF_TARGET] = out->data;
-    return run(context, call, out);
+    return run(context, call, out, dtype);
 }

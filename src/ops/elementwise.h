@@ -23,3 +23,10 @@ mf_status mf_bind_inputs(mf_elementwise_call *call, const mf_argument inputs[], 
  * span of a given one in the call's target. */
 mf_status mf_run_elementwise(const mf_context *context, mf_elementwise_call *call, mf_tensor *out,
                              mf_dtype dtype);
+
+/* mf_copy, for tensors that are known to be sound, and neither empty nor overlapping. */
+void mf_copy_checked(const mf_context *context, const mf_tensor *to, const mf_tensor *from);
+
+/* Prints a line for MATFUSE_VERBOSE. */
+void mf_log_call(const mf_context *context, const char *function, const mf_tensor *out,
+                 const char *method, int threads, double seconds);

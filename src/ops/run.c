@@ -80,10 +80,5 @@ mf_status mf_call_operator(const mf_operator *op, const mf_context *context, mf_
 
     MF_TRY(mf_allocate_result(op->name, context, &call.result));
     call.data[MF_OUT] = call.result.data;
-    mf_status status = schedule_and_run(context, &call);
-    if (status == MF_OK)
-        *out = call.result;
-    else
-        mf_free(&call.result);
-    return status;
+    return mf_hand_over(schedule_and_run(context, &call), &call.result, out);
 }

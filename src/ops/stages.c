@@ -1,5 +1,5 @@
 /* Checks an epilogue, and lists it as stages. */
-#include "core/activation.h"
+#include "core/step.h"
 #include "ops/describe.h"
 
 typedef struct epilogue {
@@ -59,42 +59,19 @@ static mf_status add_operand(epilogue *state, mf_stage_kind kind, const char *na
     return add_checked(state, kind, name, tensor, span, factor);
 }
 
-static mf_status add_activation(epilogue *state, const mf_step *step) {
-    const mf_problem *problem = &state->call->problem;
-    mf_dtype a = problem->operands[MF_A].dtype;
-    mf_stage stage;
-    MF_TRY(mf_read_activation(state->op->name, step->activation, step->activation_parameters,
-                              mf_is_integer(problem->math) ? a : problem->math, &stage));
-    if (step->activation == MF_ACTIVATION_NONE) return MF_OK;
-    if (a == MF_U32 || a == MF_U64)
-        return MF_FAIL(MF_ERROR_TYPE, state->op->name,
-                       "activation %s does not apply to %s: cast to a signed type first",
-                       mf_activation_name(step->activation), mf_dtype_name(a));
-    add_stage(state, stage);
-    return MF_OK;
-}
-
 static mf_status add_step(epilogue *state, const mf_step *step, int index) {
-    static const char *const tensor_names[MF_MAX_STEPS] = {
-        "steps[0].tensor", "steps[1].tensor", "steps[2].tensor", "steps[3].tensor",
-        "steps[4].tensor", "steps[5].tensor", "steps[6].tensor", "steps[7].tensor",
-    };
-    const char *function = state->op->name;
-    const char *name = (state->op->steps ? state->op->steps : tensor_names)[index];
-    mf_number scale = one;
-    MF_TRY(mf_check_reserved(function, "a step", step->reserved, MF_COUNT(step->reserved)));
-    switch (step->kind) {
-    case MF_STEP_ADD: return add_operand(state, MF_STAGE_ADD, name, step->tensor, one);
-    case MF_STEP_MULTIPLY: return add_operand(state, MF_STAGE_MULTIPLY, name, step->tensor, one);
-    case MF_STEP_ACTIVATION: return add_activation(state, step);
-    case MF_STEP_SCALE:
-        MF_TRY(mf_read_number(function, "a step's scale", &step->scale, state->call->problem.math,
-                              &scale));
-        add_scale(state, scale);
-        return MF_OK;
-    }
-    return MF_FAIL(MF_ERROR_VALUE, function, "steps[%d] has the unknown kind %d", index,
-                   (int)step->kind);
+    const mf_problem *problem = &state->call->problem;
+    mf_stage stage;
+    MF_TRY(mf_read_step(state->op->name, step, index, problem->operands[MF_A].dtype, problem->math,
+                        &stage));
+    const char *name = (state->op->steps ? state->op->steps : mf_step_tensor_names)[index];
+    if (mf_step_has_tensor(step))
+        return add_operand(state, stage.kind, name, step->tensor, stage.factor);
+    if (stage.kind == MF_STAGE_SCALE)
+        add_scale(state, stage.factor);
+    else
+        add_stage(state, stage);
+    return MF_OK;
 }
 
 static bool has_one_element(const mf_tensor *tensor) {
@@ -147,17 +124,6 @@ static mf_status add_amax(epilogue *state, const mf_tensor *amax) {
     return MF_OK;
 }
 
-static mf_status check_step_count(const char *function, const mf_product_options *options) {
-    if (options->step_count < 0 || options->step_count > MF_MAX_STEPS)
-        return MF_FAIL(options->step_count < 0 ? MF_ERROR_VALUE : MF_ERROR_LIMIT, function,
-                       "step_count is %d, but must be from 0 to %d", options->step_count,
-                       MF_MAX_STEPS);
-    if (options->step_count && !options->steps)
-        return MF_FAIL(MF_ERROR_VALUE, function, "step_count is %d, but steps is NULL",
-                       options->step_count);
-    return MF_OK;
-}
-
 mf_status mf_describe_epilogue(const mf_operator *op, const mf_product_options *options,
                                bool negated, const mf_result_shape *shape, mf_call *call) {
     mf_problem *problem = &call->problem;
@@ -166,9 +132,8 @@ mf_status mf_describe_epilogue(const mf_operator *op, const mf_product_options *
     mf_number beta = one;
     MF_TRY(mf_read_number(op->name, "alpha", &options->alpha, problem->math, &alpha));
     MF_TRY(mf_read_number(op->name, "beta", &options->beta, problem->math, &beta));
-    MF_TRY(check_step_count(op->name, options));
-    if (negated)
-        alpha = (mf_number){-alpha.real, -alpha.imaginary, (int64_t)(0 - (uint64_t)alpha.integer)};
+    MF_TRY(mf_check_steps(op->name, options->steps, options->step_count));
+    if (negated) alpha = mf_negated(alpha);
 
     if (mf_number_is(alpha, 0)) problem->k = 0;
     if (options->scale_a)

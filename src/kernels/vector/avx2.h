@@ -77,6 +77,13 @@ MF_INLINE void vector_store_first(void *to, vector value, vector_mask mask) {
     vector_store_firsts(to, 0, &value, 1, mask);
 }
 
+MF_INLINE vector vector_swap(vector value, int bytes) {
+    __m256 all = (__m256)value;
+    return (vector)(bytes == 16  ? _mm256_permute2f128_ps(all, all, 1)
+                    : bytes == 8 ? _mm256_permute_ps(all, 0x4e)
+                                 : _mm256_permute_ps(all, 0xb1));
+}
+
 MF_INLINE void vector_transpose(vector rows[LANES]) {
     transpose_parts(rows);
     transpose_parts(rows + PART_LANES);

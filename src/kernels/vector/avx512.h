@@ -36,6 +36,14 @@ MF_INLINE void vector_store_first(void *to, vector value, vector_mask mask) {
     X86(mask_storeu)(to, mask, value);
 }
 
+MF_INLINE vector vector_swap(vector value, int bytes) {
+    __m512 all = (__m512)value;
+    if (bytes == 32) return (vector)_mm512_shuffle_f32x4(all, all, 0x4e);
+    if (bytes == 16) return (vector)_mm512_shuffle_f32x4(all, all, 0xb1);
+    return (vector)(bytes == 8 ? _mm512_shuffle_ps(all, all, 0x4e)
+                               : _mm512_shuffle_ps(all, all, 0xb1));
+}
+
 MF_INLINE vector even_quarters(vector a, vector b) {
     return (vector)_mm512_shuffle_f64x2((__m512d)a, (__m512d)b, 0x88);
 }

@@ -82,6 +82,14 @@ LANE_BY_LANE void vector_store_first(void *to, vector value, vector_mask mask) {
         if (i < mask) memcpy((char *)to + i * sizeof(real), (real *)&value + i, sizeof(real));
 }
 
+MF_INLINE void vector_store_around(void *to, vector value) { vector_store(to, value); }
+
+MF_INLINE vector vector_swap(vector value, int bytes) {
+    vector swapped = value;
+    for (int i = 0; i < LANES; i++) swapped[i] = value[i ^ (bytes / (int)sizeof(real))];
+    return swapped;
+}
+
 MF_INLINE void vector_transpose(vector rows[LANES]) {
     vector before[LANES];
     memcpy(before, rows, sizeof before);

@@ -13,6 +13,7 @@ MF_INLINE vector vector_accumulate(vector a, vector b, vector c) {
     return c;
 }
 
+MF_INLINE void vector_store_around(void *to, vector value) { X86(stream)(to, value); }
 MF_INLINE vector vector_max(vector a, vector b) { return X86(max)(a, b); }
 MF_INLINE vector vector_min(vector a, vector b) { return X86(min)(a, b); }
 MF_INLINE vector vector_sqrt(vector a) { return X86(sqrt)(a); }

@@ -1,0 +1,21 @@
+/* What the public steps mean, for an epilogue and for a chain alike. */
+#pragma once
+
+#include "core/error.h"
+#include "core/stage.h"
+
+/* "steps[0].tensor" and so on. */
+extern const char *const mf_step_tensor_names[MF_MAX_STEPS];
+
+/* Checks the count and the reserved fields. */
+mf_status mf_check_steps(const char *function, const mf_step *steps, int count);
+
+static inline bool mf_step_has_tensor(const mf_step *step) {
+    return step->kind == MF_STEP_ADD || step->kind == MF_STEP_SUBTRACT ||
+           step->kind == MF_STEP_MULTIPLY || step->kind == MF_STEP_DIVIDE;
+}
+
+/* Checks step `index`, on values of type `dtype` that are held as `math`, and gives its stage
+ * without the operand. A step that does nothing gives a scale by 1. */
+mf_status mf_read_step(const char *function, const mf_step *step, int index, mf_dtype dtype,
+                       mf_dtype math, mf_stage *stage);

@@ -1,0 +1,209 @@
+/* Softmax and the norms. Each makes a few passes over a row, which the first leaves in the cache.
+ */
+#pragma once
+
+#include "kernels/arithmetic.h"
+#include "kernels/elementary.h"
+
+#include <tgmath.h>
+
+/* A row is summed in blocks of this many bytes, so that a long one stays accurate. */
+enum { ROW_BLOCK_BYTES = 16384, ROW_CHAINS = 4 };
+
+typedef enum row_pass {
+    LARGEST,       /* max(x) */
+    MAGNITUDE,     /* max(|x|) */
+    EXPONENTIALS,  /* to = exp(x - shift), and their sum */
+    TOTAL,         /* sum(x) */
+    WITH_RESIDUAL, /* to = x + residual, and their sum */
+    MOMENTS,       /* the sums of x - shift and of its square */
+    SQUARES,       /* the sum of x^2 alone */
+} row_pass;
+
+typedef struct row_view {
+    char *to;
+    const char *from, *residual;
+    int64_t bytes;
+} row_view;
+
+/* What a pass finds. Once it is done, every lane holds the same. */
+typedef struct row_totals {
+    vector first, squares;
+} row_totals;
+
+MF_INLINE vector row_load(const char *from, int count) {
+    return count < LANES ? vector_load_first(from, vector_first(count)) : vector_load(from);
+}
+
+MF_INLINE void row_store(char *to, vector value, int count) {
+    if (count < LANES)
+        vector_store_first(to, value, vector_first(count));
+    else
+        vector_store(to, value);
+}
+
+MF_INLINE row_totals row_start(row_pass pass) {
+    return (row_totals){vector_splat(pass == LARGEST ? -__builtin_inff() : 0), vector_splat(0)};
+}
+
+MF_INLINE row_totals row_merge(row_pass pass, row_totals one, row_totals other) {
+    return (row_totals){pass <= MAGNITUDE ? vector_max(one.first, other.first)
+                                          : one.first + other.first,
+                        one.squares + other.squares};
+}
+
+MF_INLINE void row_step(row_pass pass, row_view at, int64_t offset, int count, vector shift,
+                        row_totals *totals) {
+    static const real lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    vector x = row_load(at.from + offset, count);
+    if (pass == MAGNITUDE) x = vector_abs(x);
+    if (pass == MOMENTS) x -= shift;
+    if (pass == WITH_RESIDUAL) x += row_load(at.residual + offset, count);
+    if (pass == EXPONENTIALS) {
+        exponential split =
+            split_exponential(vector_max(vector_splat(exponential_lowest), x - shift));
+        x = small_exp(split.rest) * split.power;
+    }
+    if (pass == EXPONENTIALS || pass == WITH_RESIDUAL) row_store(at.to + offset, x, count);
+    if (count < LANES)
+        x = vector_select_less(vector_load(lane_numbers), vector_splat((real)count), x,
+                               row_start(pass).first);
+    totals->first = pass <= MAGNITUDE ? vector_max(x, totals->first) : totals->first + x;
+    if (pass >= MOMENTS) totals->squares = vector_multiply_add(x, x, totals->squares);
+}
+
+MF_INLINE row_totals row_reduce(row_pass pass, row_view at, vector shift) {
+    const int count = pass == EXPONENTIALS ? 2 : ROW_CHAINS;
+    row_totals all = row_start(pass);
+    int64_t offset = 0;
+    while (offset + count * VECTOR_BYTES <= at.bytes) {
+        row_totals chains[ROW_CHAINS];
+        MF_UNROLL
+        for (int i = 0; i < count; i++) chains[i] = row_start(pass);
+        for (int64_t end = mf_min(offset + ROW_BLOCK_BYTES, at.bytes);
+             offset + count * VECTOR_BYTES <= end; offset += count * VECTOR_BYTES) {
+            MF_UNROLL
+            for (int i = 0; i < count; i++)
+                row_step(pass, at, offset + (int64_t)i * VECTOR_BYTES, LANES, shift, &chains[i]);
+        }
+        MF_UNROLL
+        for (int i = 0; i < count; i += 2)
+            all = row_merge(pass, all, row_merge(pass, chains[i], chains[i + 1]));
+    }
+    for (; offset + VECTOR_BYTES <= at.bytes; offset += VECTOR_BYTES)
+        row_step(pass, at, offset, LANES, shift, &all);
+    if (offset < at.bytes)
+        row_step(pass, at, offset, (int)((at.bytes - offset) / (int64_t)sizeof(real)) & (LANES - 1),
+                 shift, &all);
+    MF_UNROLL
+    for (int bytes = VECTOR_BYTES / 2; bytes >= (int)sizeof(real); bytes /= 2)
+        all =
+            row_merge(pass, all,
+                      (row_totals){vector_swap(all.first, bytes), vector_swap(all.squares, bytes)});
+    return all;
+}
+
+/* to = ((x - mean) * scale + offset) * weight + bias, of which a form may have only some parts. */
+typedef struct row_map {
+    bool centred;
+    vector mean, scale, offset;
+    const char *weight, *bias;
+} row_map;
+
+MF_INLINE void map_step(row_view at, const row_map *map, int64_t offset, int count) {
+    vector x = row_load(at.from + offset, count);
+    x = map->centred ? vector_multiply_add(x - map->mean, map->scale, map->offset) : x * map->scale;
+    if (map->weight && map->bias)
+        x = vector_multiply_add(x, row_load(map->weight + offset, count),
+                                row_load(map->bias + offset, count));
+    else if (map->weight)
+        x *= row_load(map->weight + offset, count);
+    else if (map->bias)
+        x += row_load(map->bias + offset, count);
+    row_store(at.to + offset, x, count);
+}
+
+MF_INLINE void map_row(row_view at, row_map map) {
+    int64_t offset = 0;
+    for (; offset + 2 * VECTOR_BYTES <= at.bytes; offset += 2 * VECTOR_BYTES) {
+        map_step(at, &map, offset, LANES);
+        map_step(at, &map, offset + VECTOR_BYTES, LANES);
+    }
+    for (; offset < at.bytes; offset += VECTOR_BYTES)
+        map_step(at, &map, offset, (int)mf_min((at.bytes - offset) / (int64_t)sizeof(real), LANES));
+}
+
+MF_INLINE void softmax_row(row_view at) {
+    vector largest = row_reduce(LARGEST, at, vector_splat(0)).first;
+    vector total = row_reduce(EXPONENTIALS, at, largest).first;
+    at.from = at.to;
+    map_row(at, (row_map){.scale = 1 / total});
+}
+
+/* The rounded mean is off by as much as the sum of the differences from it says. Taking that away
+ * too keeps a row accurate however large its mean is. Returns the variance plus `eps`. */
+MF_INLINE real measure_row(row_view at, vector total, real share, real eps, row_map *map) {
+    map->mean = total * share;
+    row_totals moments =
+        map->centred ? row_reduce(MOMENTS, at, map->mean) : row_reduce(SQUARES, at, map->mean);
+    real error = map->centred ? moments.first[0] * share : 0;
+    real variance = moments.squares[0] * share - error * error;
+    variance = (variance < 0 && variance > -largest_real ? 0 : variance) + eps;
+    real scale = 1 / sqrt(variance);
+    map->scale = vector_splat(scale);
+    map->offset = vector_splat(-error * scale);
+    return variance;
+}
+
+/* Below this, squares have lost bits to underflow. */
+static const real least_variance = MF_REAL_BITS == 32 ? 0x1p-100 : (real)0x1p-960;
+
+/* For a row whose squares overflow or vanish: scales it by a power of two, which a norm undoes. */
+static MF_NOINLINE MF_COLD void rescale_row(row_view at, real share, real eps, row_map *map) {
+    real largest = row_reduce(MAGNITUDE, at, vector_splat(0)).first[0];
+    int exponent = 0;
+    if (largest <= largest_real) (void)frexp(largest, &exponent);
+    real scale = ldexp((real)1, (int)mf_clamp(-exponent, 2 - EXPONENT_BIAS, EXPONENT_BIAS - 2));
+    if (eps >= least_variance && scale > 1) scale = 1;
+    map_row(at, (row_map){.scale = vector_splat(scale)});
+    at.from = at.to;
+    real scaled_eps = eps * scale * scale;
+    if (eps > 0 && scaled_eps < least_variance) scaled_eps = least_variance;
+    measure_row(at, row_reduce(TOTAL, at, vector_splat(0)).first, share, scaled_eps, map);
+}
+
+MF_INLINE void norm_row(const mf_row_work *work, row_view at, real share, bool centred) {
+    row_map map = {.centred = centred, .weight = work->weight, .bias = work->bias};
+    vector total = vector_splat(0);
+    if (at.residual) {
+        total = row_reduce(WITH_RESIDUAL, at, total).first;
+        at.from = at.to;
+    } else if (centred) {
+        total = row_reduce(TOTAL, at, total).first;
+    }
+    real variance = measure_row(at, total, share, (real)work->eps, &map);
+    if (MF_UNLIKELY(!(variance >= least_variance && variance <= largest_real))) {
+        row_map rescaled = map;
+        rescale_row(at, share, (real)work->eps, &rescaled);
+        map.mean = rescaled.mean;
+        map.scale = rescaled.scale;
+        map.offset = rescaled.offset;
+        at.from = at.to;
+    }
+    map_row(at, map);
+}
+
+MF_INLINE void apply_to_rows(mf_row_work work) {
+    real share = 1 / (real)work.columns;
+    for (int64_t r = 0; r < work.rows; r++) {
+        row_view at = {work.to.data + r * work.to.row, work.from.data + r * work.from.row,
+                       work.residual.data ? work.residual.data + r * work.residual.row : NULL,
+                       work.columns * (int64_t)sizeof(real)};
+        if (work.kind == MF_ROW_SOFTMAX)
+            softmax_row(at);
+        else if (work.kind == MF_ROW_LAYER_NORM)
+            norm_row(&work, at, share, true);
+        else
+            norm_row(&work, at, share, false);
+    }
+}

@@ -1,0 +1,203 @@
+/* The pointwise operators. Each names its inputs, and lists its stages. */
+#include "core/activation.h"
+#include "core/step.h"
+#include "ops/promotion.h"
+
+/* What an operator does with inputs that are all integers. */
+typedef enum integer_rule { KEEP_INTEGERS, INTEGERS_GIVE_F32, REFUSE_INTEGERS } integer_rule;
+
+/* An operator of one stage, whose t is the first input. */
+typedef struct pointwise_operator {
+    const char *name;
+    const char *inputs[3];
+    mf_stage_kind kind;
+    integer_rule integers;
+    const char *factor; /* its name, if it has one */
+    bool subtracts;
+} pointwise_operator;
+
+static mf_status begin(const char *function, const mf_context **context, const mf_tensor *out,
+                       mf_elementwise_call *call) {
+    call->problem.function = function;
+    call->problem.stage_count = 0;
+    MF_TRY(mf_begin_call(function, context));
+    return mf_check_out(function, out, &call->problem.iteration.operands[MF_TARGET].span);
+}
+
+static mf_status finish(const mf_context *context, mf_elementwise_call *call, mf_tensor *out,
+                        mf_dtype result) {
+    if (out->dtype != MF_DTYPE_NONE && out->dtype != result &&
+        mf_type_category(out->dtype) < mf_type_category(result))
+        return MF_FAIL(
+            MF_ERROR_TYPE, call->problem.function,
+            "the result is %s, which out cannot hold, being %s: cast the result afterwards",
+            mf_dtype_name(result), mf_dtype_name(out->dtype));
+    return mf_run_elementwise(context, call, out, result);
+}
+
+static mf_status refuse_integers(const pointwise_operator *op, const mf_argument inputs[3]) {
+    return MF_FAIL(MF_ERROR_TYPE, op->name,
+                   "%s is %s and %s is %s, but integers are not taken there: cast one to a "
+                   "floating-point type",
+                   inputs[1].name, mf_dtype_name(inputs[1].tensor->dtype), inputs[2].name,
+                   mf_dtype_name(inputs[2].tensor->dtype));
+}
+
+static mf_status read_factor(const pointwise_operator *op, const mf_scalar *given, mf_dtype result,
+                             mf_number *factor) {
+    *factor = mf_whole_number(1);
+    if (given) {
+        if (op->kind == MF_STAGE_ADD && mf_is_integer(result) && given->kind == MF_SCALAR_REAL)
+            return MF_FAIL(MF_ERROR_TYPE, op->name,
+                           "%s is the real number %g, but for %s it must be an integer", op->factor,
+                           given->real, mf_dtype_name(result));
+        MF_TRY(mf_read_number(op->name, op->factor, given, result, factor));
+    }
+    if (op->subtracts) *factor = mf_negated(*factor);
+    return MF_OK;
+}
+
+/* `reserved` is that of the options, if there are any. */
+static mf_status call_operator(const pointwise_operator *op, const mf_context *context,
+                               mf_tensor *out, const mf_tensor *const tensors[],
+                               const mf_scalar *factor, const uint64_t reserved[4]) {
+    mf_elementwise_call call;
+    MF_TRY(begin(op->name, &context, out, &call));
+    if (reserved) MF_TRY(mf_check_reserved(op->name, "the options", reserved, 4));
+    int count = mf_stage_operands(op->kind) == 2 ? 3 : 2;
+    mf_argument inputs[3];
+    for (int i = 0; i < count; i++) inputs[i] = (mf_argument){op->inputs[i], tensors[i]};
+    MF_TRY(mf_bind_inputs(&call, inputs, count, NULL));
+
+    mf_dtype result = MF_DTYPE_NONE;
+    MF_TRY(mf_promote_inputs(op->name, inputs, count, &result));
+    if (op->integers == REFUSE_INTEGERS && count == 3) {
+        bool divides = op->kind == MF_STAGE_ADD_QUOTIENT;
+        if (divides ? mf_is_integer(tensors[1]->dtype) && mf_is_integer(tensors[2]->dtype)
+                    : mf_is_integer(result))
+            return refuse_integers(op, inputs);
+    }
+    if (op->integers == INTEGERS_GIVE_F32 && mf_is_integer(result)) result = MF_F32;
+
+    mf_stage *stage = &call.problem.stages[call.problem.stage_count++];
+    *stage = (mf_stage){
+        .kind = op->kind, .operand = MF_SOURCE + 1, .second = count == 3 ? MF_SOURCE + 2 : 0};
+    MF_TRY(read_factor(op, factor, result, &stage->factor));
+    call.problem.math = mf_types[result].accumulator;
+    return finish(context, &call, out, result);
+}
+
+mf_status mf_add(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                 const mf_tensor *other, const mf_add_options *options) {
+    static const pointwise_operator op = {
+        "add", {"input", "other"}, MF_STAGE_ADD, .factor = "alpha"};
+    return call_operator(&op, context, out, (const mf_tensor *[]){input, other},
+                         options ? &options->alpha : NULL, options ? options->reserved : NULL);
+}
+
+mf_status mf_sub(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                 const mf_tensor *other, const mf_add_options *options) {
+    static const pointwise_operator op = {
+        "sub", {"input", "other"}, MF_STAGE_ADD, .factor = "alpha", .subtracts = true};
+    return call_operator(&op, context, out, (const mf_tensor *[]){input, other},
+                         options ? &options->alpha : NULL, options ? options->reserved : NULL);
+}
+
+mf_status mf_mul(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                 const mf_tensor *other) {
+    static const pointwise_operator op = {"mul", {"input", "other"}, .kind = MF_STAGE_MULTIPLY};
+    return call_operator(&op, context, out, (const mf_tensor *[]){input, other}, NULL, NULL);
+}
+
+mf_status mf_div(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                 const mf_tensor *other) {
+    static const pointwise_operator op = {
+        "div", {"input", "other"}, MF_STAGE_DIVIDE, .integers = INTEGERS_GIVE_F32};
+    return call_operator(&op, context, out, (const mf_tensor *[]){input, other}, NULL, NULL);
+}
+
+mf_status mf_addcmul(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                     const mf_tensor *tensor1, const mf_tensor *tensor2,
+                     const mf_addcmul_options *options) {
+    static const pointwise_operator op = {
+        "addcmul", {"input", "tensor1", "tensor2"}, MF_STAGE_ADD_PRODUCT, .factor = "value"};
+    return call_operator(&op, context, out, (const mf_tensor *[]){input, tensor1, tensor2},
+                         options ? &options->value : NULL, options ? options->reserved : NULL);
+}
+
+mf_status mf_addcdiv(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                     const mf_tensor *tensor1, const mf_tensor *tensor2,
+                     const mf_addcmul_options *options) {
+    static const pointwise_operator op = {"addcdiv",
+                                          {"input", "tensor1", "tensor2"},
+                                          MF_STAGE_ADD_QUOTIENT,
+                                          REFUSE_INTEGERS,
+                                          .factor = "value"};
+    return call_operator(&op, context, out, (const mf_tensor *[]){input, tensor1, tensor2},
+                         options ? &options->value : NULL, options ? options->reserved : NULL);
+}
+
+mf_status mf_lerp(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                  const mf_tensor *end, const mf_tensor *weight) {
+    static const pointwise_operator op = {
+        "lerp", {"input", "end", "weight"}, MF_STAGE_LERP, .integers = REFUSE_INTEGERS};
+    return call_operator(&op, context, out, (const mf_tensor *[]){input, end, weight}, NULL, NULL);
+}
+
+/* The type that a step leaves, apart from what its tensor does to it. */
+static mf_dtype type_after(const mf_step *step, mf_dtype dtype) {
+    if (step->kind == MF_STEP_SCALE && step->scale.kind > MF_SCALAR_INTEGER)
+        return mf_promote_with_number(dtype, step->scale.kind == MF_SCALAR_COMPLEX ? 2 : 1);
+    bool leaves_integers = step->kind == MF_STEP_DIVIDE ||
+                           (step->kind == MF_STEP_ACTIVATION &&
+                            !mf_keeps_integers(step->activation, step->activation_parameters));
+    return leaves_integers && mf_is_integer(dtype) ? MF_F32 : dtype;
+}
+
+static mf_status run_chain(const char *function, const mf_context *context, mf_tensor *out,
+                           const mf_tensor *input, const mf_step *steps, int step_count) {
+    mf_elementwise_call call;
+    mf_pointwise *problem = &call.problem;
+    MF_TRY(begin(function, &context, out, &call));
+    MF_TRY(mf_check_steps(function, steps, step_count));
+    mf_argument inputs[1 + MF_MAX_STEPS];
+    int count = 0;
+    inputs[count++] = (mf_argument){"input", input};
+    for (int i = 0; i < step_count; i++)
+        if (mf_step_has_tensor(&steps[i]))
+            inputs[count++] = (mf_argument){mf_step_tensor_names[i], steps[i].tensor};
+    MF_TRY(mf_bind_inputs(&call, inputs, count, NULL));
+
+    mf_dtype result = MF_DTYPE_NONE;
+    MF_TRY(mf_promote_inputs(function, inputs, count, &result));
+    for (int i = 0; i < step_count; i++) result = type_after(&steps[i], result);
+    problem->math = mf_types[result].accumulator;
+    for (int i = 0, operand = MF_SOURCE; i < step_count; i++) {
+        MF_TRY(mf_read_step(function, &steps[i], i, result, problem->math, &problem->stages[i]));
+        if (mf_step_has_tensor(&steps[i])) problem->stages[i].operand = ++operand;
+    }
+    problem->stage_count = step_count;
+    return finish(context, &call, out, result);
+}
+
+mf_status mf_chain(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                   const mf_step *steps, int step_count) {
+    return run_chain("chain", context, out, input, steps, step_count);
+}
+
+mf_status mf_activate(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                      mf_activation activation, const mf_scalar *parameters) {
+    mf_step step = {.kind = MF_STEP_ACTIVATION, .activation = activation};
+    for (int i = 0; parameters && i < 2; i++) step.activation_parameters[i] = parameters[i];
+    const char *name = mf_activation_name(activation);
+    return run_chain(name ? name : "activate", context, out, input, &step, 1);
+}
+
+mf_status mf_copy(const mf_context *context, mf_tensor *out, const mf_tensor *input) {
+    mf_elementwise_call call;
+    MF_TRY(begin("copy", &context, out, &call));
+    MF_TRY(mf_bind_inputs(&call, &(mf_argument){"input", input}, 1,
+                          mf_is_to_be_made(out) ? NULL : out));
+    call.problem.math = input->dtype;
+    return mf_run_elementwise(context, &call, out, input->dtype);
+}

@@ -1,0 +1,58 @@
+#include "ops/promotion.h"
+
+static mf_dtype complex_of(mf_dtype dtype) {
+    return dtype == MF_F64 || dtype == MF_C128 ? MF_C128 : MF_C64;
+}
+
+static bool is_wide_unsigned(mf_dtype dtype) {
+    return mf_types[dtype].kind == MF_UNSIGNED && dtype != MF_U8;
+}
+
+/* The smallest type that holds both, or MF_DTYPE_INVALID where PyTorch has none. */
+static mf_dtype promote(mf_dtype one, mf_dtype other) {
+    if (one == other || other == MF_DTYPE_NONE) return one;
+    if (one == MF_DTYPE_NONE) return other;
+    if (mf_is_fp8(one) || mf_is_fp8(other)) return MF_DTYPE_INVALID;
+    if (mf_is_complex(one) || mf_is_complex(other))
+        return complex_of(one) == MF_C128 ? MF_C128 : complex_of(other);
+    if (mf_is_integer(one) != mf_is_integer(other)) return mf_is_integer(one) ? other : one;
+    if (is_wide_unsigned(one) || is_wide_unsigned(other)) return MF_DTYPE_INVALID;
+    if (mf_types[one].size != mf_types[other].size)
+        return mf_types[one].size > mf_types[other].size ? one : other;
+    return mf_is_integer(one) ? MF_I16 : MF_F32; /* i8 with u8, or f16 with bf16 */
+}
+
+/* A type of a lesser rank counts only if its category is higher. */
+static mf_dtype overrule(mf_dtype ruling, mf_dtype lesser) {
+    if (ruling == MF_DTYPE_NONE) return lesser;
+    if (lesser == MF_DTYPE_NONE || mf_type_category(lesser) <= mf_type_category(ruling))
+        return ruling;
+    return mf_is_integer(ruling) ? lesser : complex_of(ruling);
+}
+
+static const mf_dtype number_types[] = {MF_I64, MF_F32, MF_C64};
+
+mf_dtype mf_promote_with_number(mf_dtype dtype, int category) {
+    return overrule(dtype, number_types[category]);
+}
+
+mf_status mf_promote_inputs(const char *function, const mf_argument inputs[], int count,
+                            mf_dtype *common) {
+    enum { WITH_AXES, WITHOUT_AXES, NUMBERS, RANKS };
+    mf_dtype by_rank[RANKS] = {MF_DTYPE_NONE};
+    for (int i = 0; i < count; i++) {
+        const mf_tensor *tensor = inputs[i].tensor;
+        int rank = tensor->flags & MF_NUMBER ? NUMBERS : tensor->rank ? WITH_AXES : WITHOUT_AXES;
+        mf_dtype promoted =
+            promote(by_rank[rank], rank == NUMBERS ? number_types[mf_type_category(tensor->dtype)]
+                                                   : tensor->dtype);
+        if (promoted == MF_DTYPE_INVALID)
+            return MF_FAIL(
+                MF_ERROR_TYPE, function,
+                "%s is %s, which has no type in common with the %s before it: cast one of them",
+                inputs[i].name, mf_dtype_name(tensor->dtype), mf_dtype_name(by_rank[rank]));
+        by_rank[rank] = promoted;
+    }
+    *common = overrule(by_rank[WITH_AXES], overrule(by_rank[WITHOUT_AXES], by_rank[NUMBERS]));
+    return MF_OK;
+}

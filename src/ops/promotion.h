@@ -1,0 +1,16 @@
+/* PyTorch's rules for the type of a pointwise result. */
+#pragma once
+
+#include "ops/elementwise.h"
+
+/* Integer, floating-point and complex, in rising order. */
+static inline int mf_type_category(mf_dtype dtype) {
+    return mf_is_integer(dtype) ? 0 : mf_is_complex(dtype) ? 2 : 1;
+}
+
+/* The type that checked inputs have in common. */
+mf_status mf_promote_inputs(const char *function, const mf_argument inputs[], int count,
+                            mf_dtype *common);
+
+/* The same for a result of type `dtype` and a plain number of the given category. */
+mf_dtype mf_promote_with_number(mf_dtype dtype, int category);
