@@ -42,12 +42,34 @@ bool read_array(PyObject *object, site where, array *view) {
     return false;
 }
 
-bool read_scale_array(PyObject *object, site where, array *view) {
+/* is_number, without its slow path for the usual arrays. */
+static int is_number_not_array(PyObject *object) {
     PyTypeObject *type = Py_TYPE(object);
-    int number = type == numpy_type || type == torch_tensor_type ? 0 : is_number(object);
+    if (type == numpy_type || type == torch_tensor_type || type == torch_parameter_type) return 0;
+    return is_number(object);
+}
+
+bool read_scale_array(PyObject *object, site where, array *view) {
+    int number = is_number_not_array(object);
     if (number <= 0) return number == 0 && read_array(object, where, view);
     view->keeper = NULL;
     view->kind = &numpy_kind;
-    return read_scale(object, where, &view->number) &&
-           begin_tensor(&view->tensor, &view->number, type_of_dtype(MF_F32), 0, where);
+    return read_scale(object, where, &view->scale) &&
+           begin_tensor(&view->tensor, &view->scale, type_of_dtype(MF_F32), 0, where);
+}
+
+bool read_operand_array(PyObject *object, site where, array *view) {
+    int number = is_number_not_array(object);
+    if (number <= 0) return number == 0 && read_array(object, where, view);
+    view->keeper = NULL;
+    view->kind = &numpy_kind;
+    if (!read_scalar(object, where, &view->operand)) return false;
+    /* Read as a real number, it would turn an array of integers into floats. */
+    if (view->operand.kind == MF_SCALAR_REAL && PyIndex_Check(object)) {
+        refuse(PyExc_ValueError, where, "is %R, which int64 cannot hold; pass a float or an array",
+               object);
+        return false;
+    }
+    view->tensor = mf_wrap_scalar(&view->operand);
+    return true;
 }

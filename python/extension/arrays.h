@@ -19,7 +19,10 @@ struct array {
     mf_tensor tensor;
     const array_kind *kind;
     PyObject *keeper; /* a reference that keeps the view valid, or NULL if the argument does */
-    float number;     /* the memory of a scale that was given as a number */
+    union {           /* the memory of an argument that was given as a number */
+        float scale;
+        mf_scalar operand;
+    };
 };
 
 /* Views any array. After success, call release_array. */
@@ -27,6 +30,9 @@ bool read_array(PyObject *object, site where, array *view);
 
 /* The same, but a number is viewed too, as an f32 array of rank 0. */
 bool read_scale_array(PyObject *object, site where, array *view);
+
+/* The same, but a number is viewed as an MF_NUMBER. */
+bool read_operand_array(PyObject *object, site where, array *view);
 
 static inline void release_array(array *view) { Py_CLEAR(view->keeper); }
 

@@ -12,13 +12,18 @@ typedef struct call {
     arguments given;
     array views[MAX_TENSORS + 1];
     int view_count;
-    array *out_view;       /* where `out` is given */
-    PyObject *out;         /* borrowed */
-    mf_dtype out_dtype;    /* MF_DTYPE_NONE if not given */
-    PyObject *made;        /* the new result */
-    PyObject *amax;        /* borrowed from its view */
-    PyThreadState *thread; /* set while the GIL is released */
+    mf_step steps[MF_MAX_STEPS];
+    PyObject *first;        /* borrowed: the first argument that is an array */
+    const array_kind *kind; /* its kind, which is that of a new result */
+    array *out_view;        /* where `out` is given */
+    PyObject *out;          /* borrowed */
+    mf_dtype out_dtype;     /* MF_DTYPE_NONE if not given */
+    PyObject *made;         /* the new result */
+    PyObject *amax;         /* borrowed from its view */
+    PyThreadState *thread;  /* set while the GIL is released */
 } call;
+
+_Static_assert(1 + MF_MAX_STEPS <= MAX_TENSORS, "each tensor of a chain has a view");
 
 static double count_elements(const mf_tensor *tensor) {
     double count = 1;
@@ -27,20 +32,24 @@ static double count_elements(const mf_tensor *tensor) {
 }
 
 /* With shapes (m, k), (k, n) and (m, n), the three counts multiply to the square of the work. */
-static void release_gil_if_long(call *self, const mf_tensor *result) {
-    const mf_tensor *const *factors =
-        &self->given.tensors[self->function->row->family->first_factor];
+static bool is_long(const call *self, const mf_tensor *result) {
+    const family *kin = self->function->row->family;
+    double results = count_elements(result);
+    if (kin->elementwise) return results >= LONG_WORK;
+    const mf_tensor *const *factors = &self->given.tensors[kin->first_factor];
     double left = count_elements(factors[0]);
     double right = count_elements(factors[1]);
-    double results = count_elements(result);
-    if (left + right + results >= LONG_WORK || left * right * results >= LONG_WORK * LONG_WORK)
-        self->thread = PyEval_SaveThread();
+    return left + right + results >= LONG_WORK || left * right * results >= LONG_WORK * LONG_WORK;
+}
+
+static void release_gil_if_long(call *self, const mf_tensor *result) {
+    if (is_long(self, result)) self->thread = PyEval_SaveThread();
 }
 
 /* The library calls this between its checks and its work, so the GIL is held up to here. */
 static bool make_result(void *user, mf_tensor *result) {
     call *self = user;
-    self->made = self->views[0].kind->make(result);
+    self->made = self->kind->make(result);
     if (self->made) release_gil_if_long(self, result);
     return self->made;
 }
@@ -51,6 +60,10 @@ static array *take_array(call *self, array_reader *read, PyObject *value, site w
     array *view = &self->views[self->view_count];
     if (!read(value, where, view)) return NULL;
     self->view_count++;
+    if (!self->first && !(view->tensor.flags & MF_NUMBER)) {
+        self->first = value;
+        self->kind = view->kind;
+    }
     return view;
 }
 
@@ -79,10 +92,35 @@ static bool take_return_amax(call *self, PyObject *value, site where) {
     if (!wanted) return true;
     array *view = &self->views[self->view_count];
     begin_tensor(&view->tensor, NULL, type_of_dtype(MF_F32), 0, where);
-    self->amax = view->keeper = self->views[0].kind->make(&view->tensor);
+    self->amax = view->keeper = self->kind->make(&view->tensor);
     self->given.amax = &view->tensor;
     self->view_count++;
     return self->amax;
+}
+
+static bool take_steps(call *self, PyObject *steps) {
+    static const char *const names[MF_MAX_STEPS] = {
+        "steps[0]", "steps[1]", "steps[2]", "steps[3]",
+        "steps[4]", "steps[5]", "steps[6]", "steps[7]",
+    };
+    Py_ssize_t count = PyTuple_GET_SIZE(steps);
+    if (count > MF_MAX_STEPS) {
+        refuse(PyExc_ValueError, (site){self->function->name, "steps"},
+               "has %zd steps, but the most is %d; use two chains", count, MF_MAX_STEPS);
+        return false;
+    }
+    for (int i = 0; i < count; i++) {
+        site where = {self->function->name, names[i]};
+        PyObject *operand = NULL;
+        if (!read_step(PyTuple_GET_ITEM(steps, i), where, &self->steps[i], &operand)) return false;
+        if (!operand) continue;
+        array *view = take_array(self, read_operand_array, operand, where);
+        if (!view) return false;
+        self->steps[i].tensor = &view->tensor;
+    }
+    self->given.steps = self->steps;
+    self->given.step_count = (int)count;
+    return true;
 }
 
 static bool take(call *self, int index, PyObject *value) {
@@ -93,8 +131,13 @@ static bool take(call *self, int index, PyObject *value) {
     switch (expected->kind) {
     case TENSOR: return take_tensor(self, read_array, value, where, place);
     case SCALE: return take_tensor(self, read_scale_array, value, where, place);
+    case OPERAND: return take_tensor(self, read_operand_array, value, where, place);
     case SCALAR: return read_scalar(value, where, &given->scalars[place]);
     case ACTIVATION: return read_activation(value, where, &given->activation);
+    case APPROXIMATE: return read_approximate(value, where, &given->activation.kind);
+    case STEPS: return take_steps(self, value);
+    case AXIS: return read_axis(value, where, &given->axis);
+    case ROW_SHAPE: return read_row_shape(value, where, given->tensors[0], &given->row_rank);
     case FAST_ACCUM: return read_flag(value, where, &given->fast_accum);
     case RETURN_AMAX: return take_return_amax(self, value, where);
     case QUANTIZE: return read_quantization(value, where, &given->quantize);
@@ -112,7 +155,8 @@ static bool read_arguments(call *self, PyObject *const *values) {
     const function *callee = self->function;
     for (int i = 0; i < callee->count; i++)
         if (values[i] && !take(self, i, values[i])) return false;
-    return true;
+    const family *kin = callee->row->family;
+    return !kin->prepare || kin->prepare(&self->given);
 }
 
 /* The argument that stands for what the library calls `out`. */
@@ -158,17 +202,16 @@ static PyObject *run_into_out(call *self) {
     return Py_NewRef(self->out);
 }
 
-/* Gives an array that this call made and filled the kind of the first argument. */
-static PyObject *hand_over(const call *self, PyObject *made, PyObject *first) {
-    const array_kind *kind = self->views[0].kind;
-    return kind->convert ? kind->convert(made, first) : Py_NewRef(made);
+/* Gives an array that this call made and filled the kind of the first array. */
+static PyObject *hand_over(const call *self, PyObject *made) {
+    return self->kind->convert ? self->kind->convert(made, self->first) : Py_NewRef(made);
 }
 
-static PyObject *run_into_new_array(call *self, PyObject *first) {
+static PyObject *run_into_new_array(call *self) {
     mf_context context = settings;
     context.result_maker = (mf_result_maker){make_result, self};
     mf_tensor out = {.dtype = self->out_dtype};
-    return run(self, &context, &out) ? hand_over(self, self->made, first) : NULL;
+    return run(self, &context, &out) ? hand_over(self, self->made) : NULL;
 }
 
 static PyObject *run_and_wrap(call *self) {
@@ -183,7 +226,8 @@ PyObject *call_operator(const function *self, PyObject *const *values) {
     call state;
     state.function = self;
     state.given = (arguments){0};
-    state.views[0].kind = &numpy_kind;
+    state.first = NULL;
+    state.kind = &numpy_kind;
     state.view_count = 0;
     state.out_view = NULL;
     state.out = NULL;
@@ -199,10 +243,9 @@ PyObject *call_operator(const function *self, PyObject *const *values) {
         else if (self->row->family->wrap)
             result = run_and_wrap(&state);
         else
-            result = run_into_new_array(&state, values[0]);
+            result = run_into_new_array(&state);
     }
-    if (result && state.amax)
-        result = Py_BuildValue("(NN)", result, hand_over(&state, state.amax, values[0]));
+    if (result && state.amax) result = Py_BuildValue("(NN)", result, hand_over(&state, state.amax));
     Py_XDECREF(state.made);
     for (int i = 0; i < state.view_count; i++) release_array(&state.views[i]);
     return result;

@@ -9,14 +9,9 @@ static int find_keyword(const function *self, PyObject *keyword) {
     return -1;
 }
 
-static PyObject *enter(PyObject *holder, PyObject *const *given, Py_ssize_t positional,
-                       PyObject *keywords) {
-    const function *self = PyModule_GetState(holder);
-    if (positional > self->positional)
-        return PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments, not %zd",
-                            self->name, self->positional, positional);
-    PyObject *values[MAX_PARAMETERS] = {0};
-    for (Py_ssize_t i = 0; i < positional; i++) values[i] = given[i];
+/* `values` holds the positional arguments, and `named` has one for each keyword. */
+static PyObject *finish_call(const function *self, PyObject **values, PyObject *const *named,
+                             PyObject *keywords) {
     for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
         PyObject *keyword = PyTuple_GET_ITEM(keywords, i);
         int place = find_keyword(self, keyword);
@@ -24,7 +19,7 @@ static PyObject *enter(PyObject *holder, PyObject *const *given, Py_ssize_t posi
             return PyErr_Format(PyExc_TypeError, "%s() got %s argument %R", self->name,
                                 place < 0 ? "an unexpected keyword" : "multiple values for",
                                 keyword);
-        values[place] = given[positional + i];
+        values[place] = named[i];
     }
     for (int i = 0; i < self->count; i++) {
         const parameter *expected = &self->parameters[i];
@@ -36,11 +31,33 @@ static PyObject *enter(PyObject *holder, PyObject *const *given, Py_ssize_t posi
     return call_operator(self, values);
 }
 
+static PyObject *enter(PyObject *holder, PyObject *const *given, Py_ssize_t positional,
+                       PyObject *keywords) {
+    const function *self = PyModule_GetState(holder);
+    if (positional > self->positional && !self->variadic)
+        return PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments, not %zd",
+                            self->name, self->positional, positional);
+    PyObject *values[MAX_PARAMETERS] = {0};
+    Py_ssize_t single = Py_MIN(positional, self->positional - self->variadic);
+    for (Py_ssize_t i = 0; i < single; i++) values[i] = given[i];
+    PyObject *rest = NULL;
+    if (self->variadic) {
+        rest = values[self->positional - 1] = PyTuple_New(positional - single);
+        if (!rest) return NULL;
+        for (Py_ssize_t i = single; i < positional; i++)
+            PyTuple_SET_ITEM(rest, i - single, Py_NewRef(given[i]));
+    }
+    PyObject *result = finish_call(self, values, keywords ? given + positional : NULL, keywords);
+    Py_XDECREF(rest);
+    return result;
+}
+
 static bool list_parameters(function *self) {
     const operator_row *row = self->row;
     const family *kin = row->family;
     for (int i = 0; i < MAX_OPERANDS && row->operands[i]; i++)
-        self->parameters[self->count++] = (parameter){row->operands[i], TENSOR, NULL};
+        self->parameters[self->count++] =
+            (parameter){row->operands[i], kin->numbers >> i & 1 ? OPERAND : TENSOR, NULL};
     if (self->in_place) self->parameters[0].kind = IN_OUT;
     self->positional = self->count + kin->positional_options;
     for (int i = 0; i < MAX_OPTIONS && kin->options[i].name; i++)
@@ -53,7 +70,9 @@ static bool list_parameters(function *self) {
     int scalars = 0;
     for (int i = 0; i < self->count; i++) {
         parameter_kind kind = self->parameters[i].kind;
-        if (kind == TENSOR || kind == SCALE || kind == IN_OUT) self->places[i] = tensors++;
+        if (kind == TENSOR || kind == SCALE || kind == OPERAND || kind == IN_OUT)
+            self->places[i] = tensors++;
+        if (kind == STEPS) self->variadic = true;
         if (kind == SCALAR) self->places[i] = scalars++;
         self->keywords[i] = PyUnicode_InternFromString(self->parameters[i].name);
         if (!self->keywords[i]) return false;
@@ -66,12 +85,13 @@ static PyObject *write_doc(const function *self) {
     PyObject *text = PyUnicode_FromFormat("%s($module, /", self->name);
     for (int i = 0; text && i < self->count; i++) {
         const char *shown = self->parameters[i].shown_default;
-        Py_SETREF(text, PyUnicode_FromFormat(
-                            "%U, %s%s%s%s", text, i == self->positional ? "*, " : "",
-                            self->parameters[i].name, shown ? "=" : "", shown ? shown : ""));
+        Py_SETREF(text, PyUnicode_FromFormat("%U, %s%s%s%s", text,
+                                             i == self->positional && !self->variadic ? "*, " : "",
+                                             self->parameters[i].name, shown ? "=" : "",
+                                             shown ? shown : ""));
     }
     const char *result = "\n\nThe result is written to `out`, or is a new array of the first "
-                         "argument's kind.";
+                         "array's kind.";
     if (self->in_place) result = "\n\nThe result is written to `input`, which is returned.";
     if (self->row->family->outputs == NO_OUT) result = "";
     if (text)
@@ -120,10 +140,14 @@ static bool add_function(PyObject *module, const operator_row *row, bool in_plac
     return added;
 }
 
-bool add_operators(PyObject *module) {
-    for (const operator_row *row = operators; row->name; row++) {
+static bool add_table(PyObject *module, const operator_row *table) {
+    for (const operator_row *row = table; row->name; row++) {
         if (!add_function(module, row, false)) return false;
         if (row->family->has_in_place && !add_function(module, row, true)) return false;
     }
     return true;
+}
+
+bool add_operators(PyObject *module) {
+    return add_table(module, product_operators) && add_table(module, pointwise_operators);
 }

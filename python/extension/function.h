@@ -9,6 +9,7 @@ typedef struct function {
     const operator_row *row;
     const char *name;
     bool in_place;
+    bool variadic;  /* the last positional parameter takes a tuple of all that remain */
     int count;      /* of parameters */
     int positional; /* how many of them may be given by position */
     parameter parameters[MAX_PARAMETERS];

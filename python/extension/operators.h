@@ -7,9 +7,14 @@ enum { MAX_OPERANDS = 3, MAX_OPTIONS = 6, MAX_TENSORS = MAX_OPERANDS + MAX_OPTIO
 
 typedef enum parameter_kind {
     TENSOR,
-    SCALE, /* a tensor, or a number that stands for an f32 one of rank 0 */
+    SCALE,   /* a tensor, or a number that stands for an f32 one of rank 0 */
+    OPERAND, /* a tensor, or a number that is promoted as PyTorch promotes one */
     SCALAR,
     ACTIVATION,
+    APPROXIMATE,
+    STEPS, /* all the remaining positional arguments */
+    AXIS,
+    ROW_SHAPE,
     FAST_ACCUM,
     RETURN_AMAX,
     QUANTIZE,
@@ -35,6 +40,10 @@ typedef struct arguments {
     bool fast_accum;
     mf_quantization quantize;
     int32_t group_size;
+    const mf_step *steps;
+    int step_count;
+    int axis;
+    int row_rank;
 } arguments;
 
 /* A function of the library, by its family. */
@@ -42,6 +51,11 @@ typedef union entry_point {
     mf_status (*plain)(const mf_context *, mf_tensor *, const mf_tensor *, const mf_tensor *);
     mf_status (*adding)(const mf_context *, mf_tensor *, const mf_tensor *, const mf_tensor *,
                         const mf_tensor *, const mf_addmm_options *);
+    mf_status (*sum)(const mf_context *, mf_tensor *, const mf_tensor *, const mf_tensor *,
+                     const mf_add_options *);
+    mf_status (*addcmul)(const mf_context *, mf_tensor *, const mf_tensor *, const mf_tensor *,
+                         const mf_tensor *, const mf_addcmul_options *);
+    mf_activation activation;
 } entry_point;
 
 /* Which of the keywords `out` and `out_dtype` follow an operator's options. */
@@ -54,8 +68,12 @@ typedef struct family {
     parameter options[MAX_OPTIONS];
     int positional_options; /* how many of those may be given by position */
     int first_factor;       /* which tensor is the product's left factor; the right one follows */
+    unsigned numbers;       /* a bit for each operand that may be a number */
+    bool elementwise;       /* there is no product: the work is the result's size */
     bool has_in_place;      /* name_ exists too, and writes its first operand */
     outputs outputs;
+    /* If set, this checks and completes the arguments, for a rule that only Python has. */
+    bool (*prepare)(arguments *given);
     /* If set, the result is not an array but what this makes of `out`, which the library owns. */
     PyObject *(*wrap)(mf_tensor *out, const arguments *given);
 } family;
@@ -68,5 +86,10 @@ typedef struct operator_row {
     const char *doc;
 } operator_row;
 
-/* Ends with a row whose name is NULL. */
-extern const operator_row operators[];
+/* Calls an entry point that takes two tensors and no options. */
+mf_status call_plain(entry_point entry, const mf_context *context, mf_tensor *out,
+                     const arguments *given);
+
+/* Each table ends with a row whose name is NULL. */
+extern const operator_row product_operators[];
+extern const operator_row pointwise_operators[];

@@ -43,7 +43,8 @@ static const struct {
     {"hardswish", {.kind = MF_HARD_SWISH}},
     {"clamp", {.kind = MF_CLIP}},
     {"hardtanh",
-     {MF_CLIP, {{.kind = MF_SCALAR_REAL, .real = -1}, {.kind = MF_SCALAR_REAL, .real = 1}}}},
+     {MF_CLIP,
+      {{.kind = MF_SCALAR_INTEGER, .integer = -1}, {.kind = MF_SCALAR_INTEGER, .integer = 1}}}},
 };
 
 static bool find_activation(PyObject *name, site where, activation *result) {
@@ -87,6 +88,93 @@ bool read_activation(PyObject *object, site where, activation *result) {
     return true;
 }
 
+bool read_approximate(PyObject *object, site where, mf_activation *kind) {
+    bool is_name = PyUnicode_Check(object);
+    bool tanh_form = is_name && PyUnicode_CompareWithASCIIString(object, "tanh") == 0;
+    *kind = tanh_form ? MF_GELU_TANH : MF_GELU;
+    if (tanh_form || (is_name && PyUnicode_CompareWithASCIIString(object, "none") == 0))
+        return true;
+    refuse(is_name ? PyExc_ValueError : PyExc_TypeError, where,
+           "is %R, but must be 'none' or 'tanh'", object);
+    return false;
+}
+
+static const char *const arithmetic_steps[] = {
+    [MF_STEP_ADD] = "add",
+    [MF_STEP_SUBTRACT] = "sub",
+    [MF_STEP_MULTIPLY] = "mul",
+    [MF_STEP_DIVIDE] = "div",
+};
+
+bool read_step(PyObject *object, site where, mf_step *step, PyObject **operand) {
+    Py_ssize_t length = PyTuple_Check(object) ? PyTuple_GET_SIZE(object) : 0;
+    PyObject *name = length ? PyTuple_GET_ITEM(object, 0) : object;
+    for (int kind = 0; PyUnicode_Check(name) && kind < COUNT(arithmetic_steps); kind++) {
+        const char *known = arithmetic_steps[kind];
+        if (!known || PyUnicode_CompareWithASCIIString(name, known) != 0) continue;
+        if (length != 2) {
+            refuse(PyExc_ValueError, where, "must have one operand, as in (%R, x)", name);
+            return false;
+        }
+        *step = (mf_step){.kind = (mf_step_kind)kind};
+        *operand = PyTuple_GET_ITEM(object, 1);
+        return true;
+    }
+    activation read;
+    if (!read_activation(object, where, &read)) return false;
+    *step = (mf_step){.kind = MF_STEP_ACTIVATION,
+                      .activation = read.kind,
+                      .activation_parameters = {read.parameters[0], read.parameters[1]}};
+    *operand = NULL;
+    return true;
+}
+
+/* A value beyond the type's range becomes its nearer end. */
+static bool read_index(PyObject *object, site where, Py_ssize_t *value) {
+    if (!PyIndex_Check(object)) {
+        refuse(PyExc_TypeError, where, "is %R, but must be an integer", object);
+        return false;
+    }
+    *value = PyNumber_AsSsize_t(object, NULL);
+    return *value != -1 || !PyErr_Occurred();
+}
+
+bool read_axis(PyObject *object, site where, int *axis) {
+    Py_ssize_t value = 0;
+    if (!read_index(object, where, &value)) return false;
+    *axis = (int)value;
+    if (value == *axis) return true;
+    refuse(PyExc_ValueError, where, "is %R, but no array has such an axis", object);
+    return false;
+}
+
+static bool check_row_shape(PyObject *sizes, site where, const mf_tensor *input) {
+    Py_ssize_t count = PyTuple_GET_SIZE(sizes);
+    bool fits = count >= 1 && count <= input->rank;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Py_ssize_t size = 0;
+        site item = {where.function, "a size in normalized_shape"};
+        if (!read_index(PyTuple_GET_ITEM(sizes, i), item, &size)) return false;
+        fits = fits && size == input->sizes[input->rank - count + i];
+    }
+    if (fits) return true;
+    PyObject *shape = make_tuple(input->rank, input->sizes);
+    if (shape)
+        refuse(PyExc_ValueError, where,
+               "is %R, but must be one or more of the last sizes of input, which has shape %R",
+               sizes, shape);
+    Py_XDECREF(shape);
+    return false;
+}
+
+bool read_row_shape(PyObject *object, site where, const mf_tensor *input, int *rank) {
+    PyObject *sizes = PySequence_Check(object) ? PySequence_Tuple(object) : PyTuple_Pack(1, object);
+    bool fits = sizes && check_row_shape(sizes, where, input);
+    if (fits) *rank = (int)PyTuple_GET_SIZE(sizes);
+    Py_XDECREF(sizes);
+    return fits;
+}
+
 bool read_scale(PyObject *object, site where, float *scale) {
     mf_scalar scalar;
     if (!read_scalar(object, where, &scalar)) return false;
@@ -128,12 +216,8 @@ bool read_quantization(PyObject *object, site where, mf_quantization *quantize) 
 }
 
 bool read_group_size(PyObject *object, site where, int32_t *size) {
-    if (!PyIndex_Check(object)) {
-        refuse(PyExc_TypeError, where, "is %R, but must be an integer", object);
-        return false;
-    }
-    Py_ssize_t value = PyNumber_AsSsize_t(object, NULL);
-    if (value == -1 && PyErr_Occurred()) return false;
+    Py_ssize_t value = 0;
+    if (!read_index(object, where, &value)) return false;
     *size = (int32_t)value;
     /* The library checks all others, but would take 0 for the default. */
     if (value && value == *size) return true;

@@ -14,7 +14,18 @@ bool read_scalar(PyObject *object, site where, mf_scalar *scalar);
 /* Reads a name, or a tuple of a name and parameters, in which None stands for the default. */
 bool read_activation(PyObject *object, site where, activation *result);
 
-/* Whether a scale is a number, to be read by read_scale, or -1 after an error. */
+/* Reads gelu()'s choice of form. */
+bool read_approximate(PyObject *object, site where, mf_activation *kind);
+
+/* Reads all of a step but its tensor, and gives that as `operand`: borrowed, or NULL. */
+bool read_step(PyObject *object, site where, mf_step *step, PyObject **operand);
+
+bool read_axis(PyObject *object, site where, int *axis);
+
+/* Reads a size or a sequence of sizes, which must be the last of `input`, and counts them. */
+bool read_row_shape(PyObject *object, site where, const mf_tensor *input, int *rank);
+
+/* Whether an argument that may be an array is a number, or -1 after an error. */
 int is_number(PyObject *object);
 
 bool read_scale(PyObject *object, site where, float *scale);

@@ -33,6 +33,7 @@ def add_type_name(in_library: str, in_python: str) -> None:
 def reword(message: str, function: str, out: str) -> str:
     """The library's message, with the names and the tuples that its Python callers know."""
     text = re.sub(r"\bout\b(?! of)", out, message.partition(": ")[2])
+    text = text.replace("].tensor", "]")  # a step's operand goes by the step's name
     text = re.sub(r"\w+", lambda word: _type_names.get(word[0], word[0]), text)
     return f"{function}: " + re.sub(r"\((-?\d+)\)", r"(\1,)", text)
 

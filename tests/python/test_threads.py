@@ -81,6 +81,8 @@ LONG_CALLS = {
     "in place": lambda: mf.addmm_(OUT, SQUARE, SQUARE, beta=0),
     "dot": lambda: mf.dot(LONG, LONG),
     "summed batch": lambda: mf.addbmm(BATCH[0, 0], BATCH, BATCH),
+    "pointwise": lambda: mf.add(LONG, 1),
+    "rows": lambda: mf.softmax(LONG, 0),
     "pack": lambda: mf.pack(LONG.reshape(1024, 1024)),
 }
 

@@ -1,9 +1,10 @@
+/* The table of the products, and of pack(). */
 #include "operators.h"
 
 #include "packed.h"
 
-static mf_status call_plain(entry_point entry, const mf_context *context, mf_tensor *out,
-                            const arguments *given) {
+mf_status call_plain(entry_point entry, const mf_context *context, mf_tensor *out,
+                     const arguments *given) {
     return entry.plain(context, out, given->tensors[0], given->tensors[1]);
 }
 
@@ -82,26 +83,12 @@ static const family pack = {
     .wrap = wrap_packed,
 };
 
-static mf_status call_copy(entry_point Py_UNUSED(entry), const mf_context *context, mf_tensor *out,
-                           const arguments *given) {
-    return mf_copy(context, out, given->tensors[0]);
-}
-
-static const family copy = {.call = call_copy, .outputs = OUT_ALONE};
-
-static const family cast = {
-    .call = call_copy,
-    .options = {{"dtype", OUT_DTYPE, NULL}},
-    .positional_options = 1,
-    .outputs = NO_OUT,
-};
-
 #define ZERO_SCALES                                                            \
     "\n\n`input` broadcasts to the product's shape. If `beta` is 0 it is not " \
     "read,\nand if `alpha` is 0 the factors are not read."
 
 /* clang-format off */
-const operator_row operators[] = {
+const operator_row product_operators[] = {
     {"matmul", {"input", "other"}, &plain, {.plain = mf_matmul},
      "(..., m, k) @ (..., k, n) gives (..., m, n), and the leading axes broadcast.\n\n"
      "A vector is one row on the left and one column on the right, and that axis\n"
@@ -144,13 +131,6 @@ const operator_row operators[] = {
      "`quantize` stores a floating-point weight as 'bf16', as 'int8' with a scale for\n"
      "each output, or as 'int4' with a scale for each `group_size` weights (32, 64,\n"
      "128, 256 or 512; 128 by default). It still goes with inputs of its first type."},
-    {"cast", {"input"}, &cast, {0},
-     "A new array of the type `dtype`, and of the same kind as `input`.\n\n"
-     "A cast rounds once, to nearest even, and overflows to infinity, or to NaN in\n"
-     "float8_e4m3fn. Floats become integers by dropping the fraction, integers wrap,\n"
-     "and a complex number loses its imaginary part."},
-    {"copy", {"input"}, &copy, {0},
-     "Copy `input`, which broadcasts to the shape of `out` and is cast to its type."},
     {0},
 };
 /* clang-format on */
