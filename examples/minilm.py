@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Ranks sentences against a query with all-MiniLM-L6-v2, with every product on matfuse.
+"""Ranks sentences against a query with all-MiniLM-L6-v2, with all the arithmetic on matfuse.
 
     pip install '.[examples]'
     examples/minilm.py "How do I bake bread?" "Knead the dough." "The train is late."
@@ -19,7 +19,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,7 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
 MAX_TOKENS = 256  # as in sentence-transformers
 BATCH_SIZE = 32
+PADDING_PENALTY = 1e30  # off a score, which leaves that token no weight
 TOLERANCE = 1e-4
 TIMED_RUNS = 5
 
@@ -59,6 +60,10 @@ class Batch(NamedTuple):
     ids: Integers
     mask: Integers  # 1 for a token, 0 for padding
 
+    def weights(self) -> Floats:
+        """The mask, in the shape (sentences, 1, tokens)."""
+        return cast(Floats, mf.cast(self.mask[:, None], np.float32))
+
 
 # Gives each token's state after the last layer, in the shape (sentences, tokens, width).
 Encoder = Callable[[Batch], Floats]
@@ -71,37 +76,25 @@ class Dense:
         self.weight = mf.pack(np.concatenate([weights[f"{name}.weight"] for name in names]))
         self.bias = np.concatenate([weights[f"{name}.bias"] for name in names])
 
-    def __call__(
-        self, x: Floats, activation: str | None = None, residual: Floats | None = None
-    ) -> Floats:
-        return mf.linear(x, self.weight, self.bias, activation=activation, residual=residual)
+    def __call__(self, x: Floats, activation: str | None = None) -> Floats:
+        return mf.linear(x, self.weight, self.bias, activation=activation)
 
 
 class LayerNorm:
-    """Normalises the last axis, in place."""
+    """Adds a residual and normalises the last axis, in place."""
 
     def __init__(self, weights: dict[str, Floats], name: str, epsilon: float) -> None:
         self.weight, self.bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
         self.epsilon = epsilon
 
-    def __call__(self, x: Floats) -> Floats:
-        x -= x.mean(-1, keepdims=True)
-        x *= 1 / np.sqrt(np.square(x).mean(-1, keepdims=True) + self.epsilon)
-        x *= self.weight
-        x += self.bias
-        return x
-
-
-def softmax(x: Floats) -> Floats:
-    """Over the last axis, in place."""
-    x -= x.max(-1, keepdims=True)
-    np.exp(x, out=x)
-    x /= x.sum(-1, keepdims=True)
-    return x
+    def __call__(self, x: Floats, residual: Floats) -> Floats:
+        return mf.layer_norm(
+            x, x.shape[-1], self.weight, self.bias, self.epsilon, residual=residual, out=x
+        )
 
 
 class Layer:
-    """One layer of BERT: six products, each with its epilogue fused."""
+    """One layer of BERT: six products, a softmax and two norms."""
 
     def __init__(self, weights: dict[str, Floats], name: str, heads: int, epsilon: float) -> None:
         parts = (f"{name}.attention.self.{part}" for part in ("query", "key", "value"))
@@ -126,12 +119,12 @@ class Layer:
             keys = key[:, head].swapaxes(1, 2)
             mf.baddbmm(penalty, query[:, head], keys, alpha=scale, out=scores[:, head])
         mixed = np.empty_like(x)
-        mf.matmul(softmax(scores), value, out=self.by_head(mixed))
+        mf.matmul(mf.softmax(scores, -1, out=scores), value, out=self.by_head(mixed))
         return mixed
 
     def __call__(self, x: Floats, penalty: Floats) -> Floats:
-        x = self.merge_norm(self.merge(self.attend(x, penalty), residual=x))
-        return self.narrow_norm(self.narrow(self.widen(x, activation="gelu"), residual=x))
+        x = self.merge_norm(self.merge(self.attend(x, penalty)), residual=x)
+        return self.narrow_norm(self.narrow(self.widen(x, activation="gelu")), residual=x)
 
 
 class Bert:
@@ -151,8 +144,9 @@ class Bert:
         ]
 
     def __call__(self, batch: Batch) -> Floats:
-        x = self.norm(self.words[batch.ids] + self.segment + self.positions[: batch.ids.shape[1]])
-        penalty = np.where(batch.mask[:, None, :], 0, -np.inf).astype(np.float32)
+        places = mf.add(self.positions[: batch.ids.shape[1]], self.segment)
+        x = self.norm(self.words[batch.ids], residual=places)
+        penalty = mf.chain(batch.weights(), ("sub", 1), ("mul", PADDING_PENALTY))
         for layer in self.layers:
             x = layer(x, penalty)
         return x
@@ -200,11 +194,10 @@ def tokenize(folder: Path, sentences: list[str]) -> list[Batch]:
 
 def embed(encoder: Encoder, batches: list[Batch]) -> Floats:
     """For each sentence, the mean of its tokens' states, scaled to length 1."""
-    sums = np.concatenate(
-        [mf.bmm(batch.mask[:, None].astype(np.float32), encoder(batch))[:, 0] for batch in batches]
-    )
-    sums /= np.linalg.norm(sums, axis=1, keepdims=True)
-    return sums
+    sums = np.concatenate([mf.bmm(batch.weights(), encoder(batch)) for batch in batches])
+    lengths = mf.sqrt(mf.bmm(sums, sums.swapaxes(1, 2)))
+    embeddings: Floats = mf.div_(sums, lengths)[:, 0]
+    return embeddings
 
 
 def milliseconds(work: Callable[[], object]) -> float:
@@ -252,7 +245,7 @@ def main(arguments: list[str] | None = None) -> int:
 
     print(f"Query: {options.query}")
     similarities = mf.mv(embeddings[1:], embeddings[0])
-    for index in np.argsort(-similarities, kind="stable"):
+    for index in np.argsort(mf.mul(similarities, -1), kind="stable"):
         print(f"{similarities[index]:7.3f}  {options.sentences[index]}")
 
     print(f"\n{len(embeddings)} texts on {mf.get_num_threads()} thread(s), median of {TIMED_RUNS}")

@@ -57,7 +57,8 @@ def test_padding_does_not_change_an_embedding(minilm, folder):
 
 
 def test_a_mismatch_fails_the_run(minilm, monkeypatch, capsys):
-    monkeypatch.setattr(minilm, "softmax", lambda x, right=minilm.softmax: right(x * 1.01))
+    right = minilm.mf.softmax
+    monkeypatch.setattr(minilm.mf, "softmax", lambda x, dim, out: right(x * 1.01, dim, out=out))
     assert minilm.main([]) == 1
     assert "DO NOT match" in capsys.readouterr().out
 
