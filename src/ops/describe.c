@@ -85,12 +85,28 @@ static MF_NOINLINE mf_status describe_batch(const mf_operator *op, const mf_tens
     return MF_OK;
 }
 
-MF_INLINE mf_status describe_factors(const mf_operator *op, const mf_tensor *a, const mf_tensor *b,
-                                     bool summed, mf_problem *problem, mf_result_shape *shape) {
+MF_INLINE bool is_bare(const mf_tensor *tensor) {
+    return tensor->rank == 2 && tensor->dtype == MF_F32 && !tensor->flags;
+}
+
+/* In the copy of the code that is compiled for bare matrices, tells the compiler again what it knew
+ * before a call. */
+MF_INLINE void recall(bool bare, const mf_tensor *tensor) {
+    if (bare && tensor->rank != 2) __builtin_unreachable();
+    if (bare && tensor->dtype != MF_F32) __builtin_unreachable();
+    if (bare && tensor->flags) __builtin_unreachable();
+}
+
+MF_INLINE mf_status describe_factors(bool bare, const mf_operator *op, const mf_tensor *a,
+                                     const mf_tensor *b, bool summed, mf_problem *problem,
+                                     mf_result_shape *shape) {
     mf_operand *left = &problem->operands[MF_A];
     mf_operand *right = &problem->operands[MF_B];
     MF_TRY(mf_check_tensor(op->name, op->a, a, MF_INPUT_FLAGS, &left->span));
+    recall(bare, b);
     MF_TRY(mf_check_tensor(op->name, op->b, b, MF_WEIGHT_FLAGS, &right->span));
+    recall(bare, a);
+    recall(bare, b);
     MF_TRY(check_rank(op, op->a, a, op->a_rank));
     MF_TRY(check_rank(op, op->b, b, op->b_rank));
     if (op->b_transposed && b->rank > 2) return refuse_rank(op, op->b, b, "1 or 2 axes");
@@ -133,25 +149,29 @@ static MF_NOINLINE mf_status describe_new_out(const mf_operator *op, mf_dtype dt
     return MF_OK;
 }
 
-MF_INLINE mf_status describe_out(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
-                                 const mf_tensor *b, bool scaled, const mf_result_shape *shape,
-                                 mf_call *call) {
+MF_INLINE mf_status describe_out(bool bare, const mf_operator *op, const mf_tensor *out,
+                                 const mf_tensor *a, const mf_tensor *b, bool scaled,
+                                 const mf_result_shape *shape, mf_call *call) {
     mf_problem *problem = &call->problem;
     mf_operand *operand = &problem->operands[MF_OUT];
+    recall(bare, out);
     MF_TRY(mf_check_out(op->name, out, &operand->span));
+    recall(bare, out);
     mf_product_types types = {out->dtype, mf_types[out->dtype].accumulator};
-    if (out->dtype != a->dtype || b->dtype != a->dtype || op->types > MF_ANY_TYPES || scaled ||
-        problem->packed.isa)
+    if (op->types > MF_ANY_TYPES || (!bare && (out->dtype != a->dtype || b->dtype != a->dtype ||
+                                               scaled || problem->packed.isa)))
         MF_TRY(mf_find_types(op, a, b, out->dtype, scaled, &types));
     problem->math = types.math;
     operand->dtype = types.result;
 
+    recall(bare, out);
     if (mf_is_to_be_made(out)) {
         MF_TRY(describe_new_out(op, types.result, shape, call));
         out = &call->result;
     } else {
         MF_TRY(mf_check_fit(op->name, out, operand->span, shape->rank, shape->sizes));
     }
+    recall(bare, out);
     call->data[MF_OUT] = out->data;
     call->empty = operand->span.high == 0;
     if (!call->empty) mf_bind_like_result(operand, out, shape, problem->batch_rank);
@@ -169,16 +189,17 @@ static MF_NOINLINE void drop_factors(mf_call *call) {
     call->data[MF_A] = call->data[MF_B] = nothing;
 }
 
-MF_INLINE mf_status describe(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
-                             const mf_tensor *b, const mf_product_options *options, mf_call *call) {
+MF_INLINE mf_status describe(bool bare, const mf_operator *op, const mf_tensor *out,
+                             const mf_tensor *a, const mf_tensor *b,
+                             const mf_product_options *options, mf_call *call) {
     mf_problem *problem = &call->problem;
     mf_result_shape shape;
     if (options)
         MF_TRY(mf_check_reserved(op->name, "the options", options->reserved,
                                  MF_COUNT(options->reserved)));
-    MF_TRY(describe_factors(op, a, b, options && options->sum_batch, problem, &shape));
-    MF_TRY(describe_out(op, out, a, b, options && (options->scale_a || options->scale_b), &shape,
-                        call));
+    MF_TRY(describe_factors(bare, op, a, b, options && options->sum_batch, problem, &shape));
+    MF_TRY(describe_out(bare, op, out, a, b, options && (options->scale_a || options->scale_b),
+                        &shape, call));
     problem->function = op->name;
     problem->left = MF_A;
     problem->right = MF_B;
@@ -188,7 +209,7 @@ MF_INLINE mf_status describe(const mf_operator *op, const mf_tensor *out, const 
     call->data[MF_B] = b->data;
     if (problem->terms == 0) problem->k = 0;
     static const mf_product_options defaults;
-    bool negated = (a->flags ^ b->flags) & MF_NEGATE;
+    bool negated = !bare && (a->flags ^ b->flags) & MF_NEGATE;
     if (options || negated)
         MF_TRY(mf_describe_epilogue(op, options ? options : &defaults, negated, &shape, call));
     if (call->empty) return MF_OK;
@@ -204,16 +225,14 @@ MF_INLINE mf_status describe(const mf_operator *op, const mf_tensor *out, const 
 static MF_NOINLINE mf_status describe_any(const mf_operator *op, const mf_tensor *out,
                                           const mf_tensor *a, const mf_tensor *b,
                                           const mf_product_options *options, mf_call *call) {
-    return describe(op, out, a, b, options, call);
+    return describe(false, op, out, a, b, options, call);
 }
 
-mf_status mf_describe_product(const mf_operator *op, const mf_tensor *restrict out,
-                              const mf_tensor *restrict a, const mf_tensor *restrict b,
-                              const mf_product_options *options, mf_call *restrict call) {
+mf_status mf_describe_product(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
+                              const mf_tensor *b, const mf_product_options *options,
+                              mf_call *call) {
     /* The same code, compiled for three bare f32 matrices, has no loops and takes half the time. */
-    if (!options && out && a && b && out->rank == 2 && a->rank == 2 && b->rank == 2 && !a->flags &&
-        !b->flags && !out->flags && out->data && a->dtype == MF_F32 && b->dtype == MF_F32 &&
-        out->dtype == MF_F32)
-        return describe(op, out, a, b, NULL, call);
+    if (!options && out && a && b && is_bare(out) && is_bare(a) && is_bare(b))
+        return describe(true, op, out, a, b, NULL, call);
     return describe_any(op, out, a, b, options, call);
 }

@@ -266,6 +266,19 @@ static void test_a_reproducible_complex_row_stands_alone(mf_dtype dtype, mf_cont
     assert_same_bits(&together, &alone);
 }
 
+/* Large enough to be cut into parts, with factors that are not there to be copied. */
+static void test_a_large_product_of_nothing_is_its_addend(mf_dtype dtype, mf_context *context) {
+    mf_tensor addend = full(dtype, MF_SHAPE(1), 3);
+    mf_tensor out = full(dtype, MF_SHAPE(600, 530), 1);
+    for (int64_t k = 0; k <= 4; k += 4) {
+        mf_tensor a = full(dtype, MF_SHAPE(600, k), 1);
+        mf_tensor b = full(dtype, MF_SHAPE(k, 530), 1);
+        assert_ok(mf_addmm(context, &out, &addend, &a, &b,
+                           &(mf_addmm_options){.alpha = mf_integer(k == 0)}));
+        assert_all(&out, 3);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TYPED_TEST(test_bytes_do_not_saturate_at_16_bits, BYTE_TYPES),
@@ -282,6 +295,8 @@ int main(void) {
         TYPED_TEST(test_amax_of_nothing_is_zero, FP8_TYPES | TYPE(MF_I8)),
         TYPED_TEST(test_conjugates_and_negatives, COMPLEX_TYPES),
         TYPED_TEST(test_complex_alpha_and_beta, COMPLEX_TYPES),
+        TYPED_TEST(test_a_large_product_of_nothing_is_its_addend,
+                   COMPLEX_TYPES | TYPE(MF_BF16) | TYPE(MF_I8)),
         TYPED_TEST(test_a_complex_scalar_rounds_alike_in_every_column, COMPLEX_TYPES),
         TYPED_TEST(test_a_reproducible_complex_row_stands_alone, COMPLEX_TYPES),
     };
