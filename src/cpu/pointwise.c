@@ -8,11 +8,11 @@
 
 enum {
     BUFFER_BYTES = 8192,
-    BYPASS_BLOCK_BYTES = 2048,
+
     BYPASS_BYTES = 12 << 20, /* of out: with its inputs, more than a 32 MiB cache holds */
     BARE_BYTES = 64 << 10,   /* in a block that needs no buffer: just enough to share out */
     SHORT_ROW_BYTES = 128,   /* shorter rows are joined up, so that vectors are full */
-    TRANSPOSED_BYTES = 128,  /* read at once from each column of a transposed operand */
+
 };
 
 typedef struct pointwise_job {
@@ -211,15 +211,16 @@ int mf_cpu_pointwise(const mf_context *context, mf_pointwise *problem, char *con
                     (problem->stage_count && !all_ready(&job, columns));
 
     int shift = __builtin_ctzll((uint64_t)size);
-    int64_t room = (job.bypasses && problem->stage_count ? BYPASS_BLOCK_BYTES
-                    : buffered                           ? BUFFER_BYTES
-                                                         : BARE_BYTES) >>
-                   shift;
+    int64_t room =
+        (buffered || (job.bypasses && problem->stage_count) ? BUFFER_BYTES : BARE_BYTES) >> shift;
     mf_iterator iterator = {
         iteration, data, 1, mf_min(columns, room), problem->stage_count ? visit_stages : visit_cast,
         &job};
+    /* One vector's height of a transposed input. On Zen 3, taller blocks are 25% slower or worse.
+     */
     if (transposed)
-        iterator.columns = mf_min(columns, room / mf_min(rows, TRANSPOSED_BYTES >> shift));
+        iterator.columns =
+            mf_min(columns, room / mf_min(rows, mf_max(job.set->kernels[MF_REAL_32]->lanes, 8)));
     if (rows > 1) iterator.rows = room / iterator.columns;
     int threads = mf_team_size(context, estimate_cycles(problem, size, buffered));
     mf_iterate(&context->executor, threads, &iterator);

@@ -13,10 +13,11 @@ static mf_dtype promote(mf_dtype one, mf_dtype other) {
     if (one == other || other == MF_DTYPE_NONE) return one;
     if (one == MF_DTYPE_NONE) return other;
     if (mf_is_fp8(one) || mf_is_fp8(other)) return MF_DTYPE_INVALID;
+    bool has_float = mf_types[one].kind == MF_FLOAT || mf_types[other].kind == MF_FLOAT;
+    if (!has_float && (is_wide_unsigned(one) || is_wide_unsigned(other))) return MF_DTYPE_INVALID;
     if (mf_is_complex(one) || mf_is_complex(other))
         return complex_of(one) == MF_C128 ? MF_C128 : complex_of(other);
     if (mf_is_integer(one) != mf_is_integer(other)) return mf_is_integer(one) ? other : one;
-    if (is_wide_unsigned(one) || is_wide_unsigned(other)) return MF_DTYPE_INVALID;
     if (mf_types[one].size != mf_types[other].size)
         return mf_types[one].size > mf_types[other].size ? one : other;
     return mf_is_integer(one) ? MF_I16 : MF_F32; /* i8 with u8, or f16 with bf16 */

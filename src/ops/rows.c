@@ -5,6 +5,7 @@
 #include "ops/elementwise.h"
 
 #include <float.h>
+#include <math.h>
 
 static const char *const names[MF_ROW_OPERANDS] = {"out", "input", "residual", "weight", "bias"};
 
@@ -213,9 +214,7 @@ static mf_status norm(const char *function, mf_row_kind kind, const mf_context *
                        : input->dtype == MF_F64  ? DBL_EPSILON
                                                  : FLT_EPSILON;
     MF_TRY(mf_read_real(function, "eps", &options->eps, &call.problem.eps));
-    if (!(call.problem.eps >= 0))
-        return MF_FAIL(MF_ERROR_VALUE, function, "eps is %g, but must be 0 or more",
-                       call.problem.eps);
+    if (isnan(call.problem.eps)) return MF_FAIL(MF_ERROR_VALUE, function, "eps is NaN");
     MF_TRY(add_tensor(&call, MF_RESIDUAL, options->residual));
     MF_TRY(add_tensor(&call, MF_WEIGHT, options->weight));
     MF_TRY(add_tensor(&call, MF_BIAS, options->bias));
