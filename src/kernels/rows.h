@@ -144,10 +144,17 @@ MF_INLINE void softmax_row(row_view at) {
  * too keeps a row accurate however large its mean is. Returns the variance plus `eps`. */
 MF_INLINE real measure_row(row_view at, vector total, real share, real eps, row_map *map) {
     map->mean = total * share;
-    row_totals moments =
-        map->centred ? row_reduce(MOMENTS, at, map->mean) : row_reduce(SQUARES, at, map->mean);
-    real error = map->centred ? moments.first[0] * share : 0;
-    real variance = moments.squares[0] * share - error * error;
+    real error = 0;
+    real variance = 0;
+    for (bool again = false;; again = true) {
+        row_totals moments =
+            map->centred ? row_reduce(MOMENTS, at, map->mean) : row_reduce(SQUARES, at, map->mean);
+        error = map->centred ? moments.first[0] * share : 0;
+        variance = moments.squares[0] * share - error * error;
+        /* In a nearly constant row the two terms cancel, unless the mean is corrected first. */
+        if (!map->centred || !MF_UNLIKELY(error * error > variance) || again) break;
+        map->mean += error;
+    }
     variance = (variance < 0 && variance > -largest_real ? 0 : variance) + eps;
     real scale = 1 / sqrt(variance);
     map->scale = vector_splat(scale);
