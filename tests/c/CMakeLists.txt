@@ -26,7 +26,8 @@ set(model_sets ${MATFUSE_KERNEL_SETS} model)
 list(REMOVE_ITEM model_sets avx512)
 matfuse_add_library(matfuse_model STATIC ${model_sets})
 set(numeric_tests
-  test_activations test_casts test_properties test_quantized test_same_bits test_types)
+  test_activations test_casts test_pointwise test_properties test_quantized test_rows
+  test_same_bits test_types)
 
 function(matfuse_add_test name objects library)
   add_executable(${name} $<TARGET_OBJECTS:${objects}>)

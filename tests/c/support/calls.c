@@ -37,19 +37,19 @@ static const mf_product_options *options_of(const product_case *c, options_holde
     return &holder->options;
 }
 
-static void note_steps(const product_case *c) {
-    for (int i = 0; i < c->step_count; i++) {
-        const mf_step *step = &c->steps[i];
-        if (step->kind == MF_STEP_ACTIVATION)
-            note("  %s: %g, %g\n", mf_activation_name(step->activation),
-                 scalar_value(step->activation_parameters[0], NAN),
-                 scalar_value(step->activation_parameters[1], NAN));
-        else if (step->kind == MF_STEP_SCALE)
-            note("  scale: %g\n", scalar_value(step->scale, 1));
-        else
-            note_tensor(step->kind == MF_STEP_ADD ? "add" : "multiply",
-                        &c->inputs[INPUT_FIRST_STEP + i]);
-    }
+void note_step(const mf_step *step, const mf_tensor *tensor) {
+    static const char *const names[] = {[MF_STEP_ADD] = "add",
+                                        [MF_STEP_MULTIPLY] = "multiply",
+                                        [MF_STEP_SUBTRACT] = "subtract",
+                                        [MF_STEP_DIVIDE] = "divide"};
+    if (step->kind == MF_STEP_ACTIVATION)
+        note("  %s: %g, %g\n", mf_activation_name(step->activation),
+             scalar_value(step->activation_parameters[0], NAN),
+             scalar_value(step->activation_parameters[1], NAN));
+    else if (step->kind == MF_STEP_SCALE)
+        note("  scale: %g\n", scalar_value(step->scale, 1));
+    else
+        note_tensor(names[step->kind], tensor);
 }
 
 static void note_case(const product_case *c) {
@@ -71,7 +71,8 @@ static void note_case(const product_case *c) {
     note_tensor("out", &c->out);
     for (int input = 0; input < INPUT_FIRST_STEP; input++)
         if (is_given(&c->inputs[input])) note_tensor(names[input], &c->inputs[input]);
-    note_steps(c);
+    for (int i = 0; i < c->step_count; i++)
+        note_step(&c->steps[i], &c->inputs[INPUT_FIRST_STEP + i]);
     if (is_given(&c->inputs[INPUT_AMAX])) note_tensor("amax", &c->inputs[INPUT_AMAX]);
     if (is_given(&c->inputs[INPUT_SCALE_RESULT]))
         note_tensor("scale_result", &c->inputs[INPUT_SCALE_RESULT]);

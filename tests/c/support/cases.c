@@ -21,7 +21,12 @@ static double random_small(void) { return (double)random_between(-8, 8); }
 
 static double random_exact(void) { return EXACT_STEP * random_small(); }
 
-static placement random_placement(void) { return (placement)random_index(PLACEMENT_COUNT); }
+double random_divisor(void) {
+    double value = random_real();
+    return value + copysign(0.25, value);
+}
+
+placement random_placement(void) { return (placement)random_index(PLACEMENT_COUNT); }
 
 static void fill_for_case(const product_case *c, const mf_tensor *tensor) {
     if (!is_in(tensor->dtype, INTEGER_TYPES))
@@ -32,7 +37,7 @@ static void fill_for_case(const product_case *c, const mf_tensor *tensor) {
         fill_with_random_bits(tensor);
 }
 
-static uint32_t random_value_flags(mf_dtype dtype) {
+uint32_t random_value_flags(mf_dtype dtype) {
     uint32_t flags = random_one_in(is_in(dtype, COMPLEX_TYPES) ? 3 : 8) ? MF_CONJUGATE : 0;
     return random_one_in(10) ? flags | MF_NEGATE : flags;
 }
@@ -48,8 +53,7 @@ static mf_tensor random_input(const product_case *c, mf_dtype dtype, int rank,
     return tensor;
 }
 
-/* Its gaps hold a number, since a stray NaN could have the same bits as one that it replaced. */
-static void place_out(mf_tensor *out) {
+void place_out(mf_tensor *out) {
     place(out, random_placement(), NUMBER_BYTE);
     fill(out, NAN);
 }
@@ -212,21 +216,23 @@ static void draw_integer_activation(product_case *c) {
     }
 }
 
-static void draw_activation(product_case *c) {
+mf_step random_activation(void) {
     static const int parameter_counts[MF_SQRT + 1] = {
         [MF_SWISH] = 1, [MF_LEAKY_RELU] = 1, [MF_CLIP] = 2, [MF_HARD_SIGMOID] = 2};
     /* relu has a path of its own. */
-    mf_activation activation =
-        random_one_in(4) ? MF_RELU : (mf_activation)random_between(MF_RELU, MF_SQRT);
-    if (activation == MF_SQRT) {
-        c->steps[c->step_count++] = (mf_step){.kind = MF_STEP_ACTIVATION, .activation = MF_ABS};
-        if (c->step_count == MF_MAX_STEPS) return;
-    }
-    mf_step *step = &c->steps[c->step_count++];
-    *step = (mf_step){.kind = MF_STEP_ACTIVATION, .activation = activation};
-    for (int i = 0; i < parameter_counts[activation]; i++)
+    mf_step step = {.kind = MF_STEP_ACTIVATION, .activation = MF_RELU};
+    if (!random_one_in(4)) step.activation = (mf_activation)random_between(MF_RELU, MF_SQRT);
+    for (int i = 0; i < parameter_counts[step.activation]; i++)
         if (!random_one_in(3))
-            step->activation_parameters[i] = mf_real(fabs(random_real()) * (i ? 1 : -1));
+            step.activation_parameters[i] = mf_real(fabs(random_real()) * (i ? 1 : -1));
+    return step;
+}
+
+static void draw_activation(product_case *c) {
+    mf_step step = random_activation();
+    if (step.activation == MF_SQRT)
+        c->steps[c->step_count++] = (mf_step){.kind = MF_STEP_ACTIVATION, .activation = MF_ABS};
+    if (c->step_count < MF_MAX_STEPS) c->steps[c->step_count++] = step;
 }
 
 static void draw_steps(product_case *c, int needs) {
@@ -239,12 +245,14 @@ static void draw_steps(product_case *c, int needs) {
             continue;
         }
         mf_step *step = &c->steps[c->step_count];
-        step->kind = (mf_step_kind)random_between(MF_STEP_ADD, MF_STEP_SCALE);
+        mf_tensor *operand = &c->inputs[INPUT_FIRST_STEP + c->step_count++];
+        step->kind = (mf_step_kind)random_between(
+            MF_STEP_ADD, is_in(c->out.dtype, INTEGER_TYPES) ? MF_STEP_SUBTRACT : MF_STEP_DIVIDE);
         if (step->kind == MF_STEP_SCALE)
             step->scale = random_scalar(c);
         else
-            c->inputs[INPUT_FIRST_STEP + c->step_count] = random_extra(c);
-        c->step_count++;
+            *operand = random_extra(c);
+        if (step->kind == MF_STEP_DIVIDE) fill_with(operand, random_divisor);
     }
 }
 
@@ -321,10 +329,21 @@ static char *shared_memory(product_case *c, int64_t bytes, bool mixed) {
     return whole.data;
 }
 
-static void place_within(mf_tensor *tensor, char *memory, int64_t bytes) {
+void place_within(mf_tensor *tensor, char *memory, int64_t bytes) {
     int64_t step = alignment_of(tensor->dtype);
     int64_t room = (bytes - span_bytes(tensor)) / step;
     place_at(tensor, memory + (random_one_in(2) ? 0 : random_between(0, room)) * step);
+}
+
+/* The sign of a quotient by zero would depend on roundings. */
+static void avoid_zero_divisors(product_case *c) {
+    for (int i = 0; i < c->step_count; i++) {
+        if (c->steps[i].kind != MF_STEP_DIVIDE) continue;
+        const mf_tensor *divisor = &c->inputs[INPUT_FIRST_STEP + i];
+        const double *values = values_of(divisor);
+        for (int64_t j = element_count(divisor) - 1; j >= 0; j--)
+            if (values[j] == 0) c->steps[i].kind = MF_STEP_MULTIPLY;
+    }
 }
 
 void overlap_out(product_case *c) {
@@ -356,6 +375,7 @@ void overlap_out(product_case *c) {
             place_within(tensor, memory, bytes);
         }
     }
+    avoid_zero_divisors(c);
 }
 
 static void redraw_layout(mf_tensor *tensor) {

@@ -89,3 +89,24 @@ static inline bool is_given(const mf_tensor *tensor) { return tensor->dtype != M
 
 /* A scalar's real part, or `otherwise` if it is not given. */
 double scalar_value(mf_scalar scalar, double otherwise);
+
+/* The parts of a case that the tests of other operators draw too. */
+
+/* Any activation, with parameters from -1 to 1. */
+mf_step random_activation(void);
+
+/* From 1/4 to 5/4 in magnitude. */
+double random_divisor(void);
+
+placement random_placement(void);
+uint32_t random_value_flags(mf_dtype dtype);
+
+/* Fills `out` with NaN, and its gaps with a number, since a stray NaN could have the same bits as
+ * one that it replaced. */
+void place_out(mf_tensor *out);
+
+/* Points a tensor at some place in `memory` where it fits. */
+void place_within(mf_tensor *tensor, char *memory, int64_t bytes);
+
+/* Notes a step, and its tensor if it has one. */
+void note_step(const mf_step *step, const mf_tensor *tensor);

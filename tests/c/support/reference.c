@@ -6,93 +6,7 @@
 #include "testing.h"
 
 #include <float.h>
-#include <inttypes.h>
 #include <math.h>
-
-/* No activation but sqrt is steeper than this, with parameters from -1 to 1. */
-static const double steepest = 1.5;
-
-/* In roundings of 1 + |x| + |y|. test_activations.c holds each to its own, tighter bound. */
-static const double activation_roundings = 16;
-
-static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
-
-static double clip(double x, double low, double high) { return fmin(fmax(x, low), high); }
-
-static double activate(const mf_step *step, double x) {
-    const mf_scalar *p = step->activation_parameters;
-    switch (step->activation) {
-    case MF_ACTIVATION_NONE: return x;
-    case MF_RELU: return fmax(x, 0);
-    case MF_GELU: return x * erfc(-x * M_SQRT1_2) / 2;
-    case MF_GELU_TANH: return x * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x))) / 2;
-    case MF_SILU:
-    case MF_SWISH: return x * sigmoid(scalar_value(p[0], 1) * x);
-    case MF_SIGMOID: return sigmoid(x);
-    case MF_TANH: return tanh(x);
-    case MF_LEAKY_RELU: return x < 0 ? scalar_value(p[0], 0.01) * x : x;
-    case MF_CLIP: return clip(x, scalar_value(p[0], -INFINITY), scalar_value(p[1], INFINITY));
-    case MF_RELU6: return clip(x, 0, 6);
-    case MF_HARD_SIGMOID:
-        return clip(scalar_value(p[0], 1.0 / 6) * x + scalar_value(p[1], 0.5), 0, 1);
-    case MF_HARD_SWISH: return x * clip(x / 6 + 0.5, 0, 1);
-    case MF_MISH: return x * tanh(log1p(exp(x)));
-    case MF_ABS: return fabs(x);
-    case MF_SQRT: return sqrt(x);
-    }
-    return NAN;
-}
-
-/* The error of `count` roundings of a value, each of at most `unit`. */
-static estimate rounded(estimate t, double count, double unit) {
-    return (estimate){t.value, t.error + count * unit * (fabs(t.value) + t.error)};
-}
-
-static estimate times(estimate t, double factor) {
-    return (estimate){t.value * factor, t.error * fabs(factor)};
-}
-
-static estimate plus(estimate t, estimate other) {
-    return (estimate){t.value + other.value, t.error + other.error};
-}
-
-/* A factor that is exact, or is a scalar that has yet to be rounded to the type. */
-typedef struct number {
-    double re, im;
-} number;
-
-static number number_of(mf_scalar scalar) {
-    return (number){scalar_value(scalar, 1), scalar.imaginary};
-}
-
-static complex_estimate both_rounded(complex_estimate t, double count, double unit) {
-    return (complex_estimate){rounded(t.re, count, unit), rounded(t.im, count, unit)};
-}
-
-static complex_estimate both_plus(complex_estimate t, complex_estimate other) {
-    return (complex_estimate){plus(t.re, other.re), plus(t.im, other.im)};
-}
-
-/* Each real product meets `count` roundings. A real factor leaves the parts apart. */
-static complex_estimate scaled(complex_estimate t, number factor, bool is_real, double count,
-                               double unit) {
-    complex_estimate straight = {times(t.re, factor.re), times(t.im, factor.re)};
-    if (is_real) return both_rounded(straight, count, unit);
-    complex_estimate crossed = {times(t.im, -factor.im), times(t.re, factor.im)};
-    return both_plus(both_rounded(straight, count + 1, unit),
-                     both_rounded(crossed, count + 1, unit));
-}
-
-static complex_estimate exactly(number value) {
-    return (complex_estimate){{value.re, 0}, {value.im, 0}};
-}
-
-static estimate activated(const mf_step *step, estimate t, double unit) {
-    double y = activate(step, t.value);
-    double carried =
-        step->activation == MF_SQRT ? fmin(sqrt(t.error), t.error / y) : steepest * t.error;
-    return (estimate){y, carried + activation_roundings * unit * (1 + fabs(t.value) + fabs(y))};
-}
 
 /* Rounds the weights that share one scale. */
 static void quantize_group(double *weights, int64_t count, mf_quantization kind) {
@@ -103,7 +17,8 @@ static void quantize_group(double *weights, int64_t count, mf_quantization kind)
     float scale = int8 ? fabsf(extreme) / 127 : extreme / -8;
     for (int64_t i = 0; i < count; i++) {
         double code = scale == 0 ? 0 : rintf((float)weights[i] / scale);
-        weights[i] = isfinite(scale) ? clip(code, int8 ? -127 : -8, int8 ? 127 : 7) * scale : NAN;
+        weights[i] =
+            isfinite(scale) ? fmin(fmax(code, int8 ? -127 : -8), int8 ? 127 : 7) * scale : NAN;
     }
 }
 
@@ -203,21 +118,6 @@ static uint64_t *multiply_integers(const factors *f) {
     return sums;
 }
 
-static uint64_t integer_of(mf_scalar scalar) {
-    return (uint64_t)(scalar.kind == MF_SCALAR_INTEGER ? scalar.integer
-                                                       : (int64_t)scalar_value(scalar, 1));
-}
-
-/* It sees the value as wrapped to the accumulator. A long double holds any such value. */
-static uint64_t activate_integer(const mf_step *step, uint64_t bits, mf_dtype accumulator) {
-    int64_t t = accumulator == MF_I32 ? (int32_t)bits : (int64_t)bits;
-    if (step->activation == MF_ABS) return t < 0 ? -bits : bits;
-    const mf_scalar *p = step->activation_parameters;
-    double low = step->activation == MF_CLIP ? scalar_value(p[0], -INFINITY) : 0;
-    double high = step->activation == MF_RELU6 ? 6 : scalar_value(p[1], INFINITY);
-    return (uint64_t)(int64_t)fminl(fmaxl((long double)t, low), high);
-}
-
 static uint64_t *integer_reference(const product_case *c) {
     factors f = factors_of(c);
     uint64_t *t = multiply_integers(&f);
@@ -231,13 +131,7 @@ static uint64_t *integer_reference(const product_case *c) {
             operand = integers_of(&whole);
         }
         for (int64_t i = 0; i < count && step.kind; i++)
-            if (operand)
-                t[i] = step.kind == MF_STEP_ADD ? t[i] + integer_of(step.scale) * operand[i]
-                                                : t[i] * operand[i];
-            else if (step.kind == MF_STEP_SCALE)
-                t[i] *= integer_of(step.scale);
-            else
-                t[i] = activate_integer(&step, t[i], epilogue_type(c));
+            t[i] = integer_step(&step, t[i], operand ? operand[i] : 0, epilogue_type(c));
     }
     return t;
 }
@@ -318,18 +212,8 @@ static void apply_step(const product_case *c, int input, complex_estimate *t, do
         re = parts_of(c, &whole, false);
         if (is_in(whole.dtype, COMPLEX_TYPES)) im = parts_of(c, &whole, true);
     }
-    for (int64_t i = element_count(&c->out) - 1; i >= 0; i--) {
-        number operand = {re ? re[i] : 0, im ? im[i] : 0};
-        switch (step.kind) {
-        case MF_STEP_ADD:
-            t[i] = both_rounded(
-                both_plus(t[i], scaled(exactly(operand), scale, scale.im == 0, 2, unit)), 1, unit);
-            break;
-        case MF_STEP_MULTIPLY: t[i] = scaled(t[i], operand, !im, 1, unit); break;
-        case MF_STEP_SCALE: t[i] = scaled(t[i], scale, scale.im == 0, 2, unit); break;
-        case MF_STEP_ACTIVATION: t[i].re = activated(&step, t[i].re, unit); break;
-        }
-    }
+    for (int64_t i = element_count(&c->out) - 1; i >= 0; i--)
+        t[i] = float_step(&step, t[i], (number){re ? re[i] : 0, im ? im[i] : 0}, !im, unit);
 }
 
 static estimate largest_magnitude(const complex_estimate *t, int64_t count) {
@@ -354,55 +238,14 @@ expectation reference(const product_case *c) {
         for (int64_t i = 0; i < count; i++) t[i] = scaled(t[i], alpha, alpha.im == 0, 2, unit);
     }
     for (int input = INPUT_ADDEND; input < INPUT_AMAX; input++) apply_step(c, input, t, unit);
-    expectation expected = {.estimates = t, .amax = largest_magnitude(t, count)};
+    expectation expected = {.estimates = t, .amax = largest_magnitude(t, count), .saturates = true};
     apply_step(c, INPUT_SCALE_RESULT, t, unit);
     return expected;
 }
 
-/* As a product stores it. */
-static double last_rounding(mf_dtype dtype, double value) {
-    double largest = type_of(dtype)->largest;
-    bool saturates = is_in(dtype, FP8_TYPES) && fabs(value) > largest;
-    return rounded_to(dtype, saturates ? copysign(largest, value) : value);
-}
-
-/* Rounding keeps order, so the ends of the estimate, rounded, are the ends of what is right. */
-static void assert_within(const char *name, int64_t index, mf_dtype dtype, double value,
-                          estimate e) {
-    double error =
-        isfinite(e.value) ? e.error + type_of(type_of(dtype)->accumulator)->smallest_normal : 0;
-    double low = last_rounding(dtype, e.value - error);
-    double high = last_rounding(dtype, e.value + error);
-    if (isnan(e.value) ? !isnan(value) : !(value >= low && value <= high))
-        fail_msg("%s %" PRId64 " is %.17g, not a rounding of %.17g within %.3g", name, index, value,
-                 e.value, e.error);
-}
-
-static void assert_integers(const mf_tensor *out, const uint64_t *expected) {
-    const uint64_t *values = integers_of(out);
-    int unused_bits = 64 - 8 * type_of(out->dtype)->size;
-    for (int64_t i = 0, count = element_count(out); i < count; i++)
-        if ((values[i] - expected[i]) << unused_bits)
-            fail_msg("element %" PRId64 " is %#" PRIx64 ", not the low bits of %#" PRIx64, i,
-                     values[i], expected[i]);
-}
-
 void assert_as_expected(const outcome *result, const expectation *expected) {
-    const mf_tensor *out = &result->out;
-    if (expected->integers) {
-        assert_integers(out, expected->integers);
-        return;
-    }
-    int64_t count = element_count(out);
-    const double *values = values_of(out);
-    for (int64_t i = 0; i < count; i++)
-        assert_within("element", i, out->dtype, values[i], expected->estimates[i].re);
-    if (is_in(out->dtype, COMPLEX_TYPES)) {
-        mf_tensor part = part_of(out, true);
-        values = values_of(&part);
-        for (int64_t i = 0; i < count; i++)
-            assert_within("imaginary part", i, part.dtype, values[i], expected->estimates[i].im);
-    }
+    assert_elements(&result->out, expected);
     if (is_given(&result->amax))
-        assert_within("amax", 0, MF_F32, load(MF_F32, result->amax.data), expected->amax);
+        assert_elements(&result->amax,
+                        &(expectation){.estimates = &(complex_estimate){.re = expected->amax}});
 }

@@ -2,27 +2,11 @@
 #pragma once
 
 #include "cases.h"
-
-/* A value, and how far from it a correct result may be before its last rounding. */
-typedef struct estimate {
-    double value, error;
-} estimate;
-
-typedef struct complex_estimate {
-    estimate re, im;
-} complex_estimate;
-
-/* Its memory is temporary. One of the arrays has an entry for each element of `out`. */
-typedef struct expectation {
-    complex_estimate *estimates;
-    uint64_t *integers;
-    estimate amax;
-} expectation;
+#include "estimates.h"
 
 expectation reference(const product_case *c);
 
-/* Fails unless each element is one rounding of a number within its estimate's error. NaN and
- * infinities must match. */
+/* assert_elements, for `out` and for amax. */
 void assert_as_expected(const outcome *result, const expectation *expected);
 
 /* The values that mf_pack's documented rounding gives a weight, as a dense f64 tensor. */

@@ -16,10 +16,12 @@ static void by_lane(lane_operation operation, void *result, const void *four_vec
     switch (operation) {
     case OPERATION_SPLAT: v[0] = vector_splat(v[0][0]); break;
     case OPERATION_MULTIPLY_ADD: v[0] = vector_multiply_add(v[0], v[1], v[2]); break;
+    case OPERATION_ACCUMULATE: v[0] = vector_accumulate(v[0], v[1], v[2]); break;
     case OPERATION_MAX: v[0] = vector_max(v[0], v[1]); break;
     case OPERATION_MIN: v[0] = vector_min(v[0], v[1]); break;
     case OPERATION_SELECT_LESS: v[0] = vector_select_less(v[0], v[1], v[2], v[3]); break;
     case OPERATION_SQRT: v[0] = vector_sqrt(v[0]); break;
+    case OPERATION_STORE_AROUND: vector_store_around(&v[0], v[1]); break;
     }
     vector_store(result, v[0]);
 }
@@ -30,6 +32,13 @@ static void load_first(void *result, const void *from, int count) {
 
 static void store_first(void *to, const void *value, int count) {
     vector_store_first(to, vector_load(value), vector_first(count));
+}
+
+static void swaps(void *results, const void *value) {
+    real *to = results;
+    MF_UNROLL
+    for (int bytes = sizeof(real); bytes < VECTOR_BYTES; bytes *= 2, to += LANES)
+        vector_store(to, vector_swap(vector_load(value), bytes));
 }
 
 static void transpose(void *result, const void *rows) {
@@ -73,6 +82,12 @@ static void narrow(narrow_operation operation, void *result, const void *from) {
         memcpy(halves, from, sizeof halves[0]);
         bits = (vector_bits)vector_from_f16(halves[0]);
         break;
+    case OPERATION_NARROW_16:
+        bits = vector_narrow_16(word(from, 0) >> 16, word(from, 1) >> 16);
+        break;
+    case OPERATION_HAS_NAN:
+        bits[0] = vector_has_nan((vector)word(from, 0), (vector)word(from, 1));
+        break;
     case OPERATION_DOT_PAIRS:
         bits = vector_dot_pairs(word(from, 0), word(from, 1), word(from, 2));
         break;
@@ -99,6 +114,7 @@ const vector_operations OPERATIONS = {
     .by_lane = by_lane,
     .load_first = load_first,
     .store_first = store_first,
+    .swaps = swaps,
     .transpose = transpose,
     .sum_four = sum_four,
 #if MF_REAL_BITS == 32

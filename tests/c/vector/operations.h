@@ -5,10 +5,12 @@
 typedef enum lane_operation {
     OPERATION_SPLAT,
     OPERATION_MULTIPLY_ADD,
+    OPERATION_ACCUMULATE,
     OPERATION_MAX,
     OPERATION_MIN,
     OPERATION_SELECT_LESS,
     OPERATION_SQRT,
+    OPERATION_STORE_AROUND,
 } lane_operation;
 
 /* The operations on elements narrower than a lane, which take up to three vectors of operands. */
@@ -22,6 +24,8 @@ typedef enum narrow_operation {
     OPERATION_I8_TO_HALVES,
     OPERATION_FROM_F16,
     OPERATION_TO_F16,
+    OPERATION_NARROW_16,
+    OPERATION_HAS_NAN,
     OPERATION_DOT_PAIRS,
     OPERATION_DOT_QUADS,
     OPERATION_DOT_BF16,
@@ -33,6 +37,7 @@ typedef struct vector_operations {
     void (*by_lane)(lane_operation operation, void *result, const void *four_vectors);
     void (*load_first)(void *result, const void *from, int count);
     void (*store_first)(void *to, const void *value, int count);
+    void (*swaps)(void *results, const void *value); /* a vector for each length of run */
     void (*transpose)(void *result, const void *rows);
     void (*sum_four)(void *sums, const void *four_vectors);
     void (*narrow)(narrow_operation operation, void *result, const void *operands); /* f32 only */

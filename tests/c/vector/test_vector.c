@@ -66,10 +66,12 @@ static void lane_operations_agree(const void *argument) {
     static const char *const names[] = {
         [OPERATION_SPLAT] = "splat",
         [OPERATION_MULTIPLY_ADD] = "multiply_add",
+        [OPERATION_ACCUMULATE] = "accumulate",
         [OPERATION_MAX] = "max",
         [OPERATION_MIN] = "min",
         [OPERATION_SELECT_LESS] = "select_less",
         [OPERATION_SQRT] = "sqrt",
+        [OPERATION_STORE_AROUND] = "store_around",
     };
     const pair *p = argument;
     values operands = draw_any(p);
@@ -82,11 +84,14 @@ static void lane_operations_agree(const void *argument) {
     }
 }
 
-static void transposes_agree(const void *argument) {
+static void shuffles_agree(const void *argument) {
     const pair *p = argument;
     values rows = draw_any(p);
     values real = {.f64 = {0}};
     values model = {.f64 = {0}};
+    p->real->swaps(&real, &rows);
+    p->model->swaps(&model, &rows);
+    assert_same(p, "swap", &real, &model);
     p->real->transpose(&real, &rows);
     p->model->transpose(&model, &rows);
     assert_same(p, "transpose", &real, &model);
@@ -160,6 +165,8 @@ static const struct {
     [OPERATION_I8_TO_HALVES] = {"widen_8_to_halves", 1, MF_DTYPE_NONE},
     [OPERATION_FROM_F16] = {"from_f16", 2, MF_F32},
     [OPERATION_TO_F16] = {"to_f16", 4, MF_F16},
+    [OPERATION_NARROW_16] = {"narrow_16", 8, MF_DTYPE_NONE},
+    [OPERATION_HAS_NAN] = {"has_nan", 8, MF_DTYPE_NONE},
     [OPERATION_DOT_PAIRS] = {"dot_pairs", 12, MF_DTYPE_NONE},
     [OPERATION_DOT_QUADS] = {"dot_quads", 12, MF_DTYPE_NONE},
     [OPERATION_DOT_BF16] = {"dot_bf16", 12, MF_F32},
@@ -221,7 +228,7 @@ static void compare(const char *name, bool supported, const pair types[2]) {
     for (const pair *p = types; p < types + 2; p++) {
         assert_int_equal(p->real->lanes, p->model->lanes);
         for_each_case(500, lane_operations_agree, p);
-        for_each_case(10, transposes_agree, p);
+        for_each_case(10, shuffles_agree, p);
         for_each_case(50, sums_agree, p);
         for_each_case(50, sums_share_one_order, p);
         for_each_case(10, partial_accesses_agree, p);
