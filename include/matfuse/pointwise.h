@@ -63,12 +63,14 @@ MF_API mf_status mf_lerp(const mf_context *context, mf_tensor *out, const mf_ten
                          const mf_tensor *end, const mf_tensor *weight);
 
 /* activation(input). `parameters` is NULL, or holds two, as in an mf_step. Integers stay integers
- * under relu, relu6, abs, and clip with integer bounds; under the others they give f32. */
+ * under relu, relu6, abs, and clip with integer bounds; under the others they give f32. The first
+ * four refuse u32 and u64. */
 MF_API mf_status mf_activate(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                              mf_activation activation, const mf_scalar *parameters);
 
-/* step_n(... step_1(input)), in one pass over memory, for up to MF_MAX_STEPS steps. All the steps
- * work in one type: that which the operators above would give, one after another. */
+/* step_n(... step_1(input)), in one pass over memory, for up to MF_MAX_STEPS steps. The result has
+ * the type that the operators above would give, one after another, but is rounded or wrapped to it
+ * only at the end. */
 MF_API mf_status mf_chain(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                           const mf_step *steps, int step_count);
 

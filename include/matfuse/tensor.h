@@ -53,7 +53,7 @@ enum {
     MF_CONJUGATE = 1, /* the values are the conjugates of those in memory; no effect on reals */
     MF_READ_ONLY = 2, /* refused as an output */
     MF_PACKED = 4,    /* made by mf_pack: `data` and `strides` are private */
-    MF_NEGATE = 8,    /* the values are the negatives of those in memory */
+    MF_NEGATE = 8,    /* the values are the negatives of those in memory; integers wrap */
     MF_NUMBER = 16,   /* a plain number, whose kind counts in type promotion, but not its size */
 };
 

@@ -13,6 +13,7 @@ static inline int64_t mf_clamp(int64_t value, int64_t low, int64_t high) {
 
 /* For a >= 0 and b > 0. Small products are the common case, and they skip the division. */
 static inline int64_t mf_divide_up(int64_t a, int64_t b) {
+    if (b <= 0) __builtin_unreachable();
     return a <= b ? a > 0 : (a - 1) / b + 1;
 }
 

@@ -21,7 +21,7 @@ enum { MF_OUT, MF_A, MF_B, MF_FIRST_EXTRA, MF_MAX_OPERANDS = MF_FIRST_EXTRA + MF
 /* The layout of a batch of matrices. An axis of size 1 or a broadcast has stride 0. */
 typedef struct mf_operand {
     mf_dtype dtype;
-    uint32_t flags; /* MF_CONJUGATE and MF_NEGATE; a factor's negation is in the stages */
+    uint32_t flags; /* MF_CONJUGATE and MF_NEGATE; for a factor, mf_factor_flags */
     int64_t row, column;
     mf_span span; /* empty if the operand is not read */
     int64_t term; /* along the summed batch axis; only the factors have one */
@@ -54,6 +54,12 @@ typedef struct mf_problem {
     mf_operand operands[MF_MAX_OPERANDS];
     mf_stage stages[MF_MAX_STAGES];
 } mf_problem;
+
+/* The flags that a factor is read with. Its negation can go into alpha instead, unless it wraps. */
+MF_INLINE uint32_t mf_factor_flags(const mf_tensor *factor) {
+    if (!factor->flags) return 0;
+    return mf_value_flags(factor) & (mf_is_integer(factor->dtype) ? MF_NEGATE : MF_CONJUGATE);
+}
 
 /* Leaves as few batch axes as the strides allow, by folding them into the rows or each other. */
 void mf_fold_batch(mf_problem *problem);

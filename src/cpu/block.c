@@ -38,6 +38,6 @@ void mf_compute_region(const mf_block_work *work) {
 
 void mf_compute_block(const mf_block_work *work, int64_t block, const mf_matrix *sums) {
     int64_t length = work->schedule->blocking.block;
-    int64_t per_term = mf_divide_up(work->problem->k, length);
+    int64_t per_term = (work->problem->k - 1) / length + 1;
     sum_block(work, block / per_term, block % per_term * length, NULL, *sums);
 }

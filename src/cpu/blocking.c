@@ -184,8 +184,8 @@ void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
         size_stream(problem, kernels, blocking);
     else
         size_tiles(problem, kernels, blocking);
-    blocking->row_parts = mf_divide_up(problem->m, blocking->rows);
-    blocking->column_parts = mf_divide_up(problem->n, blocking->columns);
+    blocking->row_parts = mf_max(mf_divide_up(problem->m, blocking->rows), 1);
+    blocking->column_parts = mf_max(mf_divide_up(problem->n, blocking->columns), 1);
 
     double cycles = mf_estimate_cycles(problem, kernels);
     schedule->threads = mf_team_size(context, cycles);

@@ -155,9 +155,13 @@ static void convert_piece(const mf_kernel_set *set, mf_matrix to, mf_matrix from
                           int64_t columns) {
     _Alignas(MF_CACHE_LINE) char buffers[2][BUFFER_BYTES];
     mf_matrix source = from;
-    if (!is_contiguous(&from)) {
+    /* An integer's negative wraps in its own type. */
+    uint32_t early = mf_is_integer(from.dtype) ? from.flags & MF_NEGATE : 0;
+    if (!is_contiguous(&from) || early) {
         source = mf_dense_matrix(buffers[0], columns * mf_types[from.dtype].size, from.dtype);
         mf_copy_bits(set, &source, &from, rows, columns);
+        if (early) mf_flip(&source, early, rows, columns);
+        from.flags ^= early;
     }
     mf_matrix target =
         is_contiguous(&to)
@@ -212,7 +216,7 @@ void mf_convert(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *
         if (flips) mf_flip(to, flips, rows, columns);
     } else if (mf_is_complex(to->dtype) != mf_is_complex(from->dtype)) {
         convert_real_part(set, *to, *from, rows, columns);
-    } else if (!flips && is_contiguous(to) && is_contiguous(from) &&
+    } else if (!flips && !(from->flags & MF_NEGATE) && is_contiguous(to) && is_contiguous(from) &&
                has_kernel(to->dtype, from->dtype)) {
         convert_contiguous(set, *to, *from, rows, columns);
     } else {

@@ -170,7 +170,7 @@ static MF_NOINLINE void copy_and_run_matrix(const direct_job *job, char *const o
 static void run_along_batch(const direct_job *job, int64_t matrix, int64_t count) {
     const mf_problem *problem = job->problem;
     const mf_direct *direct = &job->schedule->direct;
-    char *origins[MF_MAX_OPERANDS];
+    char *origins[MF_MAX_OPERANDS] = {0};
     mf_find_origins(problem, job->data, matrix, origins);
     if (direct->across_batch) {
         mf_tile tile = direct->groups[0].tile;

@@ -30,7 +30,7 @@ void mf_copy_rows(const mf_kernel_set *set, const mf_kernels *kernels, const mf_
 static void interleave_rows(const mf_kernel_set *set, const mf_kernels *kernels,
                             const mf_matrix *to, mf_matrix from, int64_t depth, int64_t columns) {
     _Alignas(MF_CACHE_LINE) char buffer[ROWS_AT_ONCE * MF_MAX_TILE_BYTES];
-    if (from.dtype != kernels->factor) {
+    if (from.dtype != kernels->factor || from.flags) {
         mf_matrix converted =
             mf_dense_matrix(buffer, columns * mf_types[kernels->factor].size, kernels->factor);
         mf_convert(set, &converted, &from, depth, columns);
@@ -47,7 +47,7 @@ static void transpose_words(const mf_kernel_set *set, const mf_kernels *kernels,
     int64_t word_elements = kernels->word / size;
     int64_t k = 0;
     to.column = kernels->word;
-    if (from.dtype == kernels->factor && from.row == size) {
+    if (from.dtype == kernels->factor && !from.flags && from.row == size) {
         k = depth / word_elements * word_elements;
         set->copy_32(&to, &(mf_matrix){from.data, kernels->word, from.column, MF_I32, 0},
                      k / word_elements, columns);
@@ -60,6 +60,7 @@ static void transpose_words(const mf_kernel_set *set, const mf_kernels *kernels,
         mf_matrix target = mf_matrix_at(to, k / word_elements, 0);
         for (int64_t j = 0; j < columns && count % word_elements; j++)
             memset(buffer + j * words.row + count / word_elements * kernels->word, 0, 4);
+        // NOLINTNEXTLINE(readability-suspicious-call-argument): b is transposed here
         mf_convert(set, &words, &source, columns, count);
         set->copy_32(&target, &(mf_matrix){buffer, kernels->word, words.row, MF_I32, 0},
                      mf_steps(kernels, count), columns);

@@ -11,7 +11,8 @@ static inline bool mf_is_offset(const mf_kernels *kernels, mf_dtype a) {
 /* The stride of copied rows of `depth` elements. The extra line holds their padding, and keeps them
  * out of each other's cache sets. */
 static inline int64_t mf_words_row(const mf_kernels *kernels, int64_t depth) {
-    return (depth * mf_types[kernels->factor].size + 2 * MF_CACHE_LINE - 1) & -MF_CACHE_LINE;
+    return (depth * mf_types[kernels->factor].size + 2 * (int64_t)MF_CACHE_LINE - 1) &
+           -MF_CACHE_LINE;
 }
 
 /* Copies rows of `depth` elements into rows of words, each followed by zeros. */

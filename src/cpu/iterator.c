@@ -42,7 +42,7 @@ static void visit_run(void *argument, int64_t index, int member) {
     int64_t first = mf_part_start(all->blocks, all->count, index);
     mf_cursor cursor = {iterator, mf_part_start(all->blocks, all->count, index + 1) - first, {0}};
     for (int axis = iterator->iteration->rank - 1; first > 0; axis--) {
-        int64_t along = mf_divide_up(iterator->iteration->sizes[axis], extent(iterator, axis));
+        int64_t along = (iterator->iteration->sizes[axis] - 1) / extent(iterator, axis) + 1;
         cursor.indices[axis] = first % along * extent(iterator, axis);
         first /= along;
     }

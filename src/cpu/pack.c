@@ -72,7 +72,7 @@ mf_status mf_cpu_pack(const mf_context *context, const mf_tensor *weight,
         .set = set,
         .kernels = kernels,
         .weight = {weight->data, mf_stride(weight, 1) * size, mf_stride(weight, 0) * size,
-                   weight->dtype, mf_value_flags(weight) & MF_CONJUGATE},
+                   weight->dtype, mf_factor_flags(weight)},
         .panel = (int64_t)kernels->tile_vectors * kernels->lanes,
     };
     job.width = job.panel * kernels->size;

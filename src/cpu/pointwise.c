@@ -32,10 +32,15 @@ typedef struct buffer {
     int64_t rows, columns;
 } buffer;
 
+static bool repeats_in_kernel(const pointwise_job *job, const mf_matrix *matrix) {
+    return matrix->column == 0 && !job->joined && job->problem->stage_count &&
+           mf_types[job->held].kind == MF_FLOAT;
+}
+
 static bool is_ready(const pointwise_job *job, const mf_matrix *matrix, int64_t columns) {
     int64_t size = mf_types[job->held].size;
     return mf_same_bits(matrix->dtype, job->held) && !matrix->flags &&
-           (matrix->column == size || columns == 1) &&
+           (matrix->column == size || columns == 1 || repeats_in_kernel(job, matrix)) &&
            (!job->joined || matrix->row == columns * size);
 }
 
@@ -47,17 +52,18 @@ static mf_matrix read_operand(const pointwise_job *job, const mf_block *block, i
                               buffer *room) {
     const mf_matrix *from = &block->operands[operand];
     if (is_ready(job, from, block->columns)) return *from;
-    mf_matrix to = buffer_matrix(job, room, block->columns);
     int64_t rows = from->row || job->joined ? block->rows : 1;
-    if (rows == 1) to.row = 0;
-    if (room->source == from->data && room->operand == operand && room->rows == rows &&
-        room->columns == block->columns)
-        return to;
-    mf_convert(job->set, &to, from, rows, block->columns);
+    int64_t columns = repeats_in_kernel(job, from) ? 1 : block->columns;
+    mf_matrix to = buffer_matrix(job, room, columns);
+    if (room->source != from->data || room->operand != operand || room->rows != rows ||
+        room->columns != columns)
+        mf_convert(job->set, &to, from, rows, columns);
     room->source = from->data;
     room->operand = operand;
     room->rows = rows;
-    room->columns = block->columns;
+    room->columns = columns;
+    if (rows == 1) to.row = 0;
+    if (columns == 1) to.column = 0;
     return to;
 }
 

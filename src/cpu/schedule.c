@@ -7,8 +7,9 @@
 /* Whether dots beat transposing b into panels, for `rows` rows against b's columns. Each output
  * costs a sum across lanes, which a long k hides. */
 static bool suits_dots(const mf_kernels *kernels, int64_t rows, int64_t columns, int64_t k,
-                       mf_dtype b, int64_t b_step) {
-    if (b_step != mf_types[b].size || b == MF_U16 || rows > MF_MAX_DOT_ROWS || rows > columns)
+                       const mf_operand *b, int64_t b_step) {
+    if (b_step != mf_types[b->dtype].size || b->dtype == MF_U16 || b->flags & MF_NEGATE ||
+        rows > MF_MAX_DOT_ROWS || rows > columns)
         return false;
     return mf_steps(kernels, k) >= rows * (kernels->lanes * kernels->size / kernels->word);
 }
@@ -65,9 +66,8 @@ static MF_NOINLINE mf_method choose_method(const mf_context *context, mf_problem
     if (!context->reproducible) {
         const mf_kernels *basic =
             kernels->dots ? kernels : mf_cpu_basic_kernels(schedule->set, b->dtype);
-        bool straight = suits_dots(basic, problem->m, problem->n, problem->k, b->dtype, b->row);
-        if (straight ||
-            suits_dots(basic, problem->n, problem->m, problem->k, a->dtype, a->column)) {
+        bool straight = suits_dots(basic, problem->m, problem->n, problem->k, b, b->row);
+        if (straight || suits_dots(basic, problem->n, problem->m, problem->k, a, a->column)) {
             if (!straight) mf_transpose_problem(problem);
             schedule->kernels = basic;
             return MF_METHOD_DOTS;

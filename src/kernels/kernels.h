@@ -118,7 +118,8 @@ typedef void mf_copy_kernel(const mf_matrix *to, const mf_matrix *from, int64_t 
                             int64_t columns);
 
 /* to = stage(from, operands), for contiguous rows. `to` may be any of the others. The f32 kernel
- * also takes bf16 or f16 throughout, except in an activation. */
+ * also takes bf16 or f16 throughout, except in an activation. For reals, an input may have one
+ * value for a whole row. */
 typedef void mf_stage_kernel(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
                              const mf_matrix *operands, int64_t rows, int64_t columns);
 

@@ -73,7 +73,7 @@ MF_INLINE void row_step(row_pass pass, row_view at, int64_t offset, int count, v
 }
 
 MF_INLINE row_totals row_reduce(row_pass pass, row_view at, vector shift) {
-    const int count = pass == EXPONENTIALS ? 2 : ROW_CHAINS;
+    const int64_t count = pass == EXPONENTIALS ? 2 : ROW_CHAINS;
     row_totals all = row_start(pass);
     int64_t offset = 0;
     while (offset + count * VECTOR_BYTES <= at.bytes) {
@@ -105,9 +105,9 @@ MF_INLINE row_totals row_reduce(row_pass pass, row_view at, vector shift) {
 
 /* to = ((x - mean) * scale + offset) * weight + bias, of which a form may have only some parts. */
 typedef struct row_map {
-    bool centred;
     vector mean, scale, offset;
     const char *weight, *bias;
+    bool centred;
 } row_map;
 
 MF_INLINE void map_step(row_view at, const row_map *map, int64_t offset, int count) {
@@ -125,7 +125,7 @@ MF_INLINE void map_step(row_view at, const row_map *map, int64_t offset, int cou
 
 MF_INLINE void map_row(row_view at, row_map map) {
     int64_t offset = 0;
-    for (; offset + 2 * VECTOR_BYTES <= at.bytes; offset += 2 * VECTOR_BYTES) {
+    for (; offset + 2 * (int64_t)VECTOR_BYTES <= at.bytes; offset += 2 * (int64_t)VECTOR_BYTES) {
         map_step(at, &map, offset, LANES);
         map_step(at, &map, offset + VECTOR_BYTES, LANES);
     }

@@ -4,6 +4,8 @@
 #include "kernels/activations.h"
 #include "kernels/arithmetic.h"
 
+enum { STAGE_UNROLL = 4 };
+
 /* These are constants once the functions below are inlined. */
 typedef struct stage_form {
     mf_stage_kind kind;
@@ -46,7 +48,8 @@ MF_INLINE void stage_step(stage_form form, const stage_work *work, char *to,
     vector_mask mask = vector_first(bytes / (int)sizeof(real));
     vector in[3] = {0};
     MF_UNROLL
-    for (int i = 0; i <= mf_stage_operands(form.kind); i++) {
+    for (int i = 0; i < 3; i++) {
+        if (i > mf_stage_operands(form.kind)) continue;
         if (bytes == VECTOR_BYTES)
             in[i] = vector_load(from[i] + offset);
         else if (form.stored)
@@ -74,25 +77,57 @@ MF_INLINE void stage_step(stage_form form, const stage_work *work, char *to,
         vector_store_first(to + offset, result, mask);
 }
 
+/* Where one row has got to. A value that stands for the whole row does not move. */
+typedef struct stage_cursor {
+    char *to;
+    const char *from[3];
+    int64_t paces[3]; /* for each vector */
+} stage_cursor;
+
+MF_INLINE void stage_advance(stage_form form, stage_cursor *at, int64_t vectors) {
+    at->to += vectors * VECTOR_BYTES;
+    MF_UNROLL
+    for (int i = 0; i < 3; i++)
+        if (i <= mf_stage_operands(form.kind)) at->from[i] += vectors * at->paces[i];
+}
+
+MF_INLINE vector splat_element(mf_dtype stored, const char *from) {
+    if (!stored) return splat_word(from);
+    uint16_t half = 0;
+    memcpy(&half, from, sizeof half);
+    return (vector)((vector_bits){0} + half * 0x10001U);
+}
+
 MF_INLINE void stage_loop(stage_form form, const stage_work *work) {
-    int64_t bytes = work->columns * (form.stored ? 2 : (int64_t)sizeof(real));
+    /* Plain arithmetic is so short that the loop's own instructions count. */
+    const int unrolled = form.kind == MF_STAGE_ACTIVATION || form.stored ? 1 : STAGE_UNROLL;
+    const int64_t bytes = work->columns * (form.stored ? 2 : (int64_t)sizeof(real));
+    vector repeated[3][STAGE_UNROLL];
     for (int64_t r = 0; r < work->rows; r++) {
-        char *to = work->to.data + r * work->to.row;
-        const char *from[3];
+        stage_cursor at = {.to = work->to.data + r * work->to.row};
         MF_UNROLL
-        for (int i = 0; i < 3; i++) from[i] = work->from[i].data + r * work->from[i].row;
-        int64_t offset = 0;
-        /* Plain arithmetic is so short that the loop's own instructions count. */
-        for (;
-             form.kind != MF_STAGE_ACTIVATION && !form.stored && offset + 2 * VECTOR_BYTES <= bytes;
-             offset += 2 * VECTOR_BYTES) {
-            stage_step(form, work, to, from, offset, VECTOR_BYTES);
-            stage_step(form, work, to, from, offset + VECTOR_BYTES, VECTOR_BYTES);
+        for (int i = 0; i < 3; i++) {
+            at.from[i] = work->from[i].data + r * work->from[i].row;
+            at.paces[i] = work->from[i].column ? VECTOR_BYTES : 0;
+            if (work->from[i].column || i > mf_stage_operands(form.kind)) continue;
+            vector same = splat_element(form.stored, at.from[i]);
+            for (int v = 0; v < unrolled; v++) repeated[i][v] = same;
+            at.from[i] = (const char *)repeated[i];
         }
-        for (; offset + VECTOR_BYTES <= bytes; offset += VECTOR_BYTES)
-            stage_step(form, work, to, from, offset, VECTOR_BYTES);
-        if (offset < bytes)
-            stage_step(form, work, to, from, offset, (int)(bytes - offset) & (VECTOR_BYTES - 1));
+        int64_t left = bytes;
+        for (; unrolled > 1 && left >= (int64_t)unrolled * VECTOR_BYTES;
+             left -= (int64_t)unrolled * VECTOR_BYTES) {
+            MF_UNROLL
+            for (int64_t v = 0; v < STAGE_UNROLL; v++)
+                stage_step(form, work, at.to, at.from, v * VECTOR_BYTES, VECTOR_BYTES);
+            stage_advance(form, &at, unrolled);
+        }
+        MF_NO_UNROLL
+        for (; left >= VECTOR_BYTES; left -= VECTOR_BYTES) {
+            stage_step(form, work, at.to, at.from, 0, VECTOR_BYTES);
+            stage_advance(form, &at, 1);
+        }
+        if (left) stage_step(form, work, at.to, at.from, 0, (int)left & (VECTOR_BYTES - 1));
     }
 }
 

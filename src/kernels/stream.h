@@ -185,7 +185,7 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
     int at_once = stream_panels(rows);
     stream_function *stream_tile = choose_stream(b);
     int64_t block_bytes = mf_packed_bytes(b, a->dtype, PANEL_BYTES, b->block);
-    int64_t pace = (mf_packed_bytes(b, a->dtype, PANEL_BYTES, 2 * STREAM_CHUNK) -
+    int64_t pace = (mf_packed_bytes(b, a->dtype, PANEL_BYTES, 2 * (int64_t)STREAM_CHUNK) -
                     mf_packed_bytes(b, a->dtype, PANEL_BYTES, STREAM_CHUNK)) /
                    tile_count;
     stream_work work = {.a_row = a->row, .pace = pace, .c_row = c->row};

@@ -13,9 +13,9 @@
 
 /* The sizes are constants once the functions below are inlined, and the sums are registers. */
 typedef struct tile_size {
-    int rows, vectors;
     vector_mask last; /* the lanes in use in each row's last vector */
-    bool whole;       /* that is known to be all of them */
+    int rows, vectors;
+    bool whole; /* that is known to be all of them */
 } tile_size;
 
 typedef vector tile_sums[MF_MAX_TILE_ROWS][MF_MAX_TILE_VECTORS];
@@ -222,7 +222,7 @@ MF_INLINE void tile_plain(tile_size size, const mf_tile *tile, const char *a, co
 }
 
 MF_INLINE tile_size size_of(int rows, int vectors, int64_t last_bytes) {
-    return (tile_size){rows, vectors, vector_first((int)((uint64_t)last_bytes / sizeof(real))),
+    return (tile_size){vector_first((int)((uint64_t)last_bytes / sizeof(real))), rows, vectors,
                        false};
 }
 

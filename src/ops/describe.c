@@ -34,9 +34,11 @@ static MF_NOINLINE mf_status read_packed(const mf_operator *op, const mf_tensor 
         packed->dtype != b->dtype)
         return MF_FAIL(MF_ERROR_VALUE, op->name,
                        "%s has the flag MF_PACKED, but is not what mf_pack made", op->b);
-    if (mf_value_flags(b) & MF_CONJUGATE)
+    if (mf_factor_flags(b))
         return MF_FAIL(MF_ERROR_VALUE, op->name,
-                       "%s is packed, so it cannot be conjugated: pack the conjugate", op->b);
+                       "%s is packed, so it cannot be conjugated or negated: pack the conjugate or "
+                       "the negative",
+                       op->b);
     if (b->strides[k_axis] != 1)
         return MF_FAIL(MF_ERROR_VALUE, op->name,
                        "%s is packed, so the product must run along its in_features: transpose it",
@@ -117,8 +119,8 @@ MF_INLINE mf_status describe_factors(bool bare, const mf_operator *op, const mf_
     int n_axis = b->rank - (op->b_transposed ? 2 : 1);
     left->dtype = a->dtype;
     right->dtype = b->dtype;
-    left->flags = mf_value_flags(a) & MF_CONJUGATE;
-    right->flags = mf_value_flags(b) & MF_CONJUGATE;
+    left->flags = mf_factor_flags(a);
+    right->flags = mf_factor_flags(b);
     problem->k = a->sizes[a->rank - 1];
     problem->packed.isa = MF_ISA_BEST;
     if (b->flags & MF_PACKED) MF_TRY(read_packed(op, b, k_axis, problem));
@@ -209,7 +211,7 @@ MF_INLINE mf_status describe(bool bare, const mf_operator *op, const mf_tensor *
     call->data[MF_B] = b->data;
     if (problem->terms == 0) problem->k = 0;
     static const mf_product_options defaults;
-    bool negated = !bare && (a->flags ^ b->flags) & MF_NEGATE;
+    bool negated = !bare && !mf_is_integer(a->dtype) && (a->flags ^ b->flags) & MF_NEGATE;
     if (options || negated)
         MF_TRY(mf_describe_epilogue(op, options ? options : &defaults, negated, &shape, call));
     if (call->empty) return MF_OK;

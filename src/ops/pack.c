@@ -38,7 +38,8 @@ mf_status mf_pack(const mf_context *context, mf_tensor *packed, const mf_tensor 
     *packed = (mf_tensor){.data = made,
                           .dtype = weight->dtype,
                           .rank = 2,
-                          .flags = MF_PACKED | MF_READ_ONLY | (weight->flags & MF_NEGATE),
+                          .flags = MF_PACKED | MF_READ_ONLY |
+                                   (weight->flags & MF_NEGATE & ~mf_factor_flags(weight)),
                           .sizes = {made->n, made->k},
                           .strides = {0, 1},
                           .owner = made};

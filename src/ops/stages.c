@@ -22,8 +22,8 @@ static void add_scale(const epilogue *state, mf_number factor) {
         add_stage(state, (mf_stage){.kind = MF_STAGE_SCALE, .factor = factor});
 }
 
-static int bind(epilogue *state, mf_stage_kind kind, const mf_tensor *tensor, mf_span span,
-                mf_number factor) {
+static int bind_operand(epilogue *state, mf_stage_kind kind, const mf_tensor *tensor, mf_span span,
+                        mf_number factor) {
     mf_call *call = state->call;
     mf_problem *problem = &call->problem;
     int index = problem->operand_count++;
@@ -47,7 +47,7 @@ static mf_status add_checked(epilogue *state, mf_stage_kind kind, const char *na
     if (mf_number_is(factor, 0) || state->call->empty)
         state->tensors++;
     else
-        bind(state, kind, tensor, span, factor);
+        bind_operand(state, kind, tensor, span, factor);
     return MF_OK;
 }
 
@@ -120,7 +120,7 @@ static mf_status add_amax(epilogue *state, const mf_tensor *amax) {
         return MF_FAIL(MF_ERROR_SHAPE, function, "amax has shape %s, but must have one element",
                        mf_format_shape(amax).text);
     /* It is written last of all, so it needs no span. */
-    problem->amax = bind(state, MF_STAGE_AMAX, amax, (mf_span){0, 0}, one);
+    problem->amax = bind_operand(state, MF_STAGE_AMAX, amax, (mf_span){0, 0}, one);
     return MF_OK;
 }
 

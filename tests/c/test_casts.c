@@ -49,11 +49,14 @@ static mf_tensor expected_cast(const mf_tensor *out, const mf_tensor *input) {
     const element_type *source = type_of(from.dtype), *target = type_of(to.dtype);
     int64_t count = element_count(&to);
     to.data = temporary(count, (size_t)target->size);
-    uint32_t flips = out->flags ^ input->flags;
+    bool wraps = is_in(input->dtype, INTEGER_TYPES) && input->flags & MF_NEGATE;
+    uint32_t flips = out->flags ^ input->flags ^ (wraps ? MF_NEGATE : 0);
     bool negated = flips & MF_NEGATE;
     for (int64_t i = 0; i < count; i++) {
         char *element = (char *)to.data + i * target->size;
         const char *given = (char *)from.data + i * source->size;
+        uint64_t room = 0;
+        if (wraps) given = wrapped_negative(input->dtype, given, &room);
         cast_part(target->part, element, source->part, given, negated);
         if (source->kind == KIND_COMPLEX && target->kind == KIND_COMPLEX)
             cast_part(target->part, element + target->size / 2, source->part,

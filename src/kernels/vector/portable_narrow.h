@@ -40,6 +40,7 @@ MF_INLINE vector_bits vector_narrow_16(vector_bits first, vector_bits second) {
 }
 
 MF_INLINE bool vector_has_nan(vector first, vector second) {
+    // NOLINTNEXTLINE(misc-redundant-expression)
     vector_integers unordered = (first != first) | (second != second);
     int32_t any = 0;
     for (int i = 0; i < LANES; i++) any |= unordered[i];

@@ -40,6 +40,6 @@ MF_INLINE vector_bits round_number_to_bf16(vector value) {
 }
 
 MF_INLINE vector_bits round_to_bf16(vector value) {
-    return select_bits(value != value, ((vector_bits)value >> 16) | 0x40,
-                       round_number_to_bf16(value));
+    vector_integers is_nan = value != value; // NOLINT(misc-redundant-expression)
+    return select_bits(is_nan, ((vector_bits)value >> 16) | 0x40, round_number_to_bf16(value));
 }

@@ -199,21 +199,35 @@ char *element_at(const mf_tensor *tensor, int64_t index) {
     return (char *)tensor->data + offset * type_of(tensor->dtype)->size;
 }
 
+const char *wrapped_negative(mf_dtype dtype, const char *element, uint64_t *room) {
+    *room = 0 - load_integer(dtype, element);
+    return (const char *)room;
+}
+
 double *values_of(const mf_tensor *tensor) {
     double *values = temporary(element_count(tensor), sizeof *values);
     double *next = values;
-    double sign = tensor->flags & MF_NEGATE ? -1 : 1;
-    for (cursor at = first_of(tensor); at.left; advance(&at))
-        *next++ = sign * load(tensor->dtype, at.element);
+    bool negated = tensor->flags & MF_NEGATE;
+    for (cursor at = first_of(tensor); at.left; advance(&at)) {
+        uint64_t room = 0;
+        if (negated && is_in(tensor->dtype, INTEGER_TYPES))
+            *next++ = load(tensor->dtype, wrapped_negative(tensor->dtype, at.element, &room));
+        else
+            *next++ = (negated ? -1 : 1) * load(tensor->dtype, at.element);
+    }
     return values;
 }
 
 uint64_t *integers_of(const mf_tensor *tensor) {
     uint64_t *values = temporary(element_count(tensor), sizeof *values);
     uint64_t *next = values;
-    uint64_t sign = tensor->flags & MF_NEGATE ? UINT64_MAX : 1;
-    for (cursor at = first_of(tensor); at.left; advance(&at))
-        *next++ = sign * load_integer(tensor->dtype, at.element);
+    for (cursor at = first_of(tensor); at.left; advance(&at)) {
+        uint64_t room = 0;
+        *next++ =
+            load_integer(tensor->dtype, tensor->flags & MF_NEGATE
+                                            ? wrapped_negative(tensor->dtype, at.element, &room)
+                                            : at.element);
+    }
     return values;
 }
 

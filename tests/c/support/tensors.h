@@ -51,6 +51,9 @@ void fill_with_random_bits(const mf_tensor *tensor);
 /* The address of the element that is `index` in row-major order. */
 char *element_at(const mf_tensor *tensor, int64_t index);
 
+/* The negative of an integer element, as one of its own type in `room`. */
+const char *wrapped_negative(mf_dtype dtype, const char *element, uint64_t *room);
+
 /* The values, or their real parts, in temporary memory. These two honour MF_NEGATE. */
 double *values_of(const mf_tensor *tensor);
 uint64_t *integers_of(const mf_tensor *tensor);
