@@ -86,20 +86,20 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
     blocking->prefetch_a =
         blocking->copy_a || a_bytes * (double)problem->matrices > (double)machine->l2_bytes;
     blocking->prefetch_b = true;
-    /* A strip of a stays in L1 while a block of b passes from L2, where the next block is arriving.
-     * Wider blocks mean fewer passes over an a that is far away or must be copied. */
-    int64_t block_bytes = machine->l2_bytes / (blocking->copy_a || tall ? 2 : 4);
-    int64_t row_bytes = mf_min(block_bytes / steps, STRIP_BYTES);
-    blocking->columns = mf_max(row_bytes / kernels->size / blocking->panel, 1) * blocking->panel;
-    blocking->rows = problem->m;
-    if (block_count(problem, blocking) > 1)
-        blocking->rows = TOTAL_BYTES / (blocking->columns * kernels->size);
     /* Fewer rows in a part mean more copies of b, so they must still be many. */
     int64_t kept_rows = KEPT_BYTES / mf_max(block_count(problem, blocking), 1) /
                         mf_words_row(kernels, mf_min(problem->k, blocking->block));
-    blocking->keep_a = blocking->copy_a && problem->n > 2 * blocking->columns &&
-                       kept_rows >= mf_min(problem->m, 128);
-    if (blocking->keep_a) blocking->rows = mf_min(blocking->rows, kept_rows);
+    bool can_keep = blocking->copy_a && kept_rows >= mf_min(problem->m, 128);
+
+    /* A strip of a stays in L1 while a block of b passes from L2, where the next block is arriving.
+     * Wider blocks mean fewer passes over an a that is far away, or is copied for each. */
+    int64_t block_bytes = machine->l2_bytes / (tall || (blocking->copy_a && !can_keep) ? 2 : 4);
+    int64_t row_bytes = mf_min(block_bytes / steps, STRIP_BYTES);
+    blocking->columns = mf_max(row_bytes / kernels->size / blocking->panel, 1) * blocking->panel;
+    blocking->keep_a = can_keep && problem->n > blocking->columns;
+    blocking->rows = blocking->keep_a ? mf_min(problem->m, kept_rows) : problem->m;
+    if (block_count(problem, blocking) > 1)
+        blocking->rows = mf_min(blocking->rows, TOTAL_BYTES / (blocking->columns * kernels->size));
 }
 
 /* Cuts finer until each thread has a few tasks. Narrow parts read a again and short ones read b

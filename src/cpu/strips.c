@@ -209,8 +209,7 @@ void mf_pass_of_tiles(const mf_block_work *work, const mf_pass *pass) {
             a = mf_copy_of_a(work, pass, row, a_end - row);
         }
         if (index == first_for_b) strip.extras.prefetch = next_b;
-        if (blocking->prefetch_a && contiguous && index + 1 < mf_min(cut.count, first_for_b + 1) &&
-            !work->a_is_kept) {
+        if (blocking->prefetch_a && contiguous && index + 1 < mf_min(cut.count, first_for_b + 1)) {
             lines next = lines_of(mf_matrix_at(source, row + rows, 0).data,
                                   cut.height + (index + 1 < cut.taller),
                                   pass->depth * source.column, source.row);
