@@ -43,7 +43,8 @@ static uint32_t detect_features(void) {
     if (!has_all(extended, avx512) || !has_all(saved, SAVES_ZMM_AND_MASKS)) return MF_FEATURE_AVX2;
     uint32_t features = MF_FEATURE_AVX2 | MF_FEATURE_AVX512;
     if (has_all(ask_cpuid(7, 0).ecx, bit_AVX512VNNI)) features |= MF_FEATURE_VNNI;
-    /* AMD's cores multiply bf16 at twice the rate of f32, and Intel's at no more than that of f32. */
+    /* AMD's cores multiply bf16 at twice the rate of f32, and Intel's at no more than that of f32.
+     */
     bool is_amd = ask_cpuid(0, 0).ebx == signature_AMD_ebx;
     if (is_amd && has_all(ask_cpuid(7, 1).eax, bit_AVX512BF16)) features |= MF_FEATURE_FAST_BF16;
     return features;
@@ -105,8 +106,8 @@ static void name_features(mf_machine *machine) {
     } names[] = {
         {MF_FEATURE_AVX2, "avx2 fma f16c"},
         {MF_FEATURE_AVX512, "avx512f avx512vl avx512dq avx512bw"},
-{MF_FEATURE_VNNI, "avx512_vnni"},
-{MF_FEATURE_FAST_BF16, "avx512_bf16"},
+        {MF_FEATURE_VNNI, "avx512_vnni"},
+        {MF_FEATURE_FAST_BF16, "avx512_bf16"},
     };
     for (int i = 0; i < MF_COUNT(names); i++) {
         if (!(machine->features & names[i].feature)) continue;
