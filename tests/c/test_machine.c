@@ -243,8 +243,12 @@ static void test_the_processor_is_as_the_compiler_sees_it(void **state) {
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         features |= MF_FEATURE_AVX2;
     if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512bw"))
+        __builtin_cpu_supports("avx512bw")) {
         features |= MF_FEATURE_AVX512;
+        if (__builtin_cpu_supports("avx512vnni")) features |= MF_FEATURE_VNNI;
+        if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd"))
+            features |= MF_FEATURE_FAST_BF16;
+    }
 #endif
     mf_machine machine = detect();
     assert_int_equal(machine.features, features);
