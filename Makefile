@@ -57,11 +57,9 @@ test-python: .venv/ready all
 test-torch: torch-package
 	build/torch/bin/python -m pytest -q tests/torch
 
-# TSan leaves out the AVX-512 model, which is slow and shares nothing new between threads.
 test-sanitize:
 	$(MAKE) test-c BUILD=build/asan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=address,undefined"
-	$(MAKE) test-c BUILD=build/tsan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=thread" \
-	    CTEST_ARGS='$(CTEST_ARGS) -E _model'
+	$(MAKE) test-c BUILD=build/tsan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=thread"
 
 lint: build/linters/ready cmocka
 	@tools/require clang-format clang-tidy

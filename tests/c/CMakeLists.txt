@@ -21,13 +21,16 @@ target_link_libraries(matfuse_test_support PUBLIC matfuse_testing)
 
 # The library with plain C in its AVX-512 slot, which runs every kernel body at that width and with
 # those tiles on any CPU. Its speed is that of fma(), so more optimisation would only slow the build.
-matfuse_add_kernels(model avx512 ${CMAKE_CURRENT_SOURCE_DIR}/avx512_model.h DOTS FLAGS -O1)
-set(model_sets ${MATFUSE_KERNEL_SETS} model)
-list(REMOVE_ITEM model_sets avx512)
-matfuse_add_library(matfuse_model STATIC ${model_sets})
-set(numeric_tests
-  test_activations test_casts test_pointwise test_properties test_quantized test_rows
-  test_same_bits test_types)
+# It shares nothing new between threads, so TSan, under which it is slow to build, does without.
+if(NOT MATFUSE_SANITIZE MATCHES thread)
+  matfuse_add_kernels(model avx512 ${CMAKE_CURRENT_SOURCE_DIR}/avx512_model.h DOTS FLAGS -O1)
+  set(model_sets ${MATFUSE_KERNEL_SETS} model)
+  list(REMOVE_ITEM model_sets avx512)
+  matfuse_add_library(matfuse_model STATIC ${model_sets})
+  set(numeric_tests
+    test_activations test_casts test_pointwise test_properties test_quantized test_rows
+    test_same_bits test_types)
+endif()
 
 function(matfuse_add_test name objects library)
   add_executable(${name} $<TARGET_OBJECTS:${objects}>)
