@@ -95,7 +95,7 @@ MF_INLINE vector splat_element(mf_dtype stored, const char *from) {
     if (!stored) return splat_word(from);
     uint16_t half = 0;
     memcpy(&half, from, sizeof half);
-    return (vector)((vector_bits){0} + half * 0x10001U);
+    return (vector)((vector_bits){0} + half * (real_bits)0x10001);
 }
 
 MF_INLINE void stage_loop(stage_form form, const stage_work *work) {
