@@ -7,6 +7,12 @@ static inline int64_t mf_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t mf_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t mf_abs(int64_t a) { return a < 0 ? -a : a; }
 
+static inline void mf_swap(int64_t *a, int64_t *b) {
+    int64_t kept = *a;
+    *a = *b;
+    *b = kept;
+}
+
 static inline int64_t mf_clamp(int64_t value, int64_t low, int64_t high) {
     return mf_max(low, mf_min(value, high));
 }

@@ -46,16 +46,10 @@ void mf_fold_batch(mf_problem *problem) {
     }
 }
 
-static void swap(int64_t *a, int64_t *b) {
-    int64_t kept = *a;
-    *a = *b;
-    *b = kept;
-}
-
 void mf_transpose_problem(mf_problem *problem) {
-    swap(&problem->m, &problem->n);
+    mf_swap(&problem->m, &problem->n);
     for (int i = 0; i < problem->operand_count; i++)
-        swap(&problem->operands[i].row, &problem->operands[i].column);
+        mf_swap(&problem->operands[i].row, &problem->operands[i].column);
     int left = problem->left;
     problem->left = problem->right;
     problem->right = left;

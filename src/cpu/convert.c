@@ -181,9 +181,7 @@ static MF_NOINLINE void convert_in_pieces(const mf_kernel_set *set, mf_matrix to
                      (!is_contiguous(&from) && (from_down || to.row == mf_types[to.dtype].size)))) {
         to = mf_transposed(to);
         from = mf_transposed(from);
-        int64_t kept = rows;
-        rows = columns;
-        columns = kept;
+        mf_swap(&rows, &columns);
     }
     int64_t room =
         BUFFER_BYTES / mf_max(mf_max(mf_types[to.dtype].size, mf_types[from.dtype].size), 4);

@@ -3,16 +3,13 @@
 #include "cpu/pointwise.h"
 
 #include "cpu/convert.h"
-
 #include "cpu/iterator.h"
 
 enum {
     BUFFER_BYTES = 8192,
-
     BYPASS_BYTES = 12 << 20, /* of out: with its inputs, more than a 32 MiB cache holds */
     BARE_BYTES = 64 << 10,   /* in a block that needs no buffer: just enough to share out */
     SHORT_ROW_BYTES = 128,   /* shorter rows are joined up, so that vectors are full */
-
 };
 
 typedef struct pointwise_job {
@@ -119,12 +116,6 @@ static void visit_cast(void *argument, mf_cursor *cursor, int member) {
     if (job->bypasses) mf_fence_writes();
 }
 
-static void swap_values(int64_t *values, int one, int other) {
-    int64_t kept = values[one];
-    values[one] = values[other];
-    values[other] = kept;
-}
-
 /* If an input is contiguous along some other axis than out, makes that axis the rows. */
 static bool pair_with_transposed(mf_iteration *iteration) {
     int last = iteration->rank - 1;
@@ -133,25 +124,26 @@ static bool pair_with_transposed(mf_iteration *iteration) {
         int64_t size = mf_types[layout->dtype].size;
         for (int axis = last - 1; axis >= 0 && mf_abs(layout->strides[last]) > size; axis--) {
             if (mf_abs(layout->strides[axis]) != size) continue;
-            swap_values(iteration->sizes, axis, last - 1);
+            mf_swap(&iteration->sizes[axis], &iteration->sizes[last - 1]);
             for (int j = 0; j < iteration->operand_count; j++)
-                swap_values(iteration->operands[j].strides, axis, last - 1);
+                mf_swap(&iteration->operands[j].strides[axis],
+                        &iteration->operands[j].strides[last - 1]);
             return true;
         }
     }
     return false;
 }
 
-static mf_matrix corner_of(const mf_iteration *iteration, int operand, char *data) {
+static mf_matrix corner_of(const mf_iteration *iteration, int operand) {
     const mf_layout *layout = &iteration->operands[operand];
     const int64_t *strides = layout->strides + iteration->rank - 2;
-    return (mf_matrix){data, strides[0], strides[1], layout->dtype, layout->flags};
+    return (mf_matrix){NULL, strides[0], strides[1], layout->dtype, layout->flags};
 }
 
 static bool all_ready(const pointwise_job *job, int64_t columns) {
     const mf_iteration *iteration = &job->problem->iteration;
     for (int i = 0; i < iteration->operand_count; i++) {
-        mf_matrix matrix = corner_of(iteration, i, NULL);
+        mf_matrix matrix = corner_of(iteration, i);
         if (!is_ready(job, &matrix, columns)) return false;
     }
     return true;
@@ -181,7 +173,7 @@ static bool suits_bypassing(const pointwise_job *job, char *const data[]) {
     pointwise_job dense = *job;
     dense.joined = iteration->sizes[iteration->rank - 2] > 1;
     for (int i = 0; i < iteration->operand_count; i++) {
-        mf_matrix matrix = corner_of(iteration, i, NULL);
+        mf_matrix matrix = corner_of(iteration, i);
         if (i != MF_TARGET && data[i] == data[MF_TARGET]) return false;
         if ((i == MF_TARGET || !job->problem->stage_count) && !is_ready(&dense, &matrix, columns))
             return false;

@@ -1,5 +1,6 @@
 #include "cpu/team.h"
 
+#include "core/arithmetic.h"
 #include "core/compiler.h"
 #include "cpu/float_mode.h"
 #include "cpu/pool.h"
@@ -59,7 +60,7 @@ static MF_NOINLINE bool run_together(const mf_executor *executor, int size, int6
     shared.size = size;
     int64_t front = 0;
     for (int member = 0; member < size; member++) {
-        int64_t length = count / size + (member < count % size);
+        int64_t length = mf_part_start(count, size, member + 1) - front;
         range *own = &shared.ranges[member];
         atomic_init(&own->unclaimed, length);
         own->front = front;

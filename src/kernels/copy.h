@@ -69,9 +69,7 @@ MF_INLINE void copy(const mf_matrix *target, const mf_matrix *source, int64_t ro
     mf_matrix to = *target;
     mf_matrix from = *source;
     if (to.column != REAL_BYTES && to.row == REAL_BYTES) {
-        int64_t kept = rows;
-        rows = columns;
-        columns = kept;
+        mf_swap(&rows, &columns);
         to = mf_transposed(to);
         from = mf_transposed(from);
     }
