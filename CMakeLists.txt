@@ -9,6 +9,7 @@ option(MATFUSE_TESTS "Build the C tests, which need cmocka" OFF)
 option(MATFUSE_EXAMPLES "Build the C examples" OFF)
 option(MATFUSE_PYTHON "Build the Python extension" OFF)
 option(MATFUSE_WERROR "Treat compiler warnings as errors" OFF)
+set(MATFUSE_CUDA AUTO CACHE STRING "Build the CUDA module: ON, OFF, or AUTO if the toolkit is found")
 set(MATFUSE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)

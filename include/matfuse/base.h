@@ -29,6 +29,7 @@ typedef enum mf_status {
     MF_ERROR_OVERLAP = 4, /* an output whose elements share memory */
     MF_ERROR_LIMIT = 5,   /* past a stated limit, or too large to address */
     MF_ERROR_MEMORY = 6,  /* an allocation failed */
+    MF_ERROR_DEVICE = 7,  /* a tensor on the wrong device, or a GPU that is missing or failed */
 } mf_status;
 
 /* Why this thread's latest failed call failed: the operator, the argument and the values. The text

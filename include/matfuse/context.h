@@ -27,7 +27,7 @@ typedef struct mf_executor {
     void *user;
 } mf_executor;
 
-/* The host's memory, for results, packed weights, plans and working space. Set both functions or
+/* The host's CPU memory, for results, packed weights, plans and working space. Set both functions or
  * neither. `allocate` returns memory aligned to `alignment`, or NULL, and is called only on the
  * calling thread. `user` must outlive all that was allocated. */
 typedef struct mf_allocator {
@@ -38,7 +38,7 @@ typedef struct mf_allocator {
 
 /* Lets a framework make an operator's result as one of its own arrays. `make` gets a dense
  * tensor with all but `data` filled in (a product's is row-major, and a pointwise one has its
- * inputs' order), sets `data`, and returns whether it could. It is called at most once per call, on
+ * inputs' order), sets `data` to memory on that tensor's device, and returns whether it could. It is called at most once per call, on
  * the calling thread, after the arguments have been checked. The memory stays the host's: the
  * result has no owner. */
 typedef struct mf_result_maker {
@@ -53,6 +53,9 @@ struct mf_context {
     mf_isa isa;           /* use no wider instruction set than this */
     bool reproducible;    /* the same bits for every batch size, layout and instruction set */
     bool flush_denormal;  /* f32 and f64 arithmetic takes subnormal numbers as zero */
+    bool allow_tf32;      /* on a GPU, f32 and c64 factors may be rounded to TF32 */
+    bool allow_narrow_sums; /* on a GPU, parts of a sum may be added in a 16-bit result's type */
+    void *stream;         /* the cudaStream_t that GPU work goes on; by default the legacy one */
     mf_executor executor; /* by default the library's pool */
     mf_allocator allocator;
     mf_result_maker result_maker; /* by default results come from the allocator */

@@ -91,7 +91,7 @@ typedef struct mf_scaled_mm_options {
     const mf_tensor *bias;         /* f32, bf16 or f16; broadcasts to the result's shape */
     const mf_tensor *scale_result; /* one element */
     const mf_tensor *amax;         /* one element, which is set to max |t|, before scale_result */
-    bool use_fast_accum;           /* changes nothing on the CPU */
+    bool use_fast_accum;           /* on a GPU, sums of FP8 products may be less exact */
     uint64_t reserved[4];          /* must be zero */
 } mf_scaled_mm_options;
 

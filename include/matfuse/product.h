@@ -65,6 +65,7 @@ typedef struct mf_product_options {
     const mf_step *steps;
     int32_t step_count;
     bool sum_batch;                /* sum the products over the first batch axis, as addbmm does */
+    bool use_fast_accum;           /* on a GPU, sums of FP8 products may be less exact */
     const mf_tensor *scale_a;      /* one element, or one for each row: (..., m, 1) */
     const mf_tensor *scale_b;      /* one element, or one for each column: (..., 1, n) */
     const mf_tensor *scale_result; /* one element */

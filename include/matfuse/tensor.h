@@ -43,9 +43,11 @@ typedef enum mf_dtype {
     MF_U64 = 16,
 } mf_dtype;
 
-/* Where a tensor's memory is. */
+/* Where a tensor's memory is. A call's tensors are all on one device, but an input of rank 0 may
+ * always be on the CPU: it is read during the call, as a number is. */
 typedef enum mf_device {
     MF_DEVICE_CPU = 0,
+    MF_DEVICE_CUDA = 1, /* the NVIDIA GPU whose number is `device_index`; see docs/cuda.md */
 } mf_device;
 
 /* The bits of mf_tensor.flags. */
@@ -94,6 +96,9 @@ MF_API mf_tensor mf_wrap_const(const void *data, mf_dtype dtype, int rank, const
 MF_API mf_tensor mf_wrap_strided(void *data, mf_dtype dtype, int rank, const int64_t *sizes,
                                  const int64_t *strides);
 
+/* Says that a tensor's `data` is an address on the given device. Nothing is moved. */
+MF_API mf_tensor mf_on_device(const mf_tensor *tensor, mf_device device, int device_index);
+
 /* Views a scalar as a read-only MF_NUMBER of rank 0, for the pointwise operators. */
 MF_API mf_tensor mf_wrap_scalar(const mf_scalar *scalar);
 
@@ -118,7 +123,17 @@ MF_API mf_tensor mf_negate(const mf_tensor *tensor);
 MF_API mf_status mf_empty(const mf_context *context, mf_tensor *out, mf_dtype dtype, int rank,
                           const int64_t *sizes);
 
-/* Releases the memory that `tensor` owns, if any, and sets it to all zeros. NULL is allowed. */
+/* The same on any device. GPU memory is ready for work on the context's stream. */
+MF_API mf_status mf_empty_on(const mf_context *context, mf_tensor *out, mf_device device,
+                             int device_index, mf_dtype dtype, int rank, const int64_t *sizes);
+
+/* Copies `input` from its device to out's, after the work on the context's stream, and waits until
+ * that is done. `out` has the input's shape and type, and any strides. One with no type, such as
+ * {0} or {.device = MF_DEVICE_CUDA}, is allocated on the device that it names. */
+MF_API mf_status mf_transfer(const mf_context *context, mf_tensor *out, const mf_tensor *input);
+
+/* Releases the memory that `tensor` owns, if any, and sets it to all zeros. NULL is allowed. GPU
+ * memory is released after the work on the stream that it was made for, which must still exist. */
 MF_API void mf_free(mf_tensor *tensor);
 
 #ifdef __cplusplus

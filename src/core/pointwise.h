@@ -9,12 +9,12 @@
 #include "core/tensor.h"
 
 /* The first places in `operands`. Those of the stages follow. */
-enum { MF_TARGET, MF_SOURCE, MF_MAX_POINTWISE_OPERANDS = 2 + MF_MAX_STEPS };
+enum { MF_TARGET, MF_SOURCE, MF_MAX_POINTWISE_OPERANDS = 1 + MF_MAX_STAGES };
 
 /* A tensor, broadcast to the result. An axis of size 1 or a broadcast has stride 0. */
 typedef struct mf_layout {
     mf_dtype dtype;
-    uint32_t flags; /* MF_CONJUGATE and MF_NEGATE */
+    uint32_t flags; /* MF_CONJUGATE and MF_NEGATE, and those of core/stage.h */
     mf_span span;
     int64_t strides[MF_MAX_RANK];
 } mf_layout;
@@ -30,7 +30,7 @@ typedef struct mf_pointwise {
     const char *function; /* for messages alone */
     mf_dtype math;        /* the type that the stages work in, if there are any */
     int stage_count;      /* 0 for a cast */
-    mf_stage stages[MF_MAX_STEPS];
+    mf_stage stages[MF_MAX_STAGES];
     mf_iteration iteration;
 } mf_pointwise;
 

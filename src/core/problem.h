@@ -9,11 +9,7 @@
 #include "core/stage.h"
 #include "core/tensor.h"
 
-enum {
-    MF_MAX_BATCH_RANK = MF_MAX_RANK - 2,
-    MF_MAX_STAGES =
-        MF_MAX_STEPS + 7, /* with three scales, the addend, the bias, amax and scale_result */
-};
+enum { MF_MAX_BATCH_RANK = MF_MAX_RANK - 2 };
 
 /* The places in `operands`. The epilogue's follow in the order of their stages. */
 enum { MF_OUT, MF_A, MF_B, MF_FIRST_EXTRA, MF_MAX_OPERANDS = MF_FIRST_EXTRA + MF_MAX_STAGES - 1 };
@@ -21,7 +17,7 @@ enum { MF_OUT, MF_A, MF_B, MF_FIRST_EXTRA, MF_MAX_OPERANDS = MF_FIRST_EXTRA + MF
 /* The layout of a batch of matrices. An axis of size 1 or a broadcast has stride 0. */
 typedef struct mf_operand {
     mf_dtype dtype;
-    uint32_t flags; /* MF_CONJUGATE and MF_NEGATE; for a factor, mf_factor_flags */
+    uint32_t flags; /* MF_CONJUGATE, MF_NEGATE and MF_ON_HOST; for a factor, mf_factor_flags */
     int64_t row, column;
     mf_span span; /* empty if the operand is not read */
     int64_t term; /* along the summed batch axis; only the factors have one */
@@ -45,6 +41,7 @@ typedef struct mf_problem {
     mf_dtype math;        /* the type that the stages work in */
     mf_packed packed;     /* b's header; its isa is 0 if b is not packed */
     int amax;             /* the operand that amax goes to, or 0 */
+    bool fast_sums;       /* use_fast_accum */
     int64_t m, n, k;      /* k is 0 if the factors are not to be read */
     int64_t terms;        /* the size of the summed batch axis, or 1 */
     int64_t matrices;     /* the product of `batch` */

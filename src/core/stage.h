@@ -3,6 +3,15 @@
 
 #include "core/types.h"
 
+/* The steps, with three scales, the addend, the bias, amax and scale_result. */
+enum { MF_MAX_STAGES = MF_MAX_STEPS + 7 };
+
+/* Flags that a description's operands may have beside a tensor's own. */
+enum {
+    MF_ON_HOST = 1 << 29,  /* in work for a GPU: one element, at an address on the CPU */
+    MF_SATURATE = 1 << 30, /* an FP8 target clamps what is too large, infinities too */
+};
+
 typedef enum mf_stage_kind {
     MF_STAGE_SCALE,        /* t * factor */
     MF_STAGE_ADD,          /* t + factor * operand; for reals, rounded once */
