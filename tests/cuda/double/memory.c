@@ -1,0 +1,225 @@
+/* Device memory, which is host memory that the double keeps a list of. */
+#include "internal.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* New memory is NaN in every type. Filling all of a large workspace would take most of the time. */
+enum { ALIGNMENT = 256, NAN_BYTE = 0xff, MOST_FILLED = 1 << 20, MOST_SCRIBBLED = 4096 };
+
+typedef struct allocation {
+    struct allocation *next;
+    char *data;
+    size_t bytes;
+    int device;
+    bool pooled, captured;
+    bool busy; /* whether `stream` has yet to finish with it */
+    cudaStream_t stream;
+} allocation;
+
+struct CUmemPoolHandle_st {
+    int device;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static allocation *allocations;
+
+/* The link to the allocation that holds an address, or else the last. Hold the lock. */
+static allocation **link_to(const void *address) {
+    allocation **link = &allocations;
+    while (*link && (uintptr_t)address - (uintptr_t)(*link)->data >= (*link)->bytes)
+        link = &(*link)->next;
+    return link;
+}
+
+/* A copy, whose `data` is NULL if there is none. */
+static allocation allocation_at(const void *address) {
+    pthread_mutex_lock(&lock);
+    const allocation *found = *link_to(address);
+    allocation copy = found ? *found : (allocation){0};
+    pthread_mutex_unlock(&lock);
+    return copy;
+}
+
+static cudaError_t allocate(void **address, allocation wanted) {
+    *address = NULL;
+    if (wanted.bytes == 0) return cudaSuccess;
+    allocation *made = malloc(sizeof *made);
+    if (!made || wanted.bytes >> 36 || posix_memalign(address, ALIGNMENT, wanted.bytes)) {
+        free(made);
+        return fail_with(cudaErrorMemoryAllocation);
+    }
+    if (wanted.bytes <= MOST_FILLED) memset(*address, NAN_BYTE, wanted.bytes);
+    *made = wanted;
+    made->data = *address;
+    pthread_mutex_lock(&lock);
+    made->next = allocations;
+    allocations = made;
+    pthread_mutex_unlock(&lock);
+    return cudaSuccess;
+}
+
+static cudaError_t release(const char *function, void *address) {
+    if (!address) return cudaSuccess;
+    pthread_mutex_lock(&lock);
+    allocation **link = link_to(address);
+    allocation *found = *link && (*link)->data == address ? *link : NULL;
+    if (found) *link = found->next;
+    pthread_mutex_unlock(&lock);
+    if (!found) {
+        refuse("%s needs the start of an allocation", function);
+        return fail_with(cudaErrorInvalidValue);
+    }
+    free(found->data);
+    free(found);
+    return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void **devPtr, size_t size) {
+    if (!check_not_capturing(__func__)) return fail_with(cudaErrorStreamCaptureUnsupported);
+    return allocate(devPtr, (allocation){.bytes = size, .device = current_device()});
+}
+
+cudaError_t cudaFree(void *devPtr) { return release(__func__, devPtr); }
+
+cudaError_t cudaMemPoolCreate(cudaMemPool_t *memPool, const struct cudaMemPoolProps *poolProps) {
+    int device = poolProps->location.id, supported = 0;
+    if (!check_not_capturing(__func__)) return fail_with(cudaErrorStreamCaptureUnsupported);
+    if (!require(poolProps->allocType == cudaMemAllocationTypePinned &&
+                     poolProps->location.type == cudaMemLocationTypeDevice,
+                 __func__, "pinned memory on a device"))
+        return fail_with(cudaErrorInvalidValue);
+    cudaError_t error = cudaDeviceGetAttribute(&supported, cudaDevAttrMemoryPoolsSupported, device);
+    if (error || !supported) return fail_with(error ? error : cudaErrorNotSupported);
+    *memPool = malloc(sizeof **memPool);
+    if (!*memPool) return fail_with(cudaErrorMemoryAllocation);
+    (*memPool)->device = device;
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t memPool, enum cudaMemPoolAttr attr, void *value) {
+    return require(memPool && value && attr == cudaMemPoolAttrReleaseThreshold, __func__,
+                   "a pool and a release threshold")
+               ? cudaSuccess
+               : fail_with(cudaErrorInvalidValue);
+}
+
+cudaError_t cudaMemPoolDestroy(cudaMemPool_t memPool) {
+    free(memPool);
+    return cudaSuccess;
+}
+
+cudaError_t cudaMallocFromPoolAsync(void **ptr, size_t size, cudaMemPool_t memPool,
+                                    cudaStream_t stream) {
+    if (!check_stream(__func__, stream)) return fail_with(cudaErrorInvalidResourceHandle);
+    log_call((double_call){.kind = DOUBLE_ALLOCATE, .stream = stream, .bytes = size});
+    if (is_out_of_memory()) return fail_with(cudaErrorMemoryAllocation);
+    return allocate(ptr, (allocation){.bytes = size,
+                                      .device = memPool->device,
+                                      .pooled = true,
+                                      .captured = is_capturing(stream),
+                                      .busy = true,
+                                      .stream = stream});
+}
+
+cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t hStream) {
+    if (!check_stream(__func__, hStream) ||
+        !require(!devPtr || !is_capturing(hStream) || allocation_at(devPtr).captured, __func__,
+                 "memory from the capture, while there is one"))
+        return fail_with(cudaErrorInvalidValue);
+    log_call((double_call){.kind = DOUBLE_FREE, .stream = hStream});
+    return release(__func__, devPtr);
+}
+
+int64_t double_live_allocations(void) {
+    int64_t count = 0;
+    pthread_mutex_lock(&lock);
+    for (const allocation *each = allocations; each; each = each->next) count += each->pooled;
+    pthread_mutex_unlock(&lock);
+    return count;
+}
+
+void finish_stream(cudaStream_t stream) {
+    pthread_mutex_lock(&lock);
+    for (allocation *each = allocations; each; each = each->next)
+        each->busy &= each->stream != stream;
+    pthread_mutex_unlock(&lock);
+}
+
+bool check_memory(const char *function, const char *name, const void *address, int64_t bytes) {
+    if (bytes == 0) return true;
+    allocation found = allocation_at(address);
+    if (!found.data)
+        return (address && !setting(DOUBLE_STRICT)) ||
+               refuse("%s needs %s in device memory", function, name);
+    if (found.device != current_device())
+        return refuse("%s needs %s on the current device", function, name);
+    return bytes <= found.data + found.bytes - (const char *)address ||
+           refuse("%s needs %s to end within its allocation", function, name);
+}
+
+bool check_host_scalar(const char *function, const void *address) {
+    return require(address && !allocation_at(address).data, function,
+                   "alpha and beta on the host, in that pointer mode");
+}
+
+bool use_workspace(const char *function, void *address, size_t bytes, cudaStream_t stream) {
+    if (bytes == 0) return true;
+    allocation found = allocation_at(address);
+    if (!require(found.data && is_aligned(address, ALIGNMENT), function,
+                 "a workspace that is allocated, and aligned to 256 bytes") ||
+        !check_memory(function, "the workspace", address, (int64_t)bytes) ||
+        !require(!found.busy || found.stream == stream, function,
+                 "a workspace that no other stream is using") ||
+        !require(!found.captured || is_capturing(stream), function,
+                 "a workspace that does not belong to a graph"))
+        return false;
+    pthread_mutex_lock(&lock);
+    allocation *used = *link_to(address);
+    if (used) {
+        used->busy = true;
+        used->stream = stream;
+    }
+    pthread_mutex_unlock(&lock);
+    memset(address, NAN_BYTE, bytes < MOST_SCRIBBLED ? bytes : MOST_SCRIBBLED);
+    return true;
+}
+
+/* A graph would keep the address of host memory, and not its contents. */
+static bool check_end(const char *name, const void *address, size_t bytes, bool on_device,
+                      cudaStream_t stream) {
+    const char *function = "cudaMemcpyAsync";
+    if (on_device) return check_memory(function, name, address, (int64_t)bytes);
+    return require(!allocation_at(address).data, function, "the true direction") &&
+           require(!is_capturing(stream), function, "device memory during a capture");
+}
+
+cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+    bool to_device = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice;
+    bool from_device = kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice;
+    uintptr_t to = (uintptr_t)dst, from = (uintptr_t)src;
+    /* With unified addresses, a copy may have an end on any device. */
+    bool valid =
+        kind == cudaMemcpyDefault
+            ? require(!is_capturing(stream) || (allocation_at(dst).data && allocation_at(src).data),
+                      __func__, "device memory during a capture")
+            : check_end("the target", dst, count, to_device, stream) &&
+                  check_end("the source", src, count, from_device, stream);
+    if (!valid || !check_stream(__func__, stream) ||
+        !require(to + count <= from || from + count <= to, __func__, "ends that do not overlap"))
+        return fail_with(cudaErrorInvalidValue);
+    if (count) memcpy(dst, src, count);
+    log_call((double_call){.kind = DOUBLE_MEMCPY, .stream = stream, .bytes = count});
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream) {
+    if (!check_stream(__func__, stream) ||
+        !check_memory(__func__, "the target", devPtr, (int64_t)count))
+        return fail_with(cudaErrorInvalidValue);
+    if (count) memset(devPtr, value, count);
+    log_call((double_call){.kind = DOUBLE_MEMSET, .stream = stream, .bytes = count});
+    return cudaSuccess;
+}

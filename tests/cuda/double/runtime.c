@@ -1,0 +1,178 @@
+/* Devices, errors, streams and capture. Captured work is done at once, and makes no graph. */
+#include "internal.h"
+
+#include <stdatomic.h>
+
+typedef struct stream_state {
+    _Atomic bool exists, capturing;
+    int device;
+} stream_state;
+
+/* Any other handle stands for a stream that is on every device and is never captured. */
+static stream_state streams[64];
+static _Atomic int captures;
+
+static _Thread_local int device;
+static _Thread_local cudaError_t last_error;
+static _Thread_local cudaStream_t expected_stream;
+static _Thread_local enum cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+
+cudaError_t fail_with(cudaError_t error) {
+    if (error) last_error = error;
+    return error;
+}
+
+cudaError_t cudaGetLastError(void) {
+    cudaError_t error = last_error;
+    last_error = cudaSuccess;
+    return error;
+}
+
+const char *cudaGetErrorString(cudaError_t error) {
+    switch (error) {
+    case cudaSuccess: return "no error";
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorInsufficientDriver:
+        return "CUDA driver version is insufficient for CUDA runtime version";
+    case cudaErrorNoDevice: return "no CUDA-capable device is detected";
+    case cudaErrorInvalidDevice: return "invalid device ordinal";
+    default: return double_first_refusal();
+    }
+}
+
+static cudaError_t find_device(int number) {
+    if (setting(DOUBLE_NO_DRIVER)) return fail_with(cudaErrorInsufficientDriver);
+    if (setting(DOUBLE_DEVICES) == 0) return fail_with(cudaErrorNoDevice);
+    return number >= 0 && number < setting(DOUBLE_DEVICES) ? cudaSuccess
+                                                           : fail_with(cudaErrorInvalidDevice);
+}
+
+bool has_gpu(void) { return !setting(DOUBLE_NO_DRIVER) && setting(DOUBLE_DEVICES) > 0; }
+
+int current_device(void) { return device; }
+
+static int capability_of(int number) { return number == 0 ? 90 : 80; }
+
+int capability(void) { return capability_of(device); }
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    *count = has_gpu() ? (int)setting(DOUBLE_DEVICES) : 0;
+    return find_device(0);
+}
+
+cudaError_t cudaGetDevice(int *number) {
+    if (has_gpu()) *number = device;
+    return find_device(0);
+}
+
+cudaError_t cudaSetDevice(int number) {
+    cudaError_t error = find_device(number);
+    if (!error) device = number;
+    return error;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int number) {
+    cudaError_t error = find_device(number);
+    if (error) return error;
+    switch (attr) {
+    case cudaDevAttrComputeCapabilityMajor: *value = capability_of(number) / 10; break;
+    case cudaDevAttrComputeCapabilityMinor: *value = capability_of(number) % 10; break;
+    case cudaDevAttrMemoryPoolsSupported: *value = number < 2; break;
+    case cudaDevAttrMultiProcessorCount: *value = 4; break;
+    default: refuse("the double lacks attribute %d", attr); return fail_with(cudaErrorInvalidValue);
+    }
+    return cudaSuccess;
+}
+
+static stream_state *state_of(cudaStream_t stream) {
+    for (int i = 0; i < MF_COUNT(streams); i++)
+        if ((void *)stream == &streams[i]) return &streams[i];
+    return NULL;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
+    (void)flags;
+    for (int i = 0; i < MF_COUNT(streams); i++) {
+        if (atomic_exchange(&streams[i].exists, true)) continue;
+        streams[i].device = device;
+        *pStream = (cudaStream_t)&streams[i];
+        return cudaSuccess;
+    }
+    return fail_with(cudaErrorMemoryAllocation);
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+    stream_state *state = state_of(stream);
+    if (!require(state && state->exists, __func__, "a stream that exists"))
+        return fail_with(cudaErrorInvalidResourceHandle);
+    finish_stream(stream);
+    state->exists = false;
+    return cudaSuccess;
+}
+
+void double_expect_stream(cudaStream_t stream) { expected_stream = stream; }
+
+bool check_stream(const char *function, cudaStream_t stream) {
+    const stream_state *state = state_of(stream);
+    return require(!expected_stream || stream == expected_stream, function,
+                   "the caller's stream") &&
+           require(!state || state->exists, function, "a stream that exists") &&
+           require(!state || state->device == device, function, "a stream of the current device");
+}
+
+bool is_capturing(cudaStream_t stream) {
+    const stream_state *state = state_of(stream);
+    return state && state->capturing;
+}
+
+bool check_not_capturing(const char *function) {
+    return require(!captures || capture_mode == cudaStreamCaptureModeRelaxed, function,
+                   "the relaxed capture mode while a stream is captured");
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode) {
+    enum cudaStreamCaptureMode earlier = capture_mode;
+    capture_mode = *mode;
+    *mode = earlier;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
+                                  enum cudaStreamCaptureStatus *pCaptureStatus) {
+    *pCaptureStatus =
+        is_capturing(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+    return cudaSuccess;
+}
+
+static cudaError_t set_capturing(cudaStream_t stream, bool capturing) {
+    stream_state *state = state_of(stream);
+    if (!state || state->capturing == capturing) return fail_with(cudaErrorIllegalState);
+    state->capturing = capturing;
+    captures += capturing ? 1 : -1;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
+    (void)mode;
+    return set_capturing(stream, true);
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
+    *pGraph = NULL;
+    return set_capturing(stream, false);
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    if (!require(!is_capturing(stream), __func__, "a stream that is not being captured"))
+        return fail_with(cudaErrorStreamCaptureUnsupported);
+    if (!check_stream(__func__, stream)) return fail_with(cudaErrorInvalidResourceHandle);
+    finish_stream(stream);
+    log_call((double_call){.kind = DOUBLE_WAIT, .stream = stream});
+    return cudaSuccess;
+}
+
+cudaError_t double_note_launch(cudaStream_t stream) {
+    if (!check_stream("a kernel", stream)) return fail_with(cudaErrorInvalidResourceHandle);
+    log_call((double_call){.kind = DOUBLE_KERNEL, .stream = stream});
+    return cudaSuccess;
+}
