@@ -9,6 +9,13 @@
 #define MF_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #define MF_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
+/* A function that the GPU's kernels call too. */
+#ifdef __CUDACC__
+#define MF_SHARED static inline __host__ __device__
+#else
+#define MF_SHARED static inline
+#endif
+
 /* Unrolls a loop of constant length in full, so that the arrays it indexes live in registers. */
 #ifdef __clang__
 #define MF_UNROLL _Pragma("clang loop unroll(full)")

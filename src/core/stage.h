@@ -35,7 +35,7 @@ typedef struct mf_stage {
 } mf_stage;
 
 /* How many operands a stage reads beside t. */
-static inline int mf_stage_operands(mf_stage_kind kind) {
+MF_SHARED int mf_stage_operands(mf_stage_kind kind) {
     if (kind == MF_STAGE_SCALE || kind >= MF_STAGE_ACTIVATION) return 0;
     return kind <= MF_STAGE_DIVIDE ? 1 : 2;
 }

@@ -19,18 +19,16 @@ extern MF_HIDDEN const mf_type mf_types[MF_TYPE_COUNT];
 
 static inline bool mf_is_type(mf_dtype dtype) { return dtype > 0 && (int)dtype < MF_TYPE_COUNT; }
 static inline bool mf_is_integer(mf_dtype dtype) { return mf_types[dtype].kind >= MF_SIGNED; }
-static inline bool mf_is_complex(mf_dtype dtype) { return dtype == MF_C64 || dtype == MF_C128; }
-static inline bool mf_is_fp8(mf_dtype dtype) {
-    return dtype == MF_F8_E4M3FN || dtype == MF_F8_E5M2;
-}
+MF_SHARED bool mf_is_complex(mf_dtype dtype) { return dtype == MF_C64 || dtype == MF_C128; }
+MF_SHARED bool mf_is_fp8(mf_dtype dtype) { return dtype == MF_F8_E4M3FN || dtype == MF_F8_E5M2; }
 
 /* A floating-point type that C has no arithmetic for. */
-static inline bool mf_is_narrow_float(mf_dtype dtype) {
+MF_SHARED bool mf_is_narrow_float(mf_dtype dtype) {
     return dtype == MF_F16 || dtype == MF_BF16 || mf_is_fp8(dtype);
 }
 
 /* The type of a complex number's parts. Any other type is its own. */
-static inline mf_dtype mf_part_type(mf_dtype dtype) {
+MF_SHARED mf_dtype mf_part_type(mf_dtype dtype) {
     return dtype == MF_C64 ? MF_F32 : dtype == MF_C128 ? MF_F64 : dtype;
 }
 
@@ -40,7 +38,7 @@ typedef struct mf_number {
     int64_t integer; /* for integer arithmetic, in which `real` is only close */
 } mf_number;
 
-static inline mf_number mf_whole_number(int value) { return (mf_number){value, 0, value}; }
+static inline mf_number mf_whole_number(int value) { return (mf_number){(double)value, 0, value}; }
 
 static inline mf_number mf_negated(mf_number number) {
     return (mf_number){-number.real, -number.imaginary, (int64_t)(0 - (uint64_t)number.integer)};
