@@ -16,6 +16,8 @@ void mf_set_error(const char *function, const char *format, ...) {
     va_end(arguments);
 }
 
+void mf_copy_error(const char *text) { (void)snprintf(message, sizeof message, "%s", text); }
+
 mf_list_text mf_format_list(int count, const int64_t *values) {
     mf_list_text list = {"("};
     size_t length = 1;

@@ -7,6 +7,9 @@
 /* Sets the message to "<function>: <text>". */
 MF_COLD MF_PRINTF(2) void mf_set_error(const char *function, const char *format, ...);
 
+/* Sets the message to one that is complete. */
+MF_COLD void mf_copy_error(const char *text);
+
 /* Sets the message, and is `status`. As a macro it lets compilers see that this is not MF_OK. */
 #define MF_FAIL(status, function, ...) (mf_set_error(function, __VA_ARGS__), status)
 

@@ -6,8 +6,8 @@
  * it, in an array that is indexed like `operands`. Strides are in bytes. */
 #pragma once
 
+#include "core/overlap.h"
 #include "core/stage.h"
-#include "core/tensor.h"
 
 enum { MF_MAX_BATCH_RANK = MF_MAX_RANK - 2 };
 
@@ -41,7 +41,7 @@ typedef struct mf_problem {
     mf_dtype math;        /* the type that the stages work in */
     mf_packed packed;     /* b's header; its isa is 0 if b is not packed */
     int amax;             /* the operand that amax goes to, or 0 */
-    bool fast_sums;       /* use_fast_accum */
+    bool fast_sums;       /* use_fast_accum; set only for a GPU */
     int64_t m, n, k;      /* k is 0 if the factors are not to be read */
     int64_t terms;        /* the size of the summed batch axis, or 1 */
     int64_t matrices;     /* the product of `batch` */
@@ -66,6 +66,26 @@ void mf_transpose_problem(mf_problem *problem);
 
 /* Whether two of the operands that are shaped like out have the same type and strides. */
 bool mf_same_layout(const mf_problem *problem, int first, int second);
+
+/* Whether writing out could change an operand of the epilogue before it is read. One that is out,
+ * element for element, is safe. */
+MF_INLINE bool mf_out_overlaps_epilogue(const mf_problem *problem, char *const data[]) {
+    mf_span out = problem->operands[MF_OUT].span;
+    for (int i = MF_FIRST_EXTRA; i < problem->operand_count; i++) {
+        if (!mf_are_near(data[MF_OUT], data[i], mf_find_nearness(out, problem->operands[i].span)))
+            continue;
+        if (data[i] != data[MF_OUT] || !mf_same_layout(problem, MF_OUT, i)) return true;
+    }
+    return false;
+}
+
+/* The same, for any input. */
+MF_INLINE bool mf_out_overlaps(const mf_problem *problem, char *const data[]) {
+    mf_span out = problem->operands[MF_OUT].span;
+    return mf_are_near(data[MF_OUT], data[MF_A], mf_find_nearness(out, problem->operands[MF_A].span)) ||
+        mf_are_near(data[MF_OUT], data[MF_B], mf_find_nearness(out, problem->operands[MF_B].span)) ||
+        mf_out_overlaps_epilogue(problem, data);
+}
 
 /* The offset of one matrix of an operand, with the batch counted in row-major order. */
 static inline int64_t mf_matrix_offset(const mf_problem *problem, int operand, int64_t matrix) {

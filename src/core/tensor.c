@@ -1,5 +1,13 @@
 #include "core/tensor.h"
 
+#include <stdio.h>
+
+mf_status mf_check_device(const char *function, const char *name, mf_device device, int index) {
+    if (device == MF_DEVICE_CUDA ? index >= 0 : device == MF_DEVICE_CPU && index == 0) return MF_OK;
+    return MF_FAIL(MF_ERROR_VALUE, function, "%s is on the unknown device %d, index %d", name,
+                   (int)device, index);
+}
+
 mf_status mf_check_type(const char *function, const char *name, mf_dtype dtype) {
     if (dtype == MF_DTYPE_INVALID)
         return MF_FAIL(MF_ERROR_VALUE, function,
@@ -70,14 +78,44 @@ bool mf_measure(const mf_tensor *tensor, mf_span *span) {
     return true;
 }
 
-mf_status mf_diagnose_tensor(const char *function, const char *name, const mf_tensor *tensor) {
+int64_t mf_dense_bytes(const mf_tensor *tensor) {
+    int64_t bytes = mf_types[tensor->dtype].size;
+    for (int axis = 0; axis < tensor->rank; axis++) bytes *= tensor->sizes[axis];
+    return bytes;
+}
+
+typedef struct place_text {
+    char text[20];
+} place_text;
+
+static place_text format_place(mf_place place) {
+    place_text name = {"the CPU"};
+    if (place.device) (void)snprintf(name.text, sizeof name.text, "cuda:%d", place.index);
+    return name;
+}
+
+static mf_status check_place(const char *function, const char *name, const mf_tensor *tensor,
+                             mf_place place) {
+    MF_TRY(mf_check_device(function, name, tensor->device, tensor->device_index));
+    mf_place own = mf_place_of(tensor, name);
+    if (own.device == place.device && own.index == place.index) return MF_OK;
+    if (!place.witness)
+        return MF_FAIL(MF_ERROR_DEVICE, function,
+                       "%s is on %s, but this runs on the CPU alone: move it there", name,
+                       format_place(own).text);
+    return MF_FAIL(MF_ERROR_DEVICE, function, "%s is on %s and %s is on %s, but %s", place.witness,
+                   format_place(place).text, name, format_place(own).text,
+                   tensor->flags & MF_PACKED ? "a packed weight works on the CPU alone"
+                                             : "they must be on one device: move one of them");
+}
+
+mf_status mf_diagnose_tensor(const char *function, const char *name, const mf_tensor *tensor,
+                             mf_place place) {
     if (!tensor) return MF_FAIL(MF_ERROR_VALUE, function, "%s is NULL", name);
     MF_TRY(mf_check_type(function, name, tensor->dtype));
     MF_TRY(mf_check_shape(function, name, tensor->rank, tensor->sizes));
     MF_TRY(mf_check_reserved(function, name, tensor->reserved, MF_COUNT(tensor->reserved)));
-    if (tensor->device != MF_DEVICE_CPU || tensor->device_index != 0)
-        return MF_FAIL(MF_ERROR_VALUE, function, "%s is on the unknown device %d, index %d", name,
-                       (int)tensor->device, tensor->device_index);
+    MF_TRY(check_place(function, name, tensor, place));
     if (tensor->flags & ~(uint32_t)MF_WEIGHT_FLAGS)
         return MF_FAIL(MF_ERROR_VALUE, function, "%s has the unknown flags %#x", name,
                        tensor->flags);

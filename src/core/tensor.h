@@ -15,6 +15,33 @@ typedef struct mf_span {
     int64_t low, high;
 } mf_span;
 
+/* The device that a call works on. `witness` names the argument that chose it, and is NULL if the
+ * function runs on the CPU alone. */
+typedef struct mf_place {
+    mf_device device;
+    int32_t index;
+    const char *witness;
+} mf_place;
+
+/* For a tensor that has not been checked. One on no known device then fails its check. */
+MF_INLINE mf_place mf_place_of(const mf_tensor *tensor, const char *name) {
+    if (tensor && tensor->device == MF_DEVICE_CUDA && tensor->device_index >= 0)
+        return (mf_place){MF_DEVICE_CUDA, tensor->device_index, name};
+    return (mf_place){MF_DEVICE_CPU, 0, name};
+}
+
+/* Where an input of a call must be: one of rank 0 may stay on the CPU. */
+MF_INLINE mf_place mf_input_place(mf_place place, const mf_tensor *input) {
+    return place.device && input && !input->rank && !input->device ? (mf_place){0} : place;
+}
+
+MF_INLINE void mf_put_at(mf_tensor *tensor, mf_place place) {
+    tensor->device = place.device;
+    tensor->device_index = place.index;
+}
+
+mf_status mf_check_device(const char *function, const char *name, mf_device device, int index);
+
 /* The stride of an axis in elements, with none on an axis that has nowhere to step. */
 MF_INLINE int64_t mf_stride(const mf_tensor *tensor, int axis) {
     return tensor->sizes[axis] > 1 ? tensor->strides[axis] : 0;
@@ -29,9 +56,12 @@ mf_status mf_check_shape(const char *function, const char *name, int rank, const
 mf_status mf_describe_dense(const char *function, const char *name, mf_tensor *tensor,
                             mf_dtype dtype, int rank, const int64_t *sizes);
 
-/* Names what is wrong with a tensor that mf_check_tensor refuses. */
+/* The bytes that a sound tensor would take if it were dense. */
+int64_t mf_dense_bytes(const mf_tensor *tensor);
+
+/* Names what is wrong with a tensor that mf_check_tensor_at refuses. */
 MF_COLD mf_status mf_diagnose_tensor(const char *function, const char *name,
-                                     const mf_tensor *tensor);
+                                     const mf_tensor *tensor, mf_place place);
 
 /* Whether `data` can be the address of elements with this alignment. */
 MF_INLINE bool mf_is_address(const void *data, int64_t alignment) {
@@ -56,16 +86,22 @@ MF_INLINE bool mf_measure_quickly(const mf_tensor *tensor, mf_span *span) {
 }
 
 /* Checks every field of a tensor, and finds its span. `flags` are those that it may have. */
-MF_INLINE mf_status mf_check_tensor(const char *function, const char *name, const mf_tensor *tensor,
-                                    uint32_t flags, mf_span *span) {
+MF_INLINE mf_status mf_check_tensor_at(const char *function, const char *name, const mf_tensor *tensor,
+                                    uint32_t flags, mf_place place, mf_span *span) {
     if (tensor && mf_is_type(tensor->dtype) && (uint32_t)tensor->rank <= MF_MAX_RANK &&
-        !((tensor->flags & ~flags) | tensor->device | (uint32_t)tensor->device_index |
+        !((tensor->flags & ~flags) | (tensor->device ^ place.device) | (uint32_t)(tensor->device_index ^ place.index) |
           tensor->reserved[0] | tensor->reserved[1] | tensor->reserved[2]) &&
         mf_measure_quickly(tensor, span) &&
         (mf_is_address(tensor->data, mf_types[tensor->dtype].alignment) || span->high == 0))
         return MF_OK;
-    mf_status status = mf_diagnose_tensor(function, name, tensor);
+    mf_status status = mf_diagnose_tensor(function, name, tensor, place);
     return status == MF_OK ? MF_ERROR_VALUE : status;
+}
+
+/* The same, for a function that runs on the CPU alone. */
+MF_INLINE mf_status mf_check_tensor(const char *function, const char *name, const mf_tensor *tensor,
+                                    uint32_t flags, mf_span *span) {
+    return mf_check_tensor_at(function, name, tensor, flags, (mf_place){0}, span);
 }
 
 /* The flags for mf_check_tensor, by the tensor's use. */

@@ -7,7 +7,7 @@ static const mf_tensor invalid = {.dtype = MF_DTYPE_INVALID};
 
 static mf_status check(const char *function, const mf_tensor *tensor, uint32_t flags) {
     mf_span span;
-    return mf_check_tensor(function, "the tensor", tensor, flags, &span);
+    return mf_check_tensor_at(function, "the tensor", tensor, flags, mf_place_of(tensor, NULL), &span);
 }
 
 static mf_status begin_view(const char *function, mf_tensor *view, const mf_tensor *tensor,
@@ -52,6 +52,15 @@ mf_tensor mf_wrap_strided(void *data, mf_dtype dtype, int rank, const int64_t *s
         return invalid;
     }
     return wrap("wrap_strided", data, dtype, rank, sizes, strides);
+}
+
+mf_tensor mf_on_device(const mf_tensor *tensor, mf_device device, int device_index) {
+    mf_tensor view;
+    if (begin_view("on_device", &view, tensor, MF_INPUT_FLAGS) ||
+        mf_check_device("on_device", "the view", device, device_index))
+        return invalid;
+    mf_put_at(&view, (mf_place){device, device_index, NULL});
+    return view;
 }
 
 mf_tensor mf_wrap_scalar(const mf_scalar *scalar) {

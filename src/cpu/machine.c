@@ -143,9 +143,17 @@ static bool parse_isa(mf_machine *machine, const char *text) {
     return false;
 }
 
+static bool parse_switch(bool *on, const char *text) {
+    *on = strcmp(text, "1") == 0;
+    return *on || strcmp(text, "0") == 0;
+}
+
 static bool parse_verbose(mf_machine *machine, const char *text) {
-    machine->verbose = strcmp(text, "1") == 0;
-    return machine->verbose || strcmp(text, "0") == 0;
+    return parse_switch(&machine->verbose, text);
+}
+
+static bool parse_plain_cublas(mf_machine *machine, const char *text) {
+    return parse_switch(&machine->plain_cublas, text);
 }
 
 static void read_environment(mf_machine *machine) {
@@ -158,6 +166,7 @@ static void read_environment(mf_machine *machine) {
         {"MATFUSE_NUM_THREADS", parse_threads, "a whole number from 1 to 256"},
         {"MATFUSE_ISA", parse_isa, "portable, avx2, avx512 or neon"},
         {"MATFUSE_VERBOSE", parse_verbose, "0 or 1"},
+        {"MATFUSE_DISABLE_CUBLASLT", parse_plain_cublas, "0 or 1"},
     };
     for (int i = 0; i < MF_COUNT(variables); i++) {
         const char *text = getenv(variables[i].name);

@@ -15,6 +15,7 @@ typedef struct mf_machine {
     int threads;            /* MATFUSE_NUM_THREADS, or what affinity and quota allow */
     mf_isa isa;             /* the cap that MATFUSE_ISA sets, or MF_ISA_BEST */
     bool verbose;           /* MATFUSE_VERBOSE */
+    bool plain_cublas;      /* MATFUSE_DISABLE_CUBLASLT */
     const char *fault;      /* what is wrong with one of those variables, or NULL */
     char cpu[64];           /* the processor's name */
     char feature_names[96]; /* `features` in words */

@@ -23,10 +23,6 @@ enum {
     MF_TILE_ROUND = 4, /* the steps that a tile's loop does in one round */
 };
 
-/* A flag of a conversion's target, beside the public ones: FP8 keeps its largest value on overflow.
- */
-enum { MF_SATURATE = 1 << 30 };
-
 /* A strided matrix. */
 typedef struct mf_matrix {
     char *data;

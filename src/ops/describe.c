@@ -30,7 +30,7 @@ static MF_COLD mf_status refuse_sizes(const mf_operator *op, const mf_tensor *a,
 static MF_NOINLINE mf_status read_packed(const mf_operator *op, const mf_tensor *b, int k_axis,
                                          mf_problem *problem) {
     const mf_packed *packed = b->data;
-    if (b->rank != 2 || !mf_is_address(packed, MF_CACHE_LINE) || packed->mark != MF_PACKED_MARK ||
+    if (b->rank != 2 || b->device || !mf_is_address(packed, MF_CACHE_LINE) || packed->mark != MF_PACKED_MARK ||
         packed->dtype != b->dtype)
         return MF_FAIL(MF_ERROR_VALUE, op->name,
                        "%s has the flag MF_PACKED, but is not what mf_pack made", op->b);
@@ -100,13 +100,13 @@ MF_INLINE void recall(bool bare, const mf_tensor *tensor) {
 }
 
 MF_INLINE mf_status describe_factors(bool bare, const mf_operator *op, const mf_tensor *a,
-                                     const mf_tensor *b, bool summed, mf_problem *problem,
+                                     const mf_tensor *b, bool summed, mf_place place, mf_problem *problem,
                                      mf_result_shape *shape) {
     mf_operand *left = &problem->operands[MF_A];
     mf_operand *right = &problem->operands[MF_B];
-    MF_TRY(mf_check_tensor(op->name, op->a, a, MF_INPUT_FLAGS, &left->span));
+    MF_TRY(mf_check_tensor_at(op->name, op->a, a, MF_INPUT_FLAGS, place, &left->span));
     recall(bare, b);
-    MF_TRY(mf_check_tensor(op->name, op->b, b, MF_WEIGHT_FLAGS, &right->span));
+    MF_TRY(mf_check_tensor_at(op->name, op->b, b, MF_WEIGHT_FLAGS, place, &right->span));
     recall(bare, a);
     recall(bare, b);
     MF_TRY(check_rank(op, op->a, a, op->a_rank));
@@ -147,17 +147,18 @@ MF_INLINE mf_status describe_factors(bool bare, const mf_operator *op, const mf_
 static MF_NOINLINE mf_status describe_new_out(const mf_operator *op, mf_dtype dtype,
                                               const mf_result_shape *shape, mf_call *call) {
     MF_TRY(mf_describe_dense(op->name, "out", &call->result, dtype, shape->rank, shape->sizes));
+    mf_put_at(&call->result, call->place);
     (void)mf_measure(&call->result, &call->problem.operands[MF_OUT].span);
     return MF_OK;
 }
 
 MF_INLINE mf_status describe_out(bool bare, const mf_operator *op, const mf_tensor *out,
-                                 const mf_tensor *a, const mf_tensor *b, bool scaled,
+                                 const mf_tensor *a, const mf_tensor *b, bool scaled, mf_place place,
                                  const mf_result_shape *shape, mf_call *call) {
     mf_problem *problem = &call->problem;
     mf_operand *operand = &problem->operands[MF_OUT];
     recall(bare, out);
-    MF_TRY(mf_check_out(op->name, out, &operand->span));
+    MF_TRY(mf_check_out(op->name, out, place, &operand->span));
     recall(bare, out);
     mf_product_types types = {out->dtype, mf_types[out->dtype].accumulator};
     if (op->types > MF_ANY_TYPES || (!bare && (out->dtype != a->dtype || b->dtype != a->dtype ||
@@ -199,9 +200,14 @@ MF_INLINE mf_status describe(bool bare, const mf_operator *op, const mf_tensor *
     if (options)
         MF_TRY(mf_check_reserved(op->name, "the options", options->reserved,
                                  MF_COUNT(options->reserved)));
-    MF_TRY(describe_factors(bare, op, a, b, options && options->sum_batch, problem, &shape));
+    mf_place place = call->place = mf_place_of(bare ? NULL : a, op->a);
+    MF_TRY(describe_factors(bare, op, a, b, options && options->sum_batch, place, problem, &shape));
     MF_TRY(describe_out(bare, op, out, a, b, options && (options->scale_a || options->scale_b),
-                        &shape, call));
+                        place, &shape, call));
+    if (place.device) {
+        MF_TRY(mf_check_device_types(op, a, b));
+        problem->fast_sums = options && options->use_fast_accum;
+    }
     problem->function = op->name;
     problem->left = MF_A;
     problem->right = MF_B;
@@ -234,7 +240,7 @@ mf_status mf_describe_product(const mf_operator *op, const mf_tensor *out, const
                               const mf_tensor *b, const mf_product_options *options,
                               mf_call *call) {
     /* The same code, compiled for three bare f32 matrices, has no loops and takes half the time. */
-    if (!options && out && a && b && is_bare(out) && is_bare(a) && is_bare(b))
+    if (!options && out && a && b && is_bare(out) && is_bare(a) && is_bare(b) && !a->device)
         return describe(true, op, out, a, b, NULL, call);
     return describe_any(op, out, a, b, options, call);
 }

@@ -24,6 +24,7 @@ typedef struct mf_operator {
 
 typedef struct mf_call {
     mf_problem problem;
+    mf_place place;
     char *data[MF_MAX_OPERANDS];
     int8_t places[MF_MAX_OPERANDS]; /* of each of the epilogue's operands, among the options'
                                        tensors */
@@ -65,6 +66,9 @@ typedef struct mf_product_types {
  * default. */
 mf_status mf_find_types(const mf_operator *op, const mf_tensor *a, const mf_tensor *b, mf_dtype out,
                         bool scaled, mf_product_types *types);
+
+/* Refuses the types that only the CPU multiplies. */
+mf_status mf_check_device_types(const mf_operator *op, const mf_tensor *a, const mf_tensor *b);
 
 /* Checks the type of one of the epilogue's tensors. */
 mf_status mf_check_operand_type(const mf_operator *op, const char *name, mf_dtype given,

@@ -3,9 +3,8 @@
 #include "core/memory.h"
 #include "core/overlap.h"
 #include "cpu/pointwise.h"
-#include "cpu/select.h"
-
-#include <stdio.h>
+#include "ops/device.h"
+#include "ops/log.h"
 
 /* Widens the iteration's shape to take in a tensor's. */
 static bool broadcast(mf_iteration *iteration, const mf_tensor *tensor) {
@@ -42,9 +41,12 @@ mf_status mf_bind_inputs(mf_elementwise_call *call, const mf_argument inputs[], 
     mf_layout *layouts = &iteration->operands[MF_SOURCE];
     iteration->rank = shape ? shape->rank : 0;
     iteration->operand_count = MF_SOURCE + count;
+    for (int i = 0; i < count && !call->place.witness; i++)
+        if (inputs[i].tensor && inputs[i].tensor->device)
+            call->place = mf_place_of(inputs[i].tensor, inputs[i].name);
     for (int i = 0; i < count; i++) {
-        MF_TRY(mf_check_tensor(function, inputs[i].name, inputs[i].tensor, MF_INPUT_FLAGS,
-                               &layouts[i].span));
+        MF_TRY(mf_check_tensor_at(function, inputs[i].name, inputs[i].tensor, MF_INPUT_FLAGS,
+                               mf_input_place(call->place, inputs[i].tensor), &layouts[i].span));
         if (shape && !mf_broadcasts_to(inputs[i].tensor, shape->rank, shape->sizes))
             return MF_FAIL(MF_ERROR_SHAPE, function,
                            "%s has shape %s, which does not broadcast to the shape of out, %s",
@@ -58,17 +60,19 @@ mf_status mf_bind_inputs(mf_elementwise_call *call, const mf_argument inputs[], 
         if (!broadcast(iteration, inputs[i].tensor))
             return refuse_broadcast(function, inputs, i, iteration->rank);
         mf_bind_layout(iteration, MF_SOURCE + i, inputs[i].tensor, layouts[i].span);
+        if (inputs[i].tensor->device != call->place.device) layouts[i].flags |= MF_ON_HOST;
         call->data[MF_SOURCE + i] = inputs[i].tensor->data;
     }
     return MF_OK;
 }
 
 /* A dense tensor whose axes are in the memory order of the operands from `first` on. */
-static mf_status describe_like(const mf_pointwise *problem, int first, mf_dtype dtype,
+static mf_status describe_like(const mf_elementwise_call *call, int first, mf_dtype dtype,
                                mf_tensor *tensor) {
-    const mf_iteration *iteration = &problem->iteration;
-    MF_TRY(mf_describe_dense(problem->function, "out", tensor, dtype, iteration->rank,
+    const mf_iteration *iteration = &call->problem.iteration;
+    MF_TRY(mf_describe_dense(call->problem.function, "out", tensor, dtype, iteration->rank,
                              iteration->sizes));
+    mf_put_at(tensor, call->place);
     int order[MF_MAX_RANK];
     mf_order_axes(iteration, first, order);
     int64_t stride = 1;
@@ -99,8 +103,17 @@ static bool out_overlaps(const mf_elementwise_call *call) {
     return false;
 }
 
-void mf_copy_checked(const mf_context *context, const mf_tensor *to, const mf_tensor *from) {
+static mf_status compute(const mf_context *context, mf_elementwise_call *call, int *threads) {
+    if (call->place.device)
+        return mf_device_pointwise(context, call->place.index, &call->problem, call->data);
+    *threads = mf_cpu_pointwise(context, &call->problem, call->data);
+    return MF_OK;
+}
+
+mf_status mf_copy_checked(const char *function, const mf_context *context, const mf_tensor *to, const mf_tensor *from) {
     mf_elementwise_call call;
+    call.problem.function = function;
+    call.place = mf_place_of(to, NULL);
     mf_iteration *iteration = &call.problem.iteration;
     call.problem.math = to->dtype;
     call.problem.stage_count = 0;
@@ -109,27 +122,20 @@ void mf_copy_checked(const mf_context *context, const mf_tensor *to, const mf_te
     for (int axis = 0; axis < to->rank; axis++) iteration->sizes[axis] = to->sizes[axis];
     bind_tensor(&call, MF_TARGET, to);
     bind_tensor(&call, MF_SOURCE, from);
-    mf_cpu_pointwise(context, &call.problem, call.data);
-}
-
-void mf_log_call(const mf_context *context, const char *function, const mf_tensor *out,
-                 const char *method, int threads, double seconds) {
-    (void)fprintf(stderr, "matfuse: %s %s shape=%s kernel=%s/%s threads=%d time=%.1fus\n", function,
-                  mf_dtype_name(out->dtype), mf_format_shape(out).text,
-                  mf_cpu_kernel_set(context, MF_ISA_BEST)->name, method, threads, seconds * 1e6);
+    return compute(context, &call, &(int){0});
 }
 
 static MF_NOINLINE mf_status run_through_temporary(const mf_context *context,
                                                    mf_elementwise_call *call, const mf_tensor *out,
                                                    mf_dtype dtype, int *threads) {
     mf_tensor temporary;
-    MF_TRY(describe_like(&call->problem, MF_TARGET, dtype, &temporary));
+    MF_TRY(describe_like(call, MF_TARGET, dtype, &temporary));
     MF_TRY(mf_allocate_tensor(call->problem.function, context, &temporary));
     bind_tensor(call, MF_TARGET, &temporary);
-    *threads = mf_cpu_pointwise(context, &call->problem, call->data);
-    mf_copy_checked(context, out, &temporary);
+    mf_status status = compute(context, call, threads);
+    if (status == MF_OK) status = mf_copy_checked(call->problem.function, context, out, &temporary);
     mf_free(&temporary);
-    return MF_OK;
+    return status;
 }
 
 static mf_status run(const mf_context *context, mf_elementwise_call *call, const mf_tensor *out,
@@ -144,7 +150,7 @@ static mf_status run(const mf_context *context, mf_elementwise_call *call, const
     if (wraps || out_overlaps(call))
         status = run_through_temporary(context, call, out, wraps ? dtype : out->dtype, &threads);
     else
-        threads = mf_cpu_pointwise(context, &call->problem, call->data);
+        status = compute(context, call, &threads);
     if (mf_leave(context, &entry) && status == MF_OK)
         mf_log_call(context, call->problem.function, out, "pointwise", threads, entry.seconds);
     return status;
@@ -153,7 +159,7 @@ static mf_status run(const mf_context *context, mf_elementwise_call *call, const
 static MF_NOINLINE mf_status make_and_run(const mf_context *context, mf_elementwise_call *call,
                                           mf_tensor *out, mf_dtype dtype) {
     mf_tensor result;
-    MF_TRY(describe_like(&call->problem, MF_SOURCE,
+    MF_TRY(describe_like(call, MF_SOURCE,
                          out->dtype == MF_DTYPE_NONE ? dtype : out->dtype, &result));
     MF_TRY(mf_allocate_result(call->problem.function, context, &result));
     bind_tensor(call, MF_TARGET, &result);

@@ -11,6 +11,7 @@ typedef struct mf_argument {
 
 typedef struct mf_elementwise_call {
     mf_pointwise problem;
+    mf_place place; /* out's if that is given; else it has no witness until the inputs are bound */
     char *data[MF_MAX_POINTWISE_OPERANDS];
 } mf_elementwise_call;
 
@@ -24,9 +25,5 @@ mf_status mf_bind_inputs(mf_elementwise_call *call, const mf_argument inputs[], 
 mf_status mf_run_elementwise(const mf_context *context, mf_elementwise_call *call, mf_tensor *out,
                              mf_dtype dtype);
 
-/* mf_copy, for tensors that are known to be sound, and neither empty nor overlapping. */
-void mf_copy_checked(const mf_context *context, const mf_tensor *to, const mf_tensor *from);
-
-/* Prints a line for MATFUSE_VERBOSE. */
-void mf_log_call(const mf_context *context, const char *function, const mf_tensor *out,
-                 const char *method, int threads, double seconds);
+/* mf_copy, for tensors that are known to be sound, on one device, and neither empty nor overlapping. */
+mf_status mf_copy_checked(const char *function, const mf_context *context, const mf_tensor *to, const mf_tensor *from);

@@ -1,5 +1,6 @@
 /* Plans: a description and its schedule, kept for new addresses. */
 #include "core/memory.h"
+#include "ops/device.h"
 #include "ops/run.h"
 
 struct mf_plan {
@@ -25,7 +26,7 @@ mf_status mf_plan_create(const mf_context *context, mf_plan **plan, const mf_ten
     mf_problem *problem = &made.call.problem;
     problem->function = "plan_run";
     made.misaligned = (uintptr_t)mf_types[problem->math].alignment - 1;
-    if (!made.call.empty) {
+    if (!made.call.empty && !made.call.place.device) {
         mf_cpu_schedule(context, problem, &made.schedule);
         made.lone = made.schedule.method == MF_METHOD_DIRECT && made.schedule.direct.lone &&
                     problem->left == MF_A && !mf_needs_care(context);
@@ -75,6 +76,8 @@ static MF_NOINLINE mf_status run_any(const mf_plan *plan, void *out, const void 
     for (int i = call->empty ? MF_FIRST_EXTRA : 0; i < problem->operand_count; i++)
         if (!mf_is_address(data[i], mf_types[problem->operands[i].dtype].alignment))
             return refuse_address(plan, i, data[i]);
+    if (call->place.device)
+        return mf_device_product(&plan->context, call->place.index, problem, data);
     if (call->empty) return mf_run_empty(problem, data);
     if (problem->packed.isa) MF_TRY(check_packed(&problem->packed, b));
     return mf_run_product(&plan->context, problem, &plan->schedule, data);

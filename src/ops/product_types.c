@@ -67,6 +67,14 @@ mf_status mf_find_types(const mf_operator *op, const mf_tensor *a, const mf_tens
     return MF_OK;
 }
 
+mf_status mf_check_device_types(const mf_operator *op, const mf_tensor *a, const mf_tensor *b) {
+    if (!mf_is_integer(a->dtype) || (a->dtype == MF_I8 && b->dtype == MF_I8)) return MF_OK;
+    return MF_FAIL(MF_ERROR_TYPE, op->name,
+                   "%s is %s and %s is %s, but the only integer product on CUDA is i8 by i8: cast "
+                   "them, or move them to the CPU",
+                   op->a, mf_dtype_name(a->dtype), op->b, mf_dtype_name(b->dtype));
+}
+
 mf_status mf_check_operand_type(const mf_operator *op, const char *name, mf_dtype given,
                                 const mf_problem *problem) {
     mf_dtype a = problem->operands[MF_A].dtype;

@@ -136,7 +136,8 @@ mf_status mf_scaled_mm(const mf_context *context, mf_tensor *out, const mf_tenso
     if (!options) return mf_call_operator(&op, context, out, input, mat2, NULL);
     MF_TRY(
         mf_check_reserved(op.name, "the options", options->reserved, MF_COUNT(options->reserved)));
-    mf_product_options general = {.scale_a = options->scale_a,
+    mf_product_options general = {.use_fast_accum = options->use_fast_accum,
+                                  .scale_a = options->scale_a,
                                   .scale_b = options->scale_b,
                                   .bias = options->bias,
                                   .scale_result = options->scale_result,

@@ -3,6 +3,7 @@
 
 #include "core/memory.h"
 #include "ops/elementwise.h"
+#include "ops/log.h"
 
 #include <float.h>
 #include <math.h>
@@ -101,7 +102,7 @@ static mf_status use_copy(const mf_context *context, row_call *call, int operand
                              shape->rank, shape->sizes));
     MF_TRY(mf_allocate_tensor(call->problem.function, context, copy));
     call->copied |= 1U << operand;
-    if (operand != MF_TARGET) mf_copy_checked(context, copy, given);
+    if (operand != MF_TARGET) MF_TRY(mf_copy_checked(call->problem.function, context, copy, given));
     call->tensors[operand] = copy;
     (void)mf_measure(copy, &call->spans[operand]);
     mf_bind_layout(&call->problem.iteration, operand, copy, call->spans[operand]);
@@ -152,7 +153,7 @@ static mf_status run(const mf_context *context, row_call *call, const mf_tensor 
     int threads = 1;
     mf_status status = bind_and_run(context, call, &threads);
     if (status == MF_OK && call->tensors[MF_TARGET] != out)
-        mf_copy_checked(context, out, call->tensors[MF_TARGET]);
+        status = mf_copy_checked(call->problem.function, context, out, call->tensors[MF_TARGET]);
     for (int i = 0; i < MF_ROW_OPERANDS; i++)
         if (call->copied >> i & 1) mf_free(&call->copies[i]);
     if (mf_leave(context, &entry) && status == MF_OK)
@@ -163,7 +164,7 @@ static mf_status run(const mf_context *context, row_call *call, const mf_tensor 
 static mf_status make_or_fill(const mf_context *context, row_call *call, mf_tensor *out) {
     const char *function = call->problem.function;
     const mf_tensor *input = call->tensors[MF_SOURCE];
-    MF_TRY(mf_check_out(function, out, &call->spans[MF_TARGET]));
+    MF_TRY(mf_check_out(function, out, (mf_place){0}, &call->spans[MF_TARGET]));
     mf_dtype dtype = out->dtype == MF_DTYPE_NONE ? input->dtype : out->dtype;
     MF_TRY(check_type(call, MF_TARGET, dtype));
     if (!mf_is_to_be_made(out)) {

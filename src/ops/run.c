@@ -1,9 +1,9 @@
 #include "ops/run.h"
 
 #include "core/memory.h"
+#include "ops/device.h"
+#include "ops/log.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 static mf_status run_through_temporary(const mf_context *context, const mf_problem *problem,
@@ -31,22 +31,6 @@ static mf_status run_through_temporary(const mf_context *context, const mf_probl
     return status;
 }
 
-static void log_product(const mf_problem *problem, const mf_schedule *schedule, double seconds) {
-    static const char *const methods[] = {[MF_METHOD_DIRECT] = "direct",
-                                          [MF_METHOD_TILES] = "tiles",
-                                          [MF_METHOD_DOTS] = "dots",
-                                          [MF_METHOD_STREAM] = "stream"};
-    bool turned = problem->left != MF_A;
-    (void)fprintf(stderr,
-                  "matfuse: %s %s batch=%" PRId64 " m=%" PRId64 " n=%" PRId64 " k=%" PRId64
-                  "%s stages=%d kernel=%s/%s threads=%d time=%.1fus\n",
-                  problem->function, mf_dtype_name(problem->operands[MF_A].dtype),
-                  problem->matrices * problem->terms, turned ? problem->n : problem->m,
-                  turned ? problem->m : problem->n, problem->k,
-                  problem->packed.isa ? " packed" : "", problem->stage_count, schedule->set->name,
-                  methods[schedule->method], schedule->threads, seconds * 1e6);
-}
-
 mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
                            const mf_schedule *schedule, char *const data[]) {
     mf_entry entry = mf_enter(context);
@@ -59,11 +43,19 @@ mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
                            : mf_cpu_run(context, problem, schedule, redirected);
     if (problem->amax && status == MF_OK)
         memcpy(data[problem->amax], &(int32_t){amax}, sizeof(float));
-    if (mf_leave(context, &entry) && status == MF_OK) log_product(problem, schedule, entry.seconds);
+    static const char *const methods[] = {[MF_METHOD_DIRECT] = "direct",
+                                          [MF_METHOD_TILES] = "tiles",
+                                          [MF_METHOD_DOTS] = "dots",
+                                          [MF_METHOD_STREAM] = "stream"};
+    if (mf_leave(context, &entry) && status == MF_OK)
+        mf_log_product(problem, schedule->set->name, methods[schedule->method], schedule->threads,
+                       entry.seconds);
     return status;
 }
 
 MF_INLINE mf_status schedule_and_run(const mf_context *context, mf_call *call) {
+    if (MF_UNLIKELY(call->place.device))
+        return mf_device_product(context, call->place.index, &call->problem, call->data);
     if (call->empty) return mf_run_empty(&call->problem, call->data);
     mf_schedule schedule;
     mf_cpu_schedule(context, &call->problem, &schedule);

@@ -2,25 +2,8 @@
  * and the log. */
 #pragma once
 
-#include "core/overlap.h"
 #include "cpu/product.h"
 #include "ops/describe.h"
-
-/* Whether writing out could change an input before it is read. An epilogue's operand that is out,
- * element for element, is safe. */
-MF_INLINE bool mf_out_overlaps(const mf_problem *problem, char *const data[]) {
-    mf_span out = problem->operands[MF_OUT].span;
-    if (mf_are_near(data[MF_OUT], data[MF_A],
-                    mf_find_nearness(out, problem->operands[MF_A].span)) ||
-        mf_are_near(data[MF_OUT], data[MF_B], mf_find_nearness(out, problem->operands[MF_B].span)))
-        return true;
-    for (int i = MF_FIRST_EXTRA; i < problem->operand_count; i++) {
-        if (!mf_are_near(data[MF_OUT], data[i], mf_find_nearness(out, problem->operands[i].span)))
-            continue;
-        if (data[i] != data[MF_OUT] || !mf_same_layout(problem, MF_OUT, i)) return true;
-    }
-    return false;
-}
 
 /* mf_run_product, for a call that overlaps, has an amax, flushes subnormal numbers or is logged. */
 mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,

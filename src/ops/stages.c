@@ -29,10 +29,17 @@ static int bind_operand(epilogue *state, mf_stage_kind kind, const mf_tensor *te
     int index = problem->operand_count++;
     problem->operands[index].span = span;
     mf_bind_like_result(&problem->operands[index], tensor, state->shape, problem->batch_rank);
+    if (tensor->device != call->place.device) problem->operands[index].flags |= MF_ON_HOST;
     call->data[index] = tensor->data;
     call->places[index] = (int8_t)state->tensors++;
     add_stage(state, (mf_stage){.kind = kind, .operand = index, .factor = factor});
     return index;
+}
+
+static mf_status check_input(const epilogue *state, const char *name, const mf_tensor *tensor,
+                             mf_span *span) {
+    return mf_check_tensor_at(state->op->name, name, tensor, MF_INPUT_FLAGS,
+                              mf_input_place(state->call->place, tensor), span);
 }
 
 /* With a factor of 0 the tensor is checked, but never read. */
@@ -54,7 +61,7 @@ static mf_status add_checked(epilogue *state, mf_stage_kind kind, const char *na
 static mf_status add_operand(epilogue *state, mf_stage_kind kind, const char *name,
                              const mf_tensor *tensor, mf_number factor) {
     mf_span span;
-    MF_TRY(mf_check_tensor(state->op->name, name, tensor, MF_INPUT_FLAGS, &span));
+    MF_TRY(check_input(state, name, tensor, &span));
     MF_TRY(mf_check_operand_type(state->op, name, tensor->dtype, &state->call->problem));
     return add_checked(state, kind, name, tensor, span, factor);
 }
@@ -87,7 +94,7 @@ static mf_status add_scale_tensor(epilogue *state, const char *name, const mf_te
     const char *function = state->op->name;
     const mf_problem *problem = &state->call->problem;
     mf_span span;
-    MF_TRY(mf_check_tensor(function, name, scale, MF_INPUT_FLAGS, &span));
+    MF_TRY(check_input(state, name, scale, &span));
     mf_dtype wanted = problem->math == MF_F32 ? MF_F32 : problem->operands[MF_OUT].dtype;
     if (scale->dtype != wanted)
         return MF_FAIL(MF_ERROR_TYPE, function,
@@ -108,7 +115,7 @@ static mf_status add_amax(epilogue *state, const mf_tensor *amax) {
     const char *function = state->op->name;
     mf_problem *problem = &state->call->problem;
     mf_span span;
-    MF_TRY(mf_check_tensor(function, "amax", amax, MF_CONJUGATE, &span));
+    MF_TRY(mf_check_tensor_at(function, "amax", amax, MF_CONJUGATE, state->call->place, &span));
     if (amax->dtype != MF_F32)
         return MF_FAIL(MF_ERROR_TYPE, function, "amax is %s, but must be f32",
                        mf_dtype_name(amax->dtype));

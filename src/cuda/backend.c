@@ -1,0 +1,62 @@
+/* The one symbol that the module exports. */
+#include "cuda/map.h"
+#include "cuda/product.h"
+
+static mf_status allocate(const mf_queue *queue, int64_t bytes, void **memory) {
+    mf_visit visit;
+    MF_TRY(mf_gpu_enter(queue, &visit));
+    char *allocated = NULL;
+    mf_status status = mf_gpu_allocate(&visit, bytes, &allocated);
+    mf_gpu_leave(&visit);
+    *memory = allocated;
+    return status;
+}
+
+static void release(const mf_queue *queue, void *memory) {
+    mf_visit visit;
+    if (mf_gpu_enter(queue, &visit) != MF_OK) return;
+    mf_gpu_release(&visit, memory);
+    mf_gpu_leave(&visit);
+}
+
+/* A wait would spoil a capture, so it is refused before it is tried. */
+static mf_status copy_and_wait(const mf_queue *queue, void *to, const void *from, int64_t bytes) {
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    cudaError_t error = cudaStreamIsCapturing(queue->stream, &capture);
+    if (!error && capture != cudaStreamCaptureStatusNone)
+        return MF_FAIL(MF_ERROR_DEVICE, queue->function,
+                       "the stream is being captured in a CUDA graph, so nothing can wait for it");
+    if (!error && bytes) error = cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, queue->stream);
+    if (!error) error = cudaStreamSynchronize(queue->stream);
+    return mf_gpu_check(queue, error, "copy memory");
+}
+
+static mf_status transfer(const mf_queue *queue, void *to, const void *from, int64_t bytes) {
+    mf_visit visit;
+    MF_TRY(mf_gpu_enter(queue, &visit));
+    mf_status status = copy_and_wait(queue, to, from, bytes);
+    mf_gpu_leave(&visit);
+    return status;
+}
+
+static mf_status product(const mf_queue *queue, const mf_problem *problem, char *const data[],
+                         const char **method) {
+    mf_visit visit;
+    MF_TRY(mf_gpu_enter(queue, &visit));
+    mf_status status = mf_cuda_product(&visit, problem, data, method);
+    mf_gpu_leave(&visit);
+    return status;
+}
+
+static mf_status pointwise(const mf_queue *queue, mf_pointwise *problem, char *const data[]) {
+    mf_visit visit;
+    MF_TRY(mf_gpu_enter(queue, &visit));
+    cudaError_t error = mf_cuda_map(queue->stream, problem, data, (mf_cuda_terms){1, 0});
+    mf_gpu_leave(&visit);
+    return mf_gpu_check(queue, error, "launch a kernel");
+}
+
+MF_API extern const mf_backend mf_cuda_backend;
+const mf_backend mf_cuda_backend = {
+    MF_BACKEND_STAMP, mf_error_message, allocate, release, transfer, product, pointwise,
+};

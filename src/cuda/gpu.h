@@ -1,0 +1,48 @@
+/* What the module keeps for each GPU, and its memory. */
+#pragma once
+
+#include "core/backend.h"
+
+#include <cuda_runtime_api.h>
+
+typedef struct mf_gpu mf_gpu;
+
+/* One call's use of a GPU, which is the thread's current device while it lasts. */
+typedef struct mf_visit {
+    const mf_queue *queue;
+    mf_gpu *gpu;
+    int capability; /* such as 90 */
+    int previous;   /* the caller's current device */
+} mf_visit;
+
+/* Says which is missing, if there is no driver or no such GPU. */
+mf_status mf_gpu_enter(const mf_queue *queue, mf_visit *visit);
+void mf_gpu_leave(const mf_visit *visit);
+
+/* Turns the runtime's answer into a status and a message. `action` is what was being done. */
+mf_status mf_gpu_check(const mf_queue *queue, cudaError_t error, const char *action);
+
+/* Memory in the order of the stream, so neither waits, and a CUDA graph can capture both. */
+mf_status mf_gpu_allocate(const mf_visit *visit, int64_t bytes, char **memory);
+void mf_gpu_release(const mf_visit *visit, void *memory);
+
+/* A list of things that one call at a time may use, and that are costly to make. */
+typedef struct mf_spare {
+    struct mf_spare *next;
+} mf_spare;
+
+/* NULL if there is none. */
+mf_spare *mf_gpu_borrow(const mf_visit *visit);
+void mf_gpu_give_back(const mf_visit *visit, mf_spare *spare);
+
+/* A stream that is being captured forbids the calls that set things up, though they put nothing on
+ * it. The first of these allows them on this thread, and the second takes what the first gave. */
+static inline enum cudaStreamCaptureMode mf_begin_set_up(void) {
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    (void)cudaThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+}
+
+static inline void mf_end_set_up(enum cudaStreamCaptureMode mode) {
+    (void)cudaThreadExchangeStreamCaptureMode(&mode);
+}
