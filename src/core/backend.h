@@ -14,8 +14,8 @@ typedef struct mf_queue {
 } mf_queue;
 
 /* The descriptions are private, so a module works only with the release that it was built with. */
-#define MF_BACKEND_STAMP                                                      \
-    ((uint64_t)MF_VERSION_MAJOR << 56 | (uint64_t)MF_VERSION_MINOR << 48 |    \
+#define MF_BACKEND_STAMP                                                     \
+    ((uint64_t)MF_VERSION_MAJOR << 56 | (uint64_t)MF_VERSION_MINOR << 48 |   \
      (uint64_t)MF_VERSION_PATCH << 40 | (uint64_t)sizeof(mf_problem) << 20 | \
      (uint64_t)sizeof(mf_pointwise))
 

@@ -77,7 +77,8 @@ static mf_status allocate_on_device(const char *function, const mf_context *cont
 
 mf_status mf_allocate_tensor(const char *function, const mf_context *context, mf_tensor *tensor) {
     if (tensor->device) return allocate_on_device(function, context, tensor);
-    MF_TRY(mf_allocate(function, "out", context, mf_dense_bytes(tensor), MF_CACHE_LINE, &tensor->owner));
+    MF_TRY(mf_allocate(function, "out", context, mf_dense_bytes(tensor), MF_CACHE_LINE,
+                       &tensor->owner));
     tensor->data = tensor->owner;
     return MF_OK;
 }
@@ -92,7 +93,8 @@ mf_status mf_allocate_result(const char *function, const mf_context *context, mf
                        mf_format_shape(result).text);
     result->data = made.data;
     mf_span span;
-    return mf_check_tensor_at(function, "the result maker's out", result, 0, mf_place_of(result, NULL), &span);
+    return mf_check_tensor_at(function, "the result maker's out", result, 0,
+                              mf_place_of(result, NULL), &span);
 }
 
 mf_status mf_empty(const mf_context *context, mf_tensor *out, mf_dtype dtype, int rank,

@@ -82,9 +82,11 @@ MF_INLINE bool mf_out_overlaps_epilogue(const mf_problem *problem, char *const d
 /* The same, for any input. */
 MF_INLINE bool mf_out_overlaps(const mf_problem *problem, char *const data[]) {
     mf_span out = problem->operands[MF_OUT].span;
-    return mf_are_near(data[MF_OUT], data[MF_A], mf_find_nearness(out, problem->operands[MF_A].span)) ||
-        mf_are_near(data[MF_OUT], data[MF_B], mf_find_nearness(out, problem->operands[MF_B].span)) ||
-        mf_out_overlaps_epilogue(problem, data);
+    return mf_are_near(data[MF_OUT], data[MF_A],
+                       mf_find_nearness(out, problem->operands[MF_A].span)) ||
+           mf_are_near(data[MF_OUT], data[MF_B],
+                       mf_find_nearness(out, problem->operands[MF_B].span)) ||
+           mf_out_overlaps_epilogue(problem, data);
 }
 
 /* The offset of one matrix of an operand, with the batch counted in row-major order. */

@@ -86,11 +86,13 @@ MF_INLINE bool mf_measure_quickly(const mf_tensor *tensor, mf_span *span) {
 }
 
 /* Checks every field of a tensor, and finds its span. `flags` are those that it may have. */
-MF_INLINE mf_status mf_check_tensor_at(const char *function, const char *name, const mf_tensor *tensor,
-                                    uint32_t flags, mf_place place, mf_span *span) {
+MF_INLINE mf_status mf_check_tensor_at(const char *function, const char *name,
+                                       const mf_tensor *tensor, uint32_t flags, mf_place place,
+                                       mf_span *span) {
     if (tensor && mf_is_type(tensor->dtype) && (uint32_t)tensor->rank <= MF_MAX_RANK &&
-        !((tensor->flags & ~flags) | (tensor->device ^ place.device) | (uint32_t)(tensor->device_index ^ place.index) |
-          tensor->reserved[0] | tensor->reserved[1] | tensor->reserved[2]) &&
+        !((tensor->flags & ~flags) | (tensor->device ^ place.device) |
+          (uint32_t)(tensor->device_index ^ place.index) | tensor->reserved[0] |
+          tensor->reserved[1] | tensor->reserved[2]) &&
         mf_measure_quickly(tensor, span) &&
         (mf_is_address(tensor->data, mf_types[tensor->dtype].alignment) || span->high == 0))
         return MF_OK;

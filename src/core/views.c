@@ -7,7 +7,8 @@ static const mf_tensor invalid = {.dtype = MF_DTYPE_INVALID};
 
 static mf_status check(const char *function, const mf_tensor *tensor, uint32_t flags) {
     mf_span span;
-    return mf_check_tensor_at(function, "the tensor", tensor, flags, mf_place_of(tensor, NULL), &span);
+    return mf_check_tensor_at(function, "the tensor", tensor, flags, mf_place_of(tensor, NULL),
+                              &span);
 }
 
 static mf_status begin_view(const char *function, mf_tensor *view, const mf_tensor *tensor,

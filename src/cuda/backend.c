@@ -26,7 +26,8 @@ static mf_status copy_and_wait(const mf_queue *queue, void *to, const void *from
     if (!error && capture != cudaStreamCaptureStatusNone)
         return MF_FAIL(MF_ERROR_DEVICE, queue->function,
                        "the stream is being captured in a CUDA graph, so nothing can wait for it");
-    if (!error && bytes) error = cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, queue->stream);
+    if (!error && bytes)
+        error = cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, queue->stream);
     if (!error) error = cudaStreamSynchronize(queue->stream);
     return mf_gpu_check(queue, error, "copy memory");
 }

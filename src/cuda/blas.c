@@ -39,7 +39,9 @@ mf_status mf_blas_borrow(const mf_visit *visit, mf_blas **blas) {
                    "out of memory: cannot allocate %zu bytes for cuBLAS's handles", sizeof **blas);
 }
 
-void mf_blas_give_back(const mf_visit *visit, mf_blas *blas) { mf_gpu_give_back(visit, &blas->link); }
+void mf_blas_give_back(const mf_visit *visit, mf_blas *blas) {
+    mf_gpu_give_back(visit, &blas->link);
+}
 
 static cublasStatus_t make_handle(mf_blas *blas, bool lt) {
     if (lt ? blas->lt != NULL : blas->classic != NULL) return CUBLAS_STATUS_SUCCESS;
@@ -58,7 +60,8 @@ static algorithm *find_set(mf_blas *blas, const mf_gemm_form *form) {
     uint64_t words[sizeof *form / sizeof(uint64_t)];
     memcpy(words, form, sizeof words);
     uint64_t hash = 0;
-    for (int i = 0; i < MF_COUNT(words); i++) hash = (hash + words[i]) * UINT64_C(0x9e3779b97f4a7c15);
+    for (int i = 0; i < MF_COUNT(words); i++)
+        hash = (hash + words[i]) * UINT64_C(0x9e3779b97f4a7c15);
     return blas->cache[(hash >> 40) % CACHE_SETS];
 }
 
@@ -83,7 +86,8 @@ static cublasStatus_t search(mf_blas *blas, const mf_gemm *gemm, algorithm *entr
 static cublasStatus_t choose_algorithm(mf_blas *blas, const mf_gemm *gemm) {
     algorithm *set = find_set(blas, &gemm->form);
     int way = 0;
-    while (way < CACHE_WAYS && set[way].form.m && memcmp(&set[way].form, &gemm->form, sizeof gemm->form) != 0)
+    while (way < CACHE_WAYS && set[way].form.m &&
+           memcmp(&set[way].form, &gemm->form, sizeof gemm->form) != 0)
         way++;
     if (way == CACHE_WAYS || !set[way].form.m) {
         if (way == CACHE_WAYS) way = (int)(blas->searches % CACHE_WAYS);
@@ -96,7 +100,8 @@ static cublasStatus_t choose_algorithm(mf_blas *blas, const mf_gemm *gemm) {
 }
 
 cublasStatus_t mf_blas_prepare(mf_blas *blas, const mf_cuda_plan *plan, int64_t *workspace_bytes) {
-    *workspace_bytes = plan->routine == MF_ROUTINE_GEMM ? MF_GEMM_WORKSPACE_BYTES : VECTOR_WORKSPACE_BYTES;
+    *workspace_bytes =
+        plan->routine == MF_ROUTINE_GEMM ? MF_GEMM_WORKSPACE_BYTES : VECTOR_WORKSPACE_BYTES;
     cublasStatus_t status = make_handle(blas, plan->routine == MF_ROUTINE_LT);
     if (status || plan->routine != MF_ROUTINE_LT) return status;
     status = choose_algorithm(blas, &plan->gemm);
@@ -114,18 +119,23 @@ cublasStatus_t mf_blas_bind(mf_blas *blas, const mf_cuda_plan *plan, cudaStream_
     if (!status) status = cublasSetWorkspace(blas->classic, workspace, (size_t)workspace_bytes);
     /* A dot product that returned its result to the host would wait. */
     if (!status)
-        status = cublasSetPointerMode(blas->classic, plan->routine == MF_ROUTINE_DOT ? CUBLAS_POINTER_MODE_DEVICE : CUBLAS_POINTER_MODE_HOST);
+        status = cublasSetPointerMode(blas->classic, plan->routine == MF_ROUTINE_DOT
+                                                         ? CUBLAS_POINTER_MODE_DEVICE
+                                                         : CUBLAS_POINTER_MODE_HOST);
     if (status) return status;
-    return cublasSetMathMode(blas->classic, plan->gemm.form.features & MF_GEMM_NARROW_SUMS ? CUBLAS_DEFAULT_MATH : CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
+    return cublasSetMathMode(blas->classic, plan->gemm.form.features & MF_GEMM_NARROW_SUMS
+                                                ? CUBLAS_DEFAULT_MATH
+                                                : CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
 }
 
 static cublasStatus_t call_lt(const mf_blas *blas, const mf_gemm *gemm) {
     mf_lt_descriptors lt;
     cublasStatus_t status = mf_lt_describe_call(gemm, &lt);
     if (!status)
-        status = cublasLtMatmul(blas->lt, &lt.operation, &gemm->alpha, gemm->a, &lt.a, gemm->b, &lt.b,
-                                &gemm->beta, gemm->c, &lt.c, gemm->d, &lt.d, &blas->chosen->choice,
-                                blas->workspace, (size_t)blas->chosen->workspace_bytes, blas->stream);
+        status =
+            cublasLtMatmul(blas->lt, &lt.operation, &gemm->alpha, gemm->a, &lt.a, gemm->b, &lt.b,
+                           &gemm->beta, gemm->c, &lt.c, gemm->d, &lt.d, &blas->chosen->choice,
+                           blas->workspace, (size_t)blas->chosen->workspace_bytes, blas->stream);
     return status == CUBLAS_STATUS_INVALID_VALUE ? CUBLAS_STATUS_NOT_SUPPORTED : status;
 }
 
@@ -137,11 +147,12 @@ static cublasStatus_t call_gemm(cublasHandle_t handle, const mf_gemm *gemm) {
     if (form->batch == 1)
         return cublasGemmEx_64(handle, a->operation, b->operation, form->m, form->n, form->k,
                                &gemm->alpha, gemm->a, a->type, a->ld, gemm->b, b->type, b->ld,
-                               &gemm->beta, gemm->d, d->type, d->ld, form->compute, CUBLAS_GEMM_DEFAULT);
+                               &gemm->beta, gemm->d, d->type, d->ld, form->compute,
+                               CUBLAS_GEMM_DEFAULT);
     return cublasGemmStridedBatchedEx_64(
-        handle, a->operation, b->operation, form->m, form->n, form->k, &gemm->alpha, gemm->a, a->type,
-        a->ld, a->stride, gemm->b, b->type, b->ld, b->stride, &gemm->beta, gemm->d, d->type, d->ld,
-        d->stride, form->batch, form->compute, CUBLAS_GEMM_DEFAULT);
+        handle, a->operation, b->operation, form->m, form->n, form->k, &gemm->alpha, gemm->a,
+        a->type, a->ld, a->stride, gemm->b, b->type, b->ld, b->stride, &gemm->beta, gemm->d,
+        d->type, d->ld, d->stride, form->batch, form->compute, CUBLAS_GEMM_DEFAULT);
 }
 
 static cublasStatus_t call_gemv(cublasHandle_t handle, const mf_gemm *gemm) {

@@ -4,8 +4,8 @@
 #include "cuda/gpu.h"
 #include "cuda/planner.h"
 
-/* Handles, and the algorithms that have been found. A handle's stream and modes are shared state, so
- * each call borrows a set of its own. */
+/* Handles, and the algorithms that have been found. A handle's stream and modes are shared state,
+ * so each call borrows a set of its own. */
 typedef struct mf_blas mf_blas;
 
 mf_status mf_blas_borrow(const mf_visit *visit, mf_blas **blas);

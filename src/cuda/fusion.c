@@ -23,7 +23,8 @@ static bool next_is(const fusion *state, mf_stage_kind kind) {
 
 /* Whether the next stage's operand is a dense vector of `dtype` on the GPU, the same for the whole
  * batch, that runs along these axes and no other. */
-static bool next_is_vector(const fusion *state, mf_dtype dtype, bool along_rows, bool along_columns) {
+static bool next_is_vector(const fusion *state, mf_dtype dtype, bool along_rows,
+                           bool along_columns) {
     const mf_problem *problem = &state->plan->problem;
     const mf_operand *operand = &problem->operands[state->next->operand];
     int64_t size = mf_types[dtype].size;
@@ -43,7 +44,8 @@ static const char *take_operand(fusion *state, uint32_t feature) {
 /* cuBLAS reads nothing that it would multiply by 0, but a NaN there must spread. */
 static bool is_plain_factor(const fusion *state, mf_number factor) {
     double size = hypot(factor.real, factor.imaginary);
-    return mf_part_type(state->plan->problem.math) == MF_F32 ? isnormal((float)size) : isnormal(size);
+    return mf_part_type(state->plan->problem.math) == MF_F32 ? isnormal((float)size)
+                                                             : isnormal(size);
 }
 
 static bool take_number(fusion *state) {
@@ -121,8 +123,9 @@ static bool take_addend(fusion *state) {
     bool in_place = state->data[index] == state->data[MF_OUT];
     mf_cuda_demand demand = {problem->m, problem->n, .row_major = true};
     mf_gemm_form *form = &state->gemm.form;
-    if (state->fp8 || state->addend != MF_OUT || operand->dtype != problem->operands[MF_OUT].dtype ||
-        operand->flags || !is_plain_factor(state, state->next->factor))
+    if (state->fp8 || state->addend != MF_OUT ||
+        operand->dtype != problem->operands[MF_OUT].dtype || operand->flags ||
+        !is_plain_factor(state, state->next->factor))
         return false;
     if (!in_place) {
         mf_gemm_matrix c;
@@ -162,7 +165,8 @@ static void take_result_scaling(fusion *state) {
 bool mf_cuda_fuse(mf_cuda_plan *plan, int capability, char *const data[]) {
     const mf_problem *problem = &plan->problem;
     if (!problem->stage_count) return true;
-    if (plan->routine == MF_ROUTINE_DOT || mf_is_integer(problem->operands[MF_A].dtype)) return false;
+    if (plan->routine == MF_ROUTINE_DOT || mf_is_integer(problem->operands[MF_A].dtype))
+        return false;
     fusion state = {.plan = plan,
                     .data = data,
                     .next = problem->stages,
@@ -172,8 +176,9 @@ bool mf_cuda_fuse(mf_cuda_plan *plan, int capability, char *const data[]) {
                     .alpha = mf_whole_number(1),
                     .addend = MF_OUT};
     take_scale_vectors(&state, capability);
-    while ((next_is(&state, MF_STAGE_SCALE) && take_number(&state)) ||
-           (next_is(&state, MF_STAGE_MULTIPLY) && (take_number(&state) || take_scalar_scale(&state))))
+    while (
+        (next_is(&state, MF_STAGE_SCALE) && take_number(&state)) ||
+        (next_is(&state, MF_STAGE_MULTIPLY) && (take_number(&state) || take_scalar_scale(&state))))
         continue;
     while (next_is(&state, MF_STAGE_ADD) && (take_bias(&state) || take_addend(&state))) continue;
     take_activation(&state);

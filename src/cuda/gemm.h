@@ -66,9 +66,10 @@ enum { MF_GEMM_WORKSPACE_BYTES = 32 << 20, MF_GEMM_ALIGNMENT = 256 };
 
 static inline cudaDataType mf_gemm_type(mf_dtype dtype) {
     static const cudaDataType types[MF_TYPE_COUNT] = {
-        [MF_F32] = CUDA_R_32F, [MF_F64] = CUDA_R_64F, [MF_F16] = CUDA_R_16F, [MF_BF16] = CUDA_R_16BF,
-        [MF_C64] = CUDA_C_32F, [MF_C128] = CUDA_C_64F, [MF_I8] = CUDA_R_8I, [MF_I32] = CUDA_R_32I,
-        [MF_F8_E4M3FN] = CUDA_R_8F_E4M3, [MF_F8_E5M2] = CUDA_R_8F_E5M2,
+        [MF_F32] = CUDA_R_32F,         [MF_F64] = CUDA_R_64F, [MF_F16] = CUDA_R_16F,
+        [MF_BF16] = CUDA_R_16BF,       [MF_C64] = CUDA_C_32F, [MF_C128] = CUDA_C_64F,
+        [MF_I8] = CUDA_R_8I,           [MF_I32] = CUDA_R_32I, [MF_F8_E4M3FN] = CUDA_R_8F_E4M3,
+        [MF_F8_E5M2] = CUDA_R_8F_E5M2,
     };
     return types[dtype];
 }

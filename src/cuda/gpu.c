@@ -36,12 +36,15 @@ static mf_status find(const mf_queue *queue) {
     (void)cudaGetLastError();
     if (no_driver)
         return MF_FAIL(MF_ERROR_DEVICE, queue->function,
-                       "the NVIDIA driver is missing, or is too old for CUDA %d", CUDART_VERSION / 1000);
+                       "the NVIDIA driver is missing, or is too old for CUDA %d",
+                       CUDART_VERSION / 1000);
     if (error || queue->index >= count)
         return MF_FAIL(MF_ERROR_DEVICE, queue->function,
-                       "the GPU cuda:%d is missing: the driver shows %d", queue->index, error ? 0 : count);
+                       "the GPU cuda:%d is missing: the driver shows %d", queue->index,
+                       error ? 0 : count);
     if (queue->index >= MOST_GPUS)
-        return MF_FAIL(MF_ERROR_LIMIT, queue->function, "cuda:%d is past the limit of %d GPUs", queue->index, MOST_GPUS);
+        return MF_FAIL(MF_ERROR_LIMIT, queue->function, "cuda:%d is past the limit of %d GPUs",
+                       queue->index, MOST_GPUS);
     return MF_OK;
 }
 
@@ -49,18 +52,22 @@ static mf_status find(const mf_queue *queue) {
 static mf_status set_up(const mf_queue *queue, mf_gpu *gpu) {
     int major = 0;
     int minor = 0;
-    cudaError_t error = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, queue->index);
-    if (!error) error = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, queue->index);
+    cudaError_t error =
+        cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, queue->index);
+    if (!error)
+        error = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, queue->index);
     MF_TRY(mf_gpu_check(queue, error, "describe itself"));
     gpu->capability = major * 10 + minor;
     if (gpu->capability < LEAST_CAPABILITY)
         return MF_FAIL(MF_ERROR_DEVICE, queue->function,
-                       "cuda:%d has compute capability %d.%d, but 8.0 or later is needed", queue->index, major, minor);
+                       "cuda:%d has compute capability %d.%d, but 8.0 or later is needed",
+                       queue->index, major, minor);
     struct cudaMemPoolProps properties = {.allocType = cudaMemAllocationTypePinned,
                                           .location = {cudaMemLocationTypeDevice, queue->index}};
     MF_TRY(mf_gpu_check(queue, cudaMemPoolCreate(&gpu->pool, &properties), "make a memory pool"));
     /* Without it the pool is slower, and no less right. */
-    if (cudaMemPoolSetAttribute(gpu->pool, cudaMemPoolAttrReleaseThreshold, &(uint64_t){kept_bytes}))
+    if (cudaMemPoolSetAttribute(gpu->pool, cudaMemPoolAttrReleaseThreshold,
+                                &(uint64_t){kept_bytes}))
         (void)cudaGetLastError();
     atomic_store_explicit(&gpu->ready, true, memory_order_release);
     return MF_OK;
@@ -78,7 +85,8 @@ static MF_COLD mf_status first_visit(const mf_queue *queue) {
 }
 
 mf_status mf_gpu_enter(const mf_queue *queue, mf_visit *visit) {
-    if (queue->index >= MOST_GPUS || !atomic_load_explicit(&gpus[queue->index].ready, memory_order_acquire))
+    if (queue->index >= MOST_GPUS ||
+        !atomic_load_explicit(&gpus[queue->index].ready, memory_order_acquire))
         MF_TRY(first_visit(queue));
     mf_gpu *gpu = &gpus[queue->index];
     *visit = (mf_visit){.queue = queue, .gpu = gpu, .capability = gpu->capability};
@@ -95,10 +103,12 @@ void mf_gpu_leave(const mf_visit *visit) {
 mf_status mf_gpu_allocate(const mf_visit *visit, int64_t bytes, char **memory) {
     const mf_queue *queue = visit->queue;
     void *allocated = NULL;
-    cudaError_t error = cudaMallocFromPoolAsync(&allocated, (size_t)bytes, visit->gpu->pool, queue->stream);
+    cudaError_t error =
+        cudaMallocFromPoolAsync(&allocated, (size_t)bytes, visit->gpu->pool, queue->stream);
     mf_status status = mf_gpu_check(queue, error, "allocate memory");
     if (status == MF_ERROR_MEMORY)
-        mf_set_error(queue->function, "out of memory: cannot allocate %" PRId64 " bytes on cuda:%d", bytes, queue->index);
+        mf_set_error(queue->function, "out of memory: cannot allocate %" PRId64 " bytes on cuda:%d",
+                     bytes, queue->index);
     *memory = allocated;
     return status;
 }

@@ -1,5 +1,5 @@
-/* The planner, which turns a product into cuBLAS's arguments. It is pure: it calls no CUDA function,
- * and reads no memory of the GPU's.
+/* The planner, which turns a product into cuBLAS's arguments. It is pure: it calls no CUDA
+ * function, and reads no memory of the GPU's.
  *
  * cuBLAS is column-major, so it is given out^T = right^T @ left^T for a row-major out. A
  * column-major out is that of the transposed problem. */
@@ -31,7 +31,8 @@ typedef struct mf_cuda_operand {
     int64_t offset, bytes; /* in the temporary; no bytes if it is not there */
 } mf_cuda_operand;
 
-/* Where our kernel puts the result, if it cannot write out while it reads the epilogue's operands. */
+/* Where our kernel puts the result, if it cannot write out while it reads the epilogue's operands.
+ */
 enum { MF_CUDA_DETOUR = MF_FIRST_EXTRA };
 
 typedef struct mf_cuda_plan {

@@ -19,7 +19,8 @@ static mf_status check_blas(attempt *state, cublasStatus_t status) {
     const mf_queue *queue = state->visit->queue;
     state->refused = status == CUBLAS_STATUS_NOT_SUPPORTED && !state->started;
     mf_status failure = status == CUBLAS_STATUS_ALLOC_FAILED ? MF_ERROR_MEMORY : MF_ERROR_DEVICE;
-    return MF_FAIL(failure, queue->function, "cuBLAS failed on cuda:%d: %s", queue->index, cublasGetStatusName(status));
+    return MF_FAIL(failure, queue->function, "cuBLAS failed on cuda:%d: %s", queue->index,
+                   cublasGetStatusName(status));
 }
 
 static char *address_of(const attempt *state, int index) {
@@ -34,26 +35,30 @@ static void begin_map(const mf_problem *problem, int64_t rows, int64_t columns, 
     map->stage_count = 0;
     iteration->rank = problem->batch_rank + 2;
     iteration->operand_count = 2;
-    for (int axis = 0; axis < problem->batch_rank; axis++) iteration->sizes[axis] = problem->batch[axis];
+    for (int axis = 0; axis < problem->batch_rank; axis++)
+        iteration->sizes[axis] = problem->batch[axis];
     iteration->sizes[problem->batch_rank] = rows;
     iteration->sizes[problem->batch_rank + 1] = columns;
 }
 
 static void bind(const mf_problem *problem, const mf_operand *operand, mf_layout *layout) {
     *layout = (mf_layout){.dtype = operand->dtype, .flags = operand->flags};
-    for (int axis = 0; axis < problem->batch_rank; axis++) layout->strides[axis] = operand->batch[axis];
+    for (int axis = 0; axis < problem->batch_rank; axis++)
+        layout->strides[axis] = operand->batch[axis];
     layout->strides[problem->batch_rank] = operand->row;
     layout->strides[problem->batch_rank + 1] = operand->column;
 }
 
-static mf_status launch(const attempt *state, mf_pointwise *map, char *const data[], mf_cuda_terms terms) {
+static mf_status launch(const attempt *state, mf_pointwise *map, char *const data[],
+                        mf_cuda_terms terms) {
     const mf_queue *queue = state->visit->queue;
     return mf_gpu_check(queue, mf_cuda_map(queue->stream, map, data, terms), "launch a kernel");
 }
 
 static mf_status clear(const attempt *state, char *memory, int64_t bytes) {
     const mf_queue *queue = state->visit->queue;
-    return mf_gpu_check(queue, cudaMemsetAsync(memory, 0, (size_t)bytes, queue->stream), "clear memory");
+    return mf_gpu_check(queue, cudaMemsetAsync(memory, 0, (size_t)bytes, queue->stream),
+                        "clear memory");
 }
 
 static mf_status copy_factor(const attempt *state, int index, int64_t rows, int64_t columns) {
@@ -74,7 +79,8 @@ static mf_status copy_factor(const attempt *state, int index, int64_t rows, int6
         iteration->operands[MF_SOURCE].strides[iteration->rank] = problem->operands[index].term;
         iteration->sizes[iteration->rank++] = problem->terms;
     }
-    return launch(state, &map, (char *[]){address_of(state, index), state->data[index]}, (mf_cuda_terms){1, 0});
+    return launch(state, &map, (char *[]){address_of(state, index), state->data[index]},
+                  (mf_cuda_terms){1, 0});
 }
 
 /* Where the matrices of one call start, with the strided axis left out of the count. */
@@ -96,8 +102,8 @@ static char *call_address(const attempt *state, int index, int64_t call, int64_t
 static const char *find_c(const attempt *state, const mf_gemm *gemm, int64_t call) {
     const mf_cuda_plan *plan = &state->plan;
     if (plan->addend != MF_OUT)
-        return state->data[plan->addend] + call_offset(plan, &plan->problem.operands[plan->addend], call);
-    /* Beside an FP8 d, c is never read, but must be some other address. */
+        return state->data[plan->addend] +
+               call_offset(plan, &plan->problem.operands[plan->addend], call);
     return gemm->form.c.type == gemm->form.d.type ? gemm->d : gemm->a;
 }
 
@@ -107,7 +113,8 @@ static mf_status multiply(attempt *state) {
     MF_TRY(copy_factor(state, problem->left, problem->m, problem->k));
     MF_TRY(copy_factor(state, problem->right, problem->k, problem->n));
     char *workspace = state->temporary ? state->temporary + plan->temporary_bytes : NULL;
-    MF_TRY(check_blas(state, mf_blas_bind(state->blas, plan, state->visit->queue->stream, workspace, state->workspace_bytes)));
+    MF_TRY(check_blas(state, mf_blas_bind(state->blas, plan, state->visit->queue->stream, workspace,
+                                          state->workspace_bytes)));
     mf_gemm gemm = plan->gemm;
     gemm.amax = state->temporary;
     int64_t calls = problem->matrices / (plan->strided_axis < 0 ? 1 : gemm.form.batch);
@@ -149,7 +156,8 @@ static mf_status finish(const attempt *state) {
     const mf_operand *out = &problem->operands[MF_OUT];
     const mf_operand *sums = &plan->operands[MF_OUT].layout;
     const mf_cuda_operand *detour = &plan->operands[MF_CUDA_DETOUR];
-    if (problem->k && !problem->stage_count && !out->flags && !plan->operands[MF_OUT].bytes) return MF_OK;
+    if (problem->k && !problem->stage_count && !out->flags && !plan->operands[MF_OUT].bytes)
+        return MF_OK;
 
     mf_pointwise map;
     mf_layout *layouts = map.iteration.operands;
@@ -159,7 +167,8 @@ static mf_status finish(const attempt *state) {
     bind(problem, detour->bytes ? &detour->layout : out, &layouts[MF_TARGET]);
     layouts[MF_TARGET].flags |= MF_SATURATE;
     data[MF_TARGET] = detour->bytes ? address_of(state, MF_CUDA_DETOUR) : state->data[MF_OUT];
-    bind(problem, problem->k ? sums : &(mf_operand){.dtype = problem->math, .flags = MF_ON_HOST}, &layouts[MF_SOURCE]);
+    bind(problem, problem->k ? sums : &(mf_operand){.dtype = problem->math, .flags = MF_ON_HOST},
+         &layouts[MF_SOURCE]);
     data[MF_SOURCE] = problem->k ? address_of(state, MF_OUT) : (char *)zero;
     MF_TRY(launch(state, &map, data, (mf_cuda_terms){plan->partials, sums->term}));
     if (!detour->bytes) return MF_OK;
@@ -168,7 +177,8 @@ static mf_status finish(const attempt *state) {
     map.math = out->dtype;
     bind(problem, out, &layouts[MF_TARGET]);
     bind(problem, &detour->layout, &layouts[MF_SOURCE]);
-    return launch(state, &map, (char *[]){state->data[MF_OUT], data[MF_TARGET]}, (mf_cuda_terms){1, 0});
+    return launch(state, &map, (char *[]){state->data[MF_OUT], data[MF_TARGET]},
+                  (mf_cuda_terms){1, 0});
 }
 
 /* amax may share memory with an input, so it is written last of all. */
@@ -179,7 +189,10 @@ static mf_status compute(attempt *state) {
     if (state->plan.routine) MF_TRY(multiply(state));
     if (!state->plan.finished) MF_TRY(finish(state));
     if (!amax) return MF_OK;
-    return mf_gpu_check(queue, cudaMemcpyAsync(state->data[amax], state->temporary, sizeof(float), cudaMemcpyDeviceToDevice, queue->stream), "copy amax");
+    return mf_gpu_check(queue,
+                        cudaMemcpyAsync(state->data[amax], state->temporary, sizeof(float),
+                                        cudaMemcpyDeviceToDevice, queue->stream),
+                        "copy amax");
 }
 
 /* There is one allocation, before anything is written. */
@@ -188,7 +201,8 @@ static mf_status run_plan(attempt *state) {
     state->workspace_bytes = 0;
     state->refused = false;
     if (state->plan.routine)
-        MF_TRY(check_blas(state, mf_blas_prepare(state->blas, &state->plan, &state->workspace_bytes)));
+        MF_TRY(
+            check_blas(state, mf_blas_prepare(state->blas, &state->plan, &state->workspace_bytes)));
     int64_t bytes = state->plan.temporary_bytes + state->workspace_bytes;
     if (bytes) MF_TRY(mf_gpu_allocate(state->visit, bytes, &state->temporary));
     mf_status status = compute(state);
@@ -211,7 +225,8 @@ mf_status mf_cuda_product(const mf_visit *visit, const mf_problem *problem, char
     MF_TRY(mf_blas_borrow(visit, &state.blas));
     mf_status status = MF_OK;
     for (int route = 0; route < MF_ROUTE_COUNT && state.refused; route++)
-        if (mf_cuda_plan_product(visit->queue, visit->capability, (mf_cuda_route)route, problem, data, &state.plan))
+        if (mf_cuda_plan_product(visit->queue, visit->capability, (mf_cuda_route)route, problem,
+                                 data, &state.plan))
             status = run_plan(&state);
     mf_blas_give_back(visit, state.blas);
     *method = methods[state.plan.routine][state.plan.finished];

@@ -19,9 +19,11 @@ MF_INLINE bool mf_is_to_be_made(const mf_tensor *out) {
 }
 
 /* Checks `out` in either form. The span is found only for one that is given. */
-MF_INLINE mf_status mf_check_out(const char *function, const mf_tensor *out, mf_place place, mf_span *span) {
+MF_INLINE mf_status mf_check_out(const char *function, const mf_tensor *out, mf_place place,
+                                 mf_span *span) {
     if (!out) return MF_FAIL(MF_ERROR_VALUE, function, "out is NULL");
-    if (!mf_is_to_be_made(out)) return mf_check_tensor_at(function, "out", out, MF_OUTPUT_FLAGS, place, span);
+    if (!mf_is_to_be_made(out))
+        return mf_check_tensor_at(function, "out", out, MF_OUTPUT_FLAGS, place, span);
     return out->dtype == MF_DTYPE_NONE ? MF_OK : mf_check_type(function, "out", out->dtype);
 }
 

@@ -30,8 +30,8 @@ static MF_COLD mf_status refuse_sizes(const mf_operator *op, const mf_tensor *a,
 static MF_NOINLINE mf_status read_packed(const mf_operator *op, const mf_tensor *b, int k_axis,
                                          mf_problem *problem) {
     const mf_packed *packed = b->data;
-    if (b->rank != 2 || b->device || !mf_is_address(packed, MF_CACHE_LINE) || packed->mark != MF_PACKED_MARK ||
-        packed->dtype != b->dtype)
+    if (b->rank != 2 || b->device || !mf_is_address(packed, MF_CACHE_LINE) ||
+        packed->mark != MF_PACKED_MARK || packed->dtype != b->dtype)
         return MF_FAIL(MF_ERROR_VALUE, op->name,
                        "%s has the flag MF_PACKED, but is not what mf_pack made", op->b);
     if (mf_factor_flags(b))
@@ -100,8 +100,8 @@ MF_INLINE void recall(bool bare, const mf_tensor *tensor) {
 }
 
 MF_INLINE mf_status describe_factors(bool bare, const mf_operator *op, const mf_tensor *a,
-                                     const mf_tensor *b, bool summed, mf_place place, mf_problem *problem,
-                                     mf_result_shape *shape) {
+                                     const mf_tensor *b, bool summed, mf_place place,
+                                     mf_problem *problem, mf_result_shape *shape) {
     mf_operand *left = &problem->operands[MF_A];
     mf_operand *right = &problem->operands[MF_B];
     MF_TRY(mf_check_tensor_at(op->name, op->a, a, MF_INPUT_FLAGS, place, &left->span));
@@ -153,8 +153,8 @@ static MF_NOINLINE mf_status describe_new_out(const mf_operator *op, mf_dtype dt
 }
 
 MF_INLINE mf_status describe_out(bool bare, const mf_operator *op, const mf_tensor *out,
-                                 const mf_tensor *a, const mf_tensor *b, bool scaled, mf_place place,
-                                 const mf_result_shape *shape, mf_call *call) {
+                                 const mf_tensor *a, const mf_tensor *b, bool scaled,
+                                 mf_place place, const mf_result_shape *shape, mf_call *call) {
     mf_problem *problem = &call->problem;
     mf_operand *operand = &problem->operands[MF_OUT];
     recall(bare, out);

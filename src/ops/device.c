@@ -19,7 +19,8 @@ static mf_status clear_amax(const mf_context *context, int index, const mf_probl
     mf_pointwise copy = {
         .function = problem->function,
         .math = MF_F32,
-        .iteration = {.operand_count = 2, .operands = {{.dtype = MF_F32}, {.dtype = MF_F32, .flags = MF_ON_HOST}}}};
+        .iteration = {.operand_count = 2,
+                      .operands = {{.dtype = MF_F32}, {.dtype = MF_F32, .flags = MF_ON_HOST}}}};
     return mf_device_pointwise(context, index, &copy, (char *[]){amax, (char *)&zero});
 }
 

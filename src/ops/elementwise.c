@@ -46,7 +46,7 @@ mf_status mf_bind_inputs(mf_elementwise_call *call, const mf_argument inputs[], 
             call->place = mf_place_of(inputs[i].tensor, inputs[i].name);
     for (int i = 0; i < count; i++) {
         MF_TRY(mf_check_tensor_at(function, inputs[i].name, inputs[i].tensor, MF_INPUT_FLAGS,
-                               mf_input_place(call->place, inputs[i].tensor), &layouts[i].span));
+                                  mf_input_place(call->place, inputs[i].tensor), &layouts[i].span));
         if (shape && !mf_broadcasts_to(inputs[i].tensor, shape->rank, shape->sizes))
             return MF_FAIL(MF_ERROR_SHAPE, function,
                            "%s has shape %s, which does not broadcast to the shape of out, %s",
@@ -110,7 +110,8 @@ static mf_status compute(const mf_context *context, mf_elementwise_call *call, i
     return MF_OK;
 }
 
-mf_status mf_copy_checked(const char *function, const mf_context *context, const mf_tensor *to, const mf_tensor *from) {
+mf_status mf_copy_checked(const char *function, const mf_context *context, const mf_tensor *to,
+                          const mf_tensor *from) {
     mf_elementwise_call call;
     call.problem.function = function;
     call.place = mf_place_of(to, NULL);
@@ -159,8 +160,8 @@ static mf_status run(const mf_context *context, mf_elementwise_call *call, const
 static MF_NOINLINE mf_status make_and_run(const mf_context *context, mf_elementwise_call *call,
                                           mf_tensor *out, mf_dtype dtype) {
     mf_tensor result;
-    MF_TRY(describe_like(call, MF_SOURCE,
-                         out->dtype == MF_DTYPE_NONE ? dtype : out->dtype, &result));
+    MF_TRY(
+        describe_like(call, MF_SOURCE, out->dtype == MF_DTYPE_NONE ? dtype : out->dtype, &result));
     MF_TRY(mf_allocate_result(call->problem.function, context, &result));
     bind_tensor(call, MF_TARGET, &result);
     return mf_hand_over(run(context, call, &result, dtype), &result, out);

@@ -25,5 +25,7 @@ mf_status mf_bind_inputs(mf_elementwise_call *call, const mf_argument inputs[], 
 mf_status mf_run_elementwise(const mf_context *context, mf_elementwise_call *call, mf_tensor *out,
                              mf_dtype dtype);
 
-/* mf_copy, for tensors that are known to be sound, on one device, and neither empty nor overlapping. */
-mf_status mf_copy_checked(const char *function, const mf_context *context, const mf_tensor *to, const mf_tensor *from);
+/* mf_copy, for tensors that are known to be sound, on one device, and neither empty nor
+ * overlapping. */
+mf_status mf_copy_checked(const char *function, const mf_context *context, const mf_tensor *to,
+                          const mf_tensor *from);

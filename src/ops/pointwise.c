@@ -22,7 +22,8 @@ static mf_status begin(const char *function, const mf_context **context, const m
     call->problem.stage_count = 0;
     MF_TRY(mf_begin_call(function, context));
     call->place = out && !mf_is_to_be_made(out) ? mf_place_of(out, "out") : (mf_place){0};
-    return mf_check_out(function, out, call->place, &call->problem.iteration.operands[MF_TARGET].span);
+    return mf_check_out(function, out, call->place,
+                        &call->problem.iteration.operands[MF_TARGET].span);
 }
 
 static mf_status finish(const mf_context *context, mf_elementwise_call *call, mf_tensor *out,
