@@ -27,22 +27,22 @@ typedef struct layout {
     int64_t rows, columns, ld, batch_step;
 } layout;
 
-typedef struct preference {
+typedef struct search_terms {
     int32_t mark;
     uint32_t reductions, alignments[OPERANDS];
     uint64_t workspace;
-} preference;
+} search_terms;
 
 /* What a search promised, and on what terms. */
 typedef struct algorithm {
-    preference terms;
+    search_terms terms;
     uint64_t problem;
     bool aligned_bias;
 } algorithm;
 
 _Static_assert(sizeof(operation) <= sizeof(cublasLtMatmulDescOpaque_t) &&
                    sizeof(layout) <= sizeof(cublasLtMatrixLayoutOpaque_t) &&
-                   sizeof(preference) <= sizeof(cublasLtMatmulPreferenceOpaque_t) &&
+                   sizeof(search_terms) <= sizeof(cublasLtMatmulPreferenceOpaque_t) &&
                    sizeof(algorithm) <= sizeof(cublasLtMatmulAlgo_t),
                "each must fit in its opaque struct");
 
@@ -85,7 +85,7 @@ cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t matLayou
     return initialize(matLayout, size, &fresh, sizeof fresh);
 }
 
-static const preference default_preference = {
+static const search_terms default_preference = {
     MARK, CUBLASLT_REDUCTION_SCHEME_MASK, {256, 256, 256, 256}, 0};
 
 cublasStatus_t cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreference_t pref, size_t size) {
@@ -146,12 +146,12 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
                                                     cublasLtMatmulPreferenceAttributes_t attr,
                                                     const void *buf, size_t sizeInBytes) {
     static const attribute known[] = {
-        {CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, MEMBER(preference, workspace)},
-        {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, MEMBER(preference, reductions)},
-        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, MEMBER(preference, alignments[0])},
-        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, MEMBER(preference, alignments[1])},
-        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, MEMBER(preference, alignments[2])},
-        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, MEMBER(preference, alignments[3])},
+        {CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, MEMBER(search_terms, workspace)},
+        {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, MEMBER(search_terms, reductions)},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, MEMBER(search_terms, alignments[0])},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, MEMBER(search_terms, alignments[1])},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, MEMBER(search_terms, alignments[2])},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, MEMBER(search_terms, alignments[3])},
     };
     return set(__func__, known, MF_COUNT(known), pref, (int)attr, buf, sizeInBytes);
 }
