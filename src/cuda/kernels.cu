@@ -1,5 +1,5 @@
 /* The kernels' entry points. What a thread does is in kernel/, which compiles for the host too. */
-#include "cuda/kernel/groups.h"
+#include "cuda/kernel/items.h"
 #include "cuda/kernel/tiles.h"
 
 static_assert(sizeof(mf_launch) <= 4096, "every driver takes this many bytes of arguments");
@@ -11,7 +11,7 @@ DEVICE void publish_amax(uint32_t *amax, uint32_t bits) {
     if (threadIdx.x % 32 == 0 && bits > __ldcg(amax)) atomicMax(amax, bits);
 }
 
-/* Four blocks on a multiprocessor keep 48 KiB of an addcmul's loads in flight. */
+/* Four blocks on a multiprocessor keep 16 KiB of each input's loads in flight. */
 template <mf_cuda_kernel kernel>
 static __global__ void __launch_bounds__(MF_BLOCK_THREADS, 4)
     map_items(const __grid_constant__ mf_launch launch) {
@@ -37,6 +37,9 @@ static entry_point *entry_point_of(const mf_launch *launch) {
     case MF_KERNEL_ELEMENTS_F32: return map_items<MF_KERNEL_ELEMENTS_F32>;
     case MF_KERNEL_GROUPS_OF_4: return map_items<MF_KERNEL_GROUPS_OF_4>;
     case MF_KERNEL_GROUPS_OF_8: return map_items<MF_KERNEL_GROUPS_OF_8>;
+    case MF_KERNEL_DENSE_F32: return map_items<MF_KERNEL_DENSE_F32>;
+    case MF_KERNEL_DENSE_F16: return map_items<MF_KERNEL_DENSE_F16>;
+    case MF_KERNEL_DENSE_BF16: return map_items<MF_KERNEL_DENSE_BF16>;
     case MF_KERNEL_TILES: break;
     }
     int size = launch->target.part_size;

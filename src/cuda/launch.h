@@ -13,6 +13,9 @@ typedef enum mf_cuda_kernel {
     MF_KERNEL_ELEMENTS_F32, /* the same, compiled for arithmetic in f32 */
     MF_KERNEL_GROUPS_OF_4,  /* neighbours for each thread, in f32, with vector loads and stores */
     MF_KERNEL_GROUPS_OF_8,
+    MF_KERNEL_DENSE_F32, /* groups too, for one stage of arithmetic on dense tensors of one type */
+    MF_KERNEL_DENSE_F16,
+    MF_KERNEL_DENSE_BF16,
     MF_KERNEL_TILES, /* a copy that transposes, through a tile for each block */
 } mf_cuda_kernel;
 

@@ -177,6 +177,19 @@ static void choose_early_inputs(draft *work) {
     }
 }
 
+/* For work that suits groups. */
+static mf_cuda_kernel group_kernel(const draft *work) {
+    const mf_launch *launch = &work->launch;
+    mf_dtype dtype = launch->target.dtype;
+    bool dense = launch->stage_count == 1 && launch->stages[0].kind < MF_STAGE_ACTIVATION &&
+                 launch->rank == 2 && work->counts[1] == 1 && !mf_is_fp8(dtype);
+    for (int i = 0; i < work->input_count; i++)
+        dense = dense && launch->inputs[i].dtype == dtype && launch->inputs[i].strides[0];
+    if (dtype == MF_F32) return dense ? MF_KERNEL_DENSE_F32 : MF_KERNEL_GROUPS_OF_4;
+    if (!dense) return MF_KERNEL_GROUPS_OF_8;
+    return dtype == MF_F16 ? MF_KERNEL_DENSE_F16 : MF_KERNEL_DENSE_BF16;
+}
+
 static bool try_groups(draft *work) {
     mf_launch *launch = &work->launch;
     int lanes = launch->target.dtype == MF_F32 ? 4 : 8;
@@ -185,7 +198,7 @@ static bool try_groups(draft *work) {
         return false;
     for (int i = 0; i < work->input_count; i++)
         if (!suits_groups(launch, &launch->inputs[i], lanes)) return false;
-    launch->kernel = lanes == 4 ? MF_KERNEL_GROUPS_OF_4 : MF_KERNEL_GROUPS_OF_8;
+    launch->kernel = group_kernel(work);
     launch->groups = work->counts[0] / lanes;
     work->counts[0] = launch->groups + work->counts[0] % lanes;
     choose_early_inputs(work);

@@ -75,28 +75,28 @@ DEVICE group read_group(const mf_launch *launch, int lanes, int place, position 
     return widen_group(lanes, &launch->inputs[place], &stored);
 }
 
-DEVICE void store_pairs(char *to, mf_dtype dtype, const group *t) {
+/* The first `bytes` bytes of a group, as f32, f16 or bf16. */
+DEVICE void store_lanes(char *to, mf_dtype dtype, const group *t, int bytes) {
     uint32_t words[4];
     DEVICE_UNROLL
-    for (int lane = 0; lane < 8; lane += 2)
-        words[lane / 2] = narrow_pair(dtype, t->lanes[lane], t->lanes[lane + 1]);
-    store_words(to, words, 16);
+    for (int i = 0, lane = 0; i < 4; i++, lane += 2)
+        words[i] = dtype == MF_F32 ? to_bitsf(t->lanes[i])
+                                   : narrow_pair(dtype, t->lanes[lane], t->lanes[lane + 1]);
+    store_words(to, words, bytes);
 }
 
 /* An f32 target has groups of 4, and a narrower one has groups of 8. */
 DEVICE void store_group(int lanes, const mf_launch_operand *target, int64_t offset,
                         const group *t) {
     char *to = target->data + offset;
-    uint32_t words[4] = {0};
     if (lanes == 4) {
-        DEVICE_UNROLL
-        for (int lane = 0; lane < 4; lane++) words[lane] = to_bitsf(t->lanes[lane]);
-        store_words(to, words, 16);
+        store_lanes(to, MF_F32, t, 16);
     } else if (target->dtype == MF_BF16) {
-        store_pairs(to, MF_BF16, t);
+        store_lanes(to, MF_BF16, t, 16);
     } else if (target->dtype == MF_F16) {
-        store_pairs(to, MF_F16, t);
+        store_lanes(to, MF_F16, t, 16);
     } else {
+        uint32_t words[2] = {0};
         mf_dtype dtype = target->dtype == MF_F8_E5M2 ? MF_F8_E5M2 : MF_F8_E4M3FN;
         DEVICE_UNROLL
         for (int lane = 0; lane < 8; lane++)
@@ -116,7 +116,6 @@ DEVICE void activate_group(int lanes, const mf_launch_stage *stage, group *t) {
         DEVICE_UNROLL
         for (int lane = 0; lane < lanes; lane++)
             t->lanes[lane] = activatef((mf_activation)activation, t->lanes[lane], p0, p1);
-        return;
     }
 }
 
@@ -130,7 +129,6 @@ DEVICE void combine_groups(int lanes, const mf_launch_stage *stage, group *t, co
         for (int lane = 0; lane < lanes; lane++)
             t->lanes[lane] = combinef((mf_stage_kind)kind, factor, t->lanes[lane], x->lanes[lane],
                                       y->lanes[lane]);
-        return;
     }
 }
 
@@ -143,7 +141,6 @@ DEVICE uint32_t map_group(const mf_launch *launch, int lanes, position at) {
     for (int i = 0; i < MF_EARLY_INPUTS; i++)
         if (launch->early[i])
             load_group(launch, lanes, &launch->inputs[launch->early[i]], at, &early[i]);
-    int64_t offset = offset_of(launch, &launch->target, at);
 
     group t = widen_group(lanes, &launch->inputs[0], &source);
     uint32_t amax = 0;
@@ -163,22 +160,16 @@ DEVICE uint32_t map_group(const mf_launch *launch, int lanes, position at) {
             combine_groups(lanes, stage, &t, &x, &y);
         }
     }
-    store_group(lanes, &launch->target, offset, &t);
+    store_group(lanes, &launch->target, offset_of(launch, &launch->target, at), &t);
     return amax;
 }
 
-/* The work of one thread of any kernel but MF_KERNEL_TILES. `kernel` is a constant. */
-DEVICE uint32_t map_item(const mf_launch *launch, mf_cuda_kernel kernel, uint64_t item) {
-    if (item >= launch->items) return 0;
-    position at = position_of(launch, item);
-    if (kernel == MF_KERNEL_ELEMENTS) return map_element(launch, launch->math, at);
-    if (kernel != MF_KERNEL_ELEMENTS_F32) {
-        const int lanes = kernel == MF_KERNEL_GROUPS_OF_4 ? 4 : 8;
-        if (at.column < launch->groups) {
-            at.column *= lanes;
-            return map_group(launch, lanes, at);
-        }
+/* In each row the whole groups come first, and then the columns that are left over. */
+DEVICE uint32_t map_group_or_element(const mf_launch *launch, int lanes, position at) {
+    if (at.column >= launch->groups) {
         at.column += launch->groups * (lanes - 1);
+        return map_element(launch, MF_F32, at);
     }
-    return map_element(launch, MF_F32, at);
+    at.column *= lanes;
+    return map_group(launch, lanes, at);
 }

@@ -8,7 +8,7 @@ static _Thread_local bool misaligned;
 
 #define CHECK_ACCESS(address, bytes) (misaligned |= (uintptr_t)(address) % (uintptr_t)(bytes) != 0)
 
-#include "cuda/kernel/groups.h"
+#include "cuda/kernel/items.h"
 #include "cuda/kernel/tiles.h"
 
 static void map_items(const mf_launch *launch, uint64_t block) {
