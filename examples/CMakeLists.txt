@@ -1,4 +1,4 @@
-foreach(name first demo)
+foreach(name first demo cuda)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE matfuse::matfuse matfuse_warnings m)
 endforeach()

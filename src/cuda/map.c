@@ -194,7 +194,8 @@ static bool try_groups(draft *work) {
     mf_launch *launch = &work->launch;
     int lanes = launch->target.dtype == MF_F32 ? 4 : 8;
     if (!can_work_in_f32(launch) || launch->term_count > 1 || work->counts[0] < lanes ||
-        !fits_in_f32(launch->target.dtype) || !suits_groups(launch, &launch->target, lanes))
+        work->counts[0] / lanes > UINT32_MAX || !fits_in_f32(launch->target.dtype) ||
+        !suits_groups(launch, &launch->target, lanes))
         return false;
     for (int i = 0; i < work->input_count; i++)
         if (!suits_groups(launch, &launch->inputs[i], lanes)) return false;

@@ -13,3 +13,13 @@ add_library(matfuse_cuda_on_double MODULE $<TARGET_OBJECTS:matfuse_cuda_objects>
 target_link_libraries(matfuse_cuda_on_double PRIVATE matfuse_private cuda_double Threads::Threads m)
 target_link_options(matfuse_cuda_on_double PRIVATE ${MATFUSE_CUDA_LINK_OPTIONS})
 endif()
+
+# Our kernels' threads, on the host. The test watches which kernel each launch names.
+if(MATFUSE_TESTS)
+  add_executable(test_cuda_kernel test_kernel.c double/kernels.c ${PROJECT_SOURCE_DIR}/src/cuda/map.c
+    ${support_folder}/support/random.c)
+  target_include_directories(test_cuda_kernel PRIVATE ${support_folder})
+  target_link_libraries(test_cuda_kernel PRIVATE matfuse_private matfuse_static cuda_double m)
+  target_link_options(test_cuda_kernel PRIVATE LINKER:--wrap=mf_cuda_launch)
+  add_test(NAME test_cuda_kernel COMMAND test_cuda_kernel)
+endif()

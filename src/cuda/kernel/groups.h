@@ -170,6 +170,6 @@ DEVICE uint32_t map_group_or_element(const mf_launch *launch, int lanes, positio
         at.column += launch->groups * (lanes - 1);
         return map_element(launch, MF_F32, at);
     }
-    at.column *= lanes;
+    at.column = (int64_t)(uint32_t)at.column * lanes; /* with more bits, registers would spill */
     return map_group(launch, lanes, at);
 }
