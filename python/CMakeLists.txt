@@ -9,3 +9,12 @@ target_link_libraries(matfuse_python PRIVATE matfuse_static matfuse_warnings ${C
 target_link_options(matfuse_python PRIVATE LINKER:--exclude-libs,ALL)
 
 install(TARGETS matfuse_python LIBRARY DESTINATION matfuse COMPONENT python)
+
+# The library looks for its CUDA module beside the extension. The module looks for cuBLAS in
+# NVIDIA's wheels, in the folders of their releases 13 and 12, and then in the toolkit that built it.
+if(TARGET matfuse_cuda)
+  add_dependencies(matfuse_python matfuse_cuda)
+  set_property(TARGET matfuse_cuda APPEND PROPERTY INSTALL_RPATH
+    $ORIGIN/../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib $ORIGIN/../nvidia/cublas/lib)
+  install(TARGETS matfuse_cuda LIBRARY DESTINATION matfuse COMPONENT python)
+endif()

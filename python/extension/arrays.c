@@ -20,6 +20,11 @@ static bool read_exported(PyObject *object, site where, array *view) {
     }
     view->keeper = exported;
     view->kind = PyObject_TypeCheck(object, numpy_type) ? &numpy_kind : &foreign_kind;
+    if (PyLong_CheckExact(exported)) {
+        view->tensor.flags = 0;
+        place_on_gpu(&view->tensor, (int32_t)PyLong_AsLong(exported));
+        return !PyErr_Occurred();
+    }
     return Py_IS_TYPE(exported, numpy_type) ? read_numpy(exported, where, &view->tensor)
                                             : read_capsule(exported, where, &view->tensor);
 }

@@ -25,7 +25,8 @@ struct array {
     };
 };
 
-/* Views any array. After success, call release_array. */
+/* Views any array. After success, call release_array. Of a CUDA array, no more than the device may
+ * be known until join_cuda_call. */
 bool read_array(PyObject *object, site where, array *view);
 
 /* The same, but a number is viewed too, as an f32 array of rank 0. */
@@ -54,6 +55,11 @@ static inline bool begin_tensor(mf_tensor *tensor, void *data, const element_typ
     return true;
 }
 
+static inline void place_on_gpu(mf_tensor *tensor, int32_t index) {
+    tensor->device = MF_DEVICE_CUDA;
+    tensor->device_index = index;
+}
+
 static inline bool is_empty(const mf_tensor *tensor) {
     for (int axis = 0; axis < tensor->rank; axis++)
         if (tensor->sizes[axis] == 0) return true;
@@ -77,3 +83,4 @@ extern PyTypeObject *torch_parameter_type;
 extern const array_kind torch_kind;
 bool start_torch(void);
 bool read_torch(PyObject *object, site where, array *view);
+PyObject *torch_cuda_stream(int32_t device); /* the current one, as an integer */

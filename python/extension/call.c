@@ -1,5 +1,5 @@
 /* One call of an operator: convert the arguments, run the library, hand back the result. */
-#include "arrays.h"
+#include "cuda_call.h"
 #include "function.h"
 #include "settings.h"
 
@@ -21,6 +21,7 @@ typedef struct call {
     PyObject *made;         /* the new result */
     PyObject *amax;         /* borrowed from its view */
     PyThreadState *thread;  /* set while the GIL is released */
+    cuda_call cuda;         /* its leader takes the place of `first` */
 } call;
 
 _Static_assert(1 + MF_MAX_STEPS <= MAX_TENSORS, "each tensor of a chain has a view");
@@ -46,10 +47,15 @@ static void release_gil_if_long(call *self, const mf_tensor *result) {
     if (is_long(self, result)) self->thread = PyEval_SaveThread();
 }
 
+static PyObject *make_array(const call *self, mf_tensor *tensor) {
+    return tensor->device == MF_DEVICE_CPU ? self->kind->make(tensor)
+                                           : make_cuda(&self->cuda, tensor, self->function->name);
+}
+
 /* The library calls this between its checks and its work, so the GIL is held up to here. */
 static bool make_result(void *user, mf_tensor *result) {
     call *self = user;
-    self->made = self->kind->make(result);
+    self->made = make_array(self, result);
     if (self->made) release_gil_if_long(self, result);
     return self->made;
 }
@@ -60,6 +66,8 @@ static array *take_array(call *self, array_reader *read, PyObject *value, site w
     array *view = &self->views[self->view_count];
     if (!read(value, where, view)) return NULL;
     self->view_count++;
+    if (view->tensor.device != MF_DEVICE_CPU && !join_cuda_call(&self->cuda, value, where, view))
+        return NULL;
     if (!self->first && !(view->tensor.flags & MF_NUMBER)) {
         self->first = value;
         self->kind = view->kind;
@@ -92,7 +100,8 @@ static bool take_return_amax(call *self, PyObject *value, site where) {
     if (!wanted) return true;
     array *view = &self->views[self->view_count];
     begin_tensor(&view->tensor, NULL, type_of_dtype(MF_F32), 0, where);
-    self->amax = view->keeper = self->kind->make(&view->tensor);
+    if (self->cuda.leader) place_on_gpu(&view->tensor, self->cuda.device);
+    self->amax = view->keeper = make_array(self, &view->tensor);
     self->given.amax = &view->tensor;
     self->view_count++;
     return self->amax;
@@ -167,13 +176,14 @@ static site out_site(const call *self, mf_status status) {
     return (site){callee->name, status == MF_ERROR_TYPE ? "out_dtype" : "the result"};
 }
 
-static bool run(call *self, const mf_context *context, mf_tensor *out) {
+static bool run(call *self, mf_context *context, mf_tensor *out) {
     const operator_row *row = self->function->row;
+    context->stream = self->cuda.stream;
     mf_status status = row->family->call(row->entry, context, out, &self->given);
     if (self->thread) PyEval_RestoreThread(self->thread);
     /* Where the framework could not make the result, its own exception stands. */
     if (status != MF_OK && !PyErr_Occurred()) raise_status(status, out_site(self, status));
-    return status == MF_OK;
+    return status == MF_OK && finish_cuda_call(&self->cuda);
 }
 
 static bool check_out(const call *self) {
@@ -204,7 +214,8 @@ static PyObject *run_into_out(call *self) {
 
 /* Gives an array that this call made and filled the kind of the first array. */
 static PyObject *hand_over(const call *self, PyObject *made) {
-    return self->kind->convert ? self->kind->convert(made, self->first) : Py_NewRef(made);
+    if (self->cuda.leader || !self->kind->convert) return Py_NewRef(made);
+    return self->kind->convert(made, self->first);
 }
 
 static PyObject *run_into_new_array(call *self) {
@@ -235,6 +246,7 @@ PyObject *call_operator(const function *self, PyObject *const *values) {
     state.made = NULL;
     state.amax = NULL;
     state.thread = NULL;
+    state.cuda = (cuda_call){0};
 
     PyObject *result = NULL;
     if (read_arguments(&state, values)) {
@@ -247,6 +259,7 @@ PyObject *call_operator(const function *self, PyObject *const *values) {
     }
     if (result && state.amax) result = Py_BuildValue("(NN)", result, hand_over(&state, state.amax));
     Py_XDECREF(state.made);
+    release_cuda_call(&state.cuda);
     for (int i = 0; i < state.view_count; i++) release_array(&state.views[i]);
     return result;
 }

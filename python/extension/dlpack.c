@@ -2,14 +2,17 @@
 #include "arrays.h"
 
 bool read_dl_view(const dl_view *view, site where, mf_tensor *tensor) {
-    if (view->device.device_type != DL_CPU && view->device.device_type != DL_CUDA_HOST) {
-        refuse(PyExc_ValueError, where, "is on a device of DLPack type %d; move it to the CPU",
-               view->device.device_type);
+    int32_t device = view->device.device_type;
+    bool is_cuda = device == DL_CUDA || device == DL_CUDA_MANAGED;
+    if (!is_cuda && device != DL_CPU && device != DL_CUDA_HOST) {
+        refuse(PyExc_ValueError, where,
+               "is on a device of DLPack type %d; move it to the CPU or a CUDA device", device);
         return false;
     }
     const element_type *type = type_of_dlpack(view->dtype, where);
     char *data = view->data ? (char *)view->data + view->byte_offset : NULL;
     if (!type || !begin_tensor(tensor, data, type, view->ndim, where)) return false;
+    if (is_cuda) place_on_gpu(tensor, view->device.device_id);
 
     /* Unsigned, so that sizes which the library is about to refuse cannot overflow. */
     uint64_t dense = 1;

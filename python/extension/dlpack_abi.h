@@ -6,8 +6,8 @@
 
 enum { DL_MAJOR_VERSION = 1 };
 
-/* Device types. The second is host memory that CUDA has pinned. */
-enum { DL_CPU = 1, DL_CUDA_HOST = 3 };
+/* Device types. The third is host memory that CUDA has pinned. */
+enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_CUDA_MANAGED = 13 };
 
 /* Type codes. */
 enum {

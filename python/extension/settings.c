@@ -37,6 +37,14 @@ static PyObject *set_flush_denormal(PyObject *Py_UNUSED(module), PyObject *value
     return set_flag(&settings.flush_denormal, value);
 }
 
+static PyObject *set_allow_tf32(PyObject *Py_UNUSED(module), PyObject *value) {
+    return set_flag(&settings.allow_tf32, value);
+}
+
+static PyObject *set_allow_narrow_sums(PyObject *Py_UNUSED(module), PyObject *value) {
+    return set_flag(&settings.allow_narrow_sums, value);
+}
+
 static PyObject *info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     mf_info found = {0};
     mf_status status = mf_get_info(&settings, &found);
@@ -45,7 +53,7 @@ static PyObject *info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
         return NULL;
     }
     /* clang-format off */
-    return Py_BuildValue("{ss ss ss ss si si si sL sL sO sO}",
+    return Py_BuildValue("{ss ss ss ss si si si sL sL sO sO sO sO}",
                          "version", mf_version(),
                          "cpu", found.cpu,
                          "features", found.features,
@@ -56,7 +64,9 @@ static PyObject *info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
                          "l1_bytes", (long long)found.l1_bytes,
                          "l2_bytes", (long long)found.l2_bytes,
                          "reproducible", settings.reproducible ? Py_True : Py_False,
-                         "flush_denormal", settings.flush_denormal ? Py_True : Py_False);
+                         "flush_denormal", settings.flush_denormal ? Py_True : Py_False,
+                         "allow_tf32", settings.allow_tf32 ? Py_True : Py_False,
+                         "allow_narrow_sums", settings.allow_narrow_sums ? Py_True : Py_False);
     /* clang-format on */
 }
 
@@ -75,6 +85,12 @@ PyMethodDef settings_functions[] = {
     {"set_flush_denormal", set_flush_denormal, METH_O,
      "set_flush_denormal($module, flag, /)\n--\n\n"
      "Read and write subnormal numbers as zero, in matfuse's calls only."},
+    {"set_allow_tf32", set_allow_tf32, METH_O,
+     "set_allow_tf32($module, flag, /)\n--\n\n"
+     "On a GPU, let float32 and complex64 factors be rounded to TF32."},
+    {"set_allow_narrow_sums", set_allow_narrow_sums, METH_O,
+     "set_allow_narrow_sums($module, flag, /)\n--\n\n"
+     "On a GPU, let parts of a sum be added in a 16-bit result's type."},
     {"info", info, METH_NOARGS,
      "info($module, /)\n--\n\n"
      "A dict that describes the CPU, the kernels in use, the threads and the modes."},

@@ -35,8 +35,9 @@ void raise_status(mf_status status, site out) {
     PyObject *exception = PyExc_ValueError;
     if (status == MF_ERROR_TYPE) exception = PyExc_TypeError;
     if (status == MF_ERROR_MEMORY) exception = PyExc_MemoryError;
-    PyObject *message =
-        call_exchange("reword", "(sss)", mf_error_message(), out.function, out.name);
+    if (status == MF_ERROR_DEVICE) exception = PyExc_RuntimeError;
+    PyObject *message = call_exchange(status == MF_ERROR_DEVICE ? "reword_device_error" : "reword",
+                                      "(sss)", mf_error_message(), out.function, out.name);
     if (message) PyErr_SetObject(exception, message);
     Py_XDECREF(message);
 }

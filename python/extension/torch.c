@@ -11,6 +11,8 @@ static struct {
     PyObject *to_dlpack;
     PyObject *is_grad_enabled;
     PyObject *increment_version;
+    PyObject *cuda_stream;
+    PyObject *cuda_empty;
     PyObject *forward_ad;    /* that module's dictionary */
     PyObject *requires_grad; /* the attribute's descriptor */
     PyObject *is_neg;        /* these four are attributes' names */
@@ -28,9 +30,10 @@ bool start_torch(void) {
     PyObject *shortcut = NULL;
     PyObject *capsule = NULL;
     if (!parts ||
-        !PyArg_ParseTuple(parts, "OOOOOOOOOUUUU", &tensor, &parameter, &shortcut, &capsule,
+        !PyArg_ParseTuple(parts, "OOOOOOOOOOOUUUU", &tensor, &parameter, &shortcut, &capsule,
                           &torch.to_dlpack, &torch.is_grad_enabled, &torch.increment_version,
-                          &torch.forward_ad, &torch.requires_grad, &torch.is_neg, &torch.is_conj,
+                          &torch.cuda_stream, &torch.cuda_empty, &torch.forward_ad,
+                          &torch.requires_grad, &torch.is_neg, &torch.is_conj,
                           &torch.storage_offset, &torch.current_level) ||
         !start_shortcut(shortcut))
         return false;
@@ -105,6 +108,13 @@ bool read_torch(PyObject *object, site where, array *view) {
     return check_gradient(object, where) && read_values(object, where, view);
 }
 
+PyObject *torch_cuda_stream(int32_t device) {
+    PyObject *index = PyLong_FromLong(device);
+    PyObject *stream = index ? PyObject_CallOneArg(torch.cuda_stream, index) : NULL;
+    Py_XDECREF(index);
+    return stream;
+}
+
 /* A result and its description, in one allocation. The table's own allocator would make a
  * second tensor only to export it. */
 typedef struct result {
@@ -142,12 +152,20 @@ static PyObject *make_by_exchange(mf_tensor *tensor, const element_type *type) {
                                                                                        : made;
 }
 
+static PyObject *ask_for_empty(const mf_tensor *tensor, const element_type *type) {
+    PyObject *sizes = make_tuple(tensor->rank, tensor->sizes);
+    PyObject *strides = sizes ? make_tuple(tensor->rank, tensor->strides) : NULL;
+    if (tensor->device == MF_DEVICE_CPU)
+        return call_exchange("torch_empty", "(NNs)", sizes, strides, type->name);
+    return PyObject_CallFunction(torch.cuda_empty, "NNsi", sizes, strides, type->name,
+                                 tensor->device_index);
+}
+
 static PyObject *make_torch(mf_tensor *tensor) {
     const element_type *type = type_of_dtype(tensor->dtype);
-    if (torch.exchange) return make_by_exchange(tensor, type);
+    if (torch.exchange && tensor->device == MF_DEVICE_CPU) return make_by_exchange(tensor, type);
 
-    PyObject *made = call_exchange("torch_empty", "(NNs)", make_tuple(tensor->rank, tensor->sizes),
-                                   make_tuple(tensor->rank, tensor->strides), type->name);
+    PyObject *made = ask_for_empty(tensor, type);
     array view = {0};
     if (made && read_values(made, (site){"matfuse", "the result"}, &view))
         tensor->data = view.tensor.data;

@@ -11,6 +11,8 @@ static struct {
     Py_ssize_t keys_offset;
     unsigned long long ordinary_keys;
     unsigned long long inference_keys;
+    unsigned long long cuda_change;
+    int32_t (*get_device_index)(void *handle, int32_t *index);
     int32_t (*get_dtype)(void *handle, int32_t *code);
     int32_t (*get_dim)(void *handle, int64_t *rank);
     int32_t (*get_sizes)(void *handle, int64_t **sizes);
@@ -36,6 +38,7 @@ static bool find_functions(void *library) {
         if (code >= 0 && code < TYPE_CODES) shortcut.types[code] = type;
     }
     return find(library, "get", "dtype", (void *)&shortcut.get_dtype) &&
+           find(library, "get", "device_index", (void *)&shortcut.get_device_index) &&
            find(library, "get", "dim", (void *)&shortcut.get_dim) &&
            find(library, "get", "sizes", (void *)&shortcut.get_sizes) &&
            find(library, "get", "strides", (void *)&shortcut.get_strides) &&
@@ -45,26 +48,35 @@ static bool find_functions(void *library) {
 bool start_shortcut(PyObject *found) {
     if (found == Py_None) return true;
     const char *path = NULL;
-    if (!PyArg_ParseTuple(found, "snnKK", &path, &shortcut.handle_offset, &shortcut.keys_offset,
-                          &shortcut.ordinary_keys, &shortcut.inference_keys))
+    if (!PyArg_ParseTuple(found, "snnKKK", &path, &shortcut.handle_offset, &shortcut.keys_offset,
+                          &shortcut.ordinary_keys, &shortcut.inference_keys, &shortcut.cuda_change))
         return false;
     void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD); /* never closed */
     shortcut.usable = library && find_functions(library);
     return true;
 }
 
-/* All else that a tensor can be has a dispatch key: another device or layout, a lazy bit, a
- * transform's wrapper. The functions would log an error for some of those. */
-static bool is_ordinary(void *handle) {
+static uint64_t read_keys(void *handle) {
     const char *implementation = *(char **)handle;
     uint64_t keys = 0;
     memcpy(&keys, implementation + shortcut.keys_offset, sizeof keys);
+    return keys;
+}
+
+/* All else that a tensor can be has a dispatch key: another device or layout, a lazy bit, a
+ * transform's wrapper. The functions would log an error for some of those. */
+static bool is_ordinary(uint64_t keys) {
     return keys == shortcut.ordinary_keys || keys == shortcut.inference_keys;
 }
 
 bool read_by_shortcut(PyObject *object, mf_tensor *tensor) {
     void *handle = (char *)object + shortcut.handle_offset;
-    if (!shortcut.usable || !is_ordinary(handle)) return false;
+    if (!shortcut.usable) return false;
+    uint64_t keys = read_keys(handle);
+    int32_t gpu = -1;
+    if (!is_ordinary(keys) && (!is_ordinary(keys ^ shortcut.cuda_change) ||
+                               shortcut.get_device_index(handle, &gpu) || gpu < 0))
+        return false;
     int32_t code = 0;
     int64_t rank = 0;
     int64_t *sizes = NULL;
@@ -79,5 +91,7 @@ bool read_by_shortcut(PyObject *object, mf_tensor *tensor) {
         tensor->sizes[axis] = sizes[axis];
         tensor->strides[axis] = strides[axis];
     }
-    return begin_tensor(tensor, data, shortcut.types[code], (int)rank, (site){0});
+    if (!begin_tensor(tensor, data, shortcut.types[code], (int)rank, (site){0})) return false;
+    if (gpu >= 0) place_on_gpu(tensor, gpu);
+    return true;
 }

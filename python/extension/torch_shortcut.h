@@ -8,5 +8,5 @@
  * functions, every tensor takes the long way. */
 bool start_shortcut(PyObject *found);
 
-/* Views a dense CPU tensor with no lazy bit, or else returns false with no exception. */
+/* Views a dense CPU or CUDA tensor with no lazy bit, or else returns false with no exception. */
 bool read_by_shortcut(PyObject *object, mf_tensor *tensor);

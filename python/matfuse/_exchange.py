@@ -12,14 +12,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 DLPACK_VERSION = (1, 3)
+DLPACK_CUDA = (2, 13)  # the device types of a GPU's own memory, and of managed memory
 ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")  # the types that NumPy lacks
 
 _type_names: dict[str, str] = {}
 
 
-def _is_torch(value: object, type_name: str) -> bool:
-    """Whether `value` is of a PyTorch type, found without importing PyTorch."""
-    return isinstance(value, getattr(sys.modules.get("torch"), type_name, ()))
+def is_instance(value: object, package: str, type_name: str) -> bool:
+    """Whether `value` is of a package's type, found without importing the package."""
+    return isinstance(value, getattr(sys.modules.get(package), type_name, ()))
 
 
 def _type_name(value: object) -> str:
@@ -38,9 +39,18 @@ def reword(message: str, function: str, out: str) -> str:
     return f"{function}: " + re.sub(r"\((-?\d+)\)", r"(\1,)", text)
 
 
+def reword_device_error(message: str, function: str, out: str) -> str:
+    """The same for a message that may quote a path or the driver, whose words must stay."""
+    text = re.sub(r"\bout(?= is on )", out, message.partition(": ")[2])
+    return f"{function}: " + text.replace("].tensor", "]")
+
+
 def export(value: Any, function: str, name: str) -> object:
-    """View an array's memory as an exact ndarray or a DLPack capsule. A tensor stays itself."""
-    if _is_torch(value, "Tensor"):
+    """View an array's memory as an exact ndarray or a DLPack capsule. A tensor stays itself.
+
+    Another CUDA array gives its device's index, since it cannot be exported without a stream.
+    """
+    if is_instance(value, "torch", "Tensor"):
         # Such a subclass has its own idea of its values, whatever its memory holds.
         if type(value).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
             raise TypeError(
@@ -57,7 +67,7 @@ def export(value: Any, function: str, name: str) -> object:
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     if hasattr(type(value), "__dlpack__"):
-        return _export_dlpack(value, function, name)
+        return _export_producer(value, function, name)
     if hasattr(value, "__array_interface__"):
         return np.asarray(value)
     try:
@@ -69,14 +79,31 @@ def export(value: Any, function: str, name: str) -> object:
         ) from None
 
 
-def _export_dlpack(value: Any, function: str, name: str) -> object:
+def _export_producer(value: Any, function: str, name: str) -> object:
+    if hasattr(value, "__dlpack_device__"):
+        device_type, index = value.__dlpack_device__()
+        if device_type in DLPACK_CUDA:
+            return int(index)
+    return export_dlpack(value, function, name)
+
+
+def export_dlpack(value: Any, function: str, name: str, **options: int) -> object:
     try:
         try:
-            return value.__dlpack__(max_version=DLPACK_VERSION)
+            capsule = value.__dlpack__(max_version=DLPACK_VERSION, **options)
         except TypeError:  # a producer from before DLPack 1.0
-            return value.__dlpack__()
+            capsule = value.__dlpack__(**options)
     except BufferError as error:
         raise TypeError(f"{function}: {name} cannot be read through DLPack: {error}") from error
+    if type(capsule).__name__ != "PyCapsule":
+        raise TypeError(f"{function}: {name} has a __dlpack__ that gave {capsule!r}, not a capsule")
+    return capsule
+
+
+def cuda_exchange(leader: object, device: int, function: str) -> object:
+    from matfuse import _cuda
+
+    return _cuda.Exchange(leader, device, function)
 
 
 def same_kind(result: Any, like: Any) -> object:
@@ -95,7 +122,7 @@ def is_number(value: object) -> bool:
 
 def builtin_number(value: Any, function: str, name: str) -> complex:
     """Turn a NumPy scalar, an array of rank 0 or a fraction into an int, a float or a complex."""
-    if _is_torch(value, "Tensor"):
+    if is_instance(value, "torch", "Tensor"):
         check_gradient(value, function, name)
     number = value.item() if getattr(value, "shape", None) == () else value
     if isinstance(number, numbers.Integral):
@@ -109,7 +136,7 @@ def builtin_number(value: Any, function: str, name: str) -> complex:
 
 def dtype_name(value: Any, function: str, name: str) -> str:
     """The name that NumPy and PyTorch share for a type."""
-    if _is_torch(value, "dtype"):
+    if is_instance(value, "torch", "dtype"):
         return str(value).removeprefix("torch.")
     if isinstance(value, str) and value in ML_DTYPES:
         return value
@@ -173,8 +200,10 @@ def refuse_storage(tensor: Any, function: str, name: str) -> NoReturn:
     """Say why a tensor has no strided memory to read."""
     import torch
 
-    if tensor.device.type != "cpu":
-        raise ValueError(f"{function}: {name} is on the device {tensor.device}, not on the CPU")
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise ValueError(
+            f"{function}: {name} is on the device {tensor.device}, not on the CPU or a CUDA device"
+        )
     if tensor.is_nested:
         reason = f"is nested; pass each of {name}.unbind()"
     elif tensor.layout != torch.strided:

@@ -19,6 +19,8 @@ class Info(NamedTuple):
     l2_bytes: int
     reproducible: bool
     flush_denormal: bool
+    allow_tf32: bool
+    allow_narrow_sums: bool
 
 
 def info() -> Info:

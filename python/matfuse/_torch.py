@@ -9,15 +9,20 @@ OLDEST = (2, 5)
 WORD = ctypes.sizeof(ctypes.c_uint64)
 TENSOR_IMPL_BYTES = 192  # how far to look for the key set, which is that struct's last member
 
+# What torch.compile's code allocates with. It skips the argument parser and the dispatcher, which
+# take over half of the time of torch.empty_strided.
+_empty_on_current_device = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+
 
 class Shortcut(NamedTuple):
-    """How to tell an ordinary dense CPU tensor without a call, and where to find what reads it."""
+    """How to tell an ordinary dense tensor without a call, and where to find what reads it."""
 
     library: str  # loaded, and leads to PyTorch's stable C functions
     handle_offset: int  # in the Python object, of the pointer to its TensorImpl
     keys_offset: int  # in the TensorImpl, of its set of dispatch keys
     ordinary_keys: int
     inference_keys: int
+    cuda_change: int  # the bits in which a CUDA tensor's keys differ from those; 0 if there is none
 
 
 def _find_offset(size: int, samples: list[tuple[int, int]]) -> int:
@@ -49,14 +54,37 @@ def find_shortcut() -> Shortcut | None:
             _find_offset(TENSOR_IMPL_BYTES, list(zip(pointers, keys, strict=True))),
             keys[0],
             keys[-1],
+            _find_cuda_change(),
         )
     except (AttributeError, LookupError, RuntimeError):
         return None
 
 
+def _find_cuda_change() -> int:
+    """Worked out from the keys' names, since to make a sample would start the GPU."""
+    if torch.version.hip:  # where AMD's GPUs have CUDA's keys
+        return 0
+    change = 0
+    for name in ("CPU", "CUDA", "AutocastCPU", "AutocastCUDA"):
+        change ^= torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)).raw_repr()
+    return change
+
+
 def _is_unwrapped(tensor: Any) -> bool:
     wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     return type(tensor) is torch.Tensor and not wrapped and not torch._is_functional_tensor(tensor)
+
+
+def cuda_stream(device: int) -> Any:
+    return torch._C._cuda_getCurrentRawStream(device)
+
+
+def cuda_empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: str, device: int) -> object:
+    """A tensor from PyTorch's caching allocator, for that device's current stream."""
+    if _empty_on_current_device and device == torch._C._cuda_getDevice():
+        return _empty_on_current_device(shape, strides, getattr(torch, dtype))
+    where = torch.device("cuda", device)
+    return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=where)
 
 
 def parts() -> tuple[object, ...]:
@@ -71,6 +99,8 @@ def parts() -> tuple[object, ...]:
         torch.utils.dlpack.to_dlpack,
         torch.is_grad_enabled,
         torch._C._increment_version,
+        cuda_stream,
+        cuda_empty,
         vars(torch.autograd.forward_ad),
         torch.Tensor.requires_grad,
         "is_neg",

@@ -20,3 +20,5 @@ def restore_settings():
     mf.set_num_threads(0)
     mf.set_reproducible(False)
     mf.set_flush_denormal(False)
+    mf.set_allow_tf32(False)
+    mf.set_allow_narrow_sums(False)

@@ -20,7 +20,9 @@ STRUCTS = {
 CONSTANTS = {
     "DL_MAJOR_VERSION": "DLPACK_MAJOR_VERSION",
     "DL_CPU": "kDLCPU",
+    "DL_CUDA": "kDLCUDA",
     "DL_CUDA_HOST": "kDLCUDAHost",
+    "DL_CUDA_MANAGED": "kDLCUDAManaged",
     "DL_INT": "kDLInt",
     "DL_UINT": "kDLUInt",
     "DL_FLOAT": "kDLFloat",
