@@ -11,7 +11,10 @@ TENSOR_IMPL_BYTES = 192  # how far to look for the key set, which is that struct
 
 # What torch.compile's code allocates with. It skips the argument parser and the dispatcher, which
 # take over half of the time of torch.empty_strided.
-_empty_on_current_device = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+try:
+    _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
+except AttributeError:
+    _empty_on_current_device = None
 
 
 class Shortcut(NamedTuple):
