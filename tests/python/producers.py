@@ -35,7 +35,7 @@ class Versioned(c.Structure):
 
 
 READ_ONLY, IS_COPIED = 1, 2
-CAPSULE_NAME = b"dltensor_versioned"
+CAPSULE_NAME, UNVERSIONED_NAME = b"dltensor_versioned", b"dltensor"
 new_capsule = c.PYFUNCTYPE(c.py_object, c.c_void_p, c.c_char_p, c.c_void_p)(
     ("PyCapsule_New", c.pythonapi)
 )
@@ -55,6 +55,17 @@ class Described:
     def __dlpack__(self, *, max_version):
         assert max_version[0] == 1
         return new_capsule(c.addressof(self.managed), CAPSULE_NAME, None)
+
+    def unversioned(self):
+        return new_capsule(c.addressof(self.managed.view), UNVERSIONED_NAME, None)
+
+
+def described(source, **members):
+    """An array under its own description, in types that NumPy cannot export too."""
+    names = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
+    code = names.get(source.dtype.name) or {"i": 0, "u": 1, "f": 2, "c": 5}[source.dtype.kind]
+    strides = [stride // source.itemsize for stride in source.strides]
+    return Described(source, source.shape, strides, code=code, bits=8 * source.itemsize, **members)
 
 
 class Unversioned:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import matfuse as mf
-from producers import IS_COPIED, READ_ONLY, Described, Interfaced, Standard, Unversioned
+from producers import IS_COPIED, READ_ONLY, Described, Interfaced, Standard, Unversioned, described
 from reference import TYPES, assert_same, integers
 
 A, B = integers(3, 4), integers(4, 5, seed=1)
@@ -141,22 +141,16 @@ def test_other_types_are_refused_by_name(dtype):
     assert other.dtype.name in str(refusal.value)
 
 
-def as_dlpack(source):
-    names = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
-    code = names.get(source.dtype.name) or {"i": 0, "u": 1, "f": 2, "c": 5}[source.dtype.kind]
-    return Described(source, source.shape, code=code, bits=8 * source.itemsize)
-
-
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_every_type_is_read_and_written_in_place(dtype):
     source = np.arange(8).astype(dtype)
     native = [memoryview, Interfaced, Standard] if dtype.type.__module__ == "numpy" else []
-    for wrap in [np.asarray, as_dlpack, *native]:
+    for wrap in [np.asarray, described, *native]:
         out = np.zeros(8, dtype)
         # Before 2.1, NumPy's DLPack cannot say that an array may be written.
         mf.copy(wrap(source), out=out if wrap is Standard else wrap(out))
         assert out.tobytes() == source.tobytes()
-    assert mf.copy(as_dlpack(source)).dtype == dtype
+    assert mf.copy(described(source)).dtype == dtype
 
 
 def test_types_with_two_names():
