@@ -1,7 +1,10 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+import cuda_double
 import matfuse as mf
+
+collect_ignore = [] if cuda_double.MODULE else ["test_cuda.py"]
 
 settings.register_profile(
     "seeded",
