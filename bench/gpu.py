@@ -110,7 +110,7 @@ def bandwidth() -> tuple[float, str]:
 def main() -> None:
     if not torch.cuda.is_available():
         raise SystemExit("this needs a GPU, and a PyTorch that is built for CUDA")
-    # Both keep their defaults for float32, which is no TF32, and both get PyTorch's for narrow sums.
+    # So both have PyTorch's defaults: narrow sums, but no TF32.
     mf.set_allow_narrow_sums(True)
     limit, source = bandwidth()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")

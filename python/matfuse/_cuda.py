@@ -130,7 +130,7 @@ class Exchange:
         return made
 
     def finish(self) -> None:
-        """Keep the other frameworks from reading, changing or reusing memory before the work ends."""
+        """Keep the other frameworks from using or reusing the memory before the work ends."""
         for guest in self.guests.values():
             if guest.current_stream() != self.stream:
                 guest.follow(self.stream)
