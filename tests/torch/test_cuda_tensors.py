@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 import cuda_double
 import matfuse as mf
@@ -20,26 +19,14 @@ A, B, C = (torch.from_numpy(integers(4, 4, seed=seed)) for seed in range(3))
 STREAMS = [0x7F00_0000_1000, 0x7F00_0000_2000]
 CUPY_STREAM = 0x7F00_0000_3000
 SHORTCUT = _torch.find_shortcut()
-
-
-def memory_of(tensor):
-    return ctypes.string_at(tensor._cdata, SHORTCUT.keys_offset)
-
-
-def find_device():
-    """The offset in a TensorImpl of its device: a type, an index and a byte that says it is set."""
-    cpu, meta = memory_of(A), memory_of(A.to("meta"))
-    return next(
-        at
-        for at in reversed(range(len(cpu)))
-        if (cpu[at : at + 3], meta[at : at + 3]) == (b"\0\xff\1", b"\x09\xff\1")
-    )
+# In a TensorImpl the device comes just before the keys: a type, an index, and whether it is set.
+DEVICE_OFFSET = ctypes.string_at(A._cdata, SHORTCUT.keys_offset).rindex(b"\0\xff\1")
 
 
 def on_gpu(source, device=0):
     """A CUDA tensor that shares the memory of `source`, which it keeps as `host`."""
     tensor = source.detach()
-    ctypes.memmove(tensor._cdata + find_device(), bytes([1, device]), 2)
+    ctypes.memmove(tensor._cdata + DEVICE_OFFSET, bytes([1, device]), 2)
     ctypes.c_uint64.from_address(tensor._cdata + SHORTCUT.keys_offset).value ^= SHORTCUT.cuda_change
     tensor.host = source
     assert tensor.device == torch.device("cuda", device)
@@ -79,13 +66,6 @@ def cuda(monkeypatch):
     ]:
         monkeypatch.setattr(owner, name, value, raising=owner is not torch._C)
     return state
-
-
-def test_the_keys_of_a_cuda_tensor_are_those_that_pytorch_gives():
-    keys = torch._C._dispatch_keys
-    with FakeTensorMode():
-        cpu, cuda = (keys(torch.empty(1, device=name)).raw_repr() for name in ("cpu", "cuda"))
-    assert SHORTCUT.cuda_change == cpu ^ cuda != 0
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

@@ -224,6 +224,13 @@ def test_a_transforms_wrappers_are_never_taken_for_ordinary(transform):
     assert found[0] in (None, ordinary)
 
 
+def test_the_keys_of_a_cuda_tensor_are_those_that_pytorch_gives():
+    keys = torch._C._dispatch_keys
+    with FakeTensorMode():
+        cpu, cuda = (keys(torch.empty(1, device=name)).raw_repr() for name in ("cpu", "cuda"))
+    assert find_shortcut().cuda_change == cpu ^ cuda != 0
+
+
 def test_a_lazy_clone_is_written_alone():
     original = C.clone()
     mf.mm(A, B, out=original._lazy_clone())
