@@ -297,9 +297,13 @@ static mf_tensor random_view(char *data, mf_dtype dtype, const int64_t sizes[3],
 static void fill_exact(char *data, mf_dtype dtype) {
     enum { PERIOD = 251 };
     static double values[PERIOD][2];
+    double size = 0;
     for (int i = 0; i < PERIOD; i++) {
-        double size = ldexp(1, mf_is_integer(dtype) ? random_index(62) : random_index(5) - 2) +
-                      (mf_is_integer(dtype) ? 3 : 0);
+        /* A complex quotient is exact if the divisor's parts are of one size, wherever it starts.
+         */
+        if (i == 0 || !mf_is_complex(dtype))
+            size = mf_is_integer(dtype) ? ldexp(1, random_index(62)) + 3
+                                        : ldexp(1, random_index(5) - 2);
         for (int part = 0; part < 2; part++) values[i][part] = random_one_in(2) ? size : -size;
     }
     mf_tensor from = row_of(values, MF_C128, PERIOD);

@@ -6,6 +6,7 @@
 #ifndef __CUDACC__
 /* Granlund and Montgomery's multiplier, less its top bit, for a value from 1 to 2^63. */
 static inline mf_divisor make_divisor(uint64_t value) {
+    if (value == 0) __builtin_unreachable();
     int shift = value == 1 ? 0 : 64 - __builtin_clzll(value - 1);
     unsigned __int128 excess = (UINT64_C(1) << shift) - value;
     return (mf_divisor){value, (uint64_t)((excess << 64) / value) + 1, shift};
