@@ -15,6 +15,7 @@ install(TARGETS matfuse_python LIBRARY DESTINATION matfuse COMPONENT python)
 if(TARGET matfuse_cuda)
   add_dependencies(matfuse_python matfuse_cuda)
   set_property(TARGET matfuse_cuda APPEND PROPERTY INSTALL_RPATH
-    $ORIGIN/../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib $ORIGIN/../nvidia/cublas/lib)
+    $ORIGIN/../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib $ORIGIN/../nvidia/cublas/lib
+    ${CUDAToolkit_LIBRARY_DIR})
   install(TARGETS matfuse_cuda LIBRARY DESTINATION matfuse COMPONENT python)
 endif()
