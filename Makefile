@@ -1,10 +1,11 @@
 # The front door. CMake does the building, and all that is made goes into build/ and .venv/.
 #
-#   make                 the shared and the static library, in build/release
+#   make                 the libraries in build/release; the CUDA module too, if the toolkit is found
 #   make demo            runs a fused linear layer, checks it and prints its speed
 #   make test            the C tests, and the Python tests that need no PyTorch
 #   make test-torch      the tests that need PyTorch, which micromamba installs in build/torch
 #   make test-sanitize   the C tests under ASan with UBSan, and under TSan
+#   make test-gpu        the CUDA tests and benchmarks on a real GPU; it downloads nothing
 #   make lint, format    clang-format, clang-tidy, ruff and mypy
 #   make bench-setup, bench, limits   see bench/README.md
 #
@@ -21,23 +22,29 @@ export CC CMAKE_ARGS PYTHON
 export CMAKE_GENERATOR = Unix Makefiles
 export CMAKE_BUILD_PARALLEL_LEVEL = $(JOBS)
 export CMAKE_C_COMPILER_LAUNCHER ?= $(shell command -v ccache)
+export CMAKE_CUDA_COMPILER_LAUNCHER ?= $(CMAKE_C_COMPILER_LAUNCHER)
 
 CONFIGURE = cmake -S . --log-level=WARNING -DCMAKE_TARGET_MESSAGES=OFF -DMATFUSE_EXAMPLES=ON \
-            -DMATFUSE_PYTHON=OFF $(CMAKE_ARGS)
+            -DMATFUSE_PYTHON=OFF -DMATFUSE_GPU_TESTS=OFF $(CMAKE_ARGS)
 WITH_TESTS = -DMATFUSE_TESTS=ON -DCMAKE_PREFIX_PATH=$(CURDIR)/build/cmocka
 DEBUG = $(CMAKE_ARGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG='-O1 -g1'
 CONDA = micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 # Without isolation, pip reuses the objects in the build folder that it is given.
 INSTALL = -m pip install --quiet --no-build-isolation --config-settings
-C_FILES = $(shell find bench examples include python src tests -name '*.[ch]')
+C_FILES = $(shell find bench examples include python src tests -name '*.[ch]' -o -name '*.cu')
+HAS_CUDA = cmake --build $(BUILD) --target help | grep -w matfuse_cuda >/dev/null
+# The Python tests of CUDA arrays run on the test double, if there is a toolkit to build it with.
+DOUBLE = $(abspath $(BUILD))/tests/cuda/libmatfuse_cuda_on_double.so
+FIND_DOUBLE = if $(HAS_CUDA); then export MATFUSE_CUDA_DOUBLE=$(DOUBLE); fi
 
-.PHONY: all demo test test-c test-python test-torch test-sanitize lint format bench-setup bench \
-        limits clean cmocka torch-package
+.PHONY: all demo test test-c test-python test-torch test-sanitize test-gpu lint format bench-setup \
+        bench limits clean cmocka cuda-double torch-package
 
 all:
 	@tools/require cc cmake
 	$(CONFIGURE) -B $(BUILD) -DMATFUSE_TESTS=OFF
 	cmake --build $(BUILD) --target matfuse_static matfuse
+	@if $(HAS_CUDA); then cmake --build $(BUILD) --target matfuse_cuda; fi
 
 demo: all
 	cmake --build $(BUILD) --target demo
@@ -50,16 +57,25 @@ test-c: cmocka
 	cmake --build $(BUILD)
 	cd $(BUILD) && ctest --output-on-failure --no-tests=error --parallel $(JOBS) $(CTEST_ARGS)
 
-test-python: .venv/ready all
+test-python: .venv/ready cuda-double
 	.venv/bin/python $(INSTALL) build-dir=$(BUILD) '.[test]'
-	.venv/bin/python -m pytest -q tests/python
+	$(FIND_DOUBLE); .venv/bin/python -m pytest -q tests/python
 
-test-torch: torch-package
-	build/torch/bin/python -m pytest -q tests/torch
+test-torch: torch-package cuda-double
+	$(FIND_DOUBLE); build/torch/bin/python -m pytest -q tests/torch
 
 test-sanitize:
 	$(MAKE) test-c BUILD=build/asan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=address,undefined"
 	$(MAKE) test-c BUILD=build/tsan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=thread"
+
+# The tests run one at a time, since programs that share a GPU take turns at every wait.
+test-gpu:
+	@tools/require cc cmake
+	$(CONFIGURE) -B build/gpu -DMATFUSE_CUDA=ON -DMATFUSE_GPU_TESTS=ON
+	cmake --build build/gpu --target gpu_programs
+	cd build/gpu && ctest --output-on-failure --no-tests=error $(CTEST_ARGS)
+	build/gpu/tests/cuda/bench_gpu
+	tools/test-gpu-python build/gpu
 
 lint: build/linters/ready cmocka
 	@tools/require clang-format clang-tidy
@@ -100,6 +116,11 @@ clean:
 cmocka:
 	@tools/require cc cmake
 	@tools/get-cmocka build/cmocka
+
+cuda-double:
+	@tools/require cc cmake
+	$(CONFIGURE) -B $(BUILD) -DMATFUSE_TESTS=OFF -DMATFUSE_GPU_TESTS=ON
+	@if $(HAS_CUDA); then cmake --build $(BUILD) --target matfuse_cuda_on_double; fi
 
 .venv/ready:
 	@tools/require python

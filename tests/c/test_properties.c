@@ -1,6 +1,5 @@
 /* Random products of every type, shape, layout and epilogue, on every instruction set. */
 #include "support/contexts.h"
-#include "support/random.h"
 #include "support/reference.h"
 #include "support/testing.h"
 
@@ -39,16 +38,8 @@ static void test_out_may_overlap_any_input(void **state) {
 
 /* A kernel that pads with zeros, or repeats an element to fill a vector, makes NaN of these. */
 static void keeps_special_values_in_place(const void *family) {
-    static const double specials[] = {INFINITY, -INFINITY, NAN};
     product_case c = random_case(family, CASE_NO_ACTIVATION | CASE_FLOATING);
-    for (int input = INPUT_A; input <= INPUT_BIAS; input++) {
-        const mf_tensor *tensor = &c.inputs[input];
-        int64_t count = is_given(tensor) ? element_count(tensor) : 0;
-        if (count == 0 || random_one_in(3)) continue;
-        char *element =
-            element_at(tensor, random_one_in(2) ? count - 1 : random_between(0, count - 1));
-        store(tensor->dtype, element, specials[random_index(MF_COUNT(specials))]);
-    }
+    add_special_values(&c);
     check_on_every_set(&c);
 }
 

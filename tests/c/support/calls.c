@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include "contexts.h"
+#include "mirror.h"
 #include "testing.h"
 
 #include <math.h>
@@ -29,6 +30,7 @@ static const mf_product_options *options_of(const product_case *c, options_holde
         .steps = c->step_count ? holder->steps : NULL,
         .step_count = c->step_count,
         .sum_batch = c->sum_batch,
+        .use_fast_accum = c->fast_sums,
         .scale_a = if_given(&c->inputs[INPUT_SCALE_A]),
         .scale_b = if_given(&c->inputs[INPUT_SCALE_B]),
         .amax = if_given(&c->inputs[INPUT_AMAX]),
@@ -115,15 +117,21 @@ static mf_tensor unallocated_out(const product_case *c) {
     return (mf_tensor){.dtype = named ? c->out.dtype : MF_DTYPE_NONE};
 }
 
-static mf_status call(const product_case *c, const mf_plan *plan, outcome *result) {
+/* `ready` is the case as the library is to see it. */
+static mf_status call(const product_case *c, const product_case *ready, const mf_plan *plan,
+                      outcome *result) {
     const mf_tensor *amax = if_given(&c->inputs[INPUT_AMAX]);
     outcome before = {snapshot(&c->out), amax ? snapshot(amax) : (mf_tensor){0}};
     uint64_t digest = guarded_digest();
-    mf_tensor out = c->form == CALL_ALLOCATING ? unallocated_out(c) : c->out;
+    mf_tensor out = c->form == CALL_ALLOCATING ? unallocated_out(c) : ready->out;
     options_holder holder;
-    mf_status status = plan ? run_plan(c, plan)
-                            : mf_product(&c->context, &out, &c->inputs[INPUT_A],
-                                         &c->inputs[INPUT_B], options_of(c, &holder));
+    mf_status status = plan ? run_plan(ready, plan)
+                            : mf_product(&ready->context, &out, &ready->inputs[INPUT_A],
+                                         &ready->inputs[INPUT_B], options_of(ready, &holder));
+    if (active_mirror) {
+        if (c->form != CALL_ALLOCATING) out = c->out;
+        active_mirror->fetch(&out);
+    }
     if (status == MF_OK) {
         assert_int_equal(out.dtype, c->out.dtype);
         assert_shape(&out, c->out.rank, c->out.sizes);
@@ -138,15 +146,24 @@ static mf_status call(const product_case *c, const mf_plan *plan, outcome *resul
     return status;
 }
 
+static void send_to_mirror(product_case *c) {
+    active_mirror->send(&c->context);
+    active_mirror->redirect(&c->out, false);
+    for (int input = 0; input < INPUT_COUNT; input++)
+        if (is_given(&c->inputs[input]))
+            active_mirror->redirect(&c->inputs[input], input != INPUT_AMAX);
+}
+
 mf_status try_case(const product_case *c, outcome *result) {
     note_case(c);
     product_case ready = *c;
+    if (active_mirror) send_to_mirror(&ready);
     mf_tensor packed = {0};
     mf_plan *plan = NULL;
     mf_status status = c->packed ? pack_b(&ready, &packed) : MF_OK;
     if (status == MF_OK && (c->form == CALL_PLANNED || c->form == CALL_PLANNED_KEPT))
         status = plan_elsewhere(&ready, &plan);
-    if (status == MF_OK) status = call(&ready, plan, result);
+    if (status == MF_OK) status = call(c, &ready, plan, result);
     mf_plan_free(plan);
     mf_free(&packed);
     return status;

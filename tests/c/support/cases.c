@@ -28,7 +28,7 @@ double random_divisor(void) {
 
 placement random_placement(void) { return (placement)random_index(PLACEMENT_COUNT); }
 
-static void fill_for_case(const product_case *c, const mf_tensor *tensor) {
+void fill_for_case(const product_case *c, const mf_tensor *tensor) {
     if (!is_in(tensor->dtype, INTEGER_TYPES))
         fill_with(tensor, c->exact ? random_exact : random_real);
     else if (c->exact)
@@ -100,6 +100,7 @@ typedef struct product_types {
 static mf_dtype random_factor_type(int needs) {
     if (needs & CASE_F32_OR_F64) return random_type(F32_AND_F64);
     unsigned allowed = needs & CASE_FLOATING ? FLOATING_TYPES : EVERY_TYPE;
+    if (needs & CASE_FLOATING_OR_I8) allowed &= FLOATING_TYPES | TYPE(MF_I8);
     unsigned common = F32_AND_F64 | TYPE(MF_BF16) | TYPE(MF_I8);
     return random_type(random_one_in(3) ? allowed & common : allowed);
 }
@@ -290,7 +291,7 @@ static void draw_epilogue(product_case *c, int needs) {
 product_case random_case(const shape_family *family, int needs) {
     product_case c = {.family = family};
     /* Every family would otherwise pair its shapes with the same choices below. */
-    for (const shape_family *earlier = shape_families; earlier < family; earlier++) random_real();
+    for (int i = 0; i < FAMILY_COUNT && family != &shape_families[i]; i++) random_real();
     product_types types = random_types(needs);
     c.exact = !(needs & CASE_INEXACT) && random_one_in(2);
     c.form = random_one_in(2) ? CALL_FILLING : (call_form)random_index(CALL_FORM_COUNT);
@@ -301,6 +302,18 @@ product_case random_case(const shape_family *family, int needs) {
     draw_factors(&c, types, family->draw(), needs);
     if (!random_one_in(4)) draw_epilogue(&c, needs);
     return c;
+}
+
+void add_special_values(const product_case *c) {
+    static const double specials[] = {INFINITY, -INFINITY, NAN};
+    for (int input = INPUT_A; input <= INPUT_BIAS; input++) {
+        const mf_tensor *tensor = &c->inputs[input];
+        int64_t count = is_given(tensor) ? element_count(tensor) : 0;
+        if (count == 0 || random_one_in(3)) continue;
+        char *element =
+            element_at(tensor, random_one_in(2) ? count - 1 : random_between(0, count - 1));
+        store(tensor->dtype, element, specials[random_index(MF_COUNT(specials))]);
+    }
 }
 
 /* Whether an input can be `out` itself. */

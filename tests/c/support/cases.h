@@ -36,7 +36,10 @@ typedef struct product_case {
     mf_pack_options packing;
     bool own_allocator; /* whether the library's memory is guarded too */
     bool exact;         /* whether floats are multiples of EXACT_STEP up to 1, and integers small */
-    bool sum_batch;
+    bool sum_batch, fast_sums;
+    /* Where the hardware is less exact than the epilogue's type: the relative error of one addition
+     * in a sum, and the error of the tanh in gelu_tanh. */
+    double sum_roundoff, tanh_error;
     mf_scalar alpha, beta;
     int step_count;
     mf_step steps[MF_MAX_STEPS];
@@ -55,6 +58,7 @@ enum {
     CASE_WITH_ROWS = 16,  /* a is not a vector */
     CASE_F32_OR_F64 = 32, /* and not quantised */
     CASE_FLOATING = 64,   /* factors that are not integers */
+    CASE_FLOATING_OR_I8 = 128,
 };
 
 /* Dense copies of what a call wrote. */
@@ -68,6 +72,12 @@ mf_dtype epilogue_type(const product_case *c);
 
 /* The gaps in the inputs, `out`, and whatever must not be read are all NaN. */
 product_case random_case(const shape_family *family, int needs);
+
+/* Draws a tensor's values as the case's own were drawn. */
+void fill_for_case(const product_case *c, const mf_tensor *tensor);
+
+/* Puts an infinity or a NaN in some of the inputs. */
+void add_special_values(const product_case *c);
 
 /* Makes `out` share memory with some of the inputs. */
 void overlap_out(product_case *c);

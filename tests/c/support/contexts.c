@@ -1,5 +1,6 @@
 #include "contexts.h"
 
+#include "mirror.h"
 #include "random.h"
 #include "testing.h"
 
@@ -15,6 +16,8 @@ typedef struct job {
 } job;
 
 static _Atomic int64_t uses;
+
+const mirror *active_mirror;
 
 static mf_info info_of(mf_isa isa) {
     mf_info info = {0};
@@ -35,6 +38,7 @@ set_list available_sets(void) {
 }
 
 set_list sets_under_test(void) {
+    if (active_mirror) return (set_list){1, {MF_ISA_BEST}};
     return is_model_build() ? (set_list){1, {MF_ISA_AVX512}} : available_sets();
 }
 

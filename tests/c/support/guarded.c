@@ -68,6 +68,11 @@ uint64_t guarded_digest(void) {
     return hash;
 }
 
+void guarded_visit(void (*visit)(char *low, char *high)) {
+    for (const block *b = blocks; b < blocks + MOST_BLOCKS && b->mapping; b++)
+        if (b->data) visit(b->low, b->high);
+}
+
 static void *ledger_allocate(void *user, size_t bytes, size_t alignment) {
     ledger *record = user;
     assert_true(pthread_equal(record->caller, pthread_self()));

@@ -23,6 +23,9 @@ void guarded_release_all(void);
 /* A hash of every block and its margins. */
 uint64_t guarded_digest(void);
 
+/* Calls `visit` with each block and its margins. */
+void guarded_visit(void (*visit)(char *low, char *high));
+
 /* The record of an allocator whose blocks are guarded and full of NaN. */
 typedef struct ledger {
     int64_t requests;

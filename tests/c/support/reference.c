@@ -175,7 +175,9 @@ static void multiply_floats(const product_case *c, const factors *f, complex_est
         for (int q = 0; q < parts; q++) accumulate(f, sums[p ^ q], p && q ? -1 : 1, a[p], b[q]);
 
     /* Below this, every partial sum of exact terms is a number of the type. */
-    double exact_limit = EXACT_STEP * EXACT_STEP / roundoff_of(epilogue_type(c));
+    double exact_limit =
+        EXACT_STEP * EXACT_STEP / fmax(roundoff_of(epilogue_type(c)), c->sum_roundoff);
+    unit = fmax(unit, c->sum_roundoff);
     bool has_scales = c->packing.quantize > MF_QUANTIZE_BF16;
     double growth = expm1((double)(parts * f->terms * f->k + (has_scales ? 2 : 0)) * unit);
     for (int part = 0; part < parts; part++)
@@ -212,8 +214,12 @@ static void apply_step(const product_case *c, int input, complex_estimate *t, do
         re = parts_of(c, &whole, false);
         if (is_in(whole.dtype, COMPLEX_TYPES)) im = parts_of(c, &whole, true);
     }
-    for (int64_t i = element_count(&c->out) - 1; i >= 0; i--)
+    bool rough = c->tanh_error > 0 && step.activation == MF_GELU_TANH;
+    for (int64_t i = element_count(&c->out) - 1; i >= 0; i--) {
+        double magnitude = fabs(t[i].re.value) + t[i].re.error;
         t[i] = float_step(&step, t[i], (number){re ? re[i] : 0, im ? im[i] : 0}, !im, unit);
+        if (rough) t[i].re.error += c->tanh_error * magnitude / 2;
+    }
 }
 
 static estimate largest_magnitude(const complex_estimate *t, int64_t count) {

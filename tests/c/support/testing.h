@@ -7,7 +7,11 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
+#ifdef PLAIN_RUNNER
+#include "support/runner.h"
+#else
 #include <cmocka.h>
+#endif
 
 /* An entry of a table of tests. */
 #define TEST(function) cmocka_unit_test_teardown(function, finish_test)

@@ -2,6 +2,7 @@
 
 #include "cases.h"
 #include "contexts.h"
+#include "mirror.h"
 #include "random.h"
 #include "testing.h"
 
@@ -67,7 +68,20 @@ static void *invoke(void *argument) {
     return NULL;
 }
 
-mf_status try_call(const watched_call *call, mf_tensor *result) {
+/* The call is changed where it lies, and put back, since the rest of its case follows it. */
+static void invoke_on_mirror(watched_call *call, invocation *made) {
+    const watched_call original = *call;
+    active_mirror->send(&call->context);
+    for (int i = 0; i < MF_COUNT(call->inputs); i++)
+        if (is_given(&call->inputs[i])) active_mirror->redirect(&call->inputs[i], true);
+    if (!call->allocates) active_mirror->redirect(&made->out, false);
+    invoke(made);
+    *call = original;
+    if (!call->allocates) made->out = call->out;
+    active_mirror->fetch(&made->out);
+}
+
+mf_status try_call(watched_call *call, mf_tensor *result) {
     note("isa %d, %d threads of %s%s\n", (int)call->context.isa, call->context.threads,
          executor_name(&call->context), call->allocates ? ", allocating out" : "");
     note_tensor("out", &call->out);
@@ -75,7 +89,9 @@ mf_status try_call(const watched_call *call, mf_tensor *result) {
     uint64_t digest = guarded_digest();
     invocation made = {call, call->allocates ? (mf_tensor){.dtype = call->asked} : call->out,
                        MF_OK};
-    if (call->on_small_stack)
+    if (active_mirror)
+        invoke_on_mirror(call, &made);
+    else if (call->on_small_stack)
         pthread_join(start_on_small_stack(invoke, &made), NULL);
     else
         invoke(&made);
@@ -92,7 +108,7 @@ mf_status try_call(const watched_call *call, mf_tensor *result) {
     return made.status;
 }
 
-mf_tensor run_call(const watched_call *call) {
+mf_tensor run_call(watched_call *call) {
     mf_tensor result = {0};
     assert_ok(try_call(call, &result));
     return result;

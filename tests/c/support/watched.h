@@ -30,10 +30,10 @@ void overlap_input(watched_call *call, int input);
 
 /* Gives a dense copy of the result. Fails if any guarded memory but the elements of `out` has
  * changed, and puts those back. A refused call must change nothing. */
-mf_status try_call(const watched_call *call, mf_tensor *result);
+mf_status try_call(watched_call *call, mf_tensor *result);
 
 /* The same for a call that must succeed. */
-mf_tensor run_call(const watched_call *call);
+mf_tensor run_call(watched_call *call);
 
 void check_call_on_every_set(watched_call *call, const expectation *expected);
 
