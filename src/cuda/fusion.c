@@ -22,7 +22,7 @@ static bool next_is(const fusion *state, mf_stage_kind kind) {
 }
 
 /* Whether the next stage's operand is a dense vector of `dtype` on the GPU, the same for the whole
- * batch, that runs along these axes and no other. */
+ * batch, that runs along these axes and no other. It must not be out, as only c may be. */
 static bool next_is_vector(const fusion *state, mf_dtype dtype, bool along_rows,
                            bool along_columns) {
     const mf_problem *problem = &state->plan->problem;
@@ -30,6 +30,7 @@ static bool next_is_vector(const fusion *state, mf_dtype dtype, bool along_rows,
     int64_t size = mf_types[dtype].size;
     for (int axis = 0; axis < problem->batch_rank; axis++)
         if (operand->batch[axis]) return false;
+    if (state->data[state->next->operand] == state->data[MF_OUT]) return false;
     return operand->dtype == dtype && !operand->flags &&
            operand->row == (along_rows && problem->m > 1 ? size : 0) &&
            operand->column == (along_columns && problem->n > 1 ? size : 0) &&
