@@ -214,7 +214,7 @@ static row_case plain_case(const mf_context *context, operation op, mf_tensor in
     return (row_case){{invoke, *context, out, .inputs = {input}}, op, .axis = -1};
 }
 
-static void check(const row_case *c) {
+static void check(row_case *c) {
     expectation expected = reference(c);
     mf_tensor result = run_call(&c->call);
     assert_elements(&result, &expected);

@@ -141,9 +141,9 @@ static void test_the_module_loads_and_says_what_is_missing(void **state) {
     mf_tensor out = {0};
     mf_status status = mf_empty_on(NULL, &out, MF_DEVICE_CUDA, 0, MF_F32, MF_SHAPE(1));
     if (error == cudaErrorInsufficientDriver || error == cudaErrorStubLibrary)
-        assert_refused(status, MF_ERROR_DEVICE, "empty_on", "driver is missing");
+        assert_refused(status, MF_ERROR_DEVICE, "empty", "driver is missing");
     else if (error != cudaSuccess)
-        assert_refused(status, MF_ERROR_DEVICE, "empty_on", "cuda:0");
+        assert_refused(status, MF_ERROR_DEVICE, "empty", "cuda:0");
     else
         assert_ok(status);
     mf_free(&out);

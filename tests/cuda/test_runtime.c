@@ -140,14 +140,15 @@ static void test_memory_can_be_allocated_and_freed(mf_dtype dtype) {
     mf_free(&made);
     assert_refused(
         mf_empty_on(context, &made, MF_DEVICE_CUDA, gpu_index, dtype, MF_SHAPE(INT64_C(1) << 44)),
-        MF_ERROR_MEMORY, "empty_on", "out of memory");
+        MF_ERROR_MEMORY, "empty", "out of memory");
     assert_true(!made.data && !made.dtype);
 }
 
 static void assert_same_values(const mf_tensor *actual, const mf_tensor *expected) {
     assert_shape(actual, expected->rank, expected->sizes);
     for (int imaginary = 0; imaginary <= is_in(actual->dtype, COMPLEX_TYPES); imaginary++) {
-        mf_tensor ours = part_of(actual, imaginary), theirs = part_of(expected, imaginary);
+        mf_tensor ours = imaginary ? part_of(actual, true) : *actual;
+        mf_tensor theirs = imaginary ? part_of(expected, true) : *expected;
         assert_true(memcmp(values_of(&ours), values_of(&theirs),
                            (size_t)element_count(actual) * sizeof(double)) == 0);
     }

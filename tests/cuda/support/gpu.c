@@ -28,10 +28,11 @@ static bool numbers_stay;
 
 #if ON_DOUBLE
 void (*inspect_call)(void);
+static int64_t left_over; /* the allocations of earlier tests, which failed */
 
 static void check_double(void) {
     assert_string_equal(double_first_refusal(), "");
-    assert_int_equal(double_live_allocations(), 0);
+    assert_int_equal(double_live_allocations(), left_over);
 }
 #endif
 
@@ -61,6 +62,7 @@ void run_on_gpu(void **state) {
         double_reset();
         double_set(DOUBLE_STRICT, 1);
         inspect_call = NULL;
+        left_over = double_live_allocations();
         start();
         double_expect_stream(gpu_context.stream);
         check->run(type->dtype);
