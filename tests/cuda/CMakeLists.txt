@@ -45,7 +45,11 @@ endfunction()
 set(shared_tests pitfalls pointwise products runtime)
 set(no_lt MATFUSE_DISABLE_CUBLASLT=1)
 
-if(MATFUSE_TESTS)
+# Only one of them has threads, and the others are slow under TSan.
+if(MATFUSE_TESTS AND MATFUSE_SANITIZE MATCHES thread)
+  matfuse_add_cuda_program(runtime double)
+  matfuse_add_cuda_test(runtime double "")
+elseif(MATFUSE_TESTS)
   foreach(name ${shared_tests} calls failures)
     matfuse_add_cuda_program(${name} double)
     matfuse_add_cuda_test(${name} double "")

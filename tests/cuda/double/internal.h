@@ -84,8 +84,9 @@ static inline bool is_fp8(cudaDataType type) {
     return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2;
 }
 
+/* To a power of two. */
 static inline bool is_aligned(const void *address, size_t alignment) {
-    return (uintptr_t)address % alignment == 0;
+    return ((uintptr_t)address & (alignment - 1)) == 0;
 }
 
 static inline int64_t depth_of(const product *p) {

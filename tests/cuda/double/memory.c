@@ -4,9 +4,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-/* New memory is NaN in every type. Filling all of a large workspace would take most of the time. */
-enum { ALIGNMENT = 256, NAN_BYTE = 0xff, MOST_FILLED = 1 << 20, MOST_SCRIBBLED = 4096 };
+enum { ALIGNMENT = 256, NAN_BYTE = 0xff, LARGE = 1 << 20, LARGE_START = 1 << 15, SCRIBBLED = 4096 };
 
 typedef struct allocation {
     struct allocation *next;
@@ -42,15 +42,26 @@ static allocation allocation_at(const void *address) {
     return copy;
 }
 
+/* New memory is NaN in every type. A large block is mostly workspace, and filling it all, or
+ * letting a sanitizer mark it, would take most of a test's time. */
+static char *take_memory(size_t bytes) {
+    void *memory = NULL;
+    if (bytes < LARGE)
+        return posix_memalign(&memory, ALIGNMENT, bytes) ? NULL : memset(memory, NAN_BYTE, bytes);
+    if (bytes >> 36) return NULL;
+    memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memset(memory, NAN_BYTE, LARGE_START);
+}
+
 static cudaError_t allocate(void **address, allocation wanted) {
     *address = NULL;
     if (wanted.bytes == 0) return cudaSuccess;
     allocation *made = malloc(sizeof *made);
-    if (!made || wanted.bytes >> 36 || posix_memalign(address, ALIGNMENT, wanted.bytes)) {
+    if (made) *address = take_memory(wanted.bytes);
+    if (!*address) {
         free(made);
         return fail_with(cudaErrorMemoryAllocation);
     }
-    if (wanted.bytes <= MOST_FILLED) memset(*address, NAN_BYTE, wanted.bytes);
     *made = wanted;
     made->data = *address;
     pthread_mutex_lock(&lock);
@@ -71,7 +82,10 @@ static cudaError_t release(const char *function, void *address) {
         refuse("%s needs the start of an allocation", function);
         return fail_with(cudaErrorInvalidValue);
     }
-    free(found->data);
+    if (found->bytes < LARGE)
+        free(found->data);
+    else
+        munmap(found->data, found->bytes);
     free(found);
     return cudaSuccess;
 }
@@ -182,7 +196,7 @@ bool use_workspace(const char *function, void *address, size_t bytes, cudaStream
         used->stream = stream;
     }
     pthread_mutex_unlock(&lock);
-    memset(address, NAN_BYTE, bytes < MOST_SCRIBBLED ? bytes : MOST_SCRIBBLED);
+    memset(address, NAN_BYTE, bytes < SCRIBBLED ? bytes : SCRIBBLED);
     return true;
 }
 

@@ -12,7 +12,7 @@ typedef struct stream_state {
 static stream_state streams[64];
 static _Atomic int captures;
 
-static _Thread_local int device;
+static _Thread_local int current;
 static _Thread_local cudaError_t last_error;
 static _Thread_local cudaStream_t expected_stream;
 static _Thread_local enum cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
@@ -40,44 +40,44 @@ const char *cudaGetErrorString(cudaError_t error) {
     }
 }
 
-static cudaError_t find_device(int number) {
+static cudaError_t find_device(int device) {
     if (setting(DOUBLE_NO_DRIVER)) return fail_with(cudaErrorInsufficientDriver);
     if (setting(DOUBLE_DEVICES) == 0) return fail_with(cudaErrorNoDevice);
-    return number >= 0 && number < setting(DOUBLE_DEVICES) ? cudaSuccess
+    return device >= 0 && device < setting(DOUBLE_DEVICES) ? cudaSuccess
                                                            : fail_with(cudaErrorInvalidDevice);
 }
 
 bool has_gpu(void) { return !setting(DOUBLE_NO_DRIVER) && setting(DOUBLE_DEVICES) > 0; }
 
-int current_device(void) { return device; }
+int current_device(void) { return current; }
 
-static int capability_of(int number) { return number == 0 ? 90 : 80; }
+static int capability_of(int device) { return device == 0 ? 90 : 80; }
 
-int capability(void) { return capability_of(device); }
+int capability(void) { return capability_of(current); }
 
 cudaError_t cudaGetDeviceCount(int *count) {
     *count = has_gpu() ? (int)setting(DOUBLE_DEVICES) : 0;
     return find_device(0);
 }
 
-cudaError_t cudaGetDevice(int *number) {
-    if (has_gpu()) *number = device;
+cudaError_t cudaGetDevice(int *device) {
+    if (has_gpu()) *device = current;
     return find_device(0);
 }
 
-cudaError_t cudaSetDevice(int number) {
-    cudaError_t error = find_device(number);
-    if (!error) device = number;
+cudaError_t cudaSetDevice(int device) {
+    cudaError_t error = find_device(device);
+    if (!error) current = device;
     return error;
 }
 
-cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int number) {
-    cudaError_t error = find_device(number);
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int device) {
+    cudaError_t error = find_device(device);
     if (error) return error;
     switch (attr) {
-    case cudaDevAttrComputeCapabilityMajor: *value = capability_of(number) / 10; break;
-    case cudaDevAttrComputeCapabilityMinor: *value = capability_of(number) % 10; break;
-    case cudaDevAttrMemoryPoolsSupported: *value = number < 2; break;
+    case cudaDevAttrComputeCapabilityMajor: *value = capability_of(device) / 10; break;
+    case cudaDevAttrComputeCapabilityMinor: *value = capability_of(device) % 10; break;
+    case cudaDevAttrMemoryPoolsSupported: *value = device < 2; break;
     case cudaDevAttrMultiProcessorCount: *value = 4; break;
     default: refuse("the double lacks attribute %d", attr); return fail_with(cudaErrorInvalidValue);
     }
@@ -94,7 +94,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
     (void)flags;
     for (int i = 0; i < MF_COUNT(streams); i++) {
         if (atomic_exchange(&streams[i].exists, true)) continue;
-        streams[i].device = device;
+        streams[i].device = current;
         *pStream = (cudaStream_t)&streams[i];
         return cudaSuccess;
     }
@@ -103,8 +103,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     stream_state *state = state_of(stream);
-    if (!require(state && state->exists, __func__, "a stream that exists"))
-        return fail_with(cudaErrorInvalidResourceHandle);
+    if (!state || !state->exists) return fail_with(cudaErrorInvalidResourceHandle);
     finish_stream(stream);
     state->exists = false;
     return cudaSuccess;
@@ -117,7 +116,7 @@ bool check_stream(const char *function, cudaStream_t stream) {
     return require(!expected_stream || stream == expected_stream, function,
                    "the caller's stream") &&
            require(!state || state->exists, function, "a stream that exists") &&
-           require(!state || state->device == device, function, "a stream of the current device");
+           require(!state || state->device == current, function, "a stream of the current device");
 }
 
 bool is_capturing(cudaStream_t stream) {
