@@ -26,16 +26,18 @@ static mf_status copy(const watched_call *call, mf_tensor *out) {
     return mf_copy(&call->context, out, call->inputs);
 }
 
-/* Any NaN stands for any other. */
+/* Equal bits, but for what the CPU leaves open too: NaN payloads, and the sign of an imaginary zero
+ * in an `out` with flags. */
 static void assert_same_parts(const mf_tensor *actual, const mf_tensor *expected) {
     const element_type *part = type_of(type_of(actual->dtype)->part);
     int64_t bytes = element_count(actual) * type_of(actual->dtype)->size;
     for (int64_t i = 0; i < bytes; i += part->size) {
         const char *ours = (char *)actual->data + i, *theirs = (char *)expected->data + i;
-        if (memcmp(ours, theirs, (size_t)part->size) != 0 &&
-            !(isnan(load(part->dtype, ours)) && isnan(load(part->dtype, theirs))))
-            fail_msg("part %d is %a, not %a", (int)(i / part->size), load(part->dtype, ours),
-                     load(part->dtype, theirs));
+        double value = load(part->dtype, ours), wanted = load(part->dtype, theirs);
+        bool any_sign = actual->flags && i % type_of(actual->dtype)->size && wanted == 0;
+        if (memcmp(ours, theirs, (size_t)part->size) != 0 && !(isnan(value) && isnan(wanted)) &&
+            !(any_sign && value == 0))
+            fail_msg("part %d is %a, not %a", (int)(i / part->size), value, wanted);
     }
 }
 
