@@ -1,7 +1,7 @@
 # libmatfuse_cuda.so, the module that libmatfuse loads at the first CUDA tensor.
 
 if(MATFUSE_CUDA STREQUAL "AUTO")
-  find_package(CUDAToolkit 12 QUIET)
+  find_package(CUDAToolkit 12.5 QUIET)
   include(CheckLanguage)
   if(CUDAToolkit_FOUND AND NOT CMAKE_CUDA_COMPILER)
     set(ENV{PATH} "${CUDAToolkit_BIN_DIR}:$ENV{PATH}")
@@ -11,7 +11,7 @@ if(MATFUSE_CUDA STREQUAL "AUTO")
     return()
   endif()
 elseif(MATFUSE_CUDA)
-  find_package(CUDAToolkit 12 REQUIRED)
+  find_package(CUDAToolkit 12.5 REQUIRED)
 else()
   return()
 endif()
@@ -43,4 +43,4 @@ target_compile_options(matfuse_cuda PRIVATE $<$<BOOL:${MATFUSE_WERROR}>:--Werror
 target_link_libraries(matfuse_cuda PRIVATE CUDA::cublas CUDA::cublasLt Threads::Threads)
 target_link_options(matfuse_cuda PRIVATE ${MATFUSE_CUDA_LINK_OPTIONS})
 set_target_properties(matfuse_cuda PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static
-  INSTALL_RPATH_USE_LINK_PATH ON)
+  INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})

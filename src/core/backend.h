@@ -26,8 +26,9 @@ typedef struct mf_backend {
     const char *(*message)(void);
     mf_status (*allocate)(const mf_queue *queue, int64_t bytes, void **memory);
     void (*release)(const mf_queue *queue, void *memory);
-    /* Either address may be on the CPU or on any device. */
-    mf_status (*transfer)(const mf_queue *queue, void *to, const void *from, int64_t bytes);
+    /* Each end is on the CPU or on the queue's device, unless `to` is on another: `to_index`. */
+    mf_status (*transfer)(const mf_queue *queue, void *to, int to_index, const void *from,
+                          int64_t bytes);
     /* The result is not empty, and may overlap the inputs. `method` is for the log. */
     mf_status (*product)(const mf_queue *queue, const mf_problem *problem, char *const data[],
                          const char **method);

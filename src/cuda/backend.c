@@ -20,22 +20,27 @@ static void release(const mf_queue *queue, void *memory) {
 }
 
 /* A wait would spoil a capture, so it is refused before it is tried. */
-static mf_status copy_and_wait(const mf_queue *queue, void *to, const void *from, int64_t bytes) {
+static mf_status copy_and_wait(const mf_queue *queue, void *to, int to_index, const void *from,
+                               int64_t bytes) {
     enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     cudaError_t error = cudaStreamIsCapturing(queue->stream, &capture);
     if (!error && capture != cudaStreamCaptureStatusNone)
         return MF_FAIL(MF_ERROR_DEVICE, queue->function,
                        "the stream is being captured in a CUDA graph, so nothing can wait for it");
-    if (!error && bytes)
+    /* Another GPU may have no way to address a pool's memory. */
+    if (!error && to_index != queue->index)
+        error = cudaMemcpyPeerAsync(to, to_index, from, queue->index, (size_t)bytes, queue->stream);
+    else if (!error && bytes)
         error = cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, queue->stream);
     if (!error) error = cudaStreamSynchronize(queue->stream);
     return mf_gpu_check(queue, error, "copy memory");
 }
 
-static mf_status transfer(const mf_queue *queue, void *to, const void *from, int64_t bytes) {
+static mf_status transfer(const mf_queue *queue, void *to, int to_index, const void *from,
+                          int64_t bytes) {
     mf_visit visit;
     MF_TRY(mf_gpu_enter(queue, &visit));
-    mf_status status = copy_and_wait(queue, to, from, bytes);
+    mf_status status = copy_and_wait(queue, to, to_index, from, bytes);
     mf_gpu_leave(&visit);
     return status;
 }

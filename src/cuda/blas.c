@@ -47,9 +47,9 @@ static cublasStatus_t make_handle(mf_blas *blas, bool lt) {
     if (lt ? blas->lt != NULL : blas->classic != NULL) return CUBLAS_STATUS_SUCCESS;
     cublasLtHandle_t made_lt = blas->lt;
     cublasHandle_t made = blas->classic;
-    enum cudaStreamCaptureMode mode = mf_begin_set_up();
+    enum cudaStreamCaptureMode mode = mf_relax_capture();
     cublasStatus_t status = lt ? cublasLtCreate(&made_lt) : cublasCreate(&made);
-    mf_end_set_up(mode);
+    mf_restore_capture(mode);
     if (status) return status;
     blas->lt = made_lt;
     blas->classic = made;
@@ -71,11 +71,11 @@ static cublasStatus_t search(mf_blas *blas, const mf_gemm *gemm, algorithm *entr
     cublasLtMatmulHeuristicResult_t result = {0};
     int count = 0;
     cublasStatus_t status = mf_lt_describe(gemm, &lt);
-    enum cudaStreamCaptureMode mode = mf_begin_set_up();
+    enum cudaStreamCaptureMode mode = mf_relax_capture();
     if (!status)
         status = cublasLtMatmulAlgoGetHeuristic(blas->lt, &lt.operation, &lt.a, &lt.b, &lt.c, &lt.d,
                                                 &lt.preference, 1, &result, &count);
-    mf_end_set_up(mode);
+    mf_restore_capture(mode);
     if (status && status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_INVALID_VALUE)
         return CUBLAS_STATUS_NOT_SUPPORTED;
     *entry = (algorithm){gemm->form, !status && count > 0 && !result.state,

@@ -20,12 +20,35 @@ struct mf_gpu {
 static mf_gpu gpus[MOST_GPUS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* The driver's, since the runtime cannot put back the lack of a current device: it would take that
+ * for device 0, and make a context there, of hundreds of MiB. */
+static CUresult (*_Atomic get_context)(CUcontext *);
+static CUresult (*_Atomic set_context)(CUcontext);
+
 mf_status mf_gpu_check(const mf_queue *queue, cudaError_t error, const char *action) {
     if (error == cudaSuccess) return MF_OK;
     (void)cudaGetLastError(); /* or the next launch would report it again */
     return MF_FAIL(error == cudaErrorMemoryAllocation ? MF_ERROR_MEMORY : MF_ERROR_DEVICE,
                    queue->function, "cuda:%d failed to %s: %s", queue->index, action,
                    cudaGetErrorString(error));
+}
+
+static mf_status find_entry_point(const mf_queue *queue, const char *name, void **function) {
+    enum cudaDriverEntryPointQueryResult result = cudaDriverEntryPointSuccess;
+    cudaError_t error =
+        cudaGetDriverEntryPointByVersion(name, function, 12000, cudaEnableDefault, &result);
+    return mf_gpu_check(queue, !error && result ? cudaErrorSymbolNotFound : error,
+                        "find the driver's functions");
+}
+
+static mf_status find_driver(const mf_queue *queue) {
+    void *get = NULL;
+    void *set = NULL;
+    MF_TRY(find_entry_point(queue, "cuCtxGetCurrent", &get));
+    MF_TRY(find_entry_point(queue, "cuCtxSetCurrent", &set));
+    get_context = (CUresult(*)(CUcontext *))get;
+    set_context = (CUresult(*)(CUcontext))set;
+    return MF_OK;
 }
 
 static mf_status find(const mf_queue *queue) {
@@ -45,7 +68,7 @@ static mf_status find(const mf_queue *queue) {
     if (queue->index >= MOST_GPUS)
         return MF_FAIL(MF_ERROR_LIMIT, queue->function, "cuda:%d is past the limit of %d GPUs",
                        queue->index, MOST_GPUS);
-    return MF_OK;
+    return find_driver(queue);
 }
 
 /* The pool is our own, so that its setting changes nothing for the rest of the program. */
@@ -73,38 +96,43 @@ static mf_status set_up(const mf_queue *queue, mf_gpu *gpu) {
     return MF_OK;
 }
 
-static MF_COLD mf_status first_visit(const mf_queue *queue) {
-    MF_TRY(find(queue));
-    mf_gpu *gpu = &gpus[queue->index];
-    enum cudaStreamCaptureMode mode = mf_begin_set_up();
+static MF_COLD mf_status first_visit(const mf_queue *queue, mf_gpu *gpu) {
+    enum cudaStreamCaptureMode mode = mf_relax_capture();
     pthread_mutex_lock(&lock);
     mf_status status = atomic_load(&gpu->ready) ? MF_OK : set_up(queue, gpu);
     pthread_mutex_unlock(&lock);
-    mf_end_set_up(mode);
+    mf_restore_capture(mode);
     return status;
 }
 
-mf_status mf_gpu_enter(const mf_queue *queue, mf_visit *visit) {
-    if (queue->index >= MOST_GPUS ||
-        !atomic_load_explicit(&gpus[queue->index].ready, memory_order_acquire))
-        MF_TRY(first_visit(queue));
-    mf_gpu *gpu = &gpus[queue->index];
-    *visit = (mf_visit){.queue = queue, .gpu = gpu, .capability = gpu->capability};
-    cudaError_t error = cudaGetDevice(&visit->previous);
-    /* Also for the same device: a new thread has no context until then, and cuBLAS needs one. */
-    if (!error) error = cudaSetDevice(queue->index);
-    return mf_gpu_check(queue, error, "become the current device");
+static bool is_ready(int index) {
+    return index < MOST_GPUS && atomic_load_explicit(&gpus[index].ready, memory_order_acquire);
 }
 
-void mf_gpu_leave(const mf_visit *visit) {
-    if (visit->previous != visit->queue->index) (void)cudaSetDevice(visit->previous);
+mf_status mf_gpu_enter(const mf_queue *queue, mf_visit *visit) {
+    bool ready = is_ready(queue->index);
+    if (!ready) MF_TRY(find(queue));
+    *visit = (mf_visit){.queue = queue, .gpu = &gpus[queue->index]};
+    (void)get_context(&visit->previous);
+    mf_status status =
+        mf_gpu_check(queue, cudaSetDevice(queue->index), "become the current device");
+    if (status == MF_OK && !ready) status = first_visit(queue, visit->gpu);
+    if (status == MF_OK)
+        visit->capability = visit->gpu->capability;
+    else
+        mf_gpu_leave(visit);
+    return status;
 }
+
+void mf_gpu_leave(const mf_visit *visit) { (void)set_context(visit->previous); }
 
 mf_status mf_gpu_allocate(const mf_visit *visit, int64_t bytes, char **memory) {
     const mf_queue *queue = visit->queue;
     void *allocated = NULL;
+    enum cudaStreamCaptureMode mode = mf_relax_capture();
     cudaError_t error =
         cudaMallocFromPoolAsync(&allocated, (size_t)bytes, visit->gpu->pool, queue->stream);
+    mf_restore_capture(mode);
     mf_status status = mf_gpu_check(queue, error, "allocate memory");
     if (status == MF_ERROR_MEMORY)
         mf_set_error(queue->function, "out of memory: cannot allocate %" PRId64 " bytes on cuda:%d",
@@ -114,7 +142,10 @@ mf_status mf_gpu_allocate(const mf_visit *visit, int64_t bytes, char **memory) {
 }
 
 void mf_gpu_release(const mf_visit *visit, void *memory) {
-    if (memory && cudaFreeAsync(memory, visit->queue->stream)) (void)cudaGetLastError();
+    if (!memory) return;
+    enum cudaStreamCaptureMode mode = mf_relax_capture();
+    if (cudaFreeAsync(memory, visit->queue->stream)) (void)cudaGetLastError();
+    mf_restore_capture(mode);
 }
 
 mf_spare *mf_gpu_borrow(const mf_visit *visit) {

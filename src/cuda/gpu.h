@@ -3,6 +3,7 @@
 
 #include "core/backend.h"
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 typedef struct mf_gpu mf_gpu;
@@ -11,8 +12,8 @@ typedef struct mf_gpu mf_gpu;
 typedef struct mf_visit {
     const mf_queue *queue;
     mf_gpu *gpu;
-    int capability; /* such as 90 */
-    int previous;   /* the caller's current device */
+    int capability;     /* such as 90 */
+    CUcontext previous; /* the caller's, or NULL */
 } mf_visit;
 
 /* Says which is missing, if there is no driver or no such GPU. */
@@ -35,14 +36,15 @@ typedef struct mf_spare {
 mf_spare *mf_gpu_borrow(const mf_visit *visit);
 void mf_gpu_give_back(const mf_visit *visit, mf_spare *spare);
 
-/* A stream that is being captured forbids the calls that set things up, though they put nothing on
- * it. The first of these allows them on this thread, and the second takes what the first gave. */
-static inline enum cudaStreamCaptureMode mf_begin_set_up(void) {
+/* While any stream is being captured, set-up and allocation are forbidden on every thread, though
+ * they put nothing on it. The first of these allows them on this thread, and the second takes what
+ * the first gave. */
+static inline enum cudaStreamCaptureMode mf_relax_capture(void) {
     enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     (void)cudaThreadExchangeStreamCaptureMode(&mode);
     return mode;
 }
 
-static inline void mf_end_set_up(enum cudaStreamCaptureMode mode) {
+static inline void mf_restore_capture(enum cudaStreamCaptureMode mode) {
     (void)cudaThreadExchangeStreamCaptureMode(&mode);
 }

@@ -27,7 +27,8 @@ static mf_status cross(const mf_context *context, const mf_tensor *to, const mf_
     const mf_backend *backend = NULL;
     MF_TRY(mf_load_backend(function, &backend));
     mf_queue queue = mf_make_queue(function, context, (from->device ? from : to)->device_index);
-    return mf_relay(backend, backend->transfer(&queue, to->data, from->data, bytes));
+    int to_index = to->device ? to->device_index : queue.index;
+    return mf_relay(backend, backend->transfer(&queue, to->data, to_index, from->data, bytes));
 }
 
 static mf_status wait_for(const mf_context *context, const mf_tensor *tensor) {
