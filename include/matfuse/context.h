@@ -27,8 +27,8 @@ typedef struct mf_executor {
     void *user;
 } mf_executor;
 
-/* The host's CPU memory, for results, packed weights, plans and working space. Set both functions or
- * neither. `allocate` returns memory aligned to `alignment`, or NULL, and is called only on the
+/* The host's CPU memory, for results, packed weights, plans and working space. Set both functions
+ * or neither. `allocate` returns memory aligned to `alignment`, or NULL, and is called only on the
  * calling thread. `user` must outlive all that was allocated. */
 typedef struct mf_allocator {
     void *(*allocate)(void *user, size_t bytes, size_t alignment);
@@ -38,9 +38,9 @@ typedef struct mf_allocator {
 
 /* Lets a framework make an operator's result as one of its own arrays. `make` gets a dense
  * tensor with all but `data` filled in (a product's is row-major, and a pointwise one has its
- * inputs' order), sets `data` to memory on that tensor's device, and returns whether it could. It is called at most once per call, on
- * the calling thread, after the arguments have been checked. The memory stays the host's: the
- * result has no owner. */
+ * inputs' order), sets `data` to memory on that tensor's device, and returns whether it could. It
+ * is called at most once per call, on the calling thread, after the arguments have been checked.
+ * The memory stays the host's: the result has no owner. */
 typedef struct mf_result_maker {
     bool (*make)(void *user, mf_tensor *result);
     void *user;
@@ -49,14 +49,14 @@ typedef struct mf_result_maker {
 /* The first argument of every operator. It is plain data, in which zero means the default, so
  * &(mf_context){.threads = 4} is a context, and so is NULL. Threads may share one. */
 struct mf_context {
-    int32_t threads;      /* at most this many; by default mf_get_num_threads() */
-    mf_isa isa;           /* use no wider instruction set than this */
-    bool reproducible;    /* the same bits for every batch size, layout and instruction set */
-    bool flush_denormal;  /* f32 and f64 arithmetic takes subnormal numbers as zero */
-    bool allow_tf32;      /* on a GPU, f32 and c64 factors may be rounded to TF32 */
+    int32_t threads;        /* at most this many; by default mf_get_num_threads() */
+    mf_isa isa;             /* use no wider instruction set than this */
+    bool reproducible;      /* the same bits for every batch size, layout and instruction set */
+    bool flush_denormal;    /* f32 and f64 arithmetic takes subnormal numbers as zero */
+    bool allow_tf32;        /* on a GPU, f32 and c64 factors may be rounded to TF32 */
     bool allow_narrow_sums; /* on a GPU, parts of a sum may be added in a 16-bit result's type */
-    void *stream;         /* the cudaStream_t that GPU work goes on; by default the legacy one */
-    mf_executor executor; /* by default the library's pool */
+    void *stream;           /* the cudaStream_t that GPU work goes on; by default the legacy one */
+    mf_executor executor;   /* by default the library's pool */
     mf_allocator allocator;
     mf_result_maker result_maker; /* by default results come from the allocator */
     uint64_t reserved[8];         /* must be zero */

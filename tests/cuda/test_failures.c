@@ -124,6 +124,27 @@ static void test_a_transfer_between_gpus_takes_no_stream(mf_dtype dtype) {
     mf_free(&back);
 }
 
+static void *work_on_the_second_gpu(void *used_first) {
+    mf_tensor x = {0};
+    bool done = !mf_empty_on(NULL, &x, MF_DEVICE_CUDA, 1, MF_F32, MF_SHAPE(2, 2)) &&
+                !mf_mm(NULL, &x, &x, &x);
+    mf_free(&x);
+    *(bool *)used_first = double_has_used(0);
+    return done && double_has_used(1) ? used_first : NULL;
+}
+
+static void test_a_new_thread_touches_only_its_own_gpu_and_spoils_no_capture(mf_dtype dtype) {
+    (void)dtype;
+    bool used_first = true;
+    void *finished = NULL;
+    pthread_t thread;
+    assert_int_equal(cudaStreamBeginCapture(gpu_context.stream, cudaStreamCaptureModeGlobal), 0);
+    assert_int_equal(pthread_create(&thread, NULL, work_on_the_second_gpu, &used_first), 0);
+    pthread_join(thread, &finished);
+    assert_int_equal(cudaStreamEndCapture(gpu_context.stream, &(cudaGraph_t){NULL}), 0);
+    assert_true(finished && !used_first);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         GPU_TEST(test_the_error_says_what_is_missing),
@@ -131,6 +152,7 @@ int main(void) {
         GPU_TEST(test_an_operator_without_memory_changes_nothing),
         GPU_TEST(test_a_transfer_without_memory_changes_nothing),
         GPU_TEST(test_a_transfer_between_gpus_takes_no_stream),
+        GPU_TEST(test_a_new_thread_touches_only_its_own_gpu_and_spoils_no_capture),
     };
     prepare_tests();
     return cmocka_run_group_tests(tests, NULL, NULL);

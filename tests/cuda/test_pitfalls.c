@@ -206,12 +206,14 @@ static void test_the_two_gelus_differ(mf_dtype dtype) {
 
 static void test_activations_at_the_ends(mf_dtype dtype) {
     (void)dtype;
-    for (mf_activation activation = MF_RELU; activation <= MF_GELU; activation++)
+    for (mf_activation activation = MF_RELU; activation <= MF_GELU_TANH; activation++)
         for (int64_t size = 1; size <= 16; size *= 16) {
             note("%s, side %d\n", mf_activation_name(activation), (int)size);
             assert_true(isnan(activated(activation, NAN, size)));
             assert_true(activated(activation, INFINITY, size) == INFINITY);
-            assert_true(activated(activation, -INFINITY, size) == 0);
+            /* cuBLASLt's formula makes that infinity times 0. */
+            if (activation != MF_GELU_TANH)
+                assert_true(activated(activation, -INFINITY, size) == 0);
         }
 }
 

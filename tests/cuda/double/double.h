@@ -9,6 +9,7 @@
 
 #include <cublasLt.h>
 #include <cublas_v2.h>
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 /* Each is 0 after double_reset, but for the number of devices. */
@@ -73,6 +74,9 @@ double_call double_latest(double_kind kind);
 /* How many calls were refused, and why the first was. */
 int64_t double_refusals(void);
 const char *double_first_refusal(void);
+
+/* Whether this thread has ever made the device current, which would give it a context. */
+bool double_has_used(int device);
 
 /* The allocations from pools that have not been freed. */
 int64_t double_live_allocations(void);

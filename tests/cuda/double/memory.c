@@ -127,6 +127,8 @@ cudaError_t cudaMemPoolDestroy(cudaMemPool_t memPool) {
 cudaError_t cudaMallocFromPoolAsync(void **ptr, size_t size, cudaMemPool_t memPool,
                                     cudaStream_t stream) {
     if (!check_stream(__func__, stream)) return fail_with(cudaErrorInvalidResourceHandle);
+    if (!is_capturing(stream) && !check_not_capturing(__func__))
+        return fail_with(cudaErrorStreamCaptureUnsupported);
     log_call((double_call){.kind = DOUBLE_ALLOCATE, .stream = stream, .bytes = size});
     if (is_out_of_memory()) return fail_with(cudaErrorMemoryAllocation);
     return allocate(ptr, (allocation){.bytes = size,
@@ -142,6 +144,8 @@ cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t hStream) {
         !require(!devPtr || !is_capturing(hStream) || allocation_at(devPtr).captured, __func__,
                  "memory from the capture, while there is one"))
         return fail_with(cudaErrorInvalidValue);
+    if (!is_capturing(hStream) && !check_not_capturing(__func__))
+        return fail_with(cudaErrorStreamCaptureUnsupported);
     log_call((double_call){.kind = DOUBLE_FREE, .stream = hStream});
     return release(__func__, devPtr);
 }
@@ -214,17 +218,30 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     bool to_device = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice;
     bool from_device = kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice;
     uintptr_t to = (uintptr_t)dst, from = (uintptr_t)src;
-    /* With unified addresses, a copy may have an end on any device. */
-    bool valid =
-        kind == cudaMemcpyDefault
-            ? require(!is_capturing(stream) || (allocation_at(dst).data && allocation_at(src).data),
-                      __func__, "device memory during a capture")
-            : check_end("the target", dst, count, to_device, stream) &&
-                  check_end("the source", src, count, from_device, stream);
+    allocation target = allocation_at(dst), source = allocation_at(src);
+    if (!require(!target.data || !source.data || target.device == source.device, __func__,
+                 "one device, with no peer access"))
+        return fail_with(cudaErrorInvalidValue);
+    bool valid = kind == cudaMemcpyDefault
+                     ? require(!is_capturing(stream) || (target.data && source.data), __func__,
+                               "device memory during a capture")
+                     : check_end("the target", dst, count, to_device, stream) &&
+                           check_end("the source", src, count, from_device, stream);
     if (!valid || !check_stream(__func__, stream) ||
         !require(to + count <= from || from + count <= to, __func__, "ends that do not overlap"))
         return fail_with(cudaErrorInvalidValue);
     if (count) memcpy(dst, src, count);
+    log_call((double_call){.kind = DOUBLE_MEMCPY, .stream = stream, .bytes = count});
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyPeerAsync(void *dst, int dstDevice, const void *src, int srcDevice,
+                                size_t count, cudaStream_t stream) {
+    if (!check_stream(__func__, stream) ||
+        !require(allocation_at(dst).device == dstDevice && allocation_at(src).device == srcDevice,
+                 __func__, "each end's true device"))
+        return fail_with(cudaErrorInvalidValue);
+    memcpy(dst, src, count);
     log_call((double_call){.kind = DOUBLE_MEMCPY, .stream = stream, .bytes = count});
     return cudaSuccess;
 }

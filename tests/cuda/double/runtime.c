@@ -2,6 +2,7 @@
 #include "internal.h"
 
 #include <stdatomic.h>
+#include <string.h>
 
 typedef struct stream_state {
     _Atomic bool exists, capturing;
@@ -12,7 +13,12 @@ typedef struct stream_state {
 static stream_state streams[64];
 static _Atomic int captures;
 
+/* A context is the address of its device's place here. A thread starts with none. */
+static char contexts[64];
+
 static _Thread_local int current;
+static _Thread_local CUcontext context;
+static _Thread_local uint64_t used_devices;
 static _Thread_local cudaError_t last_error;
 static _Thread_local cudaStream_t expected_stream;
 static _Thread_local enum cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
@@ -67,8 +73,35 @@ cudaError_t cudaGetDevice(int *device) {
 
 cudaError_t cudaSetDevice(int device) {
     cudaError_t error = find_device(device);
-    if (!error) current = device;
-    return error;
+    if (error) return error;
+    current = device;
+    context = (CUcontext)&contexts[device];
+    used_devices |= UINT64_C(1) << device;
+    return cudaSuccess;
+}
+
+bool double_has_used(int device) { return used_devices >> device & 1; }
+
+static CUresult get_context(CUcontext *found) {
+    *found = context;
+    return CUDA_SUCCESS;
+}
+
+static CUresult set_context(CUcontext wanted) {
+    context = wanted;
+    current = wanted ? (int)((char *)wanted - contexts) : 0;
+    return CUDA_SUCCESS;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **funcPtr,
+                                             unsigned cudaVersion, unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult *driverStatus) {
+    (void)cudaVersion, (void)flags;
+    *funcPtr = NULL;
+    if (strcmp(symbol, "cuCtxGetCurrent") == 0) *funcPtr = (void *)get_context;
+    if (strcmp(symbol, "cuCtxSetCurrent") == 0) *funcPtr = (void *)set_context;
+    *driverStatus = *funcPtr ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
+    return find_device(0);
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int device) {
