@@ -2,8 +2,10 @@
 #ifndef MATFUSE_H
 #define MATFUSE_H
 
+#include "matfuse/attention.h"
 #include "matfuse/base.h"
 #include "matfuse/context.h"
+#include "matfuse/graph.h"
 #include "matfuse/operators.h"
 #include "matfuse/pointwise.h"
 #include "matfuse/product.h"
