@@ -5,7 +5,7 @@
 #include "nodes.h"
 
 /* The most values that can be built in one graph. */
-#define MF_MAX_GRAPH_VALUES 1000000
+#define MF_MAX_GRAPH_VALUES 250000
 
 /* MF_VALUES(x, y) stands for two arguments: a count, and an array of that many values. */
 #ifdef __cplusplus

@@ -28,7 +28,7 @@ typedef int64_t mf_size;
  * slice, the axis's size. */
 #define MF_ANY_SIZE (-1)
 
-/* Arithmetic on sizes. A run in which any size is negative fails. */
+/* Arithmetic on sizes. A result may be negative, but not where a node uses it. */
 typedef enum mf_size_op {
     MF_SIZE_ADD = 1,
     MF_SIZE_SUBTRACT = 2,

@@ -150,3 +150,10 @@ bool mf_broadcasts_to(const mf_tensor *tensor, int rank, const int64_t *sizes) {
         if (tensor->sizes[axis] != 1 && tensor->sizes[axis] != trailing[axis]) return false;
     return true;
 }
+
+bool mf_is_plain(const mf_tensor *tensor) {
+    int64_t stride = 1;
+    for (int axis = tensor->rank - 1; axis >= 0; stride *= tensor->sizes[axis--])
+        if (tensor->sizes[axis] > 1 && tensor->strides[axis] != stride) return false;
+    return !mf_value_flags(tensor);
+}

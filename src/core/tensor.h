@@ -121,3 +121,6 @@ MF_INLINE uint32_t mf_value_flags(const mf_tensor *tensor) {
 
 /* Whether `tensor` broadcasts to the given sizes. */
 bool mf_broadcasts_to(const mf_tensor *tensor, int rank, const int64_t *sizes);
+
+/* Whether a tensor is dense and row-major, and its values are those in memory. */
+bool mf_is_plain(const mf_tensor *tensor);

@@ -37,23 +37,28 @@ mf_dtype mf_promote_with_number(mf_dtype dtype, int category) {
     return overrule(dtype, number_types[category]);
 }
 
+bool mf_tally_type(mf_type_tally *tally, mf_dtype dtype, int rank, bool number) {
+    mf_dtype *class = number ? &tally->numbers : rank ? &tally->with_axes : &tally->without_axes;
+    mf_dtype promoted = promote(*class, number ? number_types[mf_type_category(dtype)] : dtype);
+    if (promoted != MF_DTYPE_INVALID) *class = promoted;
+    return promoted != MF_DTYPE_INVALID;
+}
+
+mf_dtype mf_promoted_type(const mf_type_tally *tally) {
+    return overrule(tally->with_axes, overrule(tally->without_axes, tally->numbers));
+}
+
 mf_status mf_promote_inputs(const char *function, const mf_argument inputs[], int count,
                             mf_dtype *common) {
-    enum { WITH_AXES, WITHOUT_AXES, NUMBERS, RANKS };
-    mf_dtype by_rank[RANKS] = {MF_DTYPE_NONE};
+    mf_type_tally tally = {0};
     for (int i = 0; i < count; i++) {
         const mf_tensor *tensor = inputs[i].tensor;
-        int rank = tensor->flags & MF_NUMBER ? NUMBERS : tensor->rank ? WITH_AXES : WITHOUT_AXES;
-        mf_dtype promoted =
-            promote(by_rank[rank], rank == NUMBERS ? number_types[mf_type_category(tensor->dtype)]
-                                                   : tensor->dtype);
-        if (promoted == MF_DTYPE_INVALID)
+        if (!mf_tally_type(&tally, tensor->dtype, tensor->rank, tensor->flags & MF_NUMBER))
             return MF_FAIL(
                 MF_ERROR_TYPE, function,
                 "%s is %s, which has no type in common with the %s before it: cast one of them",
-                inputs[i].name, mf_dtype_name(tensor->dtype), mf_dtype_name(by_rank[rank]));
-        by_rank[rank] = promoted;
+                inputs[i].name, mf_dtype_name(tensor->dtype), mf_dtype_name(tensor->rank ? tally.with_axes : tally.without_axes));
     }
-    *common = overrule(by_rank[WITH_AXES], overrule(by_rank[WITHOUT_AXES], by_rank[NUMBERS]));
+    *common = mf_promoted_type(&tally);
     return MF_OK;
 }

@@ -8,6 +8,16 @@ static inline int mf_type_category(mf_dtype dtype) {
     return mf_is_integer(dtype) ? 0 : mf_is_complex(dtype) ? 2 : 1;
 }
 
+/* The types of some inputs so far, in three classes that rank in this order. */
+typedef struct mf_type_tally {
+    mf_dtype with_axes, without_axes, numbers;
+} mf_type_tally;
+
+/* Counts one more. Returns false if it has no type in common with those of its class. */
+bool mf_tally_type(mf_type_tally *tally, mf_dtype dtype, int rank, bool number);
+
+mf_dtype mf_promoted_type(const mf_type_tally *tally);
+
 /* The type that checked inputs have in common. */
 mf_status mf_promote_inputs(const char *function, const mf_argument inputs[], int count,
                             mf_dtype *common);

@@ -6,13 +6,6 @@
 
 static const char function[] = "transfer";
 
-static bool is_plain(const mf_tensor *tensor) {
-    int64_t stride = 1;
-    for (int axis = tensor->rank - 1; axis >= 0; stride *= tensor->sizes[axis--])
-        if (tensor->sizes[axis] > 1 && tensor->strides[axis] != stride) return false;
-    return !mf_value_flags(tensor);
-}
-
 /* A dense tensor with the type and shape of `like`, on the device of `where`. */
 static mf_status make_dense(const mf_context *context, const mf_tensor *like, mf_place where,
                             mf_tensor *dense) {
@@ -40,12 +33,12 @@ static mf_status move(const mf_context *context, const mf_tensor *out, const mf_
                       mf_tensor stops[2]) {
     const mf_tensor *from = input;
     const mf_tensor *to = out;
-    if (!is_plain(input)) {
+    if (!mf_is_plain(input)) {
         MF_TRY(make_dense(context, input, mf_place_of(input, NULL), &stops[0]));
         MF_TRY(mf_copy_checked(function, context, &stops[0], input));
         from = &stops[0];
     }
-    if (!is_plain(out)) {
+    if (!mf_is_plain(out)) {
         MF_TRY(make_dense(context, out, mf_place_of(out, NULL), &stops[1]));
         to = &stops[1];
     }

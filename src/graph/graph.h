@@ -1,0 +1,154 @@
+/* A graph's nodes. Builders and passes add them in the same way, and each is inferred as it comes. */
+#pragma once
+
+#include "core/tensor.h"
+#include "graph/sizes.h"
+
+typedef struct mf_node mf_node;
+
+/* mf_attributes, with axes counted from the first, and zeros in all that the operator ignores. */
+typedef struct mf_node_attributes {
+    int axis, count;
+    int64_t list[MF_MAX_RANK];
+    mf_size start, stop;
+    int64_t step;
+    mf_scalar numbers[2];
+    mf_activation activation;
+    mf_dtype dtype; /* also of a norm whose result is wider than its input */
+    mf_causal causal;
+    bool transpose[2];
+} mf_node_attributes;
+
+/* The places of a fused product's inputs. Its steps' tensors follow, in order, as a chain's follow
+ * its first input. */
+enum { MF_LEFT, MF_RIGHT, MF_FUSED_BIAS, MF_FIRST_STEP_INPUT };
+
+/* What only a fused product or a chain has. */
+typedef struct mf_fusion {
+    double alpha;
+    int merged;         /* how many products it stands for */
+    bool took_reshape;  /* for explanations alone */
+    int step_count;
+    mf_step steps[MF_MAX_STEPS]; /* without their tensors */
+} mf_fusion;
+
+typedef struct mf_constant {
+    mf_weight *weight; /* which holds the memory */
+    mf_tensor tensor;
+    bool single;       /* it has one real element, which is `value` */
+    double value;
+} mf_constant;
+
+struct mf_node {
+    mf_op op;
+    mf_dtype dtype;
+    int rank, input_count;
+    mf_size sizes[MF_MAX_RANK];
+    mf_node *inputs[MF_MAX_NODE_INPUTS]; /* NULL for an optional one that is left out */
+    int index;                           /* in the graph's list */
+    int label;
+    int readers;          /* the inputs of live nodes, and the outputs, that it is */
+    bool inner;           /* a part of the meaning of one of Paddle's products */
+    bool ordered;         /* its axes lie in memory in `order`, from the outermost */
+    int8_t order[MF_MAX_RANK];
+    mf_node *replacement; /* during a pass */
+    mf_node *link;        /* for a list of nodes that one function makes and uses */
+    mf_node_attributes attributes;
+    union {
+        char *name; /* an input's */
+        mf_constant constant;
+        mf_fusion fusion;
+    };
+};
+
+typedef struct mf_value_list {
+    mf_value *items;
+    int count, capacity;
+} mf_value_list;
+
+/* As many runs at once find their buffers kept. */
+enum { MF_KEPT_FRAMES = 64 };
+
+struct mf_graph {
+    mf_context memory;    /* only its allocator is set */
+    const char *function; /* that is changing it, for messages */
+    mf_status status;     /* of the first failure in that function */
+    /* In a pass. A node that cannot be inferred is then no error, but a rewrite that does not apply,
+     * and the checks of a run stay those of the graph as it was built. */
+    bool rewriting;
+    mf_node **nodes; /* each after its inputs */
+    int count, capacity, labels;
+    mf_value_list inputs, outputs;
+    mf_size_table sizes;
+    _Atomic(struct mf_frame *) frames[MF_KEPT_FRAMES];
+};
+
+/* These return NULL or false if they fail, and leave the cause in the graph's status. */
+
+/* Zeroed memory, to be released with mf_release. */
+void *mf_graph_allocate(mf_graph *graph, int64_t count, size_t size);
+
+char *mf_graph_copy_name(mf_graph *graph, const char *name);
+
+/* Makes room for one more item in an array that holds `count`. */
+bool mf_graph_grow(mf_graph *graph, void *items, int count, int *capacity, size_t size);
+
+bool mf_append_value(mf_graph *graph, mf_value_list *list, mf_value value);
+
+/* Infers and adds a copy of `draft`. It fails if an input that it needs is NULL, so calls can nest. */
+mf_node *mf_add_node(mf_graph *graph, const mf_node *draft);
+
+/* Frees a node that is in no list. */
+void mf_free_node(mf_node *node);
+
+/* Removes the last nodes. */
+void mf_truncate(mf_graph *graph, int count);
+
+mf_status mf_copy_graph(const char *function, const mf_context *context, const mf_graph *graph,
+                        mf_graph **copy);
+
+/* The ways in which nodes are commonly made. */
+mf_node *mf_add_binary(mf_graph *graph, mf_op op, mf_node *x, mf_node *y);
+mf_node *mf_add_reshape(mf_graph *graph, mf_node *x, int rank, const mf_size *sizes);
+mf_node *mf_add_transpose(mf_graph *graph, mf_node *x);
+mf_node *mf_add_scale(mf_graph *graph, mf_node *x, double factor);
+mf_node *mf_add_activation(mf_graph *graph, mf_node *x, mf_activation activation, mf_scalar parameter);
+
+/* A node like `node`, but for its first input. */
+mf_node *mf_add_like(mf_graph *graph, const mf_node *node, mf_node *input);
+
+/* A constant that views the memory of `weight`. */
+mf_node *mf_add_constant(mf_graph *graph, mf_weight *weight, const mf_tensor *tensor);
+
+/* A constant with a copy of `tensor`, in the type `dtype`. */
+mf_node *mf_add_copy(mf_graph *graph, const mf_tensor *tensor, mf_dtype dtype);
+
+static inline mf_size mf_size_from_end(const mf_node *node, int place) {
+    return place <= node->rank ? node->sizes[node->rank - place] : 1;
+}
+
+static inline bool mf_same_shape(const mf_node *one, const mf_node *other) {
+    bool same = one->rank == other->rank;
+    for (int axis = 0; same && axis < one->rank; axis++) same = one->sizes[axis] == other->sizes[axis];
+    return same;
+}
+
+static inline bool mf_is_number(const mf_node *node) {
+    return node->op == MF_OP_CONSTANT && node->constant.tensor.flags & MF_NUMBER;
+}
+
+static inline bool mf_is_packed(const mf_node *node) {
+    return node->op == MF_OP_CONSTANT && node->constant.tensor.flags & MF_PACKED;
+}
+
+static inline bool mf_is_product(const mf_node *node) {
+    return node->op == MF_OP_MATMUL || node->op == MF_OP_FUSED_MATMUL;
+}
+
+/* The first input of one of Paddle's products is its meaning, in the other operators. */
+static inline bool mf_is_legacy(mf_op op) { return op >= MF_OP_LEGACY_MATMUL && op <= MF_OP_FC; }
+
+/* Whether the node's elements are its first input's, unless it is a reshape that must copy. */
+static inline bool mf_is_view(mf_op op) {
+    return (op >= MF_OP_RESHAPE && op <= MF_OP_EXPAND) || mf_is_legacy(op);
+}

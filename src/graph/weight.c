@@ -1,0 +1,88 @@
+#include "graph/weight.h"
+
+#include "core/context.h"
+#include "core/memory.h"
+
+#include <pthread.h>
+#include <string.h>
+
+/* Guards every weight's count and links. A run never takes it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic uint64_t serials;
+
+static void take_lock(void) { pthread_mutex_lock(&lock); }
+static void drop_lock(void) { pthread_mutex_unlock(&lock); }
+
+/* A child of fork must not find the lock held by a thread that it lacks. */
+__attribute__((constructor)) static void prepare_for_fork(void) {
+    (void)pthread_atfork(take_lock, drop_lock, drop_lock);
+}
+
+mf_status mf_adopt_tensor(const char *function, const mf_context *context, const mf_tensor *tensor,
+                          mf_weight **weight) {
+    void *memory = NULL;
+    size_t bytes = sizeof **weight + (tensor->flags & MF_PACKED ? sizeof(mf_pack_key) : 0);
+    mf_status status = mf_allocate(function, "a constant", context, (int64_t)bytes, MF_CACHE_LINE, &memory);
+    if (status != MF_OK) {
+        mf_release(tensor->owner);
+        return status;
+    }
+    *weight = memory;
+    **weight = (mf_weight){.tensor = *tensor, .serial = ++serials, .users = 1};
+    return MF_OK;
+}
+
+mf_status mf_weight_create(const mf_context *context, mf_weight **weight, const mf_tensor *tensor) {
+    static const char function[] = "weight_create";
+    MF_TRY(mf_check_context(function, &context));
+    if (!weight) return MF_FAIL(MF_ERROR_VALUE, function, "weight is NULL");
+    mf_span span;
+    MF_TRY(mf_check_tensor(function, "the tensor", tensor, MF_INPUT_FLAGS, &span));
+    mf_tensor view = *tensor;
+    view.owner = NULL;
+    return mf_adopt_tensor(function, context, &view, weight);
+}
+
+void mf_hold_weight(mf_weight *weight) {
+    take_lock();
+    weight->users++;
+    drop_lock();
+}
+
+static void unlink_weight(mf_weight *weight) {
+    for (mf_weight *packed = weight->first_packed; packed; packed = packed->next_packed)
+        packed->source = NULL;
+    if (!weight->source) return;
+    mf_weight **link = &weight->source->first_packed;
+    while (*link != weight) link = &(*link)->next_packed;
+    *link = weight->next_packed;
+}
+
+void mf_weight_free(mf_weight *weight) {
+    if (!weight) return;
+    take_lock();
+    bool last = --weight->users == 0;
+    if (last) unlink_weight(weight);
+    drop_lock();
+    if (!last) return;
+    mf_free(&weight->tensor);
+    mf_release(weight);
+}
+
+mf_weight *mf_find_packed(mf_weight *source, const mf_pack_key *key) {
+    take_lock();
+    mf_weight *packed = source->first_packed;
+    while (packed && memcmp(packed->key, key, sizeof *key) != 0) packed = packed->next_packed;
+    if (packed) packed->users++;
+    drop_lock();
+    return packed;
+}
+
+void mf_list_packed(mf_weight *source, const mf_pack_key *key, mf_weight *packed) {
+    *packed->key = *key;
+    take_lock();
+    packed->source = source;
+    packed->next_packed = source->first_packed;
+    source->first_packed = packed;
+    drop_lock();
+}

@@ -1,0 +1,41 @@
+/* The memory of constants, which nodes and graphs share. */
+#pragma once
+
+#include "core/tensor.h"
+
+/* One of the matrices that were packed side by side. */
+typedef struct mf_pack_source {
+    uint64_t serial; /* of its weight */
+    const void *data;
+    int64_t sizes[2], strides[2];
+    mf_dtype dtype;
+    uint32_t flags;
+} mf_pack_source;
+
+/* What a packed weight was made from, and how. It is compared as bytes, and has no padding. */
+typedef struct mf_pack_key {
+    int64_t isa, quantize, group_size;
+    mf_pack_source sources[MF_MAX_NODE_INPUTS];
+} mf_pack_key;
+
+struct mf_weight {
+    mf_tensor tensor;
+    uint64_t serial; /* no other weight ever has it, as one might have its address */
+    int users;
+    /* A packed weight is listed by that of its first source, while both last. */
+    mf_weight *first_packed, *source, *next_packed;
+    mf_pack_key key[]; /* only in a packed one */
+};
+
+/* Makes a weight with one user, which takes over what `tensor` owns. That is freed on failure. */
+mf_status mf_adopt_tensor(const char *function, const mf_context *context, const mf_tensor *tensor,
+                          mf_weight **weight);
+
+/* Adds a user. mf_weight_free takes one away. */
+void mf_hold_weight(mf_weight *weight);
+
+/* The packed weight with this key, with one more user, or NULL. */
+mf_weight *mf_find_packed(mf_weight *source, const mf_pack_key *key);
+
+/* Lists a packed weight, for mf_find_packed. */
+void mf_list_packed(mf_weight *source, const mf_pack_key *key, mf_weight *packed);
