@@ -27,7 +27,6 @@ enum { MF_LEFT, MF_RIGHT, MF_FUSED_BIAS, MF_FIRST_STEP_INPUT };
 typedef struct mf_fusion {
     double alpha;
     int merged;         /* how many products it stands for */
-    bool took_reshape;  /* for explanations alone */
     int step_count;
     mf_step steps[MF_MAX_STEPS]; /* without their tensors */
 } mf_fusion;

@@ -1,20 +1,22 @@
+#include "ops/pack.h"
+
 #include "ops/run.h"
 
-static mf_status complete_options(mf_pack_options *options, mf_dtype dtype) {
+mf_status mf_complete_pack_options(const char *function, mf_pack_options *options, mf_dtype dtype) {
     MF_TRY(
-        mf_check_reserved("pack", "the options", options->reserved, MF_COUNT(options->reserved)));
+        mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
     if ((unsigned)options->quantize > MF_QUANTIZE_INT4)
-        return MF_FAIL(MF_ERROR_VALUE, "pack", "unknown quantize %d", (int)options->quantize);
+        return MF_FAIL(MF_ERROR_VALUE, function, "unknown quantize %d", (int)options->quantize);
     if (options->quantize && (mf_types[dtype].kind != MF_FLOAT || mf_is_fp8(dtype)))
-        return MF_FAIL(MF_ERROR_TYPE, "pack",
+        return MF_FAIL(MF_ERROR_TYPE, function,
                        "weight is %s, but only f64, f32, bf16 and f16 can be quantised: cast it, "
                        "or pack it as it is",
                        mf_dtype_name(dtype));
     int group = options->group_size;
     if (group && options->quantize != MF_QUANTIZE_INT4)
-        return MF_FAIL(MF_ERROR_VALUE, "pack", "group_size is %d, but only int4 has groups", group);
+        return MF_FAIL(MF_ERROR_VALUE, function, "group_size is %d, but only int4 has groups", group);
     if (group && (group < 32 || group > 512 || (group & (group - 1))))
-        return MF_FAIL(MF_ERROR_VALUE, "pack",
+        return MF_FAIL(MF_ERROR_VALUE, function,
                        "group_size is %d, but must be 32, 64, 128, 256 or 512", group);
     if (!group && options->quantize == MF_QUANTIZE_INT4) options->group_size = 128;
     return MF_OK;
@@ -32,7 +34,7 @@ mf_status mf_pack(const mf_context *context, mf_tensor *packed, const mf_tensor 
                        "weight has shape %s, but must have 2 axes: (out_features, in_features)",
                        mf_format_shape(weight).text);
     mf_pack_options chosen = options ? *options : (mf_pack_options){0};
-    MF_TRY(complete_options(&chosen, weight->dtype));
+    MF_TRY(mf_complete_pack_options("pack", &chosen, weight->dtype));
     mf_packed *made = NULL;
     MF_TRY(mf_cpu_pack(context, weight, &chosen, &made));
     *packed = (mf_tensor){.data = made,

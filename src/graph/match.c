@@ -1,0 +1,71 @@
+#include "graph/match.h"
+
+#include <math.h>
+
+bool mf_match_number(const mf_node *node, double *value) {
+    if (!mf_is(node, MF_OP_CONSTANT) || !node->constant.single) return false;
+    *value = node->constant.value;
+    return true;
+}
+
+bool mf_is_number_of(const mf_node *node, double value) {
+    double found = 0;
+    return mf_match_number(node, &found) && found == value;
+}
+
+mf_node *mf_match_with_number(const mf_node *node, mf_op op, double *value) {
+    if (!mf_is(node, op) || !mf_is_fusable_type(node->dtype)) return NULL;
+    for (int side = 0; side <= (op == MF_OP_ADD || op == MF_OP_MUL); side++) {
+        mf_node *x = node->inputs[side];
+        if (x->dtype == node->dtype && x->rank == node->rank && !mf_is_number(x) &&
+            mf_match_number(node->inputs[!side], value))
+            return x;
+    }
+    return NULL;
+}
+
+bool mf_is_movable_factor(double factor, mf_dtype dtype) {
+    return dtype == MF_F64 ? isnormal(factor) : isnormal((float)factor);
+}
+
+mf_node *mf_match_scale(const mf_node *node, double *factor) {
+    bool divides = mf_is(node, MF_OP_DIV);
+    double value = 0;
+    mf_node *x = mf_match_with_number(node, divides ? MF_OP_DIV : MF_OP_MUL, &value);
+    if (!x || !mf_is_movable_factor(value, x->dtype) || !mf_is_movable_factor(1 / value, x->dtype)) return NULL;
+    *factor = divides ? 1 / value : value;
+    return x;
+}
+
+static int list_views(mf_node *node, mf_node *views[MF_MOST_VIEWS + 1]) {
+    int count = 0;
+    for (; count < MF_MOST_VIEWS && (mf_is_only(node, MF_OP_RESHAPE) || mf_is_only(node, MF_OP_PERMUTE)); node = node->inputs[0])
+        views[count++] = node;
+    views[count] = node;
+    return count;
+}
+
+mf_node *mf_behind_views(mf_node *node) {
+    mf_node *views[MF_MOST_VIEWS + 1];
+    return views[list_views(node, views)];
+}
+
+mf_node *mf_add_same_views(mf_graph *graph, mf_node *node, mf_node *base) {
+    mf_node *views[MF_MOST_VIEWS + 1];
+    for (int i = list_views(node, views) - 1; i >= 0; i--) base = mf_add_like(graph, views[i], base);
+    return base;
+}
+
+mf_node *mf_without_scale(mf_graph *graph, mf_node *node, double *factor) {
+    double own = 1;
+    mf_node *x = mf_match_scale(mf_behind_views(node), &own);
+    if (!x || !mf_is_movable_factor(*factor * own, x->dtype)) return node;
+    *factor *= own;
+    return mf_add_same_views(graph, node, x);
+}
+
+bool mf_is_row(const mf_node *node) {
+    for (int axis = 0; axis < node->rank - 1; axis++)
+        if (node->sizes[axis] != 1) return false;
+    return true;
+}

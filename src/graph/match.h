@@ -1,0 +1,50 @@
+/* The patterns that passes share. Each takes NULL as a node that does not match. */
+#pragma once
+
+#include "graph/graph.h"
+
+static inline bool mf_is(const mf_node *node, mf_op op) { return node && node->op == op; }
+
+/* The same, for a node that nothing else reads, so that a rewrite does away with it. */
+static inline bool mf_is_only(const mf_node *node, mf_op op) { return mf_is(node, op) && node->readers == 1; }
+
+static inline bool mf_is_activation(const mf_node *node, mf_activation activation) {
+    return mf_is(node, MF_OP_ACTIVATION) && node->attributes.activation == activation;
+}
+
+/* The types that are fused. For the others, each node's wrapping or coarse rounding is its meaning. */
+static inline bool mf_is_fusable_type(mf_dtype dtype) {
+    return mf_types[dtype].kind == MF_FLOAT && !mf_is_fp8(dtype);
+}
+
+/* Whether the node is a constant with one real element, and then its value. */
+bool mf_match_number(const mf_node *node, double *value);
+
+bool mf_is_number_of(const mf_node *node, double value);
+
+/* If the node is `op` of some x and a number, in that order unless it commutes, and has x's type and
+ * rank, returns x. */
+mf_node *mf_match_with_number(const mf_node *node, mf_op op, double *value);
+
+/* Whether multiplying by this can move past a product's sums: 0 would hide their NaNs, and what is
+ * out of the type's range is not what was meant. */
+bool mf_is_movable_factor(double factor, mf_dtype dtype);
+
+/* If the node is some x times such a factor, or over one, returns x. */
+mf_node *mf_match_scale(const mf_node *node, double *factor);
+
+/* The most views that a pattern looks through. */
+enum { MF_MOST_VIEWS = 6 };
+
+/* The node that this is a reshape or permutation of, through any that have one reader; or itself. */
+mf_node *mf_behind_views(mf_node *node);
+
+/* The same views of `base` as `node` is of mf_behind_views(node). */
+mf_node *mf_add_same_views(mf_graph *graph, mf_node *node, mf_node *base);
+
+/* If the node is a scale, perhaps behind views, multiplies `factor` by that and returns the node as
+ * it would be without. Otherwise it returns the node. */
+mf_node *mf_without_scale(mf_graph *graph, mf_node *node, double *factor);
+
+/* Whether the node has at most one value for each column: all its other axes have a size of 1. */
+bool mf_is_row(const mf_node *node);

@@ -1,0 +1,104 @@
+/* The order of the passes.
+ *
+ * They run in rounds, each until nothing changes. No pass spoils the pattern of another in its round,
+ * so their order there does not matter. Where one would, the other has an earlier round. */
+#include "graph/passes/passes.h"
+#include "ops/call.h"
+#include "ops/pack.h"
+
+enum {
+    RECOGNISE = 1,  /* activations and norms, while their pieces are still apart */
+    ATTEND = 2,     /* attention, while its products are still plain */
+    SCALE = 4,      /* what products that are to be merged may have */
+    MERGE = 8,      /* before the epilogues make them differ */
+    FUSE = 16,      /* before chains take the same nodes */
+    LOWER = 32,
+    FOLD = 64,      /* the weights that merging joined and packing did not take */
+    TIDY = RECOGNISE | ATTEND | SCALE | FUSE,
+};
+
+/* Every rewrite shrinks the graph or lowers a node, so a few are enough. This only bounds the time. */
+enum { MOST_REPEATS = 32 };
+
+static const struct {
+    const char *name;
+    unsigned rounds;
+    void (*run)(mf_rewriter *rewriter);
+} passes[] = {
+    [MF_PASS_FOLD_CONSTANTS] = {"fold_constants", RECOGNISE | ATTEND | SCALE | FOLD, mf_fold_constants},
+    [MF_PASS_SIMPLIFY] = {"simplify", TIDY, mf_simplify_nodes},
+    [MF_PASS_SHARE] = {"share", RECOGNISE, mf_share_nodes},
+    [MF_PASS_ACTIVATIONS] = {"activations", RECOGNISE, mf_recognise_activations},
+    [MF_PASS_NORMS] = {"norms", RECOGNISE, mf_recognise_norms},
+    [MF_PASS_ATTENTION] = {"attention", ATTEND, mf_recognise_attention},
+    [MF_PASS_SCALES] = {"scales", SCALE, mf_fold_scales},
+    [MF_PASS_VIEWS] = {"views", TIDY, mf_fold_views},
+    [MF_PASS_BIAS] = {"bias", SCALE, mf_fuse_biases},
+    [MF_PASS_MERGE] = {"merge", MERGE, mf_merge_products},
+    [MF_PASS_EPILOGUE] = {"epilogue", FUSE, mf_fuse_epilogues},
+    [MF_PASS_CHAINS] = {"chains", LOWER, mf_join_chains},
+    [MF_PASS_LAYOUTS] = {"layouts", LOWER, mf_choose_layouts},
+    [MF_PASS_PACK] = {"pack", LOWER, mf_pack_weights},
+};
+
+enum { PASS_COUNT = MF_COUNT(passes) - 1 };
+
+static const char function[] = "graph_optimize";
+
+const char *mf_pass_name(mf_pass pass) { return (unsigned)pass <= PASS_COUNT ? passes[pass].name : NULL; }
+
+/* Returns whether the pass changed the graph. */
+static bool run_pass(mf_rewriter *rewriter, const char *name, void (*run)(mf_rewriter *)) {
+    mf_graph *graph = rewriter->graph;
+    int count = graph->count;
+    rewriter->changed = false;
+    if (graph->status == MF_OK) run(rewriter);
+    if (rewriter->changed || graph->count != count) mf_drop_dead_nodes(graph);
+    if (rewriter->options->verify) mf_verify(graph, name);
+    return rewriter->changed && graph->status == MF_OK;
+}
+
+static void run_round(mf_rewriter *rewriter, unsigned round) {
+    const mf_optimize_options *options = rewriter->options;
+    bool changed = true;
+    for (int repeat = 0; changed && repeat < MOST_REPEATS; repeat++) {
+        changed = false;
+        for (int i = 0; i < (options->passes ? options->pass_count : PASS_COUNT); i++) {
+            int pass = options->passes ? (int)options->passes[i] : i + 1;
+            if (passes[pass].rounds & round) changed |= run_pass(rewriter, passes[pass].name, passes[pass].run);
+        }
+    }
+}
+
+static mf_status check_options(mf_optimize_options *options) {
+    MF_TRY(mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
+    if (options->pass_count < 0 || options->pass_count > (options->passes ? PASS_COUNT : 0))
+        return MF_FAIL(MF_ERROR_VALUE, function, "pass_count is %d, but must be from 0 to %d, and 0 if passes is NULL", options->pass_count, PASS_COUNT);
+    for (int i = 0; i < options->pass_count; i++)
+        if (!mf_pass_name(options->passes[i])) return MF_FAIL(MF_ERROR_VALUE, function, "unknown pass %d", (int)options->passes[i]);
+    return mf_complete_pack_options(function, &options->pack, MF_F32);
+}
+
+mf_status mf_graph_optimize(const mf_context *context, mf_graph **optimized, const mf_graph *graph,
+                            const mf_optimize_options *options) {
+    MF_TRY(mf_begin_call(function, &context));
+    if (!optimized || !graph) return MF_FAIL(MF_ERROR_VALUE, function, "%s is NULL", graph ? "optimized" : "graph");
+    mf_optimize_options chosen = options ? *options : (mf_optimize_options){0};
+    MF_TRY(check_options(&chosen));
+    mf_context own = *context;
+    own.result_maker = (mf_result_maker){0};
+    mf_rewriter rewriter = {.context = &own, .options = &chosen};
+    MF_TRY(mf_copy_graph(function, context, graph, &rewriter.graph));
+
+    rewriter.graph->rewriting = true;
+    mf_drop_dead_nodes(rewriter.graph);
+    run_pass(&rewriter, "canonicalize", mf_canonicalize);
+    for (unsigned round = RECOGNISE; round <= FOLD; round *= 2) run_round(&rewriter, round);
+    rewriter.graph->rewriting = false;
+    mf_status status = rewriter.graph->status;
+    if (status == MF_OK)
+        *optimized = rewriter.graph;
+    else
+        mf_graph_free(rewriter.graph);
+    return status;
+}

@@ -1,0 +1,126 @@
+/* Recognises GELU and SiLU that are spelled out in pieces.
+ *
+ * Each is x times a gate, and the gate is a line in erf, tanh or sigmoid of a polynomial in x. The
+ * pieces are read as polynomials, so it does not matter how their factors are grouped. */
+#include "graph/passes/passes.h"
+
+#include <math.h>
+
+enum { TERMS = 4, MOST_DEPTH = 7 };
+
+/* Models write the constants with as few as 7 digits, or round them to f32. */
+static const double f32_tolerance = 2e-7;
+static const double f64_tolerance = 1e-15;
+
+typedef struct polynomial {
+    double terms[TERMS];
+} polynomial;
+
+static bool multiply(polynomial *product, polynomial by) {
+    polynomial first = *product;
+    *product = (polynomial){{0}};
+    for (int i = 0; i < TERMS; i++) {
+        for (int j = 0; j < TERMS; j++) {
+            if (i + j < TERMS) product->terms[i + j] += first.terms[i] * by.terms[j];
+            else if (first.terms[i] != 0 && by.terms[j] != 0) return false;
+        }
+    }
+    return true;
+}
+
+static bool is_arithmetic(const mf_node *node) {
+    return (node->op >= MF_OP_ADD && node->op <= MF_OP_DIV) || node->op == MF_OP_POW;
+}
+
+/* Reads a node as a polynomial in x, of degree 3 at most. */
+// NOLINTNEXTLINE(misc-no-recursion): at most MOST_DEPTH deep
+static bool read_polynomial(const mf_node *node, const mf_node *x, int depth, polynomial *result) {
+    *result = (polynomial){{0, node == x}};
+    if (node == x) return true;
+    if (mf_match_number(node, &result->terms[0])) return isfinite(result->terms[0]);
+    polynomial right;
+    if (!depth || !is_arithmetic(node) || node->dtype != x->dtype ||
+        !read_polynomial(node->inputs[0], x, depth - 1, result) || !read_polynomial(node->inputs[1], x, depth - 1, &right))
+        return false;
+    if (node->op == MF_OP_ADD || node->op == MF_OP_SUB) {
+        for (int i = 0; i < TERMS; i++) result->terms[i] += node->op == MF_OP_ADD ? right.terms[i] : -right.terms[i];
+        return true;
+    }
+    if (node->op == MF_OP_MUL) return multiply(result, right);
+    double number = 0;
+    if (!mf_match_number(node->inputs[1], &number)) return false;
+    if (node->op == MF_OP_DIV) return multiply(result, (polynomial){{1 / number}});
+    polynomial base = *result;
+    return (number == 2 || number == 3) && multiply(result, base) && (number == 2 || multiply(result, base));
+}
+
+/* The first node behind some arithmetic with numbers. */
+static mf_node *behind_numbers(mf_node *node) {
+    double number = 0;
+    for (int depth = 0; depth < MOST_DEPTH && is_arithmetic(node); depth++) {
+        int side = mf_match_number(node->inputs[0], &number);
+        if (!side && !mf_match_number(node->inputs[1], &number)) break;
+        node = node->inputs[side];
+    }
+    return node;
+}
+
+static bool is_near(double value, double wanted, mf_dtype dtype) {
+    return fabs(value - wanted) <= (dtype == MF_F64 ? f64_tolerance : f32_tolerance) * fabs(wanted);
+}
+
+/* A factor that is 1 but for the rounding of the constants needs no node. */
+static mf_node *add_scale(mf_graph *graph, mf_node *x, double factor) {
+    if (!x || !mf_is_movable_factor(factor, x->dtype)) return NULL;
+    return is_near(factor, 1, x->dtype) ? x : mf_add_scale(graph, x, factor);
+}
+
+static mf_node *add_swish(mf_graph *graph, mf_node *x, double slope) {
+    if (!mf_is_movable_factor(slope, x->dtype)) return NULL;
+    return mf_add_activation(graph, x, slope == 1 ? MF_SILU : MF_SWISH, slope == 1 ? (mf_scalar){0} : mf_real(slope));
+}
+
+/* x * (offset + slope * f), where f is a function of a polynomial in x. */
+static mf_node *add_gated(mf_graph *graph, mf_node *x, const mf_node *f, double offset, double slope, bool divides) {
+    bool is_tanh = mf_is_activation(f, MF_TANH);
+    bool is_sigmoid = mf_is_activation(f, MF_SIGMOID);
+    polynomial inside;
+    if (!(divides ? f->op == MF_OP_EXP : is_tanh || is_sigmoid || f->op == MF_OP_ERF) ||
+        offset != (is_sigmoid ? 0 : slope) || !read_polynomial(f->inputs[0], x, MOST_DEPTH, &inside) ||
+        inside.terms[0] != 0 || inside.terms[2] != 0 || (!is_tanh && inside.terms[3] != 0))
+        return NULL;
+    double linear = inside.terms[1];
+    if (divides) return add_scale(graph, add_swish(graph, x, -linear), 1 / slope);
+    if (is_sigmoid) return add_scale(graph, add_swish(graph, x, linear), slope);
+    /* It is a GELU of x times this. */
+    double stretch = linear / (is_tanh ? sqrt(2 / M_PI) : M_SQRT1_2);
+    if (is_near(stretch, 1, x->dtype)) stretch = 1;
+    if (is_tanh && !is_near(inside.terms[3], 0.044715 * linear * stretch * stretch, x->dtype)) return NULL;
+    mf_node *gelu = mf_add_activation(graph, add_scale(graph, x, stretch), is_tanh ? MF_GELU_TANH : MF_GELU, (mf_scalar){0});
+    return add_scale(graph, gelu, 2 * slope / stretch);
+}
+
+static mf_node *recognise_pair(mf_graph *graph, mf_node *scaled, mf_node *gate, bool divides) {
+    mf_node *f = behind_numbers(gate);
+    polynomial line;
+    if (f->input_count != 1 || f->dtype != scaled->dtype || !read_polynomial(gate, f, MOST_DEPTH, &line) ||
+        line.terms[2] != 0 || line.terms[3] != 0)
+        return NULL;
+    double factor = 1;
+    for (int depth = 0; scaled && depth < MOST_DEPTH; depth++) {
+        mf_node *gated = add_gated(graph, scaled, f, line.terms[0], line.terms[1], divides);
+        if (gated) return add_scale(graph, gated, factor);
+        double own = 1;
+        scaled = mf_match_scale(scaled, &own);
+        factor *= own;
+    }
+    return NULL;
+}
+
+static mf_node *recognise(mf_rewriter *rewriter, mf_node *node) {
+    if ((node->op != MF_OP_MUL && node->op != MF_OP_DIV) || !mf_is_fusable_type(node->dtype)) return NULL;
+    mf_node *found = recognise_pair(rewriter->graph, node->inputs[0], node->inputs[1], node->op == MF_OP_DIV);
+    return found || node->op == MF_OP_DIV ? found : recognise_pair(rewriter->graph, node->inputs[1], node->inputs[0], false);
+}
+
+void mf_recognise_activations(mf_rewriter *rewriter) { mf_sweep(rewriter, recognise); }

@@ -1,0 +1,57 @@
+/* Drops dead nodes, and puts the rest in order. It follows every pass that changes anything. */
+#include "core/memory.h"
+#include "graph/rewrite.h"
+
+/* A node's index while the new list is being made. */
+enum { UNSEEN = -1 };
+
+typedef struct listing {
+    mf_node **nodes;
+    int count;
+} listing;
+
+/* Depth first, with the links as the stack, since a graph may be deeper than a thread's. */
+static mf_value list_from(listing *list, mf_node *root) {
+    root->link = NULL;
+    for (mf_node *node = root->index == UNSEEN ? root : NULL; node;) {
+        mf_node *next = NULL;
+        for (int i = 0; i < node->input_count && !next; i++) {
+            mf_node *input = node->inputs[i] = mf_current(node->inputs[i]);
+            if (input && input->index == UNSEEN) next = input;
+        }
+        if (next) {
+            next->link = node;
+            node = next;
+            continue;
+        }
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i]) node->inputs[i]->readers++;
+        node->index = list->count;
+        list->nodes[list->count++] = node;
+        node = node->link;
+    }
+    return root->index + 1;
+}
+
+void mf_drop_dead_nodes(mf_graph *graph) {
+    mf_node **old = graph->nodes;
+    listing list = {mf_graph_allocate(graph, graph->count, sizeof(mf_node *)), 0};
+    if (!list.nodes) return;
+    for (int i = 0; i < graph->count; i++) {
+        old[i]->index = UNSEEN;
+        old[i]->readers = 0;
+    }
+    for (int i = 0; i < graph->inputs.count; i++)
+        graph->inputs.items[i] = list_from(&list, old[graph->inputs.items[i] - 1]);
+    for (int i = 0; i < graph->outputs.count; i++) {
+        mf_node *output = mf_current(old[graph->outputs.items[i] - 1]);
+        graph->outputs.items[i] = list_from(&list, output);
+        output->readers++;
+    }
+    for (int i = 0; i < graph->count; i++)
+        if (old[i]->index == UNSEEN) mf_free_node(old[i]);
+    mf_release(old);
+    graph->nodes = list.nodes;
+    graph->capacity = graph->count;
+    graph->count = list.count;
+}

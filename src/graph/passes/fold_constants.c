@@ -1,0 +1,70 @@
+/* Computes the nodes that depend on no input. A view of a constant stays a view of its memory. */
+#include "core/memory.h"
+#include "graph/compute.h"
+#include "graph/passes/passes.h"
+#include "graph/weight.h"
+
+/* A result may have this many elements more than its inputs hold. A larger one, such as a mask made
+ * by broadcasting, is cheaper to compute than to keep and read. */
+enum { MOST_GROWTH = 1 << 20 };
+
+bool mf_evaluate(mf_rewriter *rewriter, const mf_node *node, mf_tensor *result) {
+    mf_graph *graph = rewriter->graph;
+    const mf_tensor *inputs[MF_MAX_NODE_INPUTS] = {0};
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i]) inputs[i] = &node->inputs[i]->constant.tensor;
+    *result = (mf_tensor){0};
+    mf_status status = mf_describe_result(graph->function, graph, node, NULL, result);
+    if (status == MF_OK) status = mf_allocate_tensor(graph->function, rewriter->context, result);
+    if (status == MF_OK && mf_dense_bytes(result))
+        status = mf_compute(graph->function, rewriter->context, node, NULL, inputs, result);
+    if (status != MF_OK) mf_free(result);
+    graph->status = status;
+    return status == MF_OK;
+}
+
+mf_node *mf_add_result(mf_rewriter *rewriter, const mf_tensor *result) {
+    mf_graph *graph = rewriter->graph;
+    mf_weight *weight = NULL;
+    graph->status = mf_adopt_tensor(graph->function, rewriter->context, result, &weight);
+    mf_node *node = weight ? mf_add_constant(graph, weight, result) : NULL;
+    mf_weight_free(weight);
+    return node;
+}
+
+static bool is_constant(const mf_node *node) {
+    bool constant = node->op > MF_OP_CONSTANT && node->attributes.start >= 0 && node->attributes.stop >= 0;
+    for (int axis = 0; axis < node->rank; axis++) constant &= node->sizes[axis] >= 0;
+    for (int i = 0; i < node->input_count; i++) constant &= !node->inputs[i] || node->inputs[i]->op == MF_OP_CONSTANT;
+    return constant;
+}
+
+static bool is_worth_keeping(const mf_node *node, const mf_tensor *result) {
+    int64_t held = MOST_GROWTH;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->inputs[i]) continue;
+        const mf_tensor *input = &node->inputs[i]->constant.tensor;
+        int64_t count = 1;
+        for (int axis = 0; axis < input->rank; axis++) count *= input->strides[axis] ? input->sizes[axis] : 1;
+        held += count;
+    }
+    return mf_dense_bytes(result) / mf_types[result->dtype].size <= held;
+}
+
+static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {
+    mf_graph *graph = rewriter->graph;
+    mf_tensor result;
+    if (!is_constant(node)) return NULL;
+    graph->status = mf_describe_result(graph->function, graph, node, NULL, &result);
+    if (graph->status != MF_OK) return NULL;
+    const mf_constant *source = mf_is_view(node->op) ? &node->inputs[0]->constant : NULL;
+    int64_t offset = 0;
+    if (source && mf_find_view(node, NULL, &source->tensor, &result, &offset)) {
+        if (mf_dense_bytes(&result)) result.data = (char *)source->tensor.data + offset;
+        return mf_add_constant(graph, source->weight, &result);
+    }
+    if (!is_worth_keeping(node, &result) || !mf_evaluate(rewriter, node, &result)) return NULL;
+    return mf_add_result(rewriter, &result);
+}
+
+void mf_fold_constants(mf_rewriter *rewriter) { mf_sweep(rewriter, fold); }

@@ -1,0 +1,44 @@
+#include "graph/rewrite.h"
+
+/* Takes a node that has no readers from the counts of its inputs, and so on upwards. */
+static void retire(mf_node *node) {
+    node->link = NULL;
+    while (node) {
+        mf_node *next = node->link;
+        for (int i = 0; i < node->input_count; i++) {
+            mf_node *input = mf_current(node->inputs[i]);
+            if (!input || --input->readers) continue;
+            input->link = next;
+            next = input;
+        }
+        node->input_count = 0;
+        node = next;
+    }
+}
+
+bool mf_replace(mf_rewriter *rewriter, mf_node *node, mf_node *replacement) {
+    if (!replacement || replacement == node || replacement->dtype != node->dtype ||
+        !mf_same_shape(replacement, node) || mf_is_number(replacement) != mf_is_number(node))
+        return false;
+    if (!replacement->readers && replacement->op != MF_OP_INPUT) replacement->label = node->label;
+    replacement->readers += node->readers;
+    node->readers = 0;
+    node->replacement = replacement;
+    retire(node);
+    rewriter->changed = true;
+    return true;
+}
+
+void mf_sweep(mf_rewriter *rewriter, mf_rule *rule) {
+    mf_graph *graph = rewriter->graph;
+    int count = graph->count;
+    for (int index = 0; index < count && graph->status == MF_OK; index++) {
+        mf_node *node = graph->nodes[index];
+        if (!node->readers) continue;
+        for (int i = 0; i < node->input_count; i++) node->inputs[i] = mf_current(node->inputs[i]);
+        int first = graph->count;
+        mf_replace(rewriter, node, rule(rewriter, node));
+        for (int i = graph->count - 1; i >= first; i--)
+            if (!graph->nodes[i]->readers) retire(graph->nodes[i]);
+    }
+}

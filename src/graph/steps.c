@@ -1,0 +1,68 @@
+#include "graph/steps.h"
+
+#include "graph/match.h"
+
+mf_node mf_draft_fused(const mf_node *product) {
+    mf_node draft = *product;
+    if (product->op == MF_OP_FUSED_MATMUL) return draft;
+    draft.op = MF_OP_FUSED_MATMUL;
+    draft.input_count = MF_FIRST_STEP_INPUT;
+    draft.inputs[MF_FUSED_BIAS] = NULL;
+    draft.fusion = (mf_fusion){.alpha = 1, .merged = 1};
+    return draft;
+}
+
+static bool is_single(const mf_node *node) { return mf_match_number(node, &(double){0}); }
+
+/* Any axis that is not known to be 1 may turn out as long as the node's. */
+static bool may_hold(const mf_node *host, const mf_node *node) {
+    bool holds = host->rank == node->rank;
+    for (int axis = 0; holds && axis < host->rank; axis++) holds = host->sizes[axis] != 1 || node->sizes[axis] == 1;
+    return holds;
+}
+
+const char *mf_why_no_step(const mf_node *host, const mf_node *node) {
+    if (node->op < MF_OP_ADD || node->op > MF_OP_ACTIVATION) return "is not an activation, add, sub, mul or div";
+    bool second = node->inputs[0] != host;
+    const mf_node *other = node->op == MF_OP_ACTIVATION ? NULL : node->inputs[!second];
+    bool has_steps = host->op == MF_OP_FUSED_MATMUL || host->op == MF_OP_CHAIN;
+    if (!mf_is_fusable_type(host->dtype)) return "is not of f64, f32, bf16 or f16";
+    if (node->dtype != host->dtype || (other && other->dtype != host->dtype && !is_single(other)))
+        return "brings in another type";
+    if (!may_hold(host, node)) return "broadcasts it to a larger shape";
+    if (second && node->op == MF_OP_DIV) return "divides by it";
+    if ((has_steps ? host->fusion.step_count : 0) + (second && node->op == MF_OP_SUB) >= MF_MAX_STEPS)
+        return "would be past the limit of 8 steps";
+    return NULL;
+}
+
+/* With no axes, it does not raise the type of a chain. */
+mf_node *mf_as_operand(mf_graph *graph, mf_node *operand, mf_dtype dtype) {
+    if (operand->dtype == dtype && !mf_is_number(operand)) return operand;
+    mf_tensor value = mf_wrap(&operand->constant.value, MF_F64, 0, NULL);
+    return mf_add_copy(graph, &value, mf_types[dtype].accumulator);
+}
+
+bool mf_append_steps(mf_graph *graph, mf_node *draft, const mf_node *node, int side) {
+    static const mf_step_kind kinds[] = {MF_STEP_ADD, MF_STEP_SUBTRACT, MF_STEP_MULTIPLY, MF_STEP_DIVIDE};
+    mf_fusion *fusion = &draft->fusion;
+    mf_step *step = &fusion->steps[fusion->step_count++];
+    const mf_node_attributes *attributes = &node->attributes;
+    double factor = 1;
+    if (node->op == MF_OP_ACTIVATION) {
+        *step = (mf_step){MF_STEP_ACTIVATION, attributes->activation, {attributes->numbers[0], attributes->numbers[1]}, .tensor = NULL};
+        return true;
+    }
+    if (mf_match_scale(node, &factor) == node->inputs[side]) {
+        *step = (mf_step){.kind = MF_STEP_SCALE, .scale = mf_real(factor)};
+        return true;
+    }
+    *step = (mf_step){.kind = kinds[node->op - MF_OP_ADD]};
+    if (side && node->op == MF_OP_SUB) {
+        *step = (mf_step){.kind = MF_STEP_SCALE, .scale = mf_real(-1)};
+        fusion->steps[fusion->step_count++] = (mf_step){.kind = MF_STEP_ADD};
+    }
+    mf_node *operand = mf_as_operand(graph, node->inputs[!side], node->dtype);
+    draft->inputs[draft->input_count++] = operand;
+    return operand != NULL;
+}

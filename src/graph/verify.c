@@ -1,0 +1,55 @@
+#include "core/step.h"
+#include "graph/infer.h"
+#include "graph/rewrite.h"
+
+#include "core/memory.h"
+
+static bool is_listed(const mf_graph *graph, const mf_node *node, int before) {
+    return node->index >= 0 && node->index < before && graph->nodes[node->index] == node;
+}
+
+static bool has_its_tensors(const mf_node *node) {
+    int count = node->op == MF_OP_CHAIN ? 1 : MF_FIRST_STEP_INPUT;
+    for (int i = 0; i < node->fusion.step_count; i++) count += mf_step_has_tensor(&node->fusion.steps[i]);
+    return count == node->input_count;
+}
+
+/* Returns what is wrong with the node, or NULL. */
+static const char *find_fault(mf_graph *graph, const mf_node *node, int readers) {
+    bool fused = node->op == MF_OP_FUSED_MATMUL;
+    if (node->replacement) return "has been replaced";
+    if (node->readers != readers) return "has a wrong count of readers";
+    if (!readers && node->op != MF_OP_INPUT) return "is dead";
+    if (mf_is_legacy(node->op)) return "is one of Paddle's products";
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->inputs[i]) continue;
+        if (!is_listed(graph, node->inputs[i], node->index)) return "comes before its input";
+        if (mf_is_packed(node->inputs[i]) && !(fused && i == MF_RIGHT)) return "reads a packed weight";
+    }
+    if (fused || node->op == MF_OP_CHAIN) {
+        if (!has_its_tensors(node)) return "lacks a step's tensor, or has one too many";
+    } else if (node->op > MF_OP_CONSTANT && (node->fusion.alpha != 0 || node->fusion.step_count ||
+                                             (node->ordered && node->op != MF_OP_ATTENTION))) {
+        return "has fused attributes";
+    }
+    mf_node again = *node;
+    if (!mf_infer(graph, &again) || again.dtype != node->dtype || !mf_same_shape(&again, node))
+        return "does not have the type and shape that its inputs give";
+    return NULL;
+}
+
+void mf_verify(mf_graph *graph, const char *pass) {
+    int *readers = mf_graph_allocate(graph, graph->count, sizeof *readers);
+    if (!readers) return;
+    for (int i = 0; i < graph->outputs.count; i++) readers[graph->outputs.items[i] - 1]++;
+    for (int index = graph->count - 1; index >= 0 && graph->status == MF_OK; index--) {
+        const mf_node *node = graph->nodes[index];
+        const char *fault = node->index == index ? find_fault(graph, node, readers[index]) : "is out of place";
+        if (fault && graph->status == MF_OK)
+            graph->status = MF_FAIL(MF_ERROR_VALUE, graph->function, "a fault of matfuse's: after the pass %s, %%%d = %s %s",
+                                    pass, node->label, mf_ops[node->op].name, fault);
+        for (int i = 0; !fault && i < node->input_count; i++)
+            if (node->inputs[i]) readers[node->inputs[i]->index]++;
+    }
+    mf_release(readers);
+}
