@@ -25,7 +25,8 @@ static mf_value finish(const change *state, mf_status status, const mf_node *nod
     mf_graph *graph = state->graph;
     if (status == MF_OK) status = graph->status;
     if (status == MF_OK && graph->count > MF_MAX_GRAPH_VALUES)
-        status = MF_FAIL(MF_ERROR_LIMIT, graph->function, "the graph is at its limit of %d values", MF_MAX_GRAPH_VALUES);
+        status = MF_FAIL(MF_ERROR_LIMIT, graph->function, "the graph is at its limit of %d values",
+                         MF_MAX_GRAPH_VALUES);
     if (status == MF_OK && node) return node->index + 1;
     if (graph) {
         mf_truncate(graph, state->count);
@@ -34,14 +35,17 @@ static mf_value finish(const change *state, mf_status status, const mf_node *nod
     return -(mf_value)status;
 }
 
-static mf_status check_sizes(const mf_graph *graph, const char *name, int count, const mf_size *sizes, bool may_be_open) {
+static mf_status check_sizes(const mf_graph *graph, const char *name, int count,
+                             const mf_size *sizes, bool may_be_open) {
     for (int i = 0; i < count; i++)
         if (!mf_is_size(&graph->sizes, sizes[i]) && !(may_be_open && sizes[i] == MF_ANY_SIZE))
-            return MF_FAIL(MF_ERROR_VALUE, graph->function, "%s has %" PRId64 ", which is no size of this graph", name, sizes[i]);
+            return MF_FAIL(MF_ERROR_VALUE, graph->function,
+                           "%s has %" PRId64 ", which is no size of this graph", name, sizes[i]);
     return MF_OK;
 }
 
-static mf_status check_list(const mf_graph *graph, const char *name, int count, const int64_t *list) {
+static mf_status check_list(const mf_graph *graph, const char *name, int count,
+                            const int64_t *list) {
     if (count < 0 || count > MF_MAX_RANK)
         return MF_FAIL(count < 0 ? MF_ERROR_SHAPE : MF_ERROR_LIMIT, graph->function,
                        "%s has %d entries, but must have from 0 to %d", name, count, MF_MAX_RANK);
@@ -52,7 +56,8 @@ static mf_status check_list(const mf_graph *graph, const char *name, int count, 
 static mf_status check_value(const mf_graph *graph, mf_value value, bool optional) {
     if (value < 0 && value >= -(mf_value)MF_ERROR_DEVICE) return (mf_status)-value;
     if (value >= !optional && value <= graph->count) return MF_OK;
-    return MF_FAIL(MF_ERROR_VALUE, graph->function, "%d is no value of this graph, which has %d", value, graph->count);
+    return MF_FAIL(MF_ERROR_VALUE, graph->function, "%d is no value of this graph, which has %d",
+                   value, graph->count);
 }
 
 static mf_status give_size(const mf_graph *graph, mf_size *size, mf_size made) {
@@ -67,15 +72,19 @@ mf_status mf_graph_size(mf_graph *graph, mf_size *size, const char *name) {
     return give_size(graph, size, mf_size_symbol(graph, name));
 }
 
-mf_status mf_graph_combine_sizes(mf_graph *graph, mf_size *size, mf_size_op op, mf_size left, mf_size right) {
+mf_status mf_graph_combine_sizes(mf_graph *graph, mf_size *size, mf_size_op op, mf_size left,
+                                 mf_size right) {
     MF_TRY(begin("graph_combine_sizes", graph, &(change){0}));
-    if (op < MF_SIZE_ADD || op > MF_SIZE_MAXIMUM) return MF_FAIL(MF_ERROR_VALUE, graph->function, "unknown op %d", (int)op);
+    if (op < MF_SIZE_ADD || op > MF_SIZE_MAXIMUM)
+        return MF_FAIL(MF_ERROR_VALUE, graph->function, "unknown op %d", (int)op);
     MF_TRY(check_sizes(graph, "the pair", MF_SHAPE(left, right), false));
-    if (op == MF_SIZE_DIVIDE && !right) return MF_FAIL(MF_ERROR_VALUE, graph->function, "the divisor is 0");
+    if (op == MF_SIZE_DIVIDE && !right)
+        return MF_FAIL(MF_ERROR_VALUE, graph->function, "the divisor is 0");
     return give_size(graph, size, mf_combine(graph, (int)op, left, right));
 }
 
-static mf_status add_input(mf_graph *graph, const char *name, mf_dtype dtype, int rank, const mf_size *sizes, mf_node **node) {
+static mf_status add_input(mf_graph *graph, const char *name, mf_dtype dtype, int rank,
+                           const mf_size *sizes, mf_node **node) {
     MF_TRY(mf_check_type(graph->function, "the input", dtype));
     MF_TRY(check_list(graph, "the shape", rank, sizes));
     MF_TRY(check_sizes(graph, "the shape", rank, sizes, true));
@@ -83,11 +92,13 @@ static mf_status add_input(mf_graph *graph, const char *name, mf_dtype dtype, in
     for (int axis = 0; axis < rank; axis++)
         draft.sizes[axis] = sizes[axis] == MF_ANY_SIZE ? mf_size_symbol(graph, NULL) : sizes[axis];
     *node = mf_add_node(graph, &draft);
-    if (*node && graph->count <= MF_MAX_GRAPH_VALUES) mf_append_value(graph, &graph->inputs, graph->count);
+    if (*node && graph->count <= MF_MAX_GRAPH_VALUES)
+        mf_append_value(graph, &graph->inputs, graph->count);
     return MF_OK;
 }
 
-mf_value mf_graph_input(mf_graph *graph, const char *name, mf_dtype dtype, int rank, const mf_size *sizes) {
+mf_value mf_graph_input(mf_graph *graph, const char *name, mf_dtype dtype, int rank,
+                        const mf_size *sizes) {
     change state = {0};
     mf_node *node = NULL;
     mf_status status = begin("graph_input", graph, &state);
@@ -98,23 +109,32 @@ mf_value mf_graph_input(mf_graph *graph, const char *name, mf_dtype dtype, int r
 mf_value mf_graph_constant(mf_graph *graph, const mf_tensor *tensor) {
     change state = {0};
     mf_status status = begin("graph_constant", graph, &state);
-    if (status == MF_OK) status = mf_check_tensor(graph->function, "the tensor", tensor, MF_INPUT_FLAGS, &(mf_span){0});
-    return finish(&state, status, status == MF_OK ? mf_add_copy(graph, tensor, tensor->dtype) : NULL);
+    if (status == MF_OK)
+        status =
+            mf_check_tensor(graph->function, "the tensor", tensor, MF_INPUT_FLAGS, &(mf_span){0});
+    return finish(&state, status,
+                  status == MF_OK ? mf_add_copy(graph, tensor, tensor->dtype) : NULL);
 }
 
 mf_value mf_graph_weight(mf_graph *graph, mf_weight *weight) {
     change state = {0};
     mf_status status = begin("graph_weight", graph, &state);
-    if (status == MF_OK && !weight) status = MF_FAIL(MF_ERROR_VALUE, graph->function, "weight is NULL");
-    return finish(&state, status, status == MF_OK ? mf_add_constant(graph, weight, &weight->tensor) : NULL);
+    if (status == MF_OK && !weight)
+        status = MF_FAIL(MF_ERROR_VALUE, graph->function, "weight is NULL");
+    return finish(&state, status,
+                  status == MF_OK ? mf_add_constant(graph, weight, &weight->tensor) : NULL);
 }
 
-static mf_status read_attributes(const mf_graph *graph, unsigned reads, const mf_attributes *given, mf_node_attributes *kept) {
-    MF_TRY(mf_check_reserved(graph->function, "the attributes", given->reserved, MF_COUNT(given->reserved)));
+static mf_status read_attributes(const mf_graph *graph, unsigned reads, const mf_attributes *given,
+                                 mf_node_attributes *kept) {
+    MF_TRY(mf_check_reserved(graph->function, "the attributes", given->reserved,
+                             MF_COUNT(given->reserved)));
     if (reads & (MF_READS_SIZES | MF_READS_AXES)) {
         MF_TRY(check_list(graph, "the list", given->count, given->list));
-        if (reads & MF_READS_SIZES) MF_TRY(check_sizes(graph, "the list", given->count, given->list, true));
-        for (; kept->count < given->count; kept->count++) kept->list[kept->count] = given->list[kept->count];
+        if (reads & MF_READS_SIZES)
+            MF_TRY(check_sizes(graph, "the list", given->count, given->list, true));
+        for (; kept->count < given->count; kept->count++)
+            kept->list[kept->count] = given->list[kept->count];
     }
     if (reads & MF_READS_RANGE) {
         MF_TRY(check_sizes(graph, "the range", MF_SHAPE(given->start, given->stop), true));
@@ -128,11 +148,13 @@ static mf_status read_attributes(const mf_graph *graph, unsigned reads, const mf
     if (reads & MF_READS_ACTIVATION) kept->activation = given->activation;
     if (reads & MF_READS_DTYPE) kept->dtype = given->dtype;
     if (reads & MF_READS_CAUSAL) kept->causal = given->causal;
-    if (reads & MF_READS_TRANSPOSE) memcpy(kept->transpose, given->transpose, sizeof kept->transpose);
+    if (reads & MF_READS_TRANSPOSE)
+        memcpy(kept->transpose, given->transpose, sizeof kept->transpose);
     return MF_OK;
 }
 
-static mf_status check_operator(const mf_graph *graph, mf_op op, int count, const mf_value *inputs) {
+static mf_status check_operator(const mf_graph *graph, mf_op op, int count,
+                                const mf_value *inputs) {
     const char *function = graph->function;
     if (!mf_op_name(op)) return MF_FAIL(MF_ERROR_VALUE, function, "unknown op %d", (int)op);
     const mf_op_rules *rules = &mf_ops[op];
@@ -141,7 +163,8 @@ static mf_status check_operator(const mf_graph *graph, mf_op op, int count, cons
                        op <= MF_OP_CONSTANT ? "a function of its own" : "the optimiser alone");
     int most = op == MF_OP_CONCAT ? MF_MAX_GRAPH_VALUES : rules->most_inputs;
     if (count < rules->least_inputs || count > most)
-        return MF_FAIL(MF_ERROR_VALUE, function, "%s takes from %d to %d inputs, but is given %d", rules->name, rules->least_inputs, most, count);
+        return MF_FAIL(MF_ERROR_VALUE, function, "%s takes from %d to %d inputs, but is given %d",
+                       rules->name, rules->least_inputs, most, count);
     if (count && !inputs) return MF_FAIL(MF_ERROR_VALUE, function, "inputs is NULL");
     for (int i = 0; i < count; i++) MF_TRY(check_value(graph, inputs[i], true));
     return MF_OK;
@@ -157,10 +180,12 @@ static mf_node *add_legacy(mf_graph *graph, mf_node *draft) {
     return mf_add_node(graph, draft);
 }
 
-static mf_status add_node(mf_graph *graph, mf_op op, int count, const mf_value *inputs, const mf_attributes *attributes, mf_node **node) {
+static mf_status add_node(mf_graph *graph, mf_op op, int count, const mf_value *inputs,
+                          const mf_attributes *attributes, mf_node **node) {
     MF_TRY(check_operator(graph, op, count, inputs));
     mf_node draft = {.op = op};
-    MF_TRY(read_attributes(graph, mf_ops[op].reads, attributes ? attributes : &(mf_attributes){0}, &draft.attributes));
+    MF_TRY(read_attributes(graph, mf_ops[op].reads, attributes ? attributes : &(mf_attributes){0},
+                           &draft.attributes));
     for (int i = 0; i < count; i++) {
         if (draft.input_count == MF_MAX_NODE_INPUTS) {
             draft.inputs[0] = mf_add_node(graph, &draft);
@@ -173,7 +198,8 @@ static mf_status add_node(mf_graph *graph, mf_op op, int count, const mf_value *
     return MF_OK;
 }
 
-mf_value mf_graph_node(mf_graph *graph, mf_op op, int input_count, const mf_value *inputs, const mf_attributes *attributes) {
+mf_value mf_graph_node(mf_graph *graph, mf_op op, int input_count, const mf_value *inputs,
+                       const mf_attributes *attributes) {
     change state = {0};
     mf_node *node = NULL;
     mf_status status = begin("graph_node", graph, &state);

@@ -5,7 +5,8 @@
 #include "graph/loops.h"
 
 /* The steps' tensors are the inputs from `first` on. */
-static void bind_steps(const mf_fusion *fusion, const mf_tensor *const inputs[], int first, mf_step steps[MF_MAX_STEPS]) {
+static void bind_steps(const mf_fusion *fusion, const mf_tensor *const inputs[], int first,
+                       mf_step steps[MF_MAX_STEPS]) {
     for (int i = 0; i < fusion->step_count; i++) {
         steps[i] = fusion->steps[i];
         if (mf_step_has_tensor(&steps[i])) steps[i].tensor = inputs[first++];
@@ -27,11 +28,14 @@ static mf_tensor stretch_axis(const mf_tensor *input, int place, int64_t size) {
     return mf_expand(input, shape.rank, shape.sizes);
 }
 
-static mf_status compute_fused(const mf_context *context, const mf_node *node, const mf_tensor *const inputs[], mf_tensor *result) {
+static mf_status compute_fused(const mf_context *context, const mf_node *node,
+                               const mf_tensor *const inputs[], mf_tensor *result) {
     mf_step steps[MF_MAX_STEPS];
     bind_steps(&node->fusion, inputs, MF_FIRST_STEP_INPUT, steps);
-    mf_product_options options = {.alpha = mf_real(node->fusion.alpha), .bias = inputs[MF_FUSED_BIAS],
-                                  .steps = steps, .step_count = node->fusion.step_count};
+    mf_product_options options = {.alpha = mf_real(node->fusion.alpha),
+                                  .bias = inputs[MF_FUSED_BIAS],
+                                  .steps = steps,
+                                  .step_count = node->fusion.step_count};
     mf_tensor a = *inputs[MF_LEFT];
     mf_tensor b = *inputs[MF_RIGHT];
     if (a.rank > 1 && b.rank > 1) {
@@ -41,21 +45,28 @@ static mf_status compute_fused(const mf_context *context, const mf_node *node, c
     return mf_product(context, result, &a, &b, &options);
 }
 
-static mf_status compute_attention(const mf_context *context, const mf_node *node, const mf_tensor *const inputs[], mf_tensor *result) {
+static mf_status compute_attention(const mf_context *context, const mf_node *node,
+                                   const mf_tensor *const inputs[], mf_tensor *result) {
     const mf_tensor *value = inputs[2];
     mf_tensor query = stretch_rows(inputs[0], result);
     mf_tensor key = stretch_axis(inputs[1], 2, value->sizes[value->rank - 2]);
-    mf_attention_options options = {.mask = inputs[3], .causal = node->attributes.causal, .scale = node->attributes.numbers[0]};
+    mf_attention_options options = {
+        .mask = inputs[3], .causal = node->attributes.causal, .scale = node->attributes.numbers[0]};
     return mf_attention(context, result, &query, &key, value, &options);
 }
 
-static mf_status compute_norm(const mf_context *context, const mf_node *node, const mf_tensor *const inputs[], mf_tensor *result) {
-    mf_norm_options options = {.axis_count = node->rank - node->attributes.axis, .weight = inputs[1],
-                               .bias = inputs[2], .eps = node->attributes.numbers[0]};
-    return (node->op == MF_OP_LAYER_NORM ? mf_layer_norm : mf_rms_norm)(context, result, inputs[0], &options);
+static mf_status compute_norm(const mf_context *context, const mf_node *node,
+                              const mf_tensor *const inputs[], mf_tensor *result) {
+    mf_norm_options options = {.axis_count = node->rank - node->attributes.axis,
+                               .weight = inputs[1],
+                               .bias = inputs[2],
+                               .eps = node->attributes.numbers[0]};
+    return (node->op == MF_OP_LAYER_NORM ? mf_layer_norm : mf_rms_norm)(context, result, inputs[0],
+                                                                        &options);
 }
 
-static mf_status compute_concat(const mf_context *context, const mf_node *node, const mf_tensor *const inputs[], const mf_tensor *result) {
+static mf_status compute_concat(const mf_context *context, const mf_node *node,
+                                const mf_tensor *const inputs[], const mf_tensor *result) {
     int axis = node->attributes.axis;
     int64_t start = 0;
     for (int i = 0; i < node->input_count; start += inputs[i++]->sizes[axis]) {
@@ -67,18 +78,23 @@ static mf_status compute_concat(const mf_context *context, const mf_node *node, 
 
 static void compute_range(const mf_node *node, const int64_t *values, const mf_tensor *result) {
     int64_t *numbers = result->data;
-    int64_t first = mf_size_value(values, node->rank ? node->attributes.start : node->attributes.stop);
+    int64_t first =
+        mf_size_value(values, node->rank ? node->attributes.start : node->attributes.stop);
     for (int64_t i = 0; i < (node->rank ? result->sizes[0] : 1); i++) numbers[i] = first + i;
 }
 
-static mf_status compute_loop(const char *function, const mf_context *context, const mf_node *node, const mf_tensor *const inputs[], const mf_tensor *result) {
+static mf_status compute_loop(const char *function, const mf_context *context, const mf_node *node,
+                              const mf_tensor *const inputs[], const mf_tensor *result) {
     if (node->op == MF_OP_GATHER)
-        return mf_loop_gather(function, context, result, inputs[0], inputs[1], node->attributes.axis);
+        return mf_loop_gather(function, context, result, inputs[0], inputs[1],
+                              node->attributes.axis);
     int first = node->op == MF_OP_WHERE;
     if (node->op >= MF_OP_SUM)
         mf_loop_reduction(context, node->op, result, inputs[0], node->attributes.axis);
     else
-        mf_loop_function(context, node->op, mf_common_type(node->input_count - first, node->inputs + first), result, node->input_count, inputs);
+        mf_loop_function(context, node->op,
+                         mf_common_type(node->input_count - first, node->inputs + first), result,
+                         node->input_count, inputs);
     return MF_OK;
 }
 
@@ -100,7 +116,8 @@ mf_status mf_compute(const char *function, const mf_context *context, const mf_n
     case MF_OP_SUB: return mf_sub(context, result, x, y, NULL);
     case MF_OP_MUL: return mf_mul(context, result, x, y);
     case MF_OP_DIV: return mf_div(context, result, x, y);
-    case MF_OP_ACTIVATION: return mf_activate(context, result, x, attributes->activation, attributes->numbers);
+    case MF_OP_ACTIVATION:
+        return mf_activate(context, result, x, attributes->activation, attributes->numbers);
     case MF_OP_CAST: return mf_copy(context, result, x);
     case MF_OP_CHAIN: {
         mf_step steps[MF_MAX_STEPS];

@@ -35,10 +35,12 @@ static void write_value(writer *state, const char *before, const mf_node *node) 
 static void write_number(writer *state, const char *name, const mf_scalar *number) {
     if (!number->kind) return;
     begin_item(state);
-    mf_write(&state->text, "%s%g", name, number->kind == MF_SCALAR_INTEGER ? (double)number->integer : number->real);
+    mf_write(&state->text, "%s%g", name,
+             number->kind == MF_SCALAR_INTEGER ? (double)number->integer : number->real);
 }
 
-static void write_activation(writer *state, mf_activation activation, const mf_scalar parameters[2]) {
+static void write_activation(writer *state, mf_activation activation,
+                             const mf_scalar parameters[2]) {
     if (!activation) return;
     begin_item(state);
     mf_write(&state->text, "%s", mf_activation_name(activation));
@@ -50,11 +52,16 @@ static void write_activation(writer *state, mf_activation activation, const mf_s
 }
 
 static void write_steps(writer *state, const mf_node *node, int input) {
-    static const char *const signs[] = {[MF_STEP_ADD] = "+ ", [MF_STEP_MULTIPLY] = "* ", [MF_STEP_SUBTRACT] = "- ", [MF_STEP_DIVIDE] = "/ "};
-    for (const mf_step *step = node->fusion.steps; step < node->fusion.steps + node->fusion.step_count; step++) {
+    static const char *const signs[] = {[MF_STEP_ADD] = "+ ",
+                                        [MF_STEP_MULTIPLY] = "* ",
+                                        [MF_STEP_SUBTRACT] = "- ",
+                                        [MF_STEP_DIVIDE] = "/ "};
+    for (const mf_step *step = node->fusion.steps;
+         step < node->fusion.steps + node->fusion.step_count; step++) {
         if (mf_step_has_tensor(step)) write_value(state, signs[step->kind], node->inputs[input++]);
         if (step->kind == MF_STEP_SCALE) write_number(state, "* ", &step->scale);
-        if (step->kind == MF_STEP_ACTIVATION) write_activation(state, step->activation, step->activation_parameters);
+        if (step->kind == MF_STEP_ACTIVATION)
+            write_activation(state, step->activation, step->activation_parameters);
     }
 }
 
@@ -68,7 +75,8 @@ static void write_attributes(writer *state, const mf_node *node) {
     const mf_size_table *sizes = &state->graph->sizes;
     unsigned reads = mf_ops[node->op].reads;
     mf_text *text = &state->text;
-    if (reads & MF_READS_AXIS) write_number(state, "axis=", &(mf_scalar){MF_SCALAR_INTEGER, {given->axis}, 0});
+    if (reads & MF_READS_AXIS)
+        write_number(state, "axis=", &(mf_scalar){MF_SCALAR_INTEGER, {given->axis}, 0});
     if (reads & MF_READS_AXES) write_words(state, mf_format_list(given->count, given->list).text);
     if (reads & MF_READS_RANGE) {
         begin_item(state);
@@ -79,14 +87,22 @@ static void write_attributes(writer *state, const mf_node *node) {
     }
     if (given->transpose[0]) write_words(state, "transpose_x");
     if (given->transpose[1]) write_words(state, "transpose_y");
-    if (given->causal) write_words(state, given->causal == MF_CAUSAL_UPPER_LEFT ? "causal" : "causal from the lower right");
+    if (given->causal)
+        write_words(state, given->causal == MF_CAUSAL_UPPER_LEFT ? "causal"
+                                                                 : "causal from the lower right");
     if (reads & MF_READS_NUMBER)
-        write_number(state, node->op == MF_OP_ATTENTION ? "scale=" : mf_is_legacy(node->op) ? "alpha=" : "eps=", &given->numbers[0]);
+        write_number(state,
+                     node->op == MF_OP_ATTENTION ? "scale="
+                     : mf_is_legacy(node->op)    ? "alpha="
+                                                 : "eps=",
+                     &given->numbers[0]);
     if (reads & MF_READS_ACTIVATION) write_activation(state, given->activation, given->numbers);
 }
 
 static int count_shown_inputs(const mf_node *node) {
-    int count = node->op == MF_OP_FUSED_MATMUL ? 2 : node->op == MF_OP_CHAIN ? 1 : node->input_count;
+    int count = node->op == MF_OP_FUSED_MATMUL ? 2
+                : node->op == MF_OP_CHAIN      ? 1
+                                               : node->input_count;
     while (count && !node->inputs[count - 1]) count--;
     return count;
 }
@@ -100,11 +116,13 @@ static void write_node(writer *state, const mf_node *node) {
         mf_write(text, " ");
         mf_write_name(text, node->name);
     }
-    if (node->op == MF_OP_CONSTANT && node->constant.single) mf_write(text, " %g", node->constant.value);
+    if (node->op == MF_OP_CONSTANT && node->constant.single)
+        mf_write(text, " %g", node->constant.value);
     if (node->op <= MF_OP_CONSTANT) return;
     state->separator = "";
     mf_write(text, "(");
-    for (int i = mf_is_legacy(node->op); i < count_shown_inputs(node); i++) write_value(state, "", node->inputs[i]);
+    for (int i = mf_is_legacy(node->op); i < count_shown_inputs(node); i++)
+        write_value(state, "", node->inputs[i]);
     write_attributes(state, node);
     if (node->op == MF_OP_CHAIN) write_steps(state, node, 1);
     mf_write(text, ")");
@@ -123,9 +141,12 @@ static void write_fused(writer *state, const mf_node *node) {
         mf_write(&state->text, "%d products merged", fused.fusion.merged);
     }
     for (int i = MF_LEFT; i <= MF_RIGHT; i++)
-        if (node->inputs[i]->op == MF_OP_PERMUTE) write_value(state, "strides of ", node->inputs[i]);
+        if (node->inputs[i]->op == MF_OP_PERMUTE)
+            write_value(state, "strides of ", node->inputs[i]);
     if (mf_is_packed(node->inputs[MF_RIGHT])) write_words(state, "packed weight");
-    if (fused.fusion.alpha != 1) write_number(state, "alpha=", &(mf_scalar){.kind = MF_SCALAR_REAL, .real = fused.fusion.alpha});
+    if (fused.fusion.alpha != 1)
+        write_number(state,
+                     "alpha=", &(mf_scalar){.kind = MF_SCALAR_REAL, .real = fused.fusion.alpha});
     if (fused.inputs[MF_FUSED_BIAS]) write_value(state, "bias ", fused.inputs[MF_FUSED_BIAS]);
     write_steps(state, &fused, MF_FIRST_STEP_INPUT);
     if (node->ordered) write_words(state, "the permutation of its result");
@@ -143,11 +164,13 @@ static void write_unfused(writer *state, const mf_node *node) {
     } else if (node->readers > 1) {
         mf_write(text, "the result is used %d times", node->readers);
     } else {
-        const char *reason = next->op == MF_OP_FUSED_MATMUL && next->inputs[MF_LEFT] != node && next->inputs[MF_RIGHT] != node
+        const char *reason = next->op == MF_OP_FUSED_MATMUL && next->inputs[MF_LEFT] != node &&
+                                     next->inputs[MF_RIGHT] != node
                                  ? "took the node that joins them"
                              : next->op == MF_OP_CHAIN ? "starts with a step that cannot be fused"
                                                        : mf_why_no_step(node, next);
-        mf_write(text, "%%%d = %s %s", next->label, mf_ops[next->op].name, reason ? reason : "may change the shape, or its pass is off");
+        mf_write(text, "%%%d = %s %s", next->label, mf_ops[next->op].name,
+                 reason ? reason : "may change the shape, or its pass is off");
     }
 }
 
@@ -174,7 +197,8 @@ static void write_text(writer *state, const char *title) {
     }
     mf_write(&state->text, "  outputs:");
     state->separator = " ";
-    for (int i = 0; i < graph->outputs.count; i++) write_value(state, "", graph->nodes[graph->outputs.items[i] - 1]);
+    for (int i = 0; i < graph->outputs.count; i++)
+        write_value(state, "", graph->nodes[graph->outputs.items[i] - 1]);
     mf_write(&state->text, "\n");
 }
 
@@ -189,7 +213,8 @@ static void write_cluster(writer *state, const char *title) {
         text->quoted = true;
         write_with_notes(state, node);
         text->quoted = false;
-        mf_write(text, "\\l\"%s];\n", mf_is_product(node) || mf_is_legacy(node->op) ? ", style=filled" : "");
+        mf_write(text, "\\l\"%s];\n",
+                 mf_is_product(node) || mf_is_legacy(node->op) ? ", style=filled" : "");
         for (int i = mf_is_legacy(node->op); i < node->input_count; i++)
             if (node->inputs[i] && is_shown(node->inputs[i]))
                 mf_write(text, "    %s%d -> %s%d;\n", title, node->inputs[i]->index, title, index);
@@ -202,7 +227,8 @@ static void write_cluster(writer *state, const char *title) {
 
 static mf_status find_readers(const mf_graph *graph, const mf_node ***readers) {
     void *memory = NULL;
-    MF_TRY(mf_allocate(function, "the explanation", &graph->memory, graph->count * (int64_t)sizeof(mf_node *), MF_CACHE_LINE, &memory));
+    MF_TRY(mf_allocate(function, "the explanation", &graph->memory,
+                       graph->count * (int64_t)sizeof(mf_node *), MF_CACHE_LINE, &memory));
     *readers = memory;
     for (int index = 0; index < graph->count; index++) {
         const mf_node *node = graph->nodes[index];
@@ -213,15 +239,18 @@ static mf_status find_readers(const mf_graph *graph, const mf_node ***readers) {
     return MF_OK;
 }
 
-mf_status mf_graph_explain(const mf_graph *graph, const mf_graph *optimized, mf_format format, char *text,
-                           size_t capacity, size_t *length) {
+mf_status mf_graph_explain(const mf_graph *graph, const mf_graph *optimized, mf_format format,
+                           char *text, size_t capacity, size_t *length) {
     MF_TRY(mf_check_text_arguments(function, graph, text, capacity));
-    if ((unsigned)format > MF_FORMAT_GRAPHVIZ) return MF_FAIL(MF_ERROR_VALUE, function, "unknown format %d", (int)format);
+    if ((unsigned)format > MF_FORMAT_GRAPHVIZ)
+        return MF_FAIL(MF_ERROR_VALUE, function, "unknown format %d", (int)format);
     const mf_node **readers = NULL;
     if (optimized) MF_TRY(find_readers(optimized, &readers));
-    void (*write_graph)(writer *, const char *) = format == MF_FORMAT_TEXT ? write_text : write_cluster;
+    void (*write_graph)(writer *, const char *) =
+        format == MF_FORMAT_TEXT ? write_text : write_cluster;
     writer state = {.text = mf_begin_text(text, capacity), .graph = graph};
-    if (format == MF_FORMAT_GRAPHVIZ) mf_write(&state.text, "digraph matfuse {\n  node [shape=box, fontname=monospace];\n");
+    if (format == MF_FORMAT_GRAPHVIZ)
+        mf_write(&state.text, "digraph matfuse {\n  node [shape=box, fontname=monospace];\n");
     write_graph(&state, optimized ? "before" : "built");
     state.graph = optimized;
     state.readers = readers;

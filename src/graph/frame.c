@@ -16,13 +16,15 @@ static void free_frame(mf_frame *frame) {
 /* A reshape may turn out to be a copy, and then its input lives longer than it had to. */
 static void find_last_uses(const mf_graph *graph, mf_slot *slots) {
     for (int i = 0; i < graph->count; i++) slots[i].last_use = -1;
-    for (int i = 0; i < graph->outputs.count; i++) slots[graph->outputs.items[i] - 1].last_use = graph->count;
+    for (int i = 0; i < graph->outputs.count; i++)
+        slots[graph->outputs.items[i] - 1].last_use = graph->count;
     for (int i = graph->count - 1; i >= 0; i--) {
         const mf_node *node = graph->nodes[i];
         for (int j = 0; slots[i].last_use >= 0 && j < node->input_count; j++) {
             if (!node->inputs[j]) continue;
             int *last_use = &slots[node->inputs[j]->index].last_use;
-            *last_use = (int)mf_max(*last_use, j == 0 && mf_is_view(node->op) ? slots[i].last_use : i);
+            *last_use =
+                (int)mf_max(*last_use, j == 0 && mf_is_view(node->op) ? slots[i].last_use : i);
         }
     }
 }
@@ -34,7 +36,8 @@ static mf_status make_frame(const char *function, const mf_graph *graph, mf_fram
     size_t bytes = sizeof(mf_frame) + slots * sizeof(mf_slot) + outputs * sizeof(mf_delivery) +
                    terms * sizeof(int64_t) + (slots + outputs) * sizeof(mf_lease);
     void *memory = NULL;
-    MF_TRY(mf_allocate(function, "a run's tensors", &graph->memory, (int64_t)bytes, MF_CACHE_LINE, &memory));
+    MF_TRY(mf_allocate(function, "a run's tensors", &graph->memory, (int64_t)bytes, MF_CACHE_LINE,
+                       &memory));
     mf_frame *frame = *made = memory;
     *frame = (mf_frame){.slots = (mf_slot *)(frame + 1), .memory = &graph->memory};
     frame->deliveries = (mf_delivery *)(frame->slots + slots);
@@ -45,7 +48,9 @@ static mf_status make_frame(const char *function, const mf_graph *graph, mf_fram
 }
 
 /* A frame is owned by whoever swapped it out, so there is no lock, and none for fork to strand. */
-static _Atomic(mf_frame *) *kept_frames(const mf_graph *graph) { return ((mf_graph *)graph)->frames; }
+static _Atomic(mf_frame *) *kept_frames(const mf_graph *graph) {
+    return ((mf_graph *)graph)->frames;
+}
 
 mf_status mf_take_frame(const char *function, const mf_graph *graph, mf_frame **frame) {
     *frame = NULL;
@@ -107,7 +112,8 @@ static void *lend(void *user, size_t bytes, size_t alignment) {
     bool reusable = !frame->spare_is_lent;
     void *memory = reusable && bytes <= frame->spare_bytes ? frame->spare : NULL;
     if (alignment > MF_CACHE_LINE ||
-        (!memory && mf_allocate("graph_run", "working memory", frame->memory, (int64_t)bytes, MF_CACHE_LINE, &memory)))
+        (!memory && mf_allocate("graph_run", "working memory", frame->memory, (int64_t)bytes,
+                                MF_CACHE_LINE, &memory)))
         return NULL;
     if (reusable && memory != frame->spare) {
         mf_release(frame->spare);

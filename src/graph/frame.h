@@ -1,4 +1,5 @@
-/* All that one run of a graph writes. A graph keeps its frames, so a steady state allocates nothing. */
+/* All that one run of a graph writes. A graph keeps its frames, so a steady state allocates
+ * nothing. */
 #pragma once
 
 #include "graph/graph.h"
@@ -6,9 +7,9 @@
 /* One value. */
 typedef struct mf_slot {
     mf_tensor tensor;
-    int last_use; /* the last node that reads it or a view of it; -1 if none does */
-    int root;     /* the node whose memory it is in; itself, unless it is a view */
-    int output;   /* the output whose memory a root has, or -1 */
+    int last_use;   /* the last node that reads it or a view of it; -1 if none does */
+    int root;       /* the node whose memory it is in; itself, unless it is a view */
+    int output;     /* the output whose memory a root has, or -1 */
     int64_t offset; /* of a root in the arena, or of a view from its root */
 } mf_slot;
 

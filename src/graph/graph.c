@@ -17,7 +17,8 @@ void *mf_graph_allocate(mf_graph *graph, int64_t count, size_t size) {
     void *memory = NULL;
     int64_t bytes = count * (int64_t)size;
     if (graph->status != MF_OK ||
-        !succeeded(graph, mf_allocate(graph->function, "the graph", &graph->memory, bytes, MF_CACHE_LINE, &memory)))
+        !succeeded(graph, mf_allocate(graph->function, "the graph", &graph->memory, bytes,
+                                      MF_CACHE_LINE, &memory)))
         return NULL;
     return memset(memory, 0, (size_t)bytes);
 }
@@ -48,7 +49,8 @@ bool mf_graph_grow(mf_graph *graph, void *items, int count, int *capacity, size_
 }
 
 bool mf_append_value(mf_graph *graph, mf_value_list *list, mf_value value) {
-    if (!mf_graph_grow(graph, &list->items, list->count, &list->capacity, sizeof value)) return false;
+    if (!mf_graph_grow(graph, &list->items, list->count, &list->capacity, sizeof value))
+        return false;
     list->items[list->count++] = value;
     return true;
 }
@@ -127,8 +129,10 @@ mf_status mf_copy_graph(const char *function, const mf_context *context, const m
     MF_TRY(create(function, context, &made));
     made->labels = graph->labels;
     mf_copy_sizes(made, &graph->sizes);
-    for (int i = 0; i < graph->inputs.count; i++) mf_append_value(made, &made->inputs, graph->inputs.items[i]);
-    for (int i = 0; i < graph->outputs.count; i++) mf_append_value(made, &made->outputs, graph->outputs.items[i]);
+    for (int i = 0; i < graph->inputs.count; i++)
+        mf_append_value(made, &made->inputs, graph->inputs.items[i]);
+    for (int i = 0; i < graph->outputs.count; i++)
+        mf_append_value(made, &made->outputs, graph->outputs.items[i]);
     for (int i = 0; i < graph->count; i++) {
         mf_node *node = append(made, graph->nodes[i]);
         if (!node) break;

@@ -1,4 +1,5 @@
-/* A graph's nodes. Builders and passes add them in the same way, and each is inferred as it comes. */
+/* A graph's nodes. Builders and passes add them in the same way, and each is inferred as it comes.
+ */
 #pragma once
 
 #include "core/tensor.h"
@@ -26,7 +27,7 @@ enum { MF_LEFT, MF_RIGHT, MF_FUSED_BIAS, MF_FIRST_STEP_INPUT };
 /* What only a fused product or a chain has. */
 typedef struct mf_fusion {
     double alpha;
-    int merged;         /* how many products it stands for */
+    int merged; /* how many products it stands for */
     int step_count;
     mf_step steps[MF_MAX_STEPS]; /* without their tensors */
 } mf_fusion;
@@ -34,7 +35,7 @@ typedef struct mf_fusion {
 typedef struct mf_constant {
     mf_weight *weight; /* which holds the memory */
     mf_tensor tensor;
-    bool single;       /* it has one real element, which is `value` */
+    bool single; /* it has one real element, which is `value` */
     double value;
 } mf_constant;
 
@@ -46,9 +47,9 @@ struct mf_node {
     mf_node *inputs[MF_MAX_NODE_INPUTS]; /* NULL for an optional one that is left out */
     int index;                           /* in the graph's list */
     int label;
-    int readers;          /* the inputs of live nodes, and the outputs, that it is */
-    bool inner;           /* a part of the meaning of one of Paddle's products */
-    bool ordered;         /* its axes lie in memory in `order`, from the outermost */
+    int readers;  /* the inputs of live nodes, and the outputs, that it is */
+    bool inner;   /* a part of the meaning of one of Paddle's products */
+    bool ordered; /* its axes lie in memory in `order`, from the outermost */
     int8_t order[MF_MAX_RANK];
     mf_node *replacement; /* during a pass */
     mf_node *link;        /* for a list of nodes that one function makes and uses */
@@ -72,8 +73,8 @@ struct mf_graph {
     mf_context memory;    /* only its allocator is set */
     const char *function; /* that is changing it, for messages */
     mf_status status;     /* of the first failure in that function */
-    /* In a pass. A node that cannot be inferred is then no error, but a rewrite that does not apply,
-     * and the checks of a run stay those of the graph as it was built. */
+    /* In a pass. A node that cannot be inferred is then no error, but a rewrite that does not
+     * apply, and the checks of a run stay those of the graph as it was built. */
     bool rewriting;
     mf_node **nodes; /* each after its inputs */
     int count, capacity, labels;
@@ -94,7 +95,8 @@ bool mf_graph_grow(mf_graph *graph, void *items, int count, int *capacity, size_
 
 bool mf_append_value(mf_graph *graph, mf_value_list *list, mf_value value);
 
-/* Infers and adds a copy of `draft`. It fails if an input that it needs is NULL, so calls can nest. */
+/* Infers and adds a copy of `draft`. It fails if an input that it needs is NULL, so calls can nest.
+ */
 mf_node *mf_add_node(mf_graph *graph, const mf_node *draft);
 
 /* Frees a node that is in no list. */
@@ -111,7 +113,8 @@ mf_node *mf_add_binary(mf_graph *graph, mf_op op, mf_node *x, mf_node *y);
 mf_node *mf_add_reshape(mf_graph *graph, mf_node *x, int rank, const mf_size *sizes);
 mf_node *mf_add_transpose(mf_graph *graph, mf_node *x);
 mf_node *mf_add_scale(mf_graph *graph, mf_node *x, double factor);
-mf_node *mf_add_activation(mf_graph *graph, mf_node *x, mf_activation activation, mf_scalar parameter);
+mf_node *mf_add_activation(mf_graph *graph, mf_node *x, mf_activation activation,
+                           mf_scalar parameter);
 
 /* A node like `node`, but for its first input. */
 mf_node *mf_add_like(mf_graph *graph, const mf_node *node, mf_node *input);
@@ -128,7 +131,8 @@ static inline mf_size mf_size_from_end(const mf_node *node, int place) {
 
 static inline bool mf_same_shape(const mf_node *one, const mf_node *other) {
     bool same = one->rank == other->rank;
-    for (int axis = 0; same && axis < one->rank; axis++) same = one->sizes[axis] == other->sizes[axis];
+    for (int axis = 0; same && axis < one->rank; axis++)
+        same = one->sizes[axis] == other->sizes[axis];
     return same;
 }
 

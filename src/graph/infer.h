@@ -37,12 +37,15 @@ mf_dtype mf_common_type(int count, mf_node *const inputs[]);
 /* For the rules. Each returns whether all is well, and otherwise sets the graph's status and a
  * message with the inputs' types and shapes. */
 
-MF_PRINTF(4) bool mf_refuse(mf_graph *graph, const mf_node *node, mf_status status, const char *format, ...);
+MF_PRINTF(4)
+bool mf_refuse(mf_graph *graph, const mf_node *node, mf_status status, const char *format, ...);
 
 /* If the sizes are not both numbers, each run checks them. */
-bool mf_require(mf_graph *graph, const mf_node *node, const char *what, mf_size left, mf_relation relation, mf_size right);
+bool mf_require(mf_graph *graph, const mf_node *node, const char *what, mf_size left,
+                mf_relation relation, mf_size right);
 
-/* Widens the node's first `rank` axes to take in the first `count` of `input`, aligned at their ends. */
+/* Widens the node's first `rank` axes to take in the first `count` of `input`, aligned at their
+ * ends. */
 bool mf_broadcast(mf_graph *graph, mf_node *node, int rank, const mf_node *input, int count);
 
 /* Counts the node's axis from the first, among `rank`. */

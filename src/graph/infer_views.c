@@ -18,11 +18,14 @@ bool mf_infer_reshape(mf_graph *graph, mf_node *node) {
     }
     if (open) {
         mf_size others = mf_size_product(graph, node->rank, sizes);
-        if (!others) return mf_refuse(graph, node, MF_ERROR_SHAPE, "beside a size of 0, the open one could be anything");
+        if (!others)
+            return mf_refuse(graph, node, MF_ERROR_SHAPE,
+                             "beside a size of 0, the open one could be anything");
         *open = mf_combine(graph, MF_SIZE_DIVIDE, count, others);
     }
     for (int axis = 0; axis < node->rank; axis++) node->sizes[axis] = sizes[axis];
-    return mf_require(graph, node, "numbers of elements", count, MF_EQUALS, mf_size_product(graph, node->rank, sizes));
+    return mf_require(graph, node, "numbers of elements", count, MF_EQUALS,
+                      mf_size_product(graph, node->rank, sizes));
 }
 
 bool mf_infer_permute(mf_graph *graph, mf_node *node) {
@@ -37,7 +40,8 @@ bool mf_infer_permute(mf_graph *graph, mf_node *node) {
         node->sizes[axis] = x->sizes[axes[axis]];
     }
     return (node->attributes.count == x->rank && seen + 1 == 1U << x->rank) ||
-           mf_refuse(graph, node, MF_ERROR_SHAPE, "%s does not name each axis once", mf_format_list(node->attributes.count, axes).text);
+           mf_refuse(graph, node, MF_ERROR_SHAPE, "%s does not name each axis once",
+                     mf_format_list(node->attributes.count, axes).text);
 }
 
 bool mf_infer_slice(mf_graph *graph, mf_node *node) {
@@ -46,15 +50,18 @@ bool mf_infer_slice(mf_graph *graph, mf_node *node) {
     if (!mf_find_axis(graph, node, node->rank)) return false;
     mf_size *size = &node->sizes[slice->axis];
     if (slice->step < 0 || slice->step > MF_MAX_ELEMENTS)
-        return mf_refuse(graph, node, MF_ERROR_VALUE, "the step is %" PRId64 ", but must be from 1 to 2^56", slice->step);
-    if (slice->start == MF_ANY_SIZE) return mf_refuse(graph, node, MF_ERROR_VALUE, "start must be a size, not MF_ANY_SIZE");
+        return mf_refuse(graph, node, MF_ERROR_VALUE,
+                         "the step is %" PRId64 ", but must be from 1 to 2^56", slice->step);
+    if (slice->start == MF_ANY_SIZE)
+        return mf_refuse(graph, node, MF_ERROR_VALUE, "start must be a size, not MF_ANY_SIZE");
     if (slice->stop == MF_ANY_SIZE) slice->stop = *size;
     if (!slice->step) slice->step = 1;
     if (!mf_require(graph, node, "start and stop", slice->start, MF_AT_MOST, slice->stop) ||
         !mf_require(graph, node, "stop and size", slice->stop, MF_AT_MOST, *size))
         return false;
     mf_size span = mf_combine(graph, MF_SIZE_SUBTRACT, slice->stop, slice->start);
-    *size = mf_combine(graph, MF_SIZE_DIVIDE, mf_combine(graph, MF_SIZE_ADD, span, slice->step - 1), slice->step);
+    *size = mf_combine(graph, MF_SIZE_DIVIDE, mf_combine(graph, MF_SIZE_ADD, span, slice->step - 1),
+                       slice->step);
     return true;
 }
 
@@ -64,13 +71,15 @@ bool mf_infer_expand(mf_graph *graph, mf_node *node) {
     node->dtype = x->dtype;
     node->rank = node->attributes.count;
     int added = node->rank - x->rank;
-    if (added < 0) return mf_refuse(graph, node, MF_ERROR_SHAPE, "%d sizes are too few", node->rank);
+    if (added < 0)
+        return mf_refuse(graph, node, MF_ERROR_SHAPE, "%d sizes are too few", node->rank);
     for (int axis = 0; axis < node->rank; axis++) {
         if (sizes[axis] == MF_ANY_SIZE && axis < added)
             return mf_refuse(graph, node, MF_ERROR_SHAPE, "the new axis %d needs a size", axis);
         if (sizes[axis] == MF_ANY_SIZE) sizes[axis] = x->sizes[axis - added];
         node->sizes[axis] = sizes[axis];
-        if (axis >= added && !mf_require(graph, node, "sizes", x->sizes[axis - added], MF_STRETCHES_TO, sizes[axis]))
+        if (axis >= added &&
+            !mf_require(graph, node, "sizes", x->sizes[axis - added], MF_STRETCHES_TO, sizes[axis]))
             return false;
     }
     return true;
@@ -83,7 +92,8 @@ bool mf_infer_gather(mf_graph *graph, mf_node *node) {
     if (indices->dtype != MF_I32 && indices->dtype != MF_I64)
         return mf_refuse(graph, node, MF_ERROR_TYPE, "the indices must be i32 or i64");
     if (x->rank - 1 + indices->rank > MF_MAX_RANK)
-        return mf_refuse(graph, node, MF_ERROR_LIMIT, "the result would have more than %d axes", MF_MAX_RANK);
+        return mf_refuse(graph, node, MF_ERROR_LIMIT, "the result would have more than %d axes",
+                         MF_MAX_RANK);
     node->dtype = x->dtype;
     node->rank = 0;
     for (int axis = 0; axis < x->rank; axis++) {
@@ -99,8 +109,10 @@ bool mf_infer_concat(mf_graph *graph, mf_node *node) {
     if (!mf_find_axis(graph, node, node->rank)) return false;
     for (int i = 1; i < node->input_count; i++) {
         const mf_node *part = node->inputs[i];
-        if (part->dtype != node->dtype) return mf_refuse(graph, node, MF_ERROR_TYPE, "they must have one type: cast them");
-        if (part->rank != node->rank) return mf_refuse(graph, node, MF_ERROR_SHAPE, "they must have one rank");
+        if (part->dtype != node->dtype)
+            return mf_refuse(graph, node, MF_ERROR_TYPE, "they must have one type: cast them");
+        if (part->rank != node->rank)
+            return mf_refuse(graph, node, MF_ERROR_SHAPE, "they must have one rank");
         for (int axis = 0; axis < node->rank; axis++) {
             mf_size *size = &node->sizes[axis];
             if (axis == node->attributes.axis)

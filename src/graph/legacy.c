@@ -19,9 +19,11 @@ static bool check_batches(mf_graph *graph, const mf_node *legacy) {
     const mf_node *x = legacy->inputs[0];
     const mf_node *y = legacy->inputs[1];
     if (x->rank <= 2 || y->rank <= 2) return true;
-    if (x->rank != y->rank) return mf_refuse(graph, legacy, MF_ERROR_SHAPE, "their batches must have as many axes");
+    if (x->rank != y->rank)
+        return mf_refuse(graph, legacy, MF_ERROR_SHAPE, "their batches must have as many axes");
     for (int axis = 0; axis < x->rank - 2; axis++)
-        if (!mf_require(graph, legacy, "batch sizes", x->sizes[axis], MF_EQUALS, y->sizes[axis])) return false;
+        if (!mf_require(graph, legacy, "batch sizes", x->sizes[axis], MF_EQUALS, y->sizes[axis]))
+            return false;
     return true;
 }
 
@@ -48,7 +50,9 @@ static mf_node *add_legacy_matmul(mf_graph *graph, const mf_node *legacy) {
 
 static mf_node *as_matrix(mf_graph *graph, const mf_node *legacy, mf_node *x, int64_t leading) {
     if (leading < 1 || leading >= x->rank) {
-        mf_refuse(graph, legacy, MF_ERROR_SHAPE, "the rows of a tensor of rank %d cannot be %" PRId64 " of its axes", x->rank, leading);
+        mf_refuse(graph, legacy, MF_ERROR_SHAPE,
+                  "the rows of a tensor of rank %d cannot be %" PRId64 " of its axes", x->rank,
+                  leading);
         return NULL;
     }
     mf_size rows = mf_size_product(graph, (int)leading, x->sizes);
@@ -56,14 +60,17 @@ static mf_node *as_matrix(mf_graph *graph, const mf_node *legacy, mf_node *x, in
     return mf_add_reshape(graph, x, MF_SHAPE(rows, columns));
 }
 
-static mf_node *add_flattened(mf_graph *graph, const mf_node *legacy, int64_t x_leading, int64_t y_leading) {
+static mf_node *add_flattened(mf_graph *graph, const mf_node *legacy, int64_t x_leading,
+                              int64_t y_leading) {
     mf_node *x = legacy->inputs[0];
     mf_node *y = legacy->inputs[1];
     mf_node *left = as_matrix(graph, legacy, x, x_leading);
-    mf_node *product = mf_add_binary(graph, MF_OP_MATMUL, left, as_matrix(graph, legacy, y, y_leading));
+    mf_node *product =
+        mf_add_binary(graph, MF_OP_MATMUL, left, as_matrix(graph, legacy, y, y_leading));
     if (!product) return NULL;
     if (x_leading + y->rank - y_leading > MF_MAX_RANK) {
-        mf_refuse(graph, legacy, MF_ERROR_LIMIT, "the result would have more than %d axes", MF_MAX_RANK);
+        mf_refuse(graph, legacy, MF_ERROR_LIMIT, "the result would have more than %d axes",
+                  MF_MAX_RANK);
         return NULL;
     }
     mf_size sizes[MF_MAX_RANK];
@@ -82,10 +89,15 @@ static mf_node *add_fc(mf_graph *graph, const mf_node *legacy) {
         return NULL;
     }
     mf_node *result = add_flattened(graph, legacy, given->axis ? given->axis : 1, 1);
-    if (bias) result = mf_add_binary(graph, MF_OP_ADD, result, mf_add_reshape(graph, bias, 1, &weight->sizes[1]));
+    if (bias)
+        result = mf_add_binary(graph, MF_OP_ADD, result,
+                               mf_add_reshape(graph, bias, 1, &weight->sizes[1]));
     if (!given->activation) return result;
-    mf_node activation = {.op = MF_OP_ACTIVATION, .input_count = 1, .inputs = {result},
-                          .attributes = {.activation = given->activation, .numbers = {given->numbers[0], given->numbers[1]}}};
+    mf_node activation = {.op = MF_OP_ACTIVATION,
+                          .input_count = 1,
+                          .inputs = {result},
+                          .attributes = {.activation = given->activation,
+                                         .numbers = {given->numbers[0], given->numbers[1]}}};
     return mf_add_node(graph, &activation);
 }
 
@@ -99,7 +111,8 @@ mf_node *mf_add_meaning(mf_graph *graph, mf_node *legacy) {
     case MF_OP_LEGACY_MATMUL: return add_legacy_matmul(graph, legacy);
     case MF_OP_MATMUL_V2: return add_matmul_v2(graph, legacy, legacy->inputs[0], legacy->inputs[1]);
     case MF_OP_LEGACY_MUL:
-        return add_flattened(graph, legacy, given->count > 0 ? given->list[0] : 1, given->count > 1 ? given->list[1] : 1);
+        return add_flattened(graph, legacy, given->count > 0 ? given->list[0] : 1,
+                             given->count > 1 ? given->list[1] : 1);
     default: return add_fc(graph, legacy);
     }
 }

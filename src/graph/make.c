@@ -8,14 +8,20 @@ mf_node *mf_add_binary(mf_graph *graph, mf_op op, mf_node *x, mf_node *y) {
 }
 
 mf_node *mf_add_reshape(mf_graph *graph, mf_node *x, int rank, const mf_size *sizes) {
-    mf_node draft = {.op = MF_OP_RESHAPE, .input_count = 1, .inputs = {x}, .attributes.count = rank, .rank = rank};
-    for (int axis = 0; axis < rank; axis++) draft.attributes.list[axis] = draft.sizes[axis] = sizes[axis];
+    mf_node draft = {.op = MF_OP_RESHAPE,
+                     .input_count = 1,
+                     .inputs = {x},
+                     .attributes.count = rank,
+                     .rank = rank};
+    for (int axis = 0; axis < rank; axis++)
+        draft.attributes.list[axis] = draft.sizes[axis] = sizes[axis];
     return x && mf_same_shape(x, &draft) ? x : mf_add_node(graph, &draft);
 }
 
 mf_node *mf_add_transpose(mf_graph *graph, mf_node *x) {
     if (!x) return NULL;
-    mf_node draft = {.op = MF_OP_PERMUTE, .input_count = 1, .inputs = {x}, .attributes.count = x->rank};
+    mf_node draft = {
+        .op = MF_OP_PERMUTE, .input_count = 1, .inputs = {x}, .attributes.count = x->rank};
     int64_t *axes = draft.attributes.list;
     for (int axis = 0; axis < x->rank; axis++) axes[axis] = axis;
     mf_swap(&axes[x->rank - 2], &axes[x->rank - 1]);
@@ -29,9 +35,13 @@ mf_node *mf_add_scale(mf_graph *graph, mf_node *x, double factor) {
     return mf_add_binary(graph, MF_OP_MUL, x, mf_add_copy(graph, &number, number.dtype));
 }
 
-mf_node *mf_add_activation(mf_graph *graph, mf_node *x, mf_activation activation, mf_scalar parameter) {
-    return mf_add_node(graph, &(mf_node){.op = MF_OP_ACTIVATION, .input_count = 1, .inputs = {x},
-                                         .attributes = {.activation = activation, .numbers = {parameter}}});
+mf_node *mf_add_activation(mf_graph *graph, mf_node *x, mf_activation activation,
+                           mf_scalar parameter) {
+    return mf_add_node(
+        graph, &(mf_node){.op = MF_OP_ACTIVATION,
+                          .input_count = 1,
+                          .inputs = {x},
+                          .attributes = {.activation = activation, .numbers = {parameter}}});
 }
 
 mf_node *mf_add_like(mf_graph *graph, const mf_node *node, mf_node *input) {
@@ -43,7 +53,8 @@ mf_node *mf_add_like(mf_graph *graph, const mf_node *node, mf_node *input) {
 mf_node *mf_add_constant(mf_graph *graph, mf_weight *weight, const mf_tensor *tensor) {
     mf_node draft = {.op = MF_OP_CONSTANT, .dtype = tensor->dtype, .rank = tensor->rank};
     mf_constant *constant = &draft.constant;
-    *constant = (mf_constant){weight, *tensor, !mf_is_complex(tensor->dtype) && !(tensor->flags & MF_PACKED), 0};
+    *constant = (mf_constant){weight, *tensor,
+                              !mf_is_complex(tensor->dtype) && !(tensor->flags & MF_PACKED), 0};
     constant->tensor.owner = NULL;
     constant->tensor.flags |= MF_READ_ONLY;
     for (int axis = 0; axis < tensor->rank; axis++) {
@@ -62,7 +73,8 @@ mf_node *mf_add_copy(mf_graph *graph, const mf_tensor *tensor, mf_dtype dtype) {
     mf_weight *weight = NULL;
     if (graph->status == MF_OK) graph->status = mf_copy(&graph->memory, &copy, tensor);
     if (dtype == tensor->dtype) copy.flags |= tensor->flags & MF_NUMBER;
-    if (graph->status == MF_OK) graph->status = mf_adopt_tensor(graph->function, &graph->memory, &copy, &weight);
+    if (graph->status == MF_OK)
+        graph->status = mf_adopt_tensor(graph->function, &graph->memory, &copy, &weight);
     mf_node *node = graph->status == MF_OK ? mf_add_constant(graph, weight, &copy) : NULL;
     mf_weight_free(weight);
     return node;

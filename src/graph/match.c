@@ -32,14 +32,17 @@ mf_node *mf_match_scale(const mf_node *node, double *factor) {
     bool divides = mf_is(node, MF_OP_DIV);
     double value = 0;
     mf_node *x = mf_match_with_number(node, divides ? MF_OP_DIV : MF_OP_MUL, &value);
-    if (!x || !mf_is_movable_factor(value, x->dtype) || !mf_is_movable_factor(1 / value, x->dtype)) return NULL;
+    if (!x || !mf_is_movable_factor(value, x->dtype) || !mf_is_movable_factor(1 / value, x->dtype))
+        return NULL;
     *factor = divides ? 1 / value : value;
     return x;
 }
 
 static int list_views(mf_node *node, mf_node *views[MF_MOST_VIEWS + 1]) {
     int count = 0;
-    for (; count < MF_MOST_VIEWS && (mf_is_only(node, MF_OP_RESHAPE) || mf_is_only(node, MF_OP_PERMUTE)); node = node->inputs[0])
+    for (; count < MF_MOST_VIEWS &&
+           (mf_is_only(node, MF_OP_RESHAPE) || mf_is_only(node, MF_OP_PERMUTE));
+         node = node->inputs[0])
         views[count++] = node;
     views[count] = node;
     return count;
@@ -52,7 +55,8 @@ mf_node *mf_behind_views(mf_node *node) {
 
 mf_node *mf_add_same_views(mf_graph *graph, mf_node *node, mf_node *base) {
     mf_node *views[MF_MOST_VIEWS + 1];
-    for (int i = list_views(node, views) - 1; i >= 0; i--) base = mf_add_like(graph, views[i], base);
+    for (int i = list_views(node, views) - 1; i >= 0; i--)
+        base = mf_add_like(graph, views[i], base);
     return base;
 }
 

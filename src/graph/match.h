@@ -6,13 +6,16 @@
 static inline bool mf_is(const mf_node *node, mf_op op) { return node && node->op == op; }
 
 /* The same, for a node that nothing else reads, so that a rewrite does away with it. */
-static inline bool mf_is_only(const mf_node *node, mf_op op) { return mf_is(node, op) && node->readers == 1; }
+static inline bool mf_is_only(const mf_node *node, mf_op op) {
+    return mf_is(node, op) && node->readers == 1;
+}
 
 static inline bool mf_is_activation(const mf_node *node, mf_activation activation) {
     return mf_is(node, MF_OP_ACTIVATION) && node->attributes.activation == activation;
 }
 
-/* The types that are fused. For the others, each node's wrapping or coarse rounding is its meaning. */
+/* The types that are fused. For the others, each node's wrapping or coarse rounding is its meaning.
+ */
 static inline bool mf_is_fusable_type(mf_dtype dtype) {
     return mf_types[dtype].kind == MF_FLOAT && !mf_is_fp8(dtype);
 }
@@ -22,8 +25,8 @@ bool mf_match_number(const mf_node *node, double *value);
 
 bool mf_is_number_of(const mf_node *node, double value);
 
-/* If the node is `op` of some x and a number, in that order unless it commutes, and has x's type and
- * rank, returns x. */
+/* If the node is `op` of some x and a number, in that order unless it commutes, and has x's type
+ * and rank, returns x. */
 mf_node *mf_match_with_number(const mf_node *node, mf_op op, double *value);
 
 /* Whether multiplying by this can move past a product's sums: 0 would hide their NaNs, and what is
@@ -36,7 +39,8 @@ mf_node *mf_match_scale(const mf_node *node, double *factor);
 /* The most views that a pattern looks through. */
 enum { MF_MOST_VIEWS = 6 };
 
-/* The node that this is a reshape or permutation of, through any that have one reader; or itself. */
+/* The node that this is a reshape or permutation of, through any that have one reader; or itself.
+ */
 mf_node *mf_behind_views(mf_node *node);
 
 /* The same views of `base` as `node` is of mf_behind_views(node). */

@@ -1,23 +1,24 @@
 /* The order of the passes.
  *
- * They run in rounds, each until nothing changes. No pass spoils the pattern of another in its round,
- * so their order there does not matter. Where one would, the other has an earlier round. */
+ * They run in rounds, each until nothing changes. No pass spoils the pattern of another in its
+ * round, so their order there does not matter. Where one would, the other has an earlier round. */
 #include "graph/passes/passes.h"
 #include "ops/call.h"
 #include "ops/pack.h"
 
 enum {
-    RECOGNISE = 1,  /* activations and norms, while their pieces are still apart */
-    ATTEND = 2,     /* attention, while its products are still plain */
-    SCALE = 4,      /* what products that are to be merged may have */
-    MERGE = 8,      /* before the epilogues make them differ */
-    FUSE = 16,      /* before chains take the same nodes */
+    RECOGNISE = 1, /* activations and norms, while their pieces are still apart */
+    ATTEND = 2,    /* attention, while its products are still plain */
+    SCALE = 4,     /* what products that are to be merged may have */
+    MERGE = 8,     /* before the epilogues make them differ */
+    FUSE = 16,     /* before chains take the same nodes */
     LOWER = 32,
-    FOLD = 64,      /* the weights that merging joined and packing did not take */
+    FOLD = 64, /* the weights that merging joined and packing did not take */
     TIDY = RECOGNISE | ATTEND | SCALE | FUSE,
 };
 
-/* Every rewrite shrinks the graph or lowers a node, so a few are enough. This only bounds the time. */
+/* Every rewrite shrinks the graph or lowers a node, so a few are enough. This only bounds the time.
+ */
 enum { MOST_REPEATS = 32 };
 
 static const struct {
@@ -25,7 +26,8 @@ static const struct {
     unsigned rounds;
     void (*run)(mf_rewriter *rewriter);
 } passes[] = {
-    [MF_PASS_FOLD_CONSTANTS] = {"fold_constants", RECOGNISE | ATTEND | SCALE | FOLD, mf_fold_constants},
+    [MF_PASS_FOLD_CONSTANTS] = {"fold_constants", RECOGNISE | ATTEND | SCALE | FOLD,
+                                mf_fold_constants},
     [MF_PASS_SIMPLIFY] = {"simplify", TIDY, mf_simplify_nodes},
     [MF_PASS_SHARE] = {"share", RECOGNISE, mf_share_nodes},
     [MF_PASS_ACTIVATIONS] = {"activations", RECOGNISE, mf_recognise_activations},
@@ -45,7 +47,9 @@ enum { PASS_COUNT = MF_COUNT(passes) - 1 };
 
 static const char function[] = "graph_optimize";
 
-const char *mf_pass_name(mf_pass pass) { return (unsigned)pass <= PASS_COUNT ? passes[pass].name : NULL; }
+const char *mf_pass_name(mf_pass pass) {
+    return (unsigned)pass <= PASS_COUNT ? passes[pass].name : NULL;
+}
 
 /* Returns whether the pass changed the graph. */
 static bool run_pass(mf_rewriter *rewriter, const char *name, void (*run)(mf_rewriter *)) {
@@ -65,24 +69,30 @@ static void run_round(mf_rewriter *rewriter, unsigned round) {
         changed = false;
         for (int i = 0; i < (options->passes ? options->pass_count : PASS_COUNT); i++) {
             int pass = options->passes ? (int)options->passes[i] : i + 1;
-            if (passes[pass].rounds & round) changed |= run_pass(rewriter, passes[pass].name, passes[pass].run);
+            if (passes[pass].rounds & round)
+                changed |= run_pass(rewriter, passes[pass].name, passes[pass].run);
         }
     }
 }
 
 static mf_status check_options(mf_optimize_options *options) {
-    MF_TRY(mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
+    MF_TRY(
+        mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
     if (options->pass_count < 0 || options->pass_count > (options->passes ? PASS_COUNT : 0))
-        return MF_FAIL(MF_ERROR_VALUE, function, "pass_count is %d, but must be from 0 to %d, and 0 if passes is NULL", options->pass_count, PASS_COUNT);
+        return MF_FAIL(MF_ERROR_VALUE, function,
+                       "pass_count is %d, but must be from 0 to %d, and 0 if passes is NULL",
+                       options->pass_count, PASS_COUNT);
     for (int i = 0; i < options->pass_count; i++)
-        if (!mf_pass_name(options->passes[i])) return MF_FAIL(MF_ERROR_VALUE, function, "unknown pass %d", (int)options->passes[i]);
+        if (!mf_pass_name(options->passes[i]))
+            return MF_FAIL(MF_ERROR_VALUE, function, "unknown pass %d", (int)options->passes[i]);
     return mf_complete_pack_options(function, &options->pack, MF_F32);
 }
 
 mf_status mf_graph_optimize(const mf_context *context, mf_graph **optimized, const mf_graph *graph,
                             const mf_optimize_options *options) {
     MF_TRY(mf_begin_call(function, &context));
-    if (!optimized || !graph) return MF_FAIL(MF_ERROR_VALUE, function, "%s is NULL", graph ? "optimized" : "graph");
+    if (!optimized || !graph)
+        return MF_FAIL(MF_ERROR_VALUE, function, "%s is NULL", graph ? "optimized" : "graph");
     mf_optimize_options chosen = options ? *options : (mf_optimize_options){0};
     MF_TRY(check_options(&chosen));
     mf_context own = *context;

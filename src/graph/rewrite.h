@@ -1,7 +1,7 @@
 /* How passes change a graph.
  *
- * A rule looks at one node, and backwards at its inputs. It adds nodes, and returns the one that is to
- * take that node's place, or NULL. It may build freely: if what it returns has another type or
+ * A rule looks at one node, and backwards at its inputs. It adds nodes, and returns the one that is
+ * to take that node's place, or NULL. It may build freely: if what it returns has another type or
  * shape, or a part of it could not be inferred, nothing changes. */
 #pragma once
 
@@ -29,8 +29,8 @@ static inline mf_node *mf_current(mf_node *node) {
     return node;
 }
 
-/* Lists the inputs and all that the outputs need, each after its own inputs, and frees the rest. The
- * order follows from the graph's form alone, so not from the order of the passes. */
+/* Lists the inputs and all that the outputs need, each after its own inputs, and frees the rest.
+ * The order follows from the graph's form alone, so not from the order of the passes. */
 void mf_drop_dead_nodes(mf_graph *graph);
 
 /* Checks all that passes rely on, and sets the graph's status if `pass` has broken any of it. */

@@ -1,5 +1,5 @@
-/* The executor. It first works out every tensor's shape, strides and place, which is where bad sizes
- * show, and only then computes. */
+/* The executor. It first works out every tensor's shape, strides and place, which is where bad
+ * sizes show, and only then computes. */
 #include "core/memory.h"
 #include "graph/compute.h"
 #include "graph/frame.h"
@@ -51,20 +51,24 @@ static MF_COLD mf_status refuse_input(const run *state, int place, bool sized) {
     mf_tensor here;
     bool varies = false;
     for (int axis = 0; axis < node->rank; axis++) varies |= node->sizes[axis] < 0;
-    if (sized && varies && mf_describe_result(function, state->graph, node, state->frame->values, &here) == MF_OK)
+    if (sized && varies &&
+        mf_describe_result(function, state->graph, node, state->frame->values, &here) == MF_OK)
         mf_write(&text, ", which here is %s", mf_format_shape(&here).text);
-    return MF_FAIL(MF_ERROR_SHAPE, function, "%s has shape %s, but must have %s", name.text, mf_format_shape(input).text, wanted);
+    return MF_FAIL(MF_ERROR_SHAPE, function, "%s has shape %s, but must have %s", name.text,
+                   mf_format_shape(input).text, wanted);
 }
 
 static mf_status check_relations(const mf_size_table *table, const int64_t *values) {
     for (int i = 0; i < table->check_count; i++) {
         const mf_size_check *check = &table->checks[i];
-        if (mf_relation_holds(check->relation, mf_size_value(values, check->left), mf_size_value(values, check->right)))
+        if (mf_relation_holds(check->relation, mf_size_value(values, check->left),
+                              mf_size_value(values, check->right)))
             continue;
         char cause[500];
         mf_text text = mf_begin_text(cause, sizeof cause);
         mf_write_failure(&text, table, check, values);
-        return MF_FAIL(MF_ERROR_SHAPE, function, "%%%d = %s: %s", check->label, mf_ops[check->op].name, cause);
+        return MF_FAIL(MF_ERROR_SHAPE, function, "%%%d = %s: %s", check->label,
+                       mf_ops[check->op].name, cause);
     }
     return MF_OK;
 }
@@ -111,7 +115,9 @@ static mf_status find_strides(const run *state) {
         if (slot->last_use < 0 || is_given_memory(node)) continue;
         MF_TRY(mf_describe_result(function, graph, node, frame->values, &slot->tensor));
         const mf_slot *source = mf_is_view(node->op) ? &frame->slots[node->inputs[0]->index] : NULL;
-        if (!source || !mf_find_view(node, frame->values, &source->tensor, &slot->tensor, &slot->offset)) continue;
+        if (!source ||
+            !mf_find_view(node, frame->values, &source->tensor, &slot->tensor, &slot->offset))
+            continue;
         slot->root = source->root;
         if (source->root != node->inputs[0]->index) slot->offset += source->offset;
     }
@@ -128,22 +134,29 @@ static mf_status check_output(const run *state, int place) {
     mf_span span = {0, 0};
     MF_TRY(mf_check_out(function, out, (mf_place){0}, &span));
     if (out->dtype != MF_DTYPE_NONE && out->dtype != value->dtype)
-        return MF_FAIL(MF_ERROR_TYPE, function, "output %d is %s, but must be %s", place, mf_dtype_name(out->dtype), mf_dtype_name(value->dtype));
-    return mf_is_to_be_made(out) ? MF_OK : mf_check_fit(function, out, span, value->rank, value->sizes);
+        return MF_FAIL(MF_ERROR_TYPE, function, "output %d is %s, but must be %s", place,
+                       mf_dtype_name(out->dtype), mf_dtype_name(value->dtype));
+    return mf_is_to_be_made(out) ? MF_OK
+                                 : mf_check_fit(function, out, span, value->rank, value->sizes);
 }
 
 /* A new output that is the whole of a node's result, in order, is computed where it is to be. */
 static void claim_root(const run *state, int place) {
     const mf_slot *slot = output_slot(state, place);
     mf_slot *root = &state->frame->slots[slot->root];
-    if (mf_is_to_be_made(&state->outputs[place]) && !is_given_memory(state->graph->nodes[slot->root]) &&
-        root->output < 0 && mf_is_plain(&slot->tensor) && mf_dense_bytes(&slot->tensor) == mf_dense_bytes(&root->tensor))
+    if (mf_is_to_be_made(&state->outputs[place]) &&
+        !is_given_memory(state->graph->nodes[slot->root]) && root->output < 0 &&
+        mf_is_plain(&slot->tensor) &&
+        mf_dense_bytes(&slot->tensor) == mf_dense_bytes(&root->tensor))
         root->output = place;
 }
 
-static mf_status lease(mf_frame *frame, const mf_tensor *tensor, int now, int last_use, int64_t *offset) {
+static mf_status lease(mf_frame *frame, const mf_tensor *tensor, int now, int last_use,
+                       int64_t *offset) {
     *offset = mf_lease_bytes(frame, mf_dense_bytes(tensor), now, last_use);
-    return *offset >= 0 ? MF_OK : MF_FAIL(MF_ERROR_LIMIT, function, "the graph's buffers would be past the limit of 2^56 bytes");
+    return *offset >= 0 ? MF_OK
+                        : MF_FAIL(MF_ERROR_LIMIT, function,
+                                  "the graph's buffers would be past the limit of 2^56 bytes");
 }
 
 static mf_status find_places(const run *state) {
@@ -155,7 +168,8 @@ static mf_status find_places(const run *state) {
     }
     for (int i = 0; i < graph->count; i++) {
         mf_slot *slot = &frame->slots[i];
-        if (slot->last_use >= 0 && slot->root == i && slot->output < 0 && !is_given_memory(graph->nodes[i]))
+        if (slot->last_use >= 0 && slot->root == i && slot->output < 0 &&
+            !is_given_memory(graph->nodes[i]))
             MF_TRY(lease(frame, &slot->tensor, i, slot->last_use, &slot->offset));
     }
     /* An output that is a view of an input must be read before any is written. */
@@ -163,7 +177,8 @@ static mf_status find_places(const run *state) {
         const mf_slot *slot = output_slot(state, i);
         frame->deliveries[i].stop = -1;
         if (graph->nodes[slot->root]->op == MF_OP_INPUT && !mf_is_to_be_made(&state->outputs[i]))
-            MF_TRY(lease(frame, &slot->tensor, graph->count, graph->count, &frame->deliveries[i].stop));
+            MF_TRY(lease(frame, &slot->tensor, graph->count, graph->count,
+                         &frame->deliveries[i].stop));
     }
     return mf_fit_arena(function, frame);
 }
@@ -174,13 +189,15 @@ static mf_status make_outputs(run *state) {
         mf_tensor *tensor = &state->frame->deliveries[state->delivered].tensor;
         *tensor = state->outputs[state->delivered];
         if (!mf_is_to_be_made(tensor)) continue;
-        MF_TRY(mf_describe_dense(function, "an output", tensor, value->dtype, value->rank, value->sizes));
+        MF_TRY(mf_describe_dense(function, "an output", tensor, value->dtype, value->rank,
+                                 value->sizes));
         MF_TRY(mf_allocate_result(function, state->context, tensor));
     }
     return MF_OK;
 }
 
-static mf_status compute_node(const run *state, const mf_context *context, int index, double *seconds) {
+static mf_status compute_node(const run *state, const mf_context *context, int index,
+                              double *seconds) {
     const mf_node *node = state->graph->nodes[index];
     mf_frame *frame = state->frame;
     mf_slot *slot = &frame->slots[index];
@@ -191,7 +208,8 @@ static mf_status compute_node(const run *state, const mf_context *context, int i
         slot->tensor.data = (char *)frame->slots[slot->root].tensor.data + slot->offset;
         return MF_OK;
     }
-    slot->tensor.data = slot->output < 0 ? frame->arena + slot->offset : frame->deliveries[slot->output].tensor.data;
+    slot->tensor.data = slot->output < 0 ? frame->arena + slot->offset
+                                         : frame->deliveries[slot->output].tensor.data;
     const mf_tensor *inputs[MF_MAX_NODE_INPUTS] = {0};
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) inputs[i] = &frame->slots[node->inputs[i]->index].tensor;
@@ -209,9 +227,12 @@ static mf_status deliver(const run *state, const mf_context *context, bool given
         mf_delivery *delivery = &frame->deliveries[i];
         const mf_tensor *value = &slot->tensor;
         if (delivery->stop >= 0) {
-            mf_tensor stop = mf_wrap(frame->arena + delivery->stop, value->dtype, value->rank, value->sizes);
-            MF_TRY(given ? mf_copy(context, &delivery->tensor, &stop) : mf_copy(context, &stop, value));
-        } else if (given != mf_is_to_be_made(&state->outputs[i]) && frame->slots[slot->root].output != i) {
+            mf_tensor stop =
+                mf_wrap(frame->arena + delivery->stop, value->dtype, value->rank, value->sizes);
+            MF_TRY(given ? mf_copy(context, &delivery->tensor, &stop)
+                         : mf_copy(context, &stop, value));
+        } else if (given != mf_is_to_be_made(&state->outputs[i]) &&
+                   frame->slots[slot->root].output != i) {
             MF_TRY(mf_copy(context, &delivery->tensor, value));
         }
     }
@@ -232,22 +253,28 @@ static mf_status execute(run *state, double *seconds) {
 }
 
 static mf_status check_count(const char *name, int count, const mf_tensor *tensors, int wanted) {
-    if (count != wanted) return MF_FAIL(MF_ERROR_VALUE, function, "the graph has %d %s, but is given %d", wanted, name, count);
+    if (count != wanted)
+        return MF_FAIL(MF_ERROR_VALUE, function, "the graph has %d %s, but is given %d", wanted,
+                       name, count);
     return count && !tensors ? MF_FAIL(MF_ERROR_VALUE, function, "%s is NULL", name) : MF_OK;
 }
 
-mf_status mf_graph_run(const mf_context *context, const mf_graph *graph, int output_count, mf_tensor *outputs,
-                       int input_count, const mf_tensor *inputs, const mf_run_options *options) {
+mf_status mf_graph_run(const mf_context *context, const mf_graph *graph, int output_count,
+                       mf_tensor *outputs, int input_count, const mf_tensor *inputs,
+                       const mf_run_options *options) {
     MF_TRY(mf_begin_call(function, &context));
     if (!graph) return MF_FAIL(MF_ERROR_VALUE, function, "graph is NULL");
-    if (options) MF_TRY(mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
+    if (options)
+        MF_TRY(mf_check_reserved(function, "the options", options->reserved,
+                                 MF_COUNT(options->reserved)));
     MF_TRY(check_count("inputs", input_count, inputs, graph->inputs.count));
     MF_TRY(check_count("outputs", output_count, outputs, graph->outputs.count));
     run state = {.context = context, .graph = graph, .inputs = inputs, .outputs = outputs};
     MF_TRY(mf_take_frame(function, graph, &state.frame));
     mf_status status = execute(&state, options ? options->seconds : NULL);
     for (int i = 0; i < state.delivered; i++)
-        if (mf_is_to_be_made(&outputs[i])) (void)mf_hand_over(status, &state.frame->deliveries[i].tensor, &outputs[i]);
+        if (mf_is_to_be_made(&outputs[i]))
+            (void)mf_hand_over(status, &state.frame->deliveries[i].tensor, &outputs[i]);
     mf_return_frame(graph, state.frame);
     return status;
 }

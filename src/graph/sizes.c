@@ -12,8 +12,10 @@ static int64_t apply(int kind, int64_t left, int64_t right) {
     if (left == MF_NO_SIZE || right == MF_NO_SIZE) return MF_NO_SIZE;
     switch (kind) {
     case MF_SIZE_ADD: return __builtin_add_overflow(left, right, &result) ? MF_NO_SIZE : result;
-    case MF_SIZE_SUBTRACT: return __builtin_sub_overflow(left, right, &result) ? MF_NO_SIZE : result;
-    case MF_SIZE_MULTIPLY: return __builtin_mul_overflow(left, right, &result) ? MF_NO_SIZE : result;
+    case MF_SIZE_SUBTRACT:
+        return __builtin_sub_overflow(left, right, &result) ? MF_NO_SIZE : result;
+    case MF_SIZE_MULTIPLY:
+        return __builtin_mul_overflow(left, right, &result) ? MF_NO_SIZE : result;
     case MF_SIZE_DIVIDE:
         return right ? left / right - (left % right && (left < 0) != (right < 0)) : MF_NO_SIZE;
     case MF_SIZE_MINIMUM: return mf_min(left, right);
@@ -25,7 +27,8 @@ static int64_t apply(int kind, int64_t left, int64_t right) {
 static int *find_bucket(const mf_size_table *table, const mf_term *term) {
     uint64_t hash = (uint64_t)term->kind;
     if (term->name)
-        for (const char *letter = term->name; *letter; letter++) hash = mf_mix(hash, (uint8_t)*letter);
+        for (const char *letter = term->name; *letter; letter++)
+            hash = mf_mix(hash, (uint8_t)*letter);
     else
         hash = mf_mix(mf_mix(hash, (uint64_t)term->left), (uint64_t)term->right);
     for (;; hash++) {
@@ -33,7 +36,8 @@ static int *find_bucket(const mf_size_table *table, const mf_term *term) {
         if (!*bucket) return bucket;
         const mf_term *known = &table->terms[*bucket - 1];
         if (term->name ? known->name && strcmp(known->name, term->name) == 0
-                       : known->kind == term->kind && known->left == term->left && known->right == term->right)
+                       : known->kind == term->kind && known->left == term->left &&
+                             known->right == term->right)
             return bucket;
     }
 }
@@ -42,7 +46,8 @@ static bool make_room(mf_graph *graph) {
     mf_size_table *table = &graph->sizes;
     if (table->count < table->capacity) return true;
     int capacity = table->capacity;
-    if (!mf_graph_grow(graph, &table->terms, table->count, &capacity, sizeof(mf_term))) return false;
+    if (!mf_graph_grow(graph, &table->terms, table->count, &capacity, sizeof(mf_term)))
+        return false;
     int *buckets = mf_graph_allocate(graph, 2 * (int64_t)capacity, sizeof(int));
     if (!buckets) return false;
     mf_release(table->buckets);
@@ -92,9 +97,11 @@ static bool add_factor(factors *list, mf_size size) {
     }
     int place = 0;
     while (place < list->count && list->terms[place] > size) place++;
-    if (list->kind == MF_SIZE_BROADCAST && place < list->count && list->terms[place] == size) return true;
+    if (list->kind == MF_SIZE_BROADCAST && place < list->count && list->terms[place] == size)
+        return true;
     if (list->count == MOST_FACTORS) return false;
-    memmove(&list->terms[place + 1], &list->terms[place], (size_t)(list->count++ - place) * sizeof size);
+    memmove(&list->terms[place + 1], &list->terms[place],
+            (size_t)(list->count++ - place) * sizeof size);
     list->terms[place] = size;
     return true;
 }
@@ -136,7 +143,8 @@ static mf_size divide(mf_graph *graph, mf_size left, mf_size right) {
 static mf_size subtract(mf_graph *graph, mf_size left, mf_size right) {
     const mf_term *sum = term_of(graph, left, MF_SIZE_ADD);
     if (left == right || right == 0) return right ? 0 : left;
-    if (sum && (sum->left == right || sum->right == right)) return sum->left == right ? sum->right : sum->left;
+    if (sum && (sum->left == right || sum->right == right))
+        return sum->left == right ? sum->right : sum->left;
     return pair(graph, MF_SIZE_SUBTRACT, left, right);
 }
 
@@ -146,7 +154,8 @@ mf_size mf_combine(mf_graph *graph, int kind, mf_size left, mf_size right) {
     if (kind == MF_SIZE_SUBTRACT) return subtract(graph, left, right);
     if (kind == MF_SIZE_MULTIPLY || kind == MF_SIZE_BROADCAST) {
         factors list = {.kind = kind, .number = 1};
-        if (add_factors(graph, &list, left) && add_factors(graph, &list, right)) return join(graph, &list);
+        if (add_factors(graph, &list, left) && add_factors(graph, &list, right))
+            return join(graph, &list);
     }
     if (kind == MF_SIZE_ADD && (!left || !right)) return left + right;
     if (kind >= MF_SIZE_MINIMUM && left == right) return left;
@@ -155,7 +164,8 @@ mf_size mf_combine(mf_graph *graph, int kind, mf_size left, mf_size right) {
 
 mf_size mf_size_product(mf_graph *graph, int count, const mf_size *sizes) {
     mf_size product = 1;
-    for (int i = 0; i < count; i++) product = mf_combine(graph, MF_SIZE_MULTIPLY, product, sizes[i]);
+    for (int i = 0; i < count; i++)
+        product = mf_combine(graph, MF_SIZE_MULTIPLY, product, sizes[i]);
     return product;
 }
 
@@ -163,21 +173,25 @@ void mf_evaluate_sizes(const mf_size_table *table, int64_t *values) {
     for (int i = 0; i < table->count; i++) {
         const mf_term *term = &table->terms[i];
         if (term->kind != MF_SIZE_SYMBOL)
-            values[i] = apply(term->kind, mf_size_value(values, term->left), mf_size_value(values, term->right));
+            values[i] = apply(term->kind, mf_size_value(values, term->left),
+                              mf_size_value(values, term->right));
     }
 }
 
 bool mf_relation_holds(mf_relation relation, int64_t left, int64_t right) {
     if (left < 0 || right < 0) return false;
     return left == right || (relation == MF_AT_MOST && left < right) ||
-           (relation >= MF_STRETCHES_TO && left == 1) || (relation == MF_BROADCASTS_WITH && right == 1);
+           (relation >= MF_STRETCHES_TO && left == 1) ||
+           (relation == MF_BROADCASTS_WITH && right == 1);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): at most `depth` deep
-static void write_term(mf_text *text, const mf_size_table *table, mf_size size, int outer, int depth) {
+static void write_term(mf_text *text, const mf_size_table *table, mf_size size, int outer,
+                       int depth) {
     static const char *const spellings[][2] = {
-        [MF_SIZE_ADD] = {"(", "+"}, [MF_SIZE_SUBTRACT] = {"(", "-"}, [MF_SIZE_MULTIPLY] = {"(", "*"},
-        [MF_SIZE_DIVIDE] = {"(", "/"}, [MF_SIZE_MINIMUM] = {"min(", ", "}, [MF_SIZE_MAXIMUM] = {"max(", ", "},
+        [MF_SIZE_ADD] = {"(", "+"},         [MF_SIZE_SUBTRACT] = {"(", "-"},
+        [MF_SIZE_MULTIPLY] = {"(", "*"},    [MF_SIZE_DIVIDE] = {"(", "/"},
+        [MF_SIZE_MINIMUM] = {"min(", ", "}, [MF_SIZE_MAXIMUM] = {"max(", ", "},
         [MF_SIZE_BROADCAST] = {"(", "|"},
     };
     if (size >= 0) {
@@ -191,7 +205,9 @@ static void write_term(mf_text *text, const mf_size_table *table, mf_size size, 
         mf_write(text, "s%d", mf_term_index(size));
     } else {
         const char *const *spelling = spellings[term->kind];
-        bool bare = *spelling[0] == '(' && (!outer || (outer == term->kind && outer != MF_SIZE_SUBTRACT && outer != MF_SIZE_DIVIDE));
+        bool bare = *spelling[0] == '(' &&
+                    (!outer ||
+                     (outer == term->kind && outer != MF_SIZE_SUBTRACT && outer != MF_SIZE_DIVIDE));
         mf_write(text, "%s", bare ? "" : spelling[0]);
         write_term(text, table, term->left, term->kind, depth - 1);
         mf_write(text, "%s", spelling[1]);
@@ -213,7 +229,8 @@ void mf_write_shape(mf_text *text, const mf_size_table *table, int rank, const m
     mf_write(text, ")");
 }
 
-static void write_value(mf_text *text, const mf_size_table *table, mf_size size, const int64_t *values) {
+static void write_value(mf_text *text, const mf_size_table *table, mf_size size,
+                        const int64_t *values) {
     mf_write_size(text, table, size);
     if (size >= 0) return;
     int64_t value = mf_size_value(values, size);
@@ -223,9 +240,12 @@ static void write_value(mf_text *text, const mf_size_table *table, mf_size size,
         mf_write(text, " = %" PRId64, value);
 }
 
-void mf_write_failure(mf_text *text, const mf_size_table *table, const mf_size_check *check, const int64_t *values) {
-    static const char *const faults[] = {[MF_EQUALS] = "do not match", [MF_AT_MOST] = "are out of order",
-                                         [MF_STRETCHES_TO] = "do not broadcast", [MF_BROADCASTS_WITH] = "do not broadcast"};
+void mf_write_failure(mf_text *text, const mf_size_table *table, const mf_size_check *check,
+                      const int64_t *values) {
+    static const char *const faults[] = {[MF_EQUALS] = "do not match",
+                                         [MF_AT_MOST] = "are out of order",
+                                         [MF_STRETCHES_TO] = "do not broadcast",
+                                         [MF_BROADCASTS_WITH] = "do not broadcast"};
     mf_write(text, "the %s ", check->what);
     write_value(text, table, check->left, values);
     mf_write(text, " and ");

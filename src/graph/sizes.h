@@ -1,5 +1,5 @@
-/* Sizes that are known only in a run, as terms over the inputs' sizes. Each term is stored once, and
- * products and broadcasts in one order, so sizes that are plainly equal have one handle. */
+/* Sizes that are known only in a run, as terms over the inputs' sizes. Each term is stored once,
+ * and products and broadcasts in one order, so sizes that are plainly equal have one handle. */
 #pragma once
 
 #include "graph/text.h"
@@ -64,7 +64,8 @@ void mf_evaluate_sizes(const mf_size_table *table, int64_t *values);
 bool mf_relation_holds(mf_relation relation, int64_t left, int64_t right);
 
 /* Says how a check fails, if its sizes have these values. */
-void mf_write_failure(mf_text *text, const mf_size_table *table, const mf_size_check *check, const int64_t *values);
+void mf_write_failure(mf_text *text, const mf_size_table *table, const mf_size_check *check,
+                      const int64_t *values);
 
 void mf_write_size(mf_text *text, const mf_size_table *table, mf_size size);
 void mf_write_shape(mf_text *text, const mf_size_table *table, int rank, const mf_size *sizes);

@@ -17,12 +17,14 @@ static bool is_single(const mf_node *node) { return mf_match_number(node, &(doub
 /* Any axis that is not known to be 1 may turn out as long as the node's. */
 static bool may_hold(const mf_node *host, const mf_node *node) {
     bool holds = host->rank == node->rank;
-    for (int axis = 0; holds && axis < host->rank; axis++) holds = host->sizes[axis] != 1 || node->sizes[axis] == 1;
+    for (int axis = 0; holds && axis < host->rank; axis++)
+        holds = host->sizes[axis] != 1 || node->sizes[axis] == 1;
     return holds;
 }
 
 const char *mf_why_no_step(const mf_node *host, const mf_node *node) {
-    if (node->op < MF_OP_ADD || node->op > MF_OP_ACTIVATION) return "is not an activation, add, sub, mul or div";
+    if (node->op < MF_OP_ADD || node->op > MF_OP_ACTIVATION)
+        return "is not an activation, add, sub, mul or div";
     bool second = node->inputs[0] != host;
     const mf_node *other = node->op == MF_OP_ACTIVATION ? NULL : node->inputs[!second];
     bool has_steps = host->op == MF_OP_FUSED_MATMUL || host->op == MF_OP_CHAIN;
@@ -31,7 +33,8 @@ const char *mf_why_no_step(const mf_node *host, const mf_node *node) {
         return "brings in another type";
     if (!may_hold(host, node)) return "broadcasts it to a larger shape";
     if (second && node->op == MF_OP_DIV) return "divides by it";
-    if ((has_steps ? host->fusion.step_count : 0) + (second && node->op == MF_OP_SUB) >= MF_MAX_STEPS)
+    if ((has_steps ? host->fusion.step_count : 0) + (second && node->op == MF_OP_SUB) >=
+        MF_MAX_STEPS)
         return "would be past the limit of 8 steps";
     return NULL;
 }
@@ -44,13 +47,17 @@ mf_node *mf_as_operand(mf_graph *graph, mf_node *operand, mf_dtype dtype) {
 }
 
 bool mf_append_steps(mf_graph *graph, mf_node *draft, const mf_node *node, int side) {
-    static const mf_step_kind kinds[] = {MF_STEP_ADD, MF_STEP_SUBTRACT, MF_STEP_MULTIPLY, MF_STEP_DIVIDE};
+    static const mf_step_kind kinds[] = {MF_STEP_ADD, MF_STEP_SUBTRACT, MF_STEP_MULTIPLY,
+                                         MF_STEP_DIVIDE};
     mf_fusion *fusion = &draft->fusion;
     mf_step *step = &fusion->steps[fusion->step_count++];
     const mf_node_attributes *attributes = &node->attributes;
     double factor = 1;
     if (node->op == MF_OP_ACTIVATION) {
-        *step = (mf_step){MF_STEP_ACTIVATION, attributes->activation, {attributes->numbers[0], attributes->numbers[1]}, .tensor = NULL};
+        *step = (mf_step){MF_STEP_ACTIVATION,
+                          attributes->activation,
+                          {attributes->numbers[0], attributes->numbers[1]},
+                          .tensor = NULL};
         return true;
     }
     if (mf_match_scale(node, &factor) == node->inputs[side]) {

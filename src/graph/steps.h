@@ -3,14 +3,16 @@
 
 #include "graph/graph.h"
 
-/* A fused product that does the same as `product`, which may be a plain one. It is not yet added. */
+/* A fused product that does the same as `product`, which may be a plain one. It is not yet added.
+ */
 mf_node mf_draft_fused(const mf_node *product);
 
 /* Why `node` cannot become the next steps of `host`, which is one of its inputs; or NULL if it can.
  * The reason reads on from the node's name. */
 const char *mf_why_no_step(const mf_node *host, const mf_node *node);
 
-/* Appends those steps to a draft of the host. `side` is the host's place among the node's inputs. */
+/* Appends those steps to a draft of the host. `side` is the host's place among the node's inputs.
+ */
 bool mf_append_steps(mf_graph *graph, mf_node *draft, const mf_node *node, int side);
 
 /* A step's tensor in a type that `dtype`'s products and chains take as it is. */

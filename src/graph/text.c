@@ -19,6 +19,7 @@ void mf_write_name(mf_text *text, const char *name) {
         else if (text->quoted && *letter == '&')
             mf_write(text, "&amp;");
         else
-            mf_write(text, "%s%c", text->quoted && (*letter == '"' || *letter == '\\') ? "\\" : "", *letter);
+            mf_write(text, "%s%c", text->quoted && (*letter == '"' || *letter == '\\') ? "\\" : "",
+                     *letter);
     }
 }

@@ -10,7 +10,8 @@ static bool is_listed(const mf_graph *graph, const mf_node *node, int before) {
 
 static bool has_its_tensors(const mf_node *node) {
     int count = node->op == MF_OP_CHAIN ? 1 : MF_FIRST_STEP_INPUT;
-    for (int i = 0; i < node->fusion.step_count; i++) count += mf_step_has_tensor(&node->fusion.steps[i]);
+    for (int i = 0; i < node->fusion.step_count; i++)
+        count += mf_step_has_tensor(&node->fusion.steps[i]);
     return count == node->input_count;
 }
 
@@ -24,7 +25,8 @@ static const char *find_fault(mf_graph *graph, const mf_node *node, int readers)
     for (int i = 0; i < node->input_count; i++) {
         if (!node->inputs[i]) continue;
         if (!is_listed(graph, node->inputs[i], node->index)) return "comes before its input";
-        if (mf_is_packed(node->inputs[i]) && !(fused && i == MF_RIGHT)) return "reads a packed weight";
+        if (mf_is_packed(node->inputs[i]) && !(fused && i == MF_RIGHT))
+            return "reads a packed weight";
     }
     if (fused || node->op == MF_OP_CHAIN) {
         if (!has_its_tensors(node)) return "lacks a step's tensor, or has one too many";
@@ -44,10 +46,12 @@ void mf_verify(mf_graph *graph, const char *pass) {
     for (int i = 0; i < graph->outputs.count; i++) readers[graph->outputs.items[i] - 1]++;
     for (int index = graph->count - 1; index >= 0 && graph->status == MF_OK; index--) {
         const mf_node *node = graph->nodes[index];
-        const char *fault = node->index == index ? find_fault(graph, node, readers[index]) : "is out of place";
+        const char *fault =
+            node->index == index ? find_fault(graph, node, readers[index]) : "is out of place";
         if (fault && graph->status == MF_OK)
-            graph->status = MF_FAIL(MF_ERROR_VALUE, graph->function, "a fault of matfuse's: after the pass %s, %%%d = %s %s",
-                                    pass, node->label, mf_ops[node->op].name, fault);
+            graph->status = MF_FAIL(MF_ERROR_VALUE, graph->function,
+                                    "a fault of matfuse's: after the pass %s, %%%d = %s %s", pass,
+                                    node->label, mf_ops[node->op].name, fault);
         for (int i = 0; !fault && i < node->input_count; i++)
             if (node->inputs[i]) readers[node->inputs[i]->index]++;
     }

@@ -22,7 +22,8 @@ mf_status mf_adopt_tensor(const char *function, const mf_context *context, const
                           mf_weight **weight) {
     void *memory = NULL;
     size_t bytes = sizeof **weight + (tensor->flags & MF_PACKED ? sizeof(mf_pack_key) : 0);
-    mf_status status = mf_allocate(function, "a constant", context, (int64_t)bytes, MF_CACHE_LINE, &memory);
+    mf_status status =
+        mf_allocate(function, "a constant", context, (int64_t)bytes, MF_CACHE_LINE, &memory);
     if (status != MF_OK) {
         mf_release(tensor->owner);
         return status;

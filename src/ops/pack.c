@@ -14,7 +14,8 @@ mf_status mf_complete_pack_options(const char *function, mf_pack_options *option
                        mf_dtype_name(dtype));
     int group = options->group_size;
     if (group && options->quantize != MF_QUANTIZE_INT4)
-        return MF_FAIL(MF_ERROR_VALUE, function, "group_size is %d, but only int4 has groups", group);
+        return MF_FAIL(MF_ERROR_VALUE, function, "group_size is %d, but only int4 has groups",
+                       group);
     if (group && (group < 32 || group > 512 || (group & (group - 1))))
         return MF_FAIL(MF_ERROR_VALUE, function,
                        "group_size is %d, but must be 32, 64, 128, 256 or 512", group);

@@ -57,7 +57,8 @@ mf_status mf_promote_inputs(const char *function, const mf_argument inputs[], in
             return MF_FAIL(
                 MF_ERROR_TYPE, function,
                 "%s is %s, which has no type in common with the %s before it: cast one of them",
-                inputs[i].name, mf_dtype_name(tensor->dtype), mf_dtype_name(tensor->rank ? tally.with_axes : tally.without_axes));
+                inputs[i].name, mf_dtype_name(tensor->dtype),
+                mf_dtype_name(tensor->rank ? tally.with_axes : tally.without_axes));
     }
     *common = mf_promoted_type(&tally);
     return MF_OK;

@@ -21,8 +21,10 @@ static bool multiply(polynomial *product, polynomial by) {
     *product = (polynomial){{0}};
     for (int i = 0; i < TERMS; i++) {
         for (int j = 0; j < TERMS; j++) {
-            if (i + j < TERMS) product->terms[i + j] += first.terms[i] * by.terms[j];
-            else if (first.terms[i] != 0 && by.terms[j] != 0) return false;
+            if (i + j < TERMS)
+                product->terms[i + j] += first.terms[i] * by.terms[j];
+            else if (first.terms[i] != 0 && by.terms[j] != 0)
+                return false;
         }
     }
     return true;
@@ -40,10 +42,12 @@ static bool read_polynomial(const mf_node *node, const mf_node *x, int depth, po
     if (mf_match_number(node, &result->terms[0])) return isfinite(result->terms[0]);
     polynomial right;
     if (!depth || !is_arithmetic(node) || node->dtype != x->dtype ||
-        !read_polynomial(node->inputs[0], x, depth - 1, result) || !read_polynomial(node->inputs[1], x, depth - 1, &right))
+        !read_polynomial(node->inputs[0], x, depth - 1, result) ||
+        !read_polynomial(node->inputs[1], x, depth - 1, &right))
         return false;
     if (node->op == MF_OP_ADD || node->op == MF_OP_SUB) {
-        for (int i = 0; i < TERMS; i++) result->terms[i] += node->op == MF_OP_ADD ? right.terms[i] : -right.terms[i];
+        for (int i = 0; i < TERMS; i++)
+            result->terms[i] += node->op == MF_OP_ADD ? right.terms[i] : -right.terms[i];
         return true;
     }
     if (node->op == MF_OP_MUL) return multiply(result, right);
@@ -51,7 +55,8 @@ static bool read_polynomial(const mf_node *node, const mf_node *x, int depth, po
     if (!mf_match_number(node->inputs[1], &number)) return false;
     if (node->op == MF_OP_DIV) return multiply(result, (polynomial){{1 / number}});
     polynomial base = *result;
-    return (number == 2 || number == 3) && multiply(result, base) && (number == 2 || multiply(result, base));
+    return (number == 2 || number == 3) && multiply(result, base) &&
+           (number == 2 || multiply(result, base));
 }
 
 /* The first node behind some arithmetic with numbers. */
@@ -77,17 +82,20 @@ static mf_node *add_scale(mf_graph *graph, mf_node *x, double factor) {
 
 static mf_node *add_swish(mf_graph *graph, mf_node *x, double slope) {
     if (!mf_is_movable_factor(slope, x->dtype)) return NULL;
-    return mf_add_activation(graph, x, slope == 1 ? MF_SILU : MF_SWISH, slope == 1 ? (mf_scalar){0} : mf_real(slope));
+    return mf_add_activation(graph, x, slope == 1 ? MF_SILU : MF_SWISH,
+                             slope == 1 ? (mf_scalar){0} : mf_real(slope));
 }
 
 /* x * (offset + slope * f), where f is a function of a polynomial in x. */
-static mf_node *add_gated(mf_graph *graph, mf_node *x, const mf_node *f, double offset, double slope, bool divides) {
+static mf_node *add_gated(mf_graph *graph, mf_node *x, const mf_node *f, double offset,
+                          double slope, bool divides) {
     bool is_tanh = mf_is_activation(f, MF_TANH);
     bool is_sigmoid = mf_is_activation(f, MF_SIGMOID);
     polynomial inside;
     if (!(divides ? f->op == MF_OP_EXP : is_tanh || is_sigmoid || f->op == MF_OP_ERF) ||
-        offset != (is_sigmoid ? 0 : slope) || !read_polynomial(f->inputs[0], x, MOST_DEPTH, &inside) ||
-        inside.terms[0] != 0 || inside.terms[2] != 0 || (!is_tanh && inside.terms[3] != 0))
+        offset != (is_sigmoid ? 0 : slope) ||
+        !read_polynomial(f->inputs[0], x, MOST_DEPTH, &inside) || inside.terms[0] != 0 ||
+        inside.terms[2] != 0 || (!is_tanh && inside.terms[3] != 0))
         return NULL;
     double linear = inside.terms[1];
     if (divides) return add_scale(graph, add_swish(graph, x, -linear), 1 / slope);
@@ -95,16 +103,18 @@ static mf_node *add_gated(mf_graph *graph, mf_node *x, const mf_node *f, double 
     /* It is a GELU of x times this. */
     double stretch = linear / (is_tanh ? sqrt(2 / M_PI) : M_SQRT1_2);
     if (is_near(stretch, 1, x->dtype)) stretch = 1;
-    if (is_tanh && !is_near(inside.terms[3], 0.044715 * linear * stretch * stretch, x->dtype)) return NULL;
-    mf_node *gelu = mf_add_activation(graph, add_scale(graph, x, stretch), is_tanh ? MF_GELU_TANH : MF_GELU, (mf_scalar){0});
+    if (is_tanh && !is_near(inside.terms[3], 0.044715 * linear * stretch * stretch, x->dtype))
+        return NULL;
+    mf_node *gelu = mf_add_activation(graph, add_scale(graph, x, stretch),
+                                      is_tanh ? MF_GELU_TANH : MF_GELU, (mf_scalar){0});
     return add_scale(graph, gelu, 2 * slope / stretch);
 }
 
 static mf_node *recognise_pair(mf_graph *graph, mf_node *scaled, mf_node *gate, bool divides) {
     mf_node *f = behind_numbers(gate);
     polynomial line;
-    if (f->input_count != 1 || f->dtype != scaled->dtype || !read_polynomial(gate, f, MOST_DEPTH, &line) ||
-        line.terms[2] != 0 || line.terms[3] != 0)
+    if (f->input_count != 1 || f->dtype != scaled->dtype ||
+        !read_polynomial(gate, f, MOST_DEPTH, &line) || line.terms[2] != 0 || line.terms[3] != 0)
         return NULL;
     double factor = 1;
     for (int depth = 0; scaled && depth < MOST_DEPTH; depth++) {
@@ -118,9 +128,13 @@ static mf_node *recognise_pair(mf_graph *graph, mf_node *scaled, mf_node *gate, 
 }
 
 static mf_node *recognise(mf_rewriter *rewriter, mf_node *node) {
-    if ((node->op != MF_OP_MUL && node->op != MF_OP_DIV) || !mf_is_fusable_type(node->dtype)) return NULL;
-    mf_node *found = recognise_pair(rewriter->graph, node->inputs[0], node->inputs[1], node->op == MF_OP_DIV);
-    return found || node->op == MF_OP_DIV ? found : recognise_pair(rewriter->graph, node->inputs[1], node->inputs[0], false);
+    if ((node->op != MF_OP_MUL && node->op != MF_OP_DIV) || !mf_is_fusable_type(node->dtype))
+        return NULL;
+    mf_node *found =
+        recognise_pair(rewriter->graph, node->inputs[0], node->inputs[1], node->op == MF_OP_DIV);
+    return found || node->op == MF_OP_DIV
+               ? found
+               : recognise_pair(rewriter->graph, node->inputs[1], node->inputs[0], false);
 }
 
 void mf_recognise_activations(mf_rewriter *rewriter) { mf_sweep(rewriter, recognise); }

@@ -1,12 +1,15 @@
 /* Recognises softmax(scale * query @ keys + mask) @ value, where nothing else reads a part of it.
- * Attention then takes in the scales of its query and key, and the copies that repeat their heads. */
+ * Attention then takes in the scales of its query and key, and the copies that repeat their heads.
+ */
 #include "graph/passes/passes.h"
 
 #include <math.h>
 
-/* Models widen the scores for the softmax, and narrow them again. Attention is in f32 throughout. */
+/* Models widen the scores for the softmax, and narrow them again. Attention is in f32 throughout.
+ */
 static mf_node *behind_casts(mf_node *node, mf_dtype dtype) {
-    while (mf_is_only(node, MF_OP_CAST) && (node->dtype == dtype || node->dtype == MF_F32)) node = node->inputs[0];
+    while (mf_is_only(node, MF_OP_CAST) && (node->dtype == dtype || node->dtype == MF_F32))
+        node = node->inputs[0];
     return node->dtype == dtype || node->dtype == MF_F32 ? node : NULL;
 }
 
@@ -16,7 +19,10 @@ static mf_node *match_scores(mf_node *node, mf_dtype dtype, double *scale) {
     *scale = 1;
     while ((node = behind_casts(node, dtype)) && node->readers == 1) {
         if (node->op == MF_OP_MATMUL)
-            return node->inputs[0]->rank > 1 && node->inputs[1]->rank > 1 && mf_is_movable_factor(*scale, dtype) ? node : NULL;
+            return node->inputs[0]->rank > 1 && node->inputs[1]->rank > 1 &&
+                           mf_is_movable_factor(*scale, dtype)
+                       ? node
+                       : NULL;
         node = mf_match_scale(node, &factor);
         if (!node) break;
         *scale *= factor;
@@ -38,8 +44,11 @@ static mf_node *match_masked(mf_graph *graph, mf_node *node, mf_dtype dtype, mf_
     for (int side = 0; side < 2; side++) {
         mf_node *product = match_scores(pair[side], dtype, scale);
         mf_node *other = pair[!side];
-        if (!product || (adds ? other->dtype == MF_U8 : !mf_is_number_of(other, -INFINITY))) continue;
-        draft->inputs[3] = adds ? other : side ? add_negation(graph, node->inputs[0]) : node->inputs[0];
+        if (!product || (adds ? other->dtype == MF_U8 : !mf_is_number_of(other, -INFINITY)))
+            continue;
+        draft->inputs[3] = adds   ? other
+                           : side ? add_negation(graph, node->inputs[0])
+                                  : node->inputs[0];
         return draft->inputs[3] ? product : NULL;
     }
     return NULL;
@@ -47,12 +56,14 @@ static mf_node *match_masked(mf_graph *graph, mf_node *node, mf_dtype dtype, mf_
 
 static mf_node *recognise_product(mf_graph *graph, const mf_node *node) {
     mf_node *softmax = behind_casts(node->inputs[0], node->dtype);
-    if (!mf_is_only(softmax, MF_OP_SOFTMAX) || softmax->attributes.axis != softmax->rank - 1) return NULL;
+    if (!mf_is_only(softmax, MF_OP_SOFTMAX) || softmax->attributes.axis != softmax->rank - 1)
+        return NULL;
     mf_node draft = {.op = MF_OP_ATTENTION, .input_count = 4, .attributes.numbers = {mf_real(1)}};
     mf_node *scores = behind_casts(softmax->inputs[0], node->dtype);
     const mf_node *product = scores ? match_masked(graph, scores, node->dtype, &draft) : NULL;
     /* A mask that brings keys of its own, or a value that is a vector, is not attention. */
-    if (!product || node->inputs[1]->rank < 2 || (mf_size_from_end(product, 1) == 1 && mf_size_from_end(softmax, 1) != 1))
+    if (!product || node->inputs[1]->rank < 2 ||
+        (mf_size_from_end(product, 1) == 1 && mf_size_from_end(softmax, 1) != 1))
         return NULL;
     draft.inputs[0] = product->inputs[0];
     draft.inputs[1] = mf_add_transpose(graph, product->inputs[1]);
@@ -64,11 +75,13 @@ static mf_node *recognise_product(mf_graph *graph, const mf_node *node) {
  * heads, returns the same without the repeats. */
 static mf_node *without_repeats(mf_graph *graph, mf_node *node) {
     const mf_node *expanded = node->op == MF_OP_RESHAPE ? node->inputs[0] : NULL;
-    if (!mf_is(expanded, MF_OP_EXPAND) || node->rank < 3 || expanded->rank != node->rank + 1) return node;
+    if (!mf_is(expanded, MF_OP_EXPAND) || node->rank < 3 || expanded->rank != node->rank + 1)
+        return node;
     mf_node *x = expanded->inputs[0];
     mf_node shape = *node;
     int heads = node->rank - 3;
-    bool repeats = x->rank == expanded->rank && x->sizes[heads + 1] == 1 && x->sizes[heads] > 0 && node->sizes[heads] > 0;
+    bool repeats = x->rank == expanded->rank && x->sizes[heads + 1] == 1 && x->sizes[heads] > 0 &&
+                   node->sizes[heads] > 0;
     shape.sizes[heads] = x->sizes[heads];
     for (int axis = 0; repeats && axis < node->rank; axis++) {
         int own = axis + (axis > heads);
@@ -84,11 +97,14 @@ static mf_node *take_inputs(mf_graph *graph, const mf_node *node) {
         mf_size_from_end(node->inputs[0], 3) == mf_size_from_end(node->inputs[2], 3)) {
         draft.inputs[1] = without_repeats(graph, node->inputs[1]);
         draft.inputs[2] = without_repeats(graph, node->inputs[2]);
-        if (!draft.inputs[1] || !draft.inputs[2] || mf_size_from_end(draft.inputs[1], 3) != mf_size_from_end(draft.inputs[2], 3)) draft = *node;
+        if (!draft.inputs[1] || !draft.inputs[2] ||
+            mf_size_from_end(draft.inputs[1], 3) != mf_size_from_end(draft.inputs[2], 3))
+            draft = *node;
     }
     for (int i = 0; i < 2 && scale->kind == MF_SCALAR_REAL; i++)
         draft.inputs[i] = mf_without_scale(graph, draft.inputs[i], &scale->real);
-    bool same = draft.inputs[0] == node->inputs[0] && draft.inputs[1] == node->inputs[1] && draft.inputs[2] == node->inputs[2];
+    bool same = draft.inputs[0] == node->inputs[0] && draft.inputs[1] == node->inputs[1] &&
+                draft.inputs[2] == node->inputs[2];
     return same ? NULL : mf_add_node(graph, &draft);
 }
 

@@ -6,8 +6,8 @@ static mf_node *fuse(mf_rewriter *rewriter, mf_node *node) {
     for (int side = 0; node->op == MF_OP_ADD && side < 2; side++) {
         const mf_node *product = node->inputs[side];
         mf_node *bias = node->inputs[!side];
-        if (!mf_is_product(product) || product->readers > 1 || !mf_is_row(bias) || mf_is_product(bias) ||
-            mf_why_no_step(product, node))
+        if (!mf_is_product(product) || product->readers > 1 || !mf_is_row(bias) ||
+            mf_is_product(bias) || mf_why_no_step(product, node))
             continue;
         mf_node draft = mf_draft_fused(product);
         if (draft.inputs[MF_FUSED_BIAS] || draft.fusion.step_count) continue;

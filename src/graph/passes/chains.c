@@ -21,9 +21,11 @@ static mf_node *join(mf_rewriter *rewriter, mf_node *node) {
     for (int side = 0; side < node->input_count; side++) {
         const mf_node *earlier = node->inputs[side];
         mf_node draft;
-        if (earlier->readers > 1 || !draft_chain(rewriter->graph, earlier, &draft) || mf_why_no_step(earlier, node))
+        if (earlier->readers > 1 || !draft_chain(rewriter->graph, earlier, &draft) ||
+            mf_why_no_step(earlier, node))
             continue;
-        if (mf_append_steps(rewriter->graph, &draft, node, side)) return mf_add_node(rewriter->graph, &draft);
+        if (mf_append_steps(rewriter->graph, &draft, node, side))
+            return mf_add_node(rewriter->graph, &draft);
     }
     return NULL;
 }

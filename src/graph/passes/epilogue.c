@@ -1,5 +1,5 @@
-/* Makes the pointwise nodes after a product its steps, in their order: activations, gates, residuals
- * and scales. */
+/* Makes the pointwise nodes after a product its steps, in their order: activations, gates,
+ * residuals and scales. */
 #include "graph/infer.h"
 #include "graph/passes/passes.h"
 #include "graph/steps.h"
@@ -18,7 +18,8 @@ static mf_node *fuse_side(mf_graph *graph, mf_node *node, int side) {
         moved.inputs[side] = product;
     }
     mf_node draft = mf_draft_fused(product);
-    if (mf_why_no_step(product, &moved) || !mf_append_steps(graph, &draft, &moved, side)) return NULL;
+    if (mf_why_no_step(product, &moved) || !mf_append_steps(graph, &draft, &moved, side))
+        return NULL;
     return mf_add_same_views(graph, viewed, mf_add_node(graph, &draft));
 }
 

@@ -33,9 +33,11 @@ mf_node *mf_add_result(mf_rewriter *rewriter, const mf_tensor *result) {
 }
 
 static bool is_constant(const mf_node *node) {
-    bool constant = node->op > MF_OP_CONSTANT && node->attributes.start >= 0 && node->attributes.stop >= 0;
+    bool constant =
+        node->op > MF_OP_CONSTANT && node->attributes.start >= 0 && node->attributes.stop >= 0;
     for (int axis = 0; axis < node->rank; axis++) constant &= node->sizes[axis] >= 0;
-    for (int i = 0; i < node->input_count; i++) constant &= !node->inputs[i] || node->inputs[i]->op == MF_OP_CONSTANT;
+    for (int i = 0; i < node->input_count; i++)
+        constant &= !node->inputs[i] || node->inputs[i]->op == MF_OP_CONSTANT;
     return constant;
 }
 
@@ -45,7 +47,8 @@ static bool is_worth_keeping(const mf_node *node, const mf_tensor *result) {
         if (!node->inputs[i]) continue;
         const mf_tensor *input = &node->inputs[i]->constant.tensor;
         int64_t count = 1;
-        for (int axis = 0; axis < input->rank; axis++) count *= input->strides[axis] ? input->sizes[axis] : 1;
+        for (int axis = 0; axis < input->rank; axis++)
+            count *= input->strides[axis] ? input->sizes[axis] : 1;
         held += count;
     }
     return mf_dense_bytes(result) / mf_types[result->dtype].size <= held;

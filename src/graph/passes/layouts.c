@@ -5,7 +5,8 @@
 
 static mf_node *choose(mf_rewriter *rewriter, mf_node *node) {
     const mf_node *writer = node->op == MF_OP_PERMUTE ? node->inputs[0] : NULL;
-    if (!writer || writer->ordered || writer->readers > 1 || !(mf_is_product(writer) || writer->op == MF_OP_ATTENTION))
+    if (!writer || writer->ordered || writer->readers > 1 ||
+        !(mf_is_product(writer) || writer->op == MF_OP_ATTENTION))
         return NULL;
     /* Kernels store whole vectors only along the last axis. */
     const int64_t *axes = node->attributes.list;

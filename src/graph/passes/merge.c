@@ -1,5 +1,6 @@
-/* Makes one product of those that multiply the same value by constant weights, such as Q, K and V, or
- * gate and up. Its weights and biases lie side by side, and each old product is a slice of it. */
+/* Makes one product of those that multiply the same value by constant weights, such as Q, K and V,
+ * or gate and up. Its weights and biases lie side by side, and each old product is a slice of it.
+ */
 #include "core/memory.h"
 #include "graph/passes/passes.h"
 #include "graph/steps.h"
@@ -13,7 +14,9 @@ static mf_node *bias_of(const mf_node *product) {
     return product->op == MF_OP_FUSED_MATMUL ? product->inputs[MF_FUSED_BIAS] : NULL;
 }
 
-static double alpha_of(const mf_node *product) { return product->op == MF_OP_FUSED_MATMUL ? product->fusion.alpha : 1; }
+static double alpha_of(const mf_node *product) {
+    return product->op == MF_OP_FUSED_MATMUL ? product->fusion.alpha : 1;
+}
 
 static bool can_merge(const mf_node *node) {
     if (!mf_is_product(node) || !mf_is_fusable_type(node->dtype) || node->ordered ||
@@ -22,11 +25,13 @@ static bool can_merge(const mf_node *node) {
     const mf_node *weight = node->inputs[MF_RIGHT];
     const mf_node *bias = bias_of(node);
     return weight->op == MF_OP_CONSTANT && weight->rank == 2 && !mf_is_packed(weight) &&
-           (!bias || (bias->op == MF_OP_CONSTANT && bias->dtype == node->dtype && mf_size_from_end(bias, 1) == weight->sizes[1]));
+           (!bias || (bias->op == MF_OP_CONSTANT && bias->dtype == node->dtype &&
+                      mf_size_from_end(bias, 1) == weight->sizes[1]));
 }
 
 static bool go_together(const mf_node *one, const mf_node *other) {
-    return alpha_of(one) == alpha_of(other) && one->inputs[MF_RIGHT]->sizes[0] == other->inputs[MF_RIGHT]->sizes[0];
+    return alpha_of(one) == alpha_of(other) &&
+           one->inputs[MF_RIGHT]->sizes[0] == other->inputs[MF_RIGHT]->sizes[0];
 }
 
 /* -0 is the number that changes no sum, not even the sign of a zero. */
@@ -53,7 +58,10 @@ static void merge(mf_rewriter *rewriter, const group *products) {
     draft.inputs[MF_LEFT] = mf_current(draft.inputs[MF_LEFT]);
     draft.inputs[MF_RIGHT] = mf_add_node(graph, &weights);
     draft.inputs[MF_FUSED_BIAS] = biased ? mf_add_node(graph, &biases) : NULL;
-    mf_node slice = {.op = MF_OP_SLICE, .input_count = 1, .inputs = {mf_add_node(graph, &draft)}, .attributes.axis = -1};
+    mf_node slice = {.op = MF_OP_SLICE,
+                     .input_count = 1,
+                     .inputs = {mf_add_node(graph, &draft)},
+                     .attributes.axis = -1};
     for (int i = 0; i < products->count; i++) {
         slice.attributes.start = slice.attributes.stop;
         slice.attributes.stop += weights.inputs[i]->sizes[1];
@@ -67,7 +75,9 @@ static void merge_readers(mf_rewriter *rewriter, mf_node *first, mf_node *const 
     group groups[4] = {0};
     for (mf_node *node = first; node; node = next[node->index]) {
         group *found = groups;
-        while (found < groups + MF_COUNT(groups) && found->count && !go_together(found->members[0], node)) found++;
+        while (found < groups + MF_COUNT(groups) && found->count &&
+               !go_together(found->members[0], node))
+            found++;
         if (found == groups + MF_COUNT(groups)) continue;
         if (found->count == MF_MAX_NODE_INPUTS) continue;
         found->members[found->count++] = node;

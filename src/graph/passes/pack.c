@@ -1,22 +1,25 @@
-/* Packs each constant matrix that is a product's right factor. Products and graphs that pack the same
- * weights in the same way share one copy. */
+/* Packs each constant matrix that is a product's right factor. Products and graphs that pack the
+ * same weights in the same way share one copy. */
 #include "cpu/select.h"
 #include "graph/passes/passes.h"
 #include "graph/steps.h"
 #include "graph/weight.h"
 
 /* The factor is a constant, or constants that merging put side by side. */
-static bool make_key(const mf_rewriter *rewriter, mf_node *factor, mf_pack_key *key, mf_weight **first) {
+static bool make_key(const mf_rewriter *rewriter, mf_node *factor, mf_pack_key *key,
+                     mf_weight **first) {
     const mf_pack_options *options = &rewriter->options->pack;
     bool joined = factor->op == MF_OP_CONCAT && factor->attributes.axis == 1;
     mf_node *const *parts = joined ? factor->inputs : &factor;
     *key = (mf_pack_key){.isa = mf_cpu_kernel_set(rewriter->context, MF_ISA_BEST)->isa,
-                         .quantize = options->quantize, .group_size = options->group_size};
+                         .quantize = options->quantize,
+                         .group_size = options->group_size};
     for (int i = 0; i < (joined ? factor->input_count : 1); i++) {
         if (parts[i]->op != MF_OP_CONSTANT || mf_is_packed(parts[i])) return false;
         const mf_tensor *part = &parts[i]->constant.tensor;
-        key->sources[i] = (mf_pack_source){parts[i]->constant.weight->serial, part->data, {part->sizes[0], part->sizes[1]},
-                                           {mf_stride(part, 0), mf_stride(part, 1)}, part->dtype, part->flags};
+        key->sources[i] = (mf_pack_source){
+            parts[i]->constant.weight->serial,        part->data,  {part->sizes[0], part->sizes[1]},
+            {mf_stride(part, 0), mf_stride(part, 1)}, part->dtype, part->flags};
     }
     *first = parts[0]->constant.weight;
     return true;
@@ -40,7 +43,8 @@ static mf_weight *pack_anew(mf_rewriter *rewriter, const mf_node *factor) {
     mf_weight *weight = NULL;
     graph->status = mf_pack(rewriter->context, &packed, &by_output, &rewriter->options->pack);
     mf_free(&matrix);
-    if (graph->status == MF_OK) graph->status = mf_adopt_tensor(graph->function, rewriter->context, &packed, &weight);
+    if (graph->status == MF_OK)
+        graph->status = mf_adopt_tensor(graph->function, rewriter->context, &packed, &weight);
     return weight;
 }
 
@@ -49,8 +53,10 @@ static mf_node *pack(mf_rewriter *rewriter, mf_node *node) {
     mf_node *factor = node->inputs[MF_RIGHT];
     mf_pack_key key;
     mf_weight *source = NULL;
-    /* A lone column would be padded to a whole panel, and could not stretch to an epilogue's width. */
-    if (factor->rank != 2 || factor->sizes[1] < 2 || !make_key(rewriter, factor, &key, &source)) return NULL;
+    /* A lone column would be padded to a whole panel, and could not stretch to an epilogue's width.
+     */
+    if (factor->rank != 2 || factor->sizes[1] < 2 || !make_key(rewriter, factor, &key, &source))
+        return NULL;
     mf_weight *packed = mf_find_packed(source, &key);
     if (!packed && (packed = pack_anew(rewriter, factor))) mf_list_packed(source, &key, packed);
     if (!packed) return NULL;

@@ -20,8 +20,8 @@ void mf_join_chains(mf_rewriter *rewriter);
 void mf_choose_layouts(mf_rewriter *rewriter);
 void mf_pack_weights(mf_rewriter *rewriter);
 
-/* Computes a node whose inputs are constants and whose sizes are numbers. The result is the caller's
- * to free. Returns false if that fails. */
+/* Computes a node whose inputs are constants and whose sizes are numbers. The result is the
+ * caller's to free. Returns false if that fails. */
 bool mf_evaluate(mf_rewriter *rewriter, const mf_node *node, mf_tensor *result);
 
 /* Adds a constant that takes over the memory of such a result. */

@@ -1,4 +1,5 @@
-/* Makes one node of those that compute the same, such as the mask that every layer works out again. */
+/* Makes one node of those that compute the same, such as the mask that every layer works out again.
+ */
 #include "core/memory.h"
 #include "graph/passes/passes.h"
 
@@ -12,12 +13,15 @@ typedef struct signature {
 
 static void add_word(signature *made, int64_t word) { made->words[made->count++] = word; }
 
-static void add_real(signature *made, double real) { memcpy(&made->words[made->count++], &real, sizeof real); }
+static void add_real(signature *made, double real) {
+    memcpy(&made->words[made->count++], &real, sizeof real);
+}
 
 /* A double holds every number but the largest integers. */
 static void describe_constant(signature *made, const mf_constant *constant) {
     const mf_tensor *tensor = &constant->tensor;
-    bool by_value = constant->single && (!mf_is_integer(tensor->dtype) || (constant->value < 0x1p53 && constant->value > -0x1p53));
+    bool by_value = constant->single && (!mf_is_integer(tensor->dtype) ||
+                                         (constant->value < 0x1p53 && constant->value > -0x1p53));
     add_word(made, by_value);
     add_word(made, tensor->flags);
     if (by_value) {
@@ -31,15 +35,18 @@ static void describe_constant(signature *made, const mf_constant *constant) {
 static void describe(signature *made, const mf_node *node) {
     const mf_node_attributes *given = &node->attributes;
     made->count = 0;
-    add_word(made, (int64_t)node->op << 24 | (int64_t)node->dtype << 16 | node->rank << 8 | node->input_count);
+    add_word(made, (int64_t)node->op << 24 | (int64_t)node->dtype << 16 | node->rank << 8 |
+                       node->input_count);
     for (int axis = 0; axis < node->rank; axis++) add_word(made, node->sizes[axis]);
     if (node->op == MF_OP_CONSTANT) {
         describe_constant(made, &node->constant);
         return;
     }
-    for (int i = 0; i < node->input_count; i++) add_word(made, node->inputs[i] ? node->inputs[i]->index : -1);
+    for (int i = 0; i < node->input_count; i++)
+        add_word(made, node->inputs[i] ? node->inputs[i]->index : -1);
     for (int i = 0; i < given->count; i++) add_word(made, given->list[i]);
-    const int64_t rest[] = {given->axis, given->start, given->stop, given->step, given->activation, given->causal};
+    const int64_t rest[] = {given->axis, given->start,      given->stop,
+                            given->step, given->activation, given->causal};
     for (int i = 0; i < MF_COUNT(rest); i++) add_word(made, rest[i]);
     for (int i = 0; i < 2; i++) {
         add_word(made, given->numbers[i].kind);
@@ -58,7 +65,8 @@ static mf_node **find_bucket(mf_node **buckets, uint64_t bucket_count, const mf_
         mf_node **bucket = &buckets[hash % bucket_count];
         if (!*bucket) return bucket;
         describe(&other, *bucket);
-        if (own.count == other.count && memcmp(own.words, other.words, (size_t)own.count * sizeof(int64_t)) == 0)
+        if (own.count == other.count &&
+            memcmp(own.words, other.words, (size_t)own.count * sizeof(int64_t)) == 0)
             return bucket;
     }
 }

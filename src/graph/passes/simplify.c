@@ -1,11 +1,13 @@
-/* Drops nodes that do nothing, and joins two reshapes, permutations or scales that follow each other. */
+/* Drops nodes that do nothing, and joins two reshapes, permutations or scales that follow each
+ * other. */
 #include "graph/passes/passes.h"
 
 static mf_node *simplify_reshape(mf_graph *graph, mf_node *node) {
     mf_node *x = node->inputs[0];
     if (mf_same_shape(x, node)) return x;
     /* One that has other readers may be a copy, which should not be made twice. */
-    if (x->op != MF_OP_RESHAPE || (x->readers > 1 && !mf_same_shape(x->inputs[0], node))) return NULL;
+    if (x->op != MF_OP_RESHAPE || (x->readers > 1 && !mf_same_shape(x->inputs[0], node)))
+        return NULL;
     return mf_add_reshape(graph, x->inputs[0], node->rank, node->sizes);
 }
 
@@ -29,7 +31,9 @@ static mf_node *simplify_scale(mf_graph *graph, mf_node *node) {
     mf_node *x = mf_match_scale(node, &outer);
     if (!x || outer == 1) return x;
     mf_node *y = x->readers == 1 ? mf_match_scale(x, &inner) : NULL;
-    return y && mf_is_movable_factor(outer * inner, y->dtype) ? mf_add_scale(graph, y, outer * inner) : NULL;
+    return y && mf_is_movable_factor(outer * inner, y->dtype)
+               ? mf_add_scale(graph, y, outer * inner)
+               : NULL;
 }
 
 /* An input that has another type or shape than the node is not taken in its place. */
@@ -41,7 +45,8 @@ static mf_node *simplify(mf_rewriter *rewriter, mf_node *node) {
     case MF_OP_PERMUTE: return simplify_permute(graph, node);
     case MF_OP_MUL:
     case MF_OP_DIV: return simplify_scale(graph, node);
-    case MF_OP_SLICE: return node->attributes.start == 0 && node->attributes.step == 1 ? node->inputs[0] : NULL;
+    case MF_OP_SLICE:
+        return node->attributes.start == 0 && node->attributes.step == 1 ? node->inputs[0] : NULL;
     case MF_OP_EXPAND:
     case MF_OP_CAST: return node->inputs[0];
     case MF_OP_CONCAT: return node->input_count == 1 ? node->inputs[0] : NULL;

@@ -1,18 +1,24 @@
-/* Folds the reshapes round a product that flattens its rows, so that its epilogue can be fused. Other
- * views of its inputs need no pass, since a product reads any strides. */
+/* Folds the reshapes round a product that flattens its rows, so that its epilogue can be fused.
+ * Other views of its inputs need no pass, since a product reads any strides. */
 #include "graph/passes/passes.h"
 
 /* One of the epilogue's tensors, for a product that is to have the shape of `wanted`. */
-static mf_node *refit(mf_graph *graph, mf_node *operand, const mf_node *product, const mf_node *wanted) {
+static mf_node *refit(mf_graph *graph, mf_node *operand, const mf_node *product,
+                      const mf_node *wanted) {
     if (operand->rank <= 1) return operand;
-    if (mf_is_row(operand)) return mf_add_reshape(graph, operand, 1, &operand->sizes[operand->rank - 1]);
-    return mf_same_shape(operand, product) ? mf_add_reshape(graph, operand, wanted->rank, wanted->sizes) : NULL;
+    if (mf_is_row(operand))
+        return mf_add_reshape(graph, operand, 1, &operand->sizes[operand->rank - 1]);
+    return mf_same_shape(operand, product)
+               ? mf_add_reshape(graph, operand, wanted->rank, wanted->sizes)
+               : NULL;
 }
 
 static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {
     mf_graph *graph = rewriter->graph;
     const mf_node *product = node->op == MF_OP_RESHAPE ? node->inputs[0] : NULL;
-    if (!product || !mf_is_product(product) || product->readers > 1 || product->ordered || node->rank < 2) return NULL;
+    if (!product || !mf_is_product(product) || product->readers > 1 || product->ordered ||
+        node->rank < 2)
+        return NULL;
     mf_node *a = product->inputs[MF_LEFT];
     const mf_node *b = product->inputs[MF_RIGHT];
     /* Splitting rows, or undoing a reshape, makes no copy where there was none. */
