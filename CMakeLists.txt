@@ -21,7 +21,7 @@ include(cmake/options.cmake)
 include(cmake/kernels.cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS src/core/*.c src/cpu/*.c src/ops/*.c src/graph/*.c
-  src/graph/passes/*.c)
+  src/graph/loops/*.c src/graph/passes/*.c)
 add_library(matfuse_objects OBJECT ${sources})
 target_link_libraries(matfuse_objects PRIVATE matfuse_private)
 

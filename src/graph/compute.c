@@ -2,7 +2,7 @@
 
 #include "core/step.h"
 #include "graph/infer.h"
-#include "graph/loops.h"
+#include "graph/loops/loops.h"
 
 /* The steps' tensors are the inputs from `first` on. */
 static void bind_steps(const mf_fusion *fusion, const mf_tensor *const inputs[], int first,
