@@ -1,4 +1,4 @@
-foreach(name first demo cuda)
+foreach(name first demo graph cuda)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE matfuse::matfuse matfuse_warnings m)
 endforeach()
@@ -8,4 +8,7 @@ if(MATFUSE_TESTS AND NOT MATFUSE_SANITIZE)
   add_test(NAME example_first COMMAND first)
   set_tests_properties(example_first PROPERTIES PASS_REGULAR_EXPRESSION "^0.841345 1.954500\n$")
   add_test(NAME example_demo COMMAND demo)
+  add_test(NAME example_graph COMMAND graph)
+  set_tests_properties(example_graph PROPERTIES
+    PASS_REGULAR_EXPRESSION "2 products merged.*\n1 rows of 1.73105[0-9]\n100 rows of 1.73105")
 endif()
