@@ -3,7 +3,7 @@
 #include "cpu/schedule.h"
 
 /* Two real rows for each complex one, whose dots with b are the real and the imaginary part. */
-static mf_matrix split_complex_rows(const mf_block_work *work, const mf_pass *pass,
+static mf_matrix split_complex_rows(const mf_block_work *work, const mf_sum_pass *pass,
                                     bool conjugate_b) {
     const mf_schedule *schedule = work->schedule;
     int64_t rows = work->region.rows;
@@ -19,7 +19,7 @@ static mf_matrix split_complex_rows(const mf_block_work *work, const mf_pass *pa
     return mf_dense_matrix(even.data, row, a.dtype);
 }
 
-void mf_pass_of_dots(const mf_block_work *work, const mf_pass *pass) {
+void mf_pass_of_dots(const mf_block_work *work, const mf_sum_pass *pass) {
     const mf_problem *problem = work->problem;
     const mf_schedule *schedule = work->schedule;
     const mf_region *region = &work->region;
@@ -44,7 +44,7 @@ void mf_pass_of_dots(const mf_block_work *work, const mf_pass *pass) {
 }
 
 /* The kernel adds up the blocks itself, so the sums stay in the strip from pass to pass. */
-void mf_pass_of_stream(const mf_block_work *work, const mf_pass *pass) {
+void mf_pass_of_stream(const mf_block_work *work, const mf_sum_pass *pass) {
     const mf_schedule *schedule = work->schedule;
     const mf_region *region = &work->region;
     mf_matrix a = schedule->blocking.copy_a ? mf_copy_of_a(work, pass, 0, region->rows)

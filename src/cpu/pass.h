@@ -4,16 +4,16 @@
 #include "cpu/block.h"
 #include "cpu/factors.h"
 
-typedef struct mf_pass {
+typedef struct mf_sum_pass {
     int64_t term, k, depth;
     const char *start; /* the chains so far, if the stretch begins inside a block */
     const char *total; /* the earlier blocks' sums, if they are to be added */
     mf_matrix to;      /* where the sums go; no data if they are final */
-} mf_pass;
+} mf_sum_pass;
 
-void mf_pass_of_tiles(const mf_block_work *work, const mf_pass *pass);
-void mf_pass_of_dots(const mf_block_work *work, const mf_pass *pass);
-void mf_pass_of_stream(const mf_block_work *work, const mf_pass *pass);
+void mf_pass_of_tiles(const mf_block_work *work, const mf_sum_pass *pass);
+void mf_pass_of_dots(const mf_block_work *work, const mf_sum_pass *pass);
+void mf_pass_of_stream(const mf_block_work *work, const mf_sum_pass *pass);
 
 /* A part of the working memory that holds sums. */
 static inline mf_matrix mf_scratch_sums(const mf_block_work *work, int64_t offset) {
@@ -24,7 +24,8 @@ static inline mf_matrix mf_scratch_sums(const mf_block_work *work, int64_t offse
 }
 
 /* The pass's part of a, from one of the region's rows on. */
-static inline mf_matrix mf_part_of_a(const mf_block_work *work, const mf_pass *pass, int64_t row) {
+static inline mf_matrix mf_part_of_a(const mf_block_work *work, const mf_sum_pass *pass,
+                                     int64_t row) {
     const mf_operand *a = &work->problem->operands[work->problem->left];
     mf_matrix whole = {work->region.origins[work->problem->left] + pass->term * a->term, a->row,
                        a->column, a->dtype, a->flags};
@@ -48,7 +49,8 @@ static inline mf_panels mf_part_of_packed(const mf_block_work *work, const mf_re
 }
 
 /* Where the copy of a goes, from one of the region's rows on. */
-static inline mf_matrix mf_room_for_a(const mf_block_work *work, const mf_pass *pass, int64_t row) {
+static inline mf_matrix mf_room_for_a(const mf_block_work *work, const mf_sum_pass *pass,
+                                      int64_t row) {
     const mf_kernels *kernels = work->schedule->kernels;
     const mf_blocking *blocking = &work->schedule->blocking;
     mf_matrix room = mf_dense_matrix(work->scratch + blocking->scratch.a,
@@ -61,8 +63,8 @@ static inline mf_matrix mf_room_for_a(const mf_block_work *work, const mf_pass *
 }
 
 /* Copies some rows of the pass's part of a to the working memory, as words. */
-static inline mf_matrix mf_copy_of_a(const mf_block_work *work, const mf_pass *pass, int64_t row,
-                                     int64_t rows) {
+static inline mf_matrix mf_copy_of_a(const mf_block_work *work, const mf_sum_pass *pass,
+                                     int64_t row, int64_t rows) {
     mf_matrix from = mf_part_of_a(work, pass, row);
     mf_matrix to = mf_room_for_a(work, pass, row);
     mf_copy_rows(work->schedule->set, work->schedule->kernels, &to, &from, rows, pass->depth);

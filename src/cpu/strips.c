@@ -39,7 +39,7 @@ static void run_tiles(const mf_block_work *work, strip_work *strip, const char *
     }
 }
 
-static void multiply_strip(const mf_block_work *work, const mf_pass *pass, strip_work *strip,
+static void multiply_strip(const mf_block_work *work, const mf_sum_pass *pass, strip_work *strip,
                            const char *a, int64_t row, int64_t rows) {
     const mf_problem *problem = work->problem;
     const mf_schedule *schedule = work->schedule;
@@ -59,7 +59,7 @@ static void multiply_strip(const mf_block_work *work, const mf_pass *pass, strip
 }
 
 /* Finds b's panels for a pass, and copies them if need be. */
-static const char *find_panels(const mf_block_work *work, const mf_pass *pass, mf_tile *tile) {
+static const char *find_panels(const mf_block_work *work, const mf_sum_pass *pass, mf_tile *tile) {
     const mf_schedule *schedule = work->schedule;
     const mf_kernels *kernels = schedule->kernels;
     char *copy = work->scratch + schedule->blocking.scratch.b;
@@ -100,7 +100,7 @@ static void cancel_offsets(const mf_block_work *work, strip_work *strip) {
     strip->extras.start_row = 0;
 }
 
-static void prepare_strips(const mf_block_work *work, const mf_pass *pass, strip_work *strip) {
+static void prepare_strips(const mf_block_work *work, const mf_sum_pass *pass, strip_work *strip) {
     const mf_kernels *kernels = work->schedule->kernels;
     const mf_blocking *blocking = &work->schedule->blocking;
     mf_tile tile = {.depth = mf_steps(kernels, pass->depth),
@@ -151,7 +151,7 @@ static lines lines_of_b(const mf_block_work *work, const mf_region *region, int6
     return (lines){0};
 }
 
-static lines next_block_of_b(const mf_block_work *work, const mf_pass *pass) {
+static lines next_block_of_b(const mf_block_work *work, const mf_sum_pass *pass) {
     const mf_problem *problem = work->problem;
     if (!work->schedule->blocking.prefetch_b || !pass->depth) return (lines){0};
     if (pass->k + pass->depth < problem->k)
@@ -177,7 +177,7 @@ static mf_prefetch paced(const mf_kernels *kernels, lines wanted, int64_t rounds
                          wanted.runs};
 }
 
-void mf_pass_of_tiles(const mf_block_work *work, const mf_pass *pass) {
+void mf_pass_of_tiles(const mf_block_work *work, const mf_sum_pass *pass) {
     const mf_kernels *kernels = work->schedule->kernels;
     const mf_blocking *blocking = &work->schedule->blocking;
     strip_work strip;
