@@ -1,6 +1,7 @@
 /* matfuse._native. */
 #include "arrays.h"
 #include "function.h"
+#include "graph.h"
 #include "packed.h"
 #include "settings.h"
 
@@ -18,7 +19,8 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (!start_support() || !start_types() || !start_numpy()) return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddStringConstant(module, "__version__", mf_version()) < 0 ||
-                   PyModule_AddType(module, &packed_type) < 0 || !add_operators(module)))
+                   PyModule_AddType(module, &packed_type) < 0 || !add_operators(module) ||
+                   !add_graphs(module)))
         Py_CLEAR(module);
     return module;
 }

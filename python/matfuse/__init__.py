@@ -77,10 +77,13 @@ from matfuse._native import (
     tanh,
     vdot,
 )
+from matfuse.graph import Graph, Weight
 
 __all__ = [
+    "Graph",
     "Info",
     "PackedWeight",
+    "Weight",
     "__version__",
     "abs",
     "activate",
