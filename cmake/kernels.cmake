@@ -4,7 +4,8 @@
 function(matfuse_add_kernels name set header)
   cmake_parse_arguments(PARSE_ARGV 3 given DOTS BASE "FLAGS;QUADS_FLAGS;BF16_FLAGS")
   # Each part is a source file, an arithmetic and a size of word.
-  set(parts set:REALS:32 products:REALS:32 products:REALS:64 elements:REALS:32 elements:REALS:64)
+  set(parts set:REALS:32 products:REALS:32 products:REALS:64 elements:REALS:32 elements:REALS:64
+    weigh:REALS:32)
   if(NOT given_BASE)
     set(given_BASE ${set})
     list(APPEND parts convert:REALS:32 products:I16_PAIRS:32

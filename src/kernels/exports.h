@@ -25,4 +25,5 @@ mf_stage_kernel IN_SET(real_stage_32), IN_SET(real_stage_64), IN_SET(complex_sta
     IN_SET(complex_stage_64);
 mf_stage_kernel IN_BASE_SET(integer_stage_32), IN_BASE_SET(integer_stage_64);
 mf_row_kernel IN_SET(rows_32), IN_SET(rows_64);
+mf_weigh_kernel IN_SET(weigh);
 void IN_SET(write_around)(char *to, const char *from, int64_t bytes);

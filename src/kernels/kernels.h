@@ -131,6 +131,29 @@ typedef struct mf_row_work {
 
 typedef void mf_row_kernel(const mf_row_work *work);
 
+enum { MF_MAX_WEIGHED_ROWS = 32 };
+
+/* What a streaming softmax knows of each row, from the blocks of scores so far. */
+typedef struct mf_running_softmax {
+    float largest[MF_MAX_WEIGHED_ROWS]; /* never below -FLT_MAX */
+    float totals[MF_MAX_WEIGHED_ROWS];  /* of exp(score - largest) */
+    float factors[MF_MAX_WEIGHED_ROWS]; /* by which the last block shrank the earlier weights */
+} mf_running_softmax;
+
+/* A block of scores, in rows with room for whole vectors. */
+typedef struct mf_weighing {
+    float *scores;
+    int64_t score_row; /* in floats */
+    int64_t rows, columns;
+    int64_t first_sees, sees_more; /* row r sees only its first first_sees + r * sees_more scores */
+    mf_matrix mask;                /* contiguous rows of u8 or f32, or with no type */
+    int64_t mask_columns;          /* that may be read: at least `columns` */
+    mf_running_softmax *running;
+} mf_weighing;
+
+/* Turns each score into exp(score + mask - largest), or into 0 if it is hidden. */
+typedef void mf_weigh_kernel(const mf_weighing *work);
+
 /* The ways to multiply. Each step takes one word of a, and one word for each lane from b. */
 typedef enum mf_arithmetic {
     MF_REAL_32,
@@ -174,6 +197,7 @@ typedef struct mf_kernel_set {
     void (*write_around)(char *to, const char *from,
                          int64_t bytes); /* a copy that bypasses the caches */
     mf_row_kernel *rows_32, *rows_64;
+    mf_weigh_kernel *weigh;
     mf_stage_kernel *stages[MF_TYPE_COUNT];         /* by accumulator */
     const mf_kernels *kernels[MF_ARITHMETIC_COUNT]; /* NULL where the set has none */
 } mf_kernel_set;

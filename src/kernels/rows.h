@@ -52,22 +52,37 @@ MF_INLINE row_totals row_merge(row_pass pass, row_totals one, row_totals other) 
                         one.squares + other.squares};
 }
 
+/* Merges the lanes, so that each holds the result. */
+MF_INLINE row_totals across_lanes(row_pass pass, row_totals all) {
+    MF_UNROLL
+    for (int bytes = VECTOR_BYTES / 2; bytes >= (int)sizeof(real); bytes /= 2)
+        all =
+            row_merge(pass, all,
+                      (row_totals){vector_swap(all.first, bytes), vector_swap(all.squares, bytes)});
+    return all;
+}
+
+/* The first `count` lanes of x, and then those of `otherwise`. */
+MF_INLINE vector first_lanes_or(vector x, int count, vector otherwise) {
+    static const real lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return vector_select_less(vector_load(lane_numbers), vector_splat((real)count), x, otherwise);
+}
+
+/* exp(x), for an x that is at most 0, or NaN. */
+MF_INLINE vector exp_of_negative(vector x) {
+    exponential split = split_exponential(vector_max(vector_splat(exponential_lowest), x));
+    return small_exp(split.rest) * split.power;
+}
+
 MF_INLINE void row_step(row_pass pass, row_view at, int64_t offset, int count, vector shift,
                         row_totals *totals) {
-    static const real lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     vector x = row_load(at.from + offset, count);
     if (pass == MAGNITUDE) x = vector_abs(x);
     if (pass == MOMENTS) x -= shift;
     if (pass == WITH_RESIDUAL) x += row_load(at.residual + offset, count);
-    if (pass == EXPONENTIALS) {
-        exponential split =
-            split_exponential(vector_max(vector_splat(exponential_lowest), x - shift));
-        x = small_exp(split.rest) * split.power;
-    }
+    if (pass == EXPONENTIALS) x = exp_of_negative(x - shift);
     if (pass == EXPONENTIALS || pass == WITH_RESIDUAL) row_store(at.to + offset, x, count);
-    if (count < LANES)
-        x = vector_select_less(vector_load(lane_numbers), vector_splat((real)count), x,
-                               row_start(pass).first);
+    if (count < LANES) x = first_lanes_or(x, count, row_start(pass).first);
     totals->first = pass <= MAGNITUDE ? vector_max(x, totals->first) : totals->first + x;
     if (pass >= MOMENTS) totals->squares = vector_multiply_add(x, x, totals->squares);
 }
@@ -95,12 +110,7 @@ MF_INLINE row_totals row_reduce(row_pass pass, row_view at, vector shift) {
     if (offset < at.bytes)
         row_step(pass, at, offset, (int)((at.bytes - offset) / (int64_t)sizeof(real)) & (LANES - 1),
                  shift, &all);
-    MF_UNROLL
-    for (int bytes = VECTOR_BYTES / 2; bytes >= (int)sizeof(real); bytes /= 2)
-        all =
-            row_merge(pass, all,
-                      (row_totals){vector_swap(all.first, bytes), vector_swap(all.squares, bytes)});
-    return all;
+    return across_lanes(pass, all);
 }
 
 /* to = ((x - mean) * scale + offset) * weight + bias, of which a form may have only some parts. */

@@ -13,6 +13,7 @@ const mf_kernel_set IN_SET(set) = {
     .write_around = IN_SET(write_around),
     .rows_32 = IN_SET(rows_32),
     .rows_64 = IN_SET(rows_64),
+    .weigh = IN_SET(weigh),
     .stages =
         {
             [MF_F32] = IN_SET(real_stage_32),

@@ -1,0 +1,29 @@
+/* The one description of attention:
+ *
+ *     out = softmax(scale * query @ key.T + mask) @ value
+ *
+ * Like a product's, it holds no address, and its strides are in bytes. */
+#pragma once
+
+#include "core/pointwise.h"
+
+typedef enum mf_attention_operand {
+    MF_ATTENTION_OUT,
+    MF_ATTENTION_QUERY,
+    MF_ATTENTION_KEY,
+    MF_ATTENTION_VALUE,
+    MF_ATTENTION_MASK, /* has no type if there is none */
+    MF_ATTENTION_OPERANDS,
+} mf_attention_operand;
+
+typedef struct mf_attention_problem {
+    const char *function;           /* for messages alone */
+    int rank;                       /* at least 3 */
+    int64_t sizes[MF_MAX_RANK];     /* of out: any batch axes, heads, queries, a value's length */
+    int64_t keys, depth;            /* how many keys there are, and the length of one */
+    int64_t key_group, value_group; /* the neighbouring heads that one of theirs serves */
+    float scale;
+    bool causal;
+    int64_t first_sees; /* how many keys the first query sees if causal; each next sees one more */
+    mf_layout operands[MF_ATTENTION_OPERANDS];
+} mf_attention_problem;

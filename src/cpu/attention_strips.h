@@ -1,0 +1,42 @@
+/* One thread's work on attention. A strip is a few queries that go through both products and the
+ * softmax together, against one block of keys at a time. */
+#pragma once
+
+#include "core/attention.h"
+#include "kernels/kernels.h"
+
+enum {
+    /* This decides the bits of every result, so it follows neither cache nor thread count. */
+    MF_KEY_BLOCK = 256,
+    MF_STRIP_ROWS = 12,
+    MF_MAX_STRIPS = 22, /* that share one copy of a block */
+};
+
+/* Where each part of a thread's working memory starts, and the bytes in its rows. */
+typedef struct mf_attention_rooms {
+    int64_t keys, values, scores, mask, strips, end;
+    int64_t query_row, sum_row, score_row, strip_bytes;
+} mf_attention_rooms;
+
+/* What the threads of one call share. */
+typedef struct mf_attention_method {
+    const mf_kernel_set *set;
+    int64_t keys, depth, width; /* how many keys, the length of one, and that of a value */
+    float scale;
+    bool few_rows;     /* keys and values are read where they lie, the keys by dots */
+    int64_t sees_more; /* how many more keys a row of a strip sees than the row before */
+    mf_attention_rooms rooms;
+} mf_attention_method;
+
+typedef struct mf_strip {
+    mf_matrix out, query, mask;
+    int64_t rows;
+    int64_t first_sees; /* how many keys the first row sees; it may be negative, or too many */
+} mf_strip;
+
+/* Lays out the working memory for up to `strips` strips of up to `rows` rows. */
+void mf_plan_attention_rooms(mf_attention_method *method, int64_t strips, int64_t rows);
+
+/* Computes strips that have the same keys and values. */
+void mf_attend(const mf_attention_method *method, const mf_matrix *key, const mf_matrix *value,
+               const mf_strip strips[], int64_t count, char *scratch);
