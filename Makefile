@@ -104,6 +104,8 @@ bench: bench-setup build/bench/calls build/bench/threads build/bench/types
 	build/torch/bin/python bench/quantization.py
 	build/torch/bin/python bench/pointwise.py --threads 1
 	build/torch/bin/python bench/pointwise.py --threads 2
+	build/torch/bin/python bench/attention.py --threads 1
+	build/torch/bin/python bench/attention.py --threads 2
 	build/torch/bin/python bench/scoreboard.py --library $(BUILD)/libmatfuse.so --threads 1
 	build/torch/bin/python bench/scoreboard.py --library $(BUILD)/libmatfuse.so --threads 2
 

@@ -9,7 +9,7 @@ import ctypes
 import os
 import statistics
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -237,27 +237,33 @@ def run(labels: list[str], rounds: int, threads: int, pool: ThreadPoolExecutor) 
         print_row(label, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.0%}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def prepare(description: str | None, cases: Collection[str]) -> tuple[list[str], int, int]:
+    """Read the command line and set the threads. Gives the chosen cases, the rounds and threads."""
+    parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
     add("--case", action="append", help="run only rows whose label has this text; may be repeated")
     add("--threads", type=int, default=1)
     add("--rounds", type=int, default=11, help="turns that each library takes at a case")
     options = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))
-    labels = [label for label in CASES if any(text in label for text in options.case or [""])]
+    labels = [label for label in cases if any(text in label for text in options.case or [""])]
     if not 1 <= options.threads <= len(cores):
         parser.error(f"--threads must be from 1 to {len(cores)}")
     if options.rounds < 1:
         parser.error("--rounds must be positive")
     if not labels:
-        parser.error(f"no case is selected; they are: {'; '.join(CASES)}")
+        parser.error(f"no case is selected; they are: {'; '.join(cases)}")
     os.sched_setaffinity(0, cores[-options.threads :])
     mf.set_num_threads(options.threads)
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)
-    with ThreadPoolExecutor(options.threads) as pool:
-        run(labels, options.rounds, options.threads, pool)
+    return labels, options.rounds, options.threads
+
+
+def main() -> None:
+    labels, rounds, threads = prepare(__doc__, CASES)
+    with ThreadPoolExecutor(threads) as pool:
+        run(labels, rounds, threads, pool)
 
 
 if __name__ == "__main__":

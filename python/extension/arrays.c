@@ -47,6 +47,14 @@ bool read_array(PyObject *object, site where, array *view) {
     return false;
 }
 
+bool read_mask_array(PyObject *object, site where, array *view) {
+    PyObject *bytes = call_exchange("bools_as_bytes", "(O)", object);
+    bool done = bytes && read_array(bytes, where, view);
+    if (done && !view->keeper) view->keeper = Py_NewRef(bytes);
+    Py_XDECREF(bytes);
+    return done;
+}
+
 /* is_number, without its slow path for the usual arrays. */
 static int is_number_not_array(PyObject *object) {
     PyTypeObject *type = Py_TYPE(object);

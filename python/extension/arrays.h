@@ -35,6 +35,9 @@ bool read_scale_array(PyObject *object, site where, array *view);
 /* The same, but a number is viewed as an MF_NUMBER. */
 bool read_operand_array(PyObject *object, site where, array *view);
 
+/* The same as read_array, but bools are viewed as u8. */
+bool read_mask_array(PyObject *object, site where, array *view);
+
 static inline void release_array(array *view) { Py_CLEAR(view->keeper); }
 
 /* For the readers: sets all of `tensor` but its sizes and strides. */

@@ -141,12 +141,14 @@ static bool take(call *self, int index, PyObject *value) {
     case TENSOR: return take_tensor(self, read_array, value, where, place);
     case SCALE: return take_tensor(self, read_scale_array, value, where, place);
     case OPERAND: return take_tensor(self, read_operand_array, value, where, place);
+    case MASK: return take_tensor(self, read_mask_array, value, where, place);
     case SCALAR: return read_scalar(value, where, &given->scalars[place]);
     case ACTIVATION: return read_activation(value, where, &given->activation);
     case APPROXIMATE: return read_approximate(value, where, &given->activation.kind);
     case STEPS: return take_steps(self, value);
     case AXIS: return read_axis(value, where, &given->axis);
     case ROW_SHAPE: return read_row_shape(value, where, given->tensors[0], &given->row_rank);
+    case CAUSAL: return read_causal(value, where, &given->causal);
     case FAST_ACCUM: return read_flag(value, where, &given->fast_accum);
     case RETURN_AMAX: return take_return_amax(self, value, where);
     case QUANTIZE: return read_quantization(value, where, &given->quantize);

@@ -9,12 +9,14 @@ typedef enum parameter_kind {
     TENSOR,
     SCALE,   /* a tensor, or a number that stands for an f32 one of rank 0 */
     OPERAND, /* a tensor, or a number that is promoted as PyTorch promotes one */
+    MASK,    /* a tensor, which may hold bools */
     SCALAR,
     ACTIVATION,
     APPROXIMATE,
     STEPS, /* all the remaining positional arguments */
     AXIS,
     ROW_SHAPE,
+    CAUSAL,
     FAST_ACCUM,
     RETURN_AMAX,
     QUANTIZE,
@@ -44,6 +46,7 @@ typedef struct arguments {
     int step_count;
     int axis;
     int row_rank;
+    mf_causal causal;
 } arguments;
 
 /* A function of the library, by its family. */
@@ -93,3 +96,4 @@ mf_status call_plain(entry_point entry, const mf_context *context, mf_tensor *ou
 /* Each table ends with a row whose name is NULL. */
 extern const operator_row product_operators[];
 extern const operator_row pointwise_operators[];
+extern const operator_row attention_operators[];

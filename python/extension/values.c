@@ -195,6 +195,19 @@ bool read_flag(PyObject *object, site where, bool *flag) {
     return false;
 }
 
+bool read_causal(PyObject *object, site where, mf_causal *causal) {
+    if (!PyUnicode_Check(object)) {
+        bool flag = false;
+        if (!read_flag(object, where, &flag)) return false;
+        *causal = flag ? MF_CAUSAL_UPPER_LEFT : MF_CAUSAL_NONE;
+        return true;
+    }
+    *causal = MF_CAUSAL_LOWER_RIGHT;
+    if (PyUnicode_CompareWithASCIIString(object, "lower_right") == 0) return true;
+    refuse(PyExc_ValueError, where, "is %R, but must be True, False or 'lower_right'", object);
+    return false;
+}
+
 static const char *const quantizations[] = {
     [MF_QUANTIZE_BF16] = "bf16",
     [MF_QUANTIZE_INT8] = "int8",

@@ -32,6 +32,9 @@ bool read_scale(PyObject *object, site where, float *scale);
 
 bool read_flag(PyObject *object, site where, bool *flag);
 
+/* Reads True, False or 'lower_right'. */
+bool read_causal(PyObject *object, site where, mf_causal *causal);
+
 /* The name by which pack() knows a quantisation, or NULL for none. */
 const char *quantization_name(mf_quantization quantize);
 

@@ -100,6 +100,25 @@ def export_dlpack(value: Any, function: str, name: str, **options: int) -> objec
     return capsule
 
 
+def has_bools(array: Any) -> bool:
+    if is_instance(array, "torch", "Tensor"):
+        return str(array.dtype) == "torch.bool"
+    return isinstance(array, np.ndarray | np.generic) and array.dtype == bool
+
+
+def view_as(array: Any, type_name: str) -> Any:
+    """The same bytes, as bool or as uint8."""
+    if is_instance(array, "torch", "Tensor"):
+        import torch
+
+        return array.view(getattr(torch, type_name))
+    return np.asanyarray(array).view(type_name)
+
+
+def bools_as_bytes(array: object) -> object:
+    return view_as(array, "uint8") if has_bools(array) else array
+
+
 def cuda_exchange(leader: object, device: int, function: str) -> object:
     from matfuse import _cuda
 

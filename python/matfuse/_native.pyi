@@ -322,6 +322,17 @@ def rms_norm(
     residual: _Array | None = None,
     out: _Kind | None = None,
 ) -> _Kind: ...
+def attention(
+    query: _Kind,
+    key: _Array,
+    value: _Array,
+    attn_mask: _Array | None = None,
+    *,
+    is_causal: bool | Literal["lower_right"] = False,
+    scale: SupportsFloat | None = None,
+    out: _Kind | None = None,
+    out_dtype: object = None,
+) -> _Kind: ...
 def set_num_threads(n: int, /) -> None: ...
 def get_num_threads() -> int: ...
 def set_reproducible(flag: bool, /) -> None: ...

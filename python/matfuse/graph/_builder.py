@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
 
-from matfuse._exchange import dtype_name, is_instance
+from matfuse._exchange import dtype_name, has_bools, view_as
 from matfuse._native import GraphHandle, WeightHandle
 from matfuse.graph import _size
 from matfuse.graph._size import Length, Size
@@ -34,21 +34,6 @@ _COMPARISONS = frozenset(("equal", "not_equal", "less", "less_equal"))
 def pack_integers(integers: Iterable[int]) -> bytes:
     """A C array of values or of passes."""
     return arrays.array("i", integers).tobytes()
-
-
-def has_bools(array: Any) -> bool:
-    if is_instance(array, "torch", "Tensor"):
-        return str(array.dtype) == "torch.bool"
-    return isinstance(array, np.ndarray | np.generic) and array.dtype == bool
-
-
-def view_as(array: Any, type_name: str) -> Any:
-    """The same bytes, as bool or as uint8."""
-    if is_instance(array, "torch", "Tensor"):
-        import torch
-
-        return array.view(getattr(torch, type_name))
-    return np.asanyarray(array).view(type_name)
 
 
 def _axis(x: Value, axis: int) -> int:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from matfuse import _native
-from matfuse._exchange import numpy_dtype
-from matfuse.graph._builder import Builder, has_bools, pack_integers, view_as
+from matfuse._exchange import has_bools, numpy_dtype, view_as
+from matfuse.graph._builder import Builder, pack_integers
 from matfuse.graph._size import Length, decode
 
 if TYPE_CHECKING:
