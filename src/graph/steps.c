@@ -22,21 +22,24 @@ static bool may_hold(const mf_node *host, const mf_node *node) {
     return holds;
 }
 
-const char *mf_why_no_step(const mf_node *host, const mf_node *node) {
+const char *mf_why_no_first_step(const mf_node *host, const mf_node *node) {
     if (node->op < MF_OP_ADD || node->op > MF_OP_ACTIVATION)
         return "is not an activation, add, sub, mul or div";
     bool second = node->inputs[0] != host;
     const mf_node *other = node->op == MF_OP_ACTIVATION ? NULL : node->inputs[!second];
-    bool has_steps = host->op == MF_OP_FUSED_MATMUL || host->op == MF_OP_CHAIN;
     if (!mf_is_fusable_type(host->dtype)) return "is not of f64, f32, bf16 or f16";
     if (node->dtype != host->dtype || (other && other->dtype != host->dtype && !is_single(other)))
         return "brings in another type";
     if (!may_hold(host, node)) return "broadcasts it to a larger shape";
-    if (second && node->op == MF_OP_DIV) return "divides by it";
-    if ((has_steps ? host->fusion.step_count : 0) + (second && node->op == MF_OP_SUB) >=
-        MF_MAX_STEPS)
-        return "would be past the limit of 8 steps";
-    return NULL;
+    return second && node->op == MF_OP_DIV ? "divides by it" : NULL;
+}
+
+const char *mf_why_no_step(const mf_node *host, const mf_node *node) {
+    const char *reason = mf_why_no_first_step(host, node);
+    if (reason || (host->op != MF_OP_FUSED_MATMUL && host->op != MF_OP_CHAIN)) return reason;
+    int needed = node->op == MF_OP_SUB && node->inputs[0] != host ? 2 : 1;
+    return host->fusion.step_count + needed > MF_MAX_STEPS ? "would be past the limit of 8 steps"
+                                                           : NULL;
 }
 
 /* With no axes, it does not raise the type of a chain. */

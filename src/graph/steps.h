@@ -11,6 +11,9 @@ mf_node mf_draft_fused(const mf_node *product);
  * The reason reads on from the node's name. */
 const char *mf_why_no_step(const mf_node *host, const mf_node *node);
 
+/* The same for a new chain that reads `host`, whose own steps then do not count. */
+const char *mf_why_no_first_step(const mf_node *host, const mf_node *node);
+
 /* Appends those steps to a draft of the host. `side` is the host's place among the node's inputs.
  */
 bool mf_append_steps(mf_graph *graph, mf_node *draft, const mf_node *node, int side);
