@@ -62,15 +62,30 @@ static bool run_pass(mf_rewriter *rewriter, const char *name, void (*run)(mf_rew
     return rewriter->changed && graph->status == MF_OK;
 }
 
+/* Simplifying is the one pass that competes with others, for reshapes, so it has no turn of its
+ * own. If it is listed at all, every other pass finds a graph that is as simple as it gets. */
+static void settle(mf_rewriter *rewriter, unsigned round) {
+    const mf_optimize_options *options = rewriter->options;
+    bool going = !options->passes;
+    for (int i = 0; i < options->pass_count; i++) going |= options->passes[i] == MF_PASS_SIMPLIFY;
+    going &= (passes[MF_PASS_SIMPLIFY].rounds & round) != 0;
+    for (int repeat = 0; going && repeat < MOST_REPEATS; repeat++)
+        going = run_pass(rewriter, passes[MF_PASS_SIMPLIFY].name, passes[MF_PASS_SIMPLIFY].run);
+}
+
 static void run_round(mf_rewriter *rewriter, unsigned round) {
     const mf_optimize_options *options = rewriter->options;
     bool changed = true;
+    settle(rewriter, round);
     for (int repeat = 0; changed && repeat < MOST_REPEATS; repeat++) {
         changed = false;
         for (int i = 0; i < (options->passes ? options->pass_count : PASS_COUNT); i++) {
             int pass = options->passes ? (int)options->passes[i] : i + 1;
-            if (passes[pass].rounds & round)
-                changed |= run_pass(rewriter, passes[pass].name, passes[pass].run);
+            if (pass == MF_PASS_SIMPLIFY || !(passes[pass].rounds & round) ||
+                !run_pass(rewriter, passes[pass].name, passes[pass].run))
+                continue;
+            changed = true;
+            settle(rewriter, round);
         }
     }
 }
