@@ -142,7 +142,10 @@ class Builder:
 
     def scalar(self, size: Length) -> Value:
         """A size, as an int64 value of rank 0."""
-        return self._node("size", stop=self._length(size))
+        if not _size.is_signed(_size.as_length(size)):
+            return self._node("size", stop=self._length(size))
+        # A node's size must not be negative.
+        return self.scalar(self.maximum(size, 0)) - self.scalar(self.maximum(-size, 0))
 
     def arange(self, start: Length, stop: Length) -> Value:
         """The int64 vector from `start` up to `stop`."""
