@@ -147,7 +147,9 @@ class Generator:
             lambda: g.transpose(x, 0, x.ndim - 2),
             lambda: x.mT,
             lambda: g.reshape(x, (*before, g.count(rest[:2]), *rest[2:])),
-            lambda: g.reshape(x, (*before, *((2, rest[0] // 2) if even else (1, rest[0])), *rest[1:])),
+            lambda: g.reshape(
+                x, (*before, *((2, rest[0] // 2) if even else (1, rest[0])), *rest[1:])
+            ),
             lambda: g.reshape(g.reshape(x, (g.count(x.shape),)), x.shape[::-1]),
             lambda: g.slice(x, axis, *bounds),
             lambda: g.expand(x, (2, *x.shape)),

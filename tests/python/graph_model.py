@@ -70,7 +70,9 @@ def attention(query, key, value, attn_mask=None, *, is_causal=False, scale=None)
         key, value = (x.repeat(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     scores = query @ turned(key, True) * (scale or query.shape[-1] ** -0.5)
     if attn_mask is not None:
-        scores = scores + (np.where(attn_mask, 0, -np.inf) if attn_mask.dtype == bool else attn_mask)
+        scores = scores + (
+            np.where(attn_mask, 0, -np.inf) if attn_mask.dtype == bool else attn_mask
+        )
     if is_causal:
         scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
     return softmax(scores) @ value
@@ -310,7 +312,9 @@ def after(graph):
 def structure(graph):
     """The same, with its values numbered in the order in which they appear."""
     labels = {}
-    return re.sub(r"%\d+", lambda label: f"%{labels.setdefault(label[0], len(labels))}", after(graph))
+    return re.sub(
+        r"%\d+", lambda label: f"%{labels.setdefault(label[0], len(labels))}", after(graph)
+    )
 
 
 def ops(graph):

@@ -1,4 +1,4 @@
-"""Activations, norms and attention as models spell them out, and things that only look like them."""
+"""Activations, norms and attention as models spell them out, and what only looks like them."""
 
 import math
 
@@ -132,13 +132,17 @@ SPELLED_ATTENTIONS = {
 }
 NEAR_ATTENTIONS = {
     "softmax over the queries": lambda g, q, k, v: g.softmax(q @ k.mT, -2) @ v,
-    "a scale after the mask": lambda g, q, k, v: g.softmax((q @ k.mT + g.input(k.shape[-2])) / 3) @ v,
+    "a scale after the mask": lambda g, q, k, v: (
+        g.softmax((q @ k.mT + g.input(k.shape[-2])) / 3) @ v
+    ),
     "a scale after the softmax": lambda g, q, k, v: (g.softmax(q @ k.mT) * 0.5) @ v,
     "a scale for each key": lambda g, q, k, v: g.softmax(q @ k.mT * g.input(k.shape[-2])) @ v,
     "a scale of 0": lambda g, q, k, v: g.softmax(q @ k.mT * 0) @ v,
     "a mask taken away": lambda g, q, k, v: g.softmax(q @ k.mT - g.input(k.shape[-2])) @ v,
     "truth values added": lambda g, q, k, v: g.softmax(q @ k.mT + scores_mask(g, q, k)) @ v,
-    "a finite fill": lambda g, q, k, v: g.softmax(g.where(scores_mask(g, q, k), q @ k.mT, -1.0)) @ v,
+    "a finite fill": lambda g, q, k, v: (
+        g.softmax(g.where(scores_mask(g, q, k), q @ k.mT, -1.0)) @ v
+    ),
     "a mask with a batch of its own": lambda g, q, k, v: (
         g.softmax(q @ k.mT + g.input(2, *[1] * (q.ndim - 1), k.shape[-2])) @ v
     ),

@@ -35,10 +35,12 @@ def test_sizes_compute_as_integers_do(op, number):
     g = mf.Graph()
     (n,) = g.input("x", ("n",)).shape
     combine = getattr(operator, op, None) or getattr(g, op)
-    pairs = [(n, number), (number, n), (n - 9, n)][op == "floordiv" and not number :]
-    g.output(*(g.scalar(combine(*pair)) for pair in pairs), g.arange(-n, 2))
-    expected = [combine(5, number or 1 * (op == "floordiv")), combine(number, 5), combine(-4, 5)]
-    assert_gives(g, [normal(5)], *expected[-len(pairs) :], np.arange(-5, 2))
+
+    def compute(n):
+        return combine(n, number or 1), combine(number, n), combine(n - 9, n)
+
+    g.output(*map(g.scalar, compute(n)), g.arange(-n, 2))
+    assert_gives(g, [normal(5)], *compute(5), np.arange(-5, 2))
 
 
 def test_slices_follow_numpy_at_every_size():
@@ -294,11 +296,15 @@ BAD_RUNS = [
     (lambda g: g(X, ROWS, x=X), TypeError, "'x' is given twice"),
     (lambda g: g(X, row=ROWS), TypeError, "no input named 'row'"),
     (lambda g: g(X, [1, 0]), TypeError, "run: rows is a list, not an array"),
-    (lambda g: g(X.astype("f8"), ROWS), TypeError, r"input 0 \(x\) is float64, but must be float32"),
+    (
+        lambda g: g(X.astype("f8"), ROWS),
+        TypeError,
+        r"input 0 \(x\) is float64, but must be float32",
+    ),
     (lambda g: g(X[0], ROWS), ValueError, r"has shape \(4,\), but must have \(n, 4\)"),
     (lambda g: g(X, ROWS[:1]), ValueError, r"must have \(n\), which here is \(2,\)"),
     (lambda g: g(X[:1], ROWS[1:]), ValueError, r"%\d+ = slice: the stop and size 2 and n = 1"),
-    (lambda g: g(X, ROWS + 1), ValueError, "2"),
+    (lambda g: g(X, ROWS + 1), ValueError, "index.* 2"),
     (lambda g: g(X, ROWS, out=X), TypeError, "out must be a list"),
     (lambda g: g(X, ROWS, out=[]), TypeError, "has 1 output, but is given 0"),
     (lambda g: g(X, ROWS, out=[normal(3, 4)]), ValueError, r"\(3, 4\)"),
@@ -323,7 +329,7 @@ def test_a_refused_run_leaves_out_untouched():
     x = g.input("x", (2, 4))
     g.output(x + 1, g.gather(x, g.input("rows", (2,), np.int64)), g.input("flags", (), bool))
     out = [np.zeros((2, 4), "f"), None, None]
-    with pytest.raises(ValueError, match="7"):
+    with pytest.raises(ValueError, match=r"index.* 7"):
         g(X, ROWS * 7, np.True_, out=out)
     with pytest.raises(TypeError, match="input 2 must be a NumPy or PyTorch array of bool"):
         g(X, ROWS, np.uint8(1), out=out)

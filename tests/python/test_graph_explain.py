@@ -13,7 +13,15 @@ from graph_model import after, structure
 from reference import normal
 
 WEIGHT = normal(4, 4)
-HOSTILE_NAMES = ['a"b', "back\\", '"]; x -> y [label="', "two\nlines", "<b>&amp;{|}", "%s%n", "é\\N"]
+HOSTILE_NAMES = [
+    'a"b',
+    "back\\",
+    '"]; x -> y [label="',
+    "two\nlines",
+    "<b>&amp;{|}",
+    "%s%n",
+    "é\\N",
+]
 
 
 def test_the_text_shows_the_graph_before_and_after():
@@ -85,7 +93,9 @@ def hostile_graph():
 
 def test_a_name_stays_on_its_line():
     lines = hostile_graph().explain().splitlines()
-    assert all(re.match(r"before:|after:|  %\d+: | +(not )?fused: |  outputs:", line) for line in lines)
+    assert all(
+        re.match(r"before:|after:|  %\d+: | +(not )?fused: |  outputs:", line) for line in lines
+    )
     assert sum("= input " + HOSTILE_NAMES[0] in line for line in lines) == 2
 
 

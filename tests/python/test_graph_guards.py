@@ -45,7 +45,9 @@ def test_a_scale_of_one_element_can_raise_the_rank():
 
 def test_alpha_and_beta_survive_an_activation():
     def addmm(g, x):
-        return g.activate(0.5 * g.constant(floats([1, 1])) + 0.5 * (x @ np.ones((3, 2), "f")), "relu")
+        return g.activate(
+            0.5 * g.constant(floats([1, 1])) + 0.5 * (x @ np.ones((3, 2), "f")), "relu"
+        )
 
     assert ops(gives(addmm, np.ones((2, 3), "f"), 2 * ONES)) == ["fused_matmul"]
 
@@ -197,7 +199,9 @@ GUARDS = {
     "a scale before a cast": lambda g, x: g.cast(g.input(4, 4, dtype="i4") * 0.5, x.dtype) @ x,
     # Views.
     "a reshape by a run's size": lambda g, x: g.reshape(g.input("n", 16), (g.n, 4, 4)).mT @ w(g),
-    "views of rank 5": lambda g, x: g.permute(g.reshape(x, (2, 2, 2, 2, 4)), (3, 1, 0, 2, 4)) @ w(g),
+    "views of rank 5": lambda g, x: (
+        g.permute(g.reshape(x, (2, 2, 2, 2, 4)), (3, 1, 0, 2, 4)) @ w(g)
+    ),
     "an operand that is viewed twice": lambda g, x: (
         g.reshape(g.reshape(x, (2, 8, 4)).mT, (4, 4, 4)).mT @ w(g)
     ),

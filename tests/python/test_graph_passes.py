@@ -203,7 +203,9 @@ DENSE = {
 @pytest.mark.parametrize("scales_query", [False, True])
 @pytest.mark.parametrize("dtype", [np.float32, BF16])
 @pytest.mark.parametrize("product", DENSE)
-def test_an_encoder_layer_is_four_products_one_attention_and_two_norms(product, dtype, scales_query):
+def test_an_encoder_layer_is_four_products_one_attention_and_two_norms(
+    product, dtype, scales_query
+):
     g, x = model(dtype)
     dense, norm = DENSE[product], patterns.SPELLED_NORMS["layer_norm affine"]
     q, k, v = (split_heads(g, dense(g, x, 8), 2) for _ in "qkv")
