@@ -67,7 +67,8 @@ static bool run_pass(mf_rewriter *rewriter, const char *name, void (*run)(mf_rew
 static void settle(mf_rewriter *rewriter, unsigned round) {
     const mf_optimize_options *options = rewriter->options;
     bool going = !options->passes;
-    for (int i = 0; i < options->pass_count; i++) going |= options->passes[i] == MF_PASS_SIMPLIFY;
+    for (int i = 0; !going && i < options->pass_count; i++)
+        going = options->passes[i] == MF_PASS_SIMPLIFY;
     going &= (passes[MF_PASS_SIMPLIFY].rounds & round) != 0;
     for (int repeat = 0; going && repeat < MOST_REPEATS; repeat++)
         going = run_pass(rewriter, passes[MF_PASS_SIMPLIFY].name, passes[MF_PASS_SIMPLIFY].run);
