@@ -24,7 +24,7 @@ typedef struct attention_job {
     mf_attention_method method;
     int64_t group_heads;
     group_axis along, across; /* a strip's rows run along the longer */
-    int64_t strips_along, group_strips, group_tasks;
+    int64_t strips_along, group_strips, group_tasks, tasks;
     char *scratch;
 } attention_job;
 
@@ -65,13 +65,12 @@ static mf_matrix strip_part(const attention_job *job, const mf_matrix operands[]
 static mf_strip find_strip(const attention_job *job, const mf_matrix operands[], int64_t index) {
     const mf_attention_problem *problem = job->problem;
     int64_t across = index / job->strips_along;
-    int64_t along = index % job->strips_along;
-    int64_t row = mf_part_start(job->along.size, job->strips_along, along);
+    int64_t row = index % job->strips_along * MF_STRIP_ROWS;
     return (mf_strip){
         .out = strip_part(job, operands, MF_ATTENTION_OUT, across, row),
         .query = strip_part(job, operands, MF_ATTENTION_QUERY, across, row),
         .mask = strip_part(job, operands, MF_ATTENTION_MASK, across, row),
-        .rows = mf_part_start(job->along.size, job->strips_along, along + 1) - row,
+        .rows = mf_min(job->along.size - row, MF_STRIP_ROWS),
         .first_sees = (problem->causal ? problem->first_sees : problem->keys) +
                       across * job->across.sees_more + row * job->along.sees_more,
     };
@@ -81,13 +80,20 @@ static void run_task(void *argument, int64_t index, int member) {
     const attention_job *job = argument;
     mf_matrix operands[MF_ATTENTION_OPERANDS];
     find_group(job, index / job->group_tasks, operands);
-    int64_t task = index % job->group_tasks;
-    int64_t first = mf_part_start(job->group_strips, job->group_tasks, task);
-    int64_t count = mf_part_start(job->group_strips, job->group_tasks, task + 1) - first;
-    mf_strip strips[MF_MAX_STRIPS];
-    for (int64_t i = 0; i < count; i++) strips[i] = find_strip(job, operands, first + i);
-    mf_attend(&job->method, &operands[MF_ATTENTION_KEY], &operands[MF_ATTENTION_VALUE], strips,
-              count, job->scratch + member * job->method.rooms.end);
+    int64_t part = index % job->group_tasks;
+    int64_t first = mf_part_start(job->group_strips, job->group_tasks, part);
+    mf_attention_task task; /* no initialiser, which would clear every strip */
+    task.key = operands[MF_ATTENTION_KEY];
+    task.value = operands[MF_ATTENTION_VALUE];
+    task.count = mf_part_start(job->group_strips, job->group_tasks, part + 1) - first;
+    for (int64_t i = 0; i < task.count; i++) task.strips[i] = find_strip(job, operands, first + i);
+    task.next_key = task.next_value = NULL;
+    if (!job->method.few_rows && index + 1 < job->tasks) {
+        find_group(job, (index + 1) / job->group_tasks, operands);
+        task.next_key = operands[MF_ATTENTION_KEY].data;
+        task.next_value = operands[MF_ATTENTION_VALUE].data;
+    }
+    mf_attend(&job->method, &task, job->scratch + member * job->method.rooms.end);
 }
 
 static void choose_strips(const mf_context *context, attention_job *job) {
@@ -137,10 +143,11 @@ mf_status mf_cpu_attention(const mf_context *context, const mf_attention_problem
     job.group_tasks =
         mf_clamp(wanted, mf_divide_up(job.group_strips, MF_MAX_STRIPS), job.group_strips);
     mf_plan_attention_rooms(&job.method, mf_divide_up(job.group_strips, job.group_tasks),
-                            mf_divide_up(job.along.size, job.strips_along));
+                            mf_min(job.along.size, MF_STRIP_ROWS));
     MF_TRY(
         mf_take_scratch(problem->function, context, threads * job.method.rooms.end, &job.scratch));
-    mf_team_run(&context->executor, threads, groups * job.group_tasks, run_task, &job);
+    job.tasks = groups * job.group_tasks;
+    mf_team_run(&context->executor, threads, job.tasks, run_task, &job);
     mf_return_scratch(context, job.scratch);
     *report = (mf_attention_report){job.method.few_rows ? "dots" : "tiles", threads};
     return MF_OK;

@@ -5,7 +5,11 @@
 #include <float.h>
 #include <string.h>
 
-enum { FLOAT_BYTES = sizeof(float), VALUE_RUN = 64 };
+enum { FLOAT_BYTES = sizeof(float) };
+
+/* A few rows take the values in runs of this size, and fetch one run ahead. From memory on Zen 3,
+ * runs of 32 KiB are 30% slower. */
+enum { VALUE_RUN_BYTES = 8192 };
 
 _Static_assert((int)MF_STRIP_ROWS <= (int)MF_MAX_WEIGHED_ROWS, "a strip is weighed in one call");
 
@@ -19,13 +23,17 @@ typedef struct key_range {
     int64_t begin, end;
 } key_range;
 
+/* What the tiles fetch into the cache as they go, the most urgent first. */
+enum { FETCH_OUT, FETCH_QUERY, FETCH_KEY, FETCH_VALUE, FETCH_COUNT };
+
 typedef struct attender {
     const mf_attention_method *method;
     const mf_kernels *kernels;
     mf_matrix key, value;
     char *scratch;
     key_range block;
-    bool packed; /* whether the block has been copied into panels */
+    mf_matrix block_values; /* as f32; no data until the block's keys are in panels */
+    mf_prefetch fetches[FETCH_COUNT];
 } attender;
 
 /* A right factor, as panels of some vectors' width. */
@@ -35,18 +43,20 @@ typedef struct panels {
     int vectors;
 } panels;
 
+static int64_t value_run(const mf_attention_method *method) {
+    return mf_divide_up(VALUE_RUN_BYTES, method->rooms.sum_row);
+}
+
 void mf_plan_attention_rooms(mf_attention_method *method, int64_t strips, int64_t rows) {
     mf_attention_rooms *rooms = &method->rooms;
     int64_t block = mf_min(method->keys, MF_KEY_BLOCK);
     int64_t block_bytes = mf_round_up(block * FLOAT_BYTES, MF_MAX_TILE_BYTES);
-    int64_t value_bytes = mf_round_up(method->width * FLOAT_BYTES, MF_MAX_TILE_BYTES);
     rooms->query_row = mf_round_up(method->depth * FLOAT_BYTES, MF_CACHE_LINE);
     rooms->sum_row = mf_round_up(method->width * FLOAT_BYTES, MF_CACHE_LINE);
     rooms->score_row = block_bytes + MF_CACHE_LINE; /* which spreads the rows over the sets of L1 */
     rooms->strip_bytes = (int64_t)sizeof(strip_state) + rows * (rooms->query_row + rooms->sum_row);
-    rooms->keys = 0;
     rooms->values = method->few_rows ? 0 : block_bytes * method->depth;
-    rooms->scores = rooms->values + (method->few_rows ? VALUE_RUN : block) * value_bytes;
+    rooms->scores = rooms->values + (method->few_rows ? value_run(method) : block) * rooms->sum_row;
     rooms->mask = rooms->scores + rows * rooms->score_row;
     rooms->strips = rooms->mask + rows * rooms->score_row;
     rooms->end = rooms->strips + strips * rooms->strip_bytes;
@@ -77,19 +87,43 @@ static void scale_rows(const attender *at, const mf_matrix *to, const mf_matrix 
                                     columns);
 }
 
-static void run_tiles(const mf_tile_kernel *kernel, const mf_tile *tile, const char *a,
-                      const char *b, char *c, bool adding) {
-    if (!adding && tile->depth) {
+/* Has the tiles to come fetch some rows, a line in each of their rounds. */
+static void fetch(attender *at, int which, mf_matrix from, int64_t rows, int64_t columns) {
+    if (at->method->few_rows || from.column != mf_types[from.dtype].size) return;
+    int64_t bytes = columns * from.column;
+    if (from.row == bytes) {
+        bytes *= rows;
+        rows = 1;
+    }
+    uintptr_t start = (uintptr_t)from.data;
+    int64_t lines = (bytes + (int64_t)(start % MF_CACHE_LINE) + MF_CACHE_LINE - 1) / MF_CACHE_LINE;
+    at->fetches[which] =
+        (mf_prefetch){start, start, MF_CACHE_LINE, from.row, lines, lines, lines ? rows : 0};
+}
+
+static void run_tiles(attender *at, const mf_tile_kernel *kernel, const mf_tile *tile,
+                      const char *a, const char *b, char *c, bool adding) {
+    mf_prefetch *urgent = at->fetches;
+    while (!urgent->runs_left && urgent < &at->fetches[FETCH_COUNT - 1]) urgent++;
+    if (!adding && tile->depth && !urgent->runs_left) {
         kernel->plain(tile, a, b, c);
         return;
     }
-    kernel->full(tile, a, b, c,
-                 &(mf_tile_extras){.total = adding ? c : NULL, .total_row = tile->c_row});
+    mf_tile_extras extras; /* no initialiser, which would clear the addends */
+    extras.start = NULL;
+    extras.prefetch = *urgent;
+    extras.total = adding ? c : NULL;
+    extras.total_row = tile->c_row;
+    extras.scaled = extras.relu = false;
+    extras.addend_count = 0;
+    kernel->full(tile, a, b, c, &extras);
+    *urgent = extras.prefetch;
 }
 
 /* c = a @ b, or c += a @ b, for the rows of a strip. */
-static void multiply(const mf_kernels *kernels, mf_matrix a, panels b, mf_matrix c, int64_t rows,
-                     int64_t columns, int64_t depth, bool adding) {
+MF_INLINE void multiply(attender *at, mf_matrix a, panels b, mf_matrix c, int64_t rows,
+                        int64_t columns, int64_t depth, bool adding) {
+    const mf_kernels *kernels = at->kernels;
     int width = b.vectors * kernels->lanes;
     mf_tile whole = {.depth = depth,
                      .a_row = a.row,
@@ -107,13 +141,13 @@ static void multiply(const mf_kernels *kernels, mf_matrix a, panels b, mf_matrix
         c.data += height * c.row;
         height = mf_divide_up(rows, tiles);
         if (whole.count)
-            run_tiles(&kernels->tiles[b.vectors - 1][height - 1], &whole, a.data, b.data, c.data,
-                      adding);
+            run_tiles(at, &kernels->tiles[b.vectors - 1][height - 1], &whole, a.data, b.data,
+                      c.data, adding);
         if (!rest) continue;
         mf_tile edge = whole;
         edge.count = 1;
         edge.last_bytes = (((rest - 1) & (kernels->lanes - 1)) + 1) * FLOAT_BYTES;
-        run_tiles(&kernels->tiles[(rest - 1) >> kernels->lane_shift][height - 1], &edge, a.data,
+        run_tiles(at, &kernels->tiles[(rest - 1) >> kernels->lane_shift][height - 1], &edge, a.data,
                   b.data + whole.count * b.next, c.data + whole.count * whole.c_next, adding);
     }
 }
@@ -122,31 +156,33 @@ static int64_t panel_width(const mf_kernels *kernels) {
     return (int64_t)kernels->tile_vectors * kernels->lanes;
 }
 
-static panels panels_at(const attender *at, int64_t room, int64_t depth) {
-    int64_t step = panel_width(at->kernels) * FLOAT_BYTES;
-    return (panels){at->scratch + room, step, step * depth, at->kernels->tile_vectors};
+/* Values as f32 in contiguous rows: copied, unless they are like that and `may_stay`. */
+static mf_matrix read_values(const attender *at, int64_t first, int64_t count, bool may_stay) {
+    const mf_attention_method *method = at->method;
+    mf_matrix values = mf_matrix_at(at->value, first, 0);
+    if (may_stay && is_ready(&values)) return values;
+    mf_matrix copy = floats_at(at->scratch + method->rooms.values, method->rooms.sum_row);
+    mf_convert(method->set, &copy, &values, count, method->width);
+    return copy;
 }
 
-static void pack(const attender *at, int64_t room, mf_matrix from, int64_t depth, int64_t columns) {
-    int64_t width = panel_width(at->kernels);
-    for (int64_t j = 0; j < columns; j += width) {
-        mf_matrix to = floats_at(at->scratch + room + j * depth * FLOAT_BYTES, width * FLOAT_BYTES);
-        mf_matrix part = mf_matrix_at(from, 0, j);
-        mf_convert(at->method->set, &to, &part, depth, mf_min(width, columns - j));
-    }
-}
-
+/* Transposes the keys into panels. Values are read many times, so they must be compact. */
 static void pack_block(attender *at) {
     const mf_attention_method *method = at->method;
     int64_t count = at->block.end - at->block.begin;
-    pack(at, method->rooms.keys, mf_transposed(mf_matrix_at(at->key, at->block.begin, 0)),
-         method->depth, count);
-    pack(at, method->rooms.values, mf_matrix_at(at->value, at->block.begin, 0), count,
-         method->width);
-    at->packed = true;
+    int64_t width = panel_width(at->kernels);
+    for (int64_t j = 0; j < count; j += width) {
+        mf_matrix panel =
+            floats_at(at->scratch + j * method->depth * FLOAT_BYTES, width * FLOAT_BYTES);
+        mf_matrix keys = mf_transposed(mf_matrix_at(at->key, at->block.begin + j, 0));
+        mf_convert(method->set, &panel, &keys, method->depth, mf_min(width, count - j));
+    }
+    bool compact =
+        at->value.row == method->rooms.sum_row && mf_is_address(at->value.data, MF_CACHE_LINE);
+    at->block_values = read_values(at, at->block.begin, count, compact);
 }
 
-static void find_scores(const attender *at, mf_matrix queries, int64_t rows, key_range keys,
+static void find_scores(attender *at, mf_matrix queries, int64_t rows, key_range keys,
                         mf_matrix scores) {
     int64_t depth = at->method->depth;
     if (at->method->few_rows) {
@@ -154,45 +190,41 @@ static void find_scores(const attender *at, mf_matrix queries, int64_t rows, key
         at->kernels->dots(&queries, &key, &scores, rows, keys.end - keys.begin, depth);
         return;
     }
-    panels key = panels_at(at, at->method->rooms.keys, depth);
-    key.data += (keys.begin - at->block.begin) * depth * FLOAT_BYTES;
+    int64_t step = panel_width(at->kernels) * FLOAT_BYTES;
+    panels key = {at->scratch + (keys.begin - at->block.begin) * depth * FLOAT_BYTES, step,
+                  step * depth, at->kernels->tile_vectors};
     /* Whole vectors are quicker, and the softmax ignores what is past the end. */
     int64_t columns = (keys.end - keys.begin + at->kernels->lanes - 1) & -at->kernels->lanes;
-    multiply(at->kernels, queries, key, scores, rows, columns, depth, false);
+    multiply(at, queries, key, scores, rows, columns, depth, false);
 }
 
-/* Takes the values in runs that stay in L1 while the tiles pass along them. */
-static void add_values_in_place(const attender *at, mf_matrix weights, int64_t rows, key_range keys,
-                                mf_matrix sums, bool adding) {
+static void prefetch_values(const attender *at, int64_t first, int64_t end) {
+    if (at->value.column != mf_types[at->value.dtype].size) return;
+    int64_t bytes = at->method->width * at->value.column;
+    for (int64_t r = first; r < end; r++)
+        for (int64_t offset = 0; offset < bytes; offset += MF_CACHE_LINE)
+            __builtin_prefetch(at->value.data + r * at->value.row + offset, 0, 2);
+}
+
+static void add_values(attender *at, mf_matrix weights, int64_t rows, key_range keys,
+                       mf_matrix sums, bool adding) {
     const mf_attention_method *method = at->method;
+    /* A low tile needs more vectors, to have enough chains. */
     int vectors = MF_MAX_TILE_VECTORS;
     while (vectors > at->kernels->tile_vectors && at->kernels->tile_rows[vectors - 1] < rows)
         vectors--;
-    for (int64_t first = keys.begin; first < keys.end; first += VALUE_RUN) {
-        int64_t count = mf_min(VALUE_RUN, keys.end - first);
-        mf_matrix run = mf_matrix_at(at->value, first, 0);
-        if (!is_ready(&run)) {
-            mf_matrix copy = floats_at(at->scratch + method->rooms.values, method->rooms.sum_row);
-            mf_convert(method->set, &copy, &run, count, method->width);
-            run = copy;
-        }
-        panels value = {run.data, run.row, (int64_t)vectors * at->kernels->lanes * FLOAT_BYTES,
-                        vectors};
-        multiply(at->kernels, mf_matrix_at(weights, 0, first - keys.begin), value, sums, rows,
-                 method->width, count, adding || first > keys.begin);
+    int64_t run = method->few_rows ? value_run(method) : MF_KEY_BLOCK;
+    for (int64_t first = keys.begin; first < keys.end; first += run) {
+        int64_t count = mf_min(run, keys.end - first);
+        if (method->few_rows) prefetch_values(at, first + run, mf_min(first + 2 * run, keys.end));
+        mf_matrix values = method->few_rows
+                               ? read_values(at, first, count, true)
+                               : mf_matrix_at(at->block_values, first - at->block.begin, 0);
+        panels parts = {values.data, values.row,
+                        (int64_t)vectors * at->kernels->lanes * FLOAT_BYTES, vectors};
+        multiply(at, mf_matrix_at(weights, 0, first - keys.begin), parts, sums, rows, method->width,
+                 count, adding || first > keys.begin);
     }
-}
-
-static void add_values(const attender *at, mf_matrix weights, int64_t rows, key_range keys,
-                       mf_matrix sums, bool adding) {
-    if (at->method->few_rows) {
-        add_values_in_place(at, weights, rows, keys, sums, adding);
-        return;
-    }
-    panels value = panels_at(at, at->method->rooms.values, at->block.end - at->block.begin);
-    value.data += (keys.begin - at->block.begin) * value.step;
-    multiply(at->kernels, weights, value, sums, rows, at->method->width, keys.end - keys.begin,
-             adding);
 }
 
 /* The strip's mask from the block's first key on, as contiguous rows of u8 or f32. */
@@ -271,7 +303,7 @@ static void attend_to_block(attender *at, const mf_strip *strip, strip_state *st
         mask.data += kept.begin;
         keys = (key_range){keys.begin + kept.begin, keys.begin + kept.end};
     }
-    if (!method->few_rows && !at->packed) pack_block(at);
+    if (!method->few_rows && !at->block_values.data) pack_block(at);
     if (!state->started) start_strip(at, strip, state);
 
     mf_matrix scores = floats_at(at->scratch + method->rooms.scores, method->rooms.score_row);
@@ -306,21 +338,42 @@ static void finish_strip(const attender *at, const mf_strip *strip, strip_state 
     if (!ready) mf_convert(at->method->set, &strip->out, &sums, strip->rows, width);
 }
 
-void mf_attend(const mf_attention_method *method, const mf_matrix *key, const mf_matrix *value,
-               const mf_strip strips[], int64_t count, char *scratch) {
+static void fetch_next_block(attender *at, const mf_attention_task *task, int64_t end) {
+    int64_t first = at->block.end;
+    mf_matrix key = at->key;
+    mf_matrix value = at->value;
+    if (first == end) {
+        if (!task->next_key) return;
+        key.data = task->next_key;
+        value.data = task->next_value;
+        first = 0;
+    }
+    int64_t count = mf_min(end - first, MF_KEY_BLOCK);
+    fetch(at, FETCH_KEY, mf_matrix_at(key, first, 0), count, at->method->depth);
+    fetch(at, FETCH_VALUE, mf_matrix_at(value, first, 0), count, at->method->width);
+}
+
+void mf_attend(const mf_attention_method *method, const mf_attention_task *task, char *scratch) {
+    const mf_strip *strips = task->strips;
+    int64_t count = task->count;
     attender at = {.method = method,
                    .kernels = method->set->kernels[MF_REAL_32],
-                   .key = *key,
-                   .value = *value,
+                   .key = task->key,
+                   .value = task->value,
                    .scratch = scratch};
     int64_t end = 0;
     for (int64_t i = 0; i < count; i++) end = mf_max(end, last_sees(method, &strips[i]));
     do {
         at.block = (key_range){at.block.end, mf_min(at.block.end + MF_KEY_BLOCK, end)};
-        at.packed = false;
+        at.block_values.data = NULL;
+        fetch_next_block(&at, task, end);
         for (int64_t i = 0; i < count; i++) {
             strip_state *state =
                 (strip_state *)(scratch + method->rooms.strips + i * method->rooms.strip_bytes);
+            if (at.block.begin == 0 && i + 1 < count)
+                fetch(&at, FETCH_QUERY, strips[i + 1].query, strips[i + 1].rows, method->depth);
+            if (at.block.end == end)
+                fetch(&at, FETCH_OUT, strips[i].out, strips[i].rows, method->width);
             if (at.block.begin == 0) state->started = false;
             attend_to_block(&at, &strips[i], state);
             if (at.block.end == end) finish_strip(&at, &strips[i], state);

@@ -6,15 +6,16 @@
 #include "kernels/kernels.h"
 
 enum {
-    /* This decides the bits of every result, so it follows neither cache nor thread count. */
-    MF_KEY_BLOCK = 256,
-    MF_STRIP_ROWS = 12,
-    MF_MAX_STRIPS = 22, /* that share one copy of a block */
+    /* The first two can change a result, so they follow neither cache nor thread count. */
+    MF_KEY_BLOCK = 256, /* on Zen 3, 128 is 4% slower, and 512 no faster */
+    MF_STRIP_ROWS = 24, /* whole tiles, whether they have 4, 6 or 8 rows */
+    MF_MAX_STRIPS = 22, /* that share one copy of a block; on Zen 3, half as many are 2% slower */
 };
 
-/* Where each part of a thread's working memory starts, and the bytes in its rows. */
+/* Where each part of a thread's working memory starts, after the keys, and the bytes in its rows.
+ */
 typedef struct mf_attention_rooms {
-    int64_t keys, values, scores, mask, strips, end;
+    int64_t values, scores, mask, strips, end;
     int64_t query_row, sum_row, score_row, strip_bytes;
 } mf_attention_rooms;
 
@@ -34,9 +35,15 @@ typedef struct mf_strip {
     int64_t first_sees; /* how many keys the first row sees; it may be negative, or too many */
 } mf_strip;
 
+/* Strips that have the same keys and values. */
+typedef struct mf_attention_task {
+    mf_matrix key, value;
+    char *next_key, *next_value; /* those that this thread is likely to need next, or NULL */
+    int64_t count;
+    mf_strip strips[MF_MAX_STRIPS];
+} mf_attention_task;
+
 /* Lays out the working memory for up to `strips` strips of up to `rows` rows. */
 void mf_plan_attention_rooms(mf_attention_method *method, int64_t strips, int64_t rows);
 
-/* Computes strips that have the same keys and values. */
-void mf_attend(const mf_attention_method *method, const mf_matrix *key, const mf_matrix *value,
-               const mf_strip strips[], int64_t count, char *scratch);
+void mf_attend(const mf_attention_method *method, const mf_attention_task *task, char *scratch);

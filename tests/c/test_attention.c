@@ -77,8 +77,8 @@ static mf_tensor random_shared(mf_dtype dtype, int rank, const int64_t *result, 
 static int random_sizes(int64_t sizes[MF_MAX_RANK], int64_t *keys, int64_t *depth) {
     static const struct {
         int64_t heads, queries, keys, length;
-    } limits[] = {{6, 6, 20, 20}, {12, 1, 700, 40}, {4, 40, 80, 70},
-                  {2, 14, 1100, 9}, {1, 600, 40, 6}, {2, 3, 9, 200}};
+    } limits[] = {{6, 6, 20, 20},   {12, 1, 700, 40}, {4, 40, 80, 70},
+                  {2, 14, 1100, 9}, {1, 600, 40, 6},  {2, 3, 9, 200}};
     int family = random_index(MF_COUNT(limits));
     int rank = (int)random_between(2, 5);
     for (int axis = 0; axis < rank; axis++) sizes[axis] = random_between(1, 2);
@@ -151,9 +151,10 @@ static double expect_scores(const attention_case *c, const double *const matrice
     const mf_tensor *mask = &c->call.inputs[MASK];
     int64_t keys = size_from_end(&c->call.inputs[KEY], 2);
     int64_t depth = size_from_end(&c->call.inputs[KEY], 1);
-    int64_t last = c->causal == MF_CAUSAL_NONE         ? keys
-                   : c->causal == MF_CAUSAL_UPPER_LEFT ? row
-                                                       : row + keys - size_from_end(&c->call.out, 2);
+    int64_t last = c->causal == MF_CAUSAL_NONE ? keys
+                   : c->causal == MF_CAUSAL_UPPER_LEFT
+                       ? row
+                       : row + keys - size_from_end(&c->call.out, 2);
     double scale = scalar_value(c->scale, depth ? 1 / sqrt((double)depth) : 1);
     double worst = 0;
     for (int64_t j = 0; j < keys; j++) {
@@ -428,7 +429,8 @@ static void test_refusals(void **state) {
     for (int i = 0; i < MF_COUNT(bad_options); i++)
         assert_refused(mf_attention(NULL, &out, &x, &x, &x, &bad_options[i].options),
                        bad_options[i].status, "attention", bad_options[i].phrase);
-    assert_refused(mf_attention(NULL, &out, &x, NULL, &x, NULL), MF_ERROR_VALUE, "attention", "key");
+    assert_refused(mf_attention(NULL, &out, &x, NULL, &x, NULL), MF_ERROR_VALUE, "attention",
+                   "key");
     assert_refused(mf_attention(NULL, NULL, &x, &x, &x, NULL), MF_ERROR_VALUE, "attention", "out");
     assert_refused(mf_attention(NULL, &(mf_tensor){.dtype = MF_F16}, &x, &x, &x, NULL),
                    MF_ERROR_TYPE, "attention", "out", "f16");
