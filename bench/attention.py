@@ -73,7 +73,7 @@ def make_calls(case: Case) -> dict[str, Call]:
     grouped = case.key_heads < case.heads
     peer = partial(sdpa, is_causal=causal, enable_gqa=grouped)
     calls: dict[str, Call] = {
-        "matfuse": partial(mf.attention, *inputs, mask, is_causal=causal),
+        "matfuse": partial(mf.attention, query, key, value, mask, is_causal=causal),
         "PyTorch": partial(peer, *inputs, mask),
     }
     if grouped and case.queries == 1:
