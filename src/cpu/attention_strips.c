@@ -8,7 +8,7 @@
 enum { FLOAT_BYTES = sizeof(float) };
 
 /* A few rows take the values in runs of this size, and fetch one run ahead. From memory on Zen 3,
- * runs of 32 KiB are 30% slower. */
+ * runs of 32 KiB are up to 30% slower. */
 enum { VALUE_RUN_BYTES = 8192 };
 
 _Static_assert((int)MF_STRIP_ROWS <= (int)MF_MAX_WEIGHED_ROWS, "a strip is weighed in one call");
@@ -34,6 +34,7 @@ typedef struct attender {
     key_range block;
     mf_matrix block_values; /* as f32; no data until the block's keys are in panels */
     mf_prefetch fetches[FETCH_COUNT];
+    mf_tile_extras extras; /* kept, so that it is cleared only once */
 } attender;
 
 /* A right factor, as panels of some vectors' width. */
@@ -109,15 +110,11 @@ static void run_tiles(attender *at, const mf_tile_kernel *kernel, const mf_tile 
         kernel->plain(tile, a, b, c);
         return;
     }
-    mf_tile_extras extras; /* no initialiser, which would clear the addends */
-    extras.start = NULL;
-    extras.prefetch = *urgent;
-    extras.total = adding ? c : NULL;
-    extras.total_row = tile->c_row;
-    extras.scaled = extras.relu = false;
-    extras.addend_count = 0;
-    kernel->full(tile, a, b, c, &extras);
-    *urgent = extras.prefetch;
+    at->extras.prefetch = *urgent;
+    at->extras.total = adding ? c : NULL;
+    at->extras.total_row = tile->c_row;
+    kernel->full(tile, a, b, c, &at->extras);
+    *urgent = at->extras.prefetch;
 }
 
 /* c = a @ b, or c += a @ b, for the rows of a strip. */

@@ -84,13 +84,11 @@ void IN_SET(weigh)(const mf_weighing *given) {
         mask_rows(MF_F32, &work, running->largest);
     else
         mask_rows(MF_DTYPE_NONE, &work, running->largest);
-    real totals[MF_MAX_WEIGHED_ROWS];
-    for (int64_t r = 0; r < work.rows; r++)
-        totals[r] = exponentiate_row(work.scores + r * work.score_row, keys_seen(&work, r),
-                                     work.columns, running->largest[r]);
     for (int64_t r = 0; r < work.rows; r += LANES)
         vector_store(running->factors + r, exp_of_negative(vector_load(running->factors + r) -
                                                            vector_load(running->largest + r)));
     for (int64_t r = 0; r < work.rows; r++)
-        running->totals[r] = running->totals[r] * running->factors[r] + totals[r];
+        running->totals[r] = running->totals[r] * running->factors[r] +
+                             exponentiate_row(work.scores + r * work.score_row, keys_seen(&work, r),
+                                              work.columns, running->largest[r]);
 }
