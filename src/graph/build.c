@@ -9,7 +9,7 @@
 /* What a call that fails puts back. Terms that it made stay, unused. */
 typedef struct change {
     mf_graph *graph;
-    int count, check_count;
+    int count, labels, check_count;
 } change;
 
 static mf_status begin(const char *function, mf_graph *graph, change *state) {
@@ -17,7 +17,7 @@ static mf_status begin(const char *function, mf_graph *graph, change *state) {
     mf_drop_frames(graph);
     graph->function = function;
     graph->status = MF_OK;
-    *state = (change){graph, graph->count, graph->sizes.check_count};
+    *state = (change){graph, graph->count, graph->labels, graph->sizes.check_count};
     return MF_OK;
 }
 
@@ -30,6 +30,7 @@ static mf_value finish(const change *state, mf_status status, const mf_node *nod
     if (status == MF_OK && node) return node->index + 1;
     if (graph) {
         mf_truncate(graph, state->count);
+        graph->labels = state->labels;
         graph->sizes.check_count = state->check_count;
     }
     return -(mf_value)status;
@@ -55,6 +56,9 @@ static mf_status check_list(const mf_graph *graph, const char *name, int count,
 /* A value that is a failure keeps its message. */
 static mf_status check_value(const mf_graph *graph, mf_value value, bool optional) {
     if (value < 0 && value >= -(mf_value)MF_ERROR_DEVICE) return (mf_status)-value;
+    if (value > 0 && value <= graph->count && mf_is_packed(graph->nodes[value - 1]))
+        return MF_FAIL(MF_ERROR_VALUE, graph->function,
+                       "the value %d is packed, so only its product can read it", value);
     if (value >= !optional && value <= graph->count) return MF_OK;
     return MF_FAIL(MF_ERROR_VALUE, graph->function, "%d is no value of this graph, which has %d",
                    value, graph->count);
@@ -180,20 +184,38 @@ static mf_node *add_legacy(mf_graph *graph, mf_node *draft) {
     return mf_add_node(graph, draft);
 }
 
+static void take_inputs(const mf_graph *graph, mf_node *draft, int count, const mf_value *inputs) {
+    draft->input_count = count;
+    for (int i = 0; i < count; i++)
+        draft->inputs[i] = inputs[i] ? graph->nodes[inputs[i] - 1] : NULL;
+}
+
+/* As a tree, so that no element is copied more than a few times. */
+// NOLINTNEXTLINE(misc-no-recursion): at most 6 deep
+static mf_node *add_concat(mf_graph *graph, mf_node draft, int count, const mf_value *inputs) {
+    if (count <= MF_MAX_NODE_INPUTS) {
+        take_inputs(graph, &draft, count, inputs);
+        return mf_add_node(graph, &draft);
+    }
+    mf_node whole = draft;
+    int share = (int)mf_max(mf_divide_up(count, MF_MAX_NODE_INPUTS), MF_MAX_NODE_INPUTS);
+    for (int first = 0; first < count; first += share)
+        whole.inputs[whole.input_count++] =
+            add_concat(graph, draft, (int)mf_min(share, count - first), inputs + first);
+    return mf_add_node(graph, &whole);
+}
+
 static mf_status add_node(mf_graph *graph, mf_op op, int count, const mf_value *inputs,
                           const mf_attributes *attributes, mf_node **node) {
     MF_TRY(check_operator(graph, op, count, inputs));
     mf_node draft = {.op = op};
     MF_TRY(read_attributes(graph, mf_ops[op].reads, attributes ? attributes : &(mf_attributes){0},
                            &draft.attributes));
-    for (int i = 0; i < count; i++) {
-        if (draft.input_count == MF_MAX_NODE_INPUTS) {
-            draft.inputs[0] = mf_add_node(graph, &draft);
-            draft.input_count = 1;
-        }
-        draft.inputs[draft.input_count++] = inputs[i] ? graph->nodes[inputs[i] - 1] : NULL;
+    if (op == MF_OP_CONCAT) {
+        *node = add_concat(graph, draft, count, inputs);
+        return MF_OK;
     }
-    for (int i = draft.input_count; i < MF_MAX_NODE_INPUTS; i++) draft.inputs[i] = NULL;
+    take_inputs(graph, &draft, count, inputs);
     *node = mf_is_legacy(op) ? add_legacy(graph, &draft) : mf_add_node(graph, &draft);
     return MF_OK;
 }

@@ -167,8 +167,9 @@ static void write_unfused(writer *state, const mf_node *node) {
         const char *reason = next->op == MF_OP_FUSED_MATMUL && next->inputs[MF_LEFT] != node &&
                                      next->inputs[MF_RIGHT] != node
                                  ? "took the node that joins them"
-                             : next->op == MF_OP_CHAIN ? "starts with a step that cannot be fused"
-                                                       : mf_why_no_step(node, next);
+                             : next->op == MF_OP_CHAIN
+                                 ? "starts with a step that cannot be fused"
+                                 : mf_why_no_step(node, node->fusion.step_count, next);
         mf_write(text, "%%%d = %s %s", next->label, mf_ops[next->op].name,
                  reason ? reason : "may change the shape, or its pass is off");
     }

@@ -34,7 +34,8 @@ static mf_status make_frame(const char *function, const mf_graph *graph, mf_fram
     size_t outputs = (size_t)graph->outputs.count;
     size_t terms = (size_t)graph->sizes.count;
     size_t bytes = sizeof(mf_frame) + slots * sizeof(mf_slot) + outputs * sizeof(mf_delivery) +
-                   terms * sizeof(int64_t) + (slots + outputs) * sizeof(mf_lease);
+                   terms * sizeof(int64_t) + slots * sizeof(mf_lease) +
+                   (slots + 1) * sizeof(mf_extent);
     void *memory = NULL;
     MF_TRY(mf_allocate(function, "a run's tensors", &graph->memory, (int64_t)bytes, MF_CACHE_LINE,
                        &memory));
@@ -43,6 +44,7 @@ static mf_status make_frame(const char *function, const mf_graph *graph, mf_fram
     frame->deliveries = (mf_delivery *)(frame->slots + slots);
     frame->values = (int64_t *)(frame->deliveries + outputs);
     frame->leases = (mf_lease *)(frame->values + terms);
+    frame->gaps = (mf_extent *)(frame->leases + slots);
     find_last_uses(graph, frame->slots);
     return MF_OK;
 }
@@ -57,10 +59,7 @@ mf_status mf_take_frame(const char *function, const mf_graph *graph, mf_frame **
     for (int i = 0; i < MF_KEPT_FRAMES && !*frame; i++)
         if (atomic_load_explicit(&kept_frames(graph)[i], memory_order_relaxed))
             *frame = atomic_exchange(&kept_frames(graph)[i], NULL);
-    if (!*frame) MF_TRY(make_frame(function, graph, frame));
-    (*frame)->lease_count = 0;
-    (*frame)->needed = 0;
-    return MF_OK;
+    return *frame ? MF_OK : make_frame(function, graph, frame);
 }
 
 void mf_return_frame(const mf_graph *graph, mf_frame *frame) {
@@ -76,22 +75,50 @@ void mf_drop_frames(mf_graph *graph) {
         if (atomic_load(&graph->frames[i])) free_frame(atomic_exchange(&graph->frames[i], NULL));
 }
 
+static void add_gap(mf_frame *frame, mf_extent gap) {
+    mf_extent *gaps = frame->gaps;
+    int first = 0;
+    while (first < frame->gap_count && gaps[first].end < gap.start) first++;
+    int end = first;
+    for (; end < frame->gap_count && gaps[end].start <= gap.end; end++)
+        gap = (mf_extent){mf_min(gap.start, gaps[end].start), mf_max(gap.end, gaps[end].end)};
+    memmove(&gaps[first + 1], &gaps[end], (size_t)(frame->gap_count - end) * sizeof gap);
+    gaps[first] = gap;
+    frame->gap_count += 1 - (end - first);
+}
+
+void mf_clear_leases(mf_frame *frame, int node_count) {
+    for (int i = 0; i < node_count; i++) frame->slots[i].first_ending = NULL;
+    frame->node_count = node_count;
+    frame->lease_count = frame->now = 0;
+    frame->gap_count = 1;
+    frame->gaps[0] = (mf_extent){0, MF_MAX_ELEMENTS};
+    frame->needed = 0;
+}
+
 int64_t mf_lease_bytes(mf_frame *frame, int64_t bytes, int now, int last_use) {
-    mf_lease *leases = frame->leases;
-    int kept = 0;
-    for (int i = 0; i < frame->lease_count; i++)
-        if (leases[i].last_use >= now) leases[kept++] = leases[i];
-    frame->lease_count = kept;
+    for (; frame->now < now; frame->now++)
+        for (const mf_lease *over = frame->slots[frame->now].first_ending; over; over = over->next)
+            add_gap(frame, over->extent);
+    if (!bytes) return 0;
     bytes = mf_round_up(bytes, MF_CACHE_LINE);
-    int place = 0;
-    int64_t start = 0;
-    for (; place < kept && leases[place].start - start < bytes; place++) start = leases[place].end;
-    if (start > MF_MAX_ELEMENTS) return -1;
-    memmove(&leases[place + 1], &leases[place], (size_t)(kept - place) * sizeof *leases);
-    leases[place] = (mf_lease){start, start + bytes, last_use};
-    frame->lease_count++;
-    frame->needed = mf_max(frame->needed, start + bytes);
-    return start;
+    mf_extent *gap = frame->gaps;
+    mf_extent *end = gap + frame->gap_count;
+    while (gap < end && gap->end - gap->start < bytes) gap++;
+    if (gap == end) return -1;
+    mf_extent taken = {gap->start, gap->start + bytes};
+    gap->start = taken.end;
+    if (gap->start == gap->end) {
+        memmove(gap, gap + 1, (size_t)(end - gap - 1) * sizeof *gap);
+        frame->gap_count--;
+    }
+    if (last_use < frame->node_count) {
+        mf_lease *lease = &frame->leases[frame->lease_count++];
+        *lease = (mf_lease){taken, frame->slots[last_use].first_ending};
+        frame->slots[last_use].first_ending = lease;
+    }
+    frame->needed = mf_max(frame->needed, taken.end);
+    return taken.start;
 }
 
 /* An arena that has had to grow once will again, as a cache gets longer, so it gets some room. */

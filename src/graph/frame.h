@@ -4,13 +4,24 @@
 
 #include "graph/graph.h"
 
+/* A part of the arena. */
+typedef struct mf_extent {
+    int64_t start, end;
+} mf_extent;
+
+typedef struct mf_lease {
+    mf_extent extent;
+    const struct mf_lease *next; /* that ends with the same node */
+} mf_lease;
+
 /* One value. */
 typedef struct mf_slot {
     mf_tensor tensor;
-    int last_use;   /* the last node that reads it or a view of it; -1 if none does */
-    int root;       /* the node whose memory it is in; itself, unless it is a view */
-    int output;     /* the output whose memory a root has, or -1 */
-    int64_t offset; /* of a root in the arena, or of a view from its root */
+    int last_use;                 /* the last node that reads it or a view of it; -1 if none does */
+    int root;                     /* the node whose memory it is in; itself, unless it is a view */
+    int output;                   /* the output whose memory a root has, or -1 */
+    int64_t offset;               /* of a root in the arena, or of a view from its root */
+    const mf_lease *first_ending; /* of those that this node is the last to use */
 } mf_slot;
 
 /* One output. */
@@ -19,18 +30,13 @@ typedef struct mf_delivery {
     int64_t stop; /* where in the arena it rests on the way to that tensor, or -1 */
 } mf_delivery;
 
-/* A part of the arena that is in use. */
-typedef struct mf_lease {
-    int64_t start, end;
-    int last_use;
-} mf_lease;
-
 typedef struct mf_frame {
     mf_slot *slots;
     mf_delivery *deliveries;
-    int64_t *values;  /* of the terms */
-    mf_lease *leases; /* in the order of their addresses */
-    int lease_count;
+    int64_t *values; /* of the terms */
+    mf_lease *leases;
+    mf_extent *gaps; /* what is free at node `now`, in the order of its addresses */
+    int lease_count, gap_count, now, node_count;
     int64_t needed, capacity; /* the arena's bytes */
     char *arena;
     /* Working memory for the operators, where it would come from the host's allocator each time: */
@@ -45,6 +51,8 @@ void mf_return_frame(const mf_graph *graph, mf_frame *frame);
 
 /* Before a graph changes. */
 void mf_drop_frames(mf_graph *graph);
+
+void mf_clear_leases(mf_frame *frame, int node_count);
 
 /* Finds the lowest place in the arena that is free from node `now` to node `last_use`, or -1 if the
  * arena would be too large. Calls come in the order of `now`. */

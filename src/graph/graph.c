@@ -73,12 +73,11 @@ mf_node *mf_add_node(mf_graph *graph, const mf_node *draft) {
     if (graph->status != MF_OK || !mf_infer(graph, &inferred)) return NULL;
     inferred.readers = 0;
     inferred.replacement = NULL;
-    inferred.label = graph->rewriting ? ++graph->labels : graph->count + 1;
+    inferred.label = ++graph->labels;
     int count = graph->count;
     mf_node *node = append(graph, &inferred);
     for (int i = 0; graph->count > count && i < draft->input_count; i++)
         if (draft->inputs[i]) draft->inputs[i]->readers++;
-    graph->labels = (int)mf_max(graph->labels, graph->count);
     return node;
 }
 

@@ -29,7 +29,7 @@ bool mf_refuse(mf_graph *graph, const mf_node *node, mf_status status, const cha
 bool mf_require(mf_graph *graph, const mf_node *node, const char *what, mf_size left,
                 mf_relation relation, mf_size right) {
     mf_size_table *table = &graph->sizes;
-    mf_size_check check = {relation, left, right, what, node->op, graph->count + 1};
+    mf_size_check check = {relation, left, right, what, node->op, graph->labels + 1};
     if (left == right || (relation >= MF_STRETCHES_TO && left == 1)) return true;
     if (left >= 0 && right >= 0) {
         if (mf_relation_holds(relation, left, right)) return true;

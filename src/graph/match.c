@@ -24,16 +24,15 @@ mf_node *mf_match_with_number(const mf_node *node, mf_op op, double *value) {
     return NULL;
 }
 
-bool mf_is_movable_factor(double factor, mf_dtype dtype) {
-    return dtype == MF_F64 ? isnormal(factor) : isnormal((float)factor);
+bool mf_is_movable_factor(double factor) {
+    return fabs(factor) >= 0x1p-20 && fabs(factor) <= 0x1p20;
 }
 
 mf_node *mf_match_scale(const mf_node *node, double *factor) {
     bool divides = mf_is(node, MF_OP_DIV);
     double value = 0;
     mf_node *x = mf_match_with_number(node, divides ? MF_OP_DIV : MF_OP_MUL, &value);
-    if (!x || !mf_is_movable_factor(value, x->dtype) || !mf_is_movable_factor(1 / value, x->dtype))
-        return NULL;
+    if (!x || !mf_is_movable_factor(value)) return NULL;
     *factor = divides ? 1 / value : value;
     return x;
 }
@@ -63,7 +62,7 @@ mf_node *mf_add_same_views(mf_graph *graph, mf_node *node, mf_node *base) {
 mf_node *mf_without_scale(mf_graph *graph, mf_node *node, double *factor) {
     double own = 1;
     mf_node *x = mf_match_scale(mf_behind_views(node), &own);
-    if (!x || !mf_is_movable_factor(*factor * own, x->dtype)) return node;
+    if (!x || !mf_is_movable_factor(*factor * own)) return node;
     *factor *= own;
     return mf_add_same_views(graph, node, x);
 }

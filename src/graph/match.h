@@ -29,9 +29,9 @@ bool mf_is_number_of(const mf_node *node, double value);
  * and rank, returns x. */
 mf_node *mf_match_with_number(const mf_node *node, mf_op op, double *value);
 
-/* Whether multiplying by this can move past a product's sums: 0 would hide their NaNs, and what is
- * out of the type's range is not what was meant. */
-bool mf_is_movable_factor(double factor, mf_dtype dtype);
+/* Whether multiplying by this can move past a product's sums. 0 would hide their NaNs, and a factor
+ * that is far from 1 may be what keeps them in range. */
+bool mf_is_movable_factor(double factor);
 
 /* If the node is some x times such a factor, or over one, returns x. */
 mf_node *mf_match_scale(const mf_node *node, double *factor);

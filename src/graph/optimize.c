@@ -7,14 +7,17 @@
 #include "ops/pack.h"
 
 enum {
-    RECOGNISE = 1, /* activations and norms, while their pieces are still apart */
-    ATTEND = 2,    /* attention, while its products are still plain */
-    SCALE = 4,     /* what products that are to be merged may have */
-    MERGE = 8,     /* before the epilogues make them differ */
-    FUSE = 16,     /* before chains take the same nodes */
-    LOWER = 32,
-    FOLD = 64, /* the weights that merging joined and packing did not take */
-    TIDY = RECOGNISE | ATTEND | SCALE | FUSE,
+    CLEAN = 1,
+    SHARE = 2,        /* alone, since the readers that it adds would stop some rules */
+    RECOGNISE = 4,    /* activations and norms, while their pieces are still apart */
+    ATTEND = 8,       /* attention, while its products are still plain */
+    SCALE = 16,       /* what products that are to be merged may have */
+    SHARE_AGAIN = 32, /* the views of their input that have been made since */
+    MERGE = 64,       /* before the epilogues make them differ */
+    FUSE = 128,       /* before chains take the same nodes */
+    LOWER = 256,
+    FOLD = 512, /* the weights that merging joined and packing did not take */
+    EARLY = CLEAN | RECOGNISE | ATTEND | SCALE,
 };
 
 /* Every rewrite shrinks the graph or lowers a node, so a few are enough. This only bounds the time.
@@ -26,15 +29,14 @@ static const struct {
     unsigned rounds;
     void (*run)(mf_rewriter *rewriter);
 } passes[] = {
-    [MF_PASS_FOLD_CONSTANTS] = {"fold_constants", RECOGNISE | ATTEND | SCALE | FOLD,
-                                mf_fold_constants},
-    [MF_PASS_SIMPLIFY] = {"simplify", TIDY, mf_simplify_nodes},
-    [MF_PASS_SHARE] = {"share", RECOGNISE, mf_share_nodes},
+    [MF_PASS_FOLD_CONSTANTS] = {"fold_constants", EARLY | FOLD, mf_fold_constants},
+    [MF_PASS_SIMPLIFY] = {"simplify", EARLY | FUSE, mf_simplify_nodes},
+    [MF_PASS_SHARE] = {"share", SHARE | SHARE_AGAIN, mf_share_nodes},
     [MF_PASS_ACTIVATIONS] = {"activations", RECOGNISE, mf_recognise_activations},
     [MF_PASS_NORMS] = {"norms", RECOGNISE, mf_recognise_norms},
     [MF_PASS_ATTENTION] = {"attention", ATTEND, mf_recognise_attention},
     [MF_PASS_SCALES] = {"scales", SCALE, mf_fold_scales},
-    [MF_PASS_VIEWS] = {"views", TIDY, mf_fold_views},
+    [MF_PASS_VIEWS] = {"views", RECOGNISE | ATTEND | SCALE | FUSE, mf_fold_views},
     [MF_PASS_BIAS] = {"bias", SCALE, mf_fuse_biases},
     [MF_PASS_MERGE] = {"merge", MERGE, mf_merge_products},
     [MF_PASS_EPILOGUE] = {"epilogue", FUSE, mf_fuse_epilogues},
@@ -119,7 +121,7 @@ mf_status mf_graph_optimize(const mf_context *context, mf_graph **optimized, con
     rewriter.graph->rewriting = true;
     mf_drop_dead_nodes(rewriter.graph);
     run_pass(&rewriter, "canonicalize", mf_canonicalize);
-    for (unsigned round = RECOGNISE; round <= FOLD; round *= 2) run_round(&rewriter, round);
+    for (unsigned round = CLEAN; round <= FOLD; round *= 2) run_round(&rewriter, round);
     rewriter.graph->rewriting = false;
     mf_status status = rewriter.graph->status;
     if (status == MF_OK)

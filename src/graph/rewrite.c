@@ -12,6 +12,11 @@ static void retire(mf_node *node) {
             next = input;
         }
         node->input_count = 0;
+        /* At once, or a run of folded constants would all be held until the sweep ends. */
+        if (node->op == MF_OP_CONSTANT) {
+            mf_weight_free(node->constant.weight);
+            node->constant.weight = NULL;
+        }
         node = next;
     }
 }

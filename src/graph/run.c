@@ -162,6 +162,7 @@ static mf_status lease(mf_frame *frame, const mf_tensor *tensor, int now, int la
 static mf_status find_places(const run *state) {
     const mf_graph *graph = state->graph;
     mf_frame *frame = state->frame;
+    mf_clear_leases(frame, graph->count);
     for (int i = 0; i < graph->outputs.count; i++) {
         MF_TRY(check_output(state, i));
         claim_root(state, i);

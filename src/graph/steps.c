@@ -22,7 +22,7 @@ static bool may_hold(const mf_node *host, const mf_node *node) {
     return holds;
 }
 
-const char *mf_why_no_first_step(const mf_node *host, const mf_node *node) {
+const char *mf_why_no_step(const mf_node *host, int step_count, const mf_node *node) {
     if (node->op < MF_OP_ADD || node->op > MF_OP_ACTIVATION)
         return "is not an activation, add, sub, mul or div";
     bool second = node->inputs[0] != host;
@@ -31,15 +31,10 @@ const char *mf_why_no_first_step(const mf_node *host, const mf_node *node) {
     if (node->dtype != host->dtype || (other && other->dtype != host->dtype && !is_single(other)))
         return "brings in another type";
     if (!may_hold(host, node)) return "broadcasts it to a larger shape";
-    return second && node->op == MF_OP_DIV ? "divides by it" : NULL;
-}
-
-const char *mf_why_no_step(const mf_node *host, const mf_node *node) {
-    const char *reason = mf_why_no_first_step(host, node);
-    if (reason || (host->op != MF_OP_FUSED_MATMUL && host->op != MF_OP_CHAIN)) return reason;
-    int needed = node->op == MF_OP_SUB && node->inputs[0] != host ? 2 : 1;
-    return host->fusion.step_count + needed > MF_MAX_STEPS ? "would be past the limit of 8 steps"
-                                                           : NULL;
+    if (second && node->op == MF_OP_DIV) return "divides by it";
+    if (step_count + (second && node->op == MF_OP_SUB) >= MF_MAX_STEPS)
+        return "would be past the limit of 8 steps";
+    return NULL;
 }
 
 /* With no axes, it does not raise the type of a chain. */

@@ -8,11 +8,8 @@
 mf_node mf_draft_fused(const mf_node *product);
 
 /* Why `node` cannot become the next steps of `host`, which is one of its inputs; or NULL if it can.
- * The reason reads on from the node's name. */
-const char *mf_why_no_step(const mf_node *host, const mf_node *node);
-
-/* The same for a new chain that reads `host`, whose own steps then do not count. */
-const char *mf_why_no_first_step(const mf_node *host, const mf_node *node);
+ * `step_count` are taken already. The reason reads on from the node's name. */
+const char *mf_why_no_step(const mf_node *host, int step_count, const mf_node *node);
 
 /* Appends those steps to a draft of the host. `side` is the host's place among the node's inputs.
  */

@@ -280,6 +280,59 @@ static void test_a_failure_travels_to_the_output(void **state) {
     mf_graph_free(graph);
 }
 
+static void test_an_optimised_graph_may_be_built_on(void **state) {
+    (void)state;
+    mf_graph *graph = optimized(NULL, new_encoder(NULL, 1));
+    mf_value added = mf_graph_input(graph, "later", MF_F32, 0, NULL);
+    mf_value_info newest, older;
+    int packed = 0;
+    assert_ok(mf_graph_get_value(graph, added, &newest));
+    for (mf_value value = 1; value < added; value++) {
+        assert_ok(mf_graph_get_value(graph, value, &older));
+        assert_true(older.label != newest.label);
+        packed += older.packed;
+        if (older.packed)
+            assert_refused(mf_graph_output(graph, value), MF_ERROR_VALUE, "graph_output", "packed");
+    }
+    assert_int_equal(packed, 4);
+    mf_graph_free(graph);
+}
+
+static void test_no_columns_do_not_make_any_rows_alike(void **state) {
+    (void)state;
+    mf_graph *graph = new_graph(NULL);
+    mf_size n = 0;
+    assert_ok(mf_graph_size(graph, &n, "n"));
+    mf_value a = mf_graph_input(graph, "a", MF_F32, MF_SHAPE(MF_ANY_SIZE, 4));
+    mf_value b = mf_graph_input(graph, "b", MF_F32, MF_SHAPE(4, n));
+    assert_ok(
+        mf_graph_output(graph, with_list(graph, MF_OP_RESHAPE, apply(graph, MF_OP_MATMUL, a, b),
+                                         MF_SHAPE(2, 3, n))));
+    graph = optimized(NULL, graph);
+    mf_tensor inputs[] = {full(MF_F32, MF_SHAPE(1, 4), 1), full(MF_F32, MF_SHAPE(4, 0), 1)},
+              y = {0};
+    assert_ok(mf_graph_run(NULL, graph, 1, &y, 2, inputs, NULL));
+    assert_shape(&y, MF_SHAPE(2, 3, 0));
+    mf_free(&y);
+    mf_graph_free(graph);
+}
+
+static void test_folded_constants_are_not_all_held(void **state) {
+    (void)state;
+    ledger record = {0};
+    mf_context context = {.allocator = ledger_allocator(&record)};
+    mf_graph *graph = new_graph(&context);
+    mf_tensor ones = full(MF_F32, MF_SHAPE(1 << 16), 1), y = full(MF_F32, MF_SHAPE(1 << 16), 0);
+    mf_value first = mf_graph_constant(graph, &ones), sum = first;
+    for (int i = 0; i < 30; i++) sum = apply(graph, MF_OP_ADD, sum, first);
+    assert_ok(mf_graph_output(graph, sum));
+    graph = optimized(&context, graph);
+    assert_ok(mf_graph_run(NULL, graph, 1, &y, 0, NULL, NULL));
+    assert_all(&y, 31);
+    assert_true(record.peak_bytes < 5 * span_bytes(&ones));
+    mf_graph_free(graph);
+}
+
 static void test_text_is_cut_as_snprintf_cuts_it(void **state) {
     (void)state;
     mf_graph *graph = new_encoder(NULL, 1);
@@ -362,6 +415,9 @@ int main(void) {
         TEST(test_outputs_may_be_the_inputs_swapped),
         TEST(test_a_run_that_fails_midway_writes_nothing),
         TEST(test_a_failure_travels_to_the_output),
+        TEST(test_an_optimised_graph_may_be_built_on),
+        TEST(test_no_columns_do_not_make_any_rows_alike),
+        TEST(test_folded_constants_are_not_all_held),
         TEST(test_text_is_cut_as_snprintf_cuts_it),
         TEST(test_threads_may_run_one_graph),
         TEST(test_a_deep_graph_needs_no_deep_stack),

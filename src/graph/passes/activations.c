@@ -76,12 +76,12 @@ static bool is_near(double value, double wanted, mf_dtype dtype) {
 
 /* A factor that is 1 but for the rounding of the constants needs no node. */
 static mf_node *add_scale(mf_graph *graph, mf_node *x, double factor) {
-    if (!x || !mf_is_movable_factor(factor, x->dtype)) return NULL;
+    if (!x || !mf_is_movable_factor(factor)) return NULL;
     return is_near(factor, 1, x->dtype) ? x : mf_add_scale(graph, x, factor);
 }
 
 static mf_node *add_swish(mf_graph *graph, mf_node *x, double slope) {
-    if (!mf_is_movable_factor(slope, x->dtype)) return NULL;
+    if (!mf_is_movable_factor(slope)) return NULL;
     return mf_add_activation(graph, x, slope == 1 ? MF_SILU : MF_SWISH,
                              slope == 1 ? (mf_scalar){0} : mf_real(slope));
 }

@@ -20,7 +20,7 @@ static mf_node *match_scores(mf_node *node, mf_dtype dtype, double *scale) {
     while ((node = behind_casts(node, dtype)) && node->readers == 1) {
         if (node->op == MF_OP_MATMUL)
             return node->inputs[0]->rank > 1 && node->inputs[1]->rank > 1 &&
-                           mf_is_movable_factor(*scale, dtype)
+                           mf_is_movable_factor(*scale)
                        ? node
                        : NULL;
         node = mf_match_scale(node, &factor);

@@ -7,7 +7,7 @@ static mf_node *fuse(mf_rewriter *rewriter, mf_node *node) {
         const mf_node *product = node->inputs[side];
         mf_node *bias = node->inputs[!side];
         if (!mf_is_product(product) || product->readers > 1 || !mf_is_row(bias) ||
-            mf_is_product(bias) || mf_why_no_step(product, node))
+            mf_is_product(bias) || mf_why_no_step(product, 0, node))
             continue;
         mf_node draft = mf_draft_fused(product);
         if (draft.inputs[MF_FUSED_BIAS] || draft.fusion.step_count) continue;

@@ -9,7 +9,7 @@ static bool draft_chain(mf_graph *graph, const mf_node *node, mf_node *draft) {
     if (node->op < MF_OP_ADD || node->op > MF_OP_ACTIVATION) return false;
     for (int side = 0; side < node->input_count; side++) {
         mf_node *first = node->inputs[side];
-        if (mf_is_number(first) || !first->rank || mf_why_no_first_step(first, node)) continue;
+        if (mf_is_number(first) || !first->rank || mf_why_no_step(first, 0, node)) continue;
         *draft = (mf_node){.op = MF_OP_CHAIN, .input_count = 1, .inputs = {first}};
         return mf_append_steps(graph, draft, node, side);
     }
@@ -22,7 +22,7 @@ static mf_node *join(mf_rewriter *rewriter, mf_node *node) {
         const mf_node *earlier = node->inputs[side];
         mf_node draft;
         if (earlier->readers > 1 || !draft_chain(rewriter->graph, earlier, &draft) ||
-            mf_why_no_step(earlier, node))
+            mf_why_no_step(earlier, draft.fusion.step_count, node))
             continue;
         if (mf_append_steps(rewriter->graph, &draft, node, side))
             return mf_add_node(rewriter->graph, &draft);

@@ -18,7 +18,8 @@ static mf_node *fuse_side(mf_graph *graph, mf_node *node, int side) {
         moved.inputs[side] = product;
     }
     mf_node draft = mf_draft_fused(product);
-    if (mf_why_no_step(product, &moved) || !mf_append_steps(graph, &draft, &moved, side))
+    if (mf_why_no_step(product, draft.fusion.step_count, &moved) ||
+        !mf_append_steps(graph, &draft, &moved, side))
         return NULL;
     return mf_add_same_views(graph, viewed, mf_add_node(graph, &draft));
 }

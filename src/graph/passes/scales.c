@@ -20,7 +20,7 @@ static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {
     mf_node draft = mf_draft_fused(product);
     draft.fusion.alpha *= factor;
     if (draft.inputs[MF_FUSED_BIAS] || draft.fusion.step_count ||
-        !mf_is_movable_factor(draft.fusion.alpha, node->dtype))
+        !mf_is_movable_factor(draft.fusion.alpha))
         return NULL;
     return mf_add_node(rewriter->graph, &draft);
 }

@@ -27,6 +27,10 @@ static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {
         return NULL;
     for (int axis = 0; axis < a->rank - 1; axis++)
         if (a->sizes[axis] != product->sizes[axis]) return NULL;
+    /* With no columns, any numbers of rows would have passed for the same. */
+    if (mf_size_from_end(node, 1) <= 0 && mf_size_product(graph, a->rank - 1, a->sizes) !=
+                                              mf_size_product(graph, node->rank - 1, node->sizes))
+        return NULL;
     mf_node shape = *node;
     shape.sizes[shape.rank - 1] = mf_size_from_end(a, 1);
     mf_node draft = *product;
