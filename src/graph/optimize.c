@@ -1,7 +1,8 @@
 /* The order of the passes.
  *
  * They run in rounds, each until nothing changes. No pass spoils the pattern of another in its
- * round, so their order there does not matter. Where one would, the other has an earlier round. */
+ * round, so their order there does not matter. Where one would, the other has an earlier round, but
+ * see settle. */
 #include "graph/passes/passes.h"
 #include "ops/call.h"
 #include "ops/pack.h"

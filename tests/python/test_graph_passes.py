@@ -247,3 +247,27 @@ def test_a_llama_block_merges_its_products_and_does_not_copy_grouped_heads(dtype
     done = work(fast, g.arrays())
     assert done[-4:] == ["rms_norm", "fused_matmul", "chain", "fused_matmul"]
     assert not {"reshape", "cast", "softmax"} & set(done)
+
+
+def test_products_merge_though_each_is_reshaped():
+    g = Model(np.float32)
+    x = g.input(6, 8)
+    g.check(*(g.reshape(x @ g.weight(8, 8) + g.weight(8), (2, 3, 8)) for _ in range(3)))
+    assert ops(g.graph.optimize()).count("fused_matmul") == 1
+
+
+def test_a_scale_that_keeps_the_sums_in_range_is_not_moved():
+    g = mf.Graph()
+    x = g.input("x", (2, 2))
+    g.output((x * 1e-20) @ x)
+    (y,) = g.optimize()(np.full((2, 2), 1e20, np.float32))
+    np.testing.assert_allclose(y, 2e20, rtol=1e-6)
+
+
+def test_a_long_concatenation_is_a_shallow_tree():
+    g = mf.Graph()
+    x = g.input("x", (200, 1))
+    g.output(g.concat([x[199 - i] for i in range(200)]))
+    values = normal(200, 1)
+    assert_same(g(values)[0], values[::-1, 0])
+    assert sum(node.shape[0] for node in g.nodes if node.op == "concat") <= 3 * 200
