@@ -4,9 +4,18 @@ import argparse
 import os
 import re
 import signal
+import sys
+import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 import matfuse as mf
+from matfuse import paddle
 from matfuse._bench.cases import ACTIVATIONS, DTYPES, LOWEST_CODES, QUANTIZABLE, Case, Shape
 from matfuse._bench.libraries import OURS, PEERS, is_installed
 from matfuse._bench.report import measure, report
@@ -22,6 +31,11 @@ examples:
   matfuse bench 128x3072x768 --activation gelu --threads 1
   matfuse bench 512x512x512 --dtype bf16
   matfuse bench 1x4096x4096 --quantize int4"""
+
+RUN_EXAMPLES = """\
+examples:
+  matfuse run mlp x.npy --output y.npy
+  matfuse run bert/ mask=mask.npy ids=ids.npy --output states.npy --output logits.npy"""
 
 
 class UsageError(Exception):
@@ -111,10 +125,111 @@ def run_bench(options: argparse.Namespace) -> int:
     return 0 if report(measure(cases, names, threads, options.rounds), heading) else 1
 
 
+def run_explain(options: argparse.Namespace) -> int:
+    model = paddle.load(options.model, quantize=options.quantize)
+    print(model.explain("graphviz" if options.graphviz else "text"), end="")
+    return 0
+
+
+def match_inputs(model: paddle.Model, words: list[str]) -> list[Path]:
+    """A file for each input. Those with no name go, in order, to the inputs that are left."""
+    named: dict[str, str] = {}
+    unnamed = []
+    for word in words:
+        name, equals, path = word.partition("=")
+        if not equals or (name not in model.input_names and Path(word).exists()):
+            unnamed.append(word)
+        elif name in model.input_names and name not in named:
+            named[name] = path
+        else:
+            fault = "is given twice" if name in named else "is no input"
+            raise UsageError(f"{name} {fault}: the model takes {describe_inputs(model)}")
+    if len(words) != len(model.inputs):
+        raise UsageError(f"{len(words)} input(s) given, but the model takes {describe_inputs(model)}")
+    return [Path(named[name] if name in named else unnamed.pop(0)) for name in model.input_names]
+
+
+def describe_inputs(model: paddle.Model) -> str:
+    described = (f"{name} ({dtype} {list(shape)})" for name, shape, dtype in model.inputs)
+    return ", ".join(described) or "none"
+
+
+def read_array(path: Path) -> NDArray[Any]:
+    try:
+        # A mapping checks the header against the file's size before anything is allocated.
+        array = np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise ValueError(f"{path}: not a whole .npy file of numbers: {error}") from None
+    return np.array(array, array.dtype.newbyteorder("="))
+
+
+def write_arrays(paths: list[Path], arrays: list[NDArray[Any]]) -> None:
+    """No file is replaced until all have been written."""
+    with ExitStack() as stack:
+        drafts = []
+        for path, array in zip(paths, arrays, strict=True):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(dir=path.parent, prefix="."))
+            drafts.append(Path(folder, "draft.npy"))
+            # The format has no bfloat16.
+            portable = array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+            np.save(drafts[-1], portable, allow_pickle=False)
+        for draft, path in zip(drafts, paths, strict=True):
+            draft.replace(path)
+
+
+def run_model(options: argparse.Namespace) -> int:
+    targets = [path.resolve() for path in options.output]
+    for path, target in zip(options.output, targets, strict=True):
+        if not target.parent.is_dir() or (target.exists() and not target.is_file()):
+            raise UsageError(f"--output {path} is not a plain file in a folder that exists")
+        if targets.count(target) > 1:
+            raise UsageError(f"--output {path} is given twice")
+    model = paddle.load(options.model, quantize=options.quantize)
+    sources = match_inputs(model, options.inputs)
+    if len(targets) != model.output_count:
+        raise UsageError(f"the model has {model.output_count} output(s): give --output for each")
+    results = model(*map(read_array, sources))
+    write_arrays(targets, results)
+    for path, result in zip(options.output, results, strict=True):
+        print(f"{path}: {result.dtype} {list(result.shape)}")
+    return 0
+
+
+def add_model_commands(commands: Any) -> None:
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument(
+        "model", metavar="MODEL", help="a Paddle model: its prefix, .json, .pdmodel or folder"
+    )
+    shared.add_argument("--quantize", choices=LOWEST_CODES, help="pack its weights like this")
+
+    explain = commands.add_parser("explain", parents=[shared], help="show what is fused in a model")
+    explain.set_defaults(run=run_explain, parser=explain)
+    explain.add_argument("--graphviz", action="store_true", help="print a drawing for dot")
+
+    run = commands.add_parser(
+        "run",
+        parents=[shared],
+        help="run a model on .npy files",
+        epilog=RUN_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    run.set_defaults(run=run_model, parser=run)
+    run.add_argument("inputs", nargs="*", metavar="[NAME=]FILE", help="a .npy file for each input")
+    run.add_argument(
+        "-o",
+        "--output",
+        action="append",
+        required=True,
+        type=Path,
+        metavar="FILE",
+        help="a .npy file to write; once for each output",
+    )
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="matfuse", description="Fused matrix products.")
     parser.add_argument("--version", action="version", version=f"matfuse {mf.__version__}")
-    commands = parser.add_subparsers(title="commands", required=True, metavar="{info,bench}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="{info,bench,explain,run}")
 
     info = commands.add_parser("info", help="show the CPU, the kernels and the threads")
     info.set_defaults(run=run_info, parser=info)
@@ -148,6 +263,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--peer", action="append", choices=PEERS, help="only this peer; may be repeated")
     add("--threads", type=parse_count, metavar="N", help="for every library; default: matfuse's")
     add("--rounds", type=parse_count, metavar="N", default=9, help="turns; default: %(default)s")
+
+    add_model_commands(commands)
     return parser
 
 
@@ -158,6 +275,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status: int = options.run(options)
     except UsageError as error:
         options.parser.error(str(error))
+    except BrokenPipeError:  # the reader, such as head, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (OSError, ValueError, TypeError, IndexError, ImportError, MemoryError) as error:
+        print(f"{options.parser.prog}: error: {error}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return status

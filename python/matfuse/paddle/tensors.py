@@ -1,0 +1,131 @@
+"""Tensors as the importer holds them: in the graph, or known already.
+
+Paddle computes shapes, axes and factors with its ordinary operators, on small tensors. Those are
+evaluated here, as arrays of numbers and Sizes, and become nodes only if they are used as data.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matfuse.graph import Graph, Size, Value
+from matfuse.paddle.program import DType
+
+MOST_KNOWN = 64  # elements, which is more than any shape has
+
+Length = int | Size
+
+
+class Known(NamedTuple):
+    items: NDArray[np.object_]  # Python numbers, and Sizes
+    dtype: DType
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.items.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.items.ndim
+
+    def has_sizes(self) -> bool:
+        return any(isinstance(item, Size) for item in self.items.flat)
+
+
+Tensor = Value | Known
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def is_real(dtype: DType) -> bool:
+    return dtype.kind not in "biu"
+
+
+def is_small(shape: Sequence[Length]) -> bool:
+    sizes = [size for size in shape if isinstance(size, int) and size >= 0]
+    return len(sizes) == len(shape) and math.prod(max(size, 1) for size in sizes) <= MOST_KNOWN
+
+
+def find_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"there is no axis {axis} among {rank}")
+    return axis % rank
+
+
+def convert(numbers: Any, dtype: DType) -> NDArray[Any]:
+    """Converts as a C cast does. Paddle spells "no limit" as a number too large for the type."""
+    with np.errstate(all="ignore"):
+        return np.asarray(numbers).astype(dtype)
+
+
+def known(items: Any, dtype: DType) -> Known:
+    """Numbers are rounded to the type. Sizes are taken to fit it."""
+    tensor = Known(np.array(items, object), dtype)
+    if tensor.has_sizes():
+        return tensor
+    return Known(convert(tensor.items.tolist(), dtype).reshape(tensor.shape).astype(object), dtype)
+
+
+def constant(g: Graph, array: NDArray[Any]) -> Tensor:
+    return known(array, array.dtype) if is_small(array.shape) else g.constant(array)
+
+
+def in_graph(g: Graph, x: Tensor) -> Value:
+    if isinstance(x, Value):
+        return x
+    if not x.has_sizes():
+        return g.constant(x.items.astype(x.dtype))
+    parts = [g.reshape(g.scalar(item), [1]) for item in x.items.flat]
+    return cast_value(g, g.reshape(g.concat(parts) if parts[1:] else parts[0], x.shape), x.dtype)
+
+
+def number_in(x: Tensor) -> Any:
+    """The number that a tensor is known to hold, if it holds just one; else None."""
+    return x.items.item() if isinstance(x, Known) and x.items.size == 1 and not x.has_sizes() else None
+
+
+def cast_value(g: Graph, x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else g.cast(x, dtype)
+
+
+def cast(g: Graph, x: Tensor, dtype: DType) -> Tensor:
+    if isinstance(x, Known) and (is_integer(dtype) or not x.has_sizes()):
+        return known(x.items, dtype)
+    return cast_value(g, in_graph(g, x), dtype)
+
+
+def with_shape(g: Graph, x: Tensor, shape: Sequence[Length]) -> Tensor:
+    if tuple(shape) == x.shape:
+        return x
+    if isinstance(x, Known) and all(isinstance(size, int) and size >= -1 for size in shape):
+        return Known(x.items.reshape([size for size in shape if isinstance(size, int)]), x.dtype)
+    return g.reshape(in_graph(g, x), shape)
+
+
+def pick(g: Graph, x: Tensor, key: Sequence[Length | slice]) -> Tensor:
+    """Indexes as NumPy does."""
+    bounds = [(part.start, part.stop) if isinstance(part, slice) else (part,) for part in key]
+    if isinstance(x, Known) and not any(isinstance(end, Size) for ends in bounds for end in ends):
+        index: Any = (*key, ...)
+        return Known(x.items[index], x.dtype)
+    return in_graph(g, x)[tuple(key)]
+
+
+def concat(g: Graph, parts: list[Tensor], axis: int = 0) -> Tensor:
+    arrays = [part.items for part in parts if isinstance(part, Known)]
+    if len(arrays) == len(parts) and sum(array.size for array in arrays) <= MOST_KNOWN:
+        return Known(np.concatenate(arrays, axis), parts[0].dtype)
+    return g.concat([in_graph(g, part) for part in parts], axis)
+
+
+def fill(g: Graph, shape: list[Length], value: Tensor, dtype: DType) -> Tensor:
+    element = cast(g, with_shape(g, value, []), dtype)
+    if isinstance(element, Known) and is_small(shape):
+        sizes = [size for size in shape if isinstance(size, int)]
+        return Known(np.broadcast_to(element.items, sizes), dtype)
+    return g.expand(in_graph(g, element), shape)
