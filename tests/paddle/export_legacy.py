@@ -37,14 +37,14 @@ def export(prefix, kind, shapes, attributes):
     static.io.prepend_feed_ops(program, list(inputs))
     static.io.append_fetch_ops(program, [result.name])
     Path(f"{prefix}.pdmodel").write_bytes(program.desc.serialize_to_string())
-    Path(f"{prefix}.pdiparams").touch()
     np.savez(f"{prefix}.0.inputs.npz", **arrays)
     with suppress(ValueError):
         np.savez(f"{prefix}.0.results.npz", predict(prefix, arrays))
 
 
 def predict(prefix, arrays):
-    config = inference.Config(f"{prefix}.pdmodel", f"{prefix}.pdiparams")
+    config = inference.Config()
+    config.set_prog_file(f"{prefix}.pdmodel")
     config.disable_glog_info()
     config.switch_ir_optim(False)
     predictor = inference.create_predictor(config)
