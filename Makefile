@@ -4,6 +4,7 @@
 #   make demo            runs a fused linear layer, checks it and prints its speed
 #   make test            the C tests, and the Python tests that need no PyTorch
 #   make test-torch      the tests that need PyTorch, which micromamba installs in build/torch
+#   make test-paddle     the tests against real Paddle, which pip installs in build/paddle
 #   make test-sanitize   the C tests under ASan with UBSan, and under TSan
 #   make test-gpu        the CUDA tests and benchmarks on a real GPU; it downloads nothing
 #   make lint, format    clang-format, clang-tidy, ruff and mypy
@@ -31,14 +32,15 @@ DEBUG = $(CMAKE_ARGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG='-O1 -g1'
 CONDA = micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 # Without isolation, pip reuses the objects in the build folder that it is given.
 INSTALL = -m pip install --quiet --no-build-isolation --config-settings
+GET_PADDLE = -m pip install --quiet --no-compile setuptools
 C_FILES = $(shell find bench examples include python src tests -name '*.[ch]' -o -name '*.cu')
 HAS_CUDA = cmake --build $(BUILD) --target help | grep -w matfuse_cuda >/dev/null
 # The Python tests of CUDA arrays run on the test double, if there is a toolkit to build it with.
 DOUBLE = $(abspath $(BUILD))/tests/cuda/libmatfuse_cuda_on_double.so
 FIND_DOUBLE = if $(HAS_CUDA); then export MATFUSE_CUDA_DOUBLE=$(DOUBLE); fi
 
-.PHONY: all demo test test-c test-python test-torch test-sanitize test-gpu lint format bench-setup \
-        bench limits clean cmocka cuda-double torch-package
+.PHONY: all demo test test-c test-python test-torch test-paddle test-sanitize test-gpu lint format \
+        bench-setup bench limits clean cmocka cuda-double package torch-package
 
 all:
 	@tools/require cc cmake
@@ -57,12 +59,14 @@ test-c: cmocka
 	cmake --build $(BUILD)
 	cd $(BUILD) && ctest --output-on-failure --no-tests=error --parallel $(JOBS) $(CTEST_ARGS)
 
-test-python: .venv/ready cuda-double
-	.venv/bin/python $(INSTALL) build-dir=$(BUILD) '.[test]'
+test-python: cuda-double package
 	$(FIND_DOUBLE); .venv/bin/python -m pytest -q tests/python
 
 test-torch: torch-package cuda-double
 	$(FIND_DOUBLE); build/torch/bin/python -m pytest -q tests/torch
+
+test-paddle: build/paddle/ready package
+	.venv/bin/python -m pytest -q tests/paddle
 
 test-sanitize:
 	$(MAKE) test-c BUILD=build/asan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=address,undefined"
@@ -93,7 +97,7 @@ format: build/linters/ready
 	build/linters/bin/ruff check --select I --fix
 	build/linters/bin/ruff format
 
-bench-setup: all build/peers/ready torch-package
+bench-setup: all build/peers/ready build/paddle/ready torch-package
 
 bench: bench-setup build/bench/calls build/bench/threads build/bench/types
 	build/bench/calls
@@ -106,6 +110,8 @@ bench: bench-setup build/bench/calls build/bench/threads build/bench/types
 	build/torch/bin/python bench/pointwise.py --threads 2
 	build/torch/bin/python bench/attention.py --threads 1
 	build/torch/bin/python bench/attention.py --threads 2
+	build/torch/bin/python bench/encoder.py --threads 1
+	build/torch/bin/python bench/encoder.py --threads 2
 	build/torch/bin/python bench/scoreboard.py --library $(BUILD)/libmatfuse.so --threads 1
 	build/torch/bin/python bench/scoreboard.py --library $(BUILD)/libmatfuse.so --threads 2
 
@@ -130,6 +136,10 @@ cuda-double:
 	.venv/bin/python -m pip install --quiet --upgrade 'pip>=23.1' scikit-build-core
 	@touch $@
 
+package: .venv/ready
+	@tools/require cc cmake
+	.venv/bin/python $(INSTALL) build-dir=$(BUILD) '.[test]'
+
 # The linters need the package's dependencies, but not its extension.
 build/linters/ready: pyproject.toml
 	@tools/require python
@@ -147,6 +157,13 @@ build/torch/ready:
 torch-package: build/torch/ready
 	@tools/require cc cmake
 	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[torch-test,examples]'
+
+# Paddle 3 can no longer write a transformer as .pdmodel, so Paddle 2 is installed beside it.
+build/paddle/ready:
+	@tools/require python
+	$(PYTHON) -m venv $(@D)/2 && $(@D)/2/bin/python $(GET_PADDLE) paddlepaddle==2.6.2
+	$(PYTHON) -m venv $(@D)/3 && $(@D)/3/bin/python $(GET_PADDLE) paddlepaddle==3.3.1
+	@touch $@
 
 build/peers/ready:
 	@tools/require micromamba

@@ -36,7 +36,10 @@ def export(prefix: str) -> None:
     mask[..., -PADDING:] = -1e4
     expected = encoder(paddle.to_tensor(x), paddle.to_tensor(mask)).numpy()
     # Fixed shapes leave Paddle's passes the most to fuse.
-    specs = [paddle.static.InputSpec(x.shape, name="x"), paddle.static.InputSpec(mask.shape, name="mask")]
+    specs = [
+        paddle.static.InputSpec(x.shape, name="x"),
+        paddle.static.InputSpec(mask.shape, name="mask"),
+    ]
     paddle.jit.save(encoder, prefix, specs)
     np.savez(f"{prefix}.npz", x=x, mask=mask, expected=expected)
 

@@ -145,7 +145,9 @@ def match_inputs(model: paddle.Model, words: list[str]) -> list[Path]:
             fault = "is given twice" if name in named else "is no input"
             raise UsageError(f"{name} {fault}: the model takes {describe_inputs(model)}")
     if len(words) != len(model.inputs):
-        raise UsageError(f"{len(words)} input(s) given, but the model takes {describe_inputs(model)}")
+        raise UsageError(
+            f"{len(words)} input(s) given, but the model takes {describe_inputs(model)}"
+        )
     return [Path(named[name] if name in named else unnamed.pop(0)) for name in model.input_names]
 
 
@@ -229,7 +231,9 @@ def add_model_commands(commands: Any) -> None:
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="matfuse", description="Fused matrix products.")
     parser.add_argument("--version", action="version", version=f"matfuse {mf.__version__}")
-    commands = parser.add_subparsers(title="commands", required=True, metavar="{info,bench,explain,run}")
+    commands = parser.add_subparsers(
+        title="commands", required=True, metavar="{info,bench,explain,run}"
+    )
 
     info = commands.add_parser("info", help="show the CPU, the kernels and the threads")
     info.set_defaults(run=run_info, parser=info)

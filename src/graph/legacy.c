@@ -28,7 +28,7 @@ static bool check_batches(mf_graph *graph, const mf_node *legacy) {
 }
 
 /* A vector becomes a row or a column before its flag applies. Its axis is dropped from the result
- * only if that has a size of 1, and never the last that is left. */
+ * only if that has a size of 1. */
 static mf_node *add_legacy_matmul(mf_graph *graph, const mf_node *legacy) {
     mf_node *x = legacy->inputs[0];
     mf_node *y = legacy->inputs[1];
@@ -44,7 +44,7 @@ static mf_node *add_legacy_matmul(mf_graph *graph, const mf_node *legacy) {
         shape.sizes[shape.rank - 2] = shape.sizes[shape.rank - 1];
         shape.rank--;
     }
-    if (y->rank == 1 && shape.rank > 1 && mf_size_from_end(&shape, 1) == 1) shape.rank--;
+    if (y->rank == 1 && mf_size_from_end(&shape, 1) == 1) shape.rank--;
     return mf_add_reshape(graph, product, shape.rank, shape.sizes);
 }
 

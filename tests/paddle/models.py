@@ -150,8 +150,8 @@ def attention(q, k, v, mask):
     attend = F.scaled_dot_product_attention
     return (
         attend(q, k, v, training=False),
-        attend(q, k, v, is_causal=True, training=False),
-        attend(q, k, v, mask, training=False),
+        attend(k, v, q, is_causal=True, training=False),
+        attend(v, q, k, mask, training=False),
     )
 
 
@@ -325,17 +325,41 @@ MODELS = {
     "batch_norm_channels": Model(lambda: nn.BatchNorm1D(6), (Input("x", ("b", 6, "n")),)),
     "batch_norm_last": Model(lambda: nn.BatchNorm1D(WIDTH, data_format="NLC"), (STATES,)),
     "layer_norm_two_axes": Model(lambda: nn.LayerNorm([3, WIDTH]), (Input("x", ("b", 3, WIDTH)),)),
-    "Bert": Model(Bert, (IDS, Input("types", ("b", "n"), "int64"),)),
+    "Bert": Model(
+        Bert,
+        (
+            IDS,
+            Input("types", ("b", "n"), "int64"),
+        ),
+    ),
     "SentenceEncoder": Model(SentenceEncoder, (IDS,)),
     "Decoder": Model(Decoder, (Input("ids", ("b", "n"), "int32"),)),
     "SpelledOut": Model(SpelledOut, (STATES,)),
     "activations": Model(activations, (ROWS,)),
-    "arithmetic": Model(arithmetic, (STATES, Input("y", ("b", 1, WIDTH)),)),
+    "arithmetic": Model(
+        arithmetic,
+        (
+            STATES,
+            Input("y", ("b", 1, WIDTH)),
+        ),
+    ),
     "integers": Model(integers, (IDS,)),
     "reductions": Model(reductions, (STATES,)),
     "views": Model(views, (STATES,)),
-    "selections": Model(selections, (STATES, Input("places", ("n",), "int64"),)),
-    "products": Model(products, (STATES, Input("v", (WIDTH,)),)),
+    "selections": Model(
+        selections,
+        (
+            STATES,
+            Input("places", ("n",), "int64"),
+        ),
+    ),
+    "products": Model(
+        products,
+        (
+            STATES,
+            Input("v", (WIDTH,)),
+        ),
+    ),
 }
 # Paddle 2 has this on GPUs alone.
 if not paddle.__version__.startswith("2."):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from legacy_cases import CASES
 
 import matfuse.paddle
+from legacy_cases import CASES
 
 HERE = Path(__file__).resolve().parent
 ENVIRONMENTS = HERE.parents[1] / "build" / "paddle"

@@ -112,7 +112,9 @@ def load(
     with _blaming(source):
         program = _READERS[source.suffix](source.read_bytes())
     if lacking := lacking_operators(program):
-        error = UnsupportedOperatorsError(f"{source}: it has operators that matfuse lacks: {', '.join(lacking)}")
+        error = UnsupportedOperatorsError(
+            f"{source}: it has operators that matfuse lacks: {', '.join(lacking)}"
+        )
         error.operators = tuple(lacking)
         raise error
     weights = source.with_suffix(_PARAMETERS)

@@ -93,10 +93,14 @@ def bind(g: Graph, operator: Operator, given: dict[str, Any]) -> dict[str, Any]:
     for name, content in given.items():
         if name in operator.accepted or content in ([], ""):
             continue
-        if name not in NEUTRAL or NEUTRAL[name] != (tuple(content) if isinstance(content, list) else content):
+        if name not in NEUTRAL or NEUTRAL[name] != (
+            tuple(content) if isinstance(content, list) else content
+        ):
             raise ValueError(f"{name} = {content!r:.60} is not supported")
     arguments = {}
-    for parameter, sources in zip(parameters_of(operator.translate), operator.sources, strict=False):
+    for parameter, sources in zip(
+        parameters_of(operator.translate), operator.sources, strict=False
+    ):
         # An empty list is how Paddle leaves something out, but is also the shape of a scalar.
         present = [name for name in sources if name in given and given[name] != ""]
         name = next((name for name in present if given[name] != []), None)

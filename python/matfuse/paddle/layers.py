@@ -80,7 +80,9 @@ def layer_norm(
 def by_channel(g: Graph, vector: Value, x: Value, layout: str) -> Value:
     if layout not in ("NCHW", "NHWC", "AnyLayout"):
         raise ValueError(f"the layout {layout!r} is not supported")
-    return vector if layout == "NHWC" or x.ndim <= 2 else g.reshape(vector, [-1] + [1] * (x.ndim - 2))
+    return (
+        vector if layout == "NHWC" or x.ndim <= 2 else g.reshape(vector, [-1] + [1] * (x.ndim - 2))
+    )
 
 
 def batch_norm(

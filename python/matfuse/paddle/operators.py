@@ -184,5 +184,7 @@ def read_row(translate: ar.Translation, words: str) -> Operator:
 
 
 OPERATORS = {
-    kind: read_row(translate, words) for kinds, translate, words in ROWS for kind in spell_out(kinds)
+    kind: read_row(translate, words)
+    for kinds, translate, words in ROWS
+    for kind in spell_out(kinds)
 }

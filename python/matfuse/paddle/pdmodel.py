@@ -47,7 +47,9 @@ def read_operation(message: Any) -> Operation:
         else:
             attributes[name] = items if repeated else items[0]
     outputs = read_slots(message.outputs)
-    return Operation(decode(message.kind), slots, attributes, outputs.get("Out", outputs.get("Y", [])))
+    return Operation(
+        decode(message.kind), slots, attributes, outputs.get("Out", outputs.get("Y", []))
+    )
 
 
 def read_variable(name: str, tensors: dict[str, Any]) -> Variable:
@@ -60,7 +62,7 @@ def read_variable(name: str, tensors: dict[str, Any]) -> Variable:
 def read_pdmodel(data: bytes) -> Program:
     blocks = parse("Program", data).blocks
     if not blocks:
-        raise ValueError("it holds no program")
+        raise ValueError("it is cut short, or holds no program")
     tensors = {
         decode(variable.name): variable
         for variable in blocks[0].variables

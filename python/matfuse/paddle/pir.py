@@ -122,7 +122,9 @@ class Reader:
             case "builtin.split", _, [names], _ if len(names) == len(outputs):
                 for name, value in zip(names, outputs, strict=True):
                     self.define(value, [name])
-            case "builtin.slice", {"index": int(index)}, [names], [value] if 0 <= index < len(names):
+            case "builtin.slice", {"index": int(index)}, [names], [value] if (
+                0 <= index < len(names)
+            ):
                 self.define(value, [names[index]])
             case _ if kind in STRUCTURAL:
                 raise ValueError("its inputs, outputs or attributes do not fit it")

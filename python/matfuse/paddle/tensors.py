@@ -86,7 +86,9 @@ def in_graph(g: Graph, x: Tensor) -> Value:
 
 def number_in(x: Tensor) -> Any:
     """The number that a tensor is known to hold, if it holds just one; else None."""
-    return x.items.item() if isinstance(x, Known) and x.items.size == 1 and not x.has_sizes() else None
+    return (
+        x.items.item() if isinstance(x, Known) and x.items.size == 1 and not x.has_sizes() else None
+    )
 
 
 def cast_value(g: Graph, x: Value, dtype: DType) -> Value:

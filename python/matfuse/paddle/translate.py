@@ -29,10 +29,14 @@ class Translator:
     def look_up(self, name: str) -> Tensor:
         if name not in self.tensors:
             if name not in self.parameters:
-                raise ValueError(f"it reads {name!r}, which nothing before it computes for inference")
+                raise ValueError(
+                    f"it reads {name!r}, which nothing before it computes for inference"
+                )
             array = self.parameters[name]
             may_be_shape = is_integer(array.dtype) and is_small(array.shape)
-            self.tensors[name] = known(array, array.dtype) if may_be_shape else self.graph.weight(array)
+            self.tensors[name] = (
+                known(array, array.dtype) if may_be_shape else self.graph.weight(array)
+            )
         return self.tensors[name]
 
     def add(self, operation: Operation) -> None:

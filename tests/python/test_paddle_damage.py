@@ -1,0 +1,144 @@
+"""A damaged file gets a ModelError that names it, and nothing worse."""
+
+import json
+import random
+import re
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+from matfuse.paddle import ModelError, load
+from paddle_files import BIAS, IDS, SMALL, TABLE, WEIGHT, record, small_pdmodel, small_pir
+
+MUTATIONS = 500
+ODD_VALUES = (None, True, -1, 0, 1, 3, 2**31, -(2**63), 10**30, 0.5, 1e308, "", "x", [], {}, [[]])
+
+
+@pytest.fixture(params=SMALL)
+def program(request, tmp_path):
+    return SMALL[request.param]().save(tmp_path / "model")
+
+
+def refused(path, cause=""):
+    return pytest.raises(ModelError, match=f"^{re.escape(str(path))}: .*{cause}")
+
+
+def is_refused(program):
+    """A mutation may be harmless, or may give another model, which must then be safe to run."""
+    try:
+        model = load(program)
+    except ModelError as error:
+        message = str(error)
+    else:
+        with suppress(ValueError, TypeError, IndexError):
+            model(IDS)
+        return False
+    assert message.startswith(str(program.with_suffix("")))
+    return True
+
+
+def mutate_bytes(data, chance):
+    data = bytearray(data)
+    for _ in range(chance.randint(1, 3)):
+        place, length = chance.randrange(len(data)), chance.choice((0, 1, 1, 1, 1, 1, 8))
+        data[place : place + length] = [chance.choice((0, 1, 2, 127, 255, chance.randrange(256)))]
+    return data
+
+
+def mutate_json(data, chance):
+    document = json.loads(data)
+    places, pending = [], [document]
+    while pending:
+        owner = pending.pop()
+        for key in owner if isinstance(owner, dict) else range(len(owner)):
+            places.append((owner, key))
+            pending += [owner[key]] if isinstance(owner[key], dict | list) else []
+    owner, key = chance.choice(places)
+    if chance.random() < 0.2:
+        del owner[key]
+    else:
+        other, other_key = chance.choice(places)
+        owner[key] = json.loads(json.dumps(chance.choice((*ODD_VALUES, other[other_key]))))
+    return json.dumps(document).encode()
+
+
+@pytest.mark.parametrize("part", ["program", "parameters"])
+def test_a_file_that_is_cut_short_is_named(program, part):
+    path = program if part == "program" else program.with_suffix(".pdiparams")
+    data = path.read_bytes()
+    for length in range(0, len(data), 1 + len(data) // 700):
+        path.write_bytes(data[:length])
+        with refused(path, "cut short"):
+            load(program)
+
+
+@pytest.mark.parametrize(
+    ("records", "cause"),
+    [
+        (
+            [BIAS, WEIGHT, TABLE],
+            r"'e': it is float32 \[8, 8\], but the program has float32 \[9, 8\]",
+        ),
+        ([BIAS.astype(np.int32), TABLE, WEIGHT], "'b': it is int32"),
+        ([BIAS, TABLE], "'w': it is cut short"),
+        ([BIAS, TABLE, WEIGHT, BIAS], "bytes follow the program's 3 parameters"),
+    ],
+)
+def test_the_parameters_of_another_model_are_refused(program, records, cause):
+    weights = program.with_suffix(".pdiparams")
+    weights.write_bytes(b"".join(map(record, records)))
+    with refused(weights, cause):
+        load(program)
+
+
+def test_missing_parameters_are_named(program):
+    program.with_suffix(".pdiparams").unlink()
+    with pytest.raises(FileNotFoundError, match=r"model\.pdiparams"):
+        load(program)
+
+
+def test_a_huge_tensor_is_refused_before_it_is_allocated(tmp_path):
+    files = small_pdmodel()
+    files.declare("a", [2**30, 2**30], persistable=True)
+    program = files.save(tmp_path / "model")
+    weights = program.with_suffix(".pdiparams")
+    weights.write_bytes(record(BIAS, [2**30, 2**30]))
+    with refused(weights, "cut short: 4,611,686,018,427,387,904 bytes are due, and 32 remain"):
+        load(program)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"[" * 1_000_000, "nested too deeply"),
+        (b'{"hidden_size": 768}', "not a PIR program"),
+        (small_pdmodel().serialize(), "not JSON"),
+    ],
+    ids=["deep", "configuration", "protobuf"],
+)
+def test_a_file_that_is_no_pir_program_is_refused(tmp_path, content, cause):
+    program = small_pir().save(tmp_path / "model")
+    program.write_bytes(content)
+    with refused(program, cause):
+        load(program)
+
+
+@pytest.mark.parametrize(
+    ("files", "suffix", "mutate"),
+    [
+        (small_pdmodel, ".pdmodel", mutate_bytes),
+        (small_pdmodel, ".pdiparams", mutate_bytes),
+        (small_pir, ".json", mutate_bytes),
+        (small_pir, ".json", mutate_json),
+    ],
+)
+def test_mutations_are_refused_or_harmless(tmp_path, files, suffix, mutate):
+    program = files().save(tmp_path / "model")
+    path = program.with_suffix(suffix)
+    data, chance = path.read_bytes(), random.Random(1)
+    refusals = 0
+    for _ in range(MUTATIONS):
+        path.write_bytes(mutate(data, chance))
+        refusals += is_refused(program)
+    assert refusals > MUTATIONS // 4
