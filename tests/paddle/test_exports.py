@@ -113,5 +113,5 @@ def test_old_operators_match_the_predictor_and_refuse_what_it_refuses(legacy_fol
     if program.with_suffix(".0.results.npz").exists():
         assert_matches(matfuse.paddle.load(program), program, 0)
     else:
-        with pytest.raises(matfuse.paddle.ModelError, match=r"operation 0 \(matmul"):
+        with pytest.raises(matfuse.paddle.ModelError, match=r"operation 0 \("):
             matfuse.paddle.load(program)

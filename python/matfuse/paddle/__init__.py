@@ -9,8 +9,7 @@ model = matfuse.paddle.load("exported/encoder")
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -18,7 +17,7 @@ from matfuse.graph import Graph
 from matfuse.paddle.parameters import read_parameters
 from matfuse.paddle.pdmodel import read_pdmodel
 from matfuse.paddle.pir import read_pir
-from matfuse.paddle.program import DType, ModelError, UnsupportedOperatorsError
+from matfuse.paddle.program import DType, ModelError, UnsupportedOperatorsError, blaming
 from matfuse.paddle.translate import Translator, lacking_operators
 
 if TYPE_CHECKING:
@@ -85,14 +84,6 @@ def _find_program(path: Path) -> Path:
     return programs[0]
 
 
-@contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ModelError(f"{path}: {error}") from error
-
-
 def load(
     path: str | os.PathLike[str],
     *,
@@ -109,7 +100,7 @@ def load(
     options["passes"] = passes if passes is None or isinstance(passes, str) else list(passes)
     Graph().optimize(**options)  # so that a bad option is not blamed on a file
     source = _find_program(Path(path))
-    with _blaming(source):
+    with blaming(source):
         program = _READERS[source.suffix](source.read_bytes())
     if lacking := lacking_operators(program):
         error = UnsupportedOperatorsError(
@@ -118,9 +109,9 @@ def load(
         error.operators = tuple(lacking)
         raise error
     weights = source.with_suffix(_PARAMETERS)
-    with _blaming(weights):
+    with blaming(weights):
         translator = Translator(program, read_parameters(weights, program.parameters))
-    with _blaming(source):
+    with blaming(source):
         translator.run()
         graph = translator.graph.optimize(**options)
     inputs = tuple(

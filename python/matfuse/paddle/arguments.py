@@ -10,7 +10,7 @@ import numpy as np
 from matfuse.graph import Graph, Size, Value
 from matfuse.paddle.arithmetic import Real, Translation, Truth
 from matfuse.paddle.operators import NEUTRAL, Operator
-from matfuse.paddle.program import DType, find_dtype
+from matfuse.paddle.program import DType, blaming, find_dtype
 from matfuse.paddle.tensors import Known, Length, Tensor, in_graph, is_real, known
 
 NO_DTYPE = (-1, "Undefined(ALL_DTYPE)")
@@ -48,7 +48,7 @@ def as_known(g: Graph, given: Any) -> Known:
 
 def as_items(g: Graph, given: Any, kind: Any, what: str) -> list[Any]:
     """The elements of an attribute, or of tensors that are known."""
-    items = []
+    items: list[Any] = []
     for part in given if isinstance(given, list) else [given]:
         items += as_known(g, [part]).items.flat if isinstance(part, Tensor) else [part]
     for item in items:
@@ -88,34 +88,31 @@ def parameters_of(translate: Translation) -> list[inspect.Parameter]:
     return list(inspect.signature(translate).parameters.values())[1:]
 
 
-def bind(g: Graph, operator: Operator, given: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of a translation, from an operation's attributes and lists of tensors."""
+def label(names: list[str]) -> str:
+    return " or ".join(f"input {name}" if name.isdigit() else name for name in names)
+
+
+def refuse_unknown(operator: Operator, given: dict[str, Any]) -> None:
     for name, content in given.items():
         if name in operator.accepted or content in ([], ""):
             continue
-        if name not in NEUTRAL or NEUTRAL[name] != (
-            tuple(content) if isinstance(content, list) else content
-        ):
-            raise ValueError(f"{name} = {content!r:.60} is not supported")
+        if name not in NEUTRAL or content not in (NEUTRAL[name], [NEUTRAL[name]]):
+            raise ValueError(f"{label([name])} = {content!r:.60} is not supported")
+
+
+def bind(g: Graph, operator: Operator, given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a translation, from an operation's attributes and lists of tensors."""
+    refuse_unknown(operator, given)
     arguments = {}
-    for parameter, sources in zip(
-        parameters_of(operator.translate), operator.sources, strict=False
-    ):
-        # An empty list is how Paddle leaves something out, but is also the shape of a scalar.
+    parameters = parameters_of(operator.translate)
+    for parameter, sources in zip(parameters, operator.sources, strict=False):
         present = [name for name in sources if name in given and given[name] != ""]
-        name = next((name for name in present if given[name] != []), None)
-        if name is None:
-            if present and parameter.annotation in (list[Length], list[int], list[float]):
-                arguments[parameter.name] = []
-            elif parameter.default is parameter.empty:
-                raise ValueError(f"it has no {label(sources)}")
-            continue
-        try:
-            arguments[parameter.name] = CONVERTERS[parameter.annotation](g, given[name])
-        except ValueError as error:
-            raise ValueError(f"{label([name])}: {error}") from None
+        # An empty list is how Paddle leaves something out, but is also the shape of a scalar.
+        if filled := [name for name in present if given[name] != []]:
+            with blaming(label(filled[:1])):
+                arguments[parameter.name] = CONVERTERS[parameter.annotation](g, given[filled[0]])
+        elif present and parameter.annotation in (list[Length], list[int], list[float]):
+            arguments[parameter.name] = []
+        elif parameter.default is parameter.empty:
+            raise ValueError(f"it has no {label(sources)}")
     return arguments
-
-
-def label(names: list[str]) -> str:
-    return " or ".join(f"input {name}" if name.isdigit() else name for name in names)

@@ -194,7 +194,7 @@ def elu(g: Graph, x: Real, alpha: float = 1) -> Tensor:
 def clip(g: Graph, x: Value, low: Tensor, high: Tensor) -> Tensor:
     bounds = [as_operand(g, bound, x.dtype) for bound in (low, high)]
     if is_real(x.dtype) and not any(isinstance(bound, Value) for bound in bounds):
-        return g.activate(x, ("clip", *bounds))
+        return g.activate(x, ("clip", bounds[0], bounds[1]))
     if is_integer(x.dtype):
         limits = np.iinfo(x.dtype)
         bounds = [

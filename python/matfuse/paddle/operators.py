@@ -39,8 +39,10 @@ ROWS: list[tuple[str, ar.Translation, str]] = [
     (
         "*batch_norm .batch_norm_",
         layers.batch_norm,
-        f"{X} Mean|1 Variance|2 Scale|3 Bias|4 epsilon data_layout|data_format is_test "
-        "use_global_stats trainable_statistics (momentum) (MomentumTensor)",
+        (
+            f"{X} Mean|1 Variance|2 Scale|3 Bias|4 epsilon data_layout|data_format is_test "
+            "use_global_stats trainable_statistics (momentum) (MomentumTensor)"
+        ),
     ),
     ("*prelu", layers.prelu, f"{X} Alpha|1 mode data_format"),
     (
@@ -161,8 +163,7 @@ NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(("exclusive", "reverse", "asvector", "allow_out_of_range"), False),
     **dict.fromkeys(("padding_weights", "fuse_with_relu"), False),
     **dict.fromkeys(("Scale_x", "Scale_y", "Scale_out", "Scale_in", "scale_x", "scale_out"), 1),
-    **dict.fromkeys(("scale_y", "Scale_weights"), (1,)),
-    "head_number": 1,
+    **dict.fromkeys(("scale_y", "Scale_weights", "head_number"), 1),
 }
 
 

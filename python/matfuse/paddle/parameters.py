@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matfuse.paddle.messages import parse
-from matfuse.paddle.program import Variable, find_dtype
+from matfuse.paddle.program import Variable, blaming, find_dtype
 
 MAX_DESCRIPTION_BYTES = 256  # a type and a shape
 
@@ -63,10 +63,8 @@ def read_parameters(path: Path, variables: list[Variable]) -> dict[str, NDArray[
     with path.open("rb") as file:
         records = Records(file)
         for name, variable in sorted({variable.name: variable for variable in variables}.items()):
-            try:
+            with blaming(f"parameter {name!r}"):
                 arrays[name] = records.tensor(variable)
-            except ValueError as error:
-                raise ValueError(f"parameter {name!r}: {error}") from None
     if records.left:
         raise ValueError(
             f"{records.left:,} bytes follow the program's {len(arrays)} parameters: "

@@ -34,7 +34,8 @@ def read_slots(slots: Any) -> dict[str, list[str]]:
 
 
 def read_operation(message: Any) -> Operation:
-    slots, attributes = read_slots(message.inputs), {}
+    slots = read_slots(message.inputs)
+    attributes: dict[str, Any] = {}
     for attribute in message.attributes:
         name, field = decode(attribute.name), ATTRIBUTE_FIELDS.get(attribute.kind)
         if field is None:

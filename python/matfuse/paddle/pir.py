@@ -9,7 +9,14 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from matfuse.paddle.program import Operation, Program, Variable, find_dtype, in_column_order
+from matfuse.paddle.program import (
+    Operation,
+    Program,
+    Variable,
+    blaming,
+    find_dtype,
+    in_column_order,
+)
 
 DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf"}
 NOT_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
@@ -136,7 +143,8 @@ class Reader:
 
 
 def nested_kinds(operations: list[Any]) -> list[str]:
-    kinds, pending = [], list(operations)
+    kinds: list[str] = []
+    pending = list(operations)
     while pending:
         if "regions" in (owner := pending.pop()):
             inner = list(operations_within(owner))
@@ -159,11 +167,8 @@ def read_pir(data: bytes) -> Program:
             raise ValueError('it is not a PIR program, whose "base_code" has the magic "pir"')
     reader = Reader()
     for index, operation in enumerate(operations):
-        kind = name_kind(operation)
-        try:
+        with blaming(f"operation {index} ({name_kind(operation)})"):
             reader.read(operation)
-        except ValueError as error:
-            raise ValueError(f"operation {index} ({kind}): {error}") from None
     reader.program.outputs = in_column_order(reader.fetches, "outputs")
     reader.program.nested_kinds = nested_kinds(operations)
     return reader.program

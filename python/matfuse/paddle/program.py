@@ -1,5 +1,7 @@
 """A program in the form that both of Paddle's formats are read into."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -7,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 DType = np.dtype[Any]
+Caught = type[Exception] | tuple[type[Exception], ...]
 
 # Each type's number in protobuf files, and its two names in PIR: as a type and as an attribute.
 _TYPES = (
@@ -32,6 +35,15 @@ class UnsupportedOperatorsError(ModelError):
     """A model with operators that matfuse lacks. `operators` has the names of them all."""
 
     operators: tuple[str, ...] = ()
+
+
+@contextmanager
+def blaming(culprit: object, caught: Caught = ValueError) -> Iterator[None]:
+    """Says where a fault lies, in front of what the fault is."""
+    try:
+        yield
+    except caught as error:
+        raise ModelError(f"{culprit}: {error}") from error.__cause__ or error
 
 
 def find_dtype(spelling: object) -> DType:

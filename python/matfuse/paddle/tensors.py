@@ -80,7 +80,7 @@ def in_graph(g: Graph, x: Tensor) -> Value:
         return x
     if not x.has_sizes():
         return g.constant(x.items.astype(x.dtype))
-    parts = [g.reshape(g.scalar(item), [1]) for item in x.items.flat]
+    parts = [g.reshape(g.scalar(item), [1]) for item in x.items.ravel().tolist()]
     return cast_value(g, g.reshape(g.concat(parts) if parts[1:] else parts[0], x.shape), x.dtype)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from matfuse.graph import Graph
 from matfuse.paddle.arguments import bind
 from matfuse.paddle.operators import OPERATORS
-from matfuse.paddle.program import Operation, Program
+from matfuse.paddle.program import Operation, Program, blaming
 from matfuse.paddle.tensors import Tensor, in_graph, is_integer, is_small, known, with_shape
 
 # What the graph and NumPy raise for operands that do not fit an operator.
@@ -60,9 +60,7 @@ class Translator:
             sizes = [f"{name}.{axis}" if size == -1 else size for axis, size in enumerate(shape)]
             self.tensors[name] = self.graph.input(name, sizes, dtype)
         for index, operation in enumerate(self.program.operations):
-            try:
+            with blaming(f"operation {index} ({operation.kind})", MISFITS):
                 self.add(operation)
-            except MISFITS as error:
-                raise ValueError(f"operation {index} ({operation.kind}): {error}") from error
         for name in self.program.outputs:
             self.graph.output(in_graph(self.graph, self.look_up(name)))

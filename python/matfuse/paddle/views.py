@@ -2,7 +2,6 @@
 
 import math
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
@@ -215,8 +214,9 @@ def stack(g: Graph, parts: list[Tensor], axis: int = 0) -> Tensor:
 def gather(g: Graph, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     if indices.ndim == 2 and indices.shape[1] == 1:
         indices = with_shape(g, indices, indices.shape[:1])
-    if isinstance(x, Known) and isinstance(index := number_in(indices), int):
-        return Known(np.array(x.items.take(np.full(indices.shape, index), axis), object), x.dtype)
+    if isinstance(x, Known) and x.ndim == 1 and isinstance(index := number_in(indices), int):
+        find_axis(axis, 1)
+        return with_shape(g, pick(g, x, [index]), indices.shape)
     return g.gather(in_graph(g, x), in_graph(g, indices), axis)
 
 
@@ -224,8 +224,7 @@ def triangle(g: Graph, x: Value, diagonal: int = 0, lower: bool = True) -> Tenso
     if x.ndim < 2:
         raise ValueError(f"it needs a matrix, not a tensor of shape {x.shape}")
     limits, columns = g.arange(0, x.shape[-2])[:, None] + diagonal, g.arange(0, x.shape[-1])
-    zero: Any = np.zeros((), x.dtype)
-    return g.where(columns <= limits if lower else columns >= limits, x, zero)
+    return g.where(columns <= limits if lower else columns >= limits, x, np.zeros((), x.dtype))
 
 
 def upper_triangle(g: Graph, x: Value, diagonal: int = 0) -> Tensor:
