@@ -28,7 +28,7 @@ def legacy_matmul(x, y, transpose_x=False, transpose_y=False, alpha=1):
     product = alpha * (row @ column)
     if x.ndim == 1 and product.shape[-2] == 1:
         product = product[..., 0, :]
-    return product[..., 0] if y.ndim == 1 and product.ndim > 1 and not transpose_y else product
+    return product[..., 0] if y.ndim == 1 and not transpose_y else product
 
 
 def legacy_mul(x, y, x_num_col_dims=1, y_num_col_dims=1):

@@ -98,7 +98,7 @@ def test_a_scale_does_not_change_a_shared_weight():
 @pytest.mark.parametrize(
     ("product", "expected"),
     [
-        (lambda g, x: g.legacy_matmul(x, x), [5]),
+        (lambda g, x: g.legacy_matmul(x, x), 5),
         (lambda g, x: g.matmul_v2(x, x), 5),
         (lambda g, x: g.legacy_matmul(x, x, True, True), [[1, 2], [2, 4]]),
         (lambda g, x: g.matmul_v2(x, x, True, True), 5),
