@@ -91,7 +91,7 @@ def test_bench_shows_its_progress_on_a_terminal():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("", "required: {info,bench}"),
+        ("", "required: {info,bench,explain,run}"),
         ("time", "invalid choice: 'time'"),
         ("bench", "required: SHAPE"),
         ("bench 64x64", "'64x64' is not a shape: write MxNxK"),

@@ -158,6 +158,7 @@ def test_narrow_parameters_keep_their_type(tmp_path, dtype):
         ("elementwise_add", "float32", "XY", {"axis": 1}, "does not fit"),
         ("bitwise_and", "int64", "XY", {}, "has the type int64"),
         ("cast", "float32", "X", {"out_dtype": 23}, "the element type 23"),
+        ("cast", "float32", "X", {"out_dtype": -1}, "the element type -1"),
     ],
 )
 def test_what_would_change_a_result_is_refused(tmp_path, kind, dtype, slots, attributes, cause):

@@ -78,9 +78,10 @@ CONVERTERS: dict[Any, Callable[[Graph, Any], Any]] = {
     float: lambda g, given: as_item(g, given, int | float, "a number"),
     bool: lambda g, given: as_item(g, given, bool, "a truth value"),
     str: lambda g, given: as_item(g, given, str, "text"),
-    DType: lambda _, given: None if given in NO_DTYPE else find_dtype(given),
+    DType: lambda _, given: find_dtype(given),
 }
 CONVERTERS |= {kind | None: convert for kind, convert in CONVERTERS.items()}
+CONVERTERS[DType | None] = lambda _, given: None if given in NO_DTYPE else find_dtype(given)
 
 
 @cache

@@ -97,7 +97,7 @@ class Reader:
             case {"%": int(number)}:
                 own = [f"%{number}"]
             case _:
-                raise ValueError("a result has no number")
+                raise ValueError(f'the "%" of a result is not an integer: {value!r:.40}')
         if number in self.names:
             raise ValueError(f"it defines %{number} again")
         self.names[number] = own if names is None else names
