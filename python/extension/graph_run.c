@@ -1,5 +1,6 @@
 /* One run of a graph: view the inputs, make the results, and compute without the GIL. */
 #include "graph.h"
+#include "openmp.h"
 #include "settings.h"
 
 static const char function[] = "run";
@@ -20,6 +21,8 @@ typedef struct run {
     double *seconds;        /* NULL unless the run is timed */
     const array_kind *kind; /* of new results */
     int next, missing;      /* where to look for the next result to make, and how many are left */
+    int threads;            /* 0 for the package's setting */
+    void *parallel;         /* OpenMP's way to start a team, or NULL for the library's pool */
     PyThreadState *thread;  /* set while the GIL is released */
 } run;
 
@@ -74,6 +77,8 @@ static bool make_result(void *user, mf_tensor *result) {
 static bool compute(run *self) {
     const mf_graph_info *info = &self->info;
     mf_context context = settings;
+    context.threads = self->threads < MF_MAX_THREADS ? self->threads : MF_MAX_THREADS;
+    if (self->parallel) context.executor = (mf_executor){run_on_openmp, self->parallel};
     context.result_maker = (mf_result_maker){make_result, self};
     if (!self->missing) self->thread = PyEval_SaveThread();
     mf_status status =
@@ -97,13 +102,14 @@ static bool hand_over(run *self) {
     return true;
 }
 
-static PyObject *list_seconds(const run *self) {
-    PyObject *list = PyList_New(self->info.value_count);
-    for (int i = 0; list && i < self->info.value_count; i++) {
+static bool list_seconds(const run *self, PyObject *list) {
+    bool listed = true;
+    for (int i = 0; self->seconds && listed && i < self->info.value_count; i++) {
         PyObject *item = PyFloat_FromDouble(self->seconds[i]);
-        if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
+        listed = item && PyList_Append(list, item) == 0;
+        Py_XDECREF(item);
     }
-    return list;
+    return listed;
 }
 
 static bool check_count(const char *name, Py_ssize_t count, int wanted) {
@@ -133,14 +139,19 @@ PyObject *run_graph(PyObject *self, PyObject *arguments) {
     graph_handle *handle = (graph_handle *)self;
     run state = {.graph = handle->graph};
     PyObject *outs = NULL;
-    int timed = 0;
-    if (!PyArg_ParseTuple(arguments, "O!Op", &PyTuple_Type, &state.inputs, &outs, &timed))
+    PyObject *seconds = NULL;
+    PyObject *parallel = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!OO(iO)", &PyTuple_Type, &state.inputs, &outs, &seconds,
+                          &state.threads, &parallel))
         return NULL;
+    state.parallel = PyLong_AsVoidPtr(parallel);
+    if (PyErr_Occurred()) return NULL;
     handle->users++;
     (void)mf_graph_get_info(state.graph, &state.info);
     PyObject *result = NULL;
-    if (prepare(&state, outs, timed) && take_arrays(&state) && compute(&state) && hand_over(&state))
-        result = timed ? list_seconds(&state) : Py_NewRef(state.results);
+    if (prepare(&state, outs, seconds != Py_None) && take_arrays(&state) && compute(&state) &&
+        hand_over(&state) && list_seconds(&state, seconds))
+        result = Py_NewRef(state.results);
     handle->users--;
     for (int i = 0; state.holds && i < state.info.input_count + state.info.output_count; i++)
         Py_XDECREF(state.holds[i].keeper);

@@ -90,7 +90,26 @@ class Graph(Builder):
             if missing := [repr(name) for name in rest if name not in named]:
                 raise TypeError(f"run: no array is given for {', '.join(missing)}")
             inputs += tuple(named[name] for name in rest)
-        return _as_bytes(inputs, self._bool_inputs, "input") if self._bool_inputs else inputs
+        return inputs
+
+    def _run(
+        self,
+        inputs: tuple[Any, ...],
+        out: Sequence[Any] | None,
+        seconds: list[float] | None = None,
+        team: tuple[int, int] = (0, 0),
+    ) -> list[Any]:
+        """`seconds` gets each node's time. `team` is a thread count and the address of OpenMP's
+        GOMP_parallel, with 0 for the package's own.
+        """
+        if self._bool_inputs:
+            inputs = _as_bytes(inputs, self._bool_inputs, "input")
+        outs = out and _as_bytes(out, self._bool_outputs, "output")
+        results = self._handle.run(inputs, outs, seconds, team)
+        for place in self._bool_outputs:
+            given = out[place] if out else None
+            results[place] = view_as(results[place], "bool") if given is None else given
+        return results
 
     def run(
         self, /, *inputs: Any, out: Sequence[Any] | None = None, **named_inputs: Any
@@ -101,18 +120,14 @@ class Graph(Builder):
         """
         if out is not None and not isinstance(out, list | tuple):
             raise TypeError("run: out must be a list, with an array or None for each output")
-        outs = out and _as_bytes(out, self._bool_outputs, "output")
-        results = self._handle.run(self._bind(inputs, named_inputs), outs, False)
-        for place in self._bool_outputs:
-            given = out[place] if out else None
-            results[place] = view_as(results[place], "bool") if given is None else given
-        return results
+        return self._run(self._bind(inputs, named_inputs), out)
 
     __call__ = run
 
     def profile(self, /, *inputs: Any, **named_inputs: Any) -> list[tuple[Node, float]]:
         """Run once, and give each node that touched data with the seconds that it took."""
-        times = self._handle.run(self._bind(inputs, named_inputs), None, True)
+        times: list[float] = []
+        self._run(self._bind(inputs, named_inputs), None, times)
         return [pair for pair in zip(self.nodes, times, strict=False) if pair[1]]
 
     @property

@@ -1,0 +1,24 @@
+#include "openmp.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+typedef struct team {
+    void (*task)(void *, int);
+    void *argument;
+    int count;
+    atomic_int next;
+} team;
+
+static void take_tasks(void *shared) {
+    team *self = shared;
+    for (int index; (index = self->next++) < self->count;) self->task(self->argument, index);
+}
+
+/* It asks for the default team, as PyTorch does, since a runtime ends the threads that a smaller
+ * one leaves out. */
+void run_on_openmp(void *parallel, int count, void (*task)(void *, int), void *argument) {
+    void (*start)(void (*)(void *), void *, unsigned threads, unsigned flags) = NULL;
+    memcpy((void *)&start, (void *)&parallel, sizeof start);
+    start(take_tasks, &(team){task, argument, count, 0}, 0, 0);
+}

@@ -1,0 +1,13 @@
+"""A back end for torch.compile.
+
+    model = torch.compile(model, backend="matfuse")
+    model = torch.compile(model, backend="matfuse", options={"pack": True})
+
+PyTorch finds it through an entry point, so this module is needed only for explain() and repack().
+"""
+
+from matfuse.torch._backend import backend
+from matfuse.torch._explain import Explanation, explain
+from matfuse.torch._weights import repack
+
+__all__ = ["Explanation", "backend", "explain", "repack"]

@@ -1,0 +1,140 @@
+"""What was fused in a model, what stayed with PyTorch and why, and where the time goes."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+
+from matfuse.graph import Graph
+from matfuse.torch._backend import Compiled, compile_graph
+from matfuse.torch._options import read_options
+from matfuse.torch._partition import name_of
+
+
+class Part(NamedTuple):
+    """Operators of one kind."""
+
+    runner: str  # "matfuse" or "PyTorch"
+    name: str
+    note: str  # what was fused into them, or why they stay with PyTorch
+    calls: int
+    seconds: float
+
+
+@dataclass
+class Explanation:
+    """One call of a model. Print it for a table."""
+
+    parts: list[Part] = field(default_factory=list)  # the slowest first
+    graphs: list[Graph] = field(default_factory=list)  # one for each stretch, to explain() in full
+    seconds: float = 0  # of the whole call; the parts leave out Python's and Dynamo's
+
+    def share(self, runner: str) -> float:
+        """The fraction of the time that went to "matfuse" or to "PyTorch"."""
+        return sum(part.seconds for part in self.parts if part.runner == runner) / self.seconds
+
+    def __str__(self) -> str:
+        lines = [f"{self.seconds * 1e3:.2f} ms, with {len(self.graphs)} stretches in matfuse"]
+        for runner in ("matfuse", "PyTorch"):
+            lines.append(f"{self.share(runner):6.1%}  {runner}")
+            lines += [
+                f"  {part.seconds / self.seconds:6.1%}  {part.calls} x {part.name}"
+                + (f": {part.note}" if part.note else "")
+                for part in self.parts
+                if part.runner == runner
+            ]
+        rest = 1 - self.share("matfuse") - self.share("PyTorch")
+        return "\n".join([*lines, f"{rest:6.1%}  Python, and what Dynamo did not capture"])
+
+
+def _find_fusions(graph: Graph) -> dict[int, str]:
+    """What the graph's own explanation says of each product, without the values' numbers."""
+    lines = graph.explain().partition("\nafter:\n")[2].splitlines()
+    return {
+        int(line.strip().partition(":")[0][1:]): re.sub(r"%\d+", "x", note.strip().removeprefix("fused: "))
+        for line, note in itertools.pairwise(lines)
+        if note.strip().startswith("fused: ")
+    }
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.times: dict[tuple[str, str, str], list[float]] = collections.defaultdict(list)
+        self.profiles: list[tuple[Graph, list[float]]] = []
+        self.spent = 0.0  # on profiles and on walking the graph, which a real call does not do
+
+
+class _Timer(torch.fx.Interpreter):  # type: ignore[misc]
+    def __init__(self, compiled: Compiled, tally: _Tally) -> None:
+        super().__init__(compiled.module)
+        self._compiled, self._tally = compiled, tally
+        self.busy = 0.0
+
+    def run_node(self, node: Node) -> Any:
+        if node.op not in ("call_function", "call_method", "call_module"):
+            return super().run_node(node)
+        args, kwargs = self.fetch_args_kwargs_from_env(node)
+        stretch = self._compiled.stretches.get(node)
+        program = stretch and stretch.find_program(args)
+        start = time.perf_counter()
+        if program:
+            seconds: list[float] = []
+            result = program.run(args, seconds)
+            self._tally.profiles.append((program.graph, seconds))
+        else:
+            result = getattr(self, node.op)(node.target, args, kwargs)
+        elapsed = time.perf_counter() - start
+        self.busy += elapsed
+        if stretch and not program:
+            self._tally.times["PyTorch", "stretch", "its floats keep changing, or are refused"].append(elapsed)
+        elif node in self._compiled.reasons:
+            self._tally.times["PyTorch", name_of(node), self._compiled.reasons[node]].append(elapsed)
+        return result
+
+
+def explain(
+    model: Callable[..., Any],
+    /,
+    *args: Any,
+    options: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> Explanation:
+    """Compile a model with these options, call it twice, and describe the second call."""
+    chosen = read_options(options)
+    tally = _Tally()
+
+    def backend(module: torch.fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        compiled = compile_graph(module, chosen)
+
+        def forward(*inputs: Any) -> Any:
+            start = time.perf_counter()
+            timer = _Timer(compiled, tally)
+            result = timer.run(*inputs)
+            tally.spent += time.perf_counter() - start - timer.busy
+            return result
+
+        return forward
+
+    timed = torch.compile(model, backend=backend)
+    timed(*args, **kwargs)
+    tally = _Tally()
+    start = time.perf_counter()
+    timed(*args, **kwargs)
+    explanation = Explanation(seconds=time.perf_counter() - start - tally.spent)
+    for graph, seconds in tally.profiles:
+        fusions = _find_fusions(graph)
+        explanation.graphs.append(graph)
+        for node, elapsed in zip(graph.nodes, seconds, strict=True):
+            if elapsed:
+                tally.times["matfuse", node.op, fusions.get(node.label, "")].append(elapsed)
+    parts = (Part(*kind, len(times), sum(times)) for kind, times in tally.times.items())
+    explanation.parts = sorted(parts, key=lambda part: -part.seconds)
+    return explanation

@@ -1,0 +1,121 @@
+"""Cuts an FX graph into runs of nodes that matfuse takes.
+
+No node is moved past one that stays with PyTorch. So whatever such a node does, to a tensor or to
+the modes of gradients and autocast, it does at the same point as in eager mode.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from matfuse.torch._examples import UnsupportedError, example_of
+from matfuse.torch._operators import Operator, find_operator
+from matfuse.torch._translate import Translation, find_symbols
+
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool, torch.Size)
+_PURE_MODULES = ("_operator", "math", "builtins")
+_PURE = ("size", "numel", "dim", torch.sym_float, torch.sym_int, torch.sym_max, torch.sym_min, getattr(torch, "sym_sum", sum))
+# Dynamo keeps one example of a tensor, so after these the earlier nodes' examples are wrong.
+_CHANGE_SHAPE = frozenset(
+    f"{name}_"
+    for name in "as_strided resize resize_as set squeeze swapaxes swapdims t transpose unsqueeze".split()  # noqa: SIM905
+)
+# Stands for a float that only a call knows, in the trial that finds what can be translated.
+_ANY_FLOAT = 0.5
+
+
+def name_of(node: Node) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
+@dataclass
+class Run:
+    """Neighbouring nodes. Views and numbers are cheap, so PyTorch repeats those that it needs."""
+
+    nodes: dict[Node, Operator | None] = field(default_factory=dict)  # None for bookkeeping
+    computed: set[Node] = field(default_factory=set)  # those with memory of their own
+    early: set[Node] = field(default_factory=set)  # those that need nothing else of the run
+
+
+def _is_bookkeeping(node: Node) -> bool:
+    """Whether a node does no more than fetch a value, or work out a size or a setting."""
+    if node.op in ("placeholder", "get_attr") or node.target is torch._C._log_api_usage_once:
+        return True
+    if node.target == "item":
+        return bool(node.args[0].op == "placeholder")
+    return isinstance(example_of(node), _NUMBERS) and (
+        node.target in _PURE or getattr(node.target, "__module__", None) in _PURE_MODULES
+    )
+
+
+def _is_copy(node: Node) -> bool:
+    """Whether what is usually a view has memory of its own."""
+    before, after = example_of(node.args[0]), example_of(node)
+    return isinstance(before, torch.Tensor) and isinstance(after, torch.Tensor) and before.dtype != after.dtype
+
+
+class Partition:
+    def __init__(self, graph: torch.fx.Graph) -> None:
+        self.symbols = find_symbols(graph)
+        self.runs: list[Run] = []
+        self.reasons: dict[Node, str] = {}  # why each other node stays with PyTorch
+        self._floats: dict[Node, float] = {}
+        self._run = Run()
+        self._trial = Translation(self.symbols, self._floats, {})
+        self._changes_shapes = any(name_of(node).split(".")[0] in _CHANGE_SHAPE for node in graph.nodes)
+        for node in graph.nodes:
+            if _is_bookkeeping(node):
+                self._keep_books(node)
+                continue
+            try:
+                self._take(node)
+            except UnsupportedError as error:
+                self.reasons[node] = str(error)
+                self._end_run()
+
+    def _keep_books(self, node: Node) -> None:
+        run = self._run
+        run.nodes[node] = None
+        if all(read in run.early or read not in run.nodes for read in node.all_input_nodes):
+            run.early.add(node)
+            if isinstance(example_of(node), float | torch.SymFloat):
+                self._floats[node] = _ANY_FLOAT
+
+    def _is_private(self, node: Any) -> bool:
+        """Whether nothing but one node could see a change to this one's memory."""
+        run = self._run
+        while isinstance(node, Node) and run.nodes.get(node) and len(node.users) == 1:
+            if node in run.computed:
+                return True
+            node = node.args[0]
+        return False
+
+    def _take(self, node: Node) -> None:
+        if self._changes_shapes:
+            raise UnsupportedError("the graph changes a tensor's shape in place")
+        operator = find_operator(node)
+        if not node.args:
+            raise UnsupportedError("its first argument is given by name")
+        computes = not operator.views or _is_copy(node)
+        example = example_of(node)
+        if computes and getattr(example, "requires_grad", False):
+            raise UnsupportedError("it needs a gradient")
+        if operator.in_place and not self._is_private(node.args[0]):
+            raise UnsupportedError("it changes a tensor that others may read")
+        self._trial.add(node, operator)
+        self._run.nodes[node] = operator
+        if computes:
+            self._run.computed.add(node)
+
+    def _end_run(self) -> None:
+        run = self._run
+        if any(operator and operator.multiplies for operator in run.nodes.values()):
+            self.runs.append(run)
+        else:
+            self.reasons.update(dict.fromkeys(run.computed, "no product is next to it"))
+        self._run = Run()
+        self._trial = Translation(self.symbols, self._floats, {})

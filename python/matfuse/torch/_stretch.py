@@ -1,0 +1,163 @@
+"""A run of FX nodes as one call of a matfuse graph."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import logging
+import operator
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from matfuse.torch._examples import UnsupportedError, example_of, is_weight, memory_order
+from matfuse.torch._options import Options
+from matfuse.torch._partition import Run
+from matfuse.torch._translate import Translation
+from matfuse.torch._weights import hold, stamp
+
+# With dynamic=True a model's floats, such as a norm's eps, come with each call. A graph is made for
+# each set of their values. One that keeps changing is no setting, and PyTorch takes the stretch.
+MOST_SETS_OF_FLOATS = 8
+
+_log = logging.getLogger("matfuse")
+_building = threading.RLock()
+_POINT = torch.zeros((), dtype=torch.uint8, device="cpu")
+
+
+@functools.cache
+def _find_openmp() -> int:
+    """The address of GOMP_parallel, which each OpenMP runtime that PyTorch uses has; or 0."""
+    start = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return (start and ctypes.cast(start, ctypes.c_void_p).value) or 0
+
+
+def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return lambda arguments: tuple(arguments[place] for place in places)
+
+
+def needed(nodes: Sequence[Node], wanted: set[Node], reads: Callable[[Node], Any]) -> list[Node]:
+    """Those of the nodes that are wanted, or that a needed one reads."""
+    wanted = set(wanted)
+    for node in reversed(nodes):
+        if node in wanted:
+            wanted.update(reads(node))
+    return [node for node in nodes if node in wanted]
+
+
+class Program:
+    """A stretch's graph, for one set of weights and of floats."""
+
+    forget: Callable[[], object]
+
+    def __init__(self, stretch: Stretch, arguments: Sequence[Any]) -> None:
+        given = dict(zip(stretch.inputs, arguments, strict=True))
+        held = {node: hold(given[node]) for node in stretch.weights}
+        self.stamp = stamp([given[node] for node in held])
+        translation = Translation(stretch.symbols, {node: given[node] for node in stretch.floats}, held)
+        graph = translation.graph
+        for node in stretch.translated:
+            translation.add(node, stretch.run.nodes[node])  # type: ignore[arg-type]
+        # What follows may rely on the strides that eager mode gives, as view() does.
+        self._turns: list[tuple[int, list[int]]] = []
+        for place, node in enumerate(stretch.outputs):
+            order = memory_order(example_of(node))
+            graph.output(graph.permute(translation.values[node], order))
+            if order != sorted(order):
+                self._turns.append((place, sorted(order, key=order.__getitem__)))
+        # A size that is no tensor's comes as the length of one that takes no memory.
+        loose = [stretch.symbols[symbol] for symbol in translation.loose_symbols()]
+        for symbol in translation.loose_symbols():
+            graph.input(str(symbol), (str(symbol),), torch.uint8)
+        places = {node: place for place, node in enumerate(stretch.inputs)}
+        self._tensors = _picker([places[node] for node in translation.inputs])
+        self._lengths = [places[node] for node in loose]
+        # Results are arrays of the first input's kind.
+        self._lacks_input = not translation.inputs and not loose
+        if self._lacks_input:
+            graph.input("kind", (), torch.uint8)
+        options = stretch.options
+        self.graph = graph.optimize(quantize=options.quantize, group_size=options.group_size)
+        for each in held.values():
+            each.users.add(self)
+
+    def inputs(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        tensors = (_POINT,) if self._lacks_input else self._tensors(arguments)
+        return tensors + tuple(_POINT.expand(arguments[place]) for place in self._lengths)
+
+    def run(self, arguments: Sequence[Any], seconds: list[float] | None = None) -> list[Any]:
+        """The outputs. Each node's time is appended to `seconds`."""
+        # PyTorch's threads spin after each of its operators, so ours would fight them for cores.
+        team = (torch.get_num_threads(), _find_openmp())
+        results = self.graph._run(self.inputs(arguments), None, seconds, team)
+        for place, axes in self._turns:
+            results[place] = results[place].permute(axes)
+        return results
+
+
+class Stretch:
+    """Takes the values of `inputs`, and gives those of `outputs`."""
+
+    def __init__(self, run: Run, outputs: list[Node], symbols: Mapping[sympy.Symbol, Node], options: Options) -> None:
+        self.run, self.outputs, self.symbols, self.options = run, outputs, symbols, options
+        late = [node for node in run.nodes if node not in run.early]
+        self.nodes = needed(late, set(outputs), lambda node: node.all_input_nodes)
+        self.translated = [node for node in self.nodes if run.nodes[node]]
+        inside = set(self.nodes)
+        read = [each for node in self.nodes for each in node.all_input_nodes if each not in inside]
+        self.inputs = list(dict.fromkeys([*read, *symbols.values()]))
+        self.weights = [node for node in self.inputs if options.pack and is_weight(node)]
+        self.floats = [node for node in self.inputs if isinstance(example_of(node), float | torch.SymFloat)]
+        places = {node: place for place, node in enumerate(self.inputs)}
+        self._pick_weights = _picker([places[node] for node in self.weights])
+        self._pick_floats = _picker([places[node] for node in self.floats])
+        self._programs: dict[tuple[Any, ...], Program] = {}
+        self._usable: dict[tuple[float, ...], bool] = {}  # by the floats' values
+
+    def find_program(self, arguments: Sequence[Any]) -> Program | None:
+        weights, floats = self._pick_weights(arguments), self._pick_floats(arguments)
+        key = (floats, *map(id, weights))
+        program = self._programs.get(key)
+        if program and (not weights or program.stamp == stamp(weights)):
+            return program
+        if not self._usable.get(floats, len(self._usable) < MOST_SETS_OF_FLOATS):
+            return None
+        del program  # so that its packed weights go before the new ones come
+        with _building:
+            self._programs.pop(key, None)
+            try:
+                program = self._programs[key] = Program(self, arguments)
+            except (UnsupportedError, TypeError, ValueError) as error:
+                _log.warning("matfuse leaves a stretch of the model to PyTorch: %s", error)
+                self._usable[floats] = False
+                return None
+            program.forget = functools.partial(self._programs.pop, key, None)
+            self._usable[floats] = True
+            return program
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        program = self.find_program(arguments)
+        if program:
+            try:
+                return program.run(arguments)
+            except (TypeError, ValueError) as error:
+                # Most often an index is out of range, and PyTorch then raises its own error.
+                _log.info("matfuse leaves one call to PyTorch: %s", error)
+        return self.run_eagerly(arguments)
+
+    def run_eagerly(self, arguments: Sequence[Any]) -> list[Any]:
+        values = dict(zip(self.inputs, arguments, strict=True))
+        for node in self.nodes:
+            args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+            if node.op == "call_method":
+                values[node] = getattr(args[0], node.target)(*args[1:], **kwargs)
+            else:
+                values[node] = node.target(*args, **kwargs)
+        return [values[node] for node in self.outputs]
