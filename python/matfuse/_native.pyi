@@ -66,7 +66,12 @@ class GraphHandle:
         self, passes: bytes, quantize: _Quantize, group_size: int | None, verify: bool, /
     ) -> GraphHandle: ...
     def run(
-        self, inputs: tuple[Any, ...], outs: Sequence[Any] | None, seconds: list[float] | None, team: tuple[int, int], /
+        self,
+        inputs: tuple[Any, ...],
+        outs: Sequence[Any] | None,
+        seconds: list[float] | None,
+        team: tuple[int, int],
+        /,
     ) -> list[Any]: ...
     def count(self) -> int: ...
     def describe(

@@ -33,7 +33,9 @@ class _Rewrite:
     def add_run(self, run: Run) -> None:
         late = [node for node in run.nodes if node not in run.early]
         wanted = {node for node in late if any(user not in run.nodes for user in node.users)}
-        shown = needed(late, wanted, lambda node: () if node in run.computed else node.all_input_nodes)
+        shown = needed(
+            late, wanted, lambda node: () if node in run.computed else node.all_input_nodes
+        )
         outputs = [node for node in shown if node in run.computed]
         stretch = Stretch(run, outputs, self._partition.symbols, self._options)
         for node in run.nodes:
@@ -44,7 +46,9 @@ class _Rewrite:
             return stretch(*arguments)
 
         if outputs:
-            call = self.graph.call_function(call_stretch, tuple(self.copies[node] for node in stretch.inputs))
+            call = self.graph.call_function(
+                call_stretch, tuple(self.copies[node] for node in stretch.inputs)
+            )
             self.stretches[call] = stretch
         for place, node in enumerate(outputs):
             self.copies[node] = self.graph.call_function(operator.getitem, (call, place))
@@ -65,7 +69,9 @@ def compile_graph(module: torch.fx.GraphModule, options: Options) -> Compiled:
             rewrite.add_run(runs[node])
         elif node not in runs and node.op != "placeholder":
             rewrite.copy(node)
-    reasons = {rewrite.copies[node]: why for node, why in partition.reasons.items() if node.op != "output"}
+    reasons = {
+        rewrite.copies[node]: why for node, why in partition.reasons.items() if node.op != "output"
+    }
     return Compiled(torch.fx.GraphModule(module, rewrite.graph), rewrite.stretches, reasons)
 
 

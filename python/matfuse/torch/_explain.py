@@ -59,7 +59,9 @@ def _find_fusions(graph: Graph) -> dict[int, str]:
     """What the graph's own explanation says of each product, without the values' numbers."""
     lines = graph.explain().partition("\nafter:\n")[2].splitlines()
     return {
-        int(line.strip().partition(":")[0][1:]): re.sub(r"%\d+", "x", note.strip().removeprefix("fused: "))
+        int(line.strip().partition(":")[0][1:]): re.sub(
+            r"%\d+", "x", note.strip().removeprefix("fused: ")
+        )
         for line, note in itertools.pairwise(lines)
         if note.strip().startswith("fused: ")
     }
@@ -94,9 +96,13 @@ class _Timer(torch.fx.Interpreter):  # type: ignore[misc]
         elapsed = time.perf_counter() - start
         self.busy += elapsed
         if stretch and not program:
-            self._tally.times["PyTorch", "stretch", "its floats keep changing, or are refused"].append(elapsed)
+            self._tally.times[
+                "PyTorch", "stretch", "its floats keep changing, or are refused"
+            ].append(elapsed)
         elif node in self._compiled.reasons:
-            self._tally.times["PyTorch", name_of(node), self._compiled.reasons[node]].append(elapsed)
+            self._tally.times["PyTorch", name_of(node), self._compiled.reasons[node]].append(
+                elapsed
+            )
         return result
 
 

@@ -79,7 +79,11 @@ def find_operator(node: Node) -> Operator:
         raise UnsupportedError("matfuse has no such operator")
     # Only an activation of torch.nn.functional has a True among its arguments for this.
     flags = [node.kwargs.get("inplace"), *(node.args[1:] if rule.translate in _FLAGGED else ())]
-    return rule._replace(in_place=True) if not rule.views and any(flag is True for flag in flags) else rule
+    return (
+        rule._replace(in_place=True)
+        if not rule.views and any(flag is True for flag in flags)
+        else rule
+    )
 
 
 def _require(condition: object, reason: str) -> None:
@@ -190,7 +194,9 @@ def _rms_norm(
 
 
 @_rule("softmax F.softmax")
-def _softmax(call: Call, input: Value, dim: int, *_: Any, _stacklevel: int = 3, dtype: Any = None) -> Value:
+def _softmax(
+    call: Call, input: Value, dim: int, *_: Any, _stacklevel: int = 3, dtype: Any = None
+) -> Value:
     return call.graph.softmax(call.cast(input), dim)
 
 
@@ -247,7 +253,18 @@ def _reduce(
 
 
 _FLAGGED = []
-for _name in ("relu", "relu6", "silu", "mish", "hardswish", "hardsigmoid", "sigmoid", "tanh", "abs", "sqrt"):
+for _name in (
+    "relu",
+    "relu6",
+    "silu",
+    "mish",
+    "hardswish",
+    "hardsigmoid",
+    "sigmoid",
+    "tanh",
+    "abs",
+    "sqrt",
+):
     _FLAGGED.append(functools.partial(_activation, _name))
     _register(f"{_name} {_name}_ F.{_name}", Operator(_FLAGGED[-1]))
 for _how, _table in {
@@ -285,12 +302,16 @@ def _gelu(call: Call, input: Value, *, approximate: str = "none") -> Value:
 
 
 @_rule("F.leaky_relu")
-def _leaky_relu(call: Call, input: Value, negative_slope: float = 0.01, inplace: bool = False) -> Value:
+def _leaky_relu(
+    call: Call, input: Value, negative_slope: float = 0.01, inplace: bool = False
+) -> Value:
     return call.graph.activate(input, ("leaky_relu", negative_slope))
 
 
 @_rule("F.hardtanh")
-def _hardtanh(call: Call, input: Value, min_val: float = -1, max_val: float = 1, inplace: bool = False) -> Value:
+def _hardtanh(
+    call: Call, input: Value, min_val: float = -1, max_val: float = 1, inplace: bool = False
+) -> Value:
     return call.graph.activate(input, ("clip", min_val, max_val))
 
 
@@ -300,7 +321,9 @@ _FLAGGED += [_leaky_relu, _hardtanh]
 @_rule("clamp clip")
 def _clamp(call: Call, input: Value, min: Any = None, max: Any = None) -> Any:
     _require(not isinstance(min, Value) and not isinstance(max, Value), "a bound is a tensor")
-    return _hardtanh(call, input, -torch.inf if min is None else min, torch.inf if max is None else max)
+    return _hardtanh(
+        call, input, -torch.inf if min is None else min, torch.inf if max is None else max
+    )
 
 
 @_rule("masked_fill masked_fill_")
@@ -334,7 +357,11 @@ def _tensor(call: Call, data: Any, *, dtype: Any = None, device: Any = None) -> 
     return call.graph.expand(value, call.shape)
 
 
-@_rule(".to .float .double .half .bfloat16 .long .int .bool .type .type_as", views=True, reads_first=True)
+@_rule(
+    ".to .float .double .half .bfloat16 .long .int .bool .type .type_as",
+    views=True,
+    reads_first=True,
+)
 def _to(call: Call, input: Value) -> Any:
     return call.cast(input)
 
@@ -345,12 +372,18 @@ def _same(call: Call, input: Value) -> Value:
 
 
 @_rule("F.dropout", views=True)
-def _dropout(call: Call, input: Value, p: float = 0.5, training: bool = True, inplace: bool = False) -> Value:
+def _dropout(
+    call: Call, input: Value, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Value:
     _require(not training, "it is training")
     return input
 
 
-@_rule(".view .view_as reshape .reshape_as flatten unflatten squeeze unsqueeze", views=True, reads_first=True)
+@_rule(
+    ".view .view_as reshape .reshape_as flatten unflatten squeeze unsqueeze",
+    views=True,
+    reads_first=True,
+)
 def _reshape(call: Call, input: Value) -> Value:
     return call.graph.reshape(input, call.shape)
 
@@ -386,7 +419,10 @@ _OPERATORS[getattr] = Operator(_attribute, views=True)
 @_rule("operator.getitem", views=True)
 def _getitem(call: Call, input: Any, index: Any) -> Any:
     parts = index if isinstance(index, tuple) else (index,)
-    _require(not any(isinstance(part, Value | list | tuple) for part in parts), "it has a tensor or a list as an index")
+    _require(
+        not any(isinstance(part, Value | list | tuple) for part in parts),
+        "it has a tensor or a list as an index",
+    )
     return input[index]
 
 

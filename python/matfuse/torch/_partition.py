@@ -18,7 +18,16 @@ from matfuse.torch._translate import Translation, find_symbols
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool, torch.Size)
 _PURE_MODULES = ("_operator", "math", "builtins")
-_PURE = ("size", "numel", "dim", torch.sym_float, torch.sym_int, torch.sym_max, torch.sym_min, getattr(torch, "sym_sum", sum))
+_PURE = (
+    "size",
+    "numel",
+    "dim",
+    torch.sym_float,
+    torch.sym_int,
+    torch.sym_max,
+    torch.sym_min,
+    getattr(torch, "sym_sum", sum),
+)
 # Dynamo keeps one example of a tensor, so after these the earlier nodes' examples are wrong.
 _CHANGE_SHAPE = frozenset(
     f"{name}_"
@@ -55,7 +64,11 @@ def _is_bookkeeping(node: Node) -> bool:
 def _is_copy(node: Node) -> bool:
     """Whether what is usually a view has memory of its own."""
     before, after = example_of(node.args[0]), example_of(node)
-    return isinstance(before, torch.Tensor) and isinstance(after, torch.Tensor) and before.dtype != after.dtype
+    return (
+        isinstance(before, torch.Tensor)
+        and isinstance(after, torch.Tensor)
+        and before.dtype != after.dtype
+    )
 
 
 class Partition:
@@ -66,7 +79,9 @@ class Partition:
         self._floats: dict[Node, float] = {}
         self._run = Run()
         self._trial = Translation(self.symbols, self._floats, {})
-        self._changes_shapes = any(name_of(node).split(".")[0] in _CHANGE_SHAPE for node in graph.nodes)
+        self._changes_shapes = any(
+            name_of(node).split(".")[0] in _CHANGE_SHAPE for node in graph.nodes
+        )
         for node in graph.nodes:
             if _is_bookkeeping(node):
                 self._keep_books(node)

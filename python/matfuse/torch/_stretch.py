@@ -61,7 +61,9 @@ class Program:
         given = dict(zip(stretch.inputs, arguments, strict=True))
         held = {node: hold(given[node]) for node in stretch.weights}
         self.stamp = stamp([given[node] for node in held])
-        translation = Translation(stretch.symbols, {node: given[node] for node in stretch.floats}, held)
+        translation = Translation(
+            stretch.symbols, {node: given[node] for node in stretch.floats}, held
+        )
         graph = translation.graph
         for node in stretch.translated:
             translation.add(node, stretch.run.nodes[node])  # type: ignore[arg-type]
@@ -105,7 +107,9 @@ class Program:
 class Stretch:
     """Takes the values of `inputs`, and gives those of `outputs`."""
 
-    def __init__(self, run: Run, outputs: list[Node], symbols: Mapping[sympy.Symbol, Node], options: Options) -> None:
+    def __init__(
+        self, run: Run, outputs: list[Node], symbols: Mapping[sympy.Symbol, Node], options: Options
+    ) -> None:
         self.run, self.outputs, self.symbols, self.options = run, outputs, symbols, options
         late = [node for node in run.nodes if node not in run.early]
         self.nodes = needed(late, set(outputs), lambda node: node.all_input_nodes)
@@ -114,7 +118,9 @@ class Stretch:
         read = [each for node in self.nodes for each in node.all_input_nodes if each not in inside]
         self.inputs = list(dict.fromkeys([*read, *symbols.values()]))
         self.weights = [node for node in self.inputs if options.pack and is_weight(node)]
-        self.floats = [node for node in self.inputs if isinstance(example_of(node), float | torch.SymFloat)]
+        self.floats = [
+            node for node in self.inputs if isinstance(example_of(node), float | torch.SymFloat)
+        ]
         places = {node: place for place, node in enumerate(self.inputs)}
         self._pick_weights = _picker([places[node] for node in self.weights])
         self._pick_floats = _picker([places[node] for node in self.floats])

@@ -146,7 +146,9 @@ class Translation:
         ):
             raise UnsupportedError("its result would have another type or shape")
         # PyTorch knows more about sizes: that a slice is not cut short, say.
-        return self.graph.reshape(value, shape) if operator.views and value.shape != shape else value
+        return (
+            self.graph.reshape(value, shape) if operator.views and value.shape != shape else value
+        )
 
     def loose_symbols(self) -> list[sympy.Symbol]:
         """The sizes that are used, and that no input has as an axis."""
