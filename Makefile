@@ -8,7 +8,7 @@
 #   make test-sanitize   the C tests under ASan with UBSan, and under TSan
 #   make test-gpu        the CUDA tests and benchmarks on a real GPU; it downloads nothing
 #   make lint, format    clang-format, clang-tidy, ruff and mypy
-#   make bench-setup, bench, limits   see bench/README.md
+#   make bench-setup, bench, bench-models, limits   see bench/README.md
 #
 # CC, PYTHON, JOBS, CMAKE_ARGS and CTEST_ARGS may be set. The builds use ccache if it is installed.
 
@@ -40,7 +40,7 @@ DOUBLE = $(abspath $(BUILD))/tests/cuda/libmatfuse_cuda_on_double.so
 FIND_DOUBLE = if $(HAS_CUDA); then export MATFUSE_CUDA_DOUBLE=$(DOUBLE); fi
 
 .PHONY: all demo test test-c test-python test-torch test-paddle test-sanitize test-gpu lint format \
-        bench-setup bench limits clean cmocka cuda-double package torch-package
+        bench-setup bench bench-models limits clean cmocka cuda-double package torch-package
 
 all:
 	@tools/require cc cmake
@@ -114,6 +114,12 @@ bench: bench-setup build/bench/calls build/bench/threads build/bench/types
 	build/torch/bin/python bench/encoder.py --threads 2
 	build/torch/bin/python bench/scoreboard.py --library $(BUILD)/libmatfuse.so --threads 1
 	build/torch/bin/python bench/scoreboard.py --library $(BUILD)/libmatfuse.so --threads 2
+
+bench-models: torch-package
+	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[bench-models]'
+	build/torch/bin/python bench/models.py --generate
+	build/torch/bin/python bench/models.py --chart docs/models.svg
+	build/torch/bin/python bench/perplexity.py
 
 limits: build/bench/limits
 	build/bench/limits

@@ -35,7 +35,7 @@ class Contender:
             case = case._replace(dtype="f32")
         return self.ask(case.request())
 
-    def ask(self, request: str) -> str:
+    def ask(self, request: str, patience: float = PATIENCE) -> str:
         if self.process is None:
             self.process = subprocess.Popen(
                 self.command,
@@ -53,7 +53,7 @@ class Contender:
         except BrokenPipeError:
             reply = "crash"
         else:
-            answered = select.select([process.stdout], [], [], PATIENCE)[0]
+            answered = select.select([process.stdout], [], [], patience)[0]
             reply = (process.stdout.readline().strip() or "crash") if answered else "slow"
         if reply in ("crash", "slow"):
             self.close()

@@ -1,0 +1,123 @@
+"""The results of models.py, as tables and as a chart."""
+
+import statistics
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, dict[str, Any]]  # what is known of each contender on one model
+
+MODELS = {
+    "minilm": "MiniLM, 1 x 32",
+    "minilm-batch": "MiniLM, 8 x 128",
+    "bert": "BERT-base, 1 x 128",
+    "vit": "ViT-base, 1 image",
+    "gpt2": "GPT-2, prefill of 128",
+    "smollm2": "SmolLM2, decode step",
+    "mlp": "MLP, batch of 256",
+}
+PACKED, INT8 = "matfuse-pack", "matfuse-int8"
+OURS = {"matfuse": "matfuse", PACKED: "matfuse, packed", INT8: "matfuse, int8"}
+RIVALS = {
+    "eager": "Eager",
+    "inductor": "Inductor",
+    "inductor-dynamic": "Inductor, dynamic",
+    "onednn": "oneDNN linears",
+    "onnxruntime": "ONNX Runtime",
+    "onnxruntime-optimized": "ONNX Runtime, optimised",
+}
+# The chart has no background, so each colour must show on white and on black.
+INK = "#7d8590"
+COLOURS = {
+    "eager": "#9aa3ad",
+    "inductor": "#c9a35b",
+    "onednn": "#cf7f62",
+    "onnxruntime": "#9c84c4",
+    PACKED: "#2f81f7",
+    INT8: "#2da44e",
+}
+
+
+def times_of(row: Row, names: Iterable[str]) -> dict[str, float]:
+    return {name: row[name]["seconds"] for name in names if "seconds" in row.get(name, {})}
+
+
+def ratio_of(row: Row, name: str) -> float | None:
+    """The fastest rival's time over that contender's."""
+    rivals, own = times_of(row, RIVALS), times_of(row, [name])
+    return min(rivals.values()) / own[name] if rivals and own else None
+
+
+def print_table(head: list[str], rows: dict[str, list[str]]) -> None:
+    print(f"\n| Model | {' | '.join(head)} |\n{'|---' * (len(head) + 1)}|")
+    for model, cells in rows.items():
+        print(f"| {MODELS[model]} | {' | '.join(cells)} |")
+
+
+def cell(row: Row, name: str, key: str, form: str, scale: float = 1) -> str:
+    entry = row.get(name, {})
+    return format(entry[key] * scale, form) if key in entry else entry.get("failure", "-")
+
+
+def print_tables(results: dict[str, Row]) -> None:
+    rows = {model: results[model] for model in MODELS if model in results}
+    names = RIVALS | OURS
+    times, starts = {}, {}
+    for model, row in rows.items():
+        times[model] = [cell(row, name, "seconds", ".3g", 1e3) for name in RIVALS]
+        for name in OURS:
+            ratio = ratio_of(row, name)
+            time = cell(row, name, "seconds", ".3g", 1e3)
+            times[model].append(f"{time} ({ratio:.2f})" if ratio else time)
+        starts[model] = [cell(row, name, "start", ".1f") for name in ("inductor", PACKED)]
+        starts[model] += [cell(row, name, "backend", ".2f") for name in OURS]
+        starts[model] += [cell(row, name, "error", ".1e") for name in OURS]
+    print("Milliseconds a call, and the fastest rival's time over ours:")
+    print_table([*names.values()], times)
+    for name, label in OURS.items():
+        if ratios := [ratio for row in rows.values() if (ratio := ratio_of(row, name))]:
+            mean = statistics.geometric_mean(ratios)
+            print(f"\n{label}: geometric mean {mean:.2f}, least {min(ratios):.2f}", end="")
+    print("\n\nSeconds to the first result, our back end's part of them, and its errors:")
+    head = ["Inductor", OURS[PACKED]]
+    head += [f"{what}: {name}" for what in ("Back end", "Error") for name in OURS.values()]
+    print_table(head, starts)
+
+
+def draw(results: dict[str, Row], threads: int, path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    # Text stays text, and the ids are fixed, so the file is small and the same each time.
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "matfuse", "font.size": 9})
+    plt.rcParams.update(dict.fromkeys(["text.color", "xtick.color", "axes.edgecolor"], INK))
+    plt.rcParams["font.sans-serif"] = ["DejaVu Sans", "Verdana"]
+    figure, axes = plt.subplots(figsize=(9, 3.3), layout="constrained")
+    labels = RIVALS | OURS
+    ticks, bars, place = {}, {}, 0
+    for model in MODELS:
+        row = results.get(model, {})
+        times = times_of(row, COLOURS)
+        if "eager" not in times:
+            continue
+        for name, seconds in times_of(row, RIVALS).items():
+            family = name.partition("-")[0]  # a rival shows its faster form
+            times[family] = min(seconds, times.get(family, seconds))
+        ticks[place + (len(times) - 1) / 2] = MODELS[model].replace(", ", "\n")
+        for name in (each for each in COLOURS if each in times):
+            speed = times["eager"] / times[name]
+            bars[name] = axes.bar(place, speed, 0.88, color=COLOURS[name])
+            colour, weight = (COLOURS[name], "bold") if name in OURS else (INK, "normal")
+            axes.bar_label(bars[name], fmt="%.1f", padding=2, size=7.5, color=colour, weight=weight)
+            place += 1
+        place += 1
+    axes.set_xticks([*ticks], [*ticks.values()])
+    axes.tick_params(length=0, pad=5)
+    axes.set(yticks=[], xlim=(-1, place - 1))
+    axes.spines[["left", "right", "top"]].set_visible(False)
+    title = f"Times as fast as eager PyTorch, on {threads} CPU thread{'s' * (threads > 1)}"
+    axes.set_title(title, loc="left", weight="bold")
+    shown = [name for name in COLOURS if name in bars]
+    handles, names = [bars[name] for name in shown], [labels[name] for name in shown]
+    axes.legend(handles, names, loc="upper left", ncols=2, frameon=False)
+    figure.savefig(path, transparent=True, metadata={"Date": None})
