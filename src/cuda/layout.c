@@ -7,7 +7,7 @@ enum { FAST_MULTIPLE = 16 };
 static const int64_t too_many_bytes = INT64_C(1) << 60;
 
 static int64_t times(int64_t bytes, int64_t count) {
-    return count > too_many_bytes / bytes ? too_many_bytes : bytes * count;
+    return bytes && count > too_many_bytes / bytes ? too_many_bytes : bytes * count;
 }
 
 static int64_t batch_stride(const mf_cuda_plan *plan, const mf_operand *operand) {

@@ -153,6 +153,15 @@ static void write_fused(writer *state, const mf_node *node) {
     if (!*state->separator) write_words(state, "nothing");
 }
 
+static const char *why_apart(const mf_node *product, const mf_node *next) {
+    if (next->op == MF_OP_FUSED_MATMUL && next->inputs[MF_LEFT] != product &&
+        next->inputs[MF_RIGHT] != product)
+        return "took the node that joins them";
+    if (next->op == MF_OP_CHAIN) return "starts with a step that cannot be fused";
+    const char *reason = mf_why_no_step(product, product->fusion.step_count, next);
+    return reason ? reason : "may change the shape, or its pass is off";
+}
+
 static void write_unfused(writer *state, const mf_node *node) {
     const mf_node *next = state->readers[node->index];
     mf_text *text = &state->text;
@@ -164,14 +173,7 @@ static void write_unfused(writer *state, const mf_node *node) {
     } else if (node->readers > 1) {
         mf_write(text, "the result is used %d times", node->readers);
     } else {
-        const char *reason = next->op == MF_OP_FUSED_MATMUL && next->inputs[MF_LEFT] != node &&
-                                     next->inputs[MF_RIGHT] != node
-                                 ? "took the node that joins them"
-                             : next->op == MF_OP_CHAIN
-                                 ? "starts with a step that cannot be fused"
-                                 : mf_why_no_step(node, node->fusion.step_count, next);
-        mf_write(text, "%%%d = %s %s", next->label, mf_ops[next->op].name,
-                 reason ? reason : "may change the shape, or its pass is off");
+        mf_write(text, "%%%d = %s %s", next->label, mf_ops[next->op].name, why_apart(node, next));
     }
 }
 

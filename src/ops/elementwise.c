@@ -41,9 +41,10 @@ mf_status mf_bind_inputs(mf_elementwise_call *call, const mf_argument inputs[], 
     mf_layout *layouts = &iteration->operands[MF_SOURCE];
     iteration->rank = shape ? shape->rank : 0;
     iteration->operand_count = MF_SOURCE + count;
-    for (int i = 0; i < count && !call->place.witness; i++)
-        if (inputs[i].tensor && inputs[i].tensor->device)
-            call->place = mf_place_of(inputs[i].tensor, inputs[i].name);
+    for (int i = 0; i < count && !call->place.witness; i++) {
+        mf_place place = mf_place_of(inputs[i].tensor, inputs[i].name);
+        if (place.device) call->place = place;
+    }
     for (int i = 0; i < count; i++) {
         MF_TRY(mf_check_tensor_at(function, inputs[i].name, inputs[i].tensor, MF_INPUT_FLAGS,
                                   mf_input_place(call->place, inputs[i].tensor), &layouts[i].span));

@@ -87,7 +87,7 @@ static void read_input(const function_job *job, const mf_block *block, int input
 static void visit(void *argument, mf_cursor *cursor, int member) {
     (void)member;
     const function_job *job = argument;
-    mf_wide values[3][MF_WIDE_RUN];
+    mf_wide values[3][MF_WIDE_RUN] = {0};
     mf_wide *x = values[0];
     const mf_wide *y = values[job->input_count > 1];
     mf_block block;

@@ -10,12 +10,12 @@ static bool is_norm(const mf_node *node) {
 static mf_node *match_mean(const mf_node *node) {
     double factor = 1;
     const mf_node *sum = mf_match_scale(node, &factor);
-    if (mf_is(sum, MF_OP_SUM)) node = sum;
-    if ((node != sum && !mf_is(node, MF_OP_MEAN)) || node->attributes.axis != node->rank - 1)
-        return NULL;
+    bool sums = mf_is(sum, MF_OP_SUM);
+    if (sums) node = sum;
+    if ((!sums && !mf_is(node, MF_OP_MEAN)) || node->attributes.axis != node->rank - 1) return NULL;
     mf_node *x = node->inputs[0];
     mf_size length = mf_size_from_end(x, 1);
-    return x->dtype == node->dtype && (node != sum || (length > 0 && factor == 1 / (double)length))
+    return x->dtype == node->dtype && (!sums || (length > 0 && factor == 1 / (double)length))
                ? x
                : NULL;
 }
