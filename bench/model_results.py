@@ -119,5 +119,5 @@ def draw(results: dict[str, Row], threads: int, path: Path) -> None:
     axes.set_title(title, loc="left", weight="bold")
     shown = [name for name in COLOURS if name in bars]
     handles, names = [bars[name] for name in shown], [labels[name] for name in shown]
-    axes.legend(handles, names, loc="upper left", ncols=2, frameon=False)
+    figure.legend(handles, names, loc="outside lower center", ncols=len(shown), frameon=False)
     figure.savefig(path, transparent=True, metadata={"Date": None})

@@ -38,7 +38,7 @@ def main() -> int:
     parser.add_argument("--text", type=Path, help="a file to score in place of Python's reference")
     options = parser.parse_args()
     text = options.text.read_text() if options.text else " ".join(topics[TOPIC].split())
-    ids = AutoTokenizer.from_pretrained(MODEL)(text, return_tensors="pt").input_ids[0]
+    ids = torch.tensor(AutoTokenizer.from_pretrained(MODEL).encode(text, verbose=False))
     if len(ids) < LENGTH:
         parser.error(f"the text has {len(ids)} tokens, but needs {LENGTH}")
     windows = ids.unfold(0, LENGTH, LENGTH)[:WINDOWS]

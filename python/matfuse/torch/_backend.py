@@ -43,7 +43,7 @@ class _Rewrite:
                 self.copy(node)
 
         def call_stretch(*arguments: Any) -> list[Any]:
-            return stretch(*arguments)
+            return stretch.run(arguments)
 
         if outputs:
             call = self.graph.call_function(
@@ -82,6 +82,6 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """What torch.compile(model, backend="matfuse") calls. Its `mode` is Inductor's, and is ignored."""
+    """What torch.compile(model, backend="matfuse") calls. `mode` is Inductor's, and is ignored."""
     forward: Callable[..., Any] = compile_graph(module, read_options(options)).module.forward
     return forward

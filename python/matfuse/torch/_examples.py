@@ -13,10 +13,13 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-TYPES = frozenset(
-    getattr(torch, name)
-    for name in "float64 float32 bfloat16 float16 int64 int32 int16 int8 uint8 bool".split()  # noqa: SIM905
-)
+TYPES = frozenset((torch.float64, torch.float32, torch.bfloat16, torch.float16, torch.bool)) | {
+    torch.int64,
+    torch.int32,
+    torch.int16,
+    torch.int8,
+    torch.uint8,
+}
 
 
 class UnsupportedError(Exception):
@@ -37,6 +40,17 @@ def hint(size: Any) -> int:
     return int(number)
 
 
+def is_float(node: Node) -> bool:
+    return isinstance(example_of(node), float | torch.SymFloat)
+
+
+def guess_float(node: Node) -> float:
+    """Its value in the call that was traced. For one that depends on the data, any will do."""
+    example = example_of(node)
+    number = example.node.hint if isinstance(example, torch.SymFloat) else example
+    return 0.5 if number is None else float(number)
+
+
 def count_elements(example: torch.Tensor) -> int:
     return math.prod(map(hint, example.shape))
 
@@ -53,10 +67,21 @@ def check_tensor(example: Any) -> None:
         raise UnsupportedError(f"it has the type {example.dtype}")
 
 
+def _if_large(size: Any) -> int:
+    """The size if all its symbols are large, which is enough to put strides in order."""
+    if not isinstance(size, torch.SymInt):
+        return int(size)
+    return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, 1 << 20)))
+
+
 def memory_order(example: torch.Tensor) -> list[int]:
     """The axes from the outermost. Those of size 1 stay where they are."""
-    moving = [axis for axis, size in enumerate(example.shape) if hint(size) > 1]
-    by_stride = iter(sorted(moving, key=lambda axis: -hint(example.stride()[axis])))
+    try:
+        sizes, strides = (list(map(hint, each)) for each in (example.shape, example.stride()))
+    except UnsupportedError:
+        sizes, strides = (list(map(_if_large, each)) for each in (example.shape, example.stride()))
+    moving = [axis for axis, size in enumerate(sizes) if size > 1]
+    by_stride = iter(sorted(moving, key=lambda axis: -strides[axis]))
     return [next(by_stride) if axis in moving else axis for axis in range(example.ndim)]
 
 

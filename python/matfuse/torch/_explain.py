@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextvars
+import functools
 import itertools
 import re
 import time
@@ -15,8 +17,12 @@ from torch.fx import Node
 
 from matfuse.graph import Graph
 from matfuse.torch._backend import Compiled, compile_graph
-from matfuse.torch._options import read_options
+from matfuse.torch._options import Options, read_options
 from matfuse.torch._partition import name_of
+from matfuse.torch._stretch import Profile
+
+# A model whose cache grows is compiled for an empty one, for one length, and for any length.
+MOST_CALLS = 4
 
 
 class Part(NamedTuple):
@@ -42,7 +48,8 @@ class Explanation:
         return sum(part.seconds for part in self.parts if part.runner == runner) / self.seconds
 
     def __str__(self) -> str:
-        lines = [f"{self.seconds * 1e3:.2f} ms, with {len(self.graphs)} stretches in matfuse"]
+        stretches = "1 stretch" if len(self.graphs) == 1 else f"{len(self.graphs)} stretches"
+        lines = [f"{self.seconds * 1e3:.2f} ms, with {stretches} in matfuse"]
         for runner in ("matfuse", "PyTorch"):
             lines.append(f"{self.share(runner):6.1%}  {runner}")
             lines += [
@@ -70,13 +77,18 @@ def _find_fusions(graph: Graph) -> dict[int, str]:
 class _Tally:
     def __init__(self) -> None:
         self.times: dict[tuple[str, str, str], list[float]] = collections.defaultdict(list)
-        self.profiles: list[tuple[Graph, list[float]]] = []
-        self.spent = 0.0  # on profiles and on walking the graph, which a real call does not do
+        self.profiles: list[Profile] = []
+        self.compiled = False
+        self.spent = 0.0  # on walking the graph, which a real call does not do
+
+
+_tally: contextvars.ContextVar[_Tally] = contextvars.ContextVar("tally")
 
 
 class _Timer(torch.fx.Interpreter):  # type: ignore[misc]
     def __init__(self, compiled: Compiled, tally: _Tally) -> None:
         super().__init__(compiled.module)
+        self.extra_traceback = False
         self._compiled, self._tally = compiled, tally
         self.busy = 0.0
 
@@ -85,25 +97,40 @@ class _Timer(torch.fx.Interpreter):  # type: ignore[misc]
             return super().run_node(node)
         args, kwargs = self.fetch_args_kwargs_from_env(node)
         stretch = self._compiled.stretches.get(node)
-        program = stretch and stretch.find_program(args)
+        profiles: list[Profile] = []
         start = time.perf_counter()
-        if program:
-            seconds: list[float] = []
-            result = program.run(args, seconds)
-            self._tally.profiles.append((program.graph, seconds))
+        if stretch:
+            result = stretch.run(args, profiles)
         else:
             result = getattr(self, node.op)(node.target, args, kwargs)
         elapsed = time.perf_counter() - start
         self.busy += elapsed
-        if stretch and not program:
-            self._tally.times[
-                "PyTorch", "stretch", "its floats keep changing, or are refused"
-            ].append(elapsed)
+        self._tally.profiles += profiles
+        times = self._tally.times
+        if stretch and not profiles:
+            times["PyTorch", "stretch", 'the logger "matfuse" says why'].append(elapsed)
         elif node in self._compiled.reasons:
-            self._tally.times["PyTorch", name_of(node), self._compiled.reasons[node]].append(
-                elapsed
-            )
+            times["PyTorch", name_of(node), self._compiled.reasons[node]].append(elapsed)
         return result
+
+
+@functools.cache  # Dynamo compiles again for each new back end, and gives up after a few
+def _timing_backend(options: Options) -> Callable[..., Any]:
+    def backend(module: torch.fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        _tally.get().compiled = True
+        compiled = compile_graph(module, options)
+
+        def forward(*inputs: Any) -> Any:
+            start = time.perf_counter()
+            tally = _tally.get()
+            timer = _Timer(compiled, tally)
+            result = timer.run(*inputs)
+            tally.spent += time.perf_counter() - start - timer.busy
+            return result
+
+        return forward
+
+    return backend
 
 
 def explain(
@@ -113,28 +140,24 @@ def explain(
     options: Mapping[str, Any] | None = None,
     **kwargs: Any,
 ) -> Explanation:
-    """Compile a model with these options, call it twice, and describe the second call."""
-    chosen = read_options(options)
-    tally = _Tally()
-
-    def backend(module: torch.fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        compiled = compile_graph(module, chosen)
-
-        def forward(*inputs: Any) -> Any:
-            start = time.perf_counter()
-            timer = _Timer(compiled, tally)
-            result = timer.run(*inputs)
-            tally.spent += time.perf_counter() - start - timer.busy
-            return result
-
-        return forward
-
-    timed = torch.compile(model, backend=backend)
-    timed(*args, **kwargs)
-    tally = _Tally()
-    start = time.perf_counter()
-    timed(*args, **kwargs)
-    explanation = Explanation(seconds=time.perf_counter() - start - tally.spent)
+    """Compile a model with these options, call it until that compiles nothing, and describe it."""
+    # The back end of a module that is already compiled would win over this one.
+    original = getattr(model, "_orig_mod", model)
+    timed = torch.compile(original, backend=_timing_backend(read_options(options)))
+    built: set[Graph] = set()
+    for _ in range(MOST_CALLS):
+        tally = _Tally()
+        token = _tally.set(tally)
+        start = time.perf_counter()
+        try:
+            timed(*args, **kwargs)
+        finally:
+            _tally.reset(token)
+        explanation = Explanation(seconds=time.perf_counter() - start - tally.spent)
+        used = {graph for graph, _ in tally.profiles}
+        if not tally.compiled and used <= built:
+            break
+        built |= used
     for graph, seconds in tally.profiles:
         fusions = _find_fusions(graph)
         explanation.graphs.append(graph)

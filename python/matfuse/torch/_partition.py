@@ -7,13 +7,15 @@ the modes of gradients and autocast, it does at the same point as in eager mode.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from operator import getitem
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from matfuse.torch._examples import UnsupportedError, example_of
-from matfuse.torch._operators import Operator, find_operator
+from matfuse.torch._examples import UnsupportedError, example_of, guess_float, is_float
+from matfuse.torch._operators import find_operator
+from matfuse.torch._rules import Operator
 from matfuse.torch._translate import Translation, find_symbols
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool, torch.Size)
@@ -29,12 +31,10 @@ _PURE = (
     getattr(torch, "sym_sum", sum),
 )
 # Dynamo keeps one example of a tensor, so after these the earlier nodes' examples are wrong.
-_CHANGE_SHAPE = frozenset(
-    f"{name}_"
-    for name in "as_strided resize resize_as set squeeze swapaxes swapdims t transpose unsqueeze".split()  # noqa: SIM905
+_SPOIL_EXAMPLES = (
+    *("as_strided_", "resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_"),
+    *("swapaxes_", "swapdims_", "t_", "transpose_", "detach_", "requires_grad_"),
 )
-# Stands for a float that only a call knows, in the trial that finds what can be translated.
-_ANY_FLOAT = 0.5
 
 
 def name_of(node: Node) -> str:
@@ -63,12 +63,21 @@ def _is_bookkeeping(node: Node) -> bool:
 
 def _is_copy(node: Node) -> bool:
     """Whether what is usually a view has memory of its own."""
-    before, after = example_of(node.args[0]), example_of(node)
+    first = node.args[0]
+    before, after = example_of(first) if isinstance(first, Node) else first, example_of(node)
     return (
         isinstance(before, torch.Tensor)
         and isinstance(after, torch.Tensor)
         and before.dtype != after.dtype
     )
+
+
+def _meets_gradient(node: Node) -> bool:
+    """An integer or a truth value has none, so there the operands must tell."""
+    example = example_of(node)
+    is_exact = isinstance(example, torch.Tensor) and not example.is_floating_point()
+    witnesses = node.all_input_nodes if is_exact else [node]
+    return any(getattr(example_of(each), "requires_grad", False) for each in witnesses)
 
 
 class Partition:
@@ -79,8 +88,10 @@ class Partition:
         self._floats: dict[Node, float] = {}
         self._run = Run()
         self._trial = Translation(self.symbols, self._floats, {})
-        self._changes_shapes = any(
-            name_of(node).split(".")[0] in _CHANGE_SHAPE for node in graph.nodes
+        self._is_spoiled = any(
+            name_of(node).split(".")[0] in _SPOIL_EXAMPLES
+            for node in graph.nodes
+            if node.op in ("call_function", "call_method")
         )
         for node in graph.nodes:
             if _is_bookkeeping(node):
@@ -97,8 +108,8 @@ class Partition:
         run.nodes[node] = None
         if all(read in run.early or read not in run.nodes for read in node.all_input_nodes):
             run.early.add(node)
-            if isinstance(example_of(node), float | torch.SymFloat):
-                self._floats[node] = _ANY_FLOAT
+            if is_float(node):
+                self._floats[node] = guess_float(node)
 
     def _is_private(self, node: Any) -> bool:
         """Whether nothing but one node could see a change to this one's memory."""
@@ -106,18 +117,17 @@ class Partition:
         while isinstance(node, Node) and run.nodes.get(node) and len(node.users) == 1:
             if node in run.computed:
                 return True
+            if node.target is getitem:  # a part has gaps, and the result would have none
+                return False
             node = node.args[0]
         return False
 
     def _take(self, node: Node) -> None:
-        if self._changes_shapes:
-            raise UnsupportedError("the graph changes a tensor's shape in place")
+        if self._is_spoiled:
+            raise UnsupportedError("the graph changes a tensor's shape or history in place")
         operator = find_operator(node)
-        if not node.args:
-            raise UnsupportedError("its first argument is given by name")
         computes = not operator.views or _is_copy(node)
-        example = example_of(node)
-        if computes and getattr(example, "requires_grad", False):
+        if computes and _meets_gradient(node):
             raise UnsupportedError("it needs a gradient")
         if operator.in_place and not self._is_private(node.args[0]):
             raise UnsupportedError("it changes a tensor that others may read")

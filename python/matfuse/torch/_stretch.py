@@ -6,7 +6,6 @@ import ctypes
 import functools
 import logging
 import operator
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,18 +14,20 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from matfuse.torch._examples import UnsupportedError, example_of, is_weight, memory_order
+from matfuse.graph import Graph
+from matfuse.torch._examples import UnsupportedError, example_of, is_float, is_weight, memory_order
 from matfuse.torch._options import Options
 from matfuse.torch._partition import Run
 from matfuse.torch._translate import Translation
-from matfuse.torch._weights import hold, stamp
+from matfuse.torch._weights import hold, packing, stamp
 
 # With dynamic=True a model's floats, such as a norm's eps, come with each call. A graph is made for
 # each set of their values. One that keeps changing is no setting, and PyTorch takes the stretch.
 MOST_SETS_OF_FLOATS = 8
 
+Profile = tuple[Graph, list[float]]  # with each node's seconds
+
 _log = logging.getLogger("matfuse")
-_building = threading.RLock()
 _POINT = torch.zeros((), dtype=torch.uint8, device="cpu")
 
 
@@ -65,8 +66,8 @@ class Program:
             stretch.symbols, {node: given[node] for node in stretch.floats}, held
         )
         graph = translation.graph
-        for node in stretch.translated:
-            translation.add(node, stretch.run.nodes[node])  # type: ignore[arg-type]
+        for node, rule in stretch.rules.items():
+            translation.add(node, rule)
         # What follows may rely on the strides that eager mode gives, as view() does.
         self._turns: list[tuple[int, list[int]]] = []
         for place, node in enumerate(stretch.outputs):
@@ -94,13 +95,18 @@ class Program:
         tensors = (_POINT,) if self._lacks_input else self._tensors(arguments)
         return tensors + tuple(_POINT.expand(arguments[place]) for place in self._lengths)
 
-    def run(self, arguments: Sequence[Any], seconds: list[float] | None = None) -> list[Any]:
-        """The outputs. Each node's time is appended to `seconds`."""
+    def run(self, arguments: Sequence[Any], profiles: list[Profile] | None) -> list[Any]:
         # PyTorch's threads spin after each of its operators, so ours would fight them for cores.
         team = (torch.get_num_threads(), _find_openmp())
-        results = self.graph._run(self.inputs(arguments), None, seconds, team)
+        if profiles is None:
+            results = self.graph._run(self.inputs(arguments), None, None, team)
+        else:
+            seconds: list[float] = []
+            results = self.graph._run(self.inputs(arguments), None, seconds, team)
+            profiles.append((self.graph, seconds))
         for place, axes in self._turns:
-            results[place] = results[place].permute(axes)
+            # Autograd limits what may be done to a view, and eager mode's result is none.
+            results[place] = results[place].permute(axes).detach()
         return results
 
 
@@ -110,34 +116,37 @@ class Stretch:
     def __init__(
         self, run: Run, outputs: list[Node], symbols: Mapping[sympy.Symbol, Node], options: Options
     ) -> None:
-        self.run, self.outputs, self.symbols, self.options = run, outputs, symbols, options
+        self.outputs, self.symbols, self.options = outputs, symbols, options
         late = [node for node in run.nodes if node not in run.early]
         self.nodes = needed(late, set(outputs), lambda node: node.all_input_nodes)
-        self.translated = [node for node in self.nodes if run.nodes[node]]
+        self.rules = {node: rule for node in self.nodes if (rule := run.nodes[node])}
         inside = set(self.nodes)
         read = [each for node in self.nodes for each in node.all_input_nodes if each not in inside]
         self.inputs = list(dict.fromkeys([*read, *symbols.values()]))
         self.weights = [node for node in self.inputs if options.pack and is_weight(node)]
-        self.floats = [
-            node for node in self.inputs if isinstance(example_of(node), float | torch.SymFloat)
-        ]
+        self.floats = list(filter(is_float, self.inputs))
         places = {node: place for place, node in enumerate(self.inputs)}
         self._pick_weights = _picker([places[node] for node in self.weights])
         self._pick_floats = _picker([places[node] for node in self.floats])
         self._programs: dict[tuple[Any, ...], Program] = {}
         self._usable: dict[tuple[float, ...], bool] = {}  # by the floats' values
 
+    def _current(self, key: tuple[Any, ...], weights: Sequence[torch.Tensor]) -> Program | None:
+        program = self._programs.get(key)
+        return program if program and (not weights or program.stamp == stamp(weights)) else None
+
     def find_program(self, arguments: Sequence[Any]) -> Program | None:
         weights, floats = self._pick_weights(arguments), self._pick_floats(arguments)
         key = (floats, *map(id, weights))
-        program = self._programs.get(key)
-        if program and (not weights or program.stamp == stamp(weights)):
+        if program := self._current(key, weights):
             return program
         if not self._usable.get(floats, len(self._usable) < MOST_SETS_OF_FLOATS):
+            _log.info("matfuse leaves one call to PyTorch: its floats keep changing, or it failed")
             return None
-        del program  # so that its packed weights go before the new ones come
-        with _building:
-            self._programs.pop(key, None)
+        with packing:
+            if program := self._current(key, weights):  # another thread has just made it
+                return program
+            self._programs.pop(key, None)  # so that its packed weights go before the new ones come
             try:
                 program = self._programs[key] = Program(self, arguments)
             except (UnsupportedError, TypeError, ValueError) as error:
@@ -148,11 +157,11 @@ class Stretch:
             self._usable[floats] = True
             return program
 
-    def __call__(self, *arguments: Any) -> list[Any]:
-        program = self.find_program(arguments)
-        if program:
+    def run(self, arguments: Sequence[Any], profiles: list[Profile] | None = None) -> list[Any]:
+        """The outputs. If matfuse computed them, its times are appended to `profiles`."""
+        if program := self.find_program(arguments):
             try:
-                return program.run(arguments)
+                return program.run(arguments, profiles)
             except (TypeError, ValueError) as error:
                 # Most often an index is out of range, and PyTorch then raises its own error.
                 _log.info("matfuse leaves one call to PyTorch: %s", error)

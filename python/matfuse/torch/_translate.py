@@ -15,7 +15,7 @@ from torch.fx.node import map_aggregate
 from matfuse._exchange import dtype_name
 from matfuse.graph import Graph, Size, Value
 from matfuse.torch._examples import UnsupportedError, check_tensor, example_of
-from matfuse.torch._operators import Call, Operator
+from matfuse.torch._rules import Call, Operator
 from matfuse.torch._weights import Held
 
 
@@ -57,22 +57,22 @@ class Translation:
             self._sizes[size] = self._combine(size, [self._expression(each) for each in size.args])
         return self._sizes[size]
 
-    def _combine(self, size: sympy.Expr, parts: list[Any]) -> int | Size:
+    def _combine(self, size: sympy.Expr, parts: list[Any]) -> Any:
         kind = type(size).__name__
         if size in self._symbols:
             return self.graph.size(str(size))
         if kind == "Add":
-            return sum(parts)  # type: ignore[no-any-return]
+            return sum(parts)
         if kind == "Mul":
-            return math.prod(parts)  # type: ignore[no-any-return]
+            return math.prod(parts)
         if kind in ("Pow", "PowByNatural") and parts[1] in range(8):
-            return math.prod([parts[0]] * parts[1])  # type: ignore[no-any-return]
+            return math.prod([parts[0]] * parts[1])
         if kind in ("FloorDiv", "CleanDiv", "Mod", "PythonMod"):
             quotient: int | Size = parts[0] // parts[1]
             return quotient if kind.endswith("Div") else parts[0] - quotient * parts[1]
         if kind in ("Min", "Max"):
             pick: Any = self.graph.minimum if kind == "Min" else self.graph.maximum
-            return functools.reduce(pick, parts)  # type: ignore[no-any-return]
+            return functools.reduce(pick, parts)
         raise UnsupportedError(f"it needs the size {size}")
 
     def _size(self, size: int | torch.SymInt) -> int | Size:
@@ -123,12 +123,12 @@ class Translation:
         for each in examples:
             check_tensor(each)
         arguments = (node.args[:1], {}) if operator.reads_first else (node.args, node.kwargs)
-        args, kwargs = map_aggregate(arguments, self._argument)
         try:
+            args, kwargs = map_aggregate(arguments, self._argument)
             result = operator.translate(Call(self, self.graph, example), *args, **kwargs)
             results = result if isinstance(result, tuple) else [result]
             fitted = [self._fit(*pair, operator) for pair in zip(results, examples, strict=True)]
-        except (TypeError, ValueError, IndexError) as error:
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
             raise UnsupportedError(f"its arguments are not taken: {error}") from error
         self.values[node] = tuple(fitted) if isinstance(result, tuple) else fitted[0]
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -11,6 +13,7 @@ import torch
 
 from matfuse.graph import Weight
 
+packing = threading.RLock()  # held while a graph takes weights, and while repack() drops them
 _version = operator.attrgetter("_version")
 
 
@@ -35,13 +38,12 @@ class Held:
     """One parameter, for all the graphs that read it. They share its packed copy."""
 
     def __init__(self, parameter: torch.Tensor) -> None:
-        key = id(parameter)
         self.users: weakref.WeakSet[User] = weakref.WeakSet()
         self.description = _describe(parameter)
         # This keeps the memory, so that other values cannot turn up at the same address.
         self._tensor = parameter.detach()
         self._weights: dict[torch.dtype, Weight] = {}
-        self._watch = weakref.ref(parameter, lambda _, drop=_drop: drop(key))  # type: ignore[misc]
+        self._watch = weakref.ref(parameter, functools.partial(_drop, id(parameter)))
 
     def weight(self, dtype: torch.dtype) -> Weight:
         if dtype not in self._weights:
@@ -52,7 +54,7 @@ class Held:
 _held: dict[int, Held] = {}
 
 
-def _drop(key: int) -> None:
+def _drop(key: int, _reference: object = None) -> None:
     held = _held.pop(key, None)
     for user in list(held.users) if held else ():
         user.forget()
@@ -70,5 +72,6 @@ def repack(model: torch.nn.Module | None = None) -> None:
 
     It is needed after a change that PyTorch does not count, such as one through `weight.data`.
     """
-    for key in list(_held) if model is None else map(id, model.parameters()):
-        _drop(key)
+    with packing:
+        for key in list(_held) if model is None else map(id, model.parameters()):
+            _drop(key)

@@ -1,0 +1,142 @@
+"""The rules for arithmetic, comparisons, activations and reductions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from matfuse.graph import Value
+from matfuse.torch._examples import count_elements
+from matfuse.torch._rules import Call, Operator, Table, gathered, require
+
+TABLE = Table()
+
+
+# A graph's plain loops take about 10 ns an element on Zen 3, and PyTorch's vector kernels 1. Past
+# this many, that costs more than to end the stretch.
+MOST_LOOP_ELEMENTS = 1 << 14
+
+
+def _require_small(call: Call, times: Any = 1) -> None:
+    count = count_elements(call.result) * (times if isinstance(times, int) else 1)
+    require(count <= MOST_LOOP_ELEMENTS, "PyTorch's kernel is faster at this size")
+
+
+@TABLE.rule("add add_ operator.add operator.iadd")
+def _add(call: Call, input: Any, other: Any, *, alpha: Any = 1) -> Value:
+    return call.graph.add(input, call.scale(other, alpha))
+
+
+@TABLE.rule("sub sub_ operator.sub operator.isub")
+def _sub(call: Call, input: Any, other: Any, *, alpha: Any = 1) -> Value:
+    return call.graph.sub(input, call.scale(other, alpha))
+
+
+@TABLE.rule("pow operator.pow")
+def _pow(call: Call, input: Any, exponent: Any) -> Value:
+    if exponent not in (2, 3):  # as norms and GELU have
+        _require_small(call)
+    return call.graph.pow(input, exponent)
+
+
+def _method(name: str, call: Call, *operands: Any) -> Any:
+    return getattr(call.graph, name)(*operands)
+
+
+def _loop(name: str, call: Call, input: Value) -> Any:
+    _require_small(call)
+    return _method(name, call, input)
+
+
+def _logical(name: str, call: Call, *operands: Any) -> Any:
+    require(call.result.dtype == torch.bool, "it works on the bits of integers")
+    return _method(name, call, *operands)
+
+
+def _activation(name: Any, call: Call, input: Value, inplace: bool = False) -> Value:
+    return call.graph.activate(input, name)
+
+
+def _reduce(
+    name: str, call: Call, input: Value, dim: Any, keepdim: bool = False, *, dtype: Any = None
+) -> Any:
+    (axis,) = gathered((dim,))
+    if (name, axis % max(input.ndim, 1)) != ("mean", input.ndim - 1):  # as norms have
+        _require_small(call, input.shape[axis])
+    return getattr(call.graph, name)(input if dtype is None else call.cast(input), axis, keepdim)
+
+
+def _add_named(translate: Callable[..., Any], names: Mapping[str, str]) -> None:
+    """`names` has PyTorch's for each of the graph's."""
+    for ours, theirs in names.items():
+        TABLE.add(theirs, Operator(functools.partial(translate, ours)))
+
+
+_add_named(
+    _activation,
+    {
+        name: f"{name} {name}_ F.{name}"
+        for name in ("relu", "relu6", "silu", "mish", "hardswish", "hardsigmoid")
+    }
+    | {name: f"{name} {name}_" for name in ("sigmoid", "tanh", "abs", "sqrt")},
+)
+_add_named(
+    _method,
+    {
+        "mul": "mul mul_ operator.mul operator.imul",
+        "div": "div div_ true_divide operator.truediv operator.itruediv",
+        "minimum": "minimum",
+        "maximum": "maximum",
+        "equal": "eq operator.eq",
+        "not_equal": "ne operator.ne",
+        "less": "lt operator.lt",
+        "less_equal": "le operator.le",
+        "greater": "gt operator.gt",
+        "greater_equal": "ge operator.ge",
+        "where": "torch.where",
+        "erf": "erf",
+        "rsqrt": "rsqrt",
+    },
+)
+_add_named(_loop, {name: name for name in ("exp", "log", "sin", "cos")})
+_add_named(_logical, {"mul": "operator.and_", "maximum": "operator.or_"})
+_add_named(_reduce, {name: name for name in ("sum", "mean", "amax")})
+TABLE.add("neg operator.neg", Operator(lambda call, x: -x))
+TABLE.add("square", Operator(lambda call, x: x * x))
+TABLE.add("operator.invert", Operator(lambda call, x: _logical("equal", call, x, False)))
+TABLE.add("clone", Operator(lambda call, x: x, reads_first=True))
+
+
+@TABLE.rule("F.gelu")
+def _gelu(call: Call, input: Value, *, approximate: str = "none") -> Value:
+    return call.graph.activate(input, "gelu_tanh" if approximate == "tanh" else "gelu")
+
+
+@TABLE.rule("F.leaky_relu")
+def _leaky_relu(
+    call: Call, input: Value, negative_slope: float = 0.01, inplace: bool = False
+) -> Value:
+    return call.graph.activate(input, ("leaky_relu", negative_slope))
+
+
+@TABLE.rule("F.hardtanh")
+def _hardtanh(
+    call: Call, input: Value, min_val: float = -1, max_val: float = 1, inplace: bool = False
+) -> Value:
+    return call.graph.activate(input, ("clip", min_val, max_val))
+
+
+@TABLE.rule("clamp clip")
+def _clamp(call: Call, input: Value, min: Any = None, max: Any = None) -> Any:
+    require(not isinstance(min, Value) and not isinstance(max, Value), "a bound is a tensor")
+    return _hardtanh(
+        call, input, -torch.inf if min is None else min, torch.inf if max is None else max
+    )
+
+
+@TABLE.rule("masked_fill masked_fill_")
+def _masked_fill(call: Call, input: Value, mask: Value, value: Any) -> Value:
+    return call.graph.where(mask, value, input)

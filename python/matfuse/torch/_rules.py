@@ -1,0 +1,81 @@
+"""What a rule is: one of PyTorch's operators, as Dynamo records it, in terms of a graph's.
+
+A rule's function has PyTorch's parameters. Arguments that it lacks raise TypeError, and the node
+then stays with PyTorch.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import torch
+from torch.nn import functional
+
+from matfuse.graph import Graph
+from matfuse.torch._examples import UnsupportedError
+
+if TYPE_CHECKING:
+    from matfuse.torch._translate import Translation
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_AUGMENTED = ("iadd", "isub", "imul", "itruediv")
+_NAMESPACES = {"torch": [torch], "F": [functional, torch._C._nn], "operator": [operator]}
+
+
+class Call(NamedTuple):
+    translation: Translation
+    graph: Graph
+    result: Any  # Dynamo's example of it
+
+    def cast(self, x: Any) -> Any:
+        """To the result's type. Autocast leaves no node for that."""
+        return x if x is None else self.translation.cast(x, self.result.dtype)
+
+    def scale(self, x: Any, factor: Any) -> Any:
+        return x if factor == 1 else x * factor
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self.translation.shape(self.result)
+
+
+class Operator(NamedTuple):
+    translate: Callable[..., Any]
+    views: bool = False  # PyTorch may give a view of the first argument, or that tensor itself
+    reads_first: bool = False  # the result's type and shape say all that the other arguments do
+    multiplies: bool = False  # it is worth a stretch
+    in_place: bool = False
+
+
+class Table(dict[Any, Operator]):
+    """Rules, by the target of an FX node: a function, or a method's name."""
+
+    def add(self, names: str, rule: Operator) -> None:
+        """A bare name is a method and a function of torch, and ".name" only the method."""
+        for name in names.split():
+            space, dot, last = name.rpartition(".")
+            modules = [] if dot and not space else _NAMESPACES[space or "torch"]
+            targets = [getattr(module, last) for module in modules if hasattr(module, last)]
+            if not space and hasattr(torch.Tensor, last):
+                targets.append(last)
+            in_place = last in _AUGMENTED if space == "operator" else last.endswith("_")
+            self.update(dict.fromkeys(targets, rule._replace(in_place=in_place)))
+
+    def rule(self, names: str, **traits: bool) -> Callable[[_Function], _Function]:
+        def register(translate: _Function) -> _Function:
+            self.add(names, Operator(translate, **traits))
+            return translate
+
+        return register
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise UnsupportedError(reason)
+
+
+def gathered(arguments: tuple[Any, ...]) -> Sequence[Any]:
+    """PyTorch takes axes one by one, or as one sequence."""
+    return arguments[0] if arguments and isinstance(arguments[0], tuple | list) else arguments

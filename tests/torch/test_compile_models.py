@@ -1,0 +1,145 @@
+"""Small models of real architectures, with random weights, through torch.compile."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+from compiling import assert_matches, compiled, mlp, randomize
+
+WORDS = 50
+SIZES = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 4,
+    "initializer_range": 0.2,
+}
+TEXT = {"vocab_size": WORDS, "bos_token_id": None, "eos_token_id": None, "pad_token_id": 0}
+# Eager mode rounds to bf16's 8 bits after every operator, and matfuse only after a fused one.
+BF16_TOLERANCE = 2**-4
+
+
+def build(name, attention="sdpa"):
+    sizes = SIZES | {"attn_implementation": attention}
+    if name == "bert":
+        model = transformers.BertModel(transformers.BertConfig(**sizes, **TEXT))
+    elif name == "vit":
+        model = transformers.ViTModel(transformers.ViTConfig(image_size=12, patch_size=4, **sizes))
+    elif name == "gpt2":
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, **TEXT))
+    else:
+        heads = {"num_key_value_heads": 2, "tie_word_embeddings": True}
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, **TEXT, **heads))
+    return randomize(model)
+
+
+def inputs(name, batch=2, length=7):
+    if name == "vit":
+        return {"pixel_values": torch.randn(batch, 3, 12, 12)}
+    mask = torch.ones(batch, length, dtype=torch.int64)
+    mask[1:, -2:] = 0
+    return {"input_ids": torch.randint(1, WORDS, (batch, length)), "attention_mask": mask}
+
+
+def check(fast, model, given, tolerance=1e-4):
+    ours, theirs = (
+        [value for value in run(**given).values() if isinstance(value, torch.Tensor)]
+        for run in (fast, model)
+    )
+    assert theirs
+    assert_matches(ours, theirs, tolerance)
+
+
+@pytest.mark.parametrize("pack", [False, True])
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("name", ["bert", "vit", "gpt2", "llama"])
+def test_model(record, name, attention, pack):
+    model = build(name, attention)
+    check(compiled(model, pack=pack), model, inputs(name))
+    record.assert_ran_products()
+
+
+@pytest.mark.parametrize("pack", [False, True])
+def test_mlp_is_one_call(record, pack):
+    model, x = mlp(), torch.randn(5, 16)
+    assert_matches(compiled(model, pack=pack)(x), model(x))
+    assert (record.runs, record.left) == (1, set())
+
+
+@pytest.mark.parametrize(
+    ("name", "dynamic", "graphs"), [("bert", None, 2), ("llama", True, 1), ("vit", True, 1)]
+)
+def test_changing_sizes(record, name, dynamic, graphs):
+    model = build(name)
+    fast = compiled(model, dynamic=dynamic, pack=True)
+    for batch, length in [(2, 7), (3, 9), (5, 3), (6, 33)]:
+        check(fast, model, inputs(name, batch, length))
+    record.assert_ran_products()
+    assert len(record.graphs) == graphs
+
+
+@pytest.mark.parametrize(("name", "pack"), [("gpt2", False), ("llama", True)])
+def test_generate_with_a_cache(record, name, pack):
+    model, prompt = build(name), inputs(name, 1, 5)
+    settings = {"max_new_tokens": 8, "return_dict_in_generate": True, "output_logits": True}
+    theirs = model.generate(**prompt, **settings, do_sample=False)
+    model.forward = compiled(model.forward, pack=pack)
+    ours = model.generate(**prompt, **settings, do_sample=False)
+    assert ours.sequences.tolist() == theirs.sequences.tolist()
+    assert_matches(ours.logits, theirs.logits)
+    record.assert_ran_products()
+    assert len(record.graphs) <= 3  # the prompt, the first step, and all the other steps
+
+
+@pytest.mark.parametrize(("name", "pack"), [("bert", False), ("llama", True)])
+def test_bf16(record, name, pack):
+    model = build(name).bfloat16()
+    check(compiled(model, pack=pack), model, inputs(name), BF16_TOLERANCE)
+    record.assert_ran_products()
+
+
+@pytest.mark.parametrize(("name", "pack"), [("bert", True), ("llama", False)])
+def test_autocast(record, name, pack):
+    model = build(name)
+    with torch.autocast("cpu", torch.bfloat16):
+        check(compiled(model, pack=pack), model, inputs(name), BF16_TOLERANCE)
+    record.assert_ran_products()
+
+
+def test_fine_tuning_above_a_frozen_encoder(record):
+    model, given = build("bert"), inputs("bert")
+    model.requires_grad_(False).pooler.requires_grad_(True)
+    with torch.enable_grad():
+        ours, theirs = (
+            torch.autograd.grad(run(**given).pooler_output.sum(), list(model.pooler.parameters()))
+            for run in (compiled(model, pack=True), model)
+        )
+    assert_matches(ours, theirs)
+    assert "scaled_dot_product_attention" not in record.left
+    assert record.runs
+    assert not record.fallbacks
+
+
+def test_sharded_example():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    example = Path(__file__).parents[2] / "examples" / "sharded.py"
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    done = subprocess.run(
+        [*torchrun, "--master-addr=127.0.0.1", f"--master-port={port}", example],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    for rank in (0, 1):
+        assert f"shard {rank} of 2: 4 products on matfuse, and 0 on PyTorch" in done.stdout
