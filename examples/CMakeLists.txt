@@ -9,6 +9,7 @@ if(MATFUSE_TESTS AND NOT MATFUSE_SANITIZE)
   set_tests_properties(example_first PROPERTIES PASS_REGULAR_EXPRESSION "^0.841345 1.954500\n$")
   add_test(NAME example_demo COMMAND demo)
   add_test(NAME example_graph COMMAND graph)
+  # 1 + silu(1) is 1.7310586.
   set_tests_properties(example_graph PROPERTIES
-    PASS_REGULAR_EXPRESSION "2 products merged.*\n1 rows of 1.73105[0-9]\n100 rows of 1.73105")
+    PASS_REGULAR_EXPRESSION "2 products merged.*\n1 rows of 1.73106\n100 rows of 1.73106\n")
 endif()

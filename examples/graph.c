@@ -33,7 +33,7 @@ static mf_status run(const mf_graph *graph, int64_t rows) {
     mf_tensor x = mf_expand(&one, MF_SHAPE(rows, WIDTH));
     mf_tensor y = {0};
     mf_status status = mf_graph_run(NULL, graph, 1, &y, 1, &x, NULL);
-    if (!status) printf("%d rows of %f\n", (int)y.sizes[0], *(float *)y.data);
+    if (!status) printf("%d rows of %.5f\n", (int)y.sizes[0], *(float *)y.data);
     mf_free(&y);
     return status;
 }
