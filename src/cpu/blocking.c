@@ -23,9 +23,9 @@ static int64_t length_of(const mf_kernels *kernels, int64_t steps) {
 
 static void size_dots(const mf_problem *problem, const mf_kernels *kernels, mf_blocking *blocking) {
     blocking->block = blocking->depth = length_of(kernels, MF_DOT_BLOCK);
-    blocking->copy_a =
-        mf_is_complex(kernels->factor) ||
-        !mf_is_native(&problem->operands[problem->left], kernels->factor, problem->k);
+    const mf_operand *a = &problem->operands[problem->left];
+    blocking->copy_a = mf_is_complex(kernels->factor) || mf_is_offset(kernels, a->dtype) ||
+                       !mf_is_native(a, kernels->factor, problem->k);
     blocking->rows = problem->m;
     blocking->columns = STRIP_BYTES / kernels->size;
 }
@@ -150,17 +150,18 @@ static void lay_out_scratch(const mf_problem *problem, mf_schedule *schedule) {
     int64_t depth = mf_min(problem->k, blocking->depth);
     int64_t row_bytes = blocking->columns * kernels->size;
     int64_t part_bytes = blocking->rows * row_bytes;
+    int64_t offset_rows = kernels->arithmetic == MF_BYTE_QUADS;
     int64_t strip_bytes = schedule->method == MF_METHOD_TILES
                               ? mf_min(blocking->rows, MF_MAX_TILE_ROWS) * row_bytes
-                              : part_bytes;
-    int64_t copied_rows = mf_min(blocking->rows, MF_COPIED_ROWS);
+                              : part_bytes + offset_rows * row_bytes;
+    int64_t copied_rows = mf_min(blocking->rows, MF_COPIED_ROWS) + offset_rows;
     if (schedule->method == MF_METHOD_DOTS && mf_is_complex(kernels->factor)) copied_rows *= 2;
     if (blocking->keep_a) copied_rows = blocking->rows * block_count(problem, blocking);
     layout->bytes = 0;
     layout->kept = reserve(layout, blocking->keep_a ? sizeof(int64_t) : 0);
     layout->b = reserve(layout, blocking->copy_b ? mf_steps(kernels, depth) * row_bytes : 0);
     layout->a = reserve(layout, blocking->copy_a ? copied_rows * mf_words_row(kernels, depth) : 0);
-    layout->offsets = reserve(layout, kernels->arithmetic == MF_BYTE_QUADS ? row_bytes : 0);
+    layout->offsets = reserve(layout, offset_rows * row_bytes);
     layout->strip = reserve(layout, strip_bytes);
     layout->gathered = reserve(
         layout,

@@ -64,12 +64,14 @@ static MF_NOINLINE mf_method choose_method(const mf_context *context, mf_problem
     const mf_operand *a = &problem->operands[problem->left];
     const mf_operand *b = &problem->operands[problem->right];
     if (!context->reproducible) {
-        const mf_kernels *basic =
+        const mf_kernels *ahead =
             kernels->dots ? kernels : mf_cpu_basic_kernels(schedule->set, b->dtype);
-        bool straight = suits_dots(basic, problem->m, problem->n, problem->k, b, b->row);
-        if (straight || suits_dots(basic, problem->n, problem->m, problem->k, a, a->column)) {
+        const mf_kernels *turned =
+            a->dtype == b->dtype ? ahead : mf_cpu_basic_kernels(schedule->set, b->dtype);
+        bool straight = suits_dots(ahead, problem->m, problem->n, problem->k, b, b->row);
+        if (straight || suits_dots(turned, problem->n, problem->m, problem->k, a, a->column)) {
             if (!straight) mf_transpose_problem(problem);
-            schedule->kernels = basic;
+            schedule->kernels = straight ? ahead : turned;
             return MF_METHOD_DOTS;
         }
     }

@@ -47,10 +47,13 @@ MF_INLINE void sum_lanes(real totals[DOT_COLUMNS], const vector sums[DOT_COLUMNS
         vector_sum_four(totals, sums);
         return;
     }
+    MF_UNROLL
     for (int j = 0; j < DOT_COLUMNS; j++) {
-        real_bits total = 0;
-        for (int i = 0; i < LANES; i++) total += ((vector_bits)sums[j])[i];
-        memcpy(&totals[j], &total, sizeof total);
+        vector all = sums[j];
+        MF_UNROLL
+        for (int bytes = VECTOR_BYTES / 2; bytes >= (int)sizeof(real); bytes /= 2)
+            all = add_sums(all, vector_swap(all, bytes));
+        totals[j] = all[0];
     }
 }
 

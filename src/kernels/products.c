@@ -2,10 +2,10 @@
 #include "kernels/exports.h"
 #include "kernels/tile.h"
 
-#if ARITHMETIC != BF16_PAIRS && ARITHMETIC != BYTE_QUADS
+#if ARITHMETIC != BF16_PAIRS
 #include "kernels/dots.h"
 #endif
-#if ARITHMETIC != INTEGERS && ARITHMETIC != BYTE_QUADS
+#if ARITHMETIC != INTEGERS
 #include "kernels/stream.h"
 #endif
 
@@ -121,6 +121,8 @@ const mf_kernels IN_SET(byte_quads) = {
     .factor = MF_I8,
     .sum = MF_I32,
     SHAPE(1),
+    .dots = dots,
+    .stream = stream,
     .arrange = interleave,
 };
 #endif

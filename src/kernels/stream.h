@@ -8,8 +8,9 @@
 enum {
     STREAM_ROWS = (FREE_REGISTERS - 1) / TILE_VECTORS - 1,
     STREAM_PANELS = 4,
-    STREAM_SUMS = FREE_REGISTERS - 3 < 12 ? FREE_REGISTERS - 3 : 12, /* more chains gain nothing */
-    STREAM_CHUNK = MF_INT4_STEPS,                                    /* steps between prefetches */
+    /* 16 lets one row read four panels with AVX-512. On Ice Lake, two are up to 18% slower. */
+    STREAM_SUMS = FREE_REGISTERS - 3 < 16 ? FREE_REGISTERS - 3 : 16,
+    STREAM_CHUNK = MF_INT4_STEPS, /* steps between prefetches */
     PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES,
 };
 
@@ -130,7 +131,7 @@ MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
         MF_UNROLL
         for (int p = 0; p < shape.panels; p++) {
             MF_UNROLL
-            for (int64_t line = 0; line < mf_min(chunk_bytes(shape), 1024); line += MF_CACHE_LINE)
+            for (int64_t line = 0; line < chunk_bytes(shape); line += MF_CACHE_LINE)
                 __builtin_prefetch(at.b[p] + ahead + line, 0, 2);
         }
         stream_chunk(shape, sums, &at, mf_min(left, STREAM_CHUNK));

@@ -226,6 +226,17 @@ MF_INLINE tile_size size_of(int rows, int vectors, int64_t last_bytes) {
                        false};
 }
 
+/* With a short k, a tile of 24 lines would wait for them at its end: 5 to 10% on Ice Lake. */
+MF_INLINE void tile_prefetch_result(tile_size size, const char *c, int64_t row) {
+    if (VECTOR_BYTES < MF_CACHE_LINE) return;
+    MF_UNROLL
+    for (int r = 0; r < size.rows; r++, c = opaque(c + row)) {
+        MF_UNROLL
+        for (int v = 0; v < size.vectors; v++)
+            __builtin_prefetch(c + (int64_t)v * VECTOR_BYTES, 0, 2);
+    }
+}
+
 MF_INLINE void tile_full(int rows, int vectors, const mf_tile *tile, const char *a, const char *b,
                          char *c, mf_tile_extras *extras, bool rounds) {
     for (int64_t index = 0; index < tile->count; index++) {
@@ -233,6 +244,7 @@ MF_INLINE void tile_full(int rows, int vectors, const mf_tile *tile, const char 
         tile_size size = size_of(rows, vectors, tile->last_bytes);
         int64_t offset = index * vectors * VECTOR_BYTES;
         size.whole = rounds;
+        if (rounds) tile_prefetch_result(size, c + index * tile->c_next, tile->c_row);
         if (extras->start)
             tile_begin(size, sums, extras->start + offset, extras->start_row);
         else
