@@ -35,7 +35,8 @@ typedef struct mf_fusion {
 typedef struct mf_constant {
     mf_weight *weight; /* which holds the memory */
     mf_tensor tensor;
-    bool single; /* it has one real element, which is `value` */
+    bool of_numbers; /* it was folded from numbers and ranges alone, so it is no weight */
+    bool single;     /* it has one real element, which is `value` */
     double value;
 } mf_constant;
 

@@ -53,8 +53,8 @@ mf_node *mf_add_like(mf_graph *graph, const mf_node *node, mf_node *input) {
 mf_node *mf_add_constant(mf_graph *graph, mf_weight *weight, const mf_tensor *tensor) {
     mf_node draft = {.op = MF_OP_CONSTANT, .dtype = tensor->dtype, .rank = tensor->rank};
     mf_constant *constant = &draft.constant;
-    *constant = (mf_constant){weight, *tensor,
-                              !mf_is_complex(tensor->dtype) && !(tensor->flags & MF_PACKED), 0};
+    *constant = (mf_constant){
+        weight, *tensor, .single = !mf_is_complex(tensor->dtype) && !(tensor->flags & MF_PACKED)};
     constant->tensor.owner = NULL;
     constant->tensor.flags |= MF_READ_ONLY;
     for (int axis = 0; axis < tensor->rank; axis++) {

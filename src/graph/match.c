@@ -37,6 +37,10 @@ mf_node *mf_match_scale(const mf_node *node, double *factor) {
     return x;
 }
 
+bool mf_is_exact_scale(const mf_node *node, double factor) {
+    return node->op == MF_OP_MUL || fabs(frexp(factor, &(int){0})) == 0.5;
+}
+
 static int list_views(mf_node *node, mf_node *views[MF_MOST_VIEWS + 1]) {
     int count = 0;
     for (; count < MF_MOST_VIEWS &&

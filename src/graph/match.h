@@ -36,6 +36,10 @@ bool mf_is_movable_factor(double factor);
 /* If the node is some x times such a factor, or over one, returns x. */
 mf_node *mf_match_scale(const mf_node *node, double *factor);
 
+/* Whether multiplying by the factor that was matched rounds as the node does. With a reciprocal,
+ * 41 / 41 falls short of 1, and a cast makes that 0. */
+bool mf_is_exact_scale(const mf_node *node, double factor);
+
 /* The most views that a pattern looks through. */
 enum { MF_MOST_VIEWS = 6 };
 

@@ -58,7 +58,8 @@ bool mf_append_steps(mf_graph *graph, mf_node *draft, const mf_node *node, int s
                           .tensor = NULL};
         return true;
     }
-    if (mf_match_scale(node, &factor) == node->inputs[side]) {
+    if (mf_match_scale(node, &factor) == node->inputs[side] &&
+        (draft->op != MF_OP_CHAIN || mf_is_exact_scale(node, factor))) {
         *step = (mf_step){.kind = MF_STEP_SCALE, .scale = mf_real(factor)};
         return true;
     }

@@ -1,6 +1,5 @@
 """Every operator of the back end's table against eager mode, and the arguments that it declines."""
 
-
 import pytest
 import torch
 from torch.nn import functional as nn

@@ -29,6 +29,8 @@ class _Rewrite:
 
     def copy(self, node: Node) -> None:
         self.copies[node] = self.graph.node_copy(node, self.copies.__getitem__)
+        # This has a weak reference to the argument, with which torch.utils.swap_tensors fails.
+        self.copies[node].meta.pop("grapharg", None)
 
     def add_run(self, run: Run) -> None:
         late = [node for node in run.nodes if node not in run.early]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import contextvars
 import functools
 import itertools
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -70,7 +71,7 @@ def _find_fusions(graph: Graph) -> dict[int, str]:
             r"%\d+", "x", note.strip().removeprefix("fused: ")
         )
         for line, note in itertools.pairwise(lines)
-        if note.strip().startswith("fused: ")
+        if note.strip().startswith("fused: ") and note.strip() != "fused: nothing"
     }
 
 
@@ -133,6 +134,20 @@ def _timing_backend(options: Options) -> Callable[..., Any]:
     return backend
 
 
+@contextlib.contextmanager
+def _uncompiled(model: Any) -> Iterator[Any]:
+    """The model without a back end of its own, which would win over the one that times it."""
+    model = getattr(model, "_orig_mod", model)
+    members = vars(model) if isinstance(model, torch.nn.Module) else {}
+    kept = {name: members[name] for name in ("forward", "_compiled_call_impl") if name in members}
+    for name, call in kept.items():
+        members[name] = getattr(call, "_torchdynamo_orig_callable", call)
+    try:
+        yield model
+    finally:
+        members.update(kept)
+
+
 def explain(
     model: Callable[..., Any],
     /,
@@ -141,16 +156,16 @@ def explain(
     **kwargs: Any,
 ) -> Explanation:
     """Compile a model with these options, call it until that compiles nothing, and describe it."""
-    # The back end of a module that is already compiled would win over this one.
-    original = getattr(model, "_orig_mod", model)
-    timed = torch.compile(original, backend=_timing_backend(read_options(options)))
+    backend = _timing_backend(read_options(options))
     built: set[Graph] = set()
     for _ in range(MOST_CALLS):
         tally = _Tally()
         token = _tally.set(tally)
-        start = time.perf_counter()
         try:
-            timed(*args, **kwargs)
+            with _uncompiled(model) as original:
+                timed = torch.compile(original, backend=backend)
+                start = time.perf_counter()
+                timed(*args, **kwargs)
         finally:
             _tally.reset(token)
         explanation = Explanation(seconds=time.perf_counter() - start - tally.spent)

@@ -72,11 +72,11 @@ def _is_copy(node: Node) -> bool:
     )
 
 
-def _meets_gradient(node: Node) -> bool:
+def _meets_gradient(node: Node, gradients_on: bool) -> bool:
     """An integer or a truth value has none, so there the operands must tell."""
     example = example_of(node)
     is_exact = isinstance(example, torch.Tensor) and not example.is_floating_point()
-    witnesses = node.all_input_nodes if is_exact else [node]
+    witnesses = node.all_input_nodes if is_exact and gradients_on else [node]
     return any(getattr(example_of(each), "requires_grad", False) for each in witnesses)
 
 
@@ -93,6 +93,9 @@ class Partition:
             for node in graph.nodes
             if node.op in ("call_function", "call_method")
         )
+        self._may_have_gradients = torch.is_grad_enabled() or any(
+            node.target is torch._C._set_grad_enabled and node.args[0] for node in graph.nodes
+        )
         for node in graph.nodes:
             if _is_bookkeeping(node):
                 self._keep_books(node)
@@ -108,8 +111,15 @@ class Partition:
         run.nodes[node] = None
         if all(read in run.early or read not in run.nodes for read in node.all_input_nodes):
             run.early.add(node)
-            if is_float(node):
+            if is_float(node) and not self._follows_sizes(node):
                 self._floats[node] = guess_float(node)
+
+    def _follows_sizes(self, node: Node) -> bool:
+        """Such a float would need a new graph for each length."""
+        example = example_of(node)
+        return isinstance(example, torch.SymFloat) and any(
+            symbol in self.symbols for symbol in example.node.expr.free_symbols
+        )
 
     def _is_private(self, node: Any) -> bool:
         """Whether nothing but one node could see a change to this one's memory."""
@@ -127,7 +137,7 @@ class Partition:
             raise UnsupportedError("the graph changes a tensor's shape or history in place")
         operator = find_operator(node)
         computes = not operator.views or _is_copy(node)
-        if computes and _meets_gradient(node):
+        if computes and _meets_gradient(node, self._may_have_gradients):
             raise UnsupportedError("it needs a gradient")
         if operator.in_place and not self._is_private(node.args[0]):
             raise UnsupportedError("it changes a tensor that others may read")

@@ -127,17 +127,22 @@ class Stretch:
         self.floats = list(filter(is_float, self.inputs))
         places = {node: place for place, node in enumerate(self.inputs)}
         self._pick_weights = _picker([places[node] for node in self.weights])
+        self._frozen = [places[node] for node in self.weights if node.op == "get_attr"]
+        self._pick_frozen = _picker(self._frozen)
         self._pick_floats = _picker([places[node] for node in self.floats])
         self._programs: dict[tuple[Any, ...], Program] = {}
-        self._usable: dict[tuple[float, ...], bool] = {}  # by the floats' values
+        self._usable: dict[tuple[str, ...], bool] = {}  # by the floats' values
 
     def _current(self, key: tuple[Any, ...], weights: Sequence[torch.Tensor]) -> Program | None:
         program = self._programs.get(key)
         return program if program and (not weights or program.stamp == stamp(weights)) else None
 
     def find_program(self, arguments: Sequence[Any]) -> Program | None:
-        weights, floats = self._pick_weights(arguments), self._pick_floats(arguments)
+        weights = self._pick_weights(arguments)
+        floats = tuple(map(float.hex, map(float, self._pick_floats(arguments))))  # -0.0 == 0.0
         key = (floats, *map(id, weights))
+        if self._frozen:  # Dynamo checks the strides of the others
+            key += tuple(weight.stride() for weight in self._pick_frozen(arguments))
         if program := self._current(key, weights):
             return program
         if not self._usable.get(floats, len(self._usable) < MOST_SETS_OF_FLOATS):

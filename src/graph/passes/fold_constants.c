@@ -54,7 +54,7 @@ static bool is_worth_keeping(const mf_node *node, const mf_tensor *result) {
     return mf_dense_bytes(result) / mf_types[result->dtype].size <= held;
 }
 
-static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {
+static mf_node *evaluate(mf_rewriter *rewriter, mf_node *node) {
     mf_graph *graph = rewriter->graph;
     mf_tensor result;
     if (!is_constant(node)) return NULL;
@@ -68,6 +68,18 @@ static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {
     }
     if (!is_worth_keeping(node, &result) || !mf_evaluate(rewriter, node, &result)) return NULL;
     return mf_add_result(rewriter, &result);
+}
+
+static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {
+    mf_node *folded = evaluate(rewriter, node);
+    if (!folded) return NULL;
+    folded->constant.of_numbers = true;
+    for (int i = 0; i < node->input_count; i++) {
+        const mf_node *input = node->inputs[i];
+        if (input && !input->constant.single && !input->constant.of_numbers)
+            folded->constant.of_numbers = false;
+    }
+    return folded;
 }
 
 void mf_fold_constants(mf_rewriter *rewriter) { mf_sweep(rewriter, fold); }

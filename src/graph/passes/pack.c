@@ -16,6 +16,7 @@ static bool make_key(const mf_rewriter *rewriter, mf_node *factor, mf_pack_key *
                          .group_size = options->group_size};
     for (int i = 0; i < (joined ? factor->input_count : 1); i++) {
         if (parts[i]->op != MF_OP_CONSTANT || mf_is_packed(parts[i])) return false;
+        if (parts[i]->constant.of_numbers) key->quantize = key->group_size = 0;
         const mf_tensor *part = &parts[i]->constant.tensor;
         key->sources[i] = (mf_pack_source){
             parts[i]->constant.weight->serial,        part->data,  {part->sizes[0], part->sizes[1]},
@@ -25,7 +26,7 @@ static bool make_key(const mf_rewriter *rewriter, mf_node *factor, mf_pack_key *
     return true;
 }
 
-static mf_weight *pack_anew(mf_rewriter *rewriter, const mf_node *factor) {
+static mf_weight *pack_anew(mf_rewriter *rewriter, const mf_node *factor, const mf_pack_key *key) {
     mf_graph *graph = rewriter->graph;
     mf_tensor matrix = {0};
     if (factor->op == MF_OP_CONSTANT) {
@@ -41,7 +42,8 @@ static mf_weight *pack_anew(mf_rewriter *rewriter, const mf_node *factor) {
     mf_tensor by_output = mf_transpose(&matrix, 0, 1);
     mf_tensor packed;
     mf_weight *weight = NULL;
-    graph->status = mf_pack(rewriter->context, &packed, &by_output, &rewriter->options->pack);
+    graph->status = mf_pack(rewriter->context, &packed, &by_output,
+                            key->quantize ? &rewriter->options->pack : NULL);
     mf_free(&matrix);
     if (graph->status == MF_OK)
         graph->status = mf_adopt_tensor(graph->function, rewriter->context, &packed, &weight);
@@ -58,7 +60,8 @@ static mf_node *pack(mf_rewriter *rewriter, mf_node *node) {
     if (factor->rank != 2 || factor->sizes[1] < 2 || !make_key(rewriter, factor, &key, &source))
         return NULL;
     mf_weight *packed = mf_find_packed(source, &key);
-    if (!packed && (packed = pack_anew(rewriter, factor))) mf_list_packed(source, &key, packed);
+    if (!packed && (packed = pack_anew(rewriter, factor, &key)))
+        mf_list_packed(source, &key, packed);
     if (!packed) return NULL;
     mf_tensor view = mf_transpose(&packed->tensor, 0, 1);
     mf_node draft = mf_draft_fused(node);
