@@ -19,7 +19,7 @@ from matfuse.torch._examples import UnsupportedError, example_of, is_float, is_w
 from matfuse.torch._options import Options
 from matfuse.torch._partition import Run
 from matfuse.torch._translate import Translation
-from matfuse.torch._weights import hold, packing, stamp
+from matfuse.torch._weights import hold, is_misaligned, packing, stamp
 
 # With dynamic=True a model's floats, such as a norm's eps, come with each call. A graph is made for
 # each set of their values. One that keeps changing is no setting, and PyTorch takes the stretch.
@@ -61,6 +61,11 @@ class Program:
     def __init__(self, stretch: Stretch, arguments: Sequence[Any]) -> None:
         given = dict(zip(stretch.inputs, arguments, strict=True))
         held = {node: hold(given[node]) for node in stretch.weights}
+        if any(is_weight(node) and is_misaligned(given[node]) for node in given.keys() - held):
+            raise UnsupportedError(
+                'a weight is not aligned to its elements: use options={"pack": True}, or set '
+                "p.data = p.data.clone() for each parameter before compiling"
+            )
         self.stamp = stamp([given[node] for node in held])
         translation = Translation(
             stretch.symbols, {node: given[node] for node in stretch.floats}, held

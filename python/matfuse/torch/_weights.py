@@ -34,6 +34,11 @@ def _describe(parameter: torch.Tensor) -> tuple[Any, ...]:
     return stamp([parameter]), parameter.dtype, parameter.shape, parameter.stride()
 
 
+def is_misaligned(tensor: torch.Tensor) -> bool:
+    """Weights are, if they are mapped from an old safetensors file such as GPT-2's."""
+    return bool(tensor.data_ptr() % tensor.element_size())
+
+
 class Held:
     """One parameter, for all the graphs that read it. They share its packed copy."""
 
@@ -47,7 +52,7 @@ class Held:
 
     def weight(self, dtype: torch.dtype) -> Weight:
         if dtype not in self._weights:
-            self._weights[dtype] = Weight(self._tensor.to(dtype))
+            self._weights[dtype] = Weight(self._tensor.to(dtype, copy=is_misaligned(self._tensor)))
         return self._weights[dtype]
 
 
