@@ -131,8 +131,11 @@ MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
         MF_UNROLL
         for (int p = 0; p < shape.panels; p++) {
             MF_UNROLL
-            for (int64_t line = 0; line < chunk_bytes(shape); line += MF_CACHE_LINE)
+            for (int64_t line = 0; line < chunk_bytes(shape); line += MF_CACHE_LINE) {
+                /* Tiles that share out a block fetch only their part of a long chunk. */
+                if (shape.rows > 2 && line && line % 512 == 0 && line >= work->pace) break;
                 __builtin_prefetch(at.b[p] + ahead + line, 0, 2);
+            }
         }
         stream_chunk(shape, sums, &at, mf_min(left, STREAM_CHUNK));
     }
