@@ -17,6 +17,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import workloads
@@ -76,13 +77,10 @@ def export(workload: Workload, path: Path, optimize: bool) -> None:
     if hasattr(workload.model, "set_attn_implementation"):
         workload.model.set_attn_implementation("eager")
     unfinished = path.with_suffix(".part")
-    torch.onnx.export(
-        workload,
-        tuple(workload.inputs),
-        unfinished,
-        opset_version=20,
-        dynamo=False,
-    )
+    # No workload packs several sequences into a row, and the search for them cannot be exported.
+    with mock.patch("transformers.masking_utils.find_packed_sequence_indices", return_value=None):
+        inputs = tuple(workload.inputs)
+        torch.onnx.export(workload, inputs, unfinished, opset_version=20, dynamo=False)
     if optimize:
         from onnxruntime.transformers.optimizer import optimize_model
 

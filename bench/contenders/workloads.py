@@ -63,7 +63,10 @@ def prefill(name: str, length: int) -> Workload:
     def call(model: Any, ids: Any) -> tuple[Any, ...]:
         return (model(input_ids=ids, use_cache=False, logits_to_keep=1).logits,)
 
-    return Workload(load("AutoModelForCausalLM", name), [tokens(1, length)], call)
+    model = load("AutoModelForCausalLM", name)
+    for parameter in model.parameters():  # GPT-2's file leaves them at odd addresses
+        parameter.data = parameter.data.clone()
+    return Workload(model, [tokens(1, length)], call)
 
 
 def decode(name: str, length: int) -> Workload:
