@@ -1,11 +1,16 @@
 # The front door. CMake does the building, and all that is made goes into build/ and .venv/.
 #
 #   make                 the libraries in build/release; the CUDA module too, if the toolkit is found
+#   make install         installs them, with headers, under PREFIX (/usr/local)
 #   make demo            runs a fused linear layer, checks it and prints its speed
 #   make test            the C tests, and the Python tests that need no PyTorch
 #   make test-torch      the tests that need PyTorch, which micromamba installs in build/torch
 #   make test-paddle     the tests against real Paddle, which pip installs in build/paddle
 #   make test-sanitize   the C tests under ASan with UBSan, and under TSan
+#   make test-emulated   the C tests under QEMU, for Arm and for a CPU without AVX
+#   make test-install    the installed libraries, the wheel, and Netlib's BLAS testers
+#   make fuzz            each fuzzer for 10 minutes, or as FUZZ_ARGS say
+#   make coverage        the lines of src/ that the C and Python tests run
 #   make test-gpu        the CUDA tests and benchmarks on a real GPU; it downloads nothing
 #   make lint, format    clang-format, clang-tidy, ruff and mypy
 #   make bench-setup, bench, bench-models, limits   see bench/README.md
@@ -15,6 +20,8 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BUILD ?= build/release
+PREFIX ?= /usr/local
+FUZZ_ARGS ?= -max_total_time=600
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 
@@ -24,29 +31,36 @@ export CMAKE_GENERATOR = Unix Makefiles
 export CMAKE_BUILD_PARALLEL_LEVEL = $(JOBS)
 export CMAKE_C_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CMAKE_CUDA_COMPILER_LAUNCHER ?= $(CMAKE_C_COMPILER_LAUNCHER)
+# With relative paths, a copy of the source finds this one's objects.
+export CCACHE_BASEDIR ?= $(CURDIR)
 
 CONFIGURE = cmake -S . --log-level=WARNING -DCMAKE_TARGET_MESSAGES=OFF -DMATFUSE_EXAMPLES=ON \
             -DMATFUSE_PYTHON=OFF -DMATFUSE_GPU_TESTS=OFF $(CMAKE_ARGS)
-WITH_TESTS = -DMATFUSE_TESTS=ON -DCMAKE_PREFIX_PATH=$(CURDIR)/build/cmocka
+WITH_TESTS = -DMATFUSE_TESTS=ON -DCMAKE_PREFIX_PATH=$(CURDIR)/build/cmocka$(FOREIGN:%=-%)
+ON_QEMU = $(CMAKE_ARGS) -DMATFUSE_CUDA=OFF -DCMAKE_TOOLCHAIN_FILE=$(CURDIR)/cmake
 DEBUG = $(CMAKE_ARGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG='-O1 -g1'
 CONDA = micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 # Without isolation, pip reuses the objects in the build folder that it is given.
 INSTALL = -m pip install --quiet --no-build-isolation --config-settings
 GET_PADDLE = -m pip install --quiet --no-compile setuptools
 C_FILES = $(shell find bench examples include python src tests -name '*.[ch]' -o -name '*.cu')
+FUZZ = -timeout=20 -verbosity=0 -print_final_stats=1 $(FUZZ_ARGS)
 HAS_CUDA = cmake --build $(BUILD) --target help | grep -w matfuse_cuda >/dev/null
 # The Python tests of CUDA arrays run on the test double, if there is a toolkit to build it with.
 DOUBLE = $(abspath $(BUILD))/tests/cuda/libmatfuse_cuda_on_double.so
 FIND_DOUBLE = if $(HAS_CUDA); then export MATFUSE_CUDA_DOUBLE=$(DOUBLE); fi
 
 .PHONY: all demo test test-c test-python test-torch test-paddle test-sanitize test-gpu lint format \
-        bench-setup bench bench-models limits clean cmocka cuda-double package torch-package
+        install test-emulated test-install fuzz coverage bench-setup bench bench-models limits clean cmocka cuda-double package torch-package
 
 all:
 	@tools/require cc cmake
 	$(CONFIGURE) -B $(BUILD) -DMATFUSE_TESTS=OFF
-	cmake --build $(BUILD) --target matfuse_static matfuse
+	cmake --build $(BUILD) --target matfuse_static matfuse_blas
 	@if $(HAS_CUDA); then cmake --build $(BUILD) --target matfuse_cuda; fi
+
+install: all
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
 demo: all
 	cmake --build $(BUILD) --target demo
@@ -71,6 +85,37 @@ test-paddle: build/paddle/ready package
 test-sanitize:
 	$(MAKE) test-c BUILD=build/asan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=address,undefined"
 	$(MAKE) test-c BUILD=build/tsan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=thread"
+
+# The Cortex-A53 has no dot product of bytes.
+test-emulated: cmocka
+	@tools/require aarch64-linux-gnu-gcc qemu-aarch64 qemu-x86_64
+	$(CONFIGURE) -B $(BUILD) $(WITH_TESTS)
+	cmake --build $(BUILD) --target fingerprint fingerprint_model
+	$(MAKE) test-c BUILD=build/arm FOREIGN=arm64 CMAKE_ARGS="$(ON_QEMU)/aarch64.cmake"
+	cd build/arm && QEMU_CPU=cortex-a53 ctest --output-on-failure -R 'test_types|test_vector'
+	$(MAKE) test-c BUILD=build/nehalem CMAKE_ARGS="$(ON_QEMU)/nehalem.cmake"
+	tools/same-bits $(BUILD)/tests/c/fingerprint $(BUILD)/tests/c/fingerprint_model \
+	    'qemu-x86_64 -cpu Nehalem $(BUILD)/tests/c/fingerprint' \
+	    'qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/c/fingerprint'
+
+test-install: all package
+	@tools/require clang pkg-config
+	MATFUSE_BUILD=$(abspath $(BUILD)) .venv/bin/python -m pytest -q tests/install
+
+# What a fuzzer finds, and the inputs that it keeps for its next run, are in build/fuzz.
+fuzz: package
+	@tools/require clang
+	cmake -S . -B build/fuzz --log-level=WARNING -DCMAKE_TARGET_MESSAGES=OFF $(DEBUG) \
+	    -DCMAKE_C_COMPILER=clang -DMATFUSE_CUDA=OFF -DMATFUSE_FUZZ=ON -DMATFUSE_SANITIZE=address,undefined
+	cmake --build build/fuzz --target fuzz_tensors fuzz_graph
+	.venv/bin/python -m pip install --quiet atheris
+	cd build/fuzz && mkdir -p tensors graph paddle && \
+	    tests/fuzz/fuzz_tensors tensors $(FUZZ) && tests/fuzz/fuzz_graph graph $(FUZZ) && \
+	    PYTHONPATH=$(CURDIR)/tests/python $(CURDIR)/.venv/bin/python \
+	        $(CURDIR)/tests/fuzz/fuzz_paddle.py paddle $(FUZZ) $(PADDLE_FUZZ_ARGS)
+
+coverage: .venv/ready cmocka
+	tools/coverage build/coverage $(JOBS)
 
 # The tests run one at a time, since programs that share a GPU take turns at every wait.
 test-gpu:
@@ -99,10 +144,11 @@ format: build/linters/ready
 
 bench-setup: all build/peers/ready build/paddle/ready torch-package
 
-bench: bench-setup build/bench/calls build/bench/threads build/bench/types
+bench: bench-setup build/bench/calls build/bench/threads build/bench/types build/bench/graphs
 	build/bench/calls
 	build/torch/bin/python bench/calls.py
 	build/bench/threads
+	build/bench/graphs
 	build/bench/types 1 build/peers/lib/libopenblas.so.0
 	build/bench/types 2 build/peers/lib/libopenblas.so.0
 	build/torch/bin/python bench/quantization.py
@@ -129,7 +175,7 @@ clean:
 
 cmocka:
 	@tools/require cc cmake
-	@tools/get-cmocka build/cmocka
+	@tools/get-cmocka build/cmocka$(FOREIGN:%=-%) $(FOREIGN)
 
 cuda-double:
 	@tools/require cc cmake

@@ -1,8 +1,9 @@
-# matfuse_add_kernels(<name> <set> <header> [BASE <set>] [FLAGS ...] [DOTS] [QUADS_FLAGS ...] [BF16_FLAGS ...])
+# matfuse_add_kernels(<name> <set> <header> [BASE <set>] [FLAGS ...]
+#                     [WITH <arithmetic>...] [<arithmetic>_FLAGS ...])
 # Compiles the kernel bodies over one vector header into the table mf_set_<set>. With BASE, the
-# integer kernels are that set's. DOTS adds the dot products of bytes and of bf16.
+# integer kernels are that set's. WITH adds BYTE_QUADS or BF16_PAIRS, which not every CPU has.
 function(matfuse_add_kernels name set header)
-  cmake_parse_arguments(PARSE_ARGV 3 given DOTS BASE "FLAGS;QUADS_FLAGS;BF16_FLAGS")
+  cmake_parse_arguments(PARSE_ARGV 3 given "" BASE "FLAGS;WITH;BYTE_QUADS_FLAGS;BF16_PAIRS_FLAGS")
   # Each part is a source file, an arithmetic and a size of word.
   set(parts set:REALS:32 products:REALS:32 products:REALS:64 elements:REALS:32 elements:REALS:64
     weigh:REALS:32)
@@ -11,11 +12,10 @@ function(matfuse_add_kernels name set header)
     list(APPEND parts convert:REALS:32 products:I16_PAIRS:32
       products:INTEGERS:32 products:INTEGERS:64 elements:INTEGERS:32 elements:INTEGERS:64)
   endif()
-  if(given_DOTS)
-    list(APPEND parts products:BYTE_QUADS:32 products:BF16_PAIRS:32)
-  endif()
-  set(flags_BYTE_QUADS ${given_QUADS_FLAGS})
-  set(flags_BF16_PAIRS ${given_BF16_FLAGS})
+  foreach(arithmetic ${given_WITH})
+    list(APPEND parts products:${arithmetic}:32)
+    list(APPEND given_FLAGS -DSET_HAS_${arithmetic})
+  endforeach()
 
   foreach(part ${parts})
     string(REPLACE ":" ";" fields ${part})
@@ -28,7 +28,7 @@ function(matfuse_add_kernels name set header)
     # Vectors are passed only between static functions, so their calling convention is no concern.
     # Allotting registers loop by loop, GCC spills the sums of a tile.
     target_compile_options(${target} PRIVATE -Wno-psabi $<$<C_COMPILER_ID:GNU>:-fira-region=one>
-      ${given_FLAGS} ${flags_${arithmetic}})
+      ${given_FLAGS} ${given_${arithmetic}_FLAGS})
     set_property(GLOBAL APPEND PROPERTY matfuse_objects_${name} $<TARGET_OBJECTS:${target}>)
   endforeach()
 endfunction()
@@ -41,6 +41,7 @@ function(matfuse_add_library name kind)
     get_property(objects GLOBAL PROPERTY matfuse_objects_${kernels})
     target_sources(${name} PRIVATE ${objects})
   endforeach()
-  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${matfuse_SOURCE_DIR}/include>)
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${matfuse_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_libraries(${name} PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 endfunction()

@@ -3,8 +3,8 @@ foreach(name first demo graph cuda)
   target_link_libraries(${name} PRIVATE matfuse::matfuse matfuse_warnings m)
 endforeach()
 
-# Their products are too large to be quick under a sanitizer.
-if(MATFUSE_TESTS AND NOT MATFUSE_SANITIZE)
+# Their products are too large to be quick in a slow build.
+if(MATFUSE_TESTS AND NOT MATFUSE_INSTRUMENTED)
   add_test(NAME example_first COMMAND first)
   set_tests_properties(example_first PROPERTIES PASS_REGULAR_EXPRESSION "^0.841345 1.954500\n$")
   add_test(NAME example_demo COMMAND demo)

@@ -11,12 +11,14 @@
 extern "C" {
 #endif
 
-/* An instruction set that the kernels are built for. */
+/* An instruction set that the kernels are built for. As a cap, one of another architecture leaves
+ * only the portable kernels. */
 typedef enum mf_isa {
     MF_ISA_BEST = 0, /* the widest that the CPU and MATFUSE_ISA allow */
     MF_ISA_PORTABLE = 1,
     MF_ISA_AVX2 = 2,
     MF_ISA_AVX512 = 3,
+    MF_ISA_NEON = 4,
 } mf_isa;
 
 /* The host's threads, in place of the library's pool. `run` calls task(argument, i) once for each i

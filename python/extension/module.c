@@ -13,6 +13,10 @@ static PyModuleDef definition = {
     .m_methods = settings_functions,
 };
 
+/* By this, threadpoolctl tells the file from other packages' that are called _native. */
+MF_API extern const char matfuse_extension;
+const char matfuse_extension = 1;
+
 PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void) {

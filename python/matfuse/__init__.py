@@ -8,6 +8,7 @@ Arguments are read in place, and the result is the same kind of array as the fir
 or values raise ValueError, bad types raise TypeError, and a refused call leaves `out` untouched.
 """
 
+from matfuse import _threadpoolctl
 from matfuse._info import Info, info
 from matfuse._native import (
     PackedWeight,
@@ -79,6 +80,8 @@ from matfuse._native import (
     vdot,
 )
 from matfuse.graph import Graph, Weight
+
+_threadpoolctl.register()
 
 __all__ = [
     "Graph",

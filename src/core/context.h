@@ -16,7 +16,7 @@ MF_INLINE mf_status mf_check_context(const char *function, const mf_context **co
         return MF_FAIL(given->threads < 0 ? MF_ERROR_VALUE : MF_ERROR_LIMIT, function,
                        "the context has threads = %d, but it must be from 0 to %d", given->threads,
                        MF_MAX_THREADS);
-    if ((unsigned)given->isa > MF_ISA_AVX512)
+    if ((unsigned)given->isa > MF_ISA_NEON)
         return MF_FAIL(MF_ERROR_VALUE, function, "the context has the unknown isa %d",
                        (int)given->isa);
     if (!given->allocator.allocate != !given->allocator.release)

@@ -62,3 +62,51 @@ bool mf_same_layout(const mf_problem *problem, int first, int second) {
         if (one->batch[axis] != other->batch[axis]) return false;
     return one->dtype == other->dtype && one->row == other->row && one->column == other->column;
 }
+
+/* Adds an axis to the bytes that an operand covers, if addresses are taken modulo `period`. */
+static void reach_along(mf_span *span, int64_t size, int64_t stride, int64_t period) {
+    if (stride % period == 0) return;
+    *(stride < 0 ? &span->low : &span->high) += (size - 1) * stride;
+}
+
+static mf_span span_modulo(const mf_problem *problem, int index, int64_t period) {
+    const mf_operand *operand = &problem->operands[index];
+    mf_span span = {0, mf_types[operand->dtype].size};
+    reach_along(&span, index == problem->right ? problem->k : problem->m, operand->row, period);
+    reach_along(&span, index == problem->left ? problem->k : problem->n, operand->column, period);
+    if (index == MF_A || index == MF_B) reach_along(&span, problem->terms, operand->term, period);
+    for (int axis = 0; axis < problem->batch_rank; axis++)
+        reach_along(&span, problem->batch[axis], operand->batch[axis], period);
+    return span;
+}
+
+/* Blocks that lie side by side have different columns, so different addresses modulo a row. */
+static bool lie_side_by_side(const mf_problem *problem, char *const data[], int index) {
+    const mf_operand *out = &problem->operands[MF_OUT];
+    const mf_operand *other = &problem->operands[index];
+    const int64_t strides[] = {out->row, out->column, other->row, other->column};
+    for (int i = 0; i < MF_COUNT(strides); i++) {
+        int64_t period = mf_abs(strides[i]);
+        if (!period) continue;
+        mf_span first = span_modulo(problem, MF_OUT, period);
+        mf_span second = span_modulo(problem, index, period);
+        int64_t distance = (int64_t)((uintptr_t)data[index] - (uintptr_t)data[MF_OUT]);
+        int64_t start = ((distance + second.low - first.low) % period + period) % period;
+        if (start >= first.high - first.low && start + second.high - second.low <= period)
+            return true;
+    }
+    return false;
+}
+
+bool mf_out_may_share_elements(const mf_problem *problem, char *const data[]) {
+    mf_span out = problem->operands[MF_OUT].span;
+    for (int i = MF_A; i < problem->operand_count; i++) {
+        bool is_out =
+            i >= MF_FIRST_EXTRA && data[i] == data[MF_OUT] && mf_same_layout(problem, MF_OUT, i);
+        if (!is_out &&
+            mf_are_near(data[MF_OUT], data[i], mf_find_nearness(out, problem->operands[i].span)) &&
+            !lie_side_by_side(problem, data, i))
+            return true;
+    }
+    return false;
+}

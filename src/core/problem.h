@@ -89,6 +89,9 @@ MF_INLINE bool mf_out_overlaps(const mf_problem *problem, char *const data[]) {
            mf_out_overlaps_epilogue(problem, data);
 }
 
+/* A slower look, for when the spans meet. It can tell that blocks of one matrix are apart. */
+bool mf_out_may_share_elements(const mf_problem *problem, char *const data[]);
+
 /* The offset of one matrix of an operand, with the batch counted in row-major order. */
 static inline int64_t mf_matrix_offset(const mf_problem *problem, int operand, int64_t matrix) {
     if (matrix == 0) return 0;

@@ -3,9 +3,9 @@
 
 #include "kernels/kernels.h"
 
-/* Signed bytes of a are raised by 128 for kernels that take them unsigned. */
+/* Bytes of a are moved by 128 for kernels that take them with the other sign. */
 static inline bool mf_is_offset(const mf_kernels *kernels, mf_dtype a) {
-    return kernels->arithmetic == MF_BYTE_QUADS && a == MF_I8;
+    return a == kernels->offset;
 }
 
 /* The stride of copied rows of `depth` elements. The extra line holds their padding, and keeps them

@@ -17,7 +17,7 @@ static mf_matrix find_rows(const mf_block_work *work, const mf_sum_pass *pass) {
     return a;
 }
 
-/* Every sum is too high by that last row's. */
+/* Every sum is wrong by that last row's. */
 static void cancel_offsets(const mf_block_work *work, const mf_matrix *to, const mf_matrix *sums) {
     mf_matrix excess = mf_matrix_at(*sums, work->region.rows, 0);
     excess.row = 0;

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -29,6 +30,10 @@ int mf_affinity_count(void) {
         read_process_mask(mask) ? CPU_COUNT_S(sizeof mask, mask) : sysconf(_SC_NPROCESSORS_ONLN);
     return count > 1 ? (int)count : 1;
 }
+
+#if defined(__aarch64__)
+bool mf_has_dot_product(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#endif
 
 int mf_current_cpu(void) { return sched_getcpu(); }
 

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 /* How many CPUs the process may run on, at least 1. Each thread has an affinity mask of its own,
@@ -13,6 +14,11 @@ int mf_affinity_count(void);
 /* The whole CPUs that the process's cgroups allow, at least 1, or 0 if they set no limit. `root`
  * goes in front of every path that is read, and is "" outside tests. */
 int mf_cgroup_quota(const char *root);
+
+#if defined(__aarch64__)
+/* Whether every core has the dot product of bytes. */
+bool mf_has_dot_product(void);
+#endif
 
 /* The CPU that the caller is on, or -1. */
 int mf_current_cpu(void);

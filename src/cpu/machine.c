@@ -94,6 +94,7 @@ static void detect_processor(mf_machine *machine) {
 #else
 
 static void detect_processor(mf_machine *machine) {
+    machine->features = MF_FEATURE_NEON | (mf_has_dot_product() ? MF_FEATURE_DOT_PRODUCT : 0);
     (void)snprintf(machine->cpu, sizeof machine->cpu, "64-bit Arm");
 }
 
@@ -108,6 +109,8 @@ static void name_features(mf_machine *machine) {
         {MF_FEATURE_AVX512, "avx512f avx512vl avx512dq avx512bw"},
         {MF_FEATURE_VNNI, "avx512_vnni"},
         {MF_FEATURE_FAST_BF16, "avx512_bf16"},
+        {MF_FEATURE_NEON, "asimd"},
+        {MF_FEATURE_DOT_PRODUCT, "asimddp"},
     };
     for (int i = 0; i < MF_COUNT(names); i++) {
         if (!(machine->features & names[i].feature)) continue;
@@ -133,7 +136,7 @@ static bool parse_isa(mf_machine *machine, const char *text) {
         {"portable", MF_ISA_PORTABLE},
         {"avx2", MF_ISA_AVX2},
         {"avx512", MF_ISA_AVX512},
-        {"neon", MF_ISA_PORTABLE}, /* a cap that no x86 set is under */
+        {"neon", MF_ISA_NEON},
     };
     for (int i = 0; i < MF_COUNT(sets); i++) {
         if (strcmp(text, sets[i].name) != 0) continue;

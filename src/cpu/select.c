@@ -5,12 +5,18 @@ static const mf_kernel_set *const sets[] = {
 #if defined(__x86_64__)
     &mf_set_avx512,
     &mf_set_avx2,
+#else
+    &mf_set_neon,
 #endif
     &mf_set_portable,
     &mf_set_fused,
 };
 
-static bool is_under(mf_isa isa, mf_isa cap) { return cap == MF_ISA_BEST || isa <= cap; }
+/* Under a cap from the other architecture there are only the portable kernels. */
+static bool is_under(mf_isa isa, mf_isa cap) {
+    return cap == MF_ISA_BEST || isa == MF_ISA_PORTABLE || isa == cap ||
+           (isa == MF_ISA_AVX2 && cap == MF_ISA_AVX512);
+}
 
 const mf_kernel_set *mf_cpu_kernel_set(const mf_context *context, mf_isa isa) {
     const mf_machine *machine = mf_machine_get();

@@ -87,7 +87,7 @@ static const char *find_panels(const mf_block_work *work, const mf_sum_pass *pas
     return copy;
 }
 
-/* Every sum comes out too high by what a row of nothing but offsets gives, so the chains start from
+/* Every sum comes out wrong by what a row of nothing but offsets gives, so the chains start from
  * minus that. */
 static void cancel_offsets(const mf_block_work *work, strip_work *strip) {
     static const uint32_t offsets = 0x80808080;

@@ -3,12 +3,13 @@
 #include "core/step.h"
 #include "graph/infer.h"
 #include "graph/loops/loops.h"
+#include "graph/steps.h"
 
 /* The steps' tensors are the inputs from `first` on. */
-static void bind_steps(const mf_fusion *fusion, const mf_tensor *const inputs[], int first,
+static void bind_steps(const mf_node *node, const mf_tensor *const inputs[], int first,
                        mf_step steps[MF_MAX_STEPS]) {
-    for (int i = 0; i < fusion->step_count; i++) {
-        steps[i] = fusion->steps[i];
+    for (int i = 0; i < node->fusion.step_count; i++) {
+        steps[i] = mf_step_of(node, i);
         if (mf_step_has_tensor(&steps[i])) steps[i].tensor = inputs[first++];
     }
 }
@@ -31,7 +32,7 @@ static mf_tensor stretch_axis(const mf_tensor *input, int place, int64_t size) {
 static mf_status compute_fused(const mf_context *context, const mf_node *node,
                                const mf_tensor *const inputs[], mf_tensor *result) {
     mf_step steps[MF_MAX_STEPS];
-    bind_steps(&node->fusion, inputs, MF_FIRST_STEP_INPUT, steps);
+    bind_steps(node, inputs, MF_FIRST_STEP_INPUT, steps);
     mf_product_options options = {.alpha = mf_real(node->fusion.alpha),
                                   .bias = inputs[MF_FUSED_BIAS],
                                   .steps = steps,
@@ -121,7 +122,7 @@ mf_status mf_compute(const char *function, const mf_context *context, const mf_n
     case MF_OP_CAST: return mf_copy(context, result, x);
     case MF_OP_CHAIN: {
         mf_step steps[MF_MAX_STEPS];
-        bind_steps(&node->fusion, inputs, 1, steps);
+        bind_steps(node, inputs, 1, steps);
         return mf_chain(context, result, x, steps, node->fusion.step_count);
     }
     case MF_OP_SOFTMAX: return mf_softmax(context, result, x, attributes->axis);

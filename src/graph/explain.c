@@ -56,12 +56,12 @@ static void write_steps(writer *state, const mf_node *node, int input) {
                                         [MF_STEP_MULTIPLY] = "* ",
                                         [MF_STEP_SUBTRACT] = "- ",
                                         [MF_STEP_DIVIDE] = "/ "};
-    for (const mf_step *step = node->fusion.steps;
-         step < node->fusion.steps + node->fusion.step_count; step++) {
-        if (mf_step_has_tensor(step)) write_value(state, signs[step->kind], node->inputs[input++]);
-        if (step->kind == MF_STEP_SCALE) write_number(state, "* ", &step->scale);
-        if (step->kind == MF_STEP_ACTIVATION)
-            write_activation(state, step->activation, step->activation_parameters);
+    for (int i = 0; i < node->fusion.step_count; i++) {
+        mf_step step = mf_step_of(node, i);
+        if (mf_step_has_tensor(&step)) write_value(state, signs[step.kind], node->inputs[input++]);
+        if (step.kind == MF_STEP_SCALE) write_number(state, "* ", &step.scale);
+        if (step.kind == MF_STEP_ACTIVATION)
+            write_activation(state, step.activation, step.activation_parameters);
     }
 }
 

@@ -24,12 +24,20 @@ typedef struct mf_node_attributes {
  * its first input. */
 enum { MF_LEFT, MF_RIGHT, MF_FUSED_BIAS, MF_FIRST_STEP_INPUT };
 
+/* An mf_step without its tensor, in a quarter of the room. The size of a node decides how large a
+ * graph can be optimised within the caches. */
+typedef struct mf_kept_step {
+    uint8_t kind, activation;
+    bool given[2];
+    double numbers[2]; /* the activation's parameters, or the scale */
+} mf_kept_step;
+
 /* What only a fused product or a chain has. */
 typedef struct mf_fusion {
     double alpha;
     int merged; /* how many products it stands for */
     int step_count;
-    mf_step steps[MF_MAX_STEPS]; /* without their tensors */
+    mf_kept_step steps[MF_MAX_STEPS];
 } mf_fusion;
 
 typedef struct mf_constant {
@@ -40,20 +48,21 @@ typedef struct mf_constant {
     double value;
 } mf_constant;
 
+/* What every pass reads of every node comes first, in one cache line. */
 struct mf_node {
     mf_op op;
     mf_dtype dtype;
     int rank, input_count;
-    mf_size sizes[MF_MAX_RANK];
-    mf_node *inputs[MF_MAX_NODE_INPUTS]; /* NULL for an optional one that is left out */
     int index;                           /* in the graph's list */
+    int readers;                         /* the inputs of live nodes, and the outputs, that it is */
+    mf_node *replacement;                /* during a pass */
+    mf_node *link;                       /* for a list of nodes that one function makes and uses */
+    mf_node *inputs[MF_MAX_NODE_INPUTS]; /* NULL for an optional one that is left out */
+    mf_size sizes[MF_MAX_RANK];
     int label;
-    int readers;  /* the inputs of live nodes, and the outputs, that it is */
     bool inner;   /* a part of the meaning of one of Paddle's products */
     bool ordered; /* its axes lie in memory in `order`, from the outermost */
     int8_t order[MF_MAX_RANK];
-    mf_node *replacement; /* during a pass */
-    mf_node *link;        /* for a list of nodes that one function makes and uses */
     mf_node_attributes attributes;
     union {
         char *name; /* an input's */
@@ -83,6 +92,15 @@ struct mf_graph {
     mf_size_table sizes;
     _Atomic(struct mf_frame *) frames[MF_KEPT_FRAMES];
 };
+
+/* For a walk through the list. A large graph outgrows the caches, so this fetches a later node. */
+static inline mf_node *mf_walk_to(const mf_graph *graph, int index) {
+    const mf_node *later = graph->nodes[mf_min(index + 8, graph->count - 1)];
+    __builtin_prefetch(later);
+    __builtin_prefetch(later->sizes);
+    __builtin_prefetch(&later->attributes);
+    return graph->nodes[index];
+}
 
 /* These return NULL or false if they fail, and leave the cause in the graph's status. */
 

@@ -12,6 +12,31 @@ mf_node mf_draft_fused(const mf_node *product) {
     return draft;
 }
 
+mf_step mf_step_of(const mf_node *node, int index) {
+    const mf_kept_step *kept = &node->fusion.steps[index];
+    mf_step step = {.kind = (mf_step_kind)kept->kind,
+                    .activation = (mf_activation)kept->activation};
+    mf_scalar *numbers = step.kind == MF_STEP_SCALE ? &step.scale : step.activation_parameters;
+    for (int i = 0; i < 2; i++)
+        if (kept->given[i]) numbers[i] = mf_real(kept->numbers[i]);
+    return step;
+}
+
+static mf_kept_step scale_step(double factor) {
+    return (mf_kept_step){.kind = MF_STEP_SCALE, .given = {true}, .numbers = {factor}};
+}
+
+static mf_kept_step activation_step(const mf_node_attributes *attributes) {
+    mf_kept_step step = {.kind = MF_STEP_ACTIVATION, .activation = (uint8_t)attributes->activation};
+    for (int i = 0; i < 2; i++) {
+        const mf_scalar *number = &attributes->numbers[i];
+        step.given[i] = number->kind != MF_SCALAR_NONE;
+        step.numbers[i] =
+            number->kind == MF_SCALAR_INTEGER ? (double)number->integer : number->real;
+    }
+    return step;
+}
+
 static bool is_single(const mf_node *node) { return mf_match_number(node, &(double){0}); }
 
 /* Any axis that is not known to be 1 may turn out as long as the node's. */
@@ -48,25 +73,21 @@ bool mf_append_steps(mf_graph *graph, mf_node *draft, const mf_node *node, int s
     static const mf_step_kind kinds[] = {MF_STEP_ADD, MF_STEP_SUBTRACT, MF_STEP_MULTIPLY,
                                          MF_STEP_DIVIDE};
     mf_fusion *fusion = &draft->fusion;
-    mf_step *step = &fusion->steps[fusion->step_count++];
-    const mf_node_attributes *attributes = &node->attributes;
+    mf_kept_step *step = &fusion->steps[fusion->step_count++];
     double factor = 1;
     if (node->op == MF_OP_ACTIVATION) {
-        *step = (mf_step){MF_STEP_ACTIVATION,
-                          attributes->activation,
-                          {attributes->numbers[0], attributes->numbers[1]},
-                          .tensor = NULL};
+        *step = activation_step(&node->attributes);
         return true;
     }
     if (mf_match_scale(node, &factor) == node->inputs[side] &&
         (draft->op != MF_OP_CHAIN || mf_is_exact_scale(node, factor))) {
-        *step = (mf_step){.kind = MF_STEP_SCALE, .scale = mf_real(factor)};
+        *step = scale_step(factor);
         return true;
     }
-    *step = (mf_step){.kind = kinds[node->op - MF_OP_ADD]};
+    *step = (mf_kept_step){.kind = (uint8_t)kinds[node->op - MF_OP_ADD]};
     if (side && node->op == MF_OP_SUB) {
-        *step = (mf_step){.kind = MF_STEP_SCALE, .scale = mf_real(-1)};
-        fusion->steps[fusion->step_count++] = (mf_step){.kind = MF_STEP_ADD};
+        *step = scale_step(-1);
+        fusion->steps[fusion->step_count++] = (mf_kept_step){.kind = MF_STEP_ADD};
     }
     mf_node *operand = mf_as_operand(graph, node->inputs[!side], node->dtype);
     draft->inputs[draft->input_count++] = operand;

@@ -7,6 +7,9 @@
  */
 mf_node mf_draft_fused(const mf_node *product);
 
+/* One of a node's steps, without its tensor. */
+mf_step mf_step_of(const mf_node *node, int index);
+
 /* Why `node` cannot become the next steps of `host`, which is one of its inputs; or NULL if it can.
  * `step_count` are taken already. The reason reads on from the node's name. */
 const char *mf_why_no_step(const mf_node *host, int step_count, const mf_node *node);

@@ -1,6 +1,7 @@
 #include "core/step.h"
 #include "graph/infer.h"
 #include "graph/rewrite.h"
+#include "graph/steps.h"
 
 #include "core/memory.h"
 
@@ -10,8 +11,10 @@ static bool is_listed(const mf_graph *graph, const mf_node *node, int before) {
 
 static bool has_its_tensors(const mf_node *node) {
     int count = node->op == MF_OP_CHAIN ? 1 : MF_FIRST_STEP_INPUT;
-    for (int i = 0; i < node->fusion.step_count; i++)
-        count += mf_step_has_tensor(&node->fusion.steps[i]);
+    for (int i = 0; i < node->fusion.step_count; i++) {
+        mf_step step = mf_step_of(node, i);
+        count += mf_step_has_tensor(&step);
+    }
     return count == node->input_count;
 }
 

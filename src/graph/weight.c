@@ -10,6 +10,9 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uint64_t serials;
 
+/* The process's packed weights, by key. The largest graph puts about 30 in each bucket. */
+static mf_weight *buckets[4096];
+
 static void take_lock(void) { pthread_mutex_lock(&lock); }
 static void drop_lock(void) { pthread_mutex_unlock(&lock); }
 
@@ -51,12 +54,10 @@ void mf_hold_weight(mf_weight *weight) {
 }
 
 static void unlink_weight(mf_weight *weight) {
-    for (mf_weight *packed = weight->first_packed; packed; packed = packed->next_packed)
-        packed->source = NULL;
-    if (!weight->source) return;
-    mf_weight **link = &weight->source->first_packed;
-    while (*link != weight) link = &(*link)->next_packed;
-    *link = weight->next_packed;
+    mf_weight **link = weight->bucket;
+    if (!link) return;
+    while (*link != weight) link = &(*link)->next;
+    *link = weight->next;
 }
 
 void mf_weight_free(mf_weight *weight) {
@@ -70,20 +71,27 @@ void mf_weight_free(mf_weight *weight) {
     mf_release(weight);
 }
 
-mf_weight *mf_find_packed(mf_weight *source, const mf_pack_key *key) {
+static mf_weight **bucket_of(const mf_pack_key *key) {
+    const mf_pack_source *first = key->sources;
+    uint64_t hash = mf_mix(mf_mix(0, first->serial), (uintptr_t)first->data);
+    hash = mf_mix(mf_mix(hash, (uint64_t)first->sizes[0]), (uint64_t)first->sizes[1]);
+    return &buckets[hash % MF_COUNT(buckets)];
+}
+
+mf_weight *mf_find_packed(const mf_pack_key *key) {
     take_lock();
-    mf_weight *packed = source->first_packed;
-    while (packed && memcmp(packed->key, key, sizeof *key) != 0) packed = packed->next_packed;
+    mf_weight *packed = *bucket_of(key);
+    while (packed && memcmp(packed->key, key, sizeof *key) != 0) packed = packed->next;
     if (packed) packed->users++;
     drop_lock();
     return packed;
 }
 
-void mf_list_packed(mf_weight *source, const mf_pack_key *key, mf_weight *packed) {
+void mf_list_packed(const mf_pack_key *key, mf_weight *packed) {
     *packed->key = *key;
     take_lock();
-    packed->source = source;
-    packed->next_packed = source->first_packed;
-    source->first_packed = packed;
+    packed->bucket = bucket_of(key);
+    packed->next = *packed->bucket;
+    *packed->bucket = packed;
     drop_lock();
 }

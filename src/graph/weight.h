@@ -22,9 +22,8 @@ struct mf_weight {
     mf_tensor tensor;
     uint64_t serial; /* no other weight ever has it, as one might have its address */
     int users;
-    /* A packed weight is listed by that of its first source, while both last. */
-    mf_weight *first_packed, *source, *next_packed;
-    mf_pack_key key[]; /* only in a packed one */
+    mf_weight **bucket, *next; /* where a packed weight is listed, while it lasts */
+    mf_pack_key key[];         /* only in a packed one */
 };
 
 /* Makes a weight with one user, which takes over what `tensor` owns. That is freed on failure. */
@@ -35,7 +34,7 @@ mf_status mf_adopt_tensor(const char *function, const mf_context *context, const
 void mf_hold_weight(mf_weight *weight);
 
 /* The packed weight with this key, with one more user, or NULL. */
-mf_weight *mf_find_packed(mf_weight *source, const mf_pack_key *key);
+mf_weight *mf_find_packed(const mf_pack_key *key);
 
 /* Lists a packed weight, for mf_find_packed. */
-void mf_list_packed(mf_weight *source, const mf_pack_key *key, mf_weight *packed);
+void mf_list_packed(const mf_pack_key *key, mf_weight *packed);

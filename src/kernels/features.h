@@ -6,4 +6,6 @@ enum {
     MF_FEATURE_AVX512 = 2,    /* F, VL, DQ and BW */
     MF_FEATURE_VNNI = 4,      /* AVX-512's dot product of bytes */
     MF_FEATURE_FAST_BF16 = 8, /* AVX-512's dot product of bf16, on a core where it beats widening */
+    MF_FEATURE_NEON = 16,     /* which every 64-bit Arm has */
+    MF_FEATURE_DOT_PRODUCT = 32, /* Arm's dot product of bytes */
 };

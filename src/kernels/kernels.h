@@ -164,7 +164,7 @@ typedef enum mf_arithmetic {
     MF_INTEGER_64,
     MF_I16_PAIRS, /* a word is two elements that follow each other along k */
     MF_BF16_PAIRS,
-    MF_BYTE_QUADS, /* four: unsigned in a, and signed in b */
+    MF_BYTE_QUADS, /* four bytes, which are signed in b */
     MF_ARITHMETIC_COUNT,
 } mf_arithmetic;
 
@@ -173,6 +173,7 @@ typedef struct mf_kernels {
     mf_arithmetic arithmetic;
     uint32_t features;                  /* that it needs beyond its set's */
     mf_dtype factor, sum;               /* the types of a word's elements, and of the results */
+    mf_dtype offset;                    /* a type of a that has the wrong sign for quads, or none */
     int word, size;                     /* the bytes in a word, and in a result */
     int lanes, lane_shift;              /* results in a vector */
     int tile_vectors;                   /* in the fastest tile */
@@ -202,7 +203,8 @@ typedef struct mf_kernel_set {
     const mf_kernels *kernels[MF_ARITHMETIC_COUNT]; /* NULL where the set has none */
 } mf_kernel_set;
 
-extern MF_HIDDEN const mf_kernel_set mf_set_portable, mf_set_fused, mf_set_avx2, mf_set_avx512;
+extern MF_HIDDEN const mf_kernel_set mf_set_portable, mf_set_fused, mf_set_avx2, mf_set_avx512,
+    mf_set_neon;
 
 /* Makes what write_around wrote visible to other threads. */
 static inline void mf_fence_writes(void) {

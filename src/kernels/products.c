@@ -119,6 +119,7 @@ const mf_kernels IN_SET(byte_quads) = {
     .arithmetic = MF_BYTE_QUADS,
     .features = VECTOR_HAS_QUADS,
     .factor = MF_I8,
+    .offset = VECTOR_SIGNED_QUADS ? MF_U8 : MF_I8,
     .sum = MF_I32,
     SHAPE(1),
     .dots = dots,

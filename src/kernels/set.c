@@ -32,8 +32,10 @@ const mf_kernel_set IN_SET(set) = {
             [MF_INTEGER_32] = &IN_BASE_SET(integer_32),
             [MF_INTEGER_64] = &IN_BASE_SET(integer_64),
             [MF_I16_PAIRS] = &IN_BASE_SET(i16_pairs),
-#if VECTOR_BYTES == 64
+#ifdef SET_HAS_BF16_PAIRS
             [MF_BF16_PAIRS] = &IN_SET(bf16_pairs),
+#endif
+#ifdef SET_HAS_BYTE_QUADS
             [MF_BYTE_QUADS] = &IN_SET(byte_quads),
 #endif
         },

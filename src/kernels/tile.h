@@ -85,7 +85,7 @@ MF_INLINE void tile_steps(tile_size size, tile_sums sums, tile_cursor *at, int64
  * which saves a sixth of its instructions, and as much time on a core that another thread shares.
  */
 MF_INLINE bool tile_has_rounds(int rows, int vectors, const mf_tile *tile) {
-    return VECTOR_BYTES > 16 && vectors == TILE_VECTORS && rows > 3 &&
+    return TILE_REGISTERS >= 16 && vectors == TILE_VECTORS && rows > 3 &&
            tile->last_bytes == VECTOR_BYTES && tile->a_step == sizeof(real) &&
            tile->depth >= MF_TILE_ROUND;
 }

@@ -85,7 +85,7 @@ static vector_halves vector_to_f16(vector value);
 static vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits sums);
 
 #ifdef VECTOR_HAS_QUADS
-/* The same for the unsigned bytes of a and the signed bytes of b. */
+/* The same for bytes. Those of b are signed, and those of a if VECTOR_SIGNED_QUADS is 1. */
 static vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums);
 #endif
 

@@ -38,7 +38,7 @@ mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
     memcpy(redirected, data, (size_t)problem->operand_count * sizeof *data);
     _Atomic int32_t amax = 0; /* the bits of an f32, which threads raise */
     if (problem->amax) redirected[problem->amax] = (char *)&amax;
-    mf_status status = mf_out_overlaps(problem, data)
+    mf_status status = mf_out_may_share_elements(problem, data)
                            ? run_through_temporary(context, problem, schedule, redirected)
                            : mf_cpu_run(context, problem, schedule, redirected);
     if (problem->amax && status == MF_OK)

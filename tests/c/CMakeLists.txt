@@ -11,9 +11,8 @@ target_include_directories(matfuse_testing INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}
 target_include_directories(matfuse_testing SYSTEM INTERFACE ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(matfuse_testing INTERFACE
   matfuse_private ${CMOCKA_LIBRARY} Threads::Threads m)
-# A sanitizer makes a product many times slower, so the tests then run fewer and smaller ones.
-string(REPLACE "," "+" sanitizers "${MATFUSE_SANITIZE}")
-target_compile_definitions(matfuse_testing INTERFACE INSTRUMENTED=$<BOOL:${sanitizers}>)
+target_compile_definitions(matfuse_testing INTERFACE INSTRUMENTED=$<BOOL:${MATFUSE_INSTRUMENTED}>
+  EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING_EMULATOR}>)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(matfuse_test_support STATIC ${support})
@@ -22,8 +21,9 @@ target_link_libraries(matfuse_test_support PUBLIC matfuse_testing)
 # The library with plain C in its AVX-512 slot, which runs every kernel body at that width and with
 # those tiles on any CPU. Its speed is that of fma(), so more optimisation would only slow the build.
 # It shares nothing new between threads, so TSan, under which it is slow to build, does without.
-if(NOT MATFUSE_SANITIZE MATCHES thread)
-  matfuse_add_kernels(model avx512 ${CMAKE_CURRENT_SOURCE_DIR}/avx512_model.h DOTS FLAGS -O1)
+if(MATFUSE_X86 AND NOT CMAKE_CROSSCOMPILING AND NOT MATFUSE_SANITIZE MATCHES thread)
+  matfuse_add_kernels(model avx512 ${CMAKE_CURRENT_SOURCE_DIR}/avx512_model.h FLAGS -O1
+    WITH BYTE_QUADS BF16_PAIRS)
   set(model_sets ${MATFUSE_KERNEL_SETS} model)
   list(REMOVE_ITEM model_sets avx512)
   matfuse_add_library(matfuse_model STATIC ${model_sets})
@@ -44,11 +44,32 @@ foreach(source ${tests})
   add_library(${name}_objects OBJECT ${source})
   target_link_libraries(${name}_objects PRIVATE matfuse_testing)
   matfuse_add_test(${name} ${name}_objects matfuse_static)
-  if(MATFUSE_X86 AND name IN_LIST numeric_tests)
+  if(name IN_LIST numeric_tests)
     matfuse_add_test(${name}_model ${name}_objects matfuse_model)
   endif()
 endforeach()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/vector/CMakeLists.txt)
-  add_subdirectory(vector)
+target_link_options(test_faults PRIVATE
+  LINKER:--wrap=posix_memalign,--wrap=free,--wrap=pthread_create)
+# By default TSan waits a second at every exit.
+set_tests_properties(test_faults PROPERTIES ENVIRONMENT TSAN_OPTIONS=atexit_sleep_ms=0)
+
+add_library(test_blas_objects OBJECT shared/test_blas.c)
+target_link_libraries(test_blas_objects PRIVATE matfuse_testing)
+matfuse_add_test(test_blas test_blas_objects matfuse_blas)
+
+add_executable(test_unloading shared/test_unloading.c)
+target_link_libraries(test_unloading PRIVATE matfuse_testing ${CMAKE_DL_LIBS})
+target_compile_definitions(test_unloading PRIVATE
+  BLAS_FILE="$<TARGET_FILE:matfuse_blas>" LIBRARY_FILE="$<TARGET_FILE:matfuse>")
+add_dependencies(test_unloading matfuse_blas)
+add_test(NAME test_unloading COMMAND test_unloading)
+
+add_executable(fingerprint fingerprint.c)
+target_link_libraries(fingerprint PRIVATE matfuse_test_support matfuse_static)
+if(TARGET matfuse_model)
+  add_executable(fingerprint_model fingerprint.c)
+  target_link_libraries(fingerprint_model PRIVATE matfuse_test_support matfuse_model)
 endif()
+
+add_subdirectory(vector)

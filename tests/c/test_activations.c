@@ -54,9 +54,11 @@ static const mf_context contexts[] = {
     {.isa = MF_ISA_PORTABLE, .reproducible = true},
     {.isa = MF_ISA_AVX2, .reproducible = true},
     {.isa = MF_ISA_AVX512, .reproducible = true},
+    {.isa = MF_ISA_NEON, .reproducible = true},
     {.isa = MF_ISA_PORTABLE},
     {.isa = MF_ISA_AVX2},
     {.isa = MF_ISA_AVX512},
+    {.isa = MF_ISA_NEON},
 };
 
 /* Without `volatile`, GCC 12 drops the rounding when it vectorises two of these. */

@@ -1,68 +1,13 @@
 /* What only C can see of graphs: errors that travel, memory, outputs, threads and the stack. The
  * passes are tested from Python. */
 #include "support/contexts.h"
+#include "support/encoder.h"
 #include "support/random.h"
 #include "support/tensors.h"
 #include "support/testing.h"
 
 #include <math.h>
 #include <string.h>
-
-enum { WIDTH = 32, HEADS = 4, HIDDEN = 48 };
-
-static mf_value apply(mf_graph *graph, mf_op op, mf_value x, mf_value y) {
-    return mf_graph_node(graph, op, y ? 2 : 1, (mf_value[]){x, y}, NULL);
-}
-
-static mf_value with_list(mf_graph *graph, mf_op op, mf_value x, int count, const int64_t *list) {
-    return mf_graph_node(graph, op, MF_VALUES(x), &(mf_attributes){.count = count, .list = list});
-}
-
-static mf_value add_random(mf_graph *graph, int rank, const int64_t *sizes) {
-    mf_tensor values = random_dense(MF_F32, rank, sizes);
-    return mf_graph_constant(graph, &values);
-}
-
-/* Each step is given the last one's value, so the first failure is the one that comes out. */
-static mf_value add_linear(mf_graph *graph, mf_value x, int64_t in, int64_t out) {
-    if (x < 0) return x;
-    mf_value weight = add_random(graph, MF_SHAPE(in, out));
-    mf_value bias = weight < 0 ? weight : add_random(graph, MF_SHAPE(out));
-    return mf_graph_node(graph, MF_OP_FC, MF_VALUES(x, weight, bias), &(mf_attributes){.axis = 2});
-}
-
-static mf_value add_heads(mf_graph *graph, mf_value x, const mf_size sizes[2]) {
-    x = with_list(graph, MF_OP_RESHAPE, add_linear(graph, x, WIDTH, WIDTH),
-                  MF_SHAPE(sizes[0], sizes[1], HEADS, MF_ANY_SIZE));
-    return with_list(graph, MF_OP_PERMUTE, x, MF_SHAPE(0, 2, 1, 3));
-}
-
-static mf_value add_norm(mf_graph *graph, mf_value x, mf_value y) {
-    return mf_graph_node(graph, MF_OP_LAYER_NORM, MF_VALUES(apply(graph, MF_OP_ADD, x, y)),
-                         &(mf_attributes){.axis = -1});
-}
-
-static mf_status add_encoder(mf_graph *graph, int layers) {
-    mf_size sizes[2];
-    mf_status status = mf_graph_size(graph, &sizes[0], "batch");
-    if (status || (status = mf_graph_size(graph, &sizes[1], "length"))) return status;
-    mf_value x = mf_graph_input(graph, "x", MF_F32, MF_SHAPE(sizes[0], sizes[1], WIDTH));
-    for (int layer = 0; layer < layers; layer++) {
-        mf_value heads[3];
-        for (int i = 0; i < 3; i++) heads[i] = add_heads(graph, x, sizes);
-        mf_value y = mf_graph_node(graph, MF_OP_MATMUL_V2, 2, heads,
-                                   &(mf_attributes){.transpose = {false, true}});
-        y = mf_graph_node(graph, MF_OP_SOFTMAX, MF_VALUES(y), &(mf_attributes){.axis = -1});
-        y = with_list(graph, MF_OP_PERMUTE, apply(graph, MF_OP_MATMUL, y, heads[2]),
-                      MF_SHAPE(0, 2, 1, 3));
-        y = with_list(graph, MF_OP_RESHAPE, y, MF_SHAPE(sizes[0], sizes[1], WIDTH));
-        x = add_norm(graph, x, add_linear(graph, y, WIDTH, WIDTH));
-        y = mf_graph_node(graph, MF_OP_ACTIVATION, MF_VALUES(add_linear(graph, x, WIDTH, HIDDEN)),
-                          &(mf_attributes){.activation = MF_GELU});
-        x = add_norm(graph, x, add_linear(graph, y, HIDDEN, WIDTH));
-    }
-    return mf_graph_output(graph, x);
-}
 
 static mf_graph *new_graph(const mf_context *context) {
     mf_graph *graph = NULL;
@@ -96,7 +41,7 @@ static mf_tensor run_once(const mf_context *context, const mf_graph *graph, cons
 static void test_a_layer_is_four_products_an_attention_and_two_norms(void **state) {
     (void)state;
     mf_graph *graph = new_encoder(NULL, 1);
-    mf_tensor x = random_dense(MF_F32, MF_SHAPE(2, 5, WIDTH));
+    mf_tensor x = random_dense(MF_F32, MF_SHAPE(2, 5, ENCODER_WIDTH));
     mf_tensor plain = run_once(NULL, graph, &x);
     graph = optimized(NULL, graph);
     mf_graph_info info;
@@ -130,7 +75,7 @@ static void test_a_steady_state_allocates_nothing(void **state) {
     for (int round = 0; round < 2; round++) {
         int64_t requests = record.requests;
         for (int64_t length = 150; length > 0; length -= 49) {
-            mf_tensor x = random_dense(MF_F32, MF_SHAPE(2, length, WIDTH));
+            mf_tensor x = random_dense(MF_F32, MF_SHAPE(2, length, ENCODER_WIDTH));
             assert_ok(mf_graph_run(&context, graph, 1, &x, 1, &x, NULL));
         }
         assert_true(round ? record.requests == requests : record.requests > requests);
@@ -146,7 +91,7 @@ static void test_buffers_are_reused_by_lifetime(void **state) {
     mf_graph *graph = new_graph(&context);
     mf_tensor x = full(MF_F32, MF_SHAPE(1 << 16), 1);
     mf_value first = mf_graph_input(graph, NULL, MF_F32, x.rank, x.sizes), sum = first;
-    for (int i = 0; i < 50; i++) sum = apply(graph, MF_OP_ADD, sum, first);
+    for (int i = 0; i < 50; i++) sum = add_op(graph, MF_OP_ADD, sum, first);
     assert_ok(mf_graph_output(graph, sum));
     int64_t built = record.live_bytes;
     assert_ok(mf_graph_run(&context, graph, 1, &x, 1, &x, NULL));
@@ -175,7 +120,7 @@ static void test_each_allocation_may_fail(void **state) {
     for (int64_t refused = 1;; refused++) {
         ledger record = {.refused_request = refused};
         mf_context context = {.allocator = ledger_allocator(&record)};
-        mf_tensor x = full(MF_F32, MF_SHAPE(1, 3, WIDTH), 1), y = {0};
+        mf_tensor x = full(MF_F32, MF_SHAPE(1, 3, ENCODER_WIDTH), 1), y = {0};
         note("request %d\n", (int)refused);
         mf_status status = build_optimize_and_run(&context, &x, &y);
         assert_int_equal(status, record.requests < refused ? MF_OK : MF_ERROR_MEMORY);
@@ -200,7 +145,7 @@ static void test_graphs_share_a_packed_weight(void **state) {
         mf_graph *graph = new_graph(&context);
         mf_value input = mf_graph_input(graph, "x", MF_F32, MF_SHAPE(i ? MF_ANY_SIZE : 1, 512));
         assert_ok(mf_graph_output(
-            graph, apply(graph, MF_OP_MATMUL, input, mf_graph_weight(graph, weight))));
+            graph, add_op(graph, MF_OP_MATMUL, input, mf_graph_weight(graph, weight))));
         graphs[i] = optimized(&context, graph);
     }
     assert_true(record.peak_bytes > span_bytes(&values) &&
@@ -233,9 +178,9 @@ static void test_a_run_that_fails_midway_writes_nothing(void **state) {
     (void)state;
     mf_graph *graph = new_graph(NULL);
     mf_value ids = mf_graph_input(graph, "ids", MF_I64, MF_SHAPE(2));
-    assert_ok(mf_graph_output(graph, apply(graph, MF_OP_ADD, ids, ids)));
-    assert_ok(
-        mf_graph_output(graph, apply(graph, MF_OP_GATHER, add_random(graph, MF_SHAPE(3, 4)), ids)));
+    assert_ok(mf_graph_output(graph, add_op(graph, MF_OP_ADD, ids, ids)));
+    assert_ok(mf_graph_output(graph,
+                              add_op(graph, MF_OP_GATHER, add_random(graph, MF_SHAPE(3, 4)), ids)));
     mf_tensor given = literal(MF_I64, MF_SHAPE(2), VALUES(0, 3));
     mf_tensor outputs[2] = {full(MF_I64, MF_SHAPE(2), 7)};
     assert_refused(mf_graph_run(NULL, graph, 2, outputs, 1, &given, NULL), MF_ERROR_VALUE,
@@ -249,19 +194,19 @@ static void test_a_failure_travels_to_the_output(void **state) {
     (void)state;
     mf_graph *graph = new_graph(NULL);
     mf_value x = mf_graph_input(graph, "x", MF_F32, MF_SHAPE(2, 3));
-    mf_value wrong = apply(graph, MF_OP_MATMUL_V2, x, x);
+    mf_value wrong = add_op(graph, MF_OP_MATMUL_V2, x, x);
     assert_int_equal(wrong, -MF_ERROR_SHAPE);
-    assert_refused(mf_graph_output(graph, apply(graph, MF_OP_ADD, x, wrong)), MF_ERROR_SHAPE,
+    assert_refused(mf_graph_output(graph, add_op(graph, MF_OP_ADD, x, wrong)), MF_ERROR_SHAPE,
                    "graph_node", "matmul", "inner sizes 3 and 2");
     mf_graph_info info;
     assert_ok(mf_graph_get_info(graph, &info));
     assert_true(info.value_count == 1 && info.output_count == 0);
 
-    assert_refused(-apply(graph, MF_OP_ADD, x, 9), MF_ERROR_VALUE, "graph_node", "9 is no value");
-    assert_refused(-apply(graph, MF_OP_ADD, x, MF_NO_VALUE), MF_ERROR_VALUE, "graph_node",
+    assert_refused(-add_op(graph, MF_OP_ADD, x, 9), MF_ERROR_VALUE, "graph_node", "9 is no value");
+    assert_refused(-add_op(graph, MF_OP_ADD, x, MF_NO_VALUE), MF_ERROR_VALUE, "graph_node",
                    "is given 1");
-    assert_refused(-apply(graph, MF_OP_CHAIN, x, x), MF_ERROR_VALUE, "graph_node", "optimiser");
-    assert_refused(-apply(graph, (mf_op)99, x, x), MF_ERROR_VALUE, "graph_node", "99");
+    assert_refused(-add_op(graph, MF_OP_CHAIN, x, x), MF_ERROR_VALUE, "graph_node", "optimiser");
+    assert_refused(-add_op(graph, (mf_op)99, x, x), MF_ERROR_VALUE, "graph_node", "99");
     assert_refused(-with_list(graph, MF_OP_RESHAPE, x, MF_SHAPE(-7)), MF_ERROR_VALUE, "graph_node",
                    "no size");
     assert_refused(-with_list(graph, MF_OP_PERMUTE, x, MF_SHAPE(1, 1)), MF_ERROR_SHAPE,
@@ -306,7 +251,7 @@ static void test_no_columns_do_not_make_any_rows_alike(void **state) {
     mf_value a = mf_graph_input(graph, "a", MF_F32, MF_SHAPE(MF_ANY_SIZE, 4));
     mf_value b = mf_graph_input(graph, "b", MF_F32, MF_SHAPE(4, n));
     assert_ok(
-        mf_graph_output(graph, with_list(graph, MF_OP_RESHAPE, apply(graph, MF_OP_MATMUL, a, b),
+        mf_graph_output(graph, with_list(graph, MF_OP_RESHAPE, add_op(graph, MF_OP_MATMUL, a, b),
                                          MF_SHAPE(2, 3, n))));
     graph = optimized(NULL, graph);
     mf_tensor inputs[] = {full(MF_F32, MF_SHAPE(1, 4), 1), full(MF_F32, MF_SHAPE(4, 0), 1)},
@@ -324,12 +269,42 @@ static void test_folded_constants_are_not_all_held(void **state) {
     mf_graph *graph = new_graph(&context);
     mf_tensor ones = full(MF_F32, MF_SHAPE(1 << 16), 1), y = full(MF_F32, MF_SHAPE(1 << 16), 0);
     mf_value first = mf_graph_constant(graph, &ones), sum = first;
-    for (int i = 0; i < 30; i++) sum = apply(graph, MF_OP_ADD, sum, first);
+    for (int i = 0; i < 30; i++) sum = add_op(graph, MF_OP_ADD, sum, first);
     assert_ok(mf_graph_output(graph, sum));
     graph = optimized(&context, graph);
     assert_ok(mf_graph_run(NULL, graph, 1, &y, 0, NULL, NULL));
     assert_all(&y, 31);
     assert_true(record.peak_bytes < 5 * span_bytes(&ones));
+    mf_graph_free(graph);
+}
+
+/* Summing or packing this one would not end. */
+static void test_a_vast_broadcast_is_neither_folded_nor_packed(void **state) {
+    (void)state;
+    const int64_t vast = INT64_C(1) << 50;
+    mf_graph *graph = new_graph(NULL);
+    mf_value x = mf_graph_input(graph, "x", MF_F32, MF_SHAPE(1, vast));
+    mf_value wide = with_list(graph, MF_OP_EXPAND, add_random(graph, 0, NULL), MF_SHAPE(vast, 2));
+    assert_ok(mf_graph_output(graph, add_op(graph, MF_OP_SUM, wide, MF_NO_VALUE)));
+    assert_ok(mf_graph_output(graph, add_op(graph, MF_OP_MATMUL, x, wide)));
+    graph = optimized(NULL, graph);
+    mf_graph_info info;
+    mf_value_info sum;
+    assert_ok(mf_graph_get_info(graph, &info));
+    assert_ok(mf_graph_get_value(graph, info.outputs[0], &sum));
+    assert_int_equal(sum.op, MF_OP_SUM);
+    mf_graph_free(graph);
+}
+
+static void test_a_graph_stops_at_its_limit(void **state) {
+    (void)state;
+    if (INSTRUMENTED) skip(); /* it takes 300 MB even without a sanitizer */
+    mf_graph *graph = new_graph(NULL);
+    mf_value x = mf_graph_input(graph, "x", MF_F32, 0, NULL);
+    while (x > 0 && x < MF_MAX_GRAPH_VALUES) x = add_op(graph, MF_OP_SIN, x, MF_NO_VALUE);
+    assert_refused(-add_op(graph, MF_OP_SIN, x, MF_NO_VALUE), MF_ERROR_LIMIT, "graph_node",
+                   "250000");
+    assert_ok(mf_graph_output(graph, x));
     mf_graph_free(graph);
 }
 
@@ -366,8 +341,8 @@ static void test_threads_may_run_one_graph(void **state) {
     caller callers[4];
     pthread_t threads[MF_COUNT(callers)];
     for (int i = 0; i < MF_COUNT(callers); i++)
-        callers[i] = (caller){graph, random_dense(MF_F32, MF_SHAPE(2, 3 + 9 * i, WIDTH)),
-                              full(MF_F32, MF_SHAPE(2, 3 + 9 * i, WIDTH), NAN), MF_OK};
+        callers[i] = (caller){graph, random_dense(MF_F32, MF_SHAPE(2, 3 + 9 * i, ENCODER_WIDTH)),
+                              full(MF_F32, MF_SHAPE(2, 3 + 9 * i, ENCODER_WIDTH), NAN), MF_OK};
     for (int i = 0; i < MF_COUNT(callers); i++)
         threads[i] = start_on_small_stack(run_often, &callers[i]);
     for (int i = 0; i < MF_COUNT(callers); i++) pthread_join(threads[i], NULL);
@@ -394,8 +369,8 @@ static void test_a_deep_graph_needs_no_deep_stack(void **state) {
     mf_graph *graph = new_graph(NULL);
     mf_value x = mf_graph_input(graph, "x", MF_F32, MF_SHAPE(MF_ANY_SIZE)), sum = x, dead = x;
     for (int i = 0; i < DEPTH / 2; i++) {
-        sum = apply(graph, MF_OP_ADD, sum, x);
-        dead = apply(graph, MF_OP_MUL, dead, x);
+        sum = add_op(graph, MF_OP_ADD, sum, x);
+        dead = add_op(graph, MF_OP_MUL, dead, x);
     }
     assert_ok(mf_graph_output(graph, sum));
     caller own = {graph, full(MF_F32, MF_SHAPE(3), 1), full(MF_F32, MF_SHAPE(3), NAN), MF_OK};
@@ -418,6 +393,8 @@ int main(void) {
         TEST(test_an_optimised_graph_may_be_built_on),
         TEST(test_no_columns_do_not_make_any_rows_alike),
         TEST(test_folded_constants_are_not_all_held),
+        TEST(test_a_vast_broadcast_is_neither_folded_nor_packed),
+        TEST(test_a_graph_stops_at_its_limit),
         TEST(test_text_is_cut_as_snprintf_cuts_it),
         TEST(test_threads_may_run_one_graph),
         TEST(test_a_deep_graph_needs_no_deep_stack),

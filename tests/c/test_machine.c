@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -196,7 +197,7 @@ static void test_environment_variables(void **state) {
     assert_int_equal(detect_with("MATFUSE_ISA", "portable").isa, MF_ISA_PORTABLE);
     assert_int_equal(detect_with("MATFUSE_ISA", "avx2").isa, MF_ISA_AVX2);
     assert_int_equal(detect_with("MATFUSE_ISA", "avx512").isa, MF_ISA_AVX512);
-    assert_null(detect_with("MATFUSE_ISA", "neon").fault);
+    assert_int_equal(detect_with("MATFUSE_ISA", "neon").isa, MF_ISA_NEON);
     assert_true(detect_with("MATFUSE_VERBOSE", "1").verbose);
     assert_false(detect_with("MATFUSE_VERBOSE", "0").verbose);
     assert_null(detect_with("MATFUSE_VERBOSE", "0").fault);
@@ -249,10 +250,12 @@ static void test_the_processor_is_as_the_compiler_sees_it(void **state) {
         if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd"))
             features |= MF_FEATURE_FAST_BF16;
     }
+#else
+    features = MF_FEATURE_NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? MF_FEATURE_DOT_PRODUCT : 0);
 #endif
     mf_machine machine = detect();
     assert_int_equal(machine.features, features);
-    assert_int_equal(strstr(machine.feature_names, "avx2") != NULL, features != 0);
+    assert_int_equal(strstr(machine.feature_names, "avx2") != NULL, features & MF_FEATURE_AVX2);
     assert_in_range(machine.l1_bytes, 8 << 10, machine.l2_bytes);
 }
 

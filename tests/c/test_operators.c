@@ -267,7 +267,7 @@ static void test_packed_weights_keep_their_instruction_set(mf_dtype dtype, mf_co
     mf_tensor packed = {0};
     assert_ok(mf_pack(context, &packed, &weight, NULL));
     assert_ok(mf_linear(context, &expected, &x, &packed, NULL));
-    for (mf_isa isa = MF_ISA_BEST; isa <= MF_ISA_AVX512; isa++) {
+    for (mf_isa isa = MF_ISA_BEST; isa <= MF_ISA_NEON; isa++) {
         mf_tensor out = full(dtype, MF_SHAPE(5, 70), NAN);
         assert_ok(mf_linear(&(mf_context){.isa = isa}, &out, &x, &packed, NULL));
         assert_same_bits(&out, &expected);

@@ -41,6 +41,10 @@ static double small_integer(void) { return (double)random_between(1, 7); }
 
 static void test_offsets_past_2_to_the_32(mf_dtype dtype, mf_context *context) {
     static const int64_t shapes[][3] = {{2, 2, 2}, {3, 40, 70}, {40, 35, 30}};
+    if (EMULATED) { /* QEMU keeps a record of every page, and would run out of memory */
+        clear_notes();
+        skip();
+    }
     for (int i = 0; i < MF_COUNT(shapes); i++) {
         int64_t m = shapes[i][0], n = shapes[i][1], k = shapes[i][2];
         mf_tensor dense[4] = {full(dtype, MF_SHAPE(2, m, n), 0), full(dtype, MF_SHAPE(2, m, n), 0),

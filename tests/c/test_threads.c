@@ -20,8 +20,8 @@
 
 #include <cmocka.h>
 
-/* ThreadSanitizer ends the child of a threaded process when it starts a thread. */
-#if defined(__SANITIZE_THREAD__)
+/* ThreadSanitizer and QEMU 7 end the child of a threaded process when it starts a thread. */
+#if defined(__SANITIZE_THREAD__) || EMULATED
 #define NO_THREADS_AFTER_FORK
 #elif defined(__has_feature)
 #if __has_feature(thread_sanitizer)
@@ -434,7 +434,7 @@ int main(void) {
 #endif
     };
 #ifdef NO_THREADS_AFTER_FORK
-    print_message("The tests of fork are left out: ThreadSanitizer cannot run them.\n");
+    print_message("The tests of fork are left out: ThreadSanitizer and QEMU cannot run them.\n");
 #endif
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

@@ -16,8 +16,8 @@ target_link_options(matfuse_cuda_on_double PRIVATE ${MATFUSE_CUDA_LINK_OPTIONS})
 file(GLOB support CONFIGURE_DEPENDS ${support_folder}/support/*.c)
 add_library(cuda_test_support STATIC ${support} support/layers.c support/runner.c)
 target_include_directories(cuda_test_support PUBLIC . ${support_folder})
-string(REPLACE "," "+" sanitizers "${MATFUSE_SANITIZE}")
-target_compile_definitions(cuda_test_support PUBLIC PLAIN_RUNNER INSTRUMENTED=$<BOOL:${sanitizers}>)
+target_compile_definitions(cuda_test_support PUBLIC PLAIN_RUNNER
+  INSTRUMENTED=$<BOOL:${MATFUSE_INSTRUMENTED}>)
 target_link_libraries(cuda_test_support PUBLIC matfuse_private matfuse Threads::Threads m)
 
 # matfuse_add_cuda_program(<name> double|gpu) builds test_<name>.c as test_<place>_<name>.

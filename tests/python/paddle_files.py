@@ -183,3 +183,22 @@ def small_pir():
 
 
 SMALL = {"pdmodel": small_pdmodel, "json": small_pir}
+
+ODD_VALUES = (None, True, -1, 0, 1, 3, 2**31, -(2**63), 10**30, 0.5, 1e308, "", "x", [], {}, [[]])
+
+
+def mutate_json(data, chance):
+    document = json.loads(data)
+    places, pending = [], [document]
+    while pending:
+        owner = pending.pop()
+        for key in owner if isinstance(owner, dict) else range(len(owner)):
+            places.append((owner, key))
+            pending += [owner[key]] if isinstance(owner[key], dict | list) else []
+    owner, key = chance.choice(places)
+    if chance.random() < 0.2:
+        del owner[key]
+    else:
+        other, other_key = chance.choice(places)
+        owner[key] = json.loads(json.dumps(chance.choice((*ODD_VALUES, other[other_key]))))
+    return json.dumps(document).encode()

@@ -1,6 +1,7 @@
 """The tests whose results could depend on the kernels, on the narrower instruction sets."""
 
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 import matfuse as mf
 
-SETS = ["portable", "avx2", "avx512"]
+SETS = ["portable", "neon"] if platform.machine() == "aarch64" else ["portable", "avx2", "avx512"]
 FILES = [Path(__file__).with_name(name) for name in ("test_casts.py", "test_narrow_products.py")]
 IN_USE = next(name for name in SETS if mf.info().kernels.startswith(name))
 

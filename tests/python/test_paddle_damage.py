@@ -1,6 +1,6 @@
 """A damaged file gets a ModelError that names it, and nothing worse."""
 
-import json
+import os
 import random
 import re
 from contextlib import suppress
@@ -9,10 +9,19 @@ import numpy as np
 import pytest
 
 from matfuse.paddle import ModelError, load
-from paddle_files import BIAS, IDS, SMALL, TABLE, WEIGHT, record, small_pdmodel, small_pir
+from paddle_files import (
+    BIAS,
+    IDS,
+    SMALL,
+    TABLE,
+    WEIGHT,
+    mutate_json,
+    record,
+    small_pdmodel,
+    small_pir,
+)
 
 MUTATIONS = 500
-ODD_VALUES = (None, True, -1, 0, 1, 3, 2**31, -(2**63), 10**30, 0.5, 1e308, "", "x", [], {}, [[]])
 
 
 @pytest.fixture(params=SMALL)
@@ -44,23 +53,6 @@ def mutate_bytes(data, chance):
         place, length = chance.randrange(len(data)), chance.choice((0, 1, 1, 1, 1, 1, 8))
         data[place : place + length] = [chance.choice((0, 1, 2, 127, 255, chance.randrange(256)))]
     return data
-
-
-def mutate_json(data, chance):
-    document = json.loads(data)
-    places, pending = [], [document]
-    while pending:
-        owner = pending.pop()
-        for key in owner if isinstance(owner, dict) else range(len(owner)):
-            places.append((owner, key))
-            pending += [owner[key]] if isinstance(owner[key], dict | list) else []
-    owner, key = chance.choice(places)
-    if chance.random() < 0.2:
-        del owner[key]
-    else:
-        other, other_key = chance.choice(places)
-        owner[key] = json.loads(json.dumps(chance.choice((*ODD_VALUES, other[other_key]))))
-    return json.dumps(document).encode()
 
 
 @pytest.mark.parametrize("part", ["program", "parameters"])
@@ -105,6 +97,34 @@ def test_a_huge_tensor_is_refused_before_it_is_allocated(tmp_path):
     weights = program.with_suffix(".pdiparams")
     weights.write_bytes(record(BIAS, [2**30, 2**30]))
     with refused(weights, "cut short: 4,611,686,018,427,387,904 bytes are due, and 32 remain"):
+        load(program)
+
+
+def test_a_program_past_the_limit_is_not_read(program):
+    os.truncate(program, 2**28 + 1)
+    with refused(program, "268,435,457 bytes, past the limit of 256 MiB"):
+        load(program)
+
+
+@pytest.mark.parametrize("form", SMALL)
+def test_too_many_operations_are_refused(tmp_path, form):
+    files = SMALL[form]()
+    if form == "json":
+        files.operations += [{}] * 250_000
+    else:
+        files.block.MergeFromString(b"\x22\x00" * 250_000)  # empty operations
+    with refused(program := files.save(tmp_path / "model"), "past the limit of 250,000"):
+        load(program)
+
+
+@pytest.mark.parametrize(
+    ("shape", "cause"),
+    [([2**62] * 5000, "5,000 elements"), ([2**63], "64 bits"), ([2**40, 2**40], r"2\^56")],
+)
+def test_a_shape_past_the_limits_is_refused(tmp_path, shape, cause):
+    files = small_pir()
+    files.output(files.add("1.full", [], shape=shape, value=1.0, dtype="float32"))
+    with refused(program := files.save(tmp_path / "model"), cause):
         load(program)
 
 

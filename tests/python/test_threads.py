@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import matfuse as mf
 from reference import assert_same, integers
@@ -134,3 +135,14 @@ for _ in range(5):
 stop.set()
 """
     assert run_python(script).split() == ["0"] * 5
+
+
+def test_threadpoolctl_sees_and_limits_our_threads():
+    controller = threadpoolctl.ThreadpoolController().select(internal_api="matfuse")
+    before = mf.get_num_threads()
+    (pool,) = controller.info()
+    assert (pool["num_threads"], pool["version"]) == (before, mf.__version__)
+    for limit, expected in ((1, 1), (5, 5), (1000, 256)):
+        with threadpoolctl.threadpool_limits(limit, user_api="blas"):
+            assert mf.get_num_threads() == expected
+    assert mf.get_num_threads() == before

@@ -12,6 +12,7 @@ from matfuse.paddle.arithmetic import Real, Translation, Truth
 from matfuse.paddle.operators import NEUTRAL, Operator
 from matfuse.paddle.program import DType, blaming, find_dtype
 from matfuse.paddle.tensors import Known, Length, Tensor, in_graph, is_real, known
+from matfuse.paddle.views import MOST_PARTS
 
 NO_DTYPE = (-1, "Undefined(ALL_DTYPE)")
 
@@ -57,6 +58,16 @@ def as_items(g: Graph, given: Any, kind: Any, what: str) -> list[Any]:
     return items
 
 
+def as_integers(g: Graph, given: Any, kind: Any, what: str) -> list[Any]:
+    """Sizes, axes or bounds. Arithmetic on more, or on larger ones, could take hours."""
+    items = as_items(g, given, kind, what)
+    if len(items) > MOST_PARTS:
+        raise ValueError(f"has {len(items):,} elements, past the limit of {MOST_PARTS:,}")
+    if any(isinstance(item, int) and not -(2**63) <= item < 2**63 for item in items):
+        raise ValueError("has an integer that does not fit in 64 bits")
+    return items
+
+
 def as_item(g: Graph, given: Any, kind: Any, what: str) -> Any:
     first, *others = as_items(g, given, kind, what)
     if others:
@@ -71,8 +82,8 @@ CONVERTERS: dict[Any, Callable[[Graph, Any], Any]] = {
     Tensor: as_tensor,
     Known: as_known,
     list[Tensor]: as_tensors,
-    list[Length]: lambda g, given: as_items(g, given, int | Size, "sizes"),
-    list[int]: lambda g, given: as_items(g, given, int, "fixed integers"),
+    list[Length]: lambda g, given: as_integers(g, given, int | Size, "sizes"),
+    list[int]: lambda g, given: as_integers(g, given, int, "fixed integers"),
     list[float]: lambda g, given: as_items(g, given, int | float, "numbers"),
     int: lambda g, given: as_item(g, given, int, "a fixed integer"),
     float: lambda g, given: as_item(g, given, int | float, "a number"),

@@ -3,7 +3,14 @@
 from typing import Any
 
 from matfuse.paddle.messages import parse
-from matfuse.paddle.program import Operation, Program, Variable, find_dtype, in_column_order
+from matfuse.paddle.program import (
+    Operation,
+    Program,
+    Variable,
+    check_operation_count,
+    find_dtype,
+    in_column_order,
+)
 
 DENSE_TENSOR = 7
 # The field that holds each kind of attribute. The others name blocks, for operators that we lack.
@@ -64,6 +71,7 @@ def read_pdmodel(data: bytes) -> Program:
     blocks = parse("Program", data).blocks
     if not blocks:
         raise ValueError("it is cut short, or holds no program")
+    check_operation_count(sum(len(block.operations) for block in blocks))
     tensors = {
         decode(variable.name): variable
         for variable in blocks[0].variables

@@ -14,6 +14,7 @@ from matfuse.paddle.program import (
     Program,
     Variable,
     blaming,
+    check_operation_count,
     find_dtype,
     in_column_order,
 )
@@ -165,6 +166,7 @@ def read_pir(data: bytes) -> Program:
             operations = list(operations_within(body))
         case _:
             raise ValueError('it is not a PIR program, whose "base_code" has the magic "pir"')
+    check_operation_count(len(operations))
     reader = Reader()
     for index, operation in enumerate(operations):
         with blaming(f"operation {index} ({name_kind(operation)})"):

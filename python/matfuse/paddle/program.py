@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+MOST_OPERATIONS = 250_000  # as many as a graph has values
+
 DType = np.dtype[Any]
 Caught = type[Exception] | tuple[type[Exception], ...]
 
@@ -44,6 +46,11 @@ def blaming(culprit: object, caught: Caught = ValueError) -> Iterator[None]:
         yield
     except caught as error:
         raise ModelError(f"{culprit}: {error}") from error.__cause__ or error
+
+
+def check_operation_count(count: int) -> None:
+    if count > MOST_OPERATIONS:
+        raise ValueError(f"it has {count:,} operations, past the limit of {MOST_OPERATIONS:,}")
 
 
 def find_dtype(spelling: object) -> DType:

@@ -41,17 +41,30 @@ static bool is_constant(const mf_node *node) {
     return constant;
 }
 
+static int64_t element_count(const mf_tensor *tensor) {
+    return mf_dense_bytes(tensor) / mf_types[tensor->dtype].size;
+}
+
+static int64_t held_count(const mf_tensor *tensor) {
+    int64_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        count *= tensor->strides[axis] ? tensor->sizes[axis] : 1;
+    return count;
+}
+
+bool mf_is_inflated(const mf_node *constant) {
+    const mf_tensor *tensor = &constant->constant.tensor;
+    return element_count(tensor) > held_count(tensor) + MOST_GROWTH;
+}
+
 static bool is_worth_keeping(const mf_node *node, const mf_tensor *result) {
     int64_t held = MOST_GROWTH;
     for (int i = 0; i < node->input_count; i++) {
         if (!node->inputs[i]) continue;
-        const mf_tensor *input = &node->inputs[i]->constant.tensor;
-        int64_t count = 1;
-        for (int axis = 0; axis < input->rank; axis++)
-            count *= input->strides[axis] ? input->sizes[axis] : 1;
-        held += count;
+        if (mf_is_inflated(node->inputs[i])) return false;
+        held += held_count(&node->inputs[i]->constant.tensor);
     }
-    return mf_dense_bytes(result) / mf_types[result->dtype].size <= held;
+    return element_count(result) <= held;
 }
 
 static mf_node *evaluate(mf_rewriter *rewriter, mf_node *node) {

@@ -25,6 +25,7 @@ static bool can_merge(const mf_node *node) {
     const mf_node *weight = node->inputs[MF_RIGHT];
     const mf_node *bias = bias_of(node);
     return weight->op == MF_OP_CONSTANT && weight->rank == 2 && !mf_is_packed(weight) &&
+           !mf_is_inflated(weight) &&
            (!bias || (bias->op == MF_OP_CONSTANT && bias->dtype == node->dtype &&
                       mf_size_from_end(bias, 1) == weight->sizes[1]));
 }

@@ -6,8 +6,7 @@
 #include "graph/weight.h"
 
 /* The factor is a constant, or constants that merging put side by side. */
-static bool make_key(const mf_rewriter *rewriter, mf_node *factor, mf_pack_key *key,
-                     mf_weight **first) {
+static bool make_key(const mf_rewriter *rewriter, mf_node *factor, mf_pack_key *key) {
     const mf_pack_options *options = &rewriter->options->pack;
     bool joined = factor->op == MF_OP_CONCAT && factor->attributes.axis == 1;
     mf_node *const *parts = joined ? factor->inputs : &factor;
@@ -15,14 +14,14 @@ static bool make_key(const mf_rewriter *rewriter, mf_node *factor, mf_pack_key *
                          .quantize = options->quantize,
                          .group_size = options->group_size};
     for (int i = 0; i < (joined ? factor->input_count : 1); i++) {
-        if (parts[i]->op != MF_OP_CONSTANT || mf_is_packed(parts[i])) return false;
+        if (parts[i]->op != MF_OP_CONSTANT || mf_is_packed(parts[i]) || mf_is_inflated(parts[i]))
+            return false;
         if (parts[i]->constant.of_numbers) key->quantize = key->group_size = 0;
         const mf_tensor *part = &parts[i]->constant.tensor;
         key->sources[i] = (mf_pack_source){
             parts[i]->constant.weight->serial,        part->data,  {part->sizes[0], part->sizes[1]},
             {mf_stride(part, 0), mf_stride(part, 1)}, part->dtype, part->flags};
     }
-    *first = parts[0]->constant.weight;
     return true;
 }
 
@@ -54,14 +53,11 @@ static mf_node *pack(mf_rewriter *rewriter, mf_node *node) {
     if (!mf_is_product(node) || !mf_is_fusable_type(node->dtype)) return NULL;
     mf_node *factor = node->inputs[MF_RIGHT];
     mf_pack_key key;
-    mf_weight *source = NULL;
     /* A lone column would be padded to a whole panel, and could not stretch to an epilogue's width.
      */
-    if (factor->rank != 2 || factor->sizes[1] < 2 || !make_key(rewriter, factor, &key, &source))
-        return NULL;
-    mf_weight *packed = mf_find_packed(source, &key);
-    if (!packed && (packed = pack_anew(rewriter, factor, &key)))
-        mf_list_packed(source, &key, packed);
+    if (factor->rank != 2 || factor->sizes[1] < 2 || !make_key(rewriter, factor, &key)) return NULL;
+    mf_weight *packed = mf_find_packed(&key);
+    if (!packed && (packed = pack_anew(rewriter, factor, &key))) mf_list_packed(&key, packed);
     if (!packed) return NULL;
     mf_tensor view = mf_transpose(&packed->tensor, 0, 1);
     mf_node draft = mf_draft_fused(node);

@@ -24,5 +24,9 @@ void mf_pack_weights(mf_rewriter *rewriter);
  * caller's to free. Returns false if that fails. */
 bool mf_evaluate(mf_rewriter *rewriter, const mf_node *node, mf_tensor *result);
 
+/* Whether a constant is a broadcast of far fewer elements. No pass reads one through, so that a few
+ * bytes of a model cannot take hours to optimise. */
+bool mf_is_inflated(const mf_node *constant);
+
 /* Adds a constant that takes over the memory of such a result. */
 mf_node *mf_add_result(mf_rewriter *rewriter, const mf_tensor *result);

@@ -76,7 +76,7 @@ void mf_share_nodes(mf_rewriter *rewriter) {
     int64_t bucket_count = 2 * (int64_t)graph->count + 1;
     mf_node **buckets = mf_graph_allocate(graph, bucket_count, sizeof(mf_node *));
     for (int index = 0; buckets && index < graph->count; index++) {
-        mf_node *node = graph->nodes[index];
+        mf_node *node = mf_walk_to(graph, index);
         for (int i = 0; i < node->input_count; i++) node->inputs[i] = mf_current(node->inputs[i]);
         if (node->op == MF_OP_INPUT || node->op >= MF_OP_FUSED_MATMUL || node->ordered) continue;
         mf_node **bucket = find_bucket(buckets, (uint64_t)bucket_count, node);

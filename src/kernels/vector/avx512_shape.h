@@ -4,6 +4,7 @@
 
 #define VECTOR_ISA MF_ISA_AVX512
 #define VECTOR_BYTES 64
+#define VECTOR_SIGNED_QUADS 0
 
 /* 6 rows of 4 vectors take 24 of the 32 registers, and 10 loads for 24 multiply-adds. */
 #define TILE_VECTORS 4

@@ -79,12 +79,13 @@ vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits sums) {
 }
 
 /* The rest only models hardware for the tests: it needs no feature, and gains no speed. */
-#if VECTOR_BYTES == 64
+#ifdef VECTOR_SIGNED_QUADS
 
 #define VECTOR_HAS_QUADS 0
 LANE_BY_LANE vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums) {
     for (int first = 0; first < 32; first += 8)
-        sums += ((a >> first) & 0xff) * signed_field(b, first, 8);
+        sums += (signed_field(a, first, 8) & (VECTOR_SIGNED_QUADS ? ~0U : 0xff)) *
+                signed_field(b, first, 8);
     return sums;
 }
 

@@ -31,7 +31,7 @@ bool is_model_build(void) { return is_model(MF_ISA_AVX512); }
 
 set_list available_sets(void) {
     set_list sets = {0};
-    for (mf_isa isa = MF_ISA_PORTABLE; isa <= MF_ISA_AVX512; isa++)
+    for (mf_isa isa = MF_ISA_PORTABLE; isa <= MF_ISA_NEON; isa++)
         if (info_of(isa).isa == isa) sets.isas[sets.count++] = isa;
     assert_true(sets.count > 0);
     return sets;
@@ -43,10 +43,12 @@ set_list sets_under_test(void) {
 }
 
 void print_sets(void) {
-    static const char *const names[] = {
-        [MF_ISA_PORTABLE] = "portable", [MF_ISA_AVX2] = "avx2", [MF_ISA_AVX512] = "avx512"};
+    static const char *const names[] = {[MF_ISA_PORTABLE] = "portable",
+                                        [MF_ISA_AVX2] = "avx2",
+                                        [MF_ISA_AVX512] = "avx512",
+                                        [MF_ISA_NEON] = "neon"};
     set_list sets = sets_under_test();
-    for (mf_isa isa = MF_ISA_PORTABLE; isa <= MF_ISA_AVX512; isa++) {
+    for (mf_isa isa = MF_ISA_PORTABLE; isa <= MF_ISA_NEON; isa++) {
         const char *how = "not run";
         for (int i = 0; i < sets.count; i++)
             if (sets.isas[i] == isa)

@@ -7,7 +7,7 @@
 
 typedef struct set_list {
     int count;
-    mf_isa isas[MF_ISA_AVX512];
+    mf_isa isas[MF_ISA_NEON];
 } set_list;
 
 /* Whether the library has plain C in the place of its AVX-512 kernels. */

@@ -1,8 +1,4 @@
-# Compares each x86 vector header with the portable one at the same width.
-if(NOT MATFUSE_X86)
-  return()
-endif()
-
+# Compares each vector header with the portable one at the same width.
 add_executable(test_vector test_vector.c)
 target_link_libraries(test_vector PRIVATE matfuse_test_support matfuse_static)
 add_test(NAME test_vector COMMAND test_vector)
@@ -20,8 +16,15 @@ function(add_operations symbol header)
   endforeach()
 endfunction()
 
-# Nothing in operations.c leads the compiler to use VNNI or bf16 instructions unasked.
-add_operations(avx2 avx2.h ${MATFUSE_AVX2_FLAGS})
-add_operations(avx512 avx512.h ${MATFUSE_AVX512_FLAGS} -mavx512vnni -mavx512bf16)
-add_operations(portable_avx2 portable.h -DVECTOR_BYTES=32 -DVECTOR_FUSED=1)
-add_operations(portable_avx512 portable.h -DVECTOR_BYTES=64 -DVECTOR_FUSED=1)
+# Nothing in operations.c leads the compiler to use the dot-product instructions unasked.
+if(MATFUSE_X86)
+  add_operations(avx2 avx2.h ${MATFUSE_AVX2_FLAGS})
+  add_operations(avx512 avx512.h ${MATFUSE_AVX512_FLAGS} -mavx512vnni -mavx512bf16)
+  add_operations(portable_avx2 portable.h -DVECTOR_BYTES=32 -DVECTOR_FUSED=1)
+  add_operations(portable_avx512 portable.h -DVECTOR_BYTES=64 -DVECTOR_FUSED=1
+    -DVECTOR_SIGNED_QUADS=0)
+else()
+  add_operations(neon neon.h ${MATFUSE_DOT_PRODUCT_FLAGS})
+  add_operations(portable_neon portable.h -DVECTOR_BYTES=16 -DVECTOR_FUSED=1
+    -DVECTOR_SIGNED_QUADS=1)
+endif()

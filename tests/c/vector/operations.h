@@ -43,8 +43,9 @@ typedef struct vector_operations {
     void (*narrow)(narrow_operation operation, void *result, const void *operands); /* f32 only */
 } vector_operations;
 
-extern const vector_operations avx2_f32, avx2_f64, avx512_f32, avx512_f64;
+extern const vector_operations avx2_f32, avx2_f64, avx512_f32, avx512_f64, neon_f32, neon_f64;
 
 /* The portable header, fused, at the same widths. */
 extern const vector_operations portable_avx2_f32, portable_avx2_f64;
 extern const vector_operations portable_avx512_f32, portable_avx512_f64;
+extern const vector_operations portable_neon_f32, portable_neon_f64;

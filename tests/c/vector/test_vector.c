@@ -1,5 +1,6 @@
-/* The x86 vector headers against the portable one, which defines what they must compute. */
+/* The vector headers against the portable one, which defines what they must compute. */
 #include "core/compiler.h"
+#include "cpu/linux.h"
 #include "operations.h"
 #include "support/guarded.h"
 #include "support/random.h"
@@ -238,38 +239,44 @@ static void compare(const char *name, bool supported, const pair types[2]) {
     print_message("The %s header ran on this CPU.\n", name);
 }
 
+static void compare_dot(const pair *headers, narrow_operation operation, bool supported) {
+    if (supported) compare_narrow(headers, operation);
+    print_message("vector_%s %s.\n", narrow_operations[operation].name,
+                  supported ? "ran on this CPU" : "did not run: this CPU lacks it");
+}
+
+#if defined(__x86_64__)
+
 static void test_avx2(void **state) {
     (void)state;
     compare("AVX2", __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"),
             (pair[]){{&avx2_f32, &portable_avx2_f32}, {&avx2_f64, &portable_avx2_f64}});
 }
 
-static bool has_avx512(void) {
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
-}
-
 static void test_avx512(void **state) {
     (void)state;
-    compare("AVX-512", has_avx512(),
-            (pair[]){{&avx512_f32, &portable_avx512_f32}, {&avx512_f64, &portable_avx512_f64}});
+    const pair types[] = {{&avx512_f32, &portable_avx512_f32}, {&avx512_f64, &portable_avx512_f64}};
+    bool supported = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                     __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+    compare("AVX-512", supported, types);
+    compare_dot(types, OPERATION_DOT_QUADS, supported && __builtin_cpu_supports("avx512vnni"));
+    compare_dot(types, OPERATION_DOT_BF16, supported && __builtin_cpu_supports("avx512bf16"));
 }
 
-static void compare_dot(narrow_operation operation, bool supported) {
-    supported = supported && has_avx512();
-    if (supported) compare_narrow(&(pair){&avx512_f32, &portable_avx512_f32}, operation);
-    print_message("vector_%s %s.\n", narrow_operations[operation].name,
-                  supported ? "ran on this CPU" : "did not run: this CPU lacks it");
-}
+static const struct CMUnitTest tests[] = {cmocka_unit_test(test_avx2),
+                                          cmocka_unit_test(test_avx512)};
 
-static void test_avx512_dot_products(void **state) {
+#else
+
+static void test_neon(void **state) {
     (void)state;
-    compare_dot(OPERATION_DOT_QUADS, __builtin_cpu_supports("avx512vnni"));
-    compare_dot(OPERATION_DOT_BF16, __builtin_cpu_supports("avx512bf16"));
+    const pair types[] = {{&neon_f32, &portable_neon_f32}, {&neon_f64, &portable_neon_f64}};
+    compare("NEON", true, types);
+    compare_dot(types, OPERATION_DOT_QUADS, mf_has_dot_product());
 }
 
-int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_avx2), cmocka_unit_test(test_avx512),
-                                       cmocka_unit_test(test_avx512_dot_products)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {cmocka_unit_test(test_neon)};
+
+#endif
+
+int main(void) { return cmocka_run_group_tests(tests, NULL, NULL); }

@@ -1,0 +1,62 @@
+/* The routines, for any type and for both interfaces. This is where their arguments are checked.
+ * Each struct lists them in CBLAS's order. `name` is the entry point's, as its xerbla takes it. */
+#pragma once
+
+#include "matfuse.h"
+#include "matfuse/cblas.h"
+
+typedef struct mf_gemm {
+    int layout, trans_a, trans_b, m, n, k;
+    const void *alpha, *a;
+    int lda;
+    const void *b;
+    int ldb;
+    const void *beta;
+    void *c;
+    int ldc;
+} mf_gemm;
+
+typedef struct mf_strided {
+    int a, b, c, count;
+} mf_strided;
+
+typedef struct mf_groups {
+    int layout;
+    const CBLAS_TRANSPOSE *trans_a, *trans_b;
+    const int *m, *n, *k;
+    const void *alpha, **a;
+    const int *lda;
+    const void **b;
+    const int *ldb;
+    const void *beta;
+    void **c;
+    const int *ldc;
+    int count;
+    const int *sizes;
+} mf_groups;
+
+typedef struct mf_gemv {
+    int layout, trans, m, n;
+    const void *alpha, *a;
+    int lda;
+    const void *x;
+    int incx;
+    const void *beta;
+    void *y;
+    int incy;
+} mf_gemv;
+
+typedef struct mf_dot_arguments {
+    int n;
+    const void *x;
+    int incx;
+    const void *y;
+    int incy;
+    bool conjugate;
+} mf_dot_arguments;
+
+void mf_blas_gemm(const char *name, mf_dtype dtype, const mf_gemm *given);
+void mf_blas_gemm_strided(const char *name, mf_dtype dtype, const mf_gemm *given, mf_strided batch);
+void mf_blas_gemm_groups(const char *name, mf_dtype dtype, const mf_groups *given);
+void mf_blas_gemv(const char *name, mf_dtype dtype, const mf_gemv *given);
+void mf_blas_dot(const char *name, mf_dtype dtype, mf_dot_arguments given, void *result);

@@ -1,0 +1,270 @@
+/* libmatfuse_blas against sums in integers. tests/install also runs Netlib's testers on it, which
+ * have only small sizes, and no batches. */
+#include "blas/fortran.h"
+#include "matfuse/cblas.h"
+#include "support/random.h"
+#include "support/tensors.h"
+#include "support/testing.h"
+
+#include <complex.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MOST = 5 };
+
+static char complaint[64];
+
+MF_API void xerbla_(const char *name, const int *position, size_t length);
+
+void xerbla_(const char *name, const int *position, size_t length) {
+    (void)snprintf(complaint, sizeof complaint, "%.*s %d", (int)length, name, *position);
+}
+
+static void assert_complaint(const char *expected) {
+    assert_string_equal(complaint, expected);
+    complaint[0] = 0;
+}
+
+/* Some matrices, as BLAS takes them and as a tensor in the form in which they are used. */
+typedef struct operand {
+    mf_tensor view;
+    CBLAS_TRANSPOSE form;
+    int leading, stride;
+} operand;
+
+typedef struct gemm_case {
+    mf_dtype dtype;
+    CBLAS_LAYOUT layout;
+    int count, m, n, k;
+    operand a, b, c;
+    double complex alpha, beta;
+} gemm_case;
+
+static double small_integer(void) { return (double)random_between(-3, 3); }
+
+static operand draw_operand(const gemm_case *g, int rows, int columns, bool is_factor) {
+    operand made = {.form = (CBLAS_TRANSPOSE)(CblasNoTrans + (is_factor ? random_index(4) : 0))};
+    bool by_rows = (g->layout == CblasRowMajor) ==
+                   (made.form == CblasNoTrans || made.form == CblasConjNoTrans);
+    made.leading = (by_rows ? columns : rows) + 1 + random_index(3);
+    made.stride = made.leading * (by_rows ? rows : columns) + random_index(3);
+    if (is_factor && random_one_in(4)) made.stride = 0;
+    made.view = dense_layout(g->dtype, MF_SHAPE(g->count, rows, columns));
+    made.view.strides[0] = made.stride;
+    made.view.strides[1] = by_rows ? made.leading : 1;
+    made.view.strides[2] = by_rows ? 1 : made.leading;
+    place(&made.view, AT_END, NAN_BYTE);
+    fill_with(&made.view, small_integer);
+    return made;
+}
+
+static bool has_parts(mf_dtype dtype) { return dtype == MF_C64 || dtype == MF_C128; }
+
+static double complex draw_scalar(mf_dtype dtype) {
+    if (random_one_in(2)) return random_index(2);
+    return small_integer() + (has_parts(dtype) ? small_integer() * I : 0);
+}
+
+static gemm_case draw_case(void) {
+    static const mf_dtype types[] = {MF_F32, MF_F64, MF_C64, MF_C128};
+    int most = random_one_in(20) ? 70 : 9;
+    gemm_case g = {.dtype = types[random_index(4)]};
+    g.layout = random_one_in(2) ? CblasRowMajor : CblasColMajor;
+    g.count = 1 + random_index(MOST);
+    g.m = 1 + random_index(most);
+    g.n = 1 + random_index(most);
+    g.k = random_index(most);
+    g.a = draw_operand(&g, g.m, g.k, true);
+    g.b = draw_operand(&g, g.k, g.n, true);
+    g.c = draw_operand(&g, g.m, g.n, false);
+    g.alpha = draw_scalar(g.dtype);
+    g.beta = draw_scalar(g.dtype);
+    return g;
+}
+
+static double complex *values(const operand *x) {
+    int64_t count = element_count(&x->view);
+    bool parts = has_parts(x->view.dtype);
+    mf_tensor imaginary = parts ? part_of(&x->view, true) : x->view;
+    double *reals = values_of(&x->view);
+    double *imaginaries = values_of(&imaginary);
+    double complex *all = temporary(count, sizeof *all);
+    for (int64_t i = 0; i < count; i++)
+        all[i] = reals[i] + (!parts ? 0 : x->form >= CblasConjTrans ? -I : I) * imaginaries[i];
+    return all;
+}
+
+/* Then it spoils what must not be read. */
+static double complex *expect(const gemm_case *g) {
+    double complex *a = values(&g->a);
+    double complex *b = values(&g->b);
+    double complex *c = values(&g->c);
+    for (int row = 0; row < g->count * g->m; row++) {
+        for (int j = 0; j < g->n; j++) {
+            double complex sum = 0;
+            for (int k = 0; k < g->k; k++)
+                sum += a[row * g->k + k] * b[(row / g->m * g->k + k) * g->n + j];
+            c[row * g->n + j] = g->alpha * sum + g->beta * c[row * g->n + j];
+        }
+    }
+    if (g->alpha == 0) fill(&g->a.view, NAN);
+    if (g->beta == 0) fill(&g->c.view, NAN);
+    return c;
+}
+
+static void assert_result(const gemm_case *g, const double complex *expected) {
+    double complex *c = values(&g->c);
+    for (int i = 0; i < g->count * g->m * g->n; i++) assert_true(c[i] == expected[i]);
+    assert_complaint("");
+}
+
+/* Copies of a scalar, in the case's type. */
+static void *scalars(const gemm_case *g, double complex value) {
+    mf_tensor all = full(g->dtype, MF_SHAPE(2), creal(value));
+    mf_tensor imaginary = has_parts(g->dtype) ? part_of(&all, true) : all;
+    if (has_parts(g->dtype)) fill(&imaginary, cimag(value));
+    return all.data;
+}
+
+#define CALL_STRIDED(routine, alpha, beta)                                                        \
+    routine(g.layout, g.a.form, g.b.form, g.m, g.n, g.k, alpha, g.a.view.data, g.a.leading,       \
+            g.a.stride, g.b.view.data, g.b.leading, g.b.stride, beta, g.c.view.data, g.c.leading, \
+            g.c.stride, g.count)
+
+static void strided_batch_is_right(const void *argument) {
+    (void)argument;
+    gemm_case g = draw_case();
+    double complex *expected = expect(&g);
+    void *alpha = scalars(&g, g.alpha);
+    void *beta = scalars(&g, g.beta);
+    if (g.dtype == MF_F32) CALL_STRIDED(cblas_sgemm_batch_strided, *(float *)alpha, *(float *)beta);
+    if (g.dtype == MF_F64) CALL_STRIDED(cblas_dgemm_batch_strided, creal(g.alpha), creal(g.beta));
+    if (g.dtype == MF_C64) CALL_STRIDED(cblas_cgemm_batch_strided, alpha, beta);
+    if (g.dtype == MF_C128) CALL_STRIDED(cblas_zgemm_batch_strided, alpha, beta);
+    assert_result(&g, expected);
+}
+
+#define TWICE(value) ((__typeof__(value)[]){value, value})
+#define CALL_GROUPS(routine)                                                                      \
+    routine(g.layout, TWICE(g.a.form), TWICE(g.b.form), TWICE(g.m), TWICE(g.n), TWICE(g.k),       \
+            scalars(&g, g.alpha), (void *)addresses[0], TWICE(g.a.leading), (void *)addresses[1], \
+            TWICE(g.b.leading), scalars(&g, g.beta), (void *)addresses[2], TWICE(g.c.leading), 2, \
+            sizes)
+
+/* In two groups, in order or shuffled. */
+static void groups_are_right(const void *argument) {
+    (void)argument;
+    gemm_case g = draw_case();
+    double complex *expected = expect(&g);
+    const operand *operands[] = {&g.a, &g.b, &g.c};
+    char *addresses[3][MOST];
+    int shift = random_index(g.count);
+    for (int i = 0; i < 3; i++)
+        for (int j = 0; j < g.count; j++)
+            addresses[i][j] = (char *)operands[i]->view.data + mf_dtype_size(g.dtype) *
+                                                                   ((j + shift) % g.count) *
+                                                                   operands[i]->stride;
+    int sizes[2] = {random_index(g.count + 1)};
+    sizes[1] = g.count - sizes[0];
+    if (g.dtype == MF_F32) CALL_GROUPS(cblas_sgemm_batch);
+    if (g.dtype == MF_F64) CALL_GROUPS(cblas_dgemm_batch);
+    if (g.dtype == MF_C64) CALL_GROUPS(cblas_cgemm_batch);
+    if (g.dtype == MF_C128) CALL_GROUPS(cblas_zgemm_batch);
+    assert_result(&g, expected);
+}
+
+#define CALL_GEMM(routine, alpha, beta)                                                         \
+    routine(g.layout, g.a.form, g.b.form, g.m, g.n, g.k, alpha, (void *)(odd + 1), g.a.leading, \
+            g.b.view.data, g.b.leading, beta, g.c.view.data, g.c.leading)
+
+/* libmatfuse refuses an address that is not aligned, so this takes the plain loops. */
+static void misaligned_factor_is_right(const void *argument) {
+    (void)argument;
+    gemm_case g = draw_case();
+    g.count = (int)(g.a.view.sizes[0] = g.b.view.sizes[0] = g.c.view.sizes[0] = 1);
+    double complex *expected = expect(&g);
+    char *odd = temporary(span_bytes(&g.a.view) + 1, 1);
+    memcpy(odd + 1, g.a.view.data, (size_t)span_bytes(&g.a.view));
+    void *alpha = scalars(&g, g.alpha);
+    void *beta = scalars(&g, g.beta);
+    if (g.dtype == MF_C64) CALL_GEMM(cblas_cgemm, alpha, beta);
+    if (g.dtype == MF_C128) CALL_GEMM(cblas_zgemm, alpha, beta);
+    if (g.dtype == MF_F32) CALL_GEMM(cblas_sgemm, *(float *)alpha, *(float *)beta);
+    if (g.dtype == MF_F64) CALL_GEMM(cblas_dgemm, creal(g.alpha), creal(g.beta));
+    assert_result(&g, expected);
+}
+
+static void test_random_products(void **state) {
+    (void)state;
+    check_property(INSTRUMENTED ? 200 : 1000, strided_batch_is_right, NULL);
+    check_property(INSTRUMENTED ? 200 : 1000, groups_are_right, NULL);
+    check_property(100, misaligned_factor_is_right, NULL);
+}
+
+static void test_vectors_run_backwards_or_stand_still(void **state) {
+    (void)state;
+    const double x[] = {1, 2, 3, 4, 5, 6};
+    assert_true(cblas_ddot(3, x, -2, x, 1) == 5 * 1 + 3 * 2 + 1 * 3);
+    assert_true(ddot_(&(int){3}, x + 1, &(int){0}, x, &(int){1}) == 2 * 6);
+    assert_true(cblas_ddot(-1, NULL, 1, NULL, 1) == 0);
+    assert_true(zdotc_(&(int){1}, x, &(int){1}, x + 2, &(int){1}) == 11 - 2 * I);
+    assert_true(cdotu_(&(int){1}, (float[]){1, 2}, &(int){1}, (float[]){3, 4}, &(int){1}) ==
+                -5 + 10 * I);
+    double y[] = {NAN, 7, NAN};
+    cblas_dgemv(CblasRowMajor, CblasNoTrans, 2, 3, 1, x, 3, x, 1, 0, y, -2);
+    assert_true(y[0] == 32 && y[1] == 7 && y[2] == 14);
+    dgemv_("t", &(int){0}, &(int){3}, x, x, &(int){1}, x, &(int){1}, x + 1, y, &(int){1});
+    assert_true(y[0] == 32);
+    assert_complaint("");
+}
+
+static void test_bad_arguments_reach_xerbla_and_change_nothing(void **state) {
+    (void)state;
+    const CBLAS_LAYOUT row = CblasRowMajor;
+    const CBLAS_TRANSPOSE no = CblasNoTrans;
+    const float x[4] = {1, 1, 1, 1};
+    float c[4] = {0};
+    const int *two = &(int){2};
+    cblas_sgemm(row, no, no, -1, 2, 2, 1, x, 2, x, 2, 0, c, 2);
+    assert_complaint("cblas_sgemm 4");
+    cblas_sgemm(row, no, no, 2, 2, 2, 1, x, 2, NULL, 2, 0, c, 2);
+    assert_complaint("cblas_sgemm 10");
+    cblas_sgemm(row, no, no, INT32_MAX, INT32_MAX, 1, 1, x, 1, x, INT32_MAX, 0, c, INT32_MAX);
+    assert_complaint("cblas_sgemm 4");
+    sgemm_("n", "x", two, two, two, x, x, two, x, two, x, c, two);
+    assert_complaint("SGEMM  2");
+    cblas_sgemv(row, no, 2, 2, 1, x, 2, x, 0, 0, c, 1);
+    assert_complaint("cblas_sgemv 9");
+    assert_true(cblas_sdot(2, x, 1, NULL, 1) == 0);
+    assert_complaint("cblas_sdot 4");
+    cblas_sgemm_batch_strided(row, no, no, 1, 2, 1, 1, x, 1, 1, x, 1, 1, 0, c, 2, 2, 2);
+    assert_complaint("cblas_sgemm_batch_strided 12");
+    cblas_sgemm_batch_strided(row, no, no, 1, 2, 1, 1, x, 1, 1, x, 2, 2, 0, c, 2, 1, 2);
+    assert_complaint("cblas_sgemm_batch_strided 17");
+    cblas_sgemm_batch_strided(row, no, no, 1, 2, 1, 1, x, 1, 1, x, 2, 2, 0, c, 2, 2, -1);
+    assert_complaint("cblas_sgemm_batch_strided 18");
+
+    const CBLAS_TRANSPOSE forms[] = {no, no};
+    const int ones[] = {1, 1};
+    const float *factors[] = {x, x};
+    float *results[] = {c, c + 1};
+    cblas_sgemm_batch(row, forms, forms, ones, ones, (int[]){1, -1}, x, factors, ones, factors,
+                      ones, x, results, ones, 2, ones);
+    assert_complaint("cblas_sgemm_batch 6");
+    results[1] = NULL;
+    cblas_sgemm_batch(row, forms, forms, ones, ones, ones, x, factors, ones, factors, ones, x,
+                      results, ones, 2, ones);
+    assert_complaint("cblas_sgemm_batch 13");
+    assert_true(c[0] == 0 && c[1] == 0 && c[2] == 0 && c[3] == 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(test_random_products),
+        TEST(test_vectors_run_backwards_or_stand_still),
+        TEST(test_bad_arguments_reach_xerbla_and_change_nothing),
+    };
+    prepare_tests();
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

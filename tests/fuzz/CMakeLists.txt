@@ -1,0 +1,21 @@
+add_library(fuzz_input OBJECT input.c)
+target_link_libraries(fuzz_input PUBLIC matfuse_private)
+
+foreach(name fuzz_tensors fuzz_graph)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE fuzz_input matfuse_static)
+  if(MATFUSE_FUZZ)
+    target_compile_options(${name} PRIVATE -fsanitize=fuzzer)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(${name} PRIVATE seeded.c ../c/support/random.c)
+    target_link_libraries(${name} PRIVATE m)
+    add_test(NAME ${name} COMMAND ${name})
+  endif()
+endforeach()
+
+# The search is guided by the checks and the planning. In the kernels that would only slow it.
+if(MATFUSE_FUZZ)
+  target_compile_options(matfuse_objects PRIVATE -fsanitize=fuzzer-no-link)
+  target_compile_options(fuzz_input PRIVATE -fsanitize=fuzzer-no-link)
+endif()

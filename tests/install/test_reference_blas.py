@@ -1,0 +1,50 @@
+"""Netlib's testers, from Debian's libblas-test, with our library ahead of the reference BLAS."""
+
+import re
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path("/usr/lib") / sysconfig.get_config_var("MULTIARCH") / "blas"
+
+pytestmark = pytest.mark.skipif(not (FOLDER / "xblat3s").exists(), reason="needs libblas-test")
+
+
+def routines_of(letter, level):
+    if level > 1:
+        return [letter + ("gemv" if level == 2 else "gemm")]
+    return [f"{letter}dot"] if letter in "sd" else [f"{letter}dotc", f"{letter}dotu"]
+
+
+@pytest.mark.parametrize("level", [1, 2, 3])
+@pytest.mark.parametrize("letter", "sdcz")
+@pytest.mark.parametrize("cblas", [False, True], ids=["fortran", "cblas"])
+def test_a_tester_passes(run, tmp_path, libraries, cblas, letter, level):
+    program = FOLDER / (f"x{letter}cblat{level}" if cblas else f"xblat{level}{letter}")
+    data = FOLDER / (f"{letter}in{level}" if cblas else f"{letter}blat{level}.in")
+    report = run(
+        program,
+        cwd=tmp_path,
+        text=data.read_text() if level > 1 else "",
+        LD_PRELOAD=libraries / "libmatfuse_blas.so",
+        LD_LIBRARY_PATH=FOLDER,
+        LD_DEBUG="bindings",
+        LD_DEBUG_OUTPUT=tmp_path / "bindings",
+    )
+    report += "".join(file.read_text() for file in tmp_path.glob("*.out"))
+    bindings = "".join(file.read_text() for file in tmp_path.glob("bindings.*"))
+    assert not re.search(r"FAIL(?!URES)|FATAL|SUSPECT|NOT DETECTED|INSTEAD OF|matfuse:", report), (
+        report
+    )
+    for routine in routines_of(letter, level):
+        name = f"cblas_{routine}" if cblas else routine
+        assert re.search(rf"to \S*libmatfuse_blas.so .*symbol `{name}(_|_sub)?'", bindings)
+        passes = ["THE TESTS OF ERROR-EXITS"] + (
+            ["THE COLUMN-MAJOR COMPUTATIONAL", "THE ROW-MAJOR    COMPUTATIONAL"]
+            if cblas
+            else ["THE COMPUTATIONAL"]
+        )
+        patterns = [rf"{name} +PASSED {each}" for each in passes]
+        for pattern in patterns if level > 1 else [rf"{name}\s+-+ PASS -+"]:
+            assert re.search(pattern, report, re.IGNORECASE), report
