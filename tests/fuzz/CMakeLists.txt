@@ -5,8 +5,7 @@ foreach(name fuzz_tensors fuzz_graph)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE fuzz_input matfuse_static)
   if(MATFUSE_FUZZ)
-    target_compile_options(${name} PRIVATE -fsanitize=fuzzer)
-    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer,address,undefined)
   else()
     target_sources(${name} PRIVATE seeded.c ../c/support/random.c)
     target_link_libraries(${name} PRIVATE m)
@@ -14,8 +13,10 @@ foreach(name fuzz_tensors fuzz_graph)
   endif()
 endforeach()
 
-# The search is guided by the checks and the planning. In the kernels that would only slow it.
+# All but the kernels, which Clang takes minutes each to instrument. Inaccessible pages watch those.
 if(MATFUSE_FUZZ)
-  target_compile_options(matfuse_objects PRIVATE -fsanitize=fuzzer-no-link)
-  target_compile_options(fuzz_input PRIVATE -fsanitize=fuzzer-no-link)
+  foreach(target matfuse_objects fuzz_input fuzz_tensors fuzz_graph)
+    target_compile_options(${target} PRIVATE -O1 -g1 -fsanitize=fuzzer-no-link,address,undefined
+      -fno-sanitize-recover=all)
+  endforeach()
 endif()

@@ -178,6 +178,5 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (fast && !state.vast) compare_runs(&context, &state, fast);
     mf_graph_free(fast);
     mf_graph_free(state.graph);
-    finish_input();
     return 0;
 }

@@ -112,5 +112,5 @@ def check(data):
 
 with tempfile.TemporaryDirectory() as folder:
     prefix = Path(folder) / "model"
-    atheris.Setup([*sys.argv, "-max_len=20000", "-len_control=0"], check, custom_mutator=mutate)
+    atheris.Setup([*sys.argv, "-max_len=20000"], check, custom_mutator=mutate)
     atheris.Fuzz()

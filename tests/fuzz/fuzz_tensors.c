@@ -170,6 +170,5 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                     "a refused call leaves out as it was");
         mf_free(&out);
     }
-    finish_input();
     return 0;
 }

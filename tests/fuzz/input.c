@@ -5,23 +5,22 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
-enum { MOST_BLOCKS = 256, MOST_ELEMENTS = 1 << 11, MOST_SPAN = 1 << 14 };
+enum { MOST_BLOCKS = 64, MOST_ELEMENTS = 1 << 11, MOST_SPAN = 1 << 14 };
+enum { GUARD = 1 << 16, ROOM = 16 * MOST_SPAN + GUARD };
 
 static const uint8_t *next, *end;
-static void *blocks[MOST_BLOCKS];
+static uint8_t *rooms[MOST_BLOCKS];
 static int block_count;
 
 void start_input(const uint8_t *data, size_t size) {
     next = data;
     end = data + size;
+    block_count = 0;
 }
 
 bool has_input(void) { return next < end; }
-
-void finish_input(void) {
-    while (block_count) free(blocks[--block_count]);
-}
 
 int choose(int count) { return has_input() ? *next++ % count : 0; }
 
@@ -65,6 +64,18 @@ static extent measure(const mf_tensor *tensor) {
     return found;
 }
 
+/* It lasts until the next input. */
+static uint8_t *take_block(size_t bytes) {
+    uint8_t **room = &rooms[block_count++];
+    if (!*room) {
+        uint8_t *all = mmap(NULL, ROOM + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        require(all != MAP_FAILED && !mprotect(all + GUARD, ROOM, PROT_READ | PROT_WRITE),
+                "memory");
+        *room = all + GUARD;
+    }
+    return choose(4) == 3 ? *room : *room + ROOM - bytes;
+}
+
 void give_memory(mf_tensor *tensor) {
     static _Alignas(64) char nothing[1];
     const double past_limit = 0x1p56 + 1024;
@@ -83,11 +94,10 @@ void give_memory(mf_tensor *tensor) {
         return;
     }
     size_t bytes = (size_t)(found.high - found.low) * size;
-    size_t odd = rarely();
-    uint8_t *memory = blocks[block_count++] = malloc(odd + bytes);
-    for (size_t i = 0, step = (size_t)choose(256); i < odd + bytes; i++)
+    uint8_t *memory = take_block(bytes + rarely());
+    for (size_t i = 0, step = (size_t)choose(256); i < bytes; i++)
         memory[i] = (uint8_t)(i * step + step / 2);
-    tensor->data = memory + odd + (size_t)-found.low * size;
+    tensor->data = memory + (size_t)-found.low * size;
 }
 
 static void *allocate(void *user, size_t bytes, size_t alignment) {

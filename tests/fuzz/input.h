@@ -8,9 +8,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 void start_input(const uint8_t *data, size_t size);
 bool has_input(void);
 
-/* Frees the memory of all the tensors that were drawn. */
-void finish_input(void);
-
 /* From 0 to count - 1, for a count of up to 256. */
 int choose(int count);
 
@@ -25,8 +22,8 @@ int mostly_between(int low, int high);
 
 mf_scalar any_scalar(void);
 
-/* Gives a tensor of any fields memory, if those let a call accept it: exactly the bytes that it
- * spans, so that AddressSanitizer sees a stray access. One that would need much is made smaller. */
+/* Gives a tensor of any fields memory, if those let a call accept it: the bytes that it
+ * spans, with an inaccessible page at one end. One that would need much is made smaller. */
 void give_memory(mf_tensor *tensor);
 
 /* Refuses a large block, so that no input takes long. */

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path("/usr/lib") / sysconfig.get_config_var("MULTIARCH") / "blas"
+TROUBLE = "FAIL(?!URES)|FATAL|SUSPECT|NOT DETECTED|INSTEAD OF|matfuse:"
 
 pytestmark = pytest.mark.skipif(not (FOLDER / "xblat3s").exists(), reason="needs libblas-test")
 
@@ -34,17 +35,12 @@ def test_a_tester_passes(run, tmp_path, libraries, cblas, letter, level):
     )
     report += "".join(file.read_text() for file in tmp_path.glob("*.out"))
     bindings = "".join(file.read_text() for file in tmp_path.glob("bindings.*"))
-    assert not re.search(r"FAIL(?!URES)|FATAL|SUSPECT|NOT DETECTED|INSTEAD OF|matfuse:", report), (
-        report
-    )
+    assert not re.search(TROUBLE, report), report
     for routine in routines_of(letter, level):
         name = f"cblas_{routine}" if cblas else routine
         assert re.search(rf"to \S*libmatfuse_blas.so .*symbol `{name}(_|_sub)?'", bindings)
-        passes = ["THE TESTS OF ERROR-EXITS"] + (
-            ["THE COLUMN-MAJOR COMPUTATIONAL", "THE ROW-MAJOR    COMPUTATIONAL"]
-            if cblas
-            else ["THE COMPUTATIONAL"]
-        )
-        patterns = [rf"{name} +PASSED {each}" for each in passes]
-        for pattern in patterns if level > 1 else [rf"{name}\s+-+ PASS -+"]:
-            assert re.search(pattern, report, re.IGNORECASE), report
+        if level == 1:
+            assert re.search(rf"{name}\s+-+ PASS -+", report, re.IGNORECASE), report
+            continue
+        passed = re.findall(rf"{name} +PASSED THE .*(ERROR|COMPUTATIONAL)", report, re.IGNORECASE)
+        assert passed == ["ERROR"] + ["COMPUTATIONAL"] * (1 + cblas), report  # in each layout
