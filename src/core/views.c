@@ -107,7 +107,7 @@ mf_tensor mf_slice(const mf_tensor *tensor, int axis, int64_t start, int64_t sto
     int64_t count = start == stop ? 0 : (stop - start + (forwards ? -1 : 1)) / step + 1;
     view.sizes[axis] = count;
     if (count > 1) view.strides[axis] *= step;
-    if (count > 0 && view.data)
+    if (mf_dense_bytes(&view)) /* the address and strides of an empty tensor mean nothing */
         view.data = (char *)view.data + start * mf_stride(tensor, axis) * mf_types[view.dtype].size;
     return view;
 }

@@ -88,6 +88,14 @@ static void check_slice(const mf_tensor *x, int64_t start, int64_t stop, int64_t
         assert_ptr_equal(element_at(&view, i), element_at(x, start + i * step));
 }
 
+static void test_a_slice_of_an_empty_tensor_keeps_its_address(void **state) {
+    (void)state;
+    float nothing = 0;
+    mf_tensor x =
+        mf_wrap_strided(&nothing, MF_F32, MF_SHAPE(2, 0), (int64_t[]){-(INT64_C(1) << 55), 1});
+    assert_ptr_equal(mf_slice(&x, 0, 1, 2, 1).data, &nothing);
+}
+
 static void test_every_slice_of_a_short_axis(void **state) {
     (void)state;
     static const int64_t steps[] = {INT64_MIN, -5, -2, -1, 0, 1, 2, 3, 5, INT64_MAX};
@@ -212,6 +220,7 @@ int main(void) {
         TEST(test_scalars_are_exact),
         TEST(test_wrapping),
         TEST(test_views),
+        TEST(test_a_slice_of_an_empty_tensor_keeps_its_address),
         TEST(test_every_slice_of_a_short_axis),
         TEST(test_bad_views_are_invalid_and_stay_so),
         TEST(test_a_tensor_owns_its_memory_and_its_views_do_not),
