@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SMALL = 2000, LARGE = 20000, WIDTH = 8, ROUNDS = 9, MOST_GROWTH = 15, HEADER = 64 };
+enum { SMALL = 2000, LARGE = 20000, WIDTH = 8, ROUNDS = 15, MOST_GROWTH = 15, HEADER = 64 };
 
 static size_t live_bytes, peak_bytes;
 
@@ -28,7 +28,8 @@ static void release(void *user, void *memory) {
     free(start);
 }
 
-static const mf_context context = {.threads = 1, .allocator = {allocate, release, NULL}};
+static const mf_context usual = {.threads = 1};
+static const mf_context counting = {.threads = 1, .allocator = {allocate, release, NULL}};
 
 static void check(mf_status status) {
     if (status == MF_OK) return;
@@ -101,7 +102,7 @@ static mf_value slices(mf_graph *graph, mf_value x, int index) {
 
 static mf_graph *build(form *add, int nodes) {
     mf_graph *graph = NULL;
-    check(mf_graph_create(&context, &graph));
+    check(mf_graph_create(&usual, &graph));
     mf_value x = mf_graph_input(graph, "x", MF_F32, MF_SHAPE(MF_ANY_SIZE, WIDTH));
     ones(graph, MF_SHAPE(nodes, WIDTH));
     for (int index = 0; x > 0 && x < nodes; index++) x = add(graph, x, index);
@@ -109,20 +110,19 @@ static mf_graph *build(form *add, int nodes) {
     return graph;
 }
 
-typedef struct cost {
-    double seconds, bytes;
-} cost;
-
-/* Keeps the least time. */
-static void optimize(const mf_graph *graph, cost *best) {
+static double seconds_to_optimize(const mf_context *context, const mf_graph *graph) {
     mf_graph *fast = NULL;
-    size_t before = peak_bytes = live_bytes;
     double start = now();
-    check(mf_graph_optimize(&context, &fast, graph, NULL));
+    check(mf_graph_optimize(context, &fast, graph, NULL));
     double seconds = now() - start;
-    if (!best->bytes || seconds < best->seconds) best->seconds = seconds;
-    best->bytes = (double)(peak_bytes - before);
     mf_graph_free(fast);
+    return seconds;
+}
+
+static double bytes_to_optimize(const mf_graph *graph) {
+    peak_bytes = 0;
+    seconds_to_optimize(&counting, graph);
+    return (double)peak_bytes;
 }
 
 int main(void) {
@@ -138,12 +138,14 @@ int main(void) {
     printf("|---|---|---|---|---|---|\n");
     for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
         mf_graph *graphs[] = {build(forms[i].add, SMALL), build(forms[i].add, LARGE)};
-        cost costs[2] = {{0, 0}, {0, 0}};
-        for (int turn = 0; turn < 2 * ROUNDS; turn++) optimize(graphs[turn % 2], &costs[turn % 2]);
-        printf("| %s | %.2f | %.1f | %.1f | %.1f | %.1f |\n", forms[i].name, costs[0].seconds * 1e3,
-               costs[1].seconds * 1e3, costs[1].seconds / costs[0].seconds, costs[1].bytes / 1e6,
-               costs[1].bytes / costs[0].bytes);
-        failed |= costs[1].bytes > MOST_GROWTH * costs[0].bytes;
+        double times[2][ROUNDS];
+        for (int turn = 0; turn < 2 * ROUNDS; turn++)
+            times[turn % 2][turn / 2] = seconds_to_optimize(&usual, graphs[turn % 2]);
+        const double seconds[] = {median(times[0], ROUNDS), median(times[1], ROUNDS)};
+        const double bytes[] = {bytes_to_optimize(graphs[0]), bytes_to_optimize(graphs[1])};
+        printf("| %s | %.2f | %.1f | %.1f | %.1f | %.1f |\n", forms[i].name, seconds[0] * 1e3,
+               seconds[1] * 1e3, seconds[1] / seconds[0], bytes[1] / 1e6, bytes[1] / bytes[0]);
+        failed |= bytes[1] > MOST_GROWTH * bytes[0];
         mf_graph_free(graphs[0]);
         mf_graph_free(graphs[1]);
     }

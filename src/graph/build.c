@@ -192,12 +192,13 @@ static void take_inputs(const mf_graph *graph, mf_node *draft, int count, const 
 
 /* As a tree, so that no element is copied more than a few times. */
 // NOLINTNEXTLINE(misc-no-recursion): at most 6 deep
-static mf_node *add_concat(mf_graph *graph, mf_node draft, int count, const mf_value *inputs) {
+static mf_node *add_concat(mf_graph *graph, const mf_node *draft, int count,
+                           const mf_value *inputs) {
+    mf_node whole = *draft;
     if (count <= MF_MAX_NODE_INPUTS) {
-        take_inputs(graph, &draft, count, inputs);
-        return mf_add_node(graph, &draft);
+        take_inputs(graph, &whole, count, inputs);
+        return mf_add_node(graph, &whole);
     }
-    mf_node whole = draft;
     int share = (int)mf_max(mf_divide_up(count, MF_MAX_NODE_INPUTS), MF_MAX_NODE_INPUTS);
     for (int first = 0; first < count; first += share)
         whole.inputs[whole.input_count++] =
@@ -212,7 +213,7 @@ static mf_status add_node(mf_graph *graph, mf_op op, int count, const mf_value *
     MF_TRY(read_attributes(graph, mf_ops[op].reads, attributes ? attributes : &(mf_attributes){0},
                            &draft.attributes));
     if (op == MF_OP_CONCAT) {
-        *node = add_concat(graph, draft, count, inputs);
+        *node = add_concat(graph, &draft, count, inputs);
         return MF_OK;
     }
     take_inputs(graph, &draft, count, inputs);

@@ -2,11 +2,22 @@
 
 #include "core/context.h"
 #include "core/memory.h"
+#include "cpu/scratch.h"
 #include "graph/frame.h"
 #include "graph/infer.h"
 #include "graph/weight.h"
 
 #include <string.h>
+
+/* Nodes lie side by side in the order of their making, which is near to that of every walk. */
+typedef struct mf_slab {
+    struct mf_slab *earlier;
+    int64_t count, capacity;
+    mf_node nodes[];
+} mf_slab;
+
+/* Each doubles the room, up to a huge page. */
+enum { FIRST_SLAB = 8 << 10, LARGEST_SLAB = 2 << 20 };
 
 static bool succeeded(mf_graph *graph, mf_status status) {
     if (graph->status == MF_OK) graph->status = status;
@@ -55,12 +66,35 @@ bool mf_append_value(mf_graph *graph, mf_value_list *list, mf_value value) {
     return true;
 }
 
+static mf_node *find_room(mf_graph *graph) {
+    mf_node *spare = graph->spare;
+    if (spare) {
+        graph->spare = spare->link;
+        return spare;
+    }
+    mf_slab *last = graph->slab;
+    if (!last || last->count == last->capacity) {
+        int64_t bytes =
+            mf_clamp(graph->count * (int64_t)sizeof(mf_node), FIRST_SLAB, LARGEST_SLAB) -
+            MF_CACHE_LINE;
+        void *memory = NULL;
+        if (!succeeded(graph, mf_allocate_large(graph->function, "the graph", &graph->memory, bytes,
+                                                &memory)))
+            return NULL;
+        graph->slab = memory;
+        *graph->slab =
+            (mf_slab){last, 0, (bytes - (int64_t)sizeof *last) / (int64_t)sizeof(mf_node)};
+    }
+    return &graph->slab->nodes[graph->slab->count++];
+}
+
 /* Takes a hold of what the node refers to, and lists it. */
 static mf_node *append(mf_graph *graph, const mf_node *draft) {
     if (!mf_graph_grow(graph, &graph->nodes, graph->count, &graph->capacity, sizeof(mf_node *)))
         return NULL;
-    mf_node *node = copy_of(graph, draft, 1, sizeof *draft);
+    mf_node *node = graph->status == MF_OK ? find_room(graph) : NULL;
     if (!node) return NULL;
+    *node = *draft;
     if (node->op == MF_OP_INPUT) node->name = mf_graph_copy_name(graph, draft->name);
     if (node->op == MF_OP_CONSTANT) mf_hold_weight(node->constant.weight);
     node->index = graph->count;
@@ -81,10 +115,11 @@ mf_node *mf_add_node(mf_graph *graph, const mf_node *draft) {
     return node;
 }
 
-void mf_free_node(mf_node *node) {
+void mf_free_node(mf_graph *graph, mf_node *node) {
     if (node->op == MF_OP_INPUT) mf_release(node->name);
     if (node->op == MF_OP_CONSTANT) mf_weight_free(node->constant.weight);
-    mf_release(node);
+    node->link = graph->spare;
+    graph->spare = node;
 }
 
 void mf_truncate(mf_graph *graph, int count) {
@@ -92,7 +127,7 @@ void mf_truncate(mf_graph *graph, int count) {
         mf_node *node = graph->nodes[--graph->count];
         for (int i = 0; i < node->input_count; i++)
             if (node->inputs[i]) node->inputs[i]->readers--;
-        mf_free_node(node);
+        mf_free_node(graph, node);
     }
 }
 
@@ -114,7 +149,11 @@ mf_status mf_graph_create(const mf_context *context, mf_graph **graph) {
 void mf_graph_free(mf_graph *graph) {
     if (!graph) return;
     mf_drop_frames(graph);
-    for (int i = 0; i < graph->count; i++) mf_free_node(graph->nodes[i]);
+    for (int i = 0; i < graph->count; i++) mf_free_node(graph, graph->nodes[i]);
+    for (mf_slab *slab = graph->slab, *earlier = NULL; slab; slab = earlier) {
+        earlier = slab->earlier;
+        mf_release(slab);
+    }
     mf_free_sizes(&graph->sizes);
     mf_release(graph->nodes);
     mf_release(graph->inputs.items);
@@ -133,7 +172,7 @@ mf_status mf_copy_graph(const char *function, const mf_context *context, const m
     for (int i = 0; i < graph->outputs.count; i++)
         mf_append_value(made, &made->outputs, graph->outputs.items[i]);
     for (int i = 0; i < graph->count; i++) {
-        mf_node *node = append(made, graph->nodes[i]);
+        mf_node *node = append(made, mf_walk_to(graph, i, sizeof(mf_node)));
         if (!node) break;
         for (int j = 0; j < node->input_count; j++)
             if (node->inputs[j]) node->inputs[j] = made->nodes[node->inputs[j]->index];

@@ -50,7 +50,7 @@ typedef struct mf_constant {
 
 /* What every pass reads of every node comes first, in one cache line. */
 struct mf_node {
-    mf_op op;
+    _Alignas(MF_CACHE_LINE) mf_op op;
     mf_dtype dtype;
     int rank, input_count;
     int index;                           /* in the graph's list */
@@ -88,17 +88,19 @@ struct mf_graph {
     bool rewriting;
     mf_node **nodes; /* each after its inputs */
     int count, capacity, labels;
+    struct mf_slab *slab; /* the latest of those that hold the nodes */
+    mf_node *spare;       /* freed nodes, by their links */
     mf_value_list inputs, outputs;
     mf_size_table sizes;
     _Atomic(struct mf_frame *) frames[MF_KEPT_FRAMES];
 };
 
-/* For a walk through the list. A large graph outgrows the caches, so this fetches a later node. */
-static inline mf_node *mf_walk_to(const mf_graph *graph, int index) {
-    const mf_node *later = graph->nodes[mf_min(index + 8, graph->count - 1)];
-    __builtin_prefetch(later);
-    __builtin_prefetch(later->sizes);
-    __builtin_prefetch(&later->attributes);
+/* For a walk through the list. A large graph outgrows the caches, so this fetches the first `bytes`
+ * of a later node. */
+static inline mf_node *mf_walk_to(const mf_graph *graph, int index, size_t bytes) {
+    const char *later = (const char *)graph->nodes[mf_min(index + 8, graph->count - 1)];
+    for (size_t offset = 0; offset < bytes; offset += MF_CACHE_LINE)
+        __builtin_prefetch(later + offset);
     return graph->nodes[index];
 }
 
@@ -119,7 +121,7 @@ bool mf_append_value(mf_graph *graph, mf_value_list *list, mf_value value);
 mf_node *mf_add_node(mf_graph *graph, const mf_node *draft);
 
 /* Frees a node that is in no list. */
-void mf_free_node(mf_node *node);
+void mf_free_node(mf_graph *graph, mf_node *node);
 
 /* Removes the last nodes. */
 void mf_truncate(mf_graph *graph, int count);

@@ -10,8 +10,8 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uint64_t serials;
 
-/* The process's packed weights, by key. The largest graph puts about 30 in each bucket. */
-static mf_weight *buckets[4096];
+/* The process's packed weights, by key. The largest graph puts a few in each bucket. */
+static mf_weight *buckets[1 << 15];
 
 static void take_lock(void) { pthread_mutex_lock(&lock); }
 static void drop_lock(void) { pthread_mutex_unlock(&lock); }

@@ -49,7 +49,7 @@ void mf_drop_dead_nodes(mf_graph *graph) {
         output->readers++;
     }
     for (int i = 0; i < graph->count; i++)
-        if (old[i]->index == UNSEEN) mf_free_node(old[i]);
+        if (old[i]->index == UNSEEN) mf_free_node(graph, old[i]);
     mf_release(old);
     graph->nodes = list.nodes;
     graph->capacity = graph->count;

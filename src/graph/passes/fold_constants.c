@@ -33,11 +33,11 @@ mf_node *mf_add_result(mf_rewriter *rewriter, const mf_tensor *result) {
 }
 
 static bool is_constant(const mf_node *node) {
-    bool constant =
-        node->op > MF_OP_CONSTANT && node->attributes.start >= 0 && node->attributes.stop >= 0;
-    for (int axis = 0; axis < node->rank; axis++) constant &= node->sizes[axis] >= 0;
+    if (node->op <= MF_OP_CONSTANT) return false;
     for (int i = 0; i < node->input_count; i++)
-        constant &= !node->inputs[i] || node->inputs[i]->op == MF_OP_CONSTANT;
+        if (node->inputs[i] && node->inputs[i]->op != MF_OP_CONSTANT) return false;
+    bool constant = node->attributes.start >= 0 && node->attributes.stop >= 0;
+    for (int axis = 0; axis < node->rank; axis++) constant &= node->sizes[axis] >= 0;
     return constant;
 }
 

@@ -4,12 +4,15 @@
 #include "graph/steps.h"
 
 static mf_node *fold_before(mf_graph *graph, const mf_node *product) {
+    double alpha = product->op == MF_OP_FUSED_MATMUL ? product->fusion.alpha : 1;
+    mf_node *left = mf_without_scale(graph, product->inputs[MF_LEFT], &alpha);
+    mf_node *right = mf_without_scale(graph, product->inputs[MF_RIGHT], &alpha);
+    if (left == product->inputs[MF_LEFT] && right == product->inputs[MF_RIGHT]) return NULL;
     mf_node draft = mf_draft_fused(product);
-    for (int i = MF_LEFT; i <= MF_RIGHT; i++)
-        draft.inputs[i] = mf_without_scale(graph, draft.inputs[i], &draft.fusion.alpha);
-    bool same = draft.inputs[MF_LEFT] == product->inputs[MF_LEFT] &&
-                draft.inputs[MF_RIGHT] == product->inputs[MF_RIGHT];
-    return same ? NULL : mf_add_node(graph, &draft);
+    draft.inputs[MF_LEFT] = left;
+    draft.inputs[MF_RIGHT] = right;
+    draft.fusion.alpha = alpha;
+    return mf_add_node(graph, &draft);
 }
 
 static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {

@@ -54,33 +54,42 @@ static void describe(signature *made, const mf_node *node) {
     }
 }
 
+typedef struct bucket {
+    uint64_t hash;
+    mf_node *node;
+} bucket;
+
 /* The bucket that holds a node like this one, or else the empty one where it belongs. */
-static mf_node **find_bucket(mf_node **buckets, uint64_t bucket_count, const mf_node *node) {
+static bucket *find_bucket(bucket *buckets, uint64_t bucket_count, const mf_node *node) {
     signature own;
     signature other;
     describe(&own, node);
     uint64_t hash = 0;
     for (int i = 0; i < own.count; i++) hash = mf_mix(hash, (uint64_t)own.words[i]);
-    for (;; hash++) {
-        mf_node **bucket = &buckets[hash % bucket_count];
-        if (!*bucket) return bucket;
-        describe(&other, *bucket);
+    for (uint64_t place = hash;; place++) {
+        bucket *found = &buckets[place % bucket_count];
+        if (!found->node) {
+            found->hash = hash;
+            return found;
+        }
+        if (found->hash != hash) continue;
+        describe(&other, found->node);
         if (own.count == other.count &&
             memcmp(own.words, other.words, (size_t)own.count * sizeof(int64_t)) == 0)
-            return bucket;
+            return found;
     }
 }
 
 void mf_share_nodes(mf_rewriter *rewriter) {
     mf_graph *graph = rewriter->graph;
     int64_t bucket_count = 2 * (int64_t)graph->count + 1;
-    mf_node **buckets = mf_graph_allocate(graph, bucket_count, sizeof(mf_node *));
+    bucket *buckets = mf_graph_allocate(graph, bucket_count, sizeof *buckets);
     for (int index = 0; buckets && index < graph->count; index++) {
-        mf_node *node = mf_walk_to(graph, index);
+        mf_node *node = mf_walk_to(graph, index, sizeof *node);
         for (int i = 0; i < node->input_count; i++) node->inputs[i] = mf_current(node->inputs[i]);
         if (node->op == MF_OP_INPUT || node->op >= MF_OP_FUSED_MATMUL || node->ordered) continue;
-        mf_node **bucket = find_bucket(buckets, (uint64_t)bucket_count, node);
-        if (!mf_replace(rewriter, node, *bucket)) *bucket = node;
+        bucket *found = find_bucket(buckets, (uint64_t)bucket_count, node);
+        if (!mf_replace(rewriter, node, found->node)) found->node = node;
     }
     mf_release(buckets);
 }
