@@ -49,6 +49,9 @@ target_link_options(matfuse PRIVATE LINKER:-Bsymbolic-functions)
 file(GLOB blas_sources CONFIGURE_DEPENDS src/blas/*.c)
 add_library(matfuse_blas SHARED ${blas_sources})
 target_link_libraries(matfuse_blas PUBLIC matfuse PRIVATE matfuse_private ${CMAKE_DL_LIBS})
+# With --as-needed, a linker would drop the library from a program that calls it only through LAPACK.
+target_link_options(matfuse_blas INTERFACE
+  LINKER:--push-state,--no-as-needed,$<TARGET_LINKER_FILE:matfuse::blas>,--pop-state)
 set_target_properties(matfuse_blas PROPERTIES EXPORT_NAME blas INSTALL_RPATH $ORIGIN)
 set_target_properties(matfuse matfuse_blas PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 

@@ -100,6 +100,24 @@ static mf_value slices(mf_graph *graph, mf_value x, int index) {
     return apply(graph, MF_OP_MATMUL, x, weight);
 }
 
+static mf_value scales(mf_graph *graph, mf_value x, int index) {
+    if (!index) return apply(graph, MF_OP_MATMUL, x, ones(graph, MF_SHAPE(WIDTH, WIDTH)));
+    mf_tensor factor = mf_wrap(&(float){index % 2 ? 0.5F : 2}, MF_F32, 0, NULL);
+    return apply(graph, MF_OP_MUL, x, mf_graph_constant(graph, &factor));
+}
+
+static mf_value biases(mf_graph *graph, mf_value x, int index) {
+    return index ? apply(graph, MF_OP_ADD, x, ones(graph, MF_SHAPE(WIDTH))) : linear(graph, x);
+}
+
+static mf_value tied(mf_graph *graph, mf_value x, int index) {
+    static mf_value shared;
+    if (!index) shared = ones(graph, MF_SHAPE(WIDTH, WIDTH));
+    mf_value first = apply(graph, MF_OP_MATMUL, x, shared);
+    return apply(graph, MF_OP_ADD, first,
+                 apply(graph, MF_OP_MATMUL, x, ones(graph, MF_SHAPE(WIDTH, WIDTH))));
+}
+
 static mf_graph *build(form *add, int nodes) {
     mf_graph *graph = NULL;
     check(mf_graph_create(&usual, &graph));
@@ -129,10 +147,16 @@ int main(void) {
     static const struct {
         const char *name;
         form *add;
-    } forms[] = {
-        {"transformer", transformer},    {"pointwise chain", chain}, {"products of one value", fan},
-        {"repeated nodes", repeats},     {"views", views},           {"inputs of any size", inputs},
-        {"slices of one weight", slices}};
+    } forms[] = {{"transformer", transformer},
+                 {"pointwise chain", chain},
+                 {"products of one value", fan},
+                 {"repeated nodes", repeats},
+                 {"views", views},
+                 {"inputs of any size", inputs},
+                 {"slices of one weight", slices},
+                 {"merges with one weight", tied},
+                 {"scales of a product", scales},
+                 {"biases of a product", biases}};
     bool failed = false;
     printf("| Graph | ms, 2,000 nodes | ms, 20,000 | Growth | MB, 20,000 | Growth |\n");
     printf("|---|---|---|---|---|---|\n");

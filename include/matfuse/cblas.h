@@ -10,6 +10,7 @@ extern "C" {
 #endif
 
 typedef enum CBLAS_LAYOUT { CblasRowMajor = 101, CblasColMajor = 102 } CBLAS_LAYOUT;
+#define CBLAS_ORDER CBLAS_LAYOUT /* its older name */
 
 /* The form in which a matrix is used. */
 typedef enum CBLAS_TRANSPOSE {
@@ -18,6 +19,9 @@ typedef enum CBLAS_TRANSPOSE {
     CblasConjTrans = 113,
     CblasConjNoTrans = 114,
 } CBLAS_TRANSPOSE;
+
+/* A program may define this, to hear of bad arguments. `position` counts from 1. */
+MF_API void cblas_xerbla(int position, const char *routine, const char *format, ...);
 
 /* The sum of x[i] * y[i]. The `dotc` forms conjugate x. */
 MF_API float cblas_sdot(int n, const float *x, int incx, const float *y, int incy);

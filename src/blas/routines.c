@@ -16,9 +16,10 @@ static bool is_by_rows(int layout, int form) {
     return (layout == CblasRowMajor) != is_turned(form);
 }
 
-/* For a matrix that has these sizes once it is in its form. */
+/* For a matrix that has these sizes once it is in its form. An empty one may have 0, as OpenBLAS's
+ * gemm allows. */
 static bool is_leading_size(int leading, int layout, int form, int rows, int columns) {
-    return leading > 0 && leading >= (is_by_rows(layout, form) ? columns : rows);
+    return leading >= (is_by_rows(layout, form) ? columns : rows);
 }
 
 static mf_blas_matrix matrix_of(const void *data, int leading, int layout, int form) {

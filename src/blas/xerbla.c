@@ -18,14 +18,16 @@ static bool is_ahead_of_us(const char *symbol) {
     return dlsym(RTLD_DEFAULT, symbol) != dlsym(RTLD_NEXT, symbol);
 }
 
-/* OpenBLAS sends CBLAS's errors to xerbla_ too, so a program may have replaced only that. */
-static bool prefers_fortran(void) {
-    return !cblas_xerbla || (is_ahead_of_us("xerbla_") && !is_ahead_of_us("cblas_xerbla"));
+/* OpenBLAS sends CBLAS's errors to xerbla_, which returns, and not to its cblas_xerbla, which
+ * exits. So only the program's own is called, or Netlib's if the program has neither. */
+static bool has_cblas_handler(void) {
+    return cblas_xerbla &&
+           (is_ahead_of_us("cblas_xerbla") || (&RowMajorStrg && !is_ahead_of_us("xerbla_")));
 }
 
 void mf_blas_refuse(const char *name, int position, int mirrored) {
     position -= !mf_is_cblas(name);
-    if (mf_is_cblas(name) && !prefers_fortran())
+    if (mf_is_cblas(name) && has_cblas_handler())
         cblas_xerbla(&RowMajorStrg && RowMajorStrg ? mirrored : position, name, "");
     else if (xerbla_)
         xerbla_(name, &position, strlen(name));

@@ -121,6 +121,7 @@ mf_status mf_graph_optimize(const mf_context *context, mf_graph **optimized, con
 
     rewriter.graph->rewriting = true;
     mf_drop_dead_nodes(rewriter.graph);
+    rewriter.fold_budget = mf_fold_budget(rewriter.graph);
     run_pass(&rewriter, "canonicalize", mf_canonicalize);
     for (unsigned round = CLEAN; round <= FOLD; round *= 2) run_round(&rewriter, round);
     rewriter.graph->rewriting = false;

@@ -11,6 +11,7 @@ typedef struct mf_rewriter {
     mf_graph *graph;
     const mf_context *context;
     const mf_optimize_options *options;
+    double fold_budget; /* how many more elements of constants may be computed */
     bool changed;
 } mf_rewriter;
 

@@ -72,9 +72,14 @@ void mf_weight_free(mf_weight *weight) {
 }
 
 static mf_weight **bucket_of(const mf_pack_key *key) {
-    const mf_pack_source *first = key->sources;
-    uint64_t hash = mf_mix(mf_mix(0, first->serial), (uintptr_t)first->data);
-    hash = mf_mix(mf_mix(hash, (uint64_t)first->sizes[0]), (uint64_t)first->sizes[1]);
+    uint64_t hash = 0;
+    for (int i = 0; i < MF_MAX_NODE_INPUTS && key->sources[i].serial; i++) {
+        const mf_pack_source *source = &key->sources[i];
+        hash = mf_mix(mf_mix(hash, source->serial), (uintptr_t)source->data);
+        for (int axis = 0; axis < 2; axis++)
+            hash = mf_mix(mf_mix(hash, (uint64_t)source->sizes[axis]),
+                          (uint64_t)source->strides[axis]);
+    }
     return &buckets[hash % MF_COUNT(buckets)];
 }
 

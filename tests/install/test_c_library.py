@@ -25,6 +25,17 @@ int main(void) {
 }
 """
 BLAS_OUTPUT = "matfuse: argument 3 of cblas_sgemv has an illegal value\n25\n"
+HANDLERS_LIKE_OPENBLAS = """
+#include <stdio.h>
+#include <stdlib.h>
+void xerbla_(const char *name, const int *position) { printf("%s %d\\n", name, *position); }
+void cblas_xerbla(void) { exit(1); }
+"""
+# It calls BLAS as LAPACK would, which the linker does not see.
+INDIRECT_PROGRAM = """
+#include <dlfcn.h>
+int main(void) { return !dlsym(dlopen(0, RTLD_NOW), "dgemm_"); }
+"""
 PROJECT = """
 cmake_minimum_required(VERSION 3.18)
 project(user C)
@@ -35,6 +46,9 @@ add_executable(static first.c)
 target_link_libraries(static PRIVATE matfuse::static)
 add_executable(blas blas.c)
 target_link_libraries(blas PRIVATE matfuse::blas)
+add_executable(indirect indirect.c)
+target_link_options(indirect PRIVATE LINKER:--as-needed)
+target_link_libraries(indirect PRIVATE matfuse::blas dl)
 """
 MACROS = """
 #include <matfuse.h>
@@ -54,6 +68,7 @@ def folder(tmp_path, readme):
     snippet = readme("c").replace("mf_free", PRINT + "mf_free")
     (tmp_path / "first.c").write_text(FIRST_PROGRAM % snippet)
     (tmp_path / "blas.c").write_text(BLAS_PROGRAM)
+    (tmp_path / "indirect.c").write_text(INDIRECT_PROGRAM)
     return tmp_path
 
 
@@ -63,13 +78,23 @@ def folder(tmp_path, readme):
         ("matfuse", "first.c", [], GELU_OF_1_AND_2),
         ("matfuse", "first.c", ["--static"], GELU_OF_1_AND_2),
         ("matfuse-blas", "blas.c", [], BLAS_OUTPUT),
+        ("matfuse-blas", "indirect.c", [], ""),
     ],
 )
 def test_pkg_config(run, folder, libraries, package, file, options, output):
     path = libraries / "pkgconfig"
     flags = run("pkg-config", "--cflags", "--libs", *options, package, PKG_CONFIG_PATH=path).split()
-    run("cc", file, *flags, *(options or [f"-Wl,-rpath,{libraries}"]), "-o", "program", cwd=folder)
+    flags += options or [f"-Wl,-rpath,{libraries}"]
+    run("cc", "-Wl,--as-needed", file, *flags, "-ldl", "-o", "program", cwd=folder)
     assert run(folder / "program") == output
+
+
+def test_a_bad_argument_goes_where_the_blas_behind_would_send_it(run, folder, prefix, libraries):
+    (folder / "behind.c").write_text(HANDLERS_LIKE_OPENBLAS)
+    run("cc", "-shared", "-fPIC", "behind.c", "-o", "behind.so", cwd=folder)
+    linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries},--no-as-needed", "-lmatfuse_blas"]
+    run("cc", f"-I{prefix}/include", "blas.c", *linking, "./behind.so", cwd=folder)
+    assert run("./a.out", cwd=folder) == "cblas_sgemv 3\n25\n"
 
 
 def check_project(run, folder, line, *options):
@@ -78,6 +103,7 @@ def check_project(run, folder, line, *options):
     run("cmake", "--build", "build", cwd=folder)
     assert run(folder / "build" / "shared") == run(folder / "build" / "static") == GELU_OF_1_AND_2
     assert run(folder / "build" / "blas") == BLAS_OUTPUT
+    run(folder / "build" / "indirect")
 
 
 def test_find_package(run, folder, prefix):

@@ -45,6 +45,16 @@ def test_a_large_broadcast_of_constants_is_not_kept():
     assert ops(g.optimize()) == ["add"]
 
 
+def test_a_constant_that_keeps_doubling_is_folded_only_so_far():
+    g = mf.Graph()
+    x = g.constant(np.ones(1, np.int8))
+    for _ in range(40):
+        x = g.concat([x, x], 0)
+    g.output(x)
+    # The first 25 results have 2^26 - 2 elements.
+    assert ops(g.optimize()) == ["concat"] * 15
+
+
 def test_nodes_that_do_nothing_are_dropped():
     g, x = model()
     y = g.reshape(g.reshape(x.mT.mT, (g.count(x.shape),)), x.shape)

@@ -101,8 +101,25 @@ def test_a_huge_tensor_is_refused_before_it_is_allocated(tmp_path):
 
 
 def test_a_program_past_the_limit_is_not_read(program):
-    os.truncate(program, 2**28 + 1)
-    with refused(program, "268,435,457 bytes, past the limit of 256 MiB"):
+    os.truncate(program, 2**26 + 1)
+    with refused(program, "67,108,865 bytes, past the limit of 64 MiB"):
+        load(program)
+
+
+@pytest.mark.parametrize("with_size", [False, True])
+def test_known_integers_do_not_outgrow_their_type(tmp_path, with_size):
+    files = small_pir()
+    three = files.add("1.full", [], shape=[1], value=3.0, dtype="int64")
+    size = files.add("1.shape64", [files.input("x", [-1], "float32")])
+    parts = files.add("0.combine", [three, size if with_size else three])
+    pair = files.add("1.concat", [parts, files.integers(0)])
+    factor = files.add("1.full", [], shape=[], value=2.0**40, dtype="int64")
+    one = files.add("1.full", [], shape=[], value=1.0, dtype="int64")
+    factors = files.add("1.stack", [files.add("0.combine", [factor, one])], axis=0)
+    for _ in range(2):
+        pair = files.add("1.multiply", [pair, factors])
+    files.output(pair)
+    with refused(program := files.save(tmp_path / "model"), "multiply.*too large"):
         load(program)
 
 

@@ -27,7 +27,7 @@ __all__ = ["Input", "Model", "ModelError", "UnsupportedOperatorsError", "load"]
 
 _READERS = {".json": read_pir, ".pdmodel": read_pdmodel}
 _PARAMETERS = ".pdiparams"
-_MOST_PROGRAM_BYTES = 256 << 20
+_MOST_PROGRAM_BYTES = 64 << 20  # parsing can take 40 times as much
 
 
 class Input(NamedTuple):
@@ -103,7 +103,7 @@ def load(
     source = _find_program(Path(path))
     with blaming(source):
         if (size := source.stat().st_size) > _MOST_PROGRAM_BYTES:
-            raise ValueError(f"it has {size:,} bytes, past the limit of 256 MiB for a program")
+            raise ValueError(f"it has {size:,} bytes, past the limit of 64 MiB for a program")
         program = _READERS[source.suffix](source.read_bytes())
     if lacking := lacking_operators(program):
         error = UnsupportedOperatorsError(

@@ -67,7 +67,11 @@ def known(items: Any, dtype: DType) -> Known:
     """Numbers are rounded to the type. Sizes are taken to fit it."""
     tensor = Known(np.array(items, object), dtype)
     if tensor.has_sizes():
-        return tensor
+        items = [
+            item if isinstance(item, Size) else convert(item, dtype).item()
+            for item in tensor.items.flat
+        ]
+        return Known(np.array(items, object).reshape(tensor.shape), dtype)
     return Known(convert(tensor.items.tolist(), dtype).reshape(tensor.shape).astype(object), dtype)
 
 

@@ -8,6 +8,10 @@
  * by broadcasting, is cheaper to compute than to keep and read. */
 enum { MOST_GROWTH = 1 << 20 };
 
+/* All results together may have this many times the elements of the graph's constants, and a fixed
+ * number more. Without a total, a few nodes that each double a constant would use up the memory. */
+enum { BUDGET_TIMES = 8, BUDGET_MORE = 1 << 26 };
+
 bool mf_evaluate(mf_rewriter *rewriter, const mf_node *node, mf_tensor *result) {
     mf_graph *graph = rewriter->graph;
     const mf_tensor *inputs[MF_MAX_NODE_INPUTS] = {0};
@@ -52,6 +56,14 @@ static int64_t held_count(const mf_tensor *tensor) {
     return count;
 }
 
+double mf_fold_budget(const mf_graph *graph) {
+    double held = 0;
+    for (int i = 0; i < graph->count; i++)
+        if (graph->nodes[i]->op == MF_OP_CONSTANT && !mf_is_packed(graph->nodes[i]))
+            held += (double)held_count(&graph->nodes[i]->constant.tensor);
+    return BUDGET_TIMES * held + BUDGET_MORE;
+}
+
 bool mf_is_inflated(const mf_node *constant) {
     const mf_tensor *tensor = &constant->constant.tensor;
     return element_count(tensor) > held_count(tensor) + MOST_GROWTH;
@@ -79,8 +91,10 @@ static mf_node *evaluate(mf_rewriter *rewriter, mf_node *node) {
         if (mf_dense_bytes(&result)) result.data = (char *)source->tensor.data + offset;
         return mf_add_constant(graph, source->weight, &result);
     }
-    if (!is_worth_keeping(node, &result) || !mf_evaluate(rewriter, node, &result)) return NULL;
-    return mf_add_result(rewriter, &result);
+    double elements = (double)element_count(&result);
+    if (!is_worth_keeping(node, &result) || elements > rewriter->fold_budget) return NULL;
+    rewriter->fold_budget -= elements;
+    return mf_evaluate(rewriter, node, &result) ? mf_add_result(rewriter, &result) : NULL;
 }
 
 static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {

@@ -219,6 +219,14 @@ static void test_vectors_run_backwards_or_stand_still(void **state) {
     assert_complaint("");
 }
 
+static void test_an_empty_factor_may_have_a_leading_size_of_0(void **state) {
+    (void)state;
+    double c[] = {1, 2};
+    cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, 2, 1, 0, 1, NULL, 0, NULL, 0, 3, c, 1);
+    assert_true(c[0] == 3 && c[1] == 6);
+    assert_complaint("");
+}
+
 static void test_bad_arguments_reach_xerbla_and_change_nothing(void **state) {
     (void)state;
     const CBLAS_LAYOUT row = CblasRowMajor;
@@ -263,6 +271,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(test_random_products),
         TEST(test_vectors_run_backwards_or_stand_still),
+        TEST(test_an_empty_factor_may_have_a_leading_size_of_0),
         TEST(test_bad_arguments_reach_xerbla_and_change_nothing),
     };
     prepare_tests();
