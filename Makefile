@@ -144,11 +144,13 @@ format: build/linters/ready
 
 bench-setup: all build/peers/ready build/paddle/ready torch-package
 
-bench: bench-setup build/bench/calls build/bench/threads build/bench/types build/bench/graphs
+bench: bench-setup build/bench/calls build/bench/threads build/bench/types build/bench/graphs \
+       build/bench/blas
 	build/bench/calls
 	build/torch/bin/python bench/calls.py
 	build/bench/threads
 	build/bench/graphs
+	build/bench/blas $(BUILD)/libmatfuse_blas.so build/peers/lib/libopenblas.so.0 build/peers/lib/libmkl_rt.so
 	build/bench/types 1 build/peers/lib/libopenblas.so.0
 	build/bench/types 2 build/peers/lib/libopenblas.so.0
 	build/torch/bin/python bench/quantization.py

@@ -17,6 +17,8 @@ static void sum_block(const mf_block_work *work, int64_t term, int64_t k, const 
             mf_pass_of_dots(work, &pass);
         else if (work->schedule->method == MF_METHOD_STREAM)
             mf_pass_of_stream(work, &pass);
+        else if (work->schedule->method == MF_METHOD_SPLIT)
+            mf_pass_of_split(work, &pass);
         else
             mf_pass_of_tiles(work, &pass);
         pass.start = pass.to.data;

@@ -8,7 +8,6 @@ enum {
     TOTAL_BYTES = 1 << 20,     /* of a part's sums, while k has more blocks to come */
     KEPT_BYTES = 8 << 20,      /* of a thread's copy of a */
     STREAMED_ROW_BYTES = 8192, /* the run of each row of b that is read at once, when streaming */
-    STREAMED_DEPTH = 16,       /* how many such rows: about what the hardware prefetches */
     SPLIT_BYTES = 64 << 10,    /* the largest result for which threads may share out k */
 };
 
@@ -21,13 +20,21 @@ static int64_t length_of(const mf_kernels *kernels, int64_t steps) {
     return steps * kernels->word / mf_types[kernels->factor].size;
 }
 
-static void size_dots(const mf_problem *problem, const mf_kernels *kernels, mf_blocking *blocking) {
-    blocking->block = blocking->depth = length_of(kernels, MF_DOT_BLOCK);
-    const mf_operand *a = &problem->operands[problem->left];
-    blocking->copy_a = mf_is_complex(kernels->factor) || mf_is_offset(kernels, a->dtype) ||
-                       !mf_is_native(a, kernels->factor, problem->k);
+static void size_dots(const mf_problem *problem, mf_schedule *schedule) {
+    mf_blocking *blocking = &schedule->blocking;
+    blocking->block = blocking->depth = length_of(schedule->kernels, MF_DOT_BLOCK);
+    blocking->copy_a = !mf_dots_read_a(problem, schedule);
     blocking->rows = problem->m;
-    blocking->columns = STRIP_BYTES / kernels->size;
+    blocking->columns = STRIP_BYTES / schedule->kernels->size;
+}
+
+/* More rows take shorter runs of b, so that those and the sums stay in L1. */
+static void size_split(const mf_problem *problem, const mf_kernels *kernels,
+                       mf_blocking *blocking) {
+    blocking->block = blocking->depth = length_of(kernels, MF_TILE_BLOCK);
+    blocking->copy_a = false;
+    blocking->rows = problem->m;
+    blocking->columns = STREAMED_ROW_BYTES / kernels->size / problem->m;
 }
 
 /* Whether a's elements lie as the kernels' words do. */
@@ -76,7 +83,7 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
         /* Too few rows to hide the wait for a block of b, so it is read along its rows, a few at a
          * time. */
         blocking->copy_b = !dense_b;
-        blocking->depth = STREAMED_DEPTH;
+        blocking->depth = MF_STREAMED_DEPTH;
         blocking->rows = problem->m;
         blocking->columns = (dense_b ? STREAMED_ROW_BYTES : STRIP_BYTES) / kernels->size;
         return;
@@ -166,7 +173,9 @@ static void lay_out_scratch(const mf_problem *problem, mf_schedule *schedule) {
     layout->gathered = reserve(
         layout,
         problem->operand_count > MF_FIRST_EXTRA || problem->math != kernels->sum ? strip_bytes : 0);
-    layout->chain = reserve(layout, depth < mf_min(problem->k, blocking->block) ? part_bytes : 0);
+    int64_t chain_parts =
+        schedule->method == MF_METHOD_SPLIT ? 2 : depth < mf_min(problem->k, blocking->block);
+    layout->chain = reserve(layout, chain_parts * part_bytes);
     layout->total =
         reserve(layout, block_count(problem, blocking) > 1 && schedule->method != MF_METHOD_STREAM
                             ? part_bytes
@@ -180,7 +189,9 @@ void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
     blocking->panel = (int64_t)kernels->tile_vectors * kernels->lanes;
     blocking->keep_a = blocking->copy_b = blocking->prefetch_a = blocking->prefetch_b = false;
     if (schedule->method == MF_METHOD_DOTS)
-        size_dots(problem, kernels, blocking);
+        size_dots(problem, schedule);
+    else if (schedule->method == MF_METHOD_SPLIT)
+        size_split(problem, kernels, blocking);
     else if (schedule->method == MF_METHOD_STREAM)
         size_stream(problem, kernels, blocking);
     else

@@ -1,5 +1,5 @@
 /* Small matrices, alone or in batches. The tiles that cover one are listed once, so all that is
- * left for each matrix is a few kernel calls. */
+ * left for each matrix is a few kernel calls, or one call of the dots. */
 #include "cpu/epilogue.h"
 #include "cpu/schedule.h"
 #include "cpu/team.h"
@@ -9,6 +9,9 @@ enum { DIRECT_B_BYTES = 20 << 10 };
 
 /* Past this many vectors of multiply-adds, a matrix is worth cutting up for threads. */
 enum { DIRECT_VECTORS = 40000 };
+
+/* The same for dots, which wait on their loads. */
+enum { DIRECT_DOT_VECTORS = 8000 };
 
 typedef struct strips {
     int64_t column, count, columns;
@@ -119,6 +122,24 @@ bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
     return true;
 }
 
+bool mf_schedule_direct_dots(const mf_context *context, const mf_problem *problem,
+                             mf_schedule *schedule) {
+    const mf_kernels *kernels = schedule->kernels;
+    const mf_operand *out = &problem->operands[MF_OUT];
+    if (problem->stage_count || problem->terms != 1 || out->dtype != kernels->sum || out->flags ||
+        mf_steps(kernels, problem->k) > MF_DOT_BLOCK || problem->n > DIRECT_DOT_VECTORS ||
+        problem->m * problem->n * mf_vector_count(kernels, problem->k) > DIRECT_DOT_VECTORS ||
+        !mf_dots_read_a(problem, schedule))
+        return false;
+    mf_direct *direct = &schedule->direct;
+    schedule->method = MF_METHOD_DIRECT;
+    schedule->threads = 1;
+    direct->lone = direct->across_batch = false;
+    direct->b_row = 0;
+    if (problem->matrices > 1) schedule_batch(context, problem, schedule, false);
+    return true;
+}
+
 typedef struct direct_job {
     const mf_problem *problem;
     const mf_schedule *schedule;
@@ -149,8 +170,21 @@ MF_INLINE void run_group(const direct_job *job, const mf_tile_group *group, cons
     }
 }
 
+static MF_NOINLINE void run_dots(const direct_job *job, char *const origins[]) {
+    const mf_problem *problem = job->problem;
+    const mf_region whole = {.origins = origins};
+    mf_matrix a = mf_region_of(problem, problem->left, &whole);
+    mf_matrix b = mf_region_of(problem, problem->right, &whole);
+    mf_matrix c = mf_region_of(problem, MF_OUT, &whole);
+    job->schedule->dots(&a, &b, &c, problem->m, problem->n, problem->k);
+}
+
 MF_INLINE void run_matrix(const direct_job *job, char *const origins[], const char *b) {
     const mf_direct *direct = &job->schedule->direct;
+    if (job->schedule->dots) {
+        run_dots(job, origins);
+        return;
+    }
     for (int i = 0; i < direct->group_count; i++)
         run_group(job, &direct->groups[i], &direct->groups[i].tile, origins, b);
 }

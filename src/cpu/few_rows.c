@@ -42,30 +42,105 @@ static mf_matrix split_complex_rows(const mf_block_work *work, const mf_sum_pass
     return mf_dense_matrix(even.data, row, a.dtype);
 }
 
+/* Where a pass puts its sums: straight in their place, if nothing is left to do to them. */
+static mf_matrix place_for_sums(const mf_block_work *work, const mf_sum_pass *pass) {
+    const mf_problem *problem = work->problem;
+    mf_matrix strip = mf_scratch_sums(work, work->schedule->blocking.scratch.strip);
+    if (pass->total) return strip;
+    if (pass->to.data) return pass->to;
+    bool bare = !problem->stage_count &&
+                mf_is_native(&problem->operands[MF_OUT], strip.dtype, work->region.columns);
+    return bare ? mf_region_of(problem, MF_OUT, &work->region) : strip;
+}
+
+/* Does what is left to do to the sums in that place. */
+static void deliver_sums(const mf_block_work *work, const mf_sum_pass *pass,
+                         const mf_matrix *sums) {
+    const mf_region *region = &work->region;
+    mf_matrix to = *sums;
+    if (pass->total) {
+        to = place_for_sums(work, &(mf_sum_pass){.to = pass->to});
+        mf_matrix total = mf_dense_matrix((char *)pass->total, sums->row, sums->dtype);
+        mf_add_sums(work->schedule->set, &to, &total, sums, region->rows, region->columns);
+    }
+    if (to.data == work->scratch + work->schedule->blocking.scratch.strip)
+        mf_finish_sums(work, 0, region, &to);
+}
+
 void mf_pass_of_dots(const mf_block_work *work, const mf_sum_pass *pass) {
     const mf_problem *problem = work->problem;
     const mf_schedule *schedule = work->schedule;
     const mf_region *region = &work->region;
     mf_matrix b = mf_part_of_b(problem, region, pass->term, pass->k);
-    int64_t parts = mf_is_complex(b.dtype) ? 2 : 1;
+    int64_t parts = mf_is_complex(b.dtype) && schedule->blocking.copy_a ? 2 : 1;
     mf_matrix a =
         parts == 2 ? split_complex_rows(work, pass, b.flags & MF_CONJUGATE) : find_rows(work, pass);
 
     mf_matrix strip = mf_scratch_sums(work, schedule->blocking.scratch.strip);
-    mf_matrix out = mf_region_of(problem, MF_OUT, region);
-    bool bare = !problem->stage_count &&
-                mf_is_native(&problem->operands[MF_OUT], strip.dtype, region->columns);
-    const mf_matrix *to = pass->to.data ? &pass->to : bare ? &out : &strip;
-    const mf_matrix *sums = pass->total ? &strip : to;
+    mf_matrix sums = place_for_sums(work, pass);
     bool offsets = has_offsets(work);
-    schedule->kernels->dots(&a, &b, offsets ? &strip : sums, parts * region->rows + offsets,
-                            region->columns, parts * pass->depth);
-    if (offsets) cancel_offsets(work, sums, &strip);
-    if (pass->total) {
-        mf_matrix total = mf_dense_matrix((char *)pass->total, strip.row, strip.dtype);
-        mf_add_sums(schedule->set, to, &total, &strip, region->rows, region->columns);
+    schedule->dots(&a, &b, offsets ? &strip : &sums, parts * region->rows + offsets,
+                   region->columns, parts * pass->depth);
+    if (offsets) cancel_offsets(work, &sums, &strip);
+    deliver_sums(work, pass, &sums);
+}
+
+/* Two rows of sums: the real parts of a's first row times b, and its imaginary parts times b. */
+static void multiply_by_parts(const mf_kernels *kernels, const mf_matrix *a, const mf_matrix *b,
+                              const mf_matrix *sums, int64_t columns, int64_t depth, bool adding) {
+    int vectors = kernels->tile_rows[MF_MAX_TILE_VECTORS - 1] >= 2 ? MF_MAX_TILE_VECTORS
+                                                                   : kernels->tile_vectors;
+    int64_t width = (int64_t)vectors * kernels->lanes;
+    for (int64_t column = 0; column < columns;) {
+        width = mf_min(width, columns - column);
+        mf_tile tile = {.depth = depth,
+                        .a_row = kernels->word,
+                        .a_step = a->column,
+                        .b_step = b->row,
+                        .c_row = sums->row,
+                        .last_bytes = mf_last_bytes(kernels, width),
+                        .count = (columns - column) / width,
+                        .b_next = width * kernels->size,
+                        .c_next = width * kernels->size};
+        char *to = sums->data + column * kernels->size;
+        mf_tile_extras extras;
+        extras.start = adding ? to : NULL;
+        extras.start_row = sums->row;
+        extras.total = NULL;
+        extras.scaled = extras.relu = false;
+        extras.addend_count = 0;
+        kernels->tiles[mf_vector_count(kernels, width) - 1][1].full(
+            &tile, a->data, b->data + column * kernels->size, to, &extras);
+        column += tile.count * width;
     }
-    if (to == &strip) mf_finish_sums(work, 0, region, &strip);
+}
+
+/* a @ b is real(a) @ b + i * (imag(a) @ b). */
+void mf_pass_of_split(const mf_block_work *work, const mf_sum_pass *pass) {
+    const mf_schedule *schedule = work->schedule;
+    int64_t rows = work->region.rows;
+    int64_t columns = work->region.columns;
+    mf_matrix a = mf_part_of_a(work, pass, 0);
+    mf_matrix b = mf_part_of_b(work->problem, &work->region, pass->term, pass->k);
+    mf_matrix pairs = mf_scratch_sums(work, schedule->blocking.scratch.chain);
+    for (int64_t k = 0; k < pass->depth; k += MF_STREAMED_DEPTH) {
+        mf_matrix run = mf_matrix_at(b, k, 0);
+        for (int64_t r = 0; r < rows; r++) {
+            mf_matrix row = mf_matrix_at(a, r, k);
+            mf_matrix pair = mf_matrix_at(pairs, 2 * r, 0);
+            multiply_by_parts(schedule->kernels, &row, &run, &pair, columns,
+                              mf_min(pass->depth - k, MF_STREAMED_DEPTH), k > 0);
+        }
+    }
+    mf_matrix by_real = mf_dense_matrix(pairs.data, 2 * pairs.row, pairs.dtype);
+    mf_matrix by_imaginary = mf_dense_matrix(pairs.data + pairs.row, by_real.row, pairs.dtype);
+    if (b.flags) mf_flip(&pairs, MF_CONJUGATE, 2 * rows, columns);
+    if (a.flags) mf_flip(&by_imaginary, MF_NEGATE, rows, columns);
+    mf_matrix turned = mf_scratch_sums(work, schedule->blocking.scratch.strip);
+    mf_matrix sums = place_for_sums(work, pass);
+    schedule->kernels->arrange(&turned, &by_imaginary, rows, columns);
+    mf_add_sums(schedule->set, &sums, &by_real, &turned, rows, columns);
+    deliver_sums(work, pass, &sums);
 }
 
 /* The kernel adds up the blocks itself, so the sums stay in the strip from pass to pass. */

@@ -14,6 +14,7 @@ typedef struct mf_sum_pass {
 void mf_pass_of_tiles(const mf_block_work *work, const mf_sum_pass *pass);
 void mf_pass_of_dots(const mf_block_work *work, const mf_sum_pass *pass);
 void mf_pass_of_stream(const mf_block_work *work, const mf_sum_pass *pass);
+void mf_pass_of_split(const mf_block_work *work, const mf_sum_pass *pass);
 
 /* A part of the working memory that holds sums. */
 static inline mf_matrix mf_scratch_sums(const mf_block_work *work, int64_t offset) {

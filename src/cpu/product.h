@@ -5,10 +5,11 @@
 #include "cpu/select.h"
 
 typedef enum mf_method {
-    MF_METHOD_DIRECT, /* register tiles on small matrices, with no working memory */
+    MF_METHOD_DIRECT, /* register tiles or dots on small matrices, with no working memory */
     MF_METHOD_TILES,  /* register tiles on cache blocks */
     MF_METHOD_DOTS,   /* dot products, for a few rows */
     MF_METHOD_STREAM, /* a packed weight that is read once, for a few rows */
+    MF_METHOD_SPLIT,  /* a few complex rows as twice as many real ones, against b where it lies */
 } mf_method;
 
 /* Tiles of one size: `strips` columns of them side by side, each of `tile.count`. */
@@ -52,6 +53,7 @@ typedef struct mf_blocking {
 typedef struct mf_schedule {
     const mf_kernel_set *set;
     const mf_kernels *kernels;
+    mf_dot_kernel *dots; /* NULL unless the sums are dot products */
     mf_method method;
     int threads;
     int register_stages;  /* how many of the first stages the tiles do themselves */

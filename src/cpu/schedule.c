@@ -1,8 +1,11 @@
-/* Chooses a product's method and which way round it runs. Only the choice of dots, and the way
- * round of a complex product, change the sums. They look at nothing but shapes and strides. */
+/* Chooses a product's method and which way round it runs. Only the choice of dots or of splitting,
+ * and the way round of a complex product, change the sums. They look at nothing but shapes and
+ * strides. */
 #include "cpu/schedule.h"
 
 #include "cpu/epilogue.h"
+
+enum { LONE_DOT_DEPTH = 16, SPLIT_ROWS = 8 };
 
 /* Whether dots beat transposing b into panels, for `rows` rows against b's columns. Each output
  * costs a sum across lanes, which a long k hides. */
@@ -12,6 +15,21 @@ static bool suits_dots(const mf_kernels *kernels, int64_t rows, int64_t columns,
         rows > MF_MAX_DOT_ROWS || rows > columns)
         return false;
     return mf_steps(kernels, k) >= rows * (kernels->lanes * kernels->size / kernels->word);
+}
+
+/* A real tile of one element is quicker to start, but has one chain. */
+static bool suits_lone_dot(const mf_problem *problem, const mf_kernels *kernels) {
+    return problem->m == 1 && problem->n == 1 && kernels->lone_dot &&
+           problem->operands[MF_A].dtype == kernels->factor &&
+           problem->operands[MF_B].dtype == kernels->factor &&
+           problem->k >= (mf_is_complex(kernels->factor) ? 1 : LONE_DOT_DEPTH);
+}
+
+/* Tiles need a copy of a complex b, which a few rows do not repay. */
+static bool suits_splitting(const mf_kernels *kernels, int64_t rows, int64_t columns,
+                            int64_t b_column) {
+    return mf_is_complex(kernels->factor) && b_column == kernels->size && rows <= SPLIT_ROWS &&
+           rows <= columns;
 }
 
 /* Cycles to copy one element into contiguous rows. */
@@ -64,6 +82,10 @@ static MF_NOINLINE mf_method choose_method(const mf_context *context, mf_problem
     const mf_operand *a = &problem->operands[problem->left];
     const mf_operand *b = &problem->operands[problem->right];
     if (!context->reproducible) {
+        if (suits_lone_dot(problem, kernels)) {
+            schedule->dots = kernels->lone_dot;
+            return MF_METHOD_DOTS;
+        }
         const mf_kernels *ahead =
             kernels->dots ? kernels : mf_cpu_basic_kernels(schedule->set, b->dtype);
         const mf_kernels *turned =
@@ -72,7 +94,13 @@ static MF_NOINLINE mf_method choose_method(const mf_context *context, mf_problem
         if (straight || suits_dots(turned, problem->n, problem->m, problem->k, a, a->column)) {
             if (!straight) mf_transpose_problem(problem);
             schedule->kernels = straight ? ahead : turned;
+            schedule->dots = schedule->kernels->dots;
             return MF_METHOD_DOTS;
+        }
+        straight = suits_splitting(kernels, problem->m, problem->n, b->column);
+        if (straight || suits_splitting(kernels, problem->n, problem->m, a->row)) {
+            if (!straight) mf_transpose_problem(problem);
+            return MF_METHOD_SPLIT;
         }
     }
     /* Swapping complex factors swaps the two products in each term of an imaginary part. */
@@ -88,6 +116,7 @@ void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule
     const mf_kernels *kernels =
         mf_cpu_kernels(schedule->set, problem->operands[problem->right].dtype, packed);
     schedule->kernels = kernels;
+    schedule->dots = NULL;
     /* The smallest products cannot afford the time to weigh a choice that is plain. */
     bool plain = !packed && problem->k < kernels->lanes && is_row_major(problem, kernels->size);
     schedule->method = plain ? MF_METHOD_TILES : choose_method(context, problem, schedule);
@@ -97,5 +126,6 @@ void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule
             schedule->register_stages = mf_count_register_stages(problem, kernels);
         if (!packed && mf_schedule_direct(context, problem, schedule)) return;
     }
+    if (schedule->dots && mf_schedule_direct_dots(context, problem, schedule)) return;
     mf_schedule_blocked(context, problem, schedule);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/convert.h"
+#include "cpu/factors.h"
 #include "cpu/product.h"
 
 /* Whether `count` elements at this stride are contiguous. */
@@ -45,7 +46,18 @@ MF_INLINE double mf_estimate_cycles(const mf_problem *problem, const mf_kernels 
     return (double)problem->matrices * (vectors * (k * (0.5 * m + 2) + 2 * m) + m * k / 4);
 }
 
-/* Fills in the schedule if the problem suits the direct method. */
+/* Whether the schedule's dots can use a where it lies. */
+MF_INLINE bool mf_dots_read_a(const mf_problem *problem, const mf_schedule *schedule) {
+    const mf_kernels *kernels = schedule->kernels;
+    const mf_operand *a = &problem->operands[problem->left];
+    return schedule->dots == kernels->lone_dot ||
+           (!mf_is_complex(kernels->factor) && !mf_is_offset(kernels, a->dtype) &&
+            mf_is_native(a, kernels->factor, problem->k));
+}
+
+/* Fill in the schedule if the problem suits the direct method. */
+bool mf_schedule_direct_dots(const mf_context *context, const mf_problem *problem,
+                             mf_schedule *schedule);
 bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
                         mf_schedule *schedule);
 
@@ -55,3 +67,7 @@ void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
 
 /* An a that the tiles cannot read in place is copied this many rows at a time. */
 enum { MF_COPIED_ROWS = 48 };
+
+/* A b that is read along its rows is read this many at a time: about what the hardware prefetches.
+ */
+enum { MF_STREAMED_DEPTH = 16 };

@@ -180,7 +180,9 @@ typedef struct mf_kernels {
     int tile_rows[MF_MAX_TILE_VECTORS]; /* in the tallest tile, by vectors - 1 */
     const mf_tile_kernel (*tiles)[MF_MAX_TILE_ROWS]; /* [vectors - 1][rows - 1] */
     mf_dot_kernel *dots;                             /* NULL if another arithmetic's are used */
-    mf_stream_kernel *stream;                        /* NULL if tiles are used */
+    /* For one row and one column of the factors' type, with any strides and flags; or NULL. */
+    mf_dot_kernel *lone_dot;
+    mf_stream_kernel *stream; /* NULL if tiles are used */
     /* Makes rows of b's words. If a word has several elements, it interleaves rows of those, and
      * writes whole vectors. For complex numbers, it multiplies by i. Otherwise it is NULL. */
     mf_copy_kernel *arrange;

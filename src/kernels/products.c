@@ -8,6 +8,9 @@
 #if ARITHMETIC != INTEGERS
 #include "kernels/stream.h"
 #endif
+#if ARITHMETIC == REALS
+#include "kernels/lone_dot.h"
+#endif
 
 /* The members that follow from the vector's shape, for results of `parts` reals. */
 #define SHAPE(parts)                                                                   \
@@ -36,6 +39,7 @@ const mf_kernels SIZED(real) = {
     .sum = BY_SIZE(MF_F32, MF_F64),
     SHAPE(1),
     .dots = dots,
+    .lone_dot = lone_real_dot,
     .stream = stream,
 };
 
@@ -45,6 +49,7 @@ const mf_kernels SIZED(complex) = {
     .sum = BY_SIZE(MF_C64, MF_C128),
     SHAPE(2),
     .dots = dots,
+    .lone_dot = lone_complex_dot,
     .stream = stream,
     .arrange = turn,
 };

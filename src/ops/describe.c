@@ -87,19 +87,19 @@ static MF_NOINLINE mf_status describe_batch(const mf_operator *op, const mf_tens
     return MF_OK;
 }
 
-MF_INLINE bool is_bare(const mf_tensor *tensor) {
-    return tensor->rank == 2 && tensor->dtype == MF_F32 && !tensor->flags;
+MF_INLINE bool is_bare(const mf_tensor *tensor, mf_dtype dtype) {
+    return tensor->rank == 2 && tensor->dtype == dtype && !tensor->flags;
 }
 
-/* In the copy of the code that is compiled for bare matrices, tells the compiler again what it knew
- * before a call. */
-MF_INLINE void recall(bool bare, const mf_tensor *tensor) {
+/* In a copy of the code that is compiled for bare matrices of one type, tells the compiler again
+ * what it knew before a call. In the general copy, `bare` is MF_DTYPE_NONE. */
+MF_INLINE void recall(mf_dtype bare, const mf_tensor *tensor) {
     if (bare && tensor->rank != 2) __builtin_unreachable();
-    if (bare && tensor->dtype != MF_F32) __builtin_unreachable();
+    if (bare && tensor->dtype != bare) __builtin_unreachable();
     if (bare && tensor->flags) __builtin_unreachable();
 }
 
-MF_INLINE mf_status describe_factors(bool bare, const mf_operator *op, const mf_tensor *a,
+MF_INLINE mf_status describe_factors(mf_dtype bare, const mf_operator *op, const mf_tensor *a,
                                      const mf_tensor *b, bool summed, mf_place place,
                                      mf_problem *problem, mf_result_shape *shape) {
     mf_operand *left = &problem->operands[MF_A];
@@ -152,7 +152,7 @@ static MF_NOINLINE mf_status describe_new_out(const mf_operator *op, mf_dtype dt
     return MF_OK;
 }
 
-MF_INLINE mf_status describe_out(bool bare, const mf_operator *op, const mf_tensor *out,
+MF_INLINE mf_status describe_out(mf_dtype bare, const mf_operator *op, const mf_tensor *out,
                                  const mf_tensor *a, const mf_tensor *b, bool scaled,
                                  mf_place place, const mf_result_shape *shape, mf_call *call) {
     mf_problem *problem = &call->problem;
@@ -192,7 +192,7 @@ static MF_NOINLINE void drop_factors(mf_call *call) {
     call->data[MF_A] = call->data[MF_B] = nothing;
 }
 
-MF_INLINE mf_status describe(bool bare, const mf_operator *op, const mf_tensor *out,
+MF_INLINE mf_status describe(mf_dtype bare, const mf_operator *op, const mf_tensor *out,
                              const mf_tensor *a, const mf_tensor *b,
                              const mf_product_options *options, mf_call *call) {
     mf_problem *problem = &call->problem;
@@ -233,14 +233,18 @@ MF_INLINE mf_status describe(bool bare, const mf_operator *op, const mf_tensor *
 static MF_NOINLINE mf_status describe_any(const mf_operator *op, const mf_tensor *out,
                                           const mf_tensor *a, const mf_tensor *b,
                                           const mf_product_options *options, mf_call *call) {
-    return describe(false, op, out, a, b, options, call);
+    return describe(MF_DTYPE_NONE, op, out, a, b, options, call);
 }
 
 mf_status mf_describe_product(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
                               const mf_tensor *b, const mf_product_options *options,
                               mf_call *call) {
-    /* The same code, compiled for three bare f32 matrices, has no loops and takes half the time. */
-    if (!options && out && a && b && is_bare(out) && is_bare(a) && is_bare(b) && !a->device)
-        return describe(true, op, out, a, b, NULL, call);
+    /* The same code, compiled for three bare matrices, has no loops and takes half the time. */
+    if (!options && out && a && b && !a->device) {
+        if (is_bare(out, MF_F32) && is_bare(a, MF_F32) && is_bare(b, MF_F32))
+            return describe(MF_F32, op, out, a, b, NULL, call);
+        if (is_bare(out, MF_F64) && is_bare(a, MF_F64) && is_bare(b, MF_F64))
+            return describe(MF_F64, op, out, a, b, NULL, call);
+    }
     return describe_any(op, out, a, b, options, call);
 }

@@ -45,10 +45,11 @@ mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
         memcpy(data[problem->amax], &(int32_t){amax}, sizeof(float));
     static const char *const methods[] = {[MF_METHOD_DIRECT] = "direct",
                                           [MF_METHOD_TILES] = "tiles",
-                                          [MF_METHOD_DOTS] = "dots",
-                                          [MF_METHOD_STREAM] = "stream"};
+                                          [MF_METHOD_STREAM] = "stream",
+                                          [MF_METHOD_SPLIT] = "split"};
     if (mf_leave(context, &entry) && status == MF_OK)
-        mf_log_product(problem, schedule->set->name, methods[schedule->method], schedule->threads,
+        mf_log_product(problem, schedule->set->name,
+                       schedule->dots ? "dots" : methods[schedule->method], schedule->threads,
                        entry.seconds);
     return status;
 }

@@ -63,6 +63,12 @@ static product_shape skinny(void) {
     return either_way(shape);
 }
 
+static product_shape one_dot(void) {
+    product_shape shape = within(1, 1);
+    shape.k = random_one_in(8) ? near_multiple(2048, 4) : random_between(1, 150);
+    return sometimes_batched(shape);
+}
+
 /* Sums are split in blocks of 512 or 4096. */
 static product_shape block_edges(void) {
     product_shape shape = within(1, random_one_in(4) ? 40 : 9);
@@ -119,6 +125,7 @@ const shape_family shape_families[FAMILY_COUNT] = {
     {"tiny", tiny, 4000},
     {"tile edges", tile_edges, 2400},
     {"skinny", skinny, 240},
+    {"one dot", one_dot, 600},
     {"block edges", block_edges, 240},
     {"long sums", long_sums, 24},
     {"large", large, 16},

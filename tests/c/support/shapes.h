@@ -15,7 +15,7 @@ typedef struct shape_family {
     int cases; /* as many as take about the same time in every family */
 } shape_family;
 
-enum { FAMILY_COUNT = 11 };
+enum { FAMILY_COUNT = 12 };
 
 extern const shape_family shape_families[FAMILY_COUNT];
 
