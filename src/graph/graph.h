@@ -95,10 +95,12 @@ struct mf_graph {
     _Atomic(struct mf_frame *) frames[MF_KEPT_FRAMES];
 };
 
+enum { MF_WALK_AHEAD = 16 };
+
 /* For a walk through the list. A large graph outgrows the caches, so this fetches the first `bytes`
  * of a later node. */
 static inline mf_node *mf_walk_to(const mf_graph *graph, int index, size_t bytes) {
-    const char *later = (const char *)graph->nodes[mf_min(index + 8, graph->count - 1)];
+    const char *later = (const char *)graph->nodes[mf_min(index + MF_WALK_AHEAD, graph->count - 1)];
     for (size_t offset = 0; offset < bytes; offset += MF_CACHE_LINE)
         __builtin_prefetch(later + offset);
     return graph->nodes[index];

@@ -38,7 +38,7 @@ void mf_sweep(mf_rewriter *rewriter, mf_rule *rule) {
     mf_graph *graph = rewriter->graph;
     int count = graph->count;
     for (int index = 0; index < count && graph->status == MF_OK; index++) {
-        mf_node *node = mf_walk_to(graph, index, offsetof(mf_node, label));
+        mf_node *node = mf_walk_to(graph, index, MF_CACHE_LINE);
         if (!node->readers) continue;
         for (int i = 0; i < node->input_count; i++) node->inputs[i] = mf_current(node->inputs[i]);
         int first = graph->count;

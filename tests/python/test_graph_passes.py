@@ -152,6 +152,12 @@ def test_a_row_becomes_the_bias(shape):
     assert "fused: bias %" in after(fast)
 
 
+def test_any_number_of_products_are_merged_by_elevens():
+    g, x = model()
+    fast = only(g, "merge", *(x @ g.weight(8, 2) for _ in range(400)))
+    assert ops(fast).count("fused_matmul") == 37
+
+
 def test_products_of_one_input_are_merged():
     g, x = model()
     fast = only(g, "merge", *(x @ g.weight(8, width) for width in (8, 4, 2)))

@@ -38,8 +38,9 @@ void mf_drop_dead_nodes(mf_graph *graph) {
     listing list = {mf_graph_allocate(graph, graph->count, sizeof(mf_node *)), 0};
     if (!list.nodes) return;
     for (int i = 0; i < graph->count; i++) {
-        old[i]->index = UNSEEN;
-        old[i]->readers = 0;
+        mf_node *node = mf_walk_to(graph, i, MF_CACHE_LINE);
+        node->index = UNSEEN;
+        node->readers = 0;
     }
     for (int i = 0; i < graph->inputs.count; i++)
         graph->inputs.items[i] = list_from(&list, old[graph->inputs.items[i] - 1]);

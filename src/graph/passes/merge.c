@@ -80,7 +80,10 @@ static void merge_readers(mf_rewriter *rewriter, mf_node *first, mf_node *const 
                !go_together(found->members[0], node))
             found++;
         if (found == groups + MF_COUNT(groups)) continue;
-        if (found->count == MF_MAX_NODE_INPUTS) continue;
+        if (found->count == MF_MAX_NODE_INPUTS) {
+            merge(rewriter, found);
+            found->count = 0;
+        }
         found->members[found->count++] = node;
     }
     for (int i = 0; i < MF_COUNT(groups); i++)
@@ -95,10 +98,12 @@ void mf_merge_products(mf_rewriter *rewriter) {
     mf_node **next = first + count;
     for (int i = count - 1; i >= 0; i--) {
         mf_node *node = graph->nodes[i];
+        __builtin_prefetch(graph->nodes[mf_max(i - MF_WALK_AHEAD, 0)]);
         if (!can_merge(node)) continue;
         next[i] = first[node->inputs[MF_LEFT]->index];
         first[node->inputs[MF_LEFT]->index] = node;
     }
-    for (int i = 0; i < count; i++) merge_readers(rewriter, first[i], next);
+    for (int i = 0; i < count; i++)
+        if (first[i]) merge_readers(rewriter, first[i], next);
     mf_release(first);
 }
