@@ -129,6 +129,7 @@ test-gpu:
 lint: build/linters/ready cmocka
 	@tools/require clang-format clang-tidy
 	@echo clang-format && clang-format --dry-run --Werror $(C_FILES)
+	tools/check-layers
 	build/linters/bin/ruff format --check
 	build/linters/bin/ruff check
 	build/linters/bin/mypy

@@ -1,5 +1,6 @@
 """The scoreboard's cases, and the file that lists them."""
 
+import random
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ CHOICES = {
 }
 COLD_BYTES = 192 << 20  # cold cases rotate through this many bytes of weights, past any L3
 MAX_COPIES = 1024
+MOST_DRAWN_OPERATIONS = 4 << 30  # so that a sweep takes minutes
+MOST_DRAWN_ELEMENTS = 1 << 25
 
 
 class Case(NamedTuple):
@@ -44,6 +47,28 @@ class Case(NamedTuple):
         weight_bytes = self.batch * self.n * self.k * SIZES[self.dtype]
         copies = min(MAX_COPIES, -(-COLD_BYTES // weight_bytes)) if self.cache == "cold" else 1
         return " ".join(map(str, ("case", *self[:-1], copies)))
+
+
+def draw_case(chance: random.Random) -> Case:
+    """Each size is from 1 to 4096, and uniform in its logarithm. A quarter are batches."""
+    m, n, k = (round(2 ** chance.uniform(0, 12)) for _ in range(3))
+    dtype = chance.choice(["f32", "f32", "f32", "f64", "bf16", "f16", "i8"])
+    batch = round(2 ** chance.uniform(1, 10)) if chance.random() < 0.25 else 1
+    layout = chance.choice(CHOICES["layout"])
+    weight = chance.choice(CHOICES["weight"]) if batch == 1 else "live"
+    epilogue = chance.choice(CHOICES["epilogue"]) if batch == 1 and dtype != "i8" else "none"
+    return Case("sweep", dtype, batch, m, n, k, layout, weight, epilogue, "warm")
+
+
+def draw_sweep(seed: int, count: int = 200) -> list[Case]:
+    chance = random.Random(seed)
+    cases: list[Case] = []
+    while len(cases) < count:
+        case = draw_case(chance)
+        elements = case.batch * (case.m * case.k + case.k * case.n + case.m * case.n)
+        if case.operations() <= MOST_DRAWN_OPERATIONS and elements <= MOST_DRAWN_ELEMENTS:
+            cases.append(case)
+    return cases
 
 
 def parse_case(words: list[str]) -> Case:

@@ -17,6 +17,15 @@ PATIENCE = 20  # seconds; a contender that takes longer over one request is out 
 PEERS = ("mkl", "openblas", "blis", "onednn", "libxsmm", "blis32", "onednn32", "numpy", "torch")
 OURS = ("matfuse", "matfuse-c")
 BASELINE = "baseline"  # another build of ours, which is not scored
+HELD_TO_AVX2 = {
+    "MATFUSE_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "BLIS_ARCH_TYPE": "haswell",
+    "LIBXSMM_TARGET": "hsw",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
 
 
 @dataclass
@@ -78,6 +87,7 @@ class Setup:
     baseline: Path | None
     threads: int
     reproducible: bool
+    avx2: bool
     scratch: Path
 
 
@@ -122,7 +132,7 @@ def make_environment(name: str, setup: Setup) -> dict[str, str]:
         # BLIS falls back to plain C on a processor model that it does not know.
         if "avx512f" in Path("/proc/cpuinfo").read_text():
             environment.setdefault("BLIS_ARCH_TYPE", "skx")
-    return environment
+    return environment | HELD_TO_AVX2 if setup.avx2 else environment
 
 
 def make_contender(name: str, setup: Setup) -> Contender:

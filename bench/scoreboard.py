@@ -13,7 +13,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from cases import SIZES, Case, read_suite
+from cases import SIZES, Case, draw_sweep, read_suite
 from roster import BASELINE, OURS, PEERS, Contender, Setup, make_contender
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -91,6 +91,7 @@ def run(cases: list[Case], contenders: list[Contender], options: argparse.Namesp
     """Prints the table and the means, and tells whether matfuse passed every case that it ran."""
     names = [contender.name for contender in contenders]
     mode = ", reproducible" if options.reproducible else ""
+    mode += ", AVX2" if options.avx2 else ""
     print_row(f"Gop/s, {options.threads} thread(s){mode}", [*names, "ratio"])
     scores = defaultdict(list)
     gains = []
@@ -120,6 +121,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--suite", type=Path, default=ROOT / "bench/suite.txt", help="the file of cases")
+    add("--sweep", type=int, metavar="SEED", help="run 200 random cases in place of the suite")
     add("--group", action="append", help="run only this group; may be repeated")
     add("--dtype", action="append", choices=SIZES, help="run only this type; may be repeated")
     add("--case", action="append", help="run only rows whose label has this text; may be repeated")
@@ -128,6 +130,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, default=15, help="turns that each contender takes at a case")
     add("--seconds", type=float, default=0.02, help="the length of a turn")
     add("--reproducible", action="store_true", help="run matfuse in its reproducible mode")
+    add("--avx2", action="store_true", help="hold every contender to AVX2")
     add("--library", type=Path, default=ROOT / "build/release/libmatfuse.so", help="for matfuse-c")
     add("--baseline", type=Path, help="a libmatfuse to compare with, run in the default mode")
     add("--peers", type=Path, default=ROOT / "build/peers", help="conda prefix of the C peers")
@@ -140,15 +143,16 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def select_cases(options: argparse.Namespace) -> list[Case]:
+    every = read_suite(options.suite) if options.sweep is None else draw_sweep(options.sweep)
     cases = [
         case
-        for case in read_suite(options.suite)
+        for case in every
         if (not options.group or case.group in options.group)
         and (not options.dtype or case.dtype in options.dtype)
         and (not options.case or any(text in str(case) for text in options.case))
     ]
     if not cases:
-        raise ValueError(f"no case of {options.suite} is selected")
+        raise ValueError("no case is selected")
     return cases
 
 
@@ -183,6 +187,7 @@ def main() -> int:
             baseline=options.baseline and options.baseline.resolve(),
             threads=options.threads,
             reproducible=options.reproducible,
+            avx2=options.avx2,
             scratch=Path(scratch),
         )
         contenders = [make_contender(name, setup) for name in names]
