@@ -96,7 +96,7 @@ static double seconds_a_call(const blas_case *c, void *routine, int calls) {
 
 static void compare(const blas_case *c, void *const *libraries, int count) {
     static double first[REALS];
-    void *routines[MOST_LIBRARIES];
+    void *routines[MOST_LIBRARIES] = {0};
     for (int i = 0; i < count; i++) {
         routines[i] = dlsym(libraries[i], c->symbol);
         require(routines[i], c->symbol, "a library lacks it");

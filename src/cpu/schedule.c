@@ -28,8 +28,7 @@ static bool suits_lone_dot(const mf_problem *problem, const mf_kernels *kernels)
 /* Tiles need a copy of a complex b, which a few rows do not repay. */
 static bool suits_splitting(const mf_kernels *kernels, int64_t rows, int64_t columns,
                             int64_t b_column) {
-    return mf_is_complex(kernels->factor) && b_column == kernels->size && rows <= SPLIT_ROWS &&
-           rows <= columns;
+    return b_column == kernels->size && rows <= SPLIT_ROWS && rows <= columns;
 }
 
 /* Cycles to copy one element into contiguous rows. */
@@ -73,38 +72,48 @@ static bool suits_streaming(const mf_problem *problem, const mf_kernels *kernels
            (kernels->stream && problem->m <= MF_COPIED_ROWS);
 }
 
-/* Turns the problem the way that its method wants it. */
+/* Each of these turns the problem the way that its method wants it, if it takes it. */
+static bool take_dots(mf_problem *problem, mf_schedule *schedule) {
+    const mf_kernels *kernels = schedule->kernels;
+    if (suits_lone_dot(problem, kernels)) {
+        schedule->dots = kernels->lone_dot;
+        return true;
+    }
+    const mf_operand *a = &problem->operands[problem->left];
+    const mf_operand *b = &problem->operands[problem->right];
+    const mf_kernels *ahead =
+        kernels->dots ? kernels : mf_cpu_basic_kernels(schedule->set, b->dtype);
+    const mf_kernels *turned =
+        a->dtype == b->dtype ? ahead : mf_cpu_basic_kernels(schedule->set, b->dtype);
+    bool straight = suits_dots(ahead, problem->m, problem->n, problem->k, b, b->row);
+    if (!straight && !suits_dots(turned, problem->n, problem->m, problem->k, a, a->column))
+        return false;
+    if (!straight) mf_transpose_problem(problem);
+    schedule->kernels = straight ? ahead : turned;
+    schedule->dots = schedule->kernels->dots;
+    return true;
+}
+
+static bool take_split(mf_problem *problem, const mf_kernels *kernels) {
+    if (suits_splitting(kernels, problem->m, problem->n, problem->operands[problem->right].column))
+        return true;
+    if (!suits_splitting(kernels, problem->n, problem->m, problem->operands[problem->left].row))
+        return false;
+    mf_transpose_problem(problem);
+    return true;
+}
+
 static MF_NOINLINE mf_method choose_method(const mf_context *context, mf_problem *problem,
                                            mf_schedule *schedule) {
     const mf_kernels *kernels = schedule->kernels;
     if (problem->packed.isa)
         return suits_streaming(problem, kernels) ? MF_METHOD_STREAM : MF_METHOD_TILES;
-    const mf_operand *a = &problem->operands[problem->left];
-    const mf_operand *b = &problem->operands[problem->right];
-    if (!context->reproducible) {
-        if (suits_lone_dot(problem, kernels)) {
-            schedule->dots = kernels->lone_dot;
-            return MF_METHOD_DOTS;
-        }
-        const mf_kernels *ahead =
-            kernels->dots ? kernels : mf_cpu_basic_kernels(schedule->set, b->dtype);
-        const mf_kernels *turned =
-            a->dtype == b->dtype ? ahead : mf_cpu_basic_kernels(schedule->set, b->dtype);
-        bool straight = suits_dots(ahead, problem->m, problem->n, problem->k, b, b->row);
-        if (straight || suits_dots(turned, problem->n, problem->m, problem->k, a, a->column)) {
-            if (!straight) mf_transpose_problem(problem);
-            schedule->kernels = straight ? ahead : turned;
-            schedule->dots = schedule->kernels->dots;
-            return MF_METHOD_DOTS;
-        }
-        straight = suits_splitting(kernels, problem->m, problem->n, b->column);
-        if (straight || suits_splitting(kernels, problem->n, problem->m, a->row)) {
-            if (!straight) mf_transpose_problem(problem);
-            return MF_METHOD_SPLIT;
-        }
+    if (!context->reproducible && take_dots(problem, schedule)) return MF_METHOD_DOTS;
+    if (mf_is_complex(kernels->factor)) {
+        /* Swapping complex factors swaps the two products in each term of an imaginary part. */
+        if (context->reproducible) return MF_METHOD_TILES;
+        if (take_split(problem, kernels)) return MF_METHOD_SPLIT;
     }
-    /* Swapping complex factors swaps the two products in each term of an imaginary part. */
-    if (context->reproducible && mf_is_complex(a->dtype)) return MF_METHOD_TILES;
     if (!is_row_major(problem, kernels->size) && suits_transposing(problem, kernels))
         mf_transpose_problem(problem);
     return MF_METHOD_TILES;

@@ -13,6 +13,7 @@ static MF_COLD mf_status refuse_rank(const mf_operator *op, const char *name,
 MF_INLINE mf_status check_rank(const mf_operator *op, const char *name, const mf_tensor *tensor,
                                int rank) {
     static const char *const wanted[] = {"at least 1 axis", "1 axis", "2 axes", "3 axes"};
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it loses sight of mf_check_tensor_at
     if (rank ? tensor->rank == rank : tensor->rank > 0) return MF_OK;
     return refuse_rank(op, name, tensor, wanted[rank]);
 }
