@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { MOST_CALLS = 48, MOST_ENDS = 4, MOST_SIZES = 8, LARGEST = 6 };
+enum { MOST_CALLS = 48, MOST_ENDS = 4, MOST_SIZES = 8, LARGEST = 6, LONGEST_RUN = 2000 };
 
 typedef struct building {
     mf_graph *graph;
@@ -135,6 +135,10 @@ static void make_call(building *state) {
     else
         value = add_node(state);
     require(value != 0 && value >= -(mf_value)MF_ERROR_DEVICE, "a value, or minus a status");
+    /* Concatenations lengthen an axis, and attention takes the square of that. */
+    mf_value_info info;
+    if (mf_graph_get_value(state->graph, value, &info) != MF_OK) return;
+    for (int axis = 0; axis < info.rank; axis++) state->vast |= info.sizes[axis] > LONGEST_RUN;
 }
 
 static void compare_runs(const mf_context *context, const building *state, const mf_graph *fast) {
