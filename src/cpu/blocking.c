@@ -8,7 +8,9 @@ enum {
     TOTAL_BYTES = 1 << 20,     /* of a part's sums, while k has more blocks to come */
     KEPT_BYTES = 8 << 20,      /* of a thread's copy of a */
     STREAMED_ROW_BYTES = 8192, /* the run of each row of b that is read at once, when streaming */
-    SPLIT_BYTES = 64 << 10,    /* the largest result for which threads may share out k */
+    BAND_BYTES =
+        12 << 10, /* of a band's sums, and of its copy of a: together half of L1 on Ice Lake */
+    SPLIT_BYTES = 64 << 10, /* the largest result for which threads may share out k */
 };
 
 static int64_t block_count(const mf_problem *problem, const mf_blocking *blocking) {
@@ -158,8 +160,10 @@ static void lay_out_scratch(const mf_problem *problem, mf_schedule *schedule) {
     int64_t row_bytes = blocking->columns * kernels->size;
     int64_t part_bytes = blocking->rows * row_bytes;
     int64_t offset_rows = kernels->arithmetic == MF_BYTE_QUADS;
+    int64_t widest = mf_max(row_bytes, mf_words_row(kernels, depth));
+    blocking->band = mf_clamp(BAND_BYTES / widest, MF_MAX_TILE_ROWS, MF_COPIED_ROWS);
     int64_t strip_bytes = schedule->method == MF_METHOD_TILES
-                              ? mf_min(blocking->rows, MF_MAX_TILE_ROWS) * row_bytes
+                              ? mf_min(blocking->rows, blocking->band) * row_bytes
                               : part_bytes + offset_rows * row_bytes;
     int64_t copied_rows = mf_min(blocking->rows, MF_COPIED_ROWS) + offset_rows;
     if (schedule->method == MF_METHOD_DOTS && mf_is_complex(kernels->factor)) copied_rows *= 2;

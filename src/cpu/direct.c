@@ -4,9 +4,6 @@
 #include "cpu/schedule.h"
 #include "cpu/team.h"
 
-/* The most that b may take, so that it stays in any first-level cache beside a's rows. */
-enum { DIRECT_B_BYTES = 20 << 10 };
-
 /* Past this many vectors of multiply-adds, a matrix is worth cutting up for threads. */
 enum { DIRECT_VECTORS = 40000 };
 
@@ -22,7 +19,9 @@ MF_INLINE void describe_group(mf_tile_group *group, const mf_problem *problem,
                               int64_t height, int64_t count) {
     const mf_kernels *kernels = schedule->kernels;
     const mf_operand *a = &problem->operands[problem->left];
-    int64_t b_row = schedule->direct.b_row;
+    int64_t b_row = problem->packed.isa
+                        ? (int64_t)kernels->tile_vectors * kernels->lanes * kernels->size
+                        : schedule->direct.b_row;
     int64_t c_row = problem->operands[MF_OUT].row;
     group->kernel = kernels->tiles[mf_vector_count(kernels, across.columns) - 1][height - 1];
     group->tile.depth = problem->k;
@@ -55,17 +54,23 @@ static MF_NOINLINE void add_strips(const mf_problem *problem, mf_schedule *sched
                    cut.taller * (cut.height + 1), cut.height, cut.count - cut.taller);
 }
 
+/* In vectors. A tile cannot reach across the panels of a packed weight. */
+MF_INLINE int widest_tile(const mf_problem *problem, const mf_kernels *kernels) {
+    return problem->packed.isa ? kernels->tile_vectors : MF_MAX_TILE_VECTORS;
+}
+
 static MF_NOINLINE void list_tiles(const mf_problem *problem, mf_schedule *schedule,
                                    int64_t vectors) {
     const mf_kernels *kernels = schedule->kernels;
     schedule->direct.group_count = 0;
     /* With few rows, only a wider tile has chains enough. */
     bool few_rows = problem->m <= kernels->tile_rows[MF_MAX_TILE_VECTORS - 1];
-    int width = few_rows ? MF_MAX_TILE_VECTORS : kernels->tile_vectors;
+    int widest = widest_tile(problem, kernels);
+    int width = few_rows ? widest : kernels->tile_vectors;
     int64_t columns = (int64_t)width * kernels->lanes;
     int64_t count = problem->n / columns;
     /* One vector left over joins the last strip, if there is a kernel that wide. */
-    if (count && vectors - count * width == 1 && width < MF_MAX_TILE_VECTORS) count--;
+    if (count && vectors - count * width == 1 && width < widest) count--;
     if (count) add_strips(problem, schedule, (strips){0, count, columns});
     if (count * columns < problem->n)
         add_strips(problem, schedule, (strips){count * columns, 1, problem->n - count * columns});
@@ -95,9 +100,9 @@ bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
     int64_t vectors = mf_vector_count(kernels, problem->n);
     int64_t b_row = (vectors << kernels->lane_shift) * kernels->size;
     if (kernels->arithmetic > MF_REAL_64 || problem->operands[MF_B].dtype != kernels->sum ||
-        problem->operands[MF_OUT].flags || problem->terms != 1 || problem->k == 0 ||
-        problem->k > MF_TILE_BLOCK || (b_row | problem->m) > INT32_MAX ||
-        b_row * problem->k > DIRECT_B_BYTES ||
+        (problem->packed.isa && problem->packed.quantize) || problem->operands[MF_OUT].flags ||
+        problem->terms != 1 || problem->k == 0 || problem->k > MF_TILE_BLOCK ||
+        (b_row | problem->m) > INT32_MAX || b_row * problem->k > MF_DIRECT_B_BYTES ||
         problem->m * vectors * (problem->k + 4) > DIRECT_VECTORS ||
         schedule->register_stages < problem->stage_count ||
         !mf_is_dense(problem->operands[MF_OUT].column, problem->n, kernels->size))
@@ -105,10 +110,13 @@ bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
 
     schedule->method = MF_METHOD_DIRECT;
     schedule->threads = 1;
-    direct->b_row = mf_is_dense(problem->operands[problem->right].column, problem->n, kernels->size)
-                        ? 0
-                        : b_row;
-    if (vectors <= MF_MAX_TILE_VECTORS && problem->m <= kernels->tile_rows[vectors - 1]) {
+    bool packed = problem->packed.isa;
+    bool in_place =
+        packed || mf_is_dense(problem->operands[problem->right].column, problem->n, kernels->size);
+    direct->b_row = in_place ? 0 : b_row;
+    direct->b_start = packed ? MF_CACHE_LINE : 0;
+    direct->b_column = packed ? problem->k * kernels->size : kernels->size;
+    if (vectors <= widest_tile(problem, kernels) && problem->m <= kernels->tile_rows[vectors - 1]) {
         direct->group_count = 1;
         describe_group(direct->groups, problem, schedule, (strips){0, 1, problem->n}, 0, problem->m,
                        1);
@@ -116,7 +124,7 @@ bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
         list_tiles(problem, schedule, vectors);
     }
     bool one_call = direct->group_count == 1 && direct->groups[0].strips == 1 && !direct->b_row;
-    direct->lone = one_call && problem->matrices == 1 && !problem->stage_count;
+    direct->lone = one_call && problem->matrices == 1 && !problem->stage_count && !packed;
     direct->across_batch = false;
     if (problem->matrices > 1) schedule_batch(context, problem, schedule, one_call);
     return true;
@@ -153,10 +161,12 @@ MF_INLINE void run_group(const direct_job *job, const mf_tile_group *group, cons
     int64_t size = job->schedule->kernels->size;
     const char *a = origins[problem->left] + group->row * tile->a_row;
     char *c = origins[MF_OUT] + group->row * tile->c_row;
+    int64_t b_column = job->schedule->direct.b_column;
+    b += job->schedule->direct.b_start;
     for (int64_t strip = 0, column = group->column; strip < group->strips;
          strip++, column += group->strip_columns) {
         if (!problem->stage_count) {
-            group->kernel.plain(tile, a, b + column * size, c + column * size);
+            group->kernel.plain(tile, a, b + column * b_column, c + column * size);
             continue;
         }
         mf_tile_extras extras;
@@ -166,7 +176,7 @@ MF_INLINE void run_group(const direct_job *job, const mf_tile_group *group, cons
         bool across = job->schedule->direct.across_batch;
         mf_set_register_stages(&extras, problem, problem->stage_count, &corner,
                                across ? 0 : group->height, 0, across);
-        group->kernel.full(tile, a, b + column * size, c + column * size, &extras);
+        group->kernel.full(tile, a, b + column * b_column, c + column * size, &extras);
     }
 }
 
@@ -192,7 +202,7 @@ MF_INLINE void run_matrix(const direct_job *job, char *const origins[], const ch
 static MF_NOINLINE void copy_and_run_matrix(const direct_job *job, char *const origins[]) {
     const mf_problem *problem = job->problem;
     const mf_operand *b = &problem->operands[problem->right];
-    _Alignas(MF_CACHE_LINE) char copy[DIRECT_B_BYTES];
+    _Alignas(MF_CACHE_LINE) char copy[MF_DIRECT_B_BYTES];
     mf_matrix to = mf_dense_matrix(copy, job->schedule->direct.b_row, b->dtype);
     mf_copy_bits(job->schedule->set, &to,
                  &(mf_matrix){origins[problem->right], b->row, b->column, b->dtype, 0}, problem->k,

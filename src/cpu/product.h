@@ -24,9 +24,10 @@ typedef struct mf_tile_group {
 enum { MF_MAX_TILE_GROUPS = 4 };
 
 typedef struct mf_direct {
-    bool lone;         /* one kernel call does it all */
-    bool across_batch; /* a matrix is one tile, so a kernel call runs along the batch */
-    int64_t b_row;     /* of b's copy on the stack, or 0 if b is read in place */
+    bool lone;                 /* one kernel call does it all */
+    bool across_batch;         /* a matrix is one tile, so a kernel call runs along the batch */
+    int64_t b_row;             /* of b's copy on the stack, or 0 if b is read in place */
+    int64_t b_start, b_column; /* from b's address to its first column, and on to the next */
     int group_count;
     mf_tile_group groups[MF_MAX_TILE_GROUPS];
 } mf_direct;
@@ -46,6 +47,7 @@ typedef struct mf_blocking {
     int64_t depth;               /* the length of k that is worked on at once; it divides `block` */
     int64_t row_parts, column_parts;
     int64_t rows, columns; /* of the largest part */
+    int64_t band;          /* the rows that tiles copy and finish at once */
     int64_t round_blocks;  /* if threads share out k: how many blocks are summed at a time */
     mf_scratch_layout scratch;
 } mf_blocking;

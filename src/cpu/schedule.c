@@ -66,10 +66,14 @@ static bool is_row_major(const mf_problem *problem, int64_t size) {
 }
 
 /* On Zen 3, streaming is the faster up to about as many rows as are copied at once. Only streaming
- * knows the scales of a quantised weight. */
+ * knows the scales of a quantised weight. It works on whole panels and through working memory,
+ * which a narrow or a small weight does not repay. */
 static bool suits_streaming(const mf_problem *problem, const mf_kernels *kernels) {
-    return problem->packed.quantize >= MF_QUANTIZE_INT8 ||
-           (kernels->stream && problem->m <= MF_COPIED_ROWS);
+    if (problem->packed.quantize >= MF_QUANTIZE_INT8) return true;
+    if (!kernels->stream || problem->m > MF_COPIED_ROWS) return false;
+    if (mf_stored_type(kernels, &problem->packed) != kernels->factor) return true;
+    if (problem->n <= (int64_t)kernels->tile_vectors * kernels->lanes) return false;
+    return problem->m < 3 || problem->n * problem->k > MF_DIRECT_B_BYTES / kernels->size;
 }
 
 /* Each of these turns the problem the way that its method wants it, if it takes it. */
@@ -133,7 +137,7 @@ void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule
     if (schedule->method == MF_METHOD_TILES) {
         if (problem->stage_count)
             schedule->register_stages = mf_count_register_stages(problem, kernels);
-        if (!packed && mf_schedule_direct(context, problem, schedule)) return;
+        if (mf_schedule_direct(context, problem, schedule)) return;
     }
     if (schedule->dots && mf_schedule_direct_dots(context, problem, schedule)) return;
     mf_schedule_blocked(context, problem, schedule);

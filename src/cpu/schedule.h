@@ -55,6 +55,10 @@ MF_INLINE bool mf_dots_read_a(const mf_problem *problem, const mf_schedule *sche
             mf_is_native(a, kernels->factor, problem->k));
 }
 
+/* The most that b may take in the direct method, so that it stays in any first-level cache beside
+ * a's rows. */
+enum { MF_DIRECT_B_BYTES = 20 << 10 };
+
 /* Fill in the schedule if the problem suits the direct method. */
 bool mf_schedule_direct_dots(const mf_context *context, const mf_problem *problem,
                              mf_schedule *schedule);

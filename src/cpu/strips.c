@@ -1,4 +1,5 @@
-/* The pass of tiles: strips of a, one after another, against one block of b. */
+/* The pass of tiles: strips of a, one after another, against one block of b. Strips with little
+ * work go in bands, which share the cost of copying a and of finishing the sums. */
 #include "cpu/pass.h"
 #include "cpu/schedule.h"
 
@@ -39,8 +40,29 @@ static void run_tiles(const mf_block_work *work, strip_work *strip, const char *
     }
 }
 
-static void multiply_strip(const mf_block_work *work, const mf_sum_pass *pass, strip_work *strip,
-                           const char *a, int64_t row, int64_t rows) {
+/* Runs strips of one tile each in one call. */
+static void run_down(const mf_block_work *work, strip_work *strip, const char *a,
+                     const mf_matrix *to, const mf_region *band, int64_t height, int stages) {
+    int only = !strip->tiles[0].count;
+    const mf_tile_kernel *kernel =
+        &work->schedule->kernels->tiles[strip->vectors[only] - 1][height - 1];
+    mf_tile tile = strip->tiles[only];
+    tile.count = band->rows / height;
+    tile.c_row = to->row;
+    tile.a_next = height * tile.a_row;
+    tile.b_next = 0;
+    tile.c_next = height * to->row;
+    if (!stages && !strip->extras.prefetch.runs_left && tile.depth) {
+        kernel->plain(&tile, a, strip->b, to->data);
+        return;
+    }
+    strip->extras.start = strip->extras.total = NULL;
+    mf_set_register_stages(&strip->extras, work->problem, stages, band, height, 0, 0);
+    kernel->full(&tile, a, strip->b, to->data, &strip->extras);
+}
+
+static void multiply_band(const mf_block_work *work, const mf_sum_pass *pass, strip_work *strip,
+                          const char *a, int64_t row, int64_t rows, int64_t height) {
     const mf_problem *problem = work->problem;
     const mf_schedule *schedule = work->schedule;
     mf_region region = work->region;
@@ -53,8 +75,15 @@ static void multiply_strip(const mf_block_work *work, const mf_sum_pass *pass, s
     mf_matrix to = pass->to.data ? mf_matrix_at(pass->to, row, 0)
                    : buffered    ? mf_scratch_sums(work, schedule->blocking.scratch.strip)
                                  : mf_region_of(problem, MF_OUT, &region);
-    run_tiles(work, strip, a, &to, region,
-              pass->total ? pass->total + row * strip->extras.total_row : NULL, stages);
+    bool down = rows > height && strip->tiles[0].count + strip->tiles[1].count == 1 &&
+                !strip->start && !pass->total;
+    if (down) run_down(work, strip, a, &to, &region, height, stages);
+    for (int64_t r = 0; r < rows && !down; r += height) {
+        mf_region one = {region.origins, region.row + r, height, region.column, region.columns};
+        mf_matrix sums = mf_matrix_at(to, r, 0);
+        run_tiles(work, strip, a + r * strip->tiles[0].a_row, &sums, one,
+                  pass->total ? pass->total + (row + r) * strip->extras.total_row : NULL, stages);
+    }
     if (buffered) mf_finish_sums(work, stages, &region, &to);
 }
 
@@ -200,27 +229,32 @@ void mf_pass_of_tiles(const mf_block_work *work, const mf_sum_pass *pass) {
     mf_matrix a = source; /* rows a_first to a_end, as words */
     int64_t a_first = 0;
     int64_t a_end = blocking->copy_a && !work->a_is_kept ? 0 : work->region.rows;
-    for (int64_t index = 0, row = 0; index < cut.count; index++) {
-        int64_t rows = cut.height + (index < cut.taller);
+    int64_t in_band = blocking->band / (cut.height + (cut.taller > 0));
+    for (int64_t index = 0, row = 0, strips = 0; index < cut.count; index += strips) {
+        int64_t height = cut.height + (index < cut.taller);
+        strips = mf_min(in_band, (index < cut.taller ? cut.taller : cut.count) - index);
+        if (index < first_for_b) strips = mf_min(strips, first_for_b - index);
+        int64_t rows = strips * height;
         if (row + rows > a_end) {
-            /* Contiguous rows are copied a strip at a time, which leaves them in L1. */
+            /* Contiguous rows are copied a band at a time, which leaves them in L1. */
             a_first = row;
             a_end = mf_min(row + (contiguous ? rows : MF_COPIED_ROWS), work->region.rows);
             a = mf_copy_of_a(work, pass, row, a_end - row);
         }
         if (index == first_for_b) strip.extras.prefetch = next_b;
-        if (blocking->prefetch_a && contiguous && index + 1 < mf_min(cut.count, first_for_b + 1)) {
+        if (blocking->prefetch_a && contiguous &&
+            index + strips < mf_min(cut.count, first_for_b + 1)) {
             lines next = lines_of(mf_matrix_at(source, row + rows, 0).data,
-                                  cut.height + (index + 1 < cut.taller),
+                                  mf_min(in_band * height, work->region.rows - row - rows),
                                   pass->depth * source.column, source.row);
-            strip.extras.prefetch = paced(kernels, next, rounds);
+            strip.extras.prefetch = paced(kernels, next, rounds * strips);
         }
         for (int i = 0; i < 2; i++) {
             strip.tiles[i].a_row = a.row;
             strip.tiles[i].a_step =
                 mf_types[kernels->factor].size == kernels->word ? a.column : kernels->word;
         }
-        multiply_strip(work, pass, &strip, a.data + (row - a_first) * a.row, row, rows);
+        multiply_band(work, pass, &strip, a.data + (row - a_first) * a.row, row, rows, height);
         row += rows;
     }
 }

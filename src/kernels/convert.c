@@ -2,13 +2,47 @@
 #include "kernels/exports.h"
 #include "kernels/narrow.h"
 
-enum { PAIR = 2 * LANES };
+enum { PAIR = 2 * LANES, ROWS_AT_ONCE = 24 };
 
 MF_INLINE void convert_pair(mf_dtype to_type, mf_dtype from_type, char *to, const char *from,
                             int64_t j, bool saturate) {
     vector first = load_as_f32(from_type, from + j * bytes_of(from_type));
     vector second = load_as_f32(from_type, from + (j + LANES) * bytes_of(from_type));
     store_two_from_f32(to_type, to + j * bytes_of(to_type), first, second, saturate);
+}
+
+/* Rows of under two vectors, each as two moves of a fixed size that may overlap. */
+static MF_NOINLINE void move_short_rows(char *to, int64_t to_row, const char *from,
+                                        int64_t from_row, int64_t rows, int64_t bytes) {
+    if (to_row == bytes && from_row == bytes) {
+        memcpy(to, from, (size_t)(rows * bytes));
+        return;
+    }
+    MF_UNROLL
+    for (int size = VECTOR_BYTES; size > 0; size /= 2) {
+        if (bytes / size != 1) continue;
+        for (int64_t r = 0; r < rows; r++, to += to_row, from += from_row) {
+            memcpy(to, from, (size_t)size);
+            memcpy(to + bytes - size, from + bytes - size, (size_t)size);
+        }
+    }
+}
+
+/* Short rows are put end to end, so that they fill vectors. */
+MF_INLINE void convert_short_rows(mf_dtype to_type, mf_dtype from_type, mf_matrix to,
+                                  mf_matrix from, int64_t rows, int64_t columns) {
+    _Alignas(MF_CACHE_LINE) char given[(ROWS_AT_ONCE + 1) * 2 * VECTOR_BYTES];
+    _Alignas(MF_CACHE_LINE) char made[ROWS_AT_ONCE * 2 * VECTOR_BYTES];
+    int64_t given_row = columns * bytes_of(from_type);
+    int64_t made_row = columns * bytes_of(to_type);
+    for (int64_t r = 0; r < rows; r += ROWS_AT_ONCE) {
+        int64_t count = mf_min(rows - r, ROWS_AT_ONCE);
+        memset(given + count * given_row, 0, (size_t)2 * VECTOR_BYTES);
+        move_short_rows(given, given_row, from.data + r * from.row, from.row, count, given_row);
+        for (int64_t j = 0; j < count * columns; j += PAIR)
+            convert_pair(to_type, from_type, made, given, j, to.flags & MF_SATURATE);
+        move_short_rows(to.data + r * to.row, to.row, made, made_row, count, made_row);
+    }
 }
 
 /* Between f32 and a narrow float. */
@@ -19,13 +53,11 @@ MF_INLINE void convert_vectors(mf_dtype to_type, mf_dtype from_type, mf_matrix t
         columns *= rows;
         rows = 1;
     }
-    for (int64_t r = 0; r < rows && columns < PAIR; r++) {
-        char padded[2 * VECTOR_BYTES] = {0};
-        memcpy(padded, from.data + r * from.row, (size_t)(columns * bytes_of(from_type)));
-        convert_pair(to_type, from_type, padded, padded, 0, saturate);
-        memcpy(to.data + r * to.row, padded, (size_t)(columns * bytes_of(to_type)));
+    if (columns < PAIR) {
+        convert_short_rows(to_type, from_type, to, from, rows, columns);
+        return;
     }
-    for (int64_t r = 0; r < rows && columns >= PAIR; r++) {
+    for (int64_t r = 0; r < rows; r++) {
         char *target = to.data + r * to.row;
         const char *source = from.data + r * from.row;
         for (int64_t j = 0; j < columns - PAIR; j += PAIR)
