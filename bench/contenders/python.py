@@ -59,7 +59,7 @@ def torch_call(problem: Problem) -> Call | None:
     a, b, c = tensor(problem.a), tensor(problem.b), tensor(problem.c)
     bias, residual = tensor(problem.bias), tensor(problem.residual)
     if problem.dtype == "i8":
-        return lambda: torch._int_mm(a, b, out=c)
+        return (lambda: torch._int_mm(a, b, out=c)) if a.ndim == 2 else None
     calls: dict[str, Call] = {
         "none": lambda: torch.matmul(a, b, out=c),
         "bias": lambda: torch.addmm(bias, a, b, out=c),

@@ -173,6 +173,7 @@ static void lay_out_scratch(const mf_problem *problem, mf_schedule *schedule) {
     layout->b = reserve(layout, blocking->copy_b ? mf_steps(kernels, depth) * row_bytes : 0);
     layout->a = reserve(layout, blocking->copy_a ? copied_rows * mf_words_row(kernels, depth) : 0);
     layout->offsets = reserve(layout, offset_rows * row_bytes);
+    layout->row = reserve(layout, schedule->converted_row ? row_bytes : 0);
     layout->strip = reserve(layout, strip_bytes);
     layout->gathered = reserve(
         layout,

@@ -60,13 +60,21 @@ MF_INLINE void flip_parts(char *row, int64_t count, size_t size, uint32_t flags)
     }
 }
 
-static void negate_integers(char *row, int64_t count, size_t size) {
+MF_INLINE void negate_sized(char *row, int64_t count, size_t size) {
     for (char *next = row; next < row + (size_t)count * size; next += size) {
         uint64_t bits = 0;
         memcpy(&bits, next, size);
         bits = -bits;
         memcpy(next, &bits, size);
     }
+}
+
+static void negate_integers(char *row, int64_t count, size_t size) {
+    /* Products of bytes negate a row of sums in every pass, so that loop is one of vectors. */
+    for (int64_t j = 0; size == 4 && j < count; j++) ((uint32_t *)row)[j] = -((uint32_t *)row)[j];
+    if (size == 1) negate_sized(row, count, 1);
+    if (size == 2) negate_sized(row, count, 2);
+    if (size == 8) negate_sized(row, count, 8);
 }
 
 void mf_flip(const mf_matrix *matrix, uint32_t flags, int64_t rows, int64_t columns) {

@@ -104,7 +104,7 @@ bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
         problem->terms != 1 || problem->k == 0 || problem->k > MF_TILE_BLOCK ||
         (b_row | problem->m) > INT32_MAX || b_row * problem->k > MF_DIRECT_B_BYTES ||
         problem->m * vectors * (problem->k + 4) > DIRECT_VECTORS ||
-        schedule->register_stages < problem->stage_count ||
+        schedule->register_stages < problem->stage_count || schedule->converted_row ||
         !mf_is_dense(problem->operands[MF_OUT].column, problem->n, kernels->size))
         return false;
 
@@ -174,7 +174,7 @@ MF_INLINE void run_group(const direct_job *job, const mf_tile_group *group, cons
         extras.prefetch.runs_left = 0;
         mf_region corner = {.origins = origins, .row = group->row, .column = column};
         bool across = job->schedule->direct.across_batch;
-        mf_set_register_stages(&extras, problem, problem->stage_count, &corner,
+        mf_set_register_stages(&extras, problem, problem->stage_count, &corner, 0, NULL,
                                across ? 0 : group->height, 0, across);
         group->kernel.full(tile, a, b + column * b_column, c + column * size, &extras);
     }

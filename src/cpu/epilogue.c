@@ -4,14 +4,19 @@
 
 #include <string.h>
 
-int mf_count_register_stages(const mf_problem *problem, const mf_kernels *kernels) {
+int mf_count_register_stages(const mf_problem *problem, const mf_kernels *kernels,
+                             int *converted_row) {
     const mf_stage *next = problem->stages;
     const mf_stage *end = next + problem->stage_count;
     if (mf_types[kernels->sum].kind != MF_FLOAT) return 0;
     if (next < end && next->kind == MF_STAGE_SCALE) next++;
     for (int i = 0; i < MF_MAX_TILE_ADDENDS && next < end && next->kind == MF_STAGE_ADD;
-         i++, next++)
-        if (!mf_is_native(&problem->operands[next->operand], kernels->sum, problem->n)) break;
+         i++, next++) {
+        const mf_operand *addend = &problem->operands[next->operand];
+        if (mf_is_native(addend, kernels->sum, problem->n)) continue;
+        if (addend->row || *converted_row) break;
+        *converted_row = next->operand;
+    }
     if (next < end && next->kind == MF_STAGE_ACTIVATION && next->activation == MF_RELU) next++;
     return (int)(next - problem->stages);
 }

@@ -27,14 +27,17 @@ MF_INLINE void mf_find_origins(const mf_problem *problem, char *const data[], in
         origins[i] = data[i] + mf_matrix_offset(problem, i, matrix);
 }
 
-/* How many of the first stages a tile can do: a scale, sums, and then a relu. */
-int mf_count_register_stages(const mf_problem *problem, const mf_kernels *kernels);
+/* How many of the first stages a tile can do: a scale, sums, and then a relu. One addend that is
+ * the same for every row may need converting: `converted_row`, which must be 0, is set to it. */
+int mf_count_register_stages(const mf_problem *problem, const mf_kernels *kernels,
+                             int *converted_row);
 
 /* Has tiles do the first `count` stages. The first tile is at the region's corner, and each is
- * `rows` rows, `columns` columns and `matrices` matrices on from the last. */
+ * `rows` rows, `columns` columns and `matrices` matrices on from the last. The operand `converted`
+ * is read from `row`, which starts at that corner. */
 MF_INLINE void mf_set_register_stages(mf_tile_extras *extras, const mf_problem *problem, int count,
-                                      const mf_region *region, int64_t rows, int64_t columns,
-                                      int64_t matrices) {
+                                      const mf_region *region, int converted, const mf_matrix *row,
+                                      int64_t rows, int64_t columns, int64_t matrices) {
     extras->scaled = extras->relu = false;
     extras->addend_count = 0;
     for (const mf_stage *stage = problem->stages; stage < problem->stages + count; stage++) {
@@ -42,7 +45,9 @@ MF_INLINE void mf_set_register_stages(mf_tile_extras *extras, const mf_problem *
             extras->scaled = true;
             extras->scale = stage->factor.real;
         } else if (stage->kind == MF_STAGE_ADD) {
-            mf_matrix addend = mf_region_of(problem, stage->operand, region);
+            mf_matrix addend = row && stage->operand == converted
+                                   ? *row
+                                   : mf_region_of(problem, stage->operand, region);
             int64_t next = rows * addend.row + columns * addend.column;
             if (matrices)
                 next += matrices * problem->operands[stage->operand].batch[problem->batch_rank - 1];

@@ -8,6 +8,7 @@ enum {
     ROWS_AT_ONCE =
         16, /* contiguous rows are read this many at a time, as the hardware prefetches them */
     BUFFER_BYTES = 8192,
+    OFFSET_RUN = 32,
 };
 
 static int64_t panel_columns(const mf_kernels *kernels) {
@@ -18,11 +19,14 @@ void mf_copy_rows(const mf_kernel_set *set, const mf_kernels *kernels, const mf_
                   const mf_matrix *from, int64_t rows, int64_t depth) {
     int64_t bytes = depth * to->column;
     mf_convert(set, to, from, rows, depth);
+    bool offset = mf_is_offset(kernels, from->dtype);
+    const mf_matrix words = *to;
     for (int64_t r = 0; r < rows; r++) {
-        unsigned char *row = (unsigned char *)to->data + r * to->row;
+        unsigned char *row = (unsigned char *)words.data + r * words.row;
+        /* In whole runs, which may reach into the padding. */
+        for (int64_t run = 0; offset && run < bytes; run += OFFSET_RUN)
+            for (int i = 0; i < OFFSET_RUN; i++) row[run + i] ^= 0x80;
         memset(row + bytes, 0, MF_INT4_STEPS * sizeof(float));
-        if (!mf_is_offset(kernels, from->dtype)) continue;
-        for (int64_t i = 0; i < bytes; i++) row[i] ^= 0x80;
     }
 }
 

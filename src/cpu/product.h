@@ -34,7 +34,7 @@ typedef struct mf_direct {
 
 /* Where the parts of one thread's working memory start, and how large it is. */
 typedef struct mf_scratch_layout {
-    int64_t kept, a, b, offsets, total, chain, strip, gathered, bytes;
+    int64_t kept, a, b, offsets, row, total, chain, strip, gathered, bytes;
 } mf_scratch_layout;
 
 typedef struct mf_blocking {
@@ -59,6 +59,7 @@ typedef struct mf_schedule {
     mf_method method;
     int threads;
     int register_stages;  /* how many of the first stages the tiles do themselves */
+    int converted_row;    /* the operand of one of those that must be converted first, or 0 */
     int64_t matrix_parts; /* the runs of matrices that the batch is cut into */
     union {
         mf_direct direct;

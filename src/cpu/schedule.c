@@ -5,7 +5,11 @@
 
 #include "cpu/epilogue.h"
 
-enum { LONE_DOT_DEPTH = 16, SPLIT_ROWS = 8 };
+enum {
+    LONE_DOT_DEPTH = 16, /* a real tile of one element is quicker to start, but has one chain */
+    SPLIT_ROWS = 8,
+    COPY_START_CYCLES = 60, /* on Ice Lake */
+};
 
 /* Whether dots beat transposing b into panels, for `rows` rows against b's columns. Each output
  * costs a sum across lanes, which a long k hides. */
@@ -17,7 +21,14 @@ static bool suits_dots(const mf_kernels *kernels, int64_t rows, int64_t columns,
     return mf_steps(kernels, k) >= rows * (kernels->lanes * kernels->size / kernels->word);
 }
 
-/* A real tile of one element is quicker to start, but has one chain. */
+/* Whether the rows, which dots would first transpose, lie side by side and nearly fill a tile's
+ * vectors, and meet too few columns to repay that copy. */
+static bool fills_tiles(const mf_kernels *kernels, int64_t rows, int64_t columns,
+                        const mf_operand *factor, int64_t row_stride) {
+    return row_stride == kernels->size && factor->dtype == kernels->sum && columns < 8 * rows &&
+           4 * rows >= 3 * mf_vector_count(kernels, rows) * kernels->lanes;
+}
+
 static bool suits_lone_dot(const mf_problem *problem, const mf_kernels *kernels) {
     return problem->m == 1 && problem->n == 1 && kernels->lone_dot &&
            problem->operands[MF_A].dtype == kernels->factor &&
@@ -31,11 +42,26 @@ static bool suits_splitting(const mf_kernels *kernels, int64_t rows, int64_t col
     return b_column == kernels->size && rows <= SPLIT_ROWS && rows <= columns;
 }
 
-/* Cycles to copy one element into contiguous rows. */
+/* Cycles to copy a matrix into contiguous rows. A transpose works on whole squares. */
 static double copy_cycles(const mf_kernels *kernels, mf_dtype dtype, int64_t row, int64_t column,
-                          int64_t columns) {
+                          int64_t rows, int64_t columns) {
     if (mf_is_dense(column, columns, mf_types[dtype].size)) return 0;
-    return row == mf_types[dtype].size ? 2.0 / kernels->lanes : 1;
+    double elements = (double)rows * (double)columns;
+    double squares =
+        (double)mf_vector_count(kernels, rows) * (double)mf_vector_count(kernels, columns);
+    double by_squares = 2 * kernels->lanes * squares;
+    return COPY_START_CYCLES +
+           (row == mf_types[dtype].size && by_squares < elements ? by_squares : elements);
+}
+
+/* The same for a factor that is to be the tiles' b. Where a word has several elements, contiguous
+ * rows are interleaved, which is slow for a last vector that is not full. */
+static double panel_cycles(const mf_kernels *kernels, mf_dtype dtype, int64_t row, int64_t column,
+                           int64_t steps, int64_t columns) {
+    if (mf_types[kernels->factor].size >= kernels->word || column != mf_types[dtype].size)
+        return copy_cycles(kernels, dtype, row, column, steps, columns);
+    return (double)steps * (4 * (double)mf_vector_count(kernels, columns) +
+                            (columns % kernels->lanes ? COPY_START_CYCLES : 0));
 }
 
 /* Whether tiles are faster with their vectors along the columns of out. */
@@ -44,17 +70,16 @@ static MF_NOINLINE bool suits_transposing(const mf_problem *problem, const mf_ke
     const mf_operand *b = &problem->operands[problem->right];
     const mf_operand *out = &problem->operands[MF_OUT];
     if (a->dtype != b->dtype) return false; /* the kernels were chosen for b */
-    double m = (double)problem->m;
-    double n = (double)problem->n;
-    double k = (double)mf_steps(kernels, problem->k) * (double)problem->terms;
-    double straight =
-        0.5 * m * k * (double)mf_vector_count(kernels, problem->n) +
-        n * k * copy_cycles(kernels, b->dtype, b->row, b->column, problem->n) +
-        2 * m * n * copy_cycles(kernels, out->dtype, out->row, out->column, problem->n);
-    double transposed =
-        0.5 * n * k * (double)mf_vector_count(kernels, problem->m) +
-        m * k * copy_cycles(kernels, a->dtype, a->column, a->row, problem->m) +
-        2 * m * n * copy_cycles(kernels, out->dtype, out->column, out->row, problem->m);
+    int64_t m = problem->m;
+    int64_t n = problem->n;
+    int64_t k = mf_steps(kernels, problem->k);
+    double terms = (double)problem->terms;
+    double straight = terms * (0.5 * (double)m * (double)k * (double)mf_vector_count(kernels, n) +
+                               panel_cycles(kernels, b->dtype, b->row, b->column, k, n)) +
+                      2 * copy_cycles(kernels, out->dtype, out->row, out->column, m, n);
+    double transposed = terms * (0.5 * (double)n * (double)k * (double)mf_vector_count(kernels, m) +
+                                 panel_cycles(kernels, a->dtype, a->column, a->row, k, m)) +
+                        2 * copy_cycles(kernels, out->dtype, out->column, out->row, n, m);
     /* On a near tie the bias stays a row, which the tiles add in registers. */
     return transposed < (out->column == mf_types[out->dtype].size ? 0.8 : 1) * straight;
 }
@@ -72,8 +97,10 @@ static bool suits_streaming(const mf_problem *problem, const mf_kernels *kernels
     if (problem->packed.quantize >= MF_QUANTIZE_INT8) return true;
     if (!kernels->stream || problem->m > MF_COPIED_ROWS) return false;
     if (mf_stored_type(kernels, &problem->packed) != kernels->factor) return true;
-    if (problem->n <= (int64_t)kernels->tile_vectors * kernels->lanes) return false;
-    return problem->m < 3 || problem->n * problem->k > MF_DIRECT_B_BYTES / kernels->size;
+    int64_t panel = (int64_t)kernels->tile_vectors * kernels->lanes;
+    if (problem->n <= panel) return false;
+    return problem->m < 3 || (problem->n * problem->k > MF_DIRECT_B_BYTES / kernels->size &&
+                              8 * (-problem->n & (panel - 1)) < problem->n);
 }
 
 /* Each of these turns the problem the way that its method wants it, if it takes it. */
@@ -91,6 +118,9 @@ static bool take_dots(mf_problem *problem, mf_schedule *schedule) {
         a->dtype == b->dtype ? ahead : mf_cpu_basic_kernels(schedule->set, b->dtype);
     bool straight = suits_dots(ahead, problem->m, problem->n, problem->k, b, b->row);
     if (!straight && !suits_dots(turned, problem->n, problem->m, problem->k, a, a->column))
+        return false;
+    if (straight ? fills_tiles(kernels, problem->m, problem->n, a, a->row)
+                 : fills_tiles(kernels, problem->n, problem->m, b, b->column))
         return false;
     if (!straight) mf_transpose_problem(problem);
     schedule->kernels = straight ? ahead : turned;
@@ -133,10 +163,11 @@ void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule
     /* The smallest products cannot afford the time to weigh a choice that is plain. */
     bool plain = !packed && problem->k < kernels->lanes && is_row_major(problem, kernels->size);
     schedule->method = plain ? MF_METHOD_TILES : choose_method(context, problem, schedule);
-    schedule->register_stages = 0;
+    schedule->register_stages = schedule->converted_row = 0;
     if (schedule->method == MF_METHOD_TILES) {
         if (problem->stage_count)
-            schedule->register_stages = mf_count_register_stages(problem, kernels);
+            schedule->register_stages =
+                mf_count_register_stages(problem, kernels, &schedule->converted_row);
         if (mf_schedule_direct(context, problem, schedule)) return;
     }
     if (schedule->dots && mf_schedule_direct_dots(context, problem, schedule)) return;

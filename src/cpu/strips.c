@@ -12,6 +12,22 @@ typedef struct strip_work {
     mf_tile_extras extras;
 } strip_work;
 
+/* The converted row of the epilogue, from one of the region's columns on. */
+static mf_matrix converted_row(const mf_block_work *work, int64_t column) {
+    mf_matrix row = mf_scratch_sums(work, work->schedule->blocking.scratch.row);
+    row.row = 0;
+    return mf_matrix_at(row, 0, column - work->region.column);
+}
+
+MF_INLINE void set_stages(const mf_block_work *work, strip_work *strip, int stages,
+                          const mf_region *corner, int64_t rows, int64_t columns) {
+    int converted = work->schedule->converted_row;
+    mf_matrix row;
+    if (converted) row = converted_row(work, corner->column);
+    mf_set_register_stages(&strip->extras, work->problem, stages, corner, converted,
+                           converted ? &row : NULL, rows, columns, 0);
+}
+
 /* Runs the tiles of one strip, whose corner `region` gives. */
 static void run_tiles(const mf_block_work *work, strip_work *strip, const char *a,
                       const mf_matrix *to, mf_region region, const char *total, int stages) {
@@ -34,10 +50,24 @@ static void run_tiles(const mf_block_work *work, strip_work *strip, const char *
         region.column += panels * schedule->blocking.panel;
         extras->start = start ? start + offset : NULL;
         extras->total = total ? total + offset : NULL;
-        mf_set_register_stages(extras, work->problem, stages, &region, 0, schedule->blocking.panel,
-                               0);
+        set_stages(work, strip, stages, &region, 0, schedule->blocking.panel);
         kernel->full(tile, a, b, to->data + offset, extras);
     }
+}
+
+/* Whether the tiles' sums go to the working memory, to be finished from there. */
+static bool is_buffered(const mf_block_work *work, const mf_sum_pass *pass) {
+    const mf_problem *problem = work->problem;
+    return !pass->to.data && (work->schedule->register_stages < problem->stage_count ||
+                              !mf_is_native(&problem->operands[MF_OUT],
+                                            work->schedule->kernels->sum, work->region.columns));
+}
+
+/* With nothing to share, bands only make the prefetch coarser: 4% on Ice Lake. */
+static bool gains_by_bands(const mf_block_work *work, const mf_sum_pass *pass,
+                           const strip_work *strip) {
+    return work->schedule->blocking.copy_a || is_buffered(work, pass) ||
+           strip->tiles[0].count + strip->tiles[1].count == 1;
 }
 
 /* Runs strips of one tile each in one call. */
@@ -57,7 +87,7 @@ static void run_down(const mf_block_work *work, strip_work *strip, const char *a
         return;
     }
     strip->extras.start = strip->extras.total = NULL;
-    mf_set_register_stages(&strip->extras, work->problem, stages, band, height, 0, 0);
+    set_stages(work, strip, stages, band, height, 0);
     kernel->full(&tile, a, strip->b, to->data, &strip->extras);
 }
 
@@ -69,9 +99,7 @@ static void multiply_band(const mf_block_work *work, const mf_sum_pass *pass, st
     region.row += row;
     region.rows = rows;
     int stages = pass->to.data ? 0 : schedule->register_stages;
-    bool buffered = !pass->to.data && (stages < problem->stage_count ||
-                                       !mf_is_native(&problem->operands[MF_OUT],
-                                                     schedule->kernels->sum, region.columns));
+    bool buffered = is_buffered(work, pass);
     mf_matrix to = pass->to.data ? mf_matrix_at(pass->to, row, 0)
                    : buffered    ? mf_scratch_sums(work, schedule->blocking.scratch.strip)
                                  : mf_region_of(problem, MF_OUT, &region);
@@ -148,6 +176,10 @@ static void prepare_strips(const mf_block_work *work, const mf_sum_pass *pass, s
     strip->extras.prefetch.runs_left = 0;
     if (mf_is_offset(kernels, work->problem->operands[work->problem->left].dtype))
         cancel_offsets(work, strip);
+    if (!work->schedule->converted_row || pass->to.data) return;
+    mf_matrix given = mf_region_of(work->problem, work->schedule->converted_row, &work->region);
+    mf_matrix row = converted_row(work, work->region.column);
+    mf_convert(work->schedule->set, &row, &given, 1, work->region.columns);
 }
 
 typedef struct lines {
@@ -229,7 +261,8 @@ void mf_pass_of_tiles(const mf_block_work *work, const mf_sum_pass *pass) {
     mf_matrix a = source; /* rows a_first to a_end, as words */
     int64_t a_first = 0;
     int64_t a_end = blocking->copy_a && !work->a_is_kept ? 0 : work->region.rows;
-    int64_t in_band = blocking->band / (cut.height + (cut.taller > 0));
+    int64_t in_band =
+        gains_by_bands(work, pass, &strip) ? blocking->band / (cut.height + (cut.taller > 0)) : 1;
     for (int64_t index = 0, row = 0, strips = 0; index < cut.count; index += strips) {
         int64_t height = cut.height + (index < cut.taller);
         strips = mf_min(in_band, (index < cut.taller ? cut.taller : cut.count) - index);

@@ -58,6 +58,11 @@ MF_INLINE void copy_transposing(mf_matrix to, mf_matrix from, int64_t rows, int6
 }
 
 MF_INLINE void copy_elements(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns) {
+    if (columns < 4 && rows > columns) { /* so that the inner loop is the longer */
+        mf_swap(&rows, &columns);
+        to = mf_transposed(to);
+        from = mf_transposed(from);
+    }
     for (int64_t r = 0; r < rows; r++)
         for (int64_t j = 0; j < columns; j++)
             memcpy(to.data + r * to.row + j * to.column, from.data + r * from.row + j * from.column,
