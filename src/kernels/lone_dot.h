@@ -21,8 +21,7 @@ MF_INLINE void lone_total(bool parts, const vector chains[LONE_CHAINS], real tot
     vector all = (chains[0] + chains[1]) + (chains[2] + chains[3]);
     const int element = (int)sizeof(real) << parts;
     MF_UNROLL
-    for (int bytes = VECTOR_BYTES / 2; bytes >= element; bytes /= 2)
-        all += vector_swap(all, bytes);
+    for (int bytes = VECTOR_BYTES / 2; bytes >= element; bytes /= 2) all += vector_swap(all, bytes);
     totals[0] = all[0];
     totals[1] = all[1];
 }
