@@ -24,7 +24,8 @@ typedef struct mf_operand {
     int64_t batch[MF_MAX_BATCH_RANK];
 } mf_operand;
 
-/* The start of a packed weight. The back end's layout follows, one cache line on. */
+/* The start of a packed weight. Its elements follow one cache line on, which is b's address for a
+ * back end. */
 typedef struct mf_packed {
     uint64_t mark; /* MF_PACKED_MARK */
     int64_t n, k;
@@ -32,7 +33,13 @@ typedef struct mf_packed {
     mf_isa isa;
     mf_quantization quantize;
     int group_size;
+    bool in_panels; /* or else it is a plain matrix */
+    /* Its strides as b. For panels, they are those of the widened words, and `column` leads only to
+     * the start of a panel. */
+    int64_t row, column;
 } mf_packed;
+
+_Static_assert(sizeof(mf_packed) <= MF_CACHE_LINE, "a packed weight's header is one cache line");
 
 #define MF_PACKED_MARK UINT64_C(0x6d66207061636b73)
 
@@ -51,6 +58,15 @@ typedef struct mf_problem {
     mf_operand operands[MF_MAX_OPERANDS];
     mf_stage stages[MF_MAX_STAGES];
 } mf_problem;
+
+MF_INLINE bool mf_has_panels(const mf_problem *problem) {
+    return problem->packed.isa && problem->packed.in_panels;
+}
+
+/* The address of b's elements, from that of its tensor. */
+MF_INLINE char *mf_elements_of_b(const mf_problem *problem, const void *data) {
+    return (char *)data + (problem->packed.isa ? MF_CACHE_LINE : 0);
+}
 
 /* The flags that a factor is read with. Its negation can go into alpha instead, unless it wraps. */
 MF_INLINE uint32_t mf_factor_flags(const mf_tensor *factor) {

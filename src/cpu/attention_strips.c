@@ -113,6 +113,7 @@ static void run_tiles(attender *at, const mf_tile_kernel *kernel, const mf_tile 
     at->extras.prefetch = *urgent;
     at->extras.total = adding ? c : NULL;
     at->extras.total_row = tile->c_row;
+    at->extras.total_next = tile->c_next;
     kernel->full(tile, a, b, c, &at->extras);
     *urgent = at->extras.prefetch;
 }
@@ -149,10 +150,6 @@ MF_INLINE void multiply(attender *at, mf_matrix a, panels b, mf_matrix c, int64_
     }
 }
 
-static int64_t panel_width(const mf_kernels *kernels) {
-    return (int64_t)kernels->tile_vectors * kernels->lanes;
-}
-
 /* Values as f32 in contiguous rows: copied, unless they are like that and `may_stay`. */
 static mf_matrix read_values(const attender *at, int64_t first, int64_t count, bool may_stay) {
     const mf_attention_method *method = at->method;
@@ -167,7 +164,7 @@ static mf_matrix read_values(const attender *at, int64_t first, int64_t count, b
 static void pack_block(attender *at) {
     const mf_attention_method *method = at->method;
     int64_t count = at->block.end - at->block.begin;
-    int64_t width = panel_width(at->kernels);
+    int64_t width = at->kernels->panel;
     for (int64_t j = 0; j < count; j += width) {
         mf_matrix panel =
             floats_at(at->scratch + j * method->depth * FLOAT_BYTES, width * FLOAT_BYTES);
@@ -187,7 +184,7 @@ static void find_scores(attender *at, mf_matrix queries, int64_t rows, key_range
         at->kernels->dots(&queries, &key, &scores, rows, keys.end - keys.begin, depth);
         return;
     }
-    int64_t step = panel_width(at->kernels) * FLOAT_BYTES;
+    int64_t step = (int64_t)at->kernels->panel * FLOAT_BYTES;
     panels key = {at->scratch + (keys.begin - at->block.begin) * depth * FLOAT_BYTES, step,
                   step * depth, at->kernels->tile_vectors};
     /* Whole vectors are quicker, and the softmax ignores what is past the end. */
@@ -296,7 +293,7 @@ static void attend_to_block(attender *at, const mf_strip *strip, strip_state *st
     if (mask.dtype == MF_U8) {
         key_range kept = find_kept(&mask, strip->rows, keys.end - keys.begin);
         if (!kept.end) return;
-        kept.begin &= -panel_width(at->kernels);
+        kept.begin &= -at->kernels->panel;
         mask.data += kept.begin;
         keys = (key_range){keys.begin + kept.begin, keys.begin + kept.end};
     }

@@ -26,7 +26,7 @@ static void size_dots(const mf_problem *problem, mf_schedule *schedule) {
     mf_blocking *blocking = &schedule->blocking;
     blocking->block = blocking->depth = length_of(schedule->kernels, MF_DOT_BLOCK);
     blocking->copy_a = !mf_dots_read_a(problem, schedule);
-    blocking->rows = problem->m;
+    blocking->rows = mf_min(problem->m, MF_MAX_DOT_ROWS);
     blocking->columns = STRIP_BYTES / schedule->kernels->size;
 }
 
@@ -75,12 +75,12 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
     blocking->copy_a =
         problem->k && (!has_words(problem, kernels) || mf_abs(a->column) > mf_max(a_size, near));
     blocking->copy_b =
-        problem->packed.isa
+        mf_has_panels(problem)
             ? !mf_same_bits(mf_stored_type(kernels, &problem->packed), kernels->factor)
             : !dense_b || mf_abs(b->row) > near;
 
     bool few_rows = problem->m <= 2 * (int64_t)kernels->tile_rows[kernels->tile_vectors - 1];
-    if (few_rows && !problem->packed.isa && b->column == mf_types[b->dtype].size &&
+    if (few_rows && !mf_has_panels(problem) && b->column == mf_types[b->dtype].size &&
         mf_abs(b->row) > near && kernels->arithmetic != MF_BYTE_QUADS) {
         /* Too few rows to hide the wait for a block of b, so it is read along its rows, a few at a
          * time. */
@@ -104,7 +104,7 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
      * Wider blocks mean fewer passes over an a that is far away, or is copied for each. */
     int64_t block_bytes = machine->l2_bytes / (tall || (blocking->copy_a && !can_keep) ? 2 : 4);
     int64_t row_bytes = mf_min(block_bytes / steps, STRIP_BYTES);
-    blocking->columns = mf_max(row_bytes / kernels->size / blocking->panel, 1) * blocking->panel;
+    blocking->columns = mf_max(row_bytes / kernels->size / kernels->panel, 1) * kernels->panel;
     blocking->keep_a = can_keep && problem->n > blocking->columns;
     blocking->rows = blocking->keep_a ? mf_min(problem->m, kept_rows) : problem->m;
     if (block_count(problem, blocking) > 1)
@@ -116,7 +116,7 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
 static void cut_for_threads(const mf_problem *problem, mf_schedule *schedule) {
     mf_blocking *blocking = &schedule->blocking;
     int64_t threads = schedule->threads;
-    int64_t panels = mf_divide_up(problem->n, blocking->panel);
+    int64_t panels = mf_divide_up(problem->n, schedule->kernels->panel);
     int64_t most_row_parts = schedule->method == MF_METHOD_DOTS ? 1 : mf_max(problem->m / 8, 1);
     for (;;) {
         int64_t tasks = problem->matrices * blocking->row_parts * blocking->column_parts;
@@ -157,7 +157,11 @@ static void lay_out_scratch(const mf_problem *problem, mf_schedule *schedule) {
     mf_blocking *blocking = &schedule->blocking;
     mf_scratch_layout *layout = &blocking->scratch;
     int64_t depth = mf_min(problem->k, blocking->depth);
-    int64_t row_bytes = blocking->columns * kernels->size;
+    int64_t panels_row = blocking->columns * kernels->size;
+    /* The rows of a narrow result follow each other, so that stages and conversions fill vectors.
+     */
+    bool narrow = problem->n < kernels->panel && schedule->method == MF_METHOD_TILES;
+    int64_t row_bytes = blocking->sums_row = narrow ? problem->n * kernels->size : panels_row;
     int64_t part_bytes = blocking->rows * row_bytes;
     int64_t offset_rows = kernels->arithmetic == MF_BYTE_QUADS;
     int64_t widest = mf_max(row_bytes, mf_words_row(kernels, depth));
@@ -170,7 +174,7 @@ static void lay_out_scratch(const mf_problem *problem, mf_schedule *schedule) {
     if (blocking->keep_a) copied_rows = blocking->rows * block_count(problem, blocking);
     layout->bytes = 0;
     layout->kept = reserve(layout, blocking->keep_a ? sizeof(int64_t) : 0);
-    layout->b = reserve(layout, blocking->copy_b ? mf_steps(kernels, depth) * row_bytes : 0);
+    layout->b = reserve(layout, blocking->copy_b ? mf_steps(kernels, depth) * panels_row : 0);
     layout->a = reserve(layout, blocking->copy_a ? copied_rows * mf_words_row(kernels, depth) : 0);
     layout->offsets = reserve(layout, offset_rows * row_bytes);
     layout->row = reserve(layout, schedule->converted_row ? row_bytes : 0);
@@ -191,7 +195,6 @@ void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
                          mf_schedule *schedule) {
     const mf_kernels *kernels = schedule->kernels;
     mf_blocking *blocking = &schedule->blocking;
-    blocking->panel = (int64_t)kernels->tile_vectors * kernels->lanes;
     blocking->keep_a = blocking->copy_b = blocking->prefetch_a = blocking->prefetch_b = false;
     if (schedule->method == MF_METHOD_DOTS)
         size_dots(problem, schedule);
@@ -222,7 +225,7 @@ void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
 
     blocking->rows = mf_divide_up(problem->m, blocking->row_parts);
     blocking->columns =
-        mf_divide_up(mf_divide_up(problem->n, blocking->panel), blocking->column_parts) *
-        blocking->panel;
+        mf_divide_up(mf_divide_up(problem->n, kernels->panel), blocking->column_parts) *
+        kernels->panel;
     lay_out_scratch(problem, schedule);
 }

@@ -14,31 +14,33 @@ typedef struct strips {
     int64_t column, count, columns;
 } strips;
 
+/* A kernel call runs down a strip, whose part of b then stays in L1. With a single row of tiles
+ * there is nothing to keep, so it runs across. */
 MF_INLINE void describe_group(mf_tile_group *group, const mf_problem *problem,
                               const mf_schedule *schedule, strips across, int64_t row,
                               int64_t height, int64_t count) {
     const mf_kernels *kernels = schedule->kernels;
+    const mf_direct *direct = &schedule->direct;
     const mf_operand *a = &problem->operands[problem->left];
-    int64_t b_row = problem->packed.isa
-                        ? (int64_t)kernels->tile_vectors * kernels->lanes * kernels->size
-                        : schedule->direct.b_row;
     int64_t c_row = problem->operands[MF_OUT].row;
+    bool down = count > 1;
     group->kernel = kernels->tiles[mf_vector_count(kernels, across.columns) - 1][height - 1];
+    group->row = row;
+    group->column = across.column;
+    group->next_rows = down ? height : 0;
+    group->next_columns = down ? 0 : across.columns;
+    group->calls = down ? across.count : 1;
+    group->call_columns = across.columns;
     group->tile.depth = problem->k;
     group->tile.a_row = a->row;
     group->tile.a_step = a->column;
-    group->tile.b_step = b_row ? b_row : problem->operands[problem->right].row;
+    group->tile.b_step = direct->b_row ? direct->b_row : problem->operands[problem->right].row;
     group->tile.c_row = c_row;
     group->tile.last_bytes = mf_last_bytes(kernels, across.columns);
-    group->tile.count = count;
-    group->tile.a_next = height * a->row;
-    group->tile.b_next = 0;
-    group->tile.c_next = height * c_row;
-    group->row = row;
-    group->column = across.column;
-    group->height = height;
-    group->strips = across.count;
-    group->strip_columns = across.columns;
+    group->tile.count = down ? count : across.count;
+    group->tile.a_next = group->next_rows * a->row;
+    group->tile.b_next = group->next_columns * direct->b_column;
+    group->tile.c_next = group->next_rows * c_row + group->next_columns * kernels->size;
 }
 
 static MF_NOINLINE void add_strips(const mf_problem *problem, mf_schedule *schedule,
@@ -56,7 +58,7 @@ static MF_NOINLINE void add_strips(const mf_problem *problem, mf_schedule *sched
 
 /* In vectors. A tile cannot reach across the panels of a packed weight. */
 MF_INLINE int widest_tile(const mf_problem *problem, const mf_kernels *kernels) {
-    return problem->packed.isa ? kernels->tile_vectors : MF_MAX_TILE_VECTORS;
+    return mf_has_panels(problem) ? kernels->tile_vectors : MF_MAX_TILE_VECTORS;
 }
 
 static MF_NOINLINE void list_tiles(const mf_problem *problem, mf_schedule *schedule,
@@ -88,9 +90,20 @@ static MF_NOINLINE void schedule_batch(const mf_context *context, const mf_probl
     direct->across_batch = one_call && tile->count == 1;
     if (!direct->across_batch) return;
     int axis = problem->batch_rank - 1;
+    direct->groups[0].next_columns = 0;
     tile->a_next = problem->operands[problem->left].batch[axis];
     tile->b_next = problem->operands[problem->right].batch[axis];
     tile->c_next = problem->operands[MF_OUT].batch[axis];
+}
+
+/* Whether the tiles find b close enough: a strip of it in L1, if more than one tile reads that, and
+ * all of it in L2. A copy must fit the stack. */
+MF_INLINE bool has_small_b(const mf_problem *problem, const mf_kernels *kernels, int64_t b_row,
+                           bool in_place) {
+    if (b_row * problem->k <= MF_DIRECT_B_BYTES) return true;
+    return in_place && b_row * problem->k <= mf_small_b_bytes() &&
+           (problem->m <= kernels->tile_rows[kernels->tile_vectors - 1] ||
+            problem->k * kernels->panel * kernels->size <= MF_DIRECT_B_BYTES);
 }
 
 bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
@@ -99,10 +112,13 @@ bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
     mf_direct *direct = &schedule->direct;
     int64_t vectors = mf_vector_count(kernels, problem->n);
     int64_t b_row = (vectors << kernels->lane_shift) * kernels->size;
-    if (kernels->arithmetic > MF_REAL_64 || problem->operands[MF_B].dtype != kernels->sum ||
+    const mf_operand *b = &problem->operands[problem->right];
+    bool panels = mf_has_panels(problem);
+    bool in_place = panels || mf_is_dense(b->column, problem->n, kernels->size);
+    if (kernels->arithmetic > MF_REAL_64 || b->dtype != kernels->sum ||
         (problem->packed.isa && problem->packed.quantize) || problem->operands[MF_OUT].flags ||
         problem->terms != 1 || problem->k == 0 || problem->k > MF_TILE_BLOCK ||
-        (b_row | problem->m) > INT32_MAX || b_row * problem->k > MF_DIRECT_B_BYTES ||
+        (b_row | problem->m) > INT32_MAX || !has_small_b(problem, kernels, b_row, in_place) ||
         problem->m * vectors * (problem->k + 4) > DIRECT_VECTORS ||
         schedule->register_stages < problem->stage_count || schedule->converted_row ||
         !mf_is_dense(problem->operands[MF_OUT].column, problem->n, kernels->size))
@@ -110,12 +126,8 @@ bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
 
     schedule->method = MF_METHOD_DIRECT;
     schedule->threads = 1;
-    bool packed = problem->packed.isa;
-    bool in_place =
-        packed || mf_is_dense(problem->operands[problem->right].column, problem->n, kernels->size);
     direct->b_row = in_place ? 0 : b_row;
-    direct->b_start = packed ? MF_CACHE_LINE : 0;
-    direct->b_column = packed ? problem->k * kernels->size : kernels->size;
+    direct->b_column = panels ? b->column : kernels->size;
     if (vectors <= widest_tile(problem, kernels) && problem->m <= kernels->tile_rows[vectors - 1]) {
         direct->group_count = 1;
         describe_group(direct->groups, problem, schedule, (strips){0, 1, problem->n}, 0, problem->m,
@@ -123,8 +135,8 @@ bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
     } else {
         list_tiles(problem, schedule, vectors);
     }
-    bool one_call = direct->group_count == 1 && direct->groups[0].strips == 1 && !direct->b_row;
-    direct->lone = one_call && problem->matrices == 1 && !problem->stage_count && !packed;
+    bool one_call = direct->group_count == 1 && direct->groups[0].calls == 1 && !direct->b_row;
+    direct->lone = one_call && problem->matrices == 1 && !problem->stage_count;
     direct->across_batch = false;
     if (problem->matrices > 1) schedule_batch(context, problem, schedule, one_call);
     return true;
@@ -162,9 +174,8 @@ MF_INLINE void run_group(const direct_job *job, const mf_tile_group *group, cons
     const char *a = origins[problem->left] + group->row * tile->a_row;
     char *c = origins[MF_OUT] + group->row * tile->c_row;
     int64_t b_column = job->schedule->direct.b_column;
-    b += job->schedule->direct.b_start;
-    for (int64_t strip = 0, column = group->column; strip < group->strips;
-         strip++, column += group->strip_columns) {
+    for (int64_t call = 0, column = group->column; call < group->calls;
+         call++, column += group->call_columns) {
         if (!problem->stage_count) {
             group->kernel.plain(tile, a, b + column * b_column, c + column * size);
             continue;
@@ -175,7 +186,7 @@ MF_INLINE void run_group(const direct_job *job, const mf_tile_group *group, cons
         mf_region corner = {.origins = origins, .row = group->row, .column = column};
         bool across = job->schedule->direct.across_batch;
         mf_set_register_stages(&extras, problem, problem->stage_count, &corner, 0, NULL,
-                               across ? 0 : group->height, 0, across);
+                               group->next_rows, group->next_columns, across);
         group->kernel.full(tile, a, b + column * b_column, c + column * size, &extras);
     }
 }

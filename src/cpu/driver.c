@@ -33,13 +33,14 @@ static mf_region find_part(const blocked_job *job, char *const origins[], int64_
     const mf_blocking *blocking = &job->schedule->blocking;
     if (blocking->row_parts == 1 && blocking->column_parts == 1)
         return (mf_region){origins, 0, problem->m, 0, problem->n};
+    int64_t panel = job->schedule->kernels->panel;
     int64_t down = part / blocking->column_parts;
     int64_t across = part % blocking->column_parts;
-    int64_t panels = mf_divide_up(problem->n, blocking->panel);
+    int64_t panels = mf_divide_up(problem->n, panel);
     int64_t row = mf_part_start(problem->m, blocking->row_parts, down);
-    int64_t column = mf_part_start(panels, blocking->column_parts, across) * blocking->panel;
-    int64_t end = mf_min(
-        mf_part_start(panels, blocking->column_parts, across + 1) * blocking->panel, problem->n);
+    int64_t column = mf_part_start(panels, blocking->column_parts, across) * panel;
+    int64_t end =
+        mf_min(mf_part_start(panels, blocking->column_parts, across + 1) * panel, problem->n);
     return (mf_region){origins, row, mf_part_start(problem->m, blocking->row_parts, down + 1) - row,
                        column, end - column};
 }

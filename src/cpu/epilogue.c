@@ -69,8 +69,11 @@ void mf_finish_region(const mf_problem *problem, const mf_kernel_set *set, int f
             stage->operand ? find_operand(problem, set, stage->operand, region, gathered) : values;
         bool stores = i == problem->stage_count - 1 &&
                       mf_is_native(&problem->operands[MF_OUT], problem->math, columns);
-        set->stages[problem->math](stage, stores ? &out : &values, &values, &operand, rows,
-                                   columns);
+        const mf_matrix *to = stores ? &out : &values;
+        int64_t row = columns * values.column;
+        bool one_run = to->row == row && values.row == row && operand.row == row;
+        set->stages[problem->math](stage, to, &values, &operand, one_run ? 1 : rows,
+                                   one_run ? rows * columns : columns);
         if (stores) return;
     }
     out.flags |= MF_SATURATE;

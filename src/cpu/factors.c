@@ -8,26 +8,29 @@ enum {
     ROWS_AT_ONCE =
         16, /* contiguous rows are read this many at a time, as the hardware prefetches them */
     BUFFER_BYTES = 8192,
-    OFFSET_RUN = 32,
 };
 
-static int64_t panel_columns(const mf_kernels *kernels) {
-    return (int64_t)kernels->tile_vectors * kernels->lanes;
+/* Rows of elements as whole words. `to` has room for whole vectors. */
+static void make_words(const mf_kernel_set *set, const mf_kernels *kernels, const mf_matrix *to,
+                       const mf_matrix *from, int64_t rows, int64_t depth, bool offset) {
+    if (!kernels->copy_bytes) {
+        mf_convert(set, to, from, rows, depth);
+        bool ragged = depth * to->column & (kernels->word - 1);
+        for (int64_t r = 0; ragged && r < rows; r++) memset(mf_matrix_at(*to, r, depth).data, 0, 2);
+        return;
+    }
+    mf_matrix bytes = *from;
+    if (from->column != 1 || from->flags) {
+        mf_convert(set, to, from, rows, depth);
+        bytes = *to;
+    }
+    bytes.dtype = offset ? MF_U8 : MF_I8;
+    kernels->copy_bytes(to, &bytes, rows, depth);
 }
 
 void mf_copy_rows(const mf_kernel_set *set, const mf_kernels *kernels, const mf_matrix *to,
                   const mf_matrix *from, int64_t rows, int64_t depth) {
-    int64_t bytes = depth * to->column;
-    mf_convert(set, to, from, rows, depth);
-    bool offset = mf_is_offset(kernels, from->dtype);
-    const mf_matrix words = *to;
-    for (int64_t r = 0; r < rows; r++) {
-        unsigned char *row = (unsigned char *)words.data + r * words.row;
-        /* In whole runs, which may reach into the padding. */
-        for (int64_t run = 0; offset && run < bytes; run += OFFSET_RUN)
-            for (int i = 0; i < OFFSET_RUN; i++) row[run + i] ^= 0x80;
-        memset(row + bytes, 0, MF_INT4_STEPS * sizeof(float));
-    }
+    make_words(set, kernels, to, from, rows, depth, mf_is_offset(kernels, from->dtype));
 }
 
 /* Words of several elements, from a b whose rows are contiguous. */
@@ -56,16 +59,13 @@ static void transpose_words(const mf_kernel_set *set, const mf_kernels *kernels,
         set->copy_32(&to, &(mf_matrix){from.data, kernels->word, from.column, MF_I32, 0},
                      k / word_elements, columns);
     }
-    mf_matrix words =
-        mf_dense_matrix(buffer, BUFFER_BYTES / panel_columns(kernels), kernels->factor);
+    mf_matrix words = mf_dense_matrix(buffer, BUFFER_BYTES / kernels->panel, kernels->factor);
     for (; k < depth; k += words.row / size) {
         int64_t count = mf_min(words.row / size, depth - k);
         mf_matrix source = mf_transposed(mf_matrix_at(from, k, 0));
         mf_matrix target = mf_matrix_at(to, k / word_elements, 0);
-        for (int64_t j = 0; j < columns && count % word_elements; j++)
-            memset(buffer + j * words.row + count / word_elements * kernels->word, 0, 4);
         // NOLINTNEXTLINE(readability-suspicious-call-argument): b is transposed here
-        mf_convert(set, &words, &source, columns, count);
+        make_words(set, kernels, &words, &source, columns, count, false);
         set->copy_32(&target, &(mf_matrix){buffer, kernels->word, words.row, MF_I32, 0},
                      mf_steps(kernels, count), columns);
     }
@@ -73,7 +73,7 @@ static void transpose_words(const mf_kernel_set *set, const mf_kernels *kernels,
 
 static void copy_panel(const mf_kernel_set *set, const mf_kernels *kernels, char *to,
                        const mf_matrix *from, int64_t depth, int64_t columns) {
-    int64_t width = panel_columns(kernels) * kernels->size;
+    int64_t width = (int64_t)kernels->panel * kernels->size;
     mf_matrix words = mf_dense_matrix(to, width, kernels->factor);
     if (!kernels->arrange) {
         mf_convert(set, &words, from, depth, columns);
@@ -91,7 +91,7 @@ static void copy_panel(const mf_kernel_set *set, const mf_kernels *kernels, char
 
 void mf_copy_panels(const mf_kernel_set *set, const mf_kernels *kernels, char *to,
                     int64_t panel_bytes, const mf_matrix *from, int64_t depth, int64_t columns) {
-    int64_t panel = panel_columns(kernels);
+    int64_t panel = kernels->panel;
     int64_t rows = from->column == mf_types[from->dtype].size ? ROWS_AT_ONCE : depth;
     for (int64_t k = 0; k < depth; k += rows) {
         char *target = to + mf_steps(kernels, k) * panel * kernels->size;
@@ -105,8 +105,8 @@ void mf_copy_panels(const mf_kernel_set *set, const mf_kernels *kernels, char *t
 
 mf_panels mf_find_panels(const mf_kernels *kernels, const mf_packed *packed, const char *origin,
                          int64_t k, int64_t depth, int64_t column, int64_t columns) {
-    int64_t panel = panel_columns(kernels);
-    int64_t width = panel * kernels->size;
+    int64_t panel = kernels->panel;
+    int64_t width = packed->row;
     mf_panels panels = {
         .count = mf_divide_up(columns, panel),
         .dtype = mf_stored_type(kernels, packed),
@@ -121,7 +121,7 @@ mf_panels mf_find_panels(const mf_kernels *kernels, const mf_packed *packed, con
         panels.next += mf_packed_bytes(&panels, kernels->factor, width, steps % panels.block);
 
     if (origin)
-        panels.data = origin + MF_CACHE_LINE + column / panel * panels.next +
+        panels.data = origin + column / panel * panels.next +
                       mf_steps(kernels, k) / panels.block * block_bytes;
     return panels;
 }

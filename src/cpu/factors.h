@@ -15,7 +15,7 @@ static inline int64_t mf_words_row(const mf_kernels *kernels, int64_t depth) {
            -MF_CACHE_LINE;
 }
 
-/* Copies rows of `depth` elements into rows of words, each followed by zeros. */
+/* Copies rows of `depth` elements into rows of whole words. */
 void mf_copy_rows(const mf_kernel_set *set, const mf_kernels *kernels, const mf_matrix *to,
                   const mf_matrix *from, int64_t rows, int64_t depth);
 
@@ -30,7 +30,7 @@ static inline mf_dtype mf_stored_type(const mf_kernels *kernels, const mf_packed
     return packed->dtype == MF_U16 ? kernels->factor : packed->dtype;
 }
 
-/* The panels of a packed weight at `origin` that hold `depth` of k and some columns. They start at
- * a block and at a panel. */
+/* The panels of a packed weight, whose elements are at `origin`, that hold `depth` of k and some
+ * columns. They start at a block and at a panel. */
 mf_panels mf_find_panels(const mf_kernels *kernels, const mf_packed *packed, const char *origin,
                          int64_t k, int64_t depth, int64_t column, int64_t columns);

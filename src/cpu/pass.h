@@ -19,8 +19,7 @@ void mf_pass_of_split(const mf_block_work *work, const mf_sum_pass *pass);
 /* A part of the working memory that holds sums. */
 static inline mf_matrix mf_scratch_sums(const mf_block_work *work, int64_t offset) {
     const mf_schedule *schedule = work->schedule;
-    return mf_dense_matrix(work->scratch + offset,
-                           schedule->blocking.columns * schedule->kernels->size,
+    return mf_dense_matrix(work->scratch + offset, schedule->blocking.sums_row,
                            schedule->kernels->sum);
 }
 

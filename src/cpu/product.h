@@ -12,22 +12,23 @@ typedef enum mf_method {
     MF_METHOD_SPLIT,  /* a few complex rows as twice as many real ones, against b where it lies */
 } mf_method;
 
-/* Tiles of one size: `strips` columns of them side by side, each of `tile.count`. */
+/* Tiles of one size: `calls` runs of them side by side, each of `tile.count`. */
 typedef struct mf_tile_group {
     mf_tile_kernel kernel;
     mf_tile tile;
-    int64_t row, column; /* of the first */
-    int64_t height, strips, strip_columns;
+    int64_t row, column;             /* of the first */
+    int64_t next_rows, next_columns; /* from one tile of a run to the next */
+    int64_t calls, call_columns;
 } mf_tile_group;
 
 /* Whole strips and a last one, each in two heights. */
 enum { MF_MAX_TILE_GROUPS = 4 };
 
 typedef struct mf_direct {
-    bool lone;                 /* one kernel call does it all */
-    bool across_batch;         /* a matrix is one tile, so a kernel call runs along the batch */
-    int64_t b_row;             /* of b's copy on the stack, or 0 if b is read in place */
-    int64_t b_start, b_column; /* from b's address to its first column, and on to the next */
+    bool lone;         /* one kernel call does it all */
+    bool across_batch; /* a matrix is one tile, so a kernel call runs along the batch */
+    int64_t b_row;     /* of b's copy on the stack, or 0 if b is read in place */
+    int64_t b_column;  /* of whichever is read */
     int group_count;
     mf_tile_group groups[MF_MAX_TILE_GROUPS];
 } mf_direct;
@@ -42,11 +43,11 @@ typedef struct mf_blocking {
     bool
         keep_a; /* a thread keeps its copy of a, for all of k, for the next part in the same rows */
     bool prefetch_a, prefetch_b; /* the next strip of a, and the next block of b */
-    int64_t panel;               /* the columns of the fastest tile */
     int64_t block;               /* the length of k that one sum covers */
     int64_t depth;               /* the length of k that is worked on at once; it divides `block` */
     int64_t row_parts, column_parts;
-    int64_t rows, columns; /* of the largest part */
+    int64_t rows, columns; /* of the largest part, in whole panels */
+    int64_t sums_row;      /* the stride of sums in the working memory */
     int64_t band;          /* the rows that tiles copy and finish at once */
     int64_t round_blocks;  /* if threads share out k: how many blocks are summed at a time */
     mf_scratch_layout scratch;

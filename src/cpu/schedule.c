@@ -8,17 +8,15 @@
 enum {
     LONE_DOT_DEPTH = 16, /* a real tile of one element is quicker to start, but has one chain */
     SPLIT_ROWS = 8,
+    FEWEST_CHAINS = 4,      /* with which a tile keeps up with L2 */
     COPY_START_CYCLES = 60, /* on Ice Lake */
 };
 
-/* Whether dots beat transposing b into panels, for `rows` rows against b's columns. Each output
- * costs a sum across lanes, which a long k hides. */
+/* Whether dots beat transposing b into panels, for `rows` rows against b's columns. */
 static bool suits_dots(const mf_kernels *kernels, int64_t rows, int64_t columns, int64_t k,
                        const mf_operand *b, int64_t b_step) {
-    if (b_step != mf_types[b->dtype].size || b->dtype == MF_U16 || b->flags & MF_NEGATE ||
-        rows > MF_MAX_DOT_ROWS || rows > columns)
-        return false;
-    return mf_steps(kernels, k) >= rows * (kernels->lanes * kernels->size / kernels->word);
+    return b_step == mf_types[b->dtype].size && b->dtype != MF_U16 && !(b->flags & MF_NEGATE) &&
+           rows <= columns && mf_dots_repay(kernels, rows, k);
 }
 
 /* Whether the rows, which dots would first transpose, lie side by side and nearly fill a tile's
@@ -26,11 +24,11 @@ static bool suits_dots(const mf_kernels *kernels, int64_t rows, int64_t columns,
 static bool fills_tiles(const mf_kernels *kernels, int64_t rows, int64_t columns,
                         const mf_operand *factor, int64_t row_stride) {
     return row_stride == kernels->size && factor->dtype == kernels->sum && columns < 8 * rows &&
-           4 * rows >= 3 * mf_vector_count(kernels, rows) * kernels->lanes;
+           mf_fills_vectors(kernels, rows);
 }
 
 static bool suits_lone_dot(const mf_problem *problem, const mf_kernels *kernels) {
-    return problem->m == 1 && problem->n == 1 && kernels->lone_dot &&
+    return problem->m == 1 && problem->n == 1 && kernels->lone_dot && !problem->packed.isa &&
            problem->operands[MF_A].dtype == kernels->factor &&
            problem->operands[MF_B].dtype == kernels->factor &&
            problem->k >= (mf_is_complex(kernels->factor) ? 1 : LONE_DOT_DEPTH);
@@ -64,22 +62,30 @@ static double panel_cycles(const mf_kernels *kernels, mf_dtype dtype, int64_t ro
                             (columns % kernels->lanes ? COPY_START_CYCLES : 0));
 }
 
+/* Cycles for tiles, with `b` and `out` as they would then lie. */
+static double tile_cycles(const mf_problem *problem, const mf_kernels *kernels, mf_matrix b,
+                          mf_matrix out, int64_t rows, int64_t columns) {
+    int64_t steps = mf_steps(kernels, problem->k);
+    double sums = 0.5 * (double)rows * (double)steps * (double)mf_vector_count(kernels, columns);
+    return (double)problem->terms *
+               (sums + panel_cycles(kernels, b.dtype, b.row, b.column, steps, columns)) +
+           2 * copy_cycles(kernels, out.dtype, out.row, out.column, rows, columns);
+}
+
+static mf_matrix layout_of(const mf_operand *operand) {
+    return (mf_matrix){NULL, operand->row, operand->column, operand->dtype, 0};
+}
+
 /* Whether tiles are faster with their vectors along the columns of out. */
 static MF_NOINLINE bool suits_transposing(const mf_problem *problem, const mf_kernels *kernels) {
     const mf_operand *a = &problem->operands[problem->left];
     const mf_operand *b = &problem->operands[problem->right];
     const mf_operand *out = &problem->operands[MF_OUT];
     if (a->dtype != b->dtype) return false; /* the kernels were chosen for b */
-    int64_t m = problem->m;
-    int64_t n = problem->n;
-    int64_t k = mf_steps(kernels, problem->k);
-    double terms = (double)problem->terms;
-    double straight = terms * (0.5 * (double)m * (double)k * (double)mf_vector_count(kernels, n) +
-                               panel_cycles(kernels, b->dtype, b->row, b->column, k, n)) +
-                      2 * copy_cycles(kernels, out->dtype, out->row, out->column, m, n);
-    double transposed = terms * (0.5 * (double)n * (double)k * (double)mf_vector_count(kernels, m) +
-                                 panel_cycles(kernels, a->dtype, a->column, a->row, k, m)) +
-                        2 * copy_cycles(kernels, out->dtype, out->column, out->row, n, m);
+    double straight =
+        tile_cycles(problem, kernels, layout_of(b), layout_of(out), problem->m, problem->n);
+    double transposed = tile_cycles(problem, kernels, mf_transposed(layout_of(a)),
+                                    mf_transposed(layout_of(out)), problem->n, problem->m);
     /* On a near tie the bias stays a row, which the tiles add in registers. */
     return transposed < (out->column == mf_types[out->dtype].size ? 0.8 : 1) * straight;
 }
@@ -95,12 +101,15 @@ static bool is_row_major(const mf_problem *problem, int64_t size) {
  * which a narrow or a small weight does not repay. */
 static bool suits_streaming(const mf_problem *problem, const mf_kernels *kernels) {
     if (problem->packed.quantize >= MF_QUANTIZE_INT8) return true;
-    if (!kernels->stream || problem->m > MF_COPIED_ROWS) return false;
+    int64_t panel = kernels->panel;
+    if (!kernels->stream || problem->m > MF_COPIED_ROWS ||
+        problem->packed.row < panel * kernels->size)
+        return false;
     if (mf_stored_type(kernels, &problem->packed) != kernels->factor) return true;
-    int64_t panel = (int64_t)kernels->tile_vectors * kernels->lanes;
     if (problem->n <= panel) return false;
-    return problem->m < 3 || (problem->n * problem->k > MF_DIRECT_B_BYTES / kernels->size &&
-                              8 * (-problem->n & (panel - 1)) < problem->n);
+    if (problem->m * kernels->tile_vectors < FEWEST_CHAINS) return true;
+    return problem->n * problem->k > mf_small_b_bytes() / mf_types[kernels->factor].size &&
+           (problem->m < 3 || 8 * (-problem->n & (panel - 1)) < problem->n);
 }
 
 /* Each of these turns the problem the way that its method wants it, if it takes it. */
@@ -112,15 +121,16 @@ static bool take_dots(mf_problem *problem, mf_schedule *schedule) {
     }
     const mf_operand *a = &problem->operands[problem->left];
     const mf_operand *b = &problem->operands[problem->right];
-    const mf_kernels *ahead =
-        kernels->dots ? kernels : mf_cpu_basic_kernels(schedule->set, b->dtype);
+    const mf_kernels *ahead = mf_cpu_dot_kernels(schedule->set, kernels, b->dtype);
     const mf_kernels *turned =
         a->dtype == b->dtype ? ahead : mf_cpu_basic_kernels(schedule->set, b->dtype);
     bool straight = suits_dots(ahead, problem->m, problem->n, problem->k, b, b->row);
-    if (!straight && !suits_dots(turned, problem->n, problem->m, problem->k, a, a->column))
-        return false;
-    if (straight ? fills_tiles(kernels, problem->m, problem->n, a, a->row)
-                 : fills_tiles(kernels, problem->n, problem->m, b, b->column))
+    bool turns = !straight && suits_dots(turned, problem->n, problem->m, problem->k, a, a->column);
+    /* A weight that is packed for dots takes them with any rows, so that each has the same bits. */
+    if (problem->packed.isa)
+        straight = !turns;
+    else if (straight ? fills_tiles(kernels, problem->m, problem->n, a, a->row)
+                      : !turns || fills_tiles(kernels, problem->n, problem->m, b, b->column))
         return false;
     if (!straight) mf_transpose_problem(problem);
     schedule->kernels = straight ? ahead : turned;
@@ -140,9 +150,10 @@ static bool take_split(mf_problem *problem, const mf_kernels *kernels) {
 static MF_NOINLINE mf_method choose_method(const mf_context *context, mf_problem *problem,
                                            mf_schedule *schedule) {
     const mf_kernels *kernels = schedule->kernels;
-    if (problem->packed.isa)
+    if (mf_has_panels(problem))
         return suits_streaming(problem, kernels) ? MF_METHOD_STREAM : MF_METHOD_TILES;
-    if (!context->reproducible && take_dots(problem, schedule)) return MF_METHOD_DOTS;
+    bool any_order = !context->reproducible || mf_is_integer(kernels->sum);
+    if (any_order && take_dots(problem, schedule)) return MF_METHOD_DOTS;
     if (mf_is_complex(kernels->factor)) {
         /* Swapping complex factors swaps the two products in each term of an imaginary part. */
         if (context->reproducible) return MF_METHOD_TILES;
@@ -165,6 +176,10 @@ void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule
     schedule->method = plain ? MF_METHOD_TILES : choose_method(context, problem, schedule);
     schedule->register_stages = schedule->converted_row = 0;
     if (schedule->method == MF_METHOD_TILES) {
+        if (!mf_has_panels(problem)) {
+            schedule->set = mf_cpu_fitting_set(schedule->set, kernels, problem->n);
+            schedule->kernels = kernels = schedule->set->kernels[kernels->arithmetic];
+        }
         if (problem->stage_count)
             schedule->register_stages =
                 mf_count_register_stages(problem, kernels, &schedule->converted_row);

@@ -59,6 +59,21 @@ MF_INLINE bool mf_dots_read_a(const mf_problem *problem, const mf_schedule *sche
  * a's rows. */
 enum { MF_DIRECT_B_BYTES = 20 << 10 };
 
+/* The most for a b that is taken to be in L2 already, and so is neither prefetched nor streamed. */
+MF_INLINE int64_t mf_small_b_bytes(void) { return mf_machine_get()->l2_bytes / 4; }
+
+/* Whether dots beat tiles, for a few rows against a b that is contiguous along k. Each output costs
+ * a sum across lanes, which a long k hides. */
+MF_INLINE bool mf_dots_repay(const mf_kernels *kernels, int64_t rows, int64_t k) {
+    return rows <= MF_MAX_DOT_ROWS &&
+           mf_steps(kernels, k) >= rows * (kernels->lanes * kernels->size / kernels->word);
+}
+
+/* Whether so many columns use three quarters of their vectors' lanes. */
+MF_INLINE bool mf_fills_vectors(const mf_kernels *kernels, int64_t columns) {
+    return 4 * columns >= 3 * mf_vector_count(kernels, columns) * kernels->lanes;
+}
+
 /* Fill in the schedule if the problem suits the direct method. */
 bool mf_schedule_direct_dots(const mf_context *context, const mf_problem *problem,
                              mf_schedule *schedule);

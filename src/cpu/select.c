@@ -31,6 +31,11 @@ const mf_kernel_set *mf_cpu_kernel_set(const mf_context *context, mf_isa isa) {
     return sets[MF_COUNT(sets) - 1];
 }
 
+const mf_kernel_set *mf_cpu_half_set(const mf_kernel_set *set) {
+    bool has_half = set->isa == MF_ISA_AVX512 && !(sets[1]->features & ~mf_machine_get()->features);
+    return has_half ? sets[1] : set;
+}
+
 const mf_kernels *mf_cpu_basic_kernels(const mf_kernel_set *set, mf_dtype b) {
     static const mf_arithmetic by_accumulator[MF_TYPE_COUNT] = {
         [MF_F32] = MF_REAL_32,     [MF_F64] = MF_REAL_64,    [MF_C64] = MF_COMPLEX_32,

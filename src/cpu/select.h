@@ -18,6 +18,23 @@ MF_INLINE const mf_kernels *mf_cpu_kernels(const mf_kernel_set *set, mf_dtype b,
 /* The set's way to multiply by this type that needs no further feature. It always has dots. */
 const mf_kernels *mf_cpu_basic_kernels(const mf_kernel_set *set, mf_dtype b);
 
+/* `kernels`, or the basic ones if those have no dots. */
+MF_INLINE const mf_kernels *mf_cpu_dot_kernels(const mf_kernel_set *set, const mf_kernels *kernels,
+                                               mf_dtype b) {
+    return kernels->dots ? kernels : mf_cpu_basic_kernels(set, b);
+}
+
+/* The set of half the width whose real tiles have the same sums, or else this one. */
+const mf_kernel_set *mf_cpu_half_set(const mf_kernel_set *set);
+
+/* The set for tiles of this many columns. A half-empty vector still crosses cache lines, which
+ * takes up to 1.7 times as long on Ice Lake. */
+MF_INLINE const mf_kernel_set *mf_cpu_fitting_set(const mf_kernel_set *set,
+                                                  const mf_kernels *kernels, int64_t columns) {
+    bool halves = 2 * columns <= kernels->lanes && kernels->arithmetic <= MF_REAL_64;
+    return halves ? mf_cpu_half_set(set) : set;
+}
+
 /* The most threads that a call with this context uses. */
 int mf_cpu_threads(const mf_context *context);
 

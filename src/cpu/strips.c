@@ -19,38 +19,49 @@ static mf_matrix converted_row(const mf_block_work *work, int64_t column) {
     return mf_matrix_at(row, 0, column - work->region.column);
 }
 
-MF_INLINE void set_stages(const mf_block_work *work, strip_work *strip, int stages,
-                          const mf_region *corner, int64_t rows, int64_t columns) {
-    int converted = work->schedule->converted_row;
-    mf_matrix row;
-    if (converted) row = converted_row(work, corner->column);
-    mf_set_register_stages(&strip->extras, work->problem, stages, corner, converted,
-                           converted ? &row : NULL, rows, columns, 0);
+static bool has_one_tile(const strip_work *strip) {
+    return strip->tiles[0].count + strip->tiles[1].count == 1;
 }
 
-/* Runs the tiles of one strip, whose corner `region` gives. */
-static void run_tiles(const mf_block_work *work, strip_work *strip, const char *a,
-                      const mf_matrix *to, mf_region region, const char *total, int stages) {
+/* Runs the tiles of a strip, whose corner `region` gives. If that is more than `height` rows, each
+ * strip must be one tile, and a single call runs down them all. */
+MF_INLINE void run_tiles(const mf_block_work *work, strip_work *strip, const char *a,
+                         const mf_matrix *to, mf_region region, int64_t height, const char *total,
+                         int stages) {
     const mf_schedule *schedule = work->schedule;
     mf_tile_extras *extras = &strip->extras;
     const char *start =
         strip->start ? strip->start + (region.row - work->region.row) * extras->start_row : NULL;
+    int64_t down = region.rows > height ? height : 0;
+    int64_t across = down ? 0 : schedule->kernels->panel;
     for (int64_t i = 0, panels = 0; i < 2; panels += strip->tiles[i++].count) {
         mf_tile *tile = &strip->tiles[i];
         if (!tile->count) continue;
-        const mf_tile_kernel *kernel =
-            &schedule->kernels->tiles[strip->vectors[i] - 1][region.rows - 1];
+        const mf_tile_kernel *kernel = &schedule->kernels->tiles[strip->vectors[i] - 1][height - 1];
         const char *b = strip->b + panels * tile->b_next;
         int64_t offset = panels * tile->c_next;
         tile->c_row = to->row;
+        mf_tile column;
+        if (down) {
+            column =
+                (mf_tile){tile->depth, tile->a_row,      tile->a_step,         tile->b_step,
+                          to->row,     tile->last_bytes, region.rows / height, down * tile->a_row,
+                          0,           down * to->row};
+            tile = &column;
+        }
         if (!stages && !start && !total && !extras->prefetch.runs_left && tile->depth) {
             kernel->plain(tile, a, b, to->data + offset);
             continue;
         }
-        region.column += panels * schedule->blocking.panel;
+        region.column += panels * across;
         extras->start = start ? start + offset : NULL;
         extras->total = total ? total + offset : NULL;
-        set_stages(work, strip, stages, &region, 0, schedule->blocking.panel);
+        extras->start_next = down ? down * extras->start_row : tile->c_next;
+        extras->total_next = down ? down * extras->total_row : tile->c_next;
+        mf_matrix row;
+        if (schedule->converted_row) row = converted_row(work, region.column);
+        mf_set_register_stages(extras, work->problem, stages, &region, schedule->converted_row,
+                               schedule->converted_row ? &row : NULL, down, across, 0);
         kernel->full(tile, a, b, to->data + offset, extras);
     }
 }
@@ -66,29 +77,7 @@ static bool is_buffered(const mf_block_work *work, const mf_sum_pass *pass) {
 /* With nothing to share, bands only make the prefetch coarser: 4% on Ice Lake. */
 static bool gains_by_bands(const mf_block_work *work, const mf_sum_pass *pass,
                            const strip_work *strip) {
-    return work->schedule->blocking.copy_a || is_buffered(work, pass) ||
-           strip->tiles[0].count + strip->tiles[1].count == 1;
-}
-
-/* Runs strips of one tile each in one call. */
-static void run_down(const mf_block_work *work, strip_work *strip, const char *a,
-                     const mf_matrix *to, const mf_region *band, int64_t height, int stages) {
-    int only = !strip->tiles[0].count;
-    const mf_tile_kernel *kernel =
-        &work->schedule->kernels->tiles[strip->vectors[only] - 1][height - 1];
-    mf_tile tile = strip->tiles[only];
-    tile.count = band->rows / height;
-    tile.c_row = to->row;
-    tile.a_next = height * tile.a_row;
-    tile.b_next = 0;
-    tile.c_next = height * to->row;
-    if (!stages && !strip->extras.prefetch.runs_left && tile.depth) {
-        kernel->plain(&tile, a, strip->b, to->data);
-        return;
-    }
-    strip->extras.start = strip->extras.total = NULL;
-    set_stages(work, strip, stages, band, height, 0);
-    kernel->full(&tile, a, strip->b, to->data, &strip->extras);
+    return work->schedule->blocking.copy_a || is_buffered(work, pass) || has_one_tile(strip);
 }
 
 static void multiply_band(const mf_block_work *work, const mf_sum_pass *pass, strip_work *strip,
@@ -103,13 +92,11 @@ static void multiply_band(const mf_block_work *work, const mf_sum_pass *pass, st
     mf_matrix to = pass->to.data ? mf_matrix_at(pass->to, row, 0)
                    : buffered    ? mf_scratch_sums(work, schedule->blocking.scratch.strip)
                                  : mf_region_of(problem, MF_OUT, &region);
-    bool down = rows > height && strip->tiles[0].count + strip->tiles[1].count == 1 &&
-                !strip->start && !pass->total;
-    if (down) run_down(work, strip, a, &to, &region, height, stages);
-    for (int64_t r = 0; r < rows && !down; r += height) {
-        mf_region one = {region.origins, region.row + r, height, region.column, region.columns};
+    int64_t at_once = has_one_tile(strip) ? rows : height;
+    for (int64_t r = 0; r < rows; r += at_once) {
+        mf_region some = {region.origins, region.row + r, at_once, region.column, region.columns};
         mf_matrix sums = mf_matrix_at(to, r, 0);
-        run_tiles(work, strip, a + r * strip->tiles[0].a_row, &sums, one,
+        run_tiles(work, strip, a + r * strip->tiles[0].a_row, &sums, some, height,
                   pass->total ? pass->total + (row + r) * strip->extras.total_row : NULL, stages);
     }
     if (buffered) mf_finish_sums(work, stages, &region, &to);
@@ -120,9 +107,10 @@ static const char *find_panels(const mf_block_work *work, const mf_sum_pass *pas
     const mf_schedule *schedule = work->schedule;
     const mf_kernels *kernels = schedule->kernels;
     char *copy = work->scratch + schedule->blocking.scratch.b;
-    tile->b_step = tile->c_next;
+    bool packed = mf_has_panels(work->problem);
+    tile->b_step = packed ? work->problem->packed.row : tile->c_next;
     tile->b_next = tile->depth * tile->b_step;
-    if (work->problem->packed.isa) {
+    if (packed) {
         mf_panels panels = mf_part_of_packed(work, &work->region, pass->k, pass->depth);
         if (!schedule->blocking.copy_b) {
             tile->b_next = panels.next;
@@ -151,7 +139,7 @@ static void cancel_offsets(const mf_block_work *work, strip_work *strip) {
     mf_matrix excess = mf_scratch_sums(work, work->schedule->blocking.scratch.offsets);
     mf_region row = work->region;
     row.rows = 1;
-    run_tiles(work, strip, (const char *)&offsets, &excess, row, NULL, 0);
+    run_tiles(work, strip, (const char *)&offsets, &excess, row, 1, NULL, 0);
     mf_flip(&excess, MF_NEGATE, 1, row.columns);
     strip->start = excess.data;
     strip->extras.start_row = 0;
@@ -162,9 +150,9 @@ static void prepare_strips(const mf_block_work *work, const mf_sum_pass *pass, s
     const mf_blocking *blocking = &work->schedule->blocking;
     mf_tile tile = {.depth = mf_steps(kernels, pass->depth),
                     .last_bytes = kernels->lanes * kernels->size,
-                    .count = work->region.columns / blocking->panel,
-                    .c_next = blocking->panel * kernels->size};
-    int64_t rest = work->region.columns - tile.count * blocking->panel;
+                    .count = work->region.columns >> __builtin_ctz((unsigned)kernels->panel),
+                    .c_next = (int64_t)kernels->panel * kernels->size};
+    int64_t rest = work->region.columns - tile.count * kernels->panel;
     strip->b = find_panels(work, pass, &tile);
     strip->tiles[0] = strip->tiles[1] = tile;
     strip->tiles[1].count = rest > 0;
@@ -172,7 +160,7 @@ static void prepare_strips(const mf_block_work *work, const mf_sum_pass *pass, s
     strip->vectors[0] = kernels->tile_vectors;
     strip->vectors[1] = (int)mf_vector_count(kernels, rest);
     strip->start = pass->start;
-    strip->extras.start_row = strip->extras.total_row = blocking->columns * kernels->size;
+    strip->extras.start_row = strip->extras.total_row = blocking->sums_row;
     strip->extras.prefetch.runs_left = 0;
     if (mf_is_offset(kernels, work->problem->operands[work->problem->left].dtype))
         cancel_offsets(work, strip);
@@ -197,13 +185,12 @@ static lines lines_of_b(const mf_block_work *work, const mf_region *region, int6
     const mf_problem *problem = work->problem;
     const mf_kernels *kernels = work->schedule->kernels;
     int64_t depth = mf_min(problem->k - k, work->schedule->blocking.depth);
-    if (problem->packed.isa) {
+    if (mf_has_panels(problem)) {
         mf_panels panels = mf_part_of_packed(work, region, k, depth);
-        return lines_of(panels.data, panels.count,
-                        mf_packed_bytes(&panels, kernels->factor,
-                                        work->schedule->blocking.panel * kernels->size,
-                                        panels.depth),
-                        panels.next);
+        return lines_of(
+            panels.data, panels.count,
+            mf_packed_bytes(&panels, kernels->factor, problem->packed.row, panels.depth),
+            panels.next);
     }
     mf_matrix b = mf_part_of_b(problem, region, term, k);
     int64_t size = mf_types[b.dtype].size;
@@ -224,8 +211,7 @@ static lines next_block_of_b(const mf_block_work *work, const mf_sum_pass *pass)
 /* A prefetch that ends within `rounds` if it can, and is otherwise gentle. */
 static mf_prefetch paced(const mf_kernels *kernels, lines wanted, int64_t rounds) {
     if (!wanted.runs || !wanted.bytes || !rounds) return (mf_prefetch){0};
-    int64_t most_pace =
-        mf_max((int64_t)kernels->tile_vectors * kernels->lanes * kernels->size / 2, MF_CACHE_LINE);
+    int64_t most_pace = mf_max(kernels->panel * kernels->size / 2, MF_CACHE_LINE);
     int64_t pace = MF_CACHE_LINE / 2;
     while (pace < most_pace && pace * rounds < wanted.runs * wanted.bytes) pace *= 2;
     int64_t per_run = (wanted.bytes + pace - 1) >> __builtin_ctzll((uint64_t)pace);

@@ -99,7 +99,7 @@ MF_INLINE vector load_words(mf_dtype stored, const char *from) {
 /* The first `count` elements of a vector, and zeros for the rest. */
 MF_INLINE vector load_first_words(mf_dtype stored, const char *from, int count) {
     if (!stored && WORD_ELEMENTS == 1) return vector_load_first(from, vector_first(count));
-    char padded[VECTOR_BYTES] = {0};
-    memcpy(padded, from, (size_t)(count * stored_bytes(stored) / ((int64_t)LANES * WORD_ELEMENTS)));
-    return load_words(stored, padded);
+    int most = (int)stored_bytes(stored);
+    vector padded = vector_load_bytes(from, count * most / (LANES * WORD_ELEMENTS), most);
+    return load_words(stored, (const char *)&padded);
 }

@@ -89,47 +89,60 @@ MF_INLINE void dot_tile(mf_dtype stored, int rows, const dot_operands *from,
     for (int r = 0; r < rows; r++) sum_lanes(totals[r], sums[r]);
 }
 
-/* The columns of a tile are `spread` apart. */
-MF_INLINE void store_totals(const mf_matrix *c, int64_t row, int64_t column, int64_t spread,
-                            int64_t columns, const real totals[DOT_COLUMNS]) {
+/* Runs `count` tiles, each one column on from the last. `to` has the first one's places in c. */
+MF_INLINE void dot_tiles(mf_dtype stored, int rows, dot_operands from, int64_t b_column,
+                         const mf_matrix *c, int64_t row, char *const to[DOT_COLUMNS],
+                         int64_t count) {
     bool parts = ARITHMETIC == REALS && mf_is_complex(c->dtype);
-    char *to = c->data + (row >> parts) * c->row + (row & parts) * (int64_t)sizeof(real);
-    MF_UNROLL
-    for (int j = 0; j < DOT_COLUMNS; j++, column += spread)
-        if (column < columns) memcpy(to + column * c->column, &totals[j], sizeof(real));
+    int64_t offset = 0;
+    do {
+        real totals[DOT_ROWS][DOT_COLUMNS];
+        dot_tile(stored, rows, &from, totals);
+        MF_UNROLL
+        for (int r = 0; r < rows; r++) {
+            int64_t place = offset + ((row + r) >> parts) * c->row +
+                            ((row + r) & parts) * (int64_t)sizeof(real);
+            MF_UNROLL
+            for (int j = 0; j < DOT_COLUMNS; j++)
+                memcpy(to[j] + place, &totals[r][j], sizeof(real));
+        }
+        MF_UNROLL
+        for (int j = 0; j < DOT_COLUMNS; j++) from.b[j] += b_column;
+        offset += c->column;
+    } while (--count);
 }
 
 /* A tile takes one column from each quarter of b. That makes four long streams, which the hardware
- * prefetches far better than neighbouring columns. */
+ * prefetches far better than neighbouring columns. A last tile takes the columns left over, and
+ * repeats one if it lacks any. */
 MF_INLINE void dots_from(mf_dtype stored, mf_matrix a, mf_matrix b, mf_matrix c, int64_t rows,
                          int64_t columns, int64_t depth) {
     int64_t tile_count = mf_divide_up(rows, DOT_ROWS);
-    int64_t height = mf_divide_up(rows, tile_count);
-    int64_t spread = mf_divide_up(columns, DOT_COLUMNS);
-    dot_operands from = {
-        .a_row = a.row, .pace = mf_divide_up(stored_bytes(stored), tile_count), .depth = depth};
-    /* One tile fetches just ahead of itself. Several share out the next column. */
-    int64_t ahead = tile_count == 1 ? MF_STREAM_AHEAD : b.column;
-    for (int64_t column = 0; column < spread; column++) {
-        /* Past the end, the first column stands in. */
+    int64_t height = tile_count == 1 ? rows : mf_divide_up(rows, tile_count);
+    int64_t spread = columns / DOT_COLUMNS;
+    dot_operands from = {.a_row = a.row, .pace = stored_bytes(stored), .depth = depth};
+    if (tile_count > 1) from.pace = mf_divide_up(from.pace, tile_count);
+    for (int64_t column = 0; column < columns;) {
+        bool last = column >= spread;
+        int64_t count = tile_count == 1 && !last ? spread : 1;
+        char *to[DOT_COLUMNS];
         MF_UNROLL
-        for (int j = 0; j < DOT_COLUMNS; j++)
-            from.b[j] =
-                b.data + (column + j * spread < columns ? column + j * spread : column) * b.column;
-        from.ahead = ahead;
+        for (int j = 0; j < DOT_COLUMNS; j++) {
+            int64_t own = last ? mf_min(column + j, columns - 1) : column + j * spread;
+            from.b[j] = b.data + own * b.column;
+            to[j] = c.data + own * c.column;
+        }
+        /* One tile fetches just ahead of itself. Several share out the next column. */
+        from.ahead = tile_count == 1 ? MF_STREAM_AHEAD : b.column;
         for (int64_t row = 0; row < rows;
              row += height, from.ahead += depth / DOT_STEP * from.pace) {
             from.a = a.data + row * a.row;
             MF_UNROLL
-            for (int r = 1; r <= DOT_ROWS; r++) {
-                if (r != mf_min(height, rows - row)) continue;
-                real totals[DOT_ROWS][DOT_COLUMNS];
-                dot_tile(stored, r, &from, totals);
-                MF_UNROLL
-                for (int i = 0; i < r; i++)
-                    store_totals(&c, row + i, column, spread, columns, totals[i]);
-            }
+            for (int r = 1; r <= DOT_ROWS; r++)
+                if (r == mf_min(height, rows - row))
+                    dot_tiles(stored, r, from, b.column, &c, row, to, count);
         }
+        column = last ? columns : column + count < spread ? column + count : DOT_COLUMNS * spread;
     }
 }
 

@@ -72,10 +72,10 @@ typedef struct mf_tile_addend {
 /* What a tile may do beside its sums, while they are in registers, in this order. */
 typedef struct mf_tile_extras {
     const char *start; /* sums that the chains go on from */
-    int64_t start_row;
+    int64_t start_row, start_next;
     mf_prefetch prefetch;
     const char *total; /* the sums of the earlier blocks */
-    int64_t total_row; /* in `start` and `total`, the tiles lie side by side */
+    int64_t total_row, total_next;
     bool scaled, relu;
     int addend_count;
     double scale;
@@ -171,13 +171,13 @@ typedef enum mf_arithmetic {
 /* The kernels of one arithmetic. */
 typedef struct mf_kernels {
     mf_arithmetic arithmetic;
-    uint32_t features;                  /* that it needs beyond its set's */
-    mf_dtype factor, sum;               /* the types of a word's elements, and of the results */
-    mf_dtype offset;                    /* a type of a that has the wrong sign for quads, or none */
-    int word, size;                     /* the bytes in a word, and in a result */
-    int lanes, lane_shift;              /* results in a vector */
-    int tile_vectors;                   /* in the fastest tile */
-    int tile_rows[MF_MAX_TILE_VECTORS]; /* in the tallest tile, by vectors - 1 */
+    uint32_t features;       /* that it needs beyond its set's */
+    mf_dtype factor, sum;    /* the types of a word's elements, and of the results */
+    mf_dtype offset;         /* a type of a that has the wrong sign for quads, or none */
+    int word, size;          /* the bytes in a word, and in a result */
+    int lanes, lane_shift;   /* results in a vector */
+    int tile_vectors, panel; /* the vectors and the columns of the fastest tile (powers of two) */
+    int tile_rows[MF_MAX_TILE_VECTORS];              /* in the tallest tile, by vectors - 1 */
     const mf_tile_kernel (*tiles)[MF_MAX_TILE_ROWS]; /* [vectors - 1][rows - 1] */
     mf_dot_kernel *dots;                             /* NULL if another arithmetic's are used */
     /* For one row and one column of the factors' type, with any strides and flags; or NULL. */
@@ -186,6 +186,9 @@ typedef struct mf_kernels {
     /* Makes rows of b's words. If a word has several elements, it interleaves rows of those, and
      * writes whole vectors. For complex numbers, it multiplies by i. Otherwise it is NULL. */
     mf_copy_kernel *arrange;
+    /* For quads alone: copies contiguous rows, perhaps in place, and fills each one's last vector
+     * with zeros. If the two types differ, it moves the bytes by 128. */
+    mf_copy_kernel *copy_bytes;
 } mf_kernels;
 
 /* All that is built for one instruction set. */

@@ -16,6 +16,7 @@
 #define SHAPE(parts)                                                                   \
     .word = sizeof(real), .size = (parts) * sizeof(real), .lanes = LANES / (parts),    \
     .lane_shift = __builtin_ctz(LANES / (parts)), .tile_vectors = TILE_VECTORS,        \
+    .panel = TILE_VECTORS * LANES / (parts),                                           \
     .tile_rows = {TALLEST_TILE(1), TALLEST_TILE(2), TALLEST_TILE(3), TALLEST_TILE(4)}, \
     .tiles = tiles
 #define BY_SIZE(narrow, wide) (MF_REAL_BITS == 32 ? (narrow) : (wide))
@@ -73,10 +74,12 @@ MF_INLINE vector_bits gather_words(const char *from, int64_t row, int64_t rows, 
     MF_UNROLL
     for (int i = 0; i < WORD_ELEMENTS; i++) {
         if (i >= rows) continue;
-        char padded[VECTOR_BYTES / WORD_ELEMENTS] = {0};
-        const char *source = count < LANES
-                                 ? memcpy(padded, from + i * row, (size_t)count * ELEMENT_BYTES)
-                                 : from + i * row;
+        const void *source = from + i * row;
+        vector padded;
+        if (count < LANES) {
+            padded = vector_load_bytes(source, (int)count * ELEMENT_BYTES, LANES * ELEMENT_BYTES);
+            source = &padded;
+        }
         words |=
             (ELEMENT_BYTES == 1 ? vector_widen_8(source, false) : vector_widen_16(source, false))
             << (8 * ELEMENT_BYTES * i);
@@ -120,6 +123,25 @@ const mf_kernels IN_SET(bf16_pairs) = {
     .arrange = interleave,
 };
 #else
+static void copy_bytes(const mf_matrix *target, const mf_matrix *source, int64_t rows,
+                       int64_t columns) {
+    const mf_matrix to = *target;
+    const mf_matrix from = *source;
+    const vector_bits flip = (vector_bits){0} + (to.dtype == from.dtype ? 0 : 0x80808080);
+    const int64_t whole = (columns - 1) & -VECTOR_BYTES;
+    const int rest = (int)(columns - whole);
+    const vector_bits last_flip = (vector_bits)vector_load_bytes(&flip, rest, VECTOR_BYTES);
+    for (int64_t r = 0; r < rows; r++) {
+        char *row = to.data + r * to.row;
+        const char *given = from.data + r * from.row;
+        for (int64_t j = 0; j < whole; j += VECTOR_BYTES)
+            vector_store(row + j, (vector)((vector_bits)vector_load(given + j) ^ flip));
+        vector last = rest <= 16 ? vector_load_bytes(given + whole, rest, 16)
+                                 : vector_load_bytes(given + whole, rest, VECTOR_BYTES);
+        vector_store(row + whole, (vector)((vector_bits)last ^ last_flip));
+    }
+}
+
 const mf_kernels IN_SET(byte_quads) = {
     .arithmetic = MF_BYTE_QUADS,
     .features = VECTOR_HAS_QUADS,
@@ -130,6 +152,7 @@ const mf_kernels IN_SET(byte_quads) = {
     .dots = dots,
     .stream = stream,
     .arrange = interleave,
+    .copy_bytes = copy_bytes,
 };
 #endif
 

@@ -53,7 +53,7 @@ MF_INLINE void stage_step(stage_form form, const stage_work *work, char *to,
         if (bytes == VECTOR_BYTES)
             in[i] = vector_load(from[i] + offset);
         else if (form.stored)
-            memcpy(&in[i], from[i] + offset, (size_t)bytes);
+            in[i] = vector_load_bytes(from[i] + offset, bytes, VECTOR_BYTES);
         else
             in[i] = vector_load_first(from[i] + offset, mask);
     }

@@ -161,8 +161,7 @@ MF_INLINE void tile_begin(tile_size size, tile_sums sums, const char *start, int
 MF_INLINE void tile_finish(tile_size size, tile_sums sums, const mf_tile_extras *extras,
                            int64_t index) {
     if (extras->total)
-        tile_add(size, sums, extras->total + index * size.vectors * VECTOR_BYTES, extras->total_row,
-                 NULL);
+        tile_add(size, sums, extras->total + index * extras->total_next, extras->total_row, NULL);
     if (!FLOAT_SUMS) return;
     if (extras->scaled) {
         MF_UNROLL
@@ -242,11 +241,10 @@ MF_INLINE void tile_full(int rows, int vectors, const mf_tile *tile, const char 
     for (int64_t index = 0; index < tile->count; index++) {
         tile_sums sums;
         tile_size size = size_of(rows, vectors, tile->last_bytes);
-        int64_t offset = index * vectors * VECTOR_BYTES;
         size.whole = rounds;
         if (rounds) tile_prefetch_result(size, c + index * tile->c_next, tile->c_row);
         if (extras->start)
-            tile_begin(size, sums, extras->start + offset, extras->start_row);
+            tile_begin(size, sums, extras->start + index * extras->start_next, extras->start_row);
         else
             tile_begin(size, sums, NULL, 0);
         tile_cursor at = tile_start(size, tile, a + index * tile->a_next, b + index * tile->b_next);

@@ -47,6 +47,18 @@ MF_INLINE void vector_store_firsts(char *to, int64_t stride, vector values[], in
 }
 #endif
 
+/* The first `count` bytes, from 1 to the constant `most`, and zeros for the rest. */
+static vector vector_load_bytes(const void *from, int count, int most);
+
+#ifndef VECTOR_HAS_LOAD_BYTES
+MF_INLINE vector vector_load_bytes(const void *from, int count, int most) {
+    (void)most;
+    vector value = {0};
+    __builtin_memcpy(&value, from, (size_t)count);
+    return value;
+}
+#endif
+
 /* Stores to an aligned address, past the caches where it can. Other threads may not see that until
  * after a fence. */
 static void vector_store_around(void *to, vector value);

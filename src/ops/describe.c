@@ -89,7 +89,7 @@ static MF_NOINLINE mf_status describe_batch(const mf_operator *op, const mf_tens
 }
 
 MF_INLINE bool is_bare(const mf_tensor *tensor, mf_dtype dtype) {
-    return tensor->rank == 2 && tensor->dtype == dtype && !tensor->flags;
+    return tensor->rank == 2 && tensor->dtype == dtype && !(tensor->flags & MF_OUTPUT_FLAGS);
 }
 
 /* In a copy of the code that is compiled for bare matrices of one type, tells the compiler again
@@ -97,7 +97,7 @@ MF_INLINE bool is_bare(const mf_tensor *tensor, mf_dtype dtype) {
 MF_INLINE void recall(mf_dtype bare, const mf_tensor *tensor) {
     if (bare && tensor->rank != 2) __builtin_unreachable();
     if (bare && tensor->dtype != bare) __builtin_unreachable();
-    if (bare && tensor->flags) __builtin_unreachable();
+    if (bare && tensor->flags & MF_OUTPUT_FLAGS) __builtin_unreachable();
 }
 
 MF_INLINE mf_status describe_factors(mf_dtype bare, const mf_operator *op, const mf_tensor *a,
@@ -120,8 +120,8 @@ MF_INLINE mf_status describe_factors(mf_dtype bare, const mf_operator *op, const
     int n_axis = b->rank - (op->b_transposed ? 2 : 1);
     left->dtype = a->dtype;
     right->dtype = b->dtype;
-    left->flags = mf_factor_flags(a);
-    right->flags = mf_factor_flags(b);
+    left->flags = bare ? 0 : mf_factor_flags(a);
+    right->flags = bare ? 0 : mf_factor_flags(b);
     problem->k = a->sizes[a->rank - 1];
     problem->packed.isa = MF_ISA_BEST;
     if (b->flags & MF_PACKED) MF_TRY(read_packed(op, b, k_axis, problem));
@@ -142,6 +142,10 @@ MF_INLINE mf_status describe_factors(mf_dtype bare, const mf_operator *op, const
     size = mf_types[b->dtype].size;
     right->row = mf_stride(b, k_axis) * size;
     right->column = shape->has_columns ? mf_stride(b, n_axis) * size : 0;
+    if (b->flags & MF_PACKED) {
+        right->row = problem->packed.row;
+        right->column = problem->packed.column;
+    }
     return MF_OK;
 }
 
@@ -162,8 +166,8 @@ MF_INLINE mf_status describe_out(mf_dtype bare, const mf_operator *op, const mf_
     MF_TRY(mf_check_out(op->name, out, place, &operand->span));
     recall(bare, out);
     mf_product_types types = {out->dtype, mf_types[out->dtype].accumulator};
-    if (op->types > MF_ANY_TYPES || (!bare && (out->dtype != a->dtype || b->dtype != a->dtype ||
-                                               scaled || problem->packed.isa)))
+    if (op->types > MF_ANY_TYPES || scaled || (problem->packed.isa && problem->packed.quantize) ||
+        (!bare && (out->dtype != a->dtype || b->dtype != a->dtype)))
         MF_TRY(mf_find_types(op, a, b, out->dtype, scaled, &types));
     problem->math = types.math;
     operand->dtype = types.result;
@@ -215,7 +219,7 @@ MF_INLINE mf_status describe(mf_dtype bare, const mf_operator *op, const mf_tens
     problem->operand_count = MF_FIRST_EXTRA;
     problem->stage_count = problem->amax = 0;
     call->data[MF_A] = a->data;
-    call->data[MF_B] = b->data;
+    call->data[MF_B] = b->flags & MF_PACKED ? mf_elements_of_b(problem, b->data) : b->data;
     if (problem->terms == 0) problem->k = 0;
     static const mf_product_options defaults;
     bool negated = !bare && !mf_is_integer(a->dtype) && (a->flags ^ b->flags) & MF_NEGATE;
@@ -241,11 +245,11 @@ mf_status mf_describe_product(const mf_operator *op, const mf_tensor *out, const
                               const mf_tensor *b, const mf_product_options *options,
                               mf_call *call) {
     /* The same code, compiled for three bare matrices, has no loops and takes half the time. */
-    if (!options && out && a && b && !a->device) {
+    if (out && a && b && !a->device) {
         if (is_bare(out, MF_F32) && is_bare(a, MF_F32) && is_bare(b, MF_F32))
-            return describe(MF_F32, op, out, a, b, NULL, call);
+            return describe(MF_F32, op, out, a, b, options, call);
         if (is_bare(out, MF_F64) && is_bare(a, MF_F64) && is_bare(b, MF_F64))
-            return describe(MF_F64, op, out, a, b, NULL, call);
+            return describe(MF_F64, op, out, a, b, options, call);
     }
     return describe_any(op, out, a, b, options, call);
 }

@@ -29,7 +29,7 @@ mf_status mf_plan_create(const mf_context *context, mf_plan **plan, const mf_ten
     if (!made.call.empty && !made.call.place.device) {
         mf_cpu_schedule(context, problem, &made.schedule);
         made.lone = made.schedule.method == MF_METHOD_DIRECT && made.schedule.direct.lone &&
-                    problem->left == MF_A && !mf_needs_care(context);
+                    problem->left == MF_A && !problem->packed.isa && !mf_needs_care(context);
         made.near_a =
             mf_find_nearness(problem->operands[MF_OUT].span, problem->operands[MF_A].span);
         made.near_b =
@@ -80,6 +80,7 @@ static MF_NOINLINE mf_status run_any(const mf_plan *plan, void *out, const void 
         return mf_device_product(&plan->context, call->place.index, problem, data);
     if (call->empty) return mf_run_empty(problem, data);
     if (problem->packed.isa) MF_TRY(check_packed(&problem->packed, b));
+    data[MF_B] = mf_elements_of_b(problem, data[MF_B]);
     return mf_run_product(&plan->context, problem, &plan->schedule, data);
 }
 

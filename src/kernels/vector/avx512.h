@@ -36,6 +36,20 @@ MF_INLINE void vector_store_first(void *to, vector value, vector_mask mask) {
     X86(mask_storeu)(to, mask, value);
 }
 
+#define VECTOR_HAS_LOAD_BYTES
+
+/* A load that crosses a cache line is slow even where it is masked, so it is as narrow as it can
+ * be.
+ */
+MF_INLINE vector vector_load_bytes(const void *from, int count, int most) {
+    uint64_t mask = UINT64_MAX >> (64 - count);
+    if (most <= 16)
+        return (vector)_mm512_zextsi128_si512(_mm_maskz_loadu_epi8((__mmask16)mask, from));
+    if (most <= 32)
+        return (vector)_mm512_zextsi256_si512(_mm256_maskz_loadu_epi8((__mmask32)mask, from));
+    return (vector)_mm512_maskz_loadu_epi8(mask, from);
+}
+
 MF_INLINE vector vector_swap(vector value, int bytes) {
     __m512 all = (__m512)value;
     if (bytes == 32) return (vector)_mm512_shuffle_f32x4(all, all, 0x4e);
