@@ -1,6 +1,7 @@
 #include "cpu/factors.h"
 
 #include "cpu/convert.h"
+#include "cpu/machine.h"
 
 #include <string.h>
 
@@ -120,6 +121,8 @@ mf_panels mf_find_panels(const mf_kernels *kernels, const mf_packed *packed, con
     if (steps % panels.block)
         panels.next += mf_packed_bytes(&panels, kernels->factor, width, steps % panels.block);
 
+    panels.far =
+        (double)panels.next * (double)packed->n > (double)(mf_machine_get()->l2_bytes * panel);
     if (origin)
         panels.data = origin + column / panel * panels.next +
                       mf_steps(kernels, k) / panels.block * block_bytes;

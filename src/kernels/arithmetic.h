@@ -22,6 +22,11 @@
 #include "kernels/narrow.h"
 #endif
 
+/* How far ahead a kernel that waits on memory prefetches, as measured with AVX2 on Zen 3, where
+ * 1024 is 15% slower, and with AVX-512 on Ice Lake. There it must fetch into L1: a line that is
+ * sent to L2, and is already there, takes up to 1.6 times as long. */
+enum { STREAM_AHEAD = VECTOR_BYTES < MF_CACHE_LINE ? 256 : 512 };
+
 /* Hides a value's origin. Else the compiler gives each row a pointer of its own to step. */
 MF_INLINE const char *opaque(const char *pointer) {
     __asm__("" : "+r"(pointer));

@@ -77,7 +77,7 @@ MF_INLINE void dot_tile(mf_dtype stored, int rows, const dot_operands *from,
     int64_t offset = 0;
     for (int64_t ahead = from->ahead; offset <= end - period * step; ahead += period * from->pace) {
         MF_UNROLL
-        for (int j = 0; j < DOT_COLUMNS; j++) __builtin_prefetch(from->b[j] + ahead, 0, 2);
+        for (int j = 0; j < DOT_COLUMNS; j++) __builtin_prefetch(from->b[j] + ahead, 0, 3);
         MF_UNROLL
         for (int i = 0; i < period; i++, offset = opaque_stride(offset + step))
             dot_step(stored, rows, sums, from, offset, DOT_STEP);
@@ -133,7 +133,7 @@ MF_INLINE void dots_from(mf_dtype stored, mf_matrix a, mf_matrix b, mf_matrix c,
             to[j] = c.data + own * c.column;
         }
         /* One tile fetches just ahead of itself. Several share out the next column. */
-        from.ahead = tile_count == 1 ? MF_STREAM_AHEAD : b.column;
+        from.ahead = tile_count == 1 ? STREAM_AHEAD : b.column;
         for (int64_t row = 0; row < rows;
              row += height, from.ahead += depth / DOT_STEP * from.pace) {
             from.a = a.data + row * a.row;

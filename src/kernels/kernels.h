@@ -17,8 +17,6 @@ enum {
     MF_MAX_TILE_BYTES = 256, /* in one row */
     MF_MAX_TILE_ADDENDS = 3,
     MF_MAX_DOT_ROWS = 32, /* past this, copying b into panels is the faster on Zen 3 */
-    /* How far ahead a kernel that waits on memory prefetches. On Zen 3, 1024 is 15% slower. */
-    MF_STREAM_AHEAD = 256,
     MF_INT4_STEPS = 8, /* in one vector, so rows of a are padded with zeros to a multiple of this */
     MF_TILE_ROUND = 4, /* the steps that a tile's loop does in one round */
 };
@@ -102,6 +100,7 @@ typedef struct mf_panels {
     mf_dtype dtype; /* in which the words are stored */
     mf_quantization quantize;
     int64_t depth, block; /* in steps */
+    bool far;             /* the weight is too large to be in L2 */
 } mf_panels;
 
 /* c = a @ b, or c += a @ b, with the sums of the tiles, for a b that is read once. It is widened in

@@ -32,7 +32,7 @@ typedef struct stream_work {
     int64_t ahead, pace; /* where the prefetch starts, from b, and how far it moves in a chunk */
     char *c;
     int64_t c_row, panel_count;
-    bool adding;
+    bool adding, far;
 } stream_work;
 
 MF_INLINE int64_t chunk_bytes(stream_shape shape) {
@@ -115,6 +115,19 @@ MF_INLINE void stream_store(stream_shape shape, stream_sums sums, const stream_w
     }
 }
 
+MF_INLINE void stream_prefetch(stream_shape shape, const stream_cursor *at, int64_t ahead,
+                               int64_t pace) {
+    MF_UNROLL
+    for (int p = 0; p < shape.panels; p++) {
+        MF_UNROLL
+        for (int64_t line = 0; line < chunk_bytes(shape); line += MF_CACHE_LINE) {
+            /* Tiles that share out a block fetch only their part of a long chunk. */
+            if (shape.rows > 2 && line && line % 512 == 0 && line >= pace) break;
+            __builtin_prefetch(at->b[p] + ahead + line, 0, 3);
+        }
+    }
+}
+
 MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
     stream_sums sums;
     MF_UNROLL
@@ -128,15 +141,9 @@ MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
                         shape.quantize ? PANEL_BYTES : 0};
     int64_t ahead = work->ahead;
     for (int64_t left = work->steps; left > 0; left -= STREAM_CHUNK, ahead += work->pace) {
-        MF_UNROLL
-        for (int p = 0; p < shape.panels; p++) {
-            MF_UNROLL
-            for (int64_t line = 0; line < chunk_bytes(shape); line += MF_CACHE_LINE) {
-                /* Tiles that share out a block fetch only their part of a long chunk. */
-                if (shape.rows > 2 && line && line % 512 == 0 && line >= work->pace) break;
-                __builtin_prefetch(at.b[p] + ahead + line, 0, 2);
-            }
-        }
+        /* From L2, prefetches make one or two rows 1.7 times as slow with AVX-512 on Ice Lake. */
+        if (shape.rows > 2 || VECTOR_BYTES < MF_CACHE_LINE || work->far)
+            stream_prefetch(shape, &at, ahead, work->pace);
         stream_chunk(shape, sums, &at, mf_min(left, STREAM_CHUNK));
     }
     stream_store(shape, sums, work);
@@ -192,7 +199,7 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
     int64_t pace = (mf_packed_bytes(b, a->dtype, PANEL_BYTES, 2 * (int64_t)STREAM_CHUNK) -
                     mf_packed_bytes(b, a->dtype, PANEL_BYTES, STREAM_CHUNK)) /
                    tile_count;
-    stream_work work = {.a_row = a->row, .pace = pace, .c_row = c->row};
+    stream_work work = {.a_row = a->row, .pace = pace, .c_row = c->row, .far = b->far};
     for (int64_t panel = 0; panel < b->count; panel += at_once) {
         /* A last group that is short repeats its last panel. */
         work.panel_count = mf_min(at_once, b->count - panel);
@@ -203,7 +210,7 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
             work.steps = mf_min(b->block, b->depth - step);
             work.adding = adding || step > 0;
             /* One tile fetches just ahead of itself. Several share out the next block. */
-            work.ahead = tile_count == 1              ? MF_STREAM_AHEAD
+            work.ahead = tile_count == 1              ? STREAM_AHEAD
                          : step + b->block < b->depth ? block_bytes
                                                       : b->next - offset;
             for (int64_t tile = 0, row = 0; tile < tile_count; tile++) {

@@ -45,21 +45,27 @@ MF_INLINE tile_cursor tile_start(tile_size size, const mf_tile *tile, const char
     return at;
 }
 
-/* One step, with a's words `offset` bytes on from the cursor's. It moves b, but not a. */
+/* One step, with a's words `offset` bytes on from the cursor's. It moves b, but not a. GCC needs
+ * other hints in an unrolled loop than in a short one, if it is to add no loads or moves. */
 MF_INLINE void tile_step(tile_size size, tile_sums sums, tile_cursor *at, int64_t offset,
-                         bool partial) {
+                         bool partial, bool unrolled) {
+    bool pinned = ARITHMETIC != REALS || unrolled;
     vector right[MF_MAX_TILE_VECTORS];
     MF_UNROLL
-    for (int v = 0; v < size.vectors; v++)
-        right[v] =
-            partial ? tile_load(size, at->b, v) : vector_load(at->b + (int64_t)v * VECTOR_BYTES);
+    for (int v = 0; v < size.vectors; v++) {
+        const char *from = at->b + (int64_t)v * VECTOR_BYTES;
+        right[v] = partial && v == size.vectors - 1 ? tile_load(size, at->b, v)
+                   : unrolled                       ? vector_load(from)
+                                                    : vector_load_once(from);
+    }
     MF_UNROLL
     for (int r = 0; r < size.rows; r++) {
         vector left =
             splat_word(at->a[r / ROWS_PER_POINTER] + r % ROWS_PER_POINTER * at->a_row + offset);
         MF_UNROLL
         for (int v = 0; v < size.vectors; v++)
-            sums[r][v] = add_products(left, right[v], sums[r][v]);
+            sums[r][v] = pinned ? add_products(left, right[v], sums[r][v])
+                                : vector_multiply_add(left, right[v], sums[r][v]);
     }
     at->b = opaque(at->b + at->b_step);
     if (size.rows > 1) at->a_row = opaque_stride(at->a_row);
@@ -76,7 +82,7 @@ MF_INLINE void tile_steps(tile_size size, tile_sums sums, tile_cursor *at, int64
                           int64_t steps, bool partial) {
     MF_NO_UNROLL
     do {
-        tile_step(size, sums, at, 0, partial);
+        tile_step(size, sums, at, 0, partial, false);
         tile_advance(size, at, a_step);
     } while (--steps);
 }
@@ -93,7 +99,7 @@ MF_INLINE bool tile_has_rounds(int rows, int vectors, const mf_tile *tile) {
 MF_INLINE void tile_round(tile_size size, tile_sums sums, tile_cursor *at) {
     MF_UNROLL
     for (int step = 0; step < MF_TILE_ROUND; step++)
-        tile_step(size, sums, at, step * (int64_t)sizeof(real), false);
+        tile_step(size, sums, at, step * (int64_t)sizeof(real), false, true);
     tile_advance(size, at, MF_TILE_ROUND * sizeof(real));
 }
 

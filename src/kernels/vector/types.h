@@ -28,3 +28,6 @@ typedef real loose_vector __attribute__((vector_size(VECTOR_BYTES), aligned(1), 
 /* `from` and `to` need no alignment. */
 MF_INLINE vector vector_load(const void *from) { return *(const loose_vector *)from; }
 MF_INLINE void vector_store(void *to, vector value) { *(loose_vector *)to = value; }
+
+/* For a value with several uses, for each of which GCC would otherwise load it again. */
+MF_INLINE vector vector_load_once(const void *from) { return *(const volatile loose_vector *)from; }
