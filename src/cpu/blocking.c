@@ -4,10 +4,13 @@
 #include "cpu/schedule.h"
 
 enum {
-    STRIP_BYTES = 2048,        /* in a row of a part, so that the epilogue's strip stays in L1 */
-    TOTAL_BYTES = 1 << 20,     /* of a part's sums, while k has more blocks to come */
-    KEPT_BYTES = 8 << 20,      /* of a thread's copy of a */
-    STREAMED_ROW_BYTES = 8192, /* the run of each row of b that is read at once, when streaming */
+    STRIP_BYTES = 2048, /* in a row of a part, so that the epilogue's strip stays in L1 */
+    /* The same with no such strip. With a short k, 2048 is a quarter slower on Ice Lake. */
+    UNBUFFERED_BYTES = 16 << 10,
+    ROUND_BYTES = 256 << 10,    /* of one thread's sums in a round, if threads share out k */
+    MOST_TOTAL_BYTES = 4 << 20, /* of a part's sums */
+    KEPT_BYTES = 8 << 20,       /* of a thread's copy of a */
+    STREAMED_ROW_BYTES = 8192,  /* the run of each row of b that is read at once, when streaming */
     BAND_BYTES =
         12 << 10, /* of a band's sums, and of its copy of a: together half of L1 on Ice Lake */
     SPLIT_BYTES = 64 << 10, /* the largest result for which threads may share out k */
@@ -95,6 +98,10 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
     blocking->prefetch_a =
         blocking->copy_a || a_bytes * (double)problem->matrices > (double)machine->l2_bytes;
     blocking->prefetch_b = true;
+    blocking->aligned_b_stays = dense_b && !mf_has_panels(problem) && b->row % MF_CACHE_LINE == 0 &&
+                                kernels->panel * kernels->size >= 4 * MF_CACHE_LINE &&
+                                mf_abs(b->row) <= mf_small_b_bytes() / mf_max(problem->k, 1) &&
+                                mf_abs(b->row) <= STRIP_BYTES / 2;
     /* Fewer rows in a part mean more copies of b, so they must still be many. */
     int64_t kept_rows = KEPT_BYTES / mf_max(block_count(problem, blocking), 1) /
                         mf_words_row(kernels, mf_min(problem->k, blocking->block));
@@ -103,12 +110,15 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
     /* A strip of a stays in L1 while a block of b passes from L2, where the next block is arriving.
      * Wider blocks mean fewer passes over an a that is far away, or is copied for each. */
     int64_t block_bytes = machine->l2_bytes / (tall || (blocking->copy_a && !can_keep) ? 2 : 4);
-    int64_t row_bytes = mf_min(block_bytes / steps, STRIP_BYTES);
+    int64_t row_bytes =
+        mf_min(block_bytes / steps, blocking->buffered ? STRIP_BYTES : UNBUFFERED_BYTES);
     blocking->columns = mf_max(row_bytes / kernels->size / kernels->panel, 1) * kernels->panel;
     blocking->keep_a = can_keep && problem->n > blocking->columns;
     blocking->rows = blocking->keep_a ? mf_min(problem->m, kept_rows) : problem->m;
+    /* A part's sums are kept while k has more blocks to come. Measured on Zen 3 and Ice Lake. */
     if (block_count(problem, blocking) > 1)
-        blocking->rows = mf_min(blocking->rows, TOTAL_BYTES / (blocking->columns * kernels->size));
+        blocking->rows = mf_min(blocking->rows, mf_min(2 * machine->l2_bytes, MOST_TOTAL_BYTES) /
+                                                    (blocking->columns * kernels->size));
 }
 
 /* Cuts finer until each thread has a few tasks. Narrow parts read a again and short ones read b
@@ -166,9 +176,10 @@ static void lay_out_scratch(const mf_problem *problem, mf_schedule *schedule) {
     int64_t offset_rows = kernels->arithmetic == MF_BYTE_QUADS;
     int64_t widest = mf_max(row_bytes, mf_words_row(kernels, depth));
     blocking->band = mf_clamp(BAND_BYTES / widest, MF_MAX_TILE_ROWS, MF_COPIED_ROWS);
-    int64_t strip_bytes = schedule->method == MF_METHOD_TILES
-                              ? mf_min(blocking->rows, blocking->band) * row_bytes
-                              : part_bytes + offset_rows * row_bytes;
+    int64_t strip_bytes =
+        schedule->method == MF_METHOD_TILES
+            ? blocking->buffered * mf_min(blocking->rows, blocking->band) * row_bytes
+            : part_bytes + offset_rows * row_bytes;
     int64_t copied_rows = mf_min(blocking->rows, MF_COPIED_ROWS) + offset_rows;
     if (schedule->method == MF_METHOD_DOTS && mf_is_complex(kernels->factor)) copied_rows *= 2;
     if (blocking->keep_a) copied_rows = blocking->rows * block_count(problem, blocking);
@@ -196,6 +207,9 @@ void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
     const mf_kernels *kernels = schedule->kernels;
     mf_blocking *blocking = &schedule->blocking;
     blocking->keep_a = blocking->copy_b = blocking->prefetch_a = blocking->prefetch_b = false;
+    blocking->aligned_b_stays = false;
+    blocking->buffered = schedule->register_stages < problem->stage_count ||
+                         !mf_is_native(&problem->operands[MF_OUT], kernels->sum, problem->n);
     if (schedule->method == MF_METHOD_DOTS)
         size_dots(problem, schedule);
     else if (schedule->method == MF_METHOD_SPLIT)
@@ -212,8 +226,8 @@ void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
     blocking->round_blocks = 0;
     if (splits_k(problem, schedule)) {
         blocking->keep_a = false;
-        int64_t fit = (int64_t)schedule->threads * TOTAL_BYTES / 4 /
-                      (problem->m * problem->n * kernels->size);
+        int64_t fit =
+            (int64_t)schedule->threads * ROUND_BYTES / (problem->m * problem->n * kernels->size);
         blocking->round_blocks = mf_min(block_count(problem, blocking), fit);
     } else if (schedule->threads > 1) {
         cut_for_threads(problem, schedule);

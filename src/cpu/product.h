@@ -42,6 +42,9 @@ typedef struct mf_blocking {
     bool copy_a, copy_b;
     bool
         keep_a; /* a thread keeps its copy of a, for all of k, for the next part in the same rows */
+    /* A small b with short rows needs no copy if those are whole cache lines: 6% on Ice Lake. */
+    bool aligned_b_stays;
+    bool buffered; /* the tiles' last sums go to the working memory, to be finished from there */
     bool prefetch_a, prefetch_b; /* the next strip of a, and the next block of b */
     int64_t block;               /* the length of k that one sum covers */
     int64_t depth;               /* the length of k that is worked on at once; it divides `block` */

@@ -66,12 +66,8 @@ MF_INLINE void run_tiles(const mf_block_work *work, strip_work *strip, const cha
     }
 }
 
-/* Whether the tiles' sums go to the working memory, to be finished from there. */
 static bool is_buffered(const mf_block_work *work, const mf_sum_pass *pass) {
-    const mf_problem *problem = work->problem;
-    return !pass->to.data && (work->schedule->register_stages < problem->stage_count ||
-                              !mf_is_native(&problem->operands[MF_OUT],
-                                            work->schedule->kernels->sum, work->region.columns));
+    return !pass->to.data && work->schedule->blocking.buffered;
 }
 
 /* With nothing to share, bands only make the prefetch coarser: 4% on Ice Lake. */
@@ -122,7 +118,8 @@ static const char *find_panels(const mf_block_work *work, const mf_sum_pass *pas
         return copy;
     }
     mf_matrix b = mf_part_of_b(work->problem, &work->region, pass->term, pass->k);
-    if (!schedule->blocking.copy_b) {
+    if (!schedule->blocking.copy_b ||
+        (schedule->blocking.aligned_b_stays && mf_is_address(b.data, MF_CACHE_LINE))) {
         tile->b_step = b.row;
         tile->b_next = tile->c_next;
         return b.data;
