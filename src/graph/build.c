@@ -162,9 +162,9 @@ static mf_status check_operator(const mf_graph *graph, mf_op op, int count,
     const char *function = graph->function;
     if (!mf_op_name(op)) return MF_FAIL(MF_ERROR_VALUE, function, "unknown op %d", (int)op);
     const mf_op_rules *rules = &mf_ops[op];
-    if (op <= MF_OP_CONSTANT || op >= MF_OP_FUSED_MATMUL)
+    if (mf_is_given(op) || op >= MF_OP_FUSED_MATMUL)
         return MF_FAIL(MF_ERROR_VALUE, function, "%s is made by %s", rules->name,
-                       op <= MF_OP_CONSTANT ? "a function of its own" : "the optimiser alone");
+                       mf_is_given(op) ? "a function of its own" : "the optimiser alone");
     int most = op == MF_OP_CONCAT ? MF_MAX_GRAPH_VALUES : rules->most_inputs;
     if (count < rules->least_inputs || count > most)
         return MF_FAIL(MF_ERROR_VALUE, function, "%s takes from %d to %d inputs, but is given %d",

@@ -116,9 +116,8 @@ static void write_node(writer *state, const mf_node *node) {
         mf_write(text, " ");
         mf_write_name(text, node->name);
     }
-    if (node->op == MF_OP_CONSTANT && node->constant.single)
-        mf_write(text, " %g", node->constant.value);
-    if (node->op <= MF_OP_CONSTANT) return;
+    if (mf_is_single(node)) mf_write(text, " %g", node->constant.value);
+    if (mf_is_given(node->op)) return;
     state->separator = "";
     mf_write(text, "(");
     for (int i = mf_is_legacy(node->op); i < count_shown_inputs(node); i++)
@@ -186,7 +185,7 @@ static void write_with_notes(writer *state, const mf_node *node) {
 
 /* A number is shown where it is used. */
 static bool is_shown(const mf_node *node) {
-    return !node->inner && !(node->op == MF_OP_CONSTANT && node->constant.single && !node->rank);
+    return !node->inner && !(mf_is_single(node) && !node->rank);
 }
 
 static void write_text(writer *state, const char *title) {

@@ -131,7 +131,7 @@ void mf_truncate(mf_graph *graph, int count);
 mf_status mf_copy_graph(const char *function, const mf_context *context, const mf_graph *graph,
                         mf_graph **copy);
 
-/* The ways in which nodes are commonly made. */
+/* make.c: the ways in which nodes are commonly made. */
 mf_node *mf_add_binary(mf_graph *graph, mf_op op, mf_node *x, mf_node *y);
 mf_node *mf_add_reshape(mf_graph *graph, mf_node *x, int rank, const mf_size *sizes);
 mf_node *mf_add_transpose(mf_graph *graph, mf_node *x);
@@ -144,6 +144,9 @@ mf_node *mf_add_like(mf_graph *graph, const mf_node *node, mf_node *input);
 
 /* A constant that views the memory of `weight`. */
 mf_node *mf_add_constant(mf_graph *graph, mf_weight *weight, const mf_tensor *tensor);
+
+/* A constant that takes over what `tensor` owns, in a graph that has not failed. */
+mf_node *mf_adopt_constant(mf_graph *graph, const mf_tensor *tensor);
 
 /* A constant with a copy of `tensor`, in the type `dtype`. */
 mf_node *mf_add_copy(mf_graph *graph, const mf_tensor *tensor, mf_dtype dtype);
@@ -170,6 +173,9 @@ static inline bool mf_is_packed(const mf_node *node) {
 static inline bool mf_is_product(const mf_node *node) {
     return node->op == MF_OP_MATMUL || node->op == MF_OP_FUSED_MATMUL;
 }
+
+/* An input or a constant: no run computes it, or finds memory for it. */
+static inline bool mf_is_given(mf_op op) { return op <= MF_OP_CONSTANT; }
 
 /* The first input of one of Paddle's products is its meaning, in the other operators. */
 static inline bool mf_is_legacy(mf_op op) { return op >= MF_OP_LEGACY_MATMUL && op <= MF_OP_FC; }

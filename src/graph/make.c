@@ -1,5 +1,4 @@
 /* The ways in which nodes are commonly made. */
-#include "core/memory.h"
 #include "graph/graph.h"
 #include "graph/weight.h"
 
@@ -68,14 +67,17 @@ mf_node *mf_add_constant(mf_graph *graph, mf_weight *weight, const mf_tensor *te
     return mf_add_node(graph, &draft);
 }
 
-mf_node *mf_add_copy(mf_graph *graph, const mf_tensor *tensor, mf_dtype dtype) {
-    mf_tensor copy = {.dtype = dtype};
+mf_node *mf_adopt_constant(mf_graph *graph, const mf_tensor *tensor) {
     mf_weight *weight = NULL;
-    if (graph->status == MF_OK) graph->status = mf_copy(&graph->memory, &copy, tensor);
-    if (dtype == tensor->dtype) copy.flags |= tensor->flags & MF_NUMBER;
-    if (graph->status == MF_OK)
-        graph->status = mf_adopt_tensor(graph->function, &graph->memory, &copy, &weight);
-    mf_node *node = graph->status == MF_OK ? mf_add_constant(graph, weight, &copy) : NULL;
+    graph->status = mf_adopt_tensor(graph->function, &graph->memory, tensor, &weight);
+    mf_node *node = weight ? mf_add_constant(graph, weight, tensor) : NULL;
     mf_weight_free(weight);
     return node;
+}
+
+mf_node *mf_add_copy(mf_graph *graph, const mf_tensor *tensor, mf_dtype dtype) {
+    mf_tensor copy = {.dtype = dtype};
+    if (graph->status == MF_OK) graph->status = mf_copy(&graph->memory, &copy, tensor);
+    if (dtype == tensor->dtype) copy.flags |= tensor->flags & MF_NUMBER;
+    return graph->status == MF_OK ? mf_adopt_constant(graph, &copy) : NULL;
 }

@@ -3,7 +3,7 @@
 #include <math.h>
 
 bool mf_match_number(const mf_node *node, double *value) {
-    if (!mf_is(node, MF_OP_CONSTANT) || !node->constant.single) return false;
+    if (!mf_is_single(node)) return false;
     *value = node->constant.value;
     return true;
 }

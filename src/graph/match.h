@@ -20,7 +20,12 @@ static inline bool mf_is_fusable_type(mf_dtype dtype) {
     return mf_types[dtype].kind == MF_FLOAT && !mf_is_fp8(dtype);
 }
 
-/* Whether the node is a constant with one real element, and then its value. */
+/* Whether the node is a constant with one real element. */
+static inline bool mf_is_single(const mf_node *node) {
+    return mf_is(node, MF_OP_CONSTANT) && node->constant.single;
+}
+
+/* The same, and then its value. */
 bool mf_match_number(const mf_node *node, double *value);
 
 bool mf_is_number_of(const mf_node *node, double value);

@@ -101,8 +101,6 @@ static mf_status bind_sizes(const run *state) {
     return check_relations(table, values);
 }
 
-static bool is_given_memory(const mf_node *node) { return node->op <= MF_OP_CONSTANT; }
-
 static mf_status find_strides(const run *state) {
     const mf_graph *graph = state->graph;
     mf_frame *frame = state->frame;
@@ -112,7 +110,7 @@ static mf_status find_strides(const run *state) {
         slot->root = i;
         slot->output = -1;
         if (node->op == MF_OP_CONSTANT) slot->tensor = node->constant.tensor;
-        if (slot->last_use < 0 || is_given_memory(node)) continue;
+        if (slot->last_use < 0 || mf_is_given(node->op)) continue;
         MF_TRY(mf_describe_result(function, graph, node, frame->values, &slot->tensor));
         const mf_slot *source = mf_is_view(node->op) ? &frame->slots[node->inputs[0]->index] : NULL;
         if (!source ||
@@ -145,7 +143,7 @@ static void claim_root(const run *state, int place) {
     const mf_slot *slot = output_slot(state, place);
     mf_slot *root = &state->frame->slots[slot->root];
     if (mf_is_to_be_made(&state->outputs[place]) &&
-        !is_given_memory(state->graph->nodes[slot->root]) && root->output < 0 &&
+        !mf_is_given(state->graph->nodes[slot->root]->op) && root->output < 0 &&
         mf_is_plain(&slot->tensor) &&
         mf_dense_bytes(&slot->tensor) == mf_dense_bytes(&root->tensor))
         root->output = place;
@@ -170,7 +168,7 @@ static mf_status find_places(const run *state) {
     for (int i = 0; i < graph->count; i++) {
         mf_slot *slot = &frame->slots[i];
         if (slot->last_use >= 0 && slot->root == i && slot->output < 0 &&
-            !is_given_memory(graph->nodes[i]))
+            !mf_is_given(graph->nodes[i]->op))
             MF_TRY(lease(frame, &slot->tensor, i, slot->last_use, &slot->offset));
     }
     /* An output that is a view of an input must be read before any is written. */
@@ -203,7 +201,7 @@ static mf_status compute_node(const run *state, const mf_context *context, int i
     mf_frame *frame = state->frame;
     mf_slot *slot = &frame->slots[index];
     if (seconds) *seconds = 0;
-    if (slot->last_use < 0 || is_given_memory(node)) return MF_OK;
+    if (slot->last_use < 0 || mf_is_given(node->op)) return MF_OK;
     if (!mf_dense_bytes(&slot->tensor)) return MF_OK;
     if (slot->root != index) {
         slot->tensor.data = (char *)frame->slots[slot->root].tensor.data + slot->offset;

@@ -37,8 +37,6 @@ static mf_kept_step activation_step(const mf_node_attributes *attributes) {
     return step;
 }
 
-static bool is_single(const mf_node *node) { return mf_match_number(node, &(double){0}); }
-
 /* Any axis that is not known to be 1 may turn out as long as the node's. */
 static bool may_hold(const mf_node *host, const mf_node *node) {
     bool holds = host->rank == node->rank;
@@ -48,12 +46,12 @@ static bool may_hold(const mf_node *host, const mf_node *node) {
 }
 
 const char *mf_why_no_step(const mf_node *host, int step_count, const mf_node *node) {
-    if (node->op < MF_OP_ADD || node->op > MF_OP_ACTIVATION)
-        return "is not an activation, add, sub, mul or div";
+    if (!mf_may_be_step(node->op)) return "is not an activation, add, sub, mul or div";
     bool second = node->inputs[0] != host;
     const mf_node *other = node->op == MF_OP_ACTIVATION ? NULL : node->inputs[!second];
     if (!mf_is_fusable_type(host->dtype)) return "is not of f64, f32, bf16 or f16";
-    if (node->dtype != host->dtype || (other && other->dtype != host->dtype && !is_single(other)))
+    if (node->dtype != host->dtype ||
+        (other && other->dtype != host->dtype && !mf_is_single(other)))
         return "brings in another type";
     if (!may_hold(host, node)) return "broadcasts it to a larger shape";
     if (second && node->op == MF_OP_DIV) return "divides by it";

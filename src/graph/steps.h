@@ -3,6 +3,13 @@
 
 #include "graph/graph.h"
 
+static inline bool mf_may_be_step(mf_op op) { return op >= MF_OP_ADD && op <= MF_OP_ACTIVATION; }
+
+/* Of a product, plain or fused. */
+static inline double mf_alpha_of(const mf_node *product) {
+    return product->op == MF_OP_FUSED_MATMUL ? product->fusion.alpha : 1;
+}
+
 /* A fused product that does the same as `product`, which may be a plain one. It is not yet added.
  */
 mf_node mf_draft_fused(const mf_node *product);

@@ -1,9 +1,8 @@
+#include "core/memory.h"
 #include "core/step.h"
 #include "graph/infer.h"
 #include "graph/rewrite.h"
 #include "graph/steps.h"
-
-#include "core/memory.h"
 
 static bool is_listed(const mf_graph *graph, const mf_node *node, int before) {
     return node->index >= 0 && node->index < before && graph->nodes[node->index] == node;
@@ -33,8 +32,8 @@ static const char *find_fault(mf_graph *graph, const mf_node *node, int readers)
     }
     if (fused || node->op == MF_OP_CHAIN) {
         if (!has_its_tensors(node)) return "lacks a step's tensor, or has one too many";
-    } else if (node->op > MF_OP_CONSTANT && (node->fusion.alpha != 0 || node->fusion.step_count ||
-                                             (node->ordered && node->op != MF_OP_ATTENTION))) {
+    } else if (!mf_is_given(node->op) && (node->fusion.alpha != 0 || node->fusion.step_count ||
+                                          (node->ordered && node->op != MF_OP_ATTENTION))) {
         return "has fused attributes";
     }
     mf_node again = *node;

@@ -61,10 +61,9 @@ static bool read_polynomial(const mf_node *node, const mf_node *x, int depth, po
 
 /* The first node behind some arithmetic with numbers. */
 static mf_node *behind_numbers(mf_node *node) {
-    double number = 0;
     for (int depth = 0; depth < MOST_DEPTH && is_arithmetic(node); depth++) {
-        int side = mf_match_number(node->inputs[0], &number);
-        if (!side && !mf_match_number(node->inputs[1], &number)) break;
+        int side = mf_is_single(node->inputs[0]);
+        if (!side && !mf_is_single(node->inputs[1])) break;
         node = node->inputs[side];
     }
     return node;

@@ -6,7 +6,7 @@
 static bool draft_chain(mf_graph *graph, const mf_node *node, mf_node *draft) {
     *draft = *node;
     if (node->op == MF_OP_CHAIN) return true;
-    if (node->op < MF_OP_ADD || node->op > MF_OP_ACTIVATION) return false;
+    if (!mf_may_be_step(node->op)) return false;
     for (int side = 0; side < node->input_count; side++) {
         mf_node *first = node->inputs[side];
         if (mf_is_number(first) || !first->rank || mf_why_no_step(first, 0, node)) continue;
@@ -17,7 +17,7 @@ static bool draft_chain(mf_graph *graph, const mf_node *node, mf_node *draft) {
 }
 
 static mf_node *join(mf_rewriter *rewriter, mf_node *node) {
-    if (node->op < MF_OP_ADD || node->op > MF_OP_ACTIVATION) return NULL;
+    if (!mf_may_be_step(node->op)) return NULL;
     for (int side = 0; side < node->input_count; side++) {
         const mf_node *earlier = node->inputs[side];
         mf_node draft;

@@ -12,7 +12,7 @@ static mf_node *fuse_side(mf_graph *graph, mf_node *node, int side) {
     mf_node moved = *node;
     if (product != viewed) {
         const mf_node *other = node->input_count > 1 ? node->inputs[!side] : NULL;
-        if (other && (other->rank || !mf_match_number(other, &(double){0}))) return NULL;
+        if (other && (other->rank || !mf_is_single(other))) return NULL;
         mf_take_shape(&moved, product);
         moved.dtype = node->dtype;
         moved.inputs[side] = product;
@@ -25,7 +25,7 @@ static mf_node *fuse_side(mf_graph *graph, mf_node *node, int side) {
 }
 
 static mf_node *fuse(mf_rewriter *rewriter, mf_node *node) {
-    if (node->op < MF_OP_ADD || node->op > MF_OP_ACTIVATION) return NULL;
+    if (!mf_may_be_step(node->op)) return NULL;
     mf_node *fused = fuse_side(rewriter->graph, node, 0);
     return fused || node->input_count == 1 ? fused : fuse_side(rewriter->graph, node, 1);
 }

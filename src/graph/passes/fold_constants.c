@@ -2,7 +2,6 @@
 #include "core/memory.h"
 #include "graph/compute.h"
 #include "graph/passes/passes.h"
-#include "graph/weight.h"
 
 /* A result may have this many elements more than its inputs hold. A larger one, such as a mask made
  * by broadcasting, is cheaper to compute than to keep and read. */
@@ -27,17 +26,8 @@ bool mf_evaluate(mf_rewriter *rewriter, const mf_node *node, mf_tensor *result) 
     return status == MF_OK;
 }
 
-mf_node *mf_add_result(mf_rewriter *rewriter, const mf_tensor *result) {
-    mf_graph *graph = rewriter->graph;
-    mf_weight *weight = NULL;
-    graph->status = mf_adopt_tensor(graph->function, rewriter->context, result, &weight);
-    mf_node *node = weight ? mf_add_constant(graph, weight, result) : NULL;
-    mf_weight_free(weight);
-    return node;
-}
-
 static bool is_constant(const mf_node *node) {
-    if (node->op <= MF_OP_CONSTANT) return false;
+    if (mf_is_given(node->op)) return false;
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && node->inputs[i]->op != MF_OP_CONSTANT) return false;
     bool constant = node->attributes.start >= 0 && node->attributes.stop >= 0;
@@ -94,7 +84,7 @@ static mf_node *evaluate(mf_rewriter *rewriter, mf_node *node) {
     double elements = (double)element_count(&result);
     if (!is_worth_keeping(node, &result) || elements > rewriter->fold_budget) return NULL;
     rewriter->fold_budget -= elements;
-    return mf_evaluate(rewriter, node, &result) ? mf_add_result(rewriter, &result) : NULL;
+    return mf_evaluate(rewriter, node, &result) ? mf_adopt_constant(graph, &result) : NULL;
 }
 
 static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {

@@ -14,10 +14,6 @@ static mf_node *bias_of(const mf_node *product) {
     return product->op == MF_OP_FUSED_MATMUL ? product->inputs[MF_FUSED_BIAS] : NULL;
 }
 
-static double alpha_of(const mf_node *product) {
-    return product->op == MF_OP_FUSED_MATMUL ? product->fusion.alpha : 1;
-}
-
 static bool can_merge(const mf_node *node) {
     if (!mf_is_product(node) || !mf_is_fusable_type(node->dtype) || node->ordered ||
         (node->op == MF_OP_FUSED_MATMUL && node->fusion.step_count))
@@ -31,7 +27,7 @@ static bool can_merge(const mf_node *node) {
 }
 
 static bool go_together(const mf_node *one, const mf_node *other) {
-    return alpha_of(one) == alpha_of(other) &&
+    return mf_alpha_of(one) == mf_alpha_of(other) &&
            one->inputs[MF_RIGHT]->sizes[0] == other->inputs[MF_RIGHT]->sizes[0];
 }
 

@@ -30,6 +30,3 @@ bool mf_is_inflated(const mf_node *constant);
 
 /* How many elements one optimisation of this graph may compute by folding. */
 double mf_fold_budget(const mf_graph *graph);
-
-/* Adds a constant that takes over the memory of such a result. */
-mf_node *mf_add_result(mf_rewriter *rewriter, const mf_tensor *result);

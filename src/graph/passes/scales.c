@@ -4,7 +4,7 @@
 #include "graph/steps.h"
 
 static mf_node *fold_before(mf_graph *graph, const mf_node *product) {
-    double alpha = product->op == MF_OP_FUSED_MATMUL ? product->fusion.alpha : 1;
+    double alpha = mf_alpha_of(product);
     mf_node *left = mf_without_scale(graph, product->inputs[MF_LEFT], &alpha);
     mf_node *right = mf_without_scale(graph, product->inputs[MF_RIGHT], &alpha);
     if (left == product->inputs[MF_LEFT] && right == product->inputs[MF_RIGHT]) return NULL;
