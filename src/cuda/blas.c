@@ -60,9 +60,8 @@ static algorithm *find_set(mf_blas *blas, const mf_gemm_form *form) {
     uint64_t words[sizeof *form / sizeof(uint64_t)];
     memcpy(words, form, sizeof words);
     uint64_t hash = 0;
-    for (int i = 0; i < MF_COUNT(words); i++)
-        hash = (hash + words[i]) * UINT64_C(0x9e3779b97f4a7c15);
-    return blas->cache[(hash >> 40) % CACHE_SETS];
+    for (int i = 0; i < MF_COUNT(words); i++) hash = mf_mix(hash, words[i]);
+    return blas->cache[hash % CACHE_SETS];
 }
 
 /* "No algorithm" comes in several ways. Any other failure may pass, so it is not remembered. */
