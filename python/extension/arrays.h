@@ -77,7 +77,6 @@ bool read_numpy(PyObject *object, site where, mf_tensor *tensor);
 PyObject *make_numpy(mf_tensor *tensor);
 
 /* dlpack.c */
-bool read_dl_view(const dl_view *view, site where, mf_tensor *tensor);
 bool read_capsule(PyObject *capsule, site where, mf_tensor *tensor);
 
 /* torch.c. The types are NULL until start_torch, which is for the first tensor that is met. */
@@ -87,3 +86,6 @@ extern const array_kind torch_kind;
 bool start_torch(void);
 bool read_torch(PyObject *object, site where, array *view);
 PyObject *torch_cuda_stream(int32_t device); /* the current one, as an integer */
+
+/* From PyTorch's own allocator, with the device, type, shape and strides of `tensor`. */
+PyObject *torch_empty(const mf_tensor *tensor);

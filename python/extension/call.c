@@ -87,12 +87,6 @@ static bool take_out(call *self, PyObject *value, site where) {
     return self->out_view;
 }
 
-static bool take_out_dtype(call *self, PyObject *value, site where) {
-    const element_type *type = type_of_object(value, where, "is");
-    if (type) self->out_dtype = type->dtype;
-    return type;
-}
-
 /* The first argument has been read, so the kind of array to make is known. */
 static bool take_return_amax(call *self, PyObject *value, site where) {
     bool wanted = false;
@@ -157,7 +151,7 @@ static bool take(call *self, int index, PyObject *value) {
     case IN_OUT:
         given->tensors[place] = &self->views[self->view_count].tensor;
         return take_out(self, value, where);
-    case OUT_DTYPE: return take_out_dtype(self, value, where);
+    case OUT_DTYPE: return read_dtype(value, where, &self->out_dtype);
     }
     Py_UNREACHABLE();
 }

@@ -1,7 +1,7 @@
 /* DLPack views and capsules. */
 #include "arrays.h"
 
-bool read_dl_view(const dl_view *view, site where, mf_tensor *tensor) {
+static bool read_dl_view(const dl_view *view, site where, mf_tensor *tensor) {
     int32_t device = view->device.device_type;
     bool is_cuda = device == DL_CUDA || device == DL_CUDA_MANAGED;
     if (!is_cuda && device != DL_CPU && device != DL_CUDA_HOST) {

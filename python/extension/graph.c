@@ -108,12 +108,6 @@ static bool read_list(PyObject *tuple, site where, int64_t *list, int32_t *count
     return true;
 }
 
-static bool read_dtype(PyObject *object, mf_dtype *dtype) {
-    const element_type *type = type_of_object(object, (site){"Graph", "dtype"}, "is");
-    if (type) *dtype = type->dtype;
-    return type;
-}
-
 static PyObject *add_size(PyObject *self, PyObject *arguments) {
     const char *name = NULL;
     mf_size size = 0;
@@ -140,8 +134,8 @@ static PyObject *add_input(PyObject *self, PyObject *arguments) {
     mf_size sizes[MF_MAX_RANK];
     int32_t rank = 0;
     if (!PyArg_ParseTuple(arguments, "sOO!:input", &name, &type, &PyTuple_Type, &shape) ||
-        !read_dtype(type, &dtype) || !read_list(shape, (site){"Graph", name}, sizes, &rank) ||
-        !may_change(self))
+        !read_dtype(type, (site){"Graph", "dtype"}, &dtype) ||
+        !read_list(shape, (site){"Graph", name}, sizes, &rank) || !may_change(self))
         return NULL;
     return give_value(mf_graph_input(graph_of(self), name, dtype, rank, sizes));
 }
@@ -187,7 +181,7 @@ static bool read_attributes(PyObject *keywords, const char *op, int64_t *list,
                                     &type, &transpose[0], &transpose[1], &named) &&
         (!axis || read_axis(axis, (site){op, "axis"}, &attributes->axis)) &&
         (!tuple || read_list(tuple, (site){op, "the result"}, list, &attributes->count)) &&
-        (!type || read_dtype(type, &attributes->dtype)) &&
+        (!type || read_dtype(type, (site){"Graph", "dtype"}, &attributes->dtype)) &&
         (named == Py_None || read_activation(named, (site){op, "activation"}, &read)) &&
         (number == Py_None || read_scalar(number, (site){op, "its number"}, read.parameters));
     Py_XDECREF(empty);

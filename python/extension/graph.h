@@ -15,5 +15,6 @@ bool add_graphs(PyObject *module);
 /* read_array, for an array that must be on the CPU. */
 bool read_cpu_array(PyObject *object, site where, array *view);
 
-/* graph_run.c: run(inputs, outs, timed) gives a list of the outputs, or of each value's seconds. */
+/* graph_run.c: run(inputs, outs, seconds, team) gives a list of the outputs. If `seconds` is a
+ * list, each value's time is appended to it. */
 PyObject *run_graph(PyObject *self, PyObject *arguments);

@@ -51,9 +51,7 @@ static bool take_arrays(run *self) {
 
 /* From PyTorch's own allocator: a model's results may be resized, as its operators' may. */
 static PyObject *make_tensor(mf_tensor *tensor) {
-    PyObject *made = call_exchange("torch_empty", "(NNs)", make_tuple(tensor->rank, tensor->sizes),
-                                   make_tuple(tensor->rank, tensor->strides),
-                                   type_of_dtype(tensor->dtype)->name);
+    PyObject *made = torch_empty(tensor);
     array view;
     if (made && read_array(made, (site){function, "the result"}, &view)) {
         tensor->data = view.tensor.data;

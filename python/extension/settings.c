@@ -1,15 +1,13 @@
 #include "settings.h"
 
+#include "values.h"
+
 mf_context settings;
 
 static PyObject *set_num_threads(PyObject *Py_UNUSED(module), PyObject *count) {
     site where = {"set_num_threads", "n"};
-    if (!PyIndex_Check(count)) {
-        refuse(PyExc_TypeError, where, "is %R, but must be an integer", count);
-        return NULL;
-    }
-    Py_ssize_t threads = PyNumber_AsSsize_t(count, NULL);
-    if (threads == -1 && PyErr_Occurred()) return NULL;
+    Py_ssize_t threads = 0;
+    if (!read_index(count, where, &threads)) return NULL;
     if (threads != (int)threads || mf_set_num_threads((int)threads) != MF_OK) {
         refuse(PyExc_ValueError, where, "is %R, but must be from 1 to %d, or 0 for the default",
                count, MF_MAX_THREADS);

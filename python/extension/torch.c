@@ -126,7 +126,8 @@ typedef struct result {
 
 static void free_result(dl_versioned *managed) { free(managed); }
 
-static PyObject *make_by_exchange(mf_tensor *tensor, const element_type *type) {
+static PyObject *make_by_exchange(mf_tensor *tensor) {
+    const element_type *type = type_of_dtype(tensor->dtype);
     size_t bytes = mf_dtype_size(tensor->dtype);
     for (int axis = 0; axis < tensor->rank; axis++) bytes *= (size_t)tensor->sizes[axis];
     result *block = malloc(sizeof(result) + ALIGNMENT + bytes);
@@ -152,7 +153,8 @@ static PyObject *make_by_exchange(mf_tensor *tensor, const element_type *type) {
                                                                                        : made;
 }
 
-static PyObject *ask_for_empty(const mf_tensor *tensor, const element_type *type) {
+PyObject *torch_empty(const mf_tensor *tensor) {
+    const element_type *type = type_of_dtype(tensor->dtype);
     PyObject *sizes = make_tuple(tensor->rank, tensor->sizes);
     PyObject *strides = sizes ? make_tuple(tensor->rank, tensor->strides) : NULL;
     if (tensor->device == MF_DEVICE_CPU)
@@ -162,10 +164,9 @@ static PyObject *ask_for_empty(const mf_tensor *tensor, const element_type *type
 }
 
 static PyObject *make_torch(mf_tensor *tensor) {
-    const element_type *type = type_of_dtype(tensor->dtype);
-    if (torch.exchange && tensor->device == MF_DEVICE_CPU) return make_by_exchange(tensor, type);
+    if (torch.exchange && tensor->device == MF_DEVICE_CPU) return make_by_exchange(tensor);
 
-    PyObject *made = ask_for_empty(tensor, type);
+    PyObject *made = torch_empty(tensor);
     array view = {0};
     if (made && read_values(made, (site){"matfuse", "the result"}, &view))
         tensor->data = view.tensor.data;

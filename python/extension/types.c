@@ -72,6 +72,12 @@ element_type *type_of_object(PyObject *object, site where, const char *verb) {
     return type;
 }
 
+bool read_dtype(PyObject *object, site where, mf_dtype *dtype) {
+    const element_type *type = type_of_object(object, where, "is");
+    if (type) *dtype = type->dtype;
+    return type;
+}
+
 element_type *type_of_dlpack(dl_type dlpack, site where) {
     for (int i = 0; i < COUNT(types); i++)
         if (memcmp(&dlpack, &types[i].dlpack, sizeof dlpack) == 0) return &types[i];

@@ -17,6 +17,9 @@ element_type *type_of_dtype(mf_dtype dtype);
 /* The row of a NumPy or PyTorch type. `verb` joins the argument to the type in an error. */
 element_type *type_of_object(PyObject *object, site where, const char *verb);
 
+/* Reads an argument that is such a type. */
+bool read_dtype(PyObject *object, site where, mf_dtype *dtype);
+
 element_type *type_of_dlpack(dl_type dlpack, site where);
 
 /* A borrowed reference. */

@@ -129,8 +129,7 @@ bool read_step(PyObject *object, site where, mf_step *step, PyObject **operand) 
     return true;
 }
 
-/* A value beyond the type's range becomes its nearer end. */
-static bool read_index(PyObject *object, site where, Py_ssize_t *value) {
+bool read_index(PyObject *object, site where, Py_ssize_t *value) {
     if (!PyIndex_Check(object)) {
         refuse(PyExc_TypeError, where, "is %R, but must be an integer", object);
         return false;

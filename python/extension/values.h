@@ -20,6 +20,9 @@ bool read_approximate(PyObject *object, site where, mf_activation *kind);
 /* Reads all of a step but its tensor, and gives that as `operand`: borrowed, or NULL. */
 bool read_step(PyObject *object, site where, mf_step *step, PyObject **operand);
 
+/* Reads an integer. One beyond the type's range becomes its nearer end. */
+bool read_index(PyObject *object, site where, Py_ssize_t *value);
+
 bool read_axis(PyObject *object, site where, int *axis);
 
 /* Reads a size or a sequence of sizes, which must be the last of `input`, and counts them. */

@@ -4,6 +4,8 @@ import ctypes
 
 from matfuse import _native
 
+MOST_THREADS = 256  # MF_MAX_THREADS
+
 
 def register() -> None:
     try:
@@ -50,4 +52,4 @@ def register() -> None:
 
 def _clamp(count: int) -> int:
     """A limit is for all libraries at once, so one past ours is no error."""
-    return max(0, min(count, 256))
+    return max(0, min(count, MOST_THREADS))
