@@ -167,20 +167,21 @@ static bool read_attributes(PyObject *keywords, const char *op, int64_t *list,
     PyObject *axis = NULL;
     PyObject *tuple = NULL;
     PyObject *number = Py_None;
+    PyObject *causal = NULL;
     PyObject *type = NULL;
     PyObject *named = Py_None;
     long long range[3] = {0};
-    int causal = 0;
     int transpose[2] = {0};
     activation read = {0};
     PyObject *empty = PyTuple_New(0);
     bool done =
         empty &&
-        PyArg_ParseTupleAndKeywords(empty, keywords, "|OO!LLLOiOppO", names, &axis, &PyTuple_Type,
+        PyArg_ParseTupleAndKeywords(empty, keywords, "|OO!LLLOOOppO", names, &axis, &PyTuple_Type,
                                     &tuple, &range[0], &range[1], &range[2], &number, &causal,
                                     &type, &transpose[0], &transpose[1], &named) &&
         (!axis || read_axis(axis, (site){op, "axis"}, &attributes->axis)) &&
         (!tuple || read_list(tuple, (site){op, "the result"}, list, &attributes->count)) &&
+        (!causal || read_causal(causal, (site){op, "is_causal"}, &attributes->causal)) &&
         (!type || read_dtype(type, (site){"Graph", "dtype"}, &attributes->dtype)) &&
         (named == Py_None || read_activation(named, (site){op, "activation"}, &read)) &&
         (number == Py_None || read_scalar(number, (site){op, "its number"}, read.parameters));
@@ -189,7 +190,6 @@ static bool read_attributes(PyObject *keywords, const char *op, int64_t *list,
     attributes->start = range[0];
     attributes->stop = range[1];
     attributes->step = range[2];
-    attributes->causal = (mf_causal)causal;
     attributes->activation = read.kind;
     for (int i = 0; i < 2; i++) {
         attributes->numbers[i] = read.parameters[i];

@@ -109,6 +109,20 @@ def test_a_python_number_does_not_widen_but_an_array_does():
     assert g.constant(np.float16(1)).dtype == np.float16
 
 
+@pytest.mark.parametrize(
+    ("is_causal", "means"), [(False, [3, 3]), (True, [0, 1]), ("lower_right", [2, 3])]
+)
+def test_attention_aligns_its_causal_mask_as_the_operator_does(is_causal, means):
+    g = mf.Graph()
+    query, cache = g.input("query", (2, 1)), g.input("cache", ("length", 1))
+    g.output(g.attention(query, cache, cache, is_causal=is_causal))
+    arrays = np.zeros((2, 1), np.float32), np.float32([[0], [2], [4], [6]])
+    for graph in (g, g.optimize(verify=True)):
+        np.testing.assert_allclose(graph(*arrays)[0].ravel(), means, rtol=1e-6)
+    with pytest.raises(ValueError, match="attention: is_causal is 'left', but must be True, False"):
+        g.attention(query, cache, cache, is_causal="left")
+
+
 def test_inputs_go_by_place_or_by_name_with_any_strides():
     g = mf.Graph()
     g.output(g.input("a", ("n", 3)) - g.input("self", ("n", 3)))

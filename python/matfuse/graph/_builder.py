@@ -8,7 +8,7 @@ from __future__ import annotations
 import array as arrays
 import operator
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 import numpy as np
 
@@ -391,12 +391,11 @@ class Builder:
         value: Operand,
         attn_mask: Operand | None = None,
         *,
-        is_causal: bool = False,
+        is_causal: bool | Literal["lower_right"] = False,
         scale: float | None = None,
     ) -> Value:
         """softmax(scale * query @ key.T + attn_mask) @ value. A bool mask says what to keep."""
-        causal = int(bool(is_causal))
-        return self._node("attention", query, key, value, attn_mask, causal=causal, number=scale)
+        return self._node("attention", query, key, value, attn_mask, causal=is_causal, number=scale)
 
     def _reduce(self, op: str, x: Operand, axis: int, keepdims: bool) -> Value:
         y = self._node(op, x, axis=axis)
