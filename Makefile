@@ -8,7 +8,7 @@
 #   make test-paddle     the tests against real Paddle, which pip installs in build/paddle
 #   make test-sanitize   the C tests under ASan with UBSan, and under TSan
 #   make test-emulated   the C tests under QEMU, for Arm and for a CPU without AVX
-#   make test-install    the installed libraries, the wheel, and Netlib's BLAS testers
+#   make test-install    the installed libraries, the wheel, the manual's snippets, Netlib's testers
 #   make fuzz            each fuzzer for 10 minutes, or as FUZZ_ARGS say
 #   make coverage        the lines of src/ that the C and Python tests run
 #   make test-gpu        the CUDA tests and benchmarks on a real GPU; it downloads nothing
@@ -98,9 +98,9 @@ test-emulated: cmocka
 	    'qemu-x86_64 -cpu Nehalem $(BUILD)/tests/c/fingerprint' \
 	    'qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/c/fingerprint'
 
-test-install: all package
+test-install: all cuda-double package
 	@tools/require clang pkg-config
-	MATFUSE_BUILD=$(abspath $(BUILD)) .venv/bin/python -m pytest -q tests/install
+	$(FIND_DOUBLE); MATFUSE_BUILD=$(abspath $(BUILD)) .venv/bin/python -m pytest -q tests/install
 
 # What a fuzzer finds, and the inputs that it keeps for its next run, are in build/fuzz.
 fuzz: package
