@@ -64,7 +64,7 @@ MF_API mf_value mf_graph_node(mf_graph *graph, mf_op op, int input_count, const 
 /* Makes a value the next output. */
 MF_API mf_status mf_graph_output(mf_graph *graph, mf_value value);
 
-/* The optimiser's passes, in their usual order. docs/graphs.md describes them. */
+/* The optimiser's passes. docs/graphs.md describes them, and gives their usual order. */
 typedef enum mf_pass {
     MF_PASS_FOLD_CONSTANTS = 1,
     MF_PASS_SIMPLIFY = 2,
@@ -124,6 +124,7 @@ typedef struct mf_graph_info {
     uint64_t reserved[4];
 } mf_graph_info;
 
+/* Fills in what there is to know of a whole graph. */
 MF_API mf_status mf_graph_get_info(const mf_graph *graph, mf_graph_info *info);
 
 /* One value, and the node that makes it. */
@@ -140,8 +141,10 @@ typedef struct mf_value_info {
     uint64_t reserved[4];
 } mf_value_info;
 
+/* Fills in the same for one of its values. */
 MF_API mf_status mf_graph_get_value(const mf_graph *graph, mf_value value, mf_value_info *info);
 
+/* The language of an explanation. */
 typedef enum mf_format { MF_FORMAT_TEXT = 0, MF_FORMAT_GRAPHVIZ = 1 } mf_format;
 
 /* Describes a graph and, unless it is NULL, the one that was optimised from it: for each product,

@@ -5,8 +5,8 @@
 #include "attention.h"
 #include "product.h"
 
-/* The most inputs that a node has. mf_graph_node splits a longer concatenation. */
-#define MF_MAX_NODE_INPUTS 11
+/* No node has more inputs than this. mf_graph_node splits a long concatenation. */
+#define MF_MAX_NODE_INPUTS 16
 
 #ifdef __cplusplus
 extern "C" {
@@ -31,9 +31,9 @@ typedef int64_t mf_size;
 /* Arithmetic on sizes. A result may be negative, but not where a node uses it. */
 typedef enum mf_size_op {
     MF_SIZE_ADD = 1,
-    MF_SIZE_SUBTRACT = 2,
-    MF_SIZE_MULTIPLY = 3,
-    MF_SIZE_DIVIDE = 4, /* rounds down */
+    MF_SIZE_SUB = 2,
+    MF_SIZE_MUL = 3,
+    MF_SIZE_DIV = 4, /* rounds down */
     MF_SIZE_MINIMUM = 5,
     MF_SIZE_MAXIMUM = 6,
 } mf_size_op;

@@ -88,9 +88,9 @@ MF_API mf_status mf_int_mm(const mf_context *context, mf_tensor *out, const mf_t
 typedef struct mf_scaled_mm_options {
     const mf_tensor *scale_a;      /* one element, or (m, 1) */
     const mf_tensor *scale_b;      /* one element, or (1, n) */
-    const mf_tensor *bias;         /* f32, bf16 or f16; broadcasts to the result's shape */
-    const mf_tensor *scale_result; /* one element */
+    const mf_tensor *bias;         /* f32 or a narrower float; broadcasts to the result's shape */
     const mf_tensor *amax;         /* one element, which is set to max |t|, before scale_result */
+    const mf_tensor *scale_result; /* one element */
     bool use_fast_accum;           /* on a GPU, sums of FP8 products may be less exact */
     uint64_t reserved[4];          /* must be zero */
 } mf_scaled_mm_options;

@@ -72,7 +72,7 @@ MF_API mf_status mf_activate(const mf_context *context, mf_tensor *out, const mf
  * the type that the operators above would give, one after another, but is rounded or wrapped to it
  * only at the end. */
 MF_API mf_status mf_chain(const mf_context *context, mf_tensor *out, const mf_tensor *input,
-                          const mf_step *steps, int step_count);
+                          int step_count, const mf_step *steps);
 
 #ifdef __cplusplus
 }

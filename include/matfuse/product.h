@@ -40,10 +40,10 @@ MF_API const char *mf_activation_name(mf_activation activation);
 typedef enum mf_step_kind {
     MF_STEP_ACTIVATION = 1, /* t = activation(t) */
     MF_STEP_ADD = 2,        /* t = t + tensor */
-    MF_STEP_MULTIPLY = 3,   /* t = t * tensor */
+    MF_STEP_MUL = 3,        /* t = t * tensor */
     MF_STEP_SCALE = 4,      /* t = t * scale */
-    MF_STEP_SUBTRACT = 5,   /* t = t - tensor */
-    MF_STEP_DIVIDE = 6,     /* t = t / tensor; not in a product of integers */
+    MF_STEP_SUB = 5,        /* t = t - tensor */
+    MF_STEP_DIV = 6,        /* t = t / tensor; not in a product of integers */
 } mf_step_kind;
 
 /* One step of an epilogue. Members that its kind does not use are ignored. */
@@ -53,23 +53,23 @@ typedef struct mf_step {
     mf_scalar activation_parameters[2]; /* a parameter that the activation lacks is refused */
     const mf_tensor *tensor;            /* broadcasts to the result's shape */
     mf_scalar scale;
-    uint64_t reserved[2]; /* must be zero */
+    uint64_t reserved[4]; /* must be zero */
 } mf_step;
 
 /* The epilogue of mf_product. Zero means the default, which is to leave that part out. */
 typedef struct mf_product_options {
-    mf_scalar alpha;         /* 1 by default; if 0, a and b are not read */
-    mf_scalar beta;          /* 1 by default; if 0, the addend is not read */
-    const mf_tensor *addend; /* broadcasts to the result's shape */
-    const mf_tensor *bias;   /* likewise; usually one value for each column */
+    mf_scalar alpha;          /* 1 by default; if 0, a and b are not read */
+    mf_scalar beta;           /* 1 by default; if 0, the addend is not read */
+    const mf_tensor *scale_a; /* one element, or one for each row: (..., m, 1) */
+    const mf_tensor *scale_b; /* one element, or one for each column: (..., 1, n) */
+    const mf_tensor *addend;  /* broadcasts to the result's shape */
+    const mf_tensor *bias;    /* likewise; usually one value for each column */
     const mf_step *steps;
     int32_t step_count;
     bool sum_batch;                /* sum the products over the first batch axis, as addbmm does */
     bool use_fast_accum;           /* on a GPU, sums of FP8 products may be less exact */
-    const mf_tensor *scale_a;      /* one element, or one for each row: (..., m, 1) */
-    const mf_tensor *scale_b;      /* one element, or one for each column: (..., 1, n) */
-    const mf_tensor *scale_result; /* one element */
     const mf_tensor *amax;         /* one f32 element, which is set to max |t|; NaN if any t is */
+    const mf_tensor *scale_result; /* one element */
     uint64_t reserved[8];          /* must be zero */
 } mf_product_options;
 

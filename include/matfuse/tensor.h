@@ -78,7 +78,7 @@ typedef struct mf_tensor {
 /* The bytes in one element, or 0 if `dtype` is no type. */
 MF_API size_t mf_dtype_size(mf_dtype dtype);
 
-/* A type's name, such as "f32". */
+/* A type's name, such as "f32". It is never NULL: what is no type is "invalid". */
 MF_API const char *mf_dtype_name(mf_dtype dtype);
 
 /* The functions that return a tensor make a view: they allocate nothing and copy no element. Given

@@ -147,7 +147,7 @@ static const family hardtanh = {
 
 static mf_status call_chain(entry_point Py_UNUSED(entry), const mf_context *context, mf_tensor *out,
                             const arguments *given) {
-    return mf_chain(context, out, given->tensors[0], given->steps, given->step_count);
+    return mf_chain(context, out, given->tensors[0], given->step_count, given->steps);
 }
 
 static const family chain = {

@@ -101,9 +101,9 @@ bool read_approximate(PyObject *object, site where, mf_activation *kind) {
 
 static const char *const arithmetic_steps[] = {
     [MF_STEP_ADD] = "add",
-    [MF_STEP_SUBTRACT] = "sub",
-    [MF_STEP_MULTIPLY] = "mul",
-    [MF_STEP_DIVIDE] = "div",
+    [MF_STEP_SUB] = "sub",
+    [MF_STEP_MUL] = "mul",
+    [MF_STEP_DIV] = "div",
 };
 
 bool read_step(PyObject *object, site where, mf_step *step, PyObject **operand) {

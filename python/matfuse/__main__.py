@@ -2,7 +2,7 @@
 
 import sys
 
-from matfuse.cli import main
+from matfuse._cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

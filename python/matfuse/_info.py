@@ -1,11 +1,12 @@
 """The machine, as matfuse sees it."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from matfuse import _native
 
 
-class Info(NamedTuple):
+@dataclass(frozen=True)
+class Info:
     """What info() returns."""
 
     version: str

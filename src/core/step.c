@@ -37,15 +37,15 @@ static mf_status read_activation(const char *function, const mf_step *step, mf_d
 mf_status mf_read_step(const char *function, const mf_step *step, int index, mf_dtype dtype,
                        mf_dtype math, mf_stage *stage) {
     *stage = (mf_stage){.kind = MF_STAGE_SCALE,
-                        .factor = mf_whole_number(step->kind == MF_STEP_SUBTRACT ? -1 : 1)};
+                        .factor = mf_whole_number(step->kind == MF_STEP_SUB ? -1 : 1)};
     switch (step->kind) {
     case MF_STEP_ADD:
-    case MF_STEP_SUBTRACT: stage->kind = MF_STAGE_ADD; return MF_OK;
-    case MF_STEP_MULTIPLY: stage->kind = MF_STAGE_MULTIPLY; return MF_OK;
+    case MF_STEP_SUB: stage->kind = MF_STAGE_ADD; return MF_OK;
+    case MF_STEP_MUL: stage->kind = MF_STAGE_MULTIPLY; return MF_OK;
     case MF_STEP_SCALE:
         return mf_read_number(function, "a step's scale", &step->scale, math, &stage->factor);
     case MF_STEP_ACTIVATION: return read_activation(function, step, dtype, math, stage);
-    case MF_STEP_DIVIDE:
+    case MF_STEP_DIV:
         stage->kind = MF_STAGE_DIVIDE;
         if (!mf_is_integer(math)) return MF_OK;
         return MF_FAIL(

@@ -11,8 +11,8 @@ extern const char *const mf_step_tensor_names[MF_MAX_STEPS];
 mf_status mf_check_steps(const char *function, const mf_step *steps, int count);
 
 static inline bool mf_step_has_tensor(const mf_step *step) {
-    return step->kind == MF_STEP_ADD || step->kind == MF_STEP_SUBTRACT ||
-           step->kind == MF_STEP_MULTIPLY || step->kind == MF_STEP_DIVIDE;
+    return step->kind == MF_STEP_ADD || step->kind == MF_STEP_SUB || step->kind == MF_STEP_MUL ||
+           step->kind == MF_STEP_DIV;
 }
 
 /* Checks step `index`, on values of type `dtype` that are held as `math`, and gives its stage

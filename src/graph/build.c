@@ -82,7 +82,7 @@ mf_status mf_graph_combine_sizes(mf_graph *graph, mf_size *size, mf_size_op op, 
     if (op < MF_SIZE_ADD || op > MF_SIZE_MAXIMUM)
         return MF_FAIL(MF_ERROR_VALUE, graph->function, "unknown op %d", (int)op);
     MF_TRY(check_sizes(graph, "the pair", MF_SHAPE(left, right), false));
-    if (op == MF_SIZE_DIVIDE && !right)
+    if (op == MF_SIZE_DIV && !right)
         return MF_FAIL(MF_ERROR_VALUE, graph->function, "the divisor is 0");
     return give_size(graph, size, mf_combine(graph, (int)op, left, right));
 }
@@ -195,11 +195,11 @@ static void take_inputs(const mf_graph *graph, mf_node *draft, int count, const 
 static mf_node *add_concat(mf_graph *graph, const mf_node *draft, int count,
                            const mf_value *inputs) {
     mf_node whole = *draft;
-    if (count <= MF_MAX_NODE_INPUTS) {
+    if (count <= MF_NODE_INPUTS) {
         take_inputs(graph, &whole, count, inputs);
         return mf_add_node(graph, &whole);
     }
-    int share = (int)mf_max(mf_divide_up(count, MF_MAX_NODE_INPUTS), MF_MAX_NODE_INPUTS);
+    int share = (int)mf_max(mf_divide_up(count, MF_NODE_INPUTS), MF_NODE_INPUTS);
     for (int first = 0; first < count; first += share)
         whole.inputs[whole.input_count++] =
             add_concat(graph, draft, (int)mf_min(share, count - first), inputs + first);

@@ -123,7 +123,7 @@ mf_status mf_compute(const char *function, const mf_context *context, const mf_n
     case MF_OP_CHAIN: {
         mf_step steps[MF_MAX_STEPS];
         bind_steps(node, inputs, 1, steps);
-        return mf_chain(context, result, x, steps, node->fusion.step_count);
+        return mf_chain(context, result, x, node->fusion.step_count, steps);
     }
     case MF_OP_SOFTMAX: return mf_softmax(context, result, x, attributes->axis);
     case MF_OP_LAYER_NORM:

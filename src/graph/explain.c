@@ -52,10 +52,8 @@ static void write_activation(writer *state, mf_activation activation,
 }
 
 static void write_steps(writer *state, const mf_node *node, int input) {
-    static const char *const signs[] = {[MF_STEP_ADD] = "+ ",
-                                        [MF_STEP_MULTIPLY] = "* ",
-                                        [MF_STEP_SUBTRACT] = "- ",
-                                        [MF_STEP_DIVIDE] = "/ "};
+    static const char *const signs[] = {
+        [MF_STEP_ADD] = "+ ", [MF_STEP_MUL] = "* ", [MF_STEP_SUB] = "- ", [MF_STEP_DIV] = "/ "};
     for (int i = 0; i < node->fusion.step_count; i++) {
         mf_step step = mf_step_of(node, i);
         if (mf_step_has_tensor(&step)) write_value(state, signs[step.kind], node->inputs[input++]);

@@ -48,16 +48,19 @@ typedef struct mf_constant {
     double value;
 } mf_constant;
 
+/* Two factors, a bias and the steps. The public limit leaves room for more. */
+enum { MF_NODE_INPUTS = 3 + MF_MAX_STEPS };
+
 /* What every pass reads of every node comes first, in one cache line. */
 struct mf_node {
     _Alignas(MF_CACHE_LINE) mf_op op;
     mf_dtype dtype;
     int rank, input_count;
-    int index;                           /* in the graph's list */
-    int readers;                         /* the inputs of live nodes, and the outputs, that it is */
-    mf_node *replacement;                /* during a pass */
-    mf_node *link;                       /* for a list of nodes that one function makes and uses */
-    mf_node *inputs[MF_MAX_NODE_INPUTS]; /* NULL for an optional one that is left out */
+    int index;                       /* in the graph's list */
+    int readers;                     /* the inputs of live nodes, and the outputs, that it is */
+    mf_node *replacement;            /* during a pass */
+    mf_node *link;                   /* for a list of nodes that one function makes and uses */
+    mf_node *inputs[MF_NODE_INPUTS]; /* NULL for an optional one that is left out */
     mf_size sizes[MF_MAX_RANK];
     int label;
     bool inner;   /* a part of the meaning of one of Paddle's products */

@@ -92,7 +92,7 @@ static bool infer_range(mf_graph *graph, mf_node *node) {
         return mf_refuse(graph, node, MF_ERROR_VALUE,
                          "start and stop must be sizes, not MF_ANY_SIZE");
     if (node->op == MF_OP_SIZE) return true;
-    node->sizes[0] = mf_combine(graph, MF_SIZE_SUBTRACT, range->stop, range->start);
+    node->sizes[0] = mf_combine(graph, MF_SIZE_SUB, range->stop, range->start);
     return mf_require(graph, node, "start and stop", range->start, MF_AT_MOST, range->stop);
 }
 
@@ -219,8 +219,8 @@ const mf_op_rules mf_ops[MF_OP_COUNT] = {
     [MF_OP_ARGMAX] = {"argmax", 1, 1, MF_READS_AXIS, infer_reduction},
     [MF_OP_CUMSUM] = {"cumsum", 1, 1, MF_READS_AXIS, infer_reduction},
     [MF_OP_GATHER] = {"gather", 2, 2, MF_READS_AXIS, mf_infer_gather},
-    [MF_OP_CONCAT] = {"concat", 1, MF_MAX_NODE_INPUTS, MF_READS_AXIS, mf_infer_concat},
-    [MF_OP_FUSED_MATMUL] = {"fused_matmul", 2, MF_MAX_NODE_INPUTS, 0, mf_infer_product},
+    [MF_OP_CONCAT] = {"concat", 1, MF_NODE_INPUTS, MF_READS_AXIS, mf_infer_concat},
+    [MF_OP_FUSED_MATMUL] = {"fused_matmul", 2, MF_NODE_INPUTS, 0, mf_infer_product},
     [MF_OP_CHAIN] = {"chain", 1, 1 + MF_MAX_STEPS, 0, infer_chain},
 };
 

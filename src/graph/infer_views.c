@@ -21,7 +21,7 @@ bool mf_infer_reshape(mf_graph *graph, mf_node *node) {
         if (!others)
             return mf_refuse(graph, node, MF_ERROR_SHAPE,
                              "beside a size of 0, the open one could be anything");
-        *open = mf_combine(graph, MF_SIZE_DIVIDE, count, others);
+        *open = mf_combine(graph, MF_SIZE_DIV, count, others);
     }
     for (int axis = 0; axis < node->rank; axis++) node->sizes[axis] = sizes[axis];
     return mf_require(graph, node, "numbers of elements", count, MF_EQUALS,
@@ -59,8 +59,8 @@ bool mf_infer_slice(mf_graph *graph, mf_node *node) {
     if (!mf_require(graph, node, "start and stop", slice->start, MF_AT_MOST, slice->stop) ||
         !mf_require(graph, node, "stop and size", slice->stop, MF_AT_MOST, *size))
         return false;
-    mf_size span = mf_combine(graph, MF_SIZE_SUBTRACT, slice->stop, slice->start);
-    *size = mf_combine(graph, MF_SIZE_DIVIDE, mf_combine(graph, MF_SIZE_ADD, span, slice->step - 1),
+    mf_size span = mf_combine(graph, MF_SIZE_SUB, slice->stop, slice->start);
+    *size = mf_combine(graph, MF_SIZE_DIV, mf_combine(graph, MF_SIZE_ADD, span, slice->step - 1),
                        slice->step);
     return true;
 }

@@ -209,7 +209,7 @@ static mf_status compute_node(const run *state, const mf_context *context, int i
     }
     slot->tensor.data = slot->output < 0 ? frame->arena + slot->offset
                                          : frame->deliveries[slot->output].tensor.data;
-    const mf_tensor *inputs[MF_MAX_NODE_INPUTS] = {0};
+    const mf_tensor *inputs[MF_NODE_INPUTS] = {0};
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) inputs[i] = &frame->slots[node->inputs[i]->index].tensor;
     double start = seconds ? mf_seconds() : 0;

@@ -12,11 +12,9 @@ static int64_t apply(int kind, int64_t left, int64_t right) {
     if (left == MF_NO_SIZE || right == MF_NO_SIZE) return MF_NO_SIZE;
     switch (kind) {
     case MF_SIZE_ADD: return __builtin_add_overflow(left, right, &result) ? MF_NO_SIZE : result;
-    case MF_SIZE_SUBTRACT:
-        return __builtin_sub_overflow(left, right, &result) ? MF_NO_SIZE : result;
-    case MF_SIZE_MULTIPLY:
-        return __builtin_mul_overflow(left, right, &result) ? MF_NO_SIZE : result;
-    case MF_SIZE_DIVIDE:
+    case MF_SIZE_SUB: return __builtin_sub_overflow(left, right, &result) ? MF_NO_SIZE : result;
+    case MF_SIZE_MUL: return __builtin_mul_overflow(left, right, &result) ? MF_NO_SIZE : result;
+    case MF_SIZE_DIV:
         return right ? left / right - (left % right && (left < 0) != (right < 0)) : MF_NO_SIZE;
     case MF_SIZE_MINIMUM: return mf_min(left, right);
     case MF_SIZE_MAXIMUM: return mf_max(left, right);
@@ -122,7 +120,7 @@ static mf_size join(mf_graph *graph, const factors *list) {
 
 /* Cancels the divisor, if each of its factors is one of the dividend's. */
 static mf_size divide(mf_graph *graph, mf_size left, mf_size right) {
-    factors above = {.kind = MF_SIZE_MULTIPLY, .number = 1};
+    factors above = {.kind = MF_SIZE_MUL, .number = 1};
     factors below = above;
     bool exact = add_factors(graph, &above, left) && add_factors(graph, &below, right) &&
                  below.number && above.number % below.number == 0;
@@ -134,7 +132,7 @@ static mf_size divide(mf_graph *graph, mf_size left, mf_size right) {
         else
             above.terms[kept++] = above.terms[i];
     }
-    if (!exact || cancelled < below.count) return pair(graph, MF_SIZE_DIVIDE, left, right);
+    if (!exact || cancelled < below.count) return pair(graph, MF_SIZE_DIV, left, right);
     above.count = kept;
     above.number /= below.number;
     return join(graph, &above);
@@ -145,14 +143,14 @@ static mf_size subtract(mf_graph *graph, mf_size left, mf_size right) {
     if (left == right || right == 0) return right ? 0 : left;
     if (sum && (sum->left == right || sum->right == right))
         return sum->left == right ? sum->right : sum->left;
-    return pair(graph, MF_SIZE_SUBTRACT, left, right);
+    return pair(graph, MF_SIZE_SUB, left, right);
 }
 
 mf_size mf_combine(mf_graph *graph, int kind, mf_size left, mf_size right) {
     if (left >= 0 && right >= 0 && apply(kind, left, right) >= 0) return apply(kind, left, right);
-    if (kind == MF_SIZE_DIVIDE) return divide(graph, left, right);
-    if (kind == MF_SIZE_SUBTRACT) return subtract(graph, left, right);
-    if (kind == MF_SIZE_MULTIPLY || kind == MF_SIZE_BROADCAST) {
+    if (kind == MF_SIZE_DIV) return divide(graph, left, right);
+    if (kind == MF_SIZE_SUB) return subtract(graph, left, right);
+    if (kind == MF_SIZE_MUL || kind == MF_SIZE_BROADCAST) {
         factors list = {.kind = kind, .number = 1};
         if (add_factors(graph, &list, left) && add_factors(graph, &list, right))
             return join(graph, &list);
@@ -164,8 +162,7 @@ mf_size mf_combine(mf_graph *graph, int kind, mf_size left, mf_size right) {
 
 mf_size mf_size_product(mf_graph *graph, int count, const mf_size *sizes) {
     mf_size product = 1;
-    for (int i = 0; i < count; i++)
-        product = mf_combine(graph, MF_SIZE_MULTIPLY, product, sizes[i]);
+    for (int i = 0; i < count; i++) product = mf_combine(graph, MF_SIZE_MUL, product, sizes[i]);
     return product;
 }
 
@@ -189,8 +186,8 @@ bool mf_relation_holds(mf_relation relation, int64_t left, int64_t right) {
 static void write_term(mf_text *text, const mf_size_table *table, mf_size size, int outer,
                        int depth) {
     static const char *const spellings[][2] = {
-        [MF_SIZE_ADD] = {"(", "+"},         [MF_SIZE_SUBTRACT] = {"(", "-"},
-        [MF_SIZE_MULTIPLY] = {"(", "*"},    [MF_SIZE_DIVIDE] = {"(", "/"},
+        [MF_SIZE_ADD] = {"(", "+"},         [MF_SIZE_SUB] = {"(", "-"},
+        [MF_SIZE_MUL] = {"(", "*"},         [MF_SIZE_DIV] = {"(", "/"},
         [MF_SIZE_MINIMUM] = {"min(", ", "}, [MF_SIZE_MAXIMUM] = {"max(", ", "},
         [MF_SIZE_BROADCAST] = {"(", "|"},
     };
@@ -205,9 +202,9 @@ static void write_term(mf_text *text, const mf_size_table *table, mf_size size, 
         mf_write(text, "s%d", mf_term_index(size));
     } else {
         const char *const *spelling = spellings[term->kind];
-        bool bare = *spelling[0] == '(' &&
-                    (!outer ||
-                     (outer == term->kind && outer != MF_SIZE_SUBTRACT && outer != MF_SIZE_DIVIDE));
+        bool bare =
+            *spelling[0] == '(' &&
+            (!outer || (outer == term->kind && outer != MF_SIZE_SUB && outer != MF_SIZE_DIV));
         mf_write(text, "%s", bare ? "" : spelling[0]);
         write_term(text, table, term->left, term->kind, depth - 1);
         mf_write(text, "%s", spelling[1]);

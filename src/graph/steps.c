@@ -68,8 +68,7 @@ mf_node *mf_as_operand(mf_graph *graph, mf_node *operand, mf_dtype dtype) {
 }
 
 bool mf_append_steps(mf_graph *graph, mf_node *draft, const mf_node *node, int side) {
-    static const mf_step_kind kinds[] = {MF_STEP_ADD, MF_STEP_SUBTRACT, MF_STEP_MULTIPLY,
-                                         MF_STEP_DIVIDE};
+    static const mf_step_kind kinds[] = {MF_STEP_ADD, MF_STEP_SUB, MF_STEP_MUL, MF_STEP_DIV};
     mf_fusion *fusion = &draft->fusion;
     mf_kept_step *step = &fusion->steps[fusion->step_count++];
     double factor = 1;

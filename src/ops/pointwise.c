@@ -150,7 +150,7 @@ mf_status mf_lerp(const mf_context *context, mf_tensor *out, const mf_tensor *in
 static mf_dtype type_after(const mf_step *step, mf_dtype dtype) {
     if (step->kind == MF_STEP_SCALE && step->scale.kind > MF_SCALAR_INTEGER)
         return mf_promote_with_number(dtype, step->scale.kind == MF_SCALAR_COMPLEX ? 2 : 1);
-    bool leaves_integers = step->kind == MF_STEP_DIVIDE ||
+    bool leaves_integers = step->kind == MF_STEP_DIV ||
                            (step->kind == MF_STEP_ACTIVATION &&
                             !mf_keeps_integers(step->activation, step->activation_parameters));
     return leaves_integers && mf_is_integer(dtype) ? MF_F32 : dtype;
@@ -183,7 +183,7 @@ static mf_status run_chain(const char *function, const mf_context *context, mf_t
 }
 
 mf_status mf_chain(const mf_context *context, mf_tensor *out, const mf_tensor *input,
-                   const mf_step *steps, int step_count) {
+                   int step_count, const mf_step *steps) {
     return run_chain("chain", context, out, input, steps, step_count);
 }
 

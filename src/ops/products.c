@@ -112,7 +112,7 @@ mf_status mf_linear(const mf_context *context, mf_tensor *out, const mf_tensor *
     steps[count++] = activation_step(options->activation, options->activation_parameters);
     if (options->gate) {
         names[count] = "gate";
-        steps[count++] = (mf_step){.kind = MF_STEP_MULTIPLY, .tensor = options->gate};
+        steps[count++] = (mf_step){.kind = MF_STEP_MUL, .tensor = options->gate};
     }
     if (options->residual) {
         names[count] = "residual";

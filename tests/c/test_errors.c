@@ -276,7 +276,7 @@ static void test_bad_options_of_products_and_plans(void **state) {
     mf_tensor wide = full(MF_F64, 0, NULL, 1);
     const mf_step steps[MF_MAX_STEPS + 1] = {
         {.kind = MF_STEP_ADD, .tensor = &x},
-        {.kind = MF_STEP_MULTIPLY, .tensor = &pair},
+        {.kind = MF_STEP_MUL, .tensor = &pair},
         {.kind = MF_STEP_ADD},
         {.kind = MF_STEP_SCALE, .scale = mf_complex(3, 4)},
         {.kind = MF_STEP_SCALE, .reserved[1] = 1},

@@ -143,7 +143,7 @@ static void test_the_order_of_the_epilogue(mf_dtype dtype, mf_context *context) 
         {.kind = MF_STEP_ACTIVATION, .activation = MF_ABS},
         {.kind = MF_STEP_ADD, .tensor = &three},
         {.kind = MF_STEP_ACTIVATION, .activation = MF_SQRT},
-        {.kind = MF_STEP_MULTIPLY, .tensor = &seven},
+        {.kind = MF_STEP_MUL, .tensor = &seven},
         {.kind = MF_STEP_ADD, .tensor = &five},
         {.kind = MF_STEP_SCALE, .scale = mf_integer(-3)},
     };

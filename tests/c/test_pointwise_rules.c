@@ -72,7 +72,7 @@ static void test_narrow_floats_are_rounded_once(mf_dtype dtype, mf_context *cont
     double half_step = roundoff_of(dtype);
     mf_tensor x = full(dtype, MF_SHAPE(37), 1), small = full(dtype, MF_SHAPE(37), half_step);
     mf_step add = {.kind = MF_STEP_ADD, .tensor = &small};
-    assert_ok(mf_chain(context, &x, &x, (mf_step[]){add, add}, 2));
+    assert_ok(mf_chain(context, &x, &x, 2, (mf_step[]){add, add}));
     assert_all(&x, 1 + 2 * half_step);
 }
 
@@ -162,14 +162,14 @@ static void test_bad_types_and_options_are_refused(void **state) {
     assert_refused(mf_activate(NULL, &x, &x, MF_GELU, (mf_scalar[2]){mf_real(1)}), MF_ERROR_VALUE,
                    "gelu", "0 parameters");
 
-    mf_step steps[MF_MAX_STEPS + 1] = {{.kind = MF_STEP_DIVIDE, .tensor = &whole},
-                                       {.kind = MF_STEP_SUBTRACT}};
-    assert_refused(mf_chain(NULL, &x, &x, steps, 2), MF_ERROR_VALUE, "chain", "steps[1].tensor",
+    mf_step steps[MF_MAX_STEPS + 1] = {{.kind = MF_STEP_DIV, .tensor = &whole},
+                                       {.kind = MF_STEP_SUB}};
+    assert_refused(mf_chain(NULL, &x, &x, 2, steps), MF_ERROR_VALUE, "chain", "steps[1].tensor",
                    "NULL");
-    assert_refused(mf_chain(NULL, &x, &x, steps + 2, 1), MF_ERROR_VALUE, "chain", "steps[0]",
+    assert_refused(mf_chain(NULL, &x, &x, 1, steps + 2), MF_ERROR_VALUE, "chain", "steps[0]",
                    "kind 0");
-    assert_refused(mf_chain(NULL, &x, &x, steps, 9), MF_ERROR_LIMIT, "chain", "step_count", "9");
-    assert_refused(mf_chain(NULL, &x, &x, NULL, 1), MF_ERROR_VALUE, "chain", "steps", "NULL");
+    assert_refused(mf_chain(NULL, &x, &x, 9, steps), MF_ERROR_LIMIT, "chain", "step_count", "9");
+    assert_refused(mf_chain(NULL, &x, &x, 1, NULL), MF_ERROR_VALUE, "chain", "steps", "NULL");
     assert_refused(mf_product(NULL, &whole, &whole, &whole,
                               &(mf_product_options){.steps = steps, .step_count = 1}),
                    MF_ERROR_TYPE, "product", "steps[0]", "divides", "i32");

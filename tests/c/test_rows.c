@@ -115,7 +115,7 @@ static expectation reference(const row_case *c) {
     }
     for (int extra = WEIGHT; extra <= BIAS; extra++) {
         const double *values = whole_values(c, extra);
-        mf_step step = {.kind = extra == WEIGHT ? MF_STEP_MULTIPLY : MF_STEP_ADD};
+        mf_step step = {.kind = extra == WEIGHT ? MF_STEP_MUL : MF_STEP_ADD};
         for (int64_t i = 0; values && i < count; i++)
             y[i] = float_step(&step, y[i], (number){values[i], 0}, true, r.unit);
     }

@@ -194,7 +194,7 @@ static void test_scaled_mm_is_one_call_where_the_gpu_has_fp8(mf_dtype dtype) {
     assert_true(call.vector_scales && call.epilogue == CUBLASLT_EPILOGUE_BIAS && !call.fast_sums);
     assert_ok(mf_scaled_mm(
         context, &out, &a, &b,
-        &(mf_scaled_mm_options){&one, &one, &bias, &one, &amax, .use_fast_accum = true}));
+        &(mf_scaled_mm_options){&one, &one, &bias, &amax, &one, .use_fast_accum = true}));
     call = sole_call(DOUBLE_LT_MATMUL, 0);
     assert_factors(&call, &a, &b);
     assert_true(call.scalar_scales && call.d_scale && call.amax && call.fast_sums);

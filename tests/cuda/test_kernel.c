@@ -318,7 +318,7 @@ static mf_status stage_on_cpu(const mf_stage *stage, mf_tensor *t) {
     mf_addcmul_options options = {.value = factor};
     switch (stage->kind) {
     case MF_STAGE_SCALE:
-        return mf_chain(NULL, t, t + 1, &(mf_step){MF_STEP_SCALE, .scale = factor}, 1);
+        return mf_chain(NULL, t, t + 1, 1, &(mf_step){MF_STEP_SCALE, .scale = factor});
     case MF_STAGE_ADD: return mf_add(NULL, t, t + 1, t + 2, &(mf_add_options){.alpha = factor});
     case MF_STAGE_MULTIPLY: return mf_mul(NULL, t, t + 1, t + 2);
     case MF_STAGE_DIVIDE: return mf_div(NULL, t, t + 1, t + 2);

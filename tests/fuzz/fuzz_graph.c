@@ -116,7 +116,7 @@ static void add_size(building *state) {
     mf_size *size = &state->sizes[state->size_count];
     if (checked(mf_graph_combine_sizes(state->graph, size, op, left, right)) != MF_OK) return;
     /* Products of products, and remainders of what overflows, grow without bound. */
-    state->vast |= (op == MF_SIZE_MULTIPLY && state->size_count > 3) || left > 20 || right > 20;
+    state->vast |= (op == MF_SIZE_MUL && state->size_count > 3) || left > 20 || right > 20;
     state->size_count++;
     checked(mf_graph_format_size(state->graph, *size, (char[8]){0}, 8, NULL));
 }

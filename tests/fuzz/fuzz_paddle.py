@@ -18,8 +18,8 @@ import matfuse  # noqa: F401  NumPy and the rest need no instrumenting
 with atheris.instrument_imports(include=["matfuse.paddle"]):
     from matfuse.graph import Value
     from matfuse.paddle import ModelError, load
-    from matfuse.paddle.arithmetic import Real, Truth
-    from matfuse.paddle.operators import OPERATORS
+    from matfuse.paddle._arithmetic import Real, Truth
+    from matfuse.paddle._operators import OPERATORS
 
 from paddle_files import Pdmodel, Pir, mutate_json, record, small_pdmodel, small_pir
 

@@ -64,7 +64,7 @@ static mf_activation any_activation(void) { return (mf_activation)mostly_between
 static int draw_steps(mf_step steps[MF_MAX_STEPS]) {
     int count = choose(2) ? mostly_between(0, MF_MAX_STEPS) : 0;
     for (int i = 0; i < count && i < MF_MAX_STEPS; i++) {
-        steps[i] = (mf_step){.kind = (mf_step_kind)mostly_between(1, MF_STEP_DIVIDE)};
+        steps[i] = (mf_step){.kind = (mf_step_kind)mostly_between(1, MF_STEP_DIV)};
         steps[i].activation = any_activation();
         steps[i].tensor = required();
         steps[i].scale = any_scalar();
@@ -133,7 +133,7 @@ static mf_status call_any(const mf_context *c, mf_tensor *out) {
                                                  &(mf_addcmul_options){.value = numbers[0]});
     case 6: return mf_lerp(c, out, x, y, z);
     case 7: return mf_activate(c, out, x, any_activation(), other ? numbers : NULL);
-    case 8: return mf_chain(c, out, x, steps, draw_steps(steps));
+    case 8: return mf_chain(c, out, x, draw_steps(steps), steps);
     case 9: return mf_softmax(c, out, x, small);
     case 10:
         return (other ? mf_rms_norm : mf_layer_norm)(c, out, x,

@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from matfuse.paddle.messages import message_classes
+from matfuse.paddle._messages import message_classes
 
 CODES = {"bool": 0, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "bfloat16": 22}
 PIR_TYPES = {"float32": "0.t_f32", "int64": "0.t_i64"}

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import matfuse as mf
-from matfuse import cli
+from matfuse import _cli as cli
 from matfuse._bench import libraries, race, report
 from matfuse._bench.cases import (
     ACTIVATIONS,

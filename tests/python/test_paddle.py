@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from matfuse.paddle import Input, ModelError, UnsupportedOperatorsError, load
-from matfuse.paddle.arguments import CONVERTERS, parameters_of
-from matfuse.paddle.operators import OPERATORS
+from matfuse.paddle._arguments import CONVERTERS, parameters_of
+from matfuse.paddle._operators import OPERATORS
 from paddle_files import BIAS, IDS, SMALL, WEIGHT, Pdmodel, Pir, expected
 
 X = np.linspace(-9, 9, 24, dtype=np.float32).reshape(2, 3, 4)
@@ -201,7 +201,7 @@ def test_each_row_of_the_table_fits_its_translation():
 
 
 def test_without_protobuf_the_error_names_the_extra(program):
-    script = "import sys; sys.modules['google'] = None; from matfuse.cli import main; exit(main())"
+    script = "import sys; sys.modules['google'] = None; from matfuse._cli import main; exit(main())"
     command = [sys.executable, "-c", script, "explain", program]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 1

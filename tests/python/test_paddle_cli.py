@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from matfuse import cli
+from matfuse import _cli as cli
 from paddle_files import IDS, Pdmodel, expected, small_pir
 
 OUTPUTS = "-o a.npy -o b"

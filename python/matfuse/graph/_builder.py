@@ -153,13 +153,14 @@ class Builder:
             return self.arange(0, stop - start) + start
         return self._node("range", start=self._length(start), stop=self._length(stop))
 
-    def matmul(self, a: Operand, b: Operand) -> Value:
+    def matmul(self, a: Operand, b: Operand, /) -> Value:
         """The product, as matfuse.matmul() has it."""
         return self._node("matmul", a, b)
 
     def linear(
         self,
         x: Operand,
+        /,
         weight: Operand,
         bias: Operand | None = None,
         *,
@@ -175,6 +176,7 @@ class Builder:
         self,
         x: Operand,
         y: Operand,
+        /,
         transpose_x: bool = False,
         transpose_y: bool = False,
         alpha: float = 1,
@@ -185,13 +187,13 @@ class Builder:
         )
 
     def matmul_v2(
-        self, x: Operand, y: Operand, trans_x: bool = False, trans_y: bool = False
+        self, x: Operand, y: Operand, /, trans_x: bool = False, trans_y: bool = False
     ) -> Value:
         """Paddle's `matmul_v2`."""
         return self._node("matmul_v2", x, y, transpose_x=trans_x, transpose_y=trans_y)
 
     def legacy_mul(
-        self, x: Operand, y: Operand, x_num_col_dims: int = 1, y_num_col_dims: int = 1
+        self, x: Operand, y: Operand, /, x_num_col_dims: int = 1, y_num_col_dims: int = 1
     ) -> Value:
         """Paddle's `mul`: a product of the two, each flattened to a matrix."""
         return self._node("legacy_mul", x, y, list=(x_num_col_dims, y_num_col_dims))
@@ -200,6 +202,7 @@ class Builder:
         self,
         x: Operand,
         w: Operand,
+        /,
         bias: Operand | None = None,
         in_num_col_dims: int = 1,
         activation: _Activation = None,
@@ -207,15 +210,15 @@ class Builder:
         """Paddle's `fc`."""
         return self._node("fc", x, w, bias, axis=in_num_col_dims, activation=activation)
 
-    def reshape(self, x: Operand, shape: Shape) -> Value:
+    def reshape(self, x: Operand, /, shape: Shape) -> Value:
         """The same elements in another shape. One size may be -1."""
         return self._node("reshape", x, list=self._shape(shape, -1))
 
-    def permute(self, x: Operand, axes: Iterable[int]) -> Value:
+    def permute(self, x: Operand, /, axes: Iterable[int]) -> Value:
         """Put the axes in this order."""
         return self._node("permute", x, list=tuple(axes))
 
-    def transpose(self, x: Operand, axis0: int, axis1: int) -> Value:
+    def transpose(self, x: Operand, /, axis0: int, axis1: int) -> Value:
         """Swap two axes."""
         x = self._value(x)
         axes = list(range(x.ndim))
@@ -223,12 +226,18 @@ class Builder:
         axes[first], axes[second] = second, first
         return self.permute(x, axes)
 
-    def expand(self, x: Operand, shape: Shape) -> Value:
+    def expand(self, x: Operand, /, shape: Shape) -> Value:
         """Broadcast to a shape, in which -1 keeps a size."""
         return self._node("expand", x, list=self._shape(shape, -1))
 
     def slice(
-        self, x: Operand, axis: int, start: Length | None, stop: Length | None, step: int | None = 1
+        self,
+        x: Operand,
+        /,
+        axis: int,
+        start: Length | None,
+        stop: Length | None,
+        step: int | None = 1,
     ) -> Value:
         """`start:stop:step` along one axis, by NumPy's rules. The step must be positive."""
         x = self._value(x)
@@ -252,27 +261,27 @@ class Builder:
         start, stop = self._length(place), self._length(place + 1)
         return self._node("slice", x, axis=axis, start=start, stop=stop)
 
-    def add(self, x: Operand, y: Operand) -> Value:
+    def add(self, x: Operand, y: Operand, /) -> Value:
         """x + y. Of two truth values, whether either holds."""
         x, y = self._pair(x, y)
         return self._node("maximum" if x.dtype == bool and y.dtype == bool else "add", x, y)
 
-    def sub(self, x: Operand, y: Operand) -> Value:
+    def sub(self, x: Operand, y: Operand, /) -> Value:
         """x - y."""
         x, y = self._pair(x, y)
         if x.dtype == bool and y.dtype == bool:
             raise TypeError("Graph: one bool cannot be taken from another; use not_equal()")
         return self._node("sub", x, y)
 
-    def mul(self, x: Operand, y: Operand) -> Value:
+    def mul(self, x: Operand, y: Operand, /) -> Value:
         """x * y. Of two truth values, whether both hold."""
         return self._node("mul", *self._pair(x, y))
 
-    def div(self, x: Operand, y: Operand) -> Value:
+    def div(self, x: Operand, y: Operand, /) -> Value:
         """x / y. Integers give float32."""
         return self._node("div", x, y)
 
-    def pow(self, x: Operand, y: Operand) -> Value:
+    def pow(self, x: Operand, y: Operand, /) -> Value:
         """x ** y."""
         return self._node("pow", *self._pair(x, y))
 
@@ -284,91 +293,92 @@ class Builder:
         return _size.combine(op, x, y)
 
     @overload
-    def minimum(self, x: Length, y: Length) -> Length: ...  # type: ignore[overload-overlap]
+    def minimum(self, x: Length, y: Length, /) -> Length: ...  # type: ignore[overload-overlap]
     @overload
-    def minimum(self, x: Operand, y: Operand) -> Value: ...
-    def minimum(self, x: Operand, y: Operand) -> Value | Length:
+    def minimum(self, x: Operand, y: Operand, /) -> Value: ...
+    def minimum(self, x: Operand, y: Operand, /) -> Value | Length:
         """The smaller of two values, or of two sizes."""
         return self._extreme(_size.Op.MINIMUM, x, y)
 
     @overload
-    def maximum(self, x: Length, y: Length) -> Length: ...  # type: ignore[overload-overlap]
+    def maximum(self, x: Length, y: Length, /) -> Length: ...  # type: ignore[overload-overlap]
     @overload
-    def maximum(self, x: Operand, y: Operand) -> Value: ...
-    def maximum(self, x: Operand, y: Operand) -> Value | Length:
+    def maximum(self, x: Operand, y: Operand, /) -> Value: ...
+    def maximum(self, x: Operand, y: Operand, /) -> Value | Length:
         """The larger of two values, or of two sizes."""
         return self._extreme(_size.Op.MAXIMUM, x, y)
 
-    def equal(self, x: Operand, y: Operand) -> Value:
+    def equal(self, x: Operand, y: Operand, /) -> Value:
         """x == y."""
         return self._node("equal", *self._pair(x, y))
 
-    def not_equal(self, x: Operand, y: Operand) -> Value:
+    def not_equal(self, x: Operand, y: Operand, /) -> Value:
         """x != y."""
         return self._node("not_equal", *self._pair(x, y))
 
-    def less(self, x: Operand, y: Operand) -> Value:
+    def less(self, x: Operand, y: Operand, /) -> Value:
         """x < y."""
         return self._node("less", *self._pair(x, y))
 
-    def less_equal(self, x: Operand, y: Operand) -> Value:
+    def less_equal(self, x: Operand, y: Operand, /) -> Value:
         """x <= y."""
         return self._node("less_equal", *self._pair(x, y))
 
-    def greater(self, x: Operand, y: Operand) -> Value:
+    def greater(self, x: Operand, y: Operand, /) -> Value:
         """x > y."""
         return self.less(y, x)
 
-    def greater_equal(self, x: Operand, y: Operand) -> Value:
+    def greater_equal(self, x: Operand, y: Operand, /) -> Value:
         """x >= y."""
         return self.less_equal(y, x)
 
-    def where(self, condition: Operand, x: Operand, y: Operand) -> Value:
+    def where(self, condition: Operand, x: Operand, y: Operand, /) -> Value:
         """`x` where the condition holds, and `y` elsewhere."""
         return self._node("where", condition, *self._pair(x, y))
 
-    def activate(self, x: Operand, activation: _Named) -> Value:
+    def activate(self, x: Operand, /, activation: _Named) -> Value:
         """An activation, named as for matfuse.linear()."""
         return self._node("activation", x, activation=activation)
 
-    def cast(self, x: Operand, dtype: object) -> Value:
+    def cast(self, x: Operand, /, dtype: object) -> Value:
         """Convert to a type. To bool, that is `x != 0`."""
         x = self._value(x)
         if dtype_name(dtype, "Graph", "dtype") != "bool":
             return self._node("cast", x, dtype=dtype)
         return x if x.dtype == bool else self.not_equal(x, 0)
 
-    def exp(self, x: Operand) -> Value:
+    def exp(self, x: Operand, /) -> Value:
         """e ** x."""
         return self._node("exp", x)
 
-    def log(self, x: Operand) -> Value:
+    def log(self, x: Operand, /) -> Value:
         """The natural logarithm."""
         return self._node("log", x)
 
-    def erf(self, x: Operand) -> Value:
+    def erf(self, x: Operand, /) -> Value:
         """The error function."""
         return self._node("erf", x)
 
-    def rsqrt(self, x: Operand) -> Value:
+    def rsqrt(self, x: Operand, /) -> Value:
         """1 / sqrt(x)."""
         return self._node("rsqrt", x)
 
-    def sin(self, x: Operand) -> Value:
+    def sin(self, x: Operand, /) -> Value:
         """The sine."""
         return self._node("sin", x)
 
-    def cos(self, x: Operand) -> Value:
+    def cos(self, x: Operand, /) -> Value:
         """The cosine."""
         return self._node("cos", x)
 
-    def softmax(self, x: Operand, axis: int = -1) -> Value:
+    def softmax(self, x: Operand, /, axis: int = -1) -> Value:
         """The softmax along an axis."""
         return self._node("softmax", x, axis=axis)
 
     def layer_norm(
         self,
         x: Operand,
+        /,
         weight: Operand | None = None,
         bias: Operand | None = None,
         *,
@@ -379,7 +389,13 @@ class Builder:
         return self._node("layer_norm", x, weight, bias, axis=axis, number=eps)
 
     def rms_norm(
-        self, x: Operand, weight: Operand | None = None, *, axis: int = -1, eps: float | None = None
+        self,
+        x: Operand,
+        /,
+        weight: Operand | None = None,
+        *,
+        axis: int = -1,
+        eps: float | None = None,
     ) -> Value:
         """Divide by the root mean square, over `axis` and all that follow it."""
         return self._node("rms_norm", x, weight, axis=axis, number=eps)
@@ -402,27 +418,27 @@ class Builder:
         axis = _axis(y, axis)
         return y if keepdims else self.reshape(y, y.shape[:axis] + y.shape[axis + 1 :])
 
-    def sum(self, x: Operand, axis: int, keepdims: bool = False) -> Value:
+    def sum(self, x: Operand, /, axis: int, keepdims: bool = False) -> Value:
         """The sum along an axis. Integers give int64."""
         return self._reduce("sum", x, axis, keepdims)
 
-    def mean(self, x: Operand, axis: int, keepdims: bool = False) -> Value:
+    def mean(self, x: Operand, /, axis: int, keepdims: bool = False) -> Value:
         """The mean along an axis. Integers give float32."""
         return self._reduce("mean", x, axis, keepdims)
 
-    def amax(self, x: Operand, axis: int, keepdims: bool = False) -> Value:
+    def amax(self, x: Operand, /, axis: int, keepdims: bool = False) -> Value:
         """The largest along an axis."""
         return self._reduce("amax", x, axis, keepdims)
 
-    def argmax(self, x: Operand, axis: int, keepdims: bool = False) -> Value:
+    def argmax(self, x: Operand, /, axis: int, keepdims: bool = False) -> Value:
         """The first place of the largest along an axis, as int64."""
         return self._reduce("argmax", x, axis, keepdims)
 
-    def cumsum(self, x: Operand, axis: int) -> Value:
+    def cumsum(self, x: Operand, /, axis: int) -> Value:
         """The running sum along an axis. Integers give int64."""
         return self._node("cumsum", x, axis=axis)
 
-    def gather(self, x: Operand, indices: Operand, axis: int = 0) -> Value:
+    def gather(self, x: Operand, /, indices: Operand, axis: int = 0) -> Value:
         """The slices of an axis at these indices, from 0, as numpy.take() has them."""
         return self._node("gather", x, indices, axis=axis)
 

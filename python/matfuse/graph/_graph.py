@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 _FORMATS = ("text", "graphviz")  # mf_format
 
 
-class Node(NamedTuple):
+@dataclass(frozen=True)
+class Node:
     """One node, and the value that it makes."""
 
     op: str

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from matfuse.graph import Graph
-from matfuse.paddle.parameters import read_parameters
-from matfuse.paddle.pdmodel import read_pdmodel
-from matfuse.paddle.pir import read_pir
-from matfuse.paddle.program import DType, ModelError, UnsupportedOperatorsError, blaming
-from matfuse.paddle.translate import Translator, lacking_operators
+from matfuse.paddle._parameters import read_parameters
+from matfuse.paddle._pdmodel import read_pdmodel
+from matfuse.paddle._pir import read_pir
+from matfuse.paddle._program import DType, ModelError, UnsupportedOperatorsError, blaming
+from matfuse.paddle._translate import Translator, lacking_operators
 
 if TYPE_CHECKING:
     from matfuse._native import _Quantize
@@ -86,7 +86,7 @@ def _find_program(path: Path) -> Path:
 
 
 def load(
-    path: str | os.PathLike[str],
+    prefix: str | os.PathLike[str],
     *,
     passes: Iterable[str] | None = None,
     quantize: _Quantize = None,
@@ -94,13 +94,13 @@ def load(
 ) -> Model:
     """Read a model that Paddle exported, and optimise it.
 
-    `path` is the prefix of its files, its `.json` or `.pdmodel`, or a folder with one model.
+    `prefix` is that of its files, its `.json` or `.pdmodel`, or a folder with one model.
     The options are those of Graph.optimize().
     """
     options: dict[str, Any] = {"quantize": quantize, "group_size": group_size}
     options["passes"] = passes if passes is None or isinstance(passes, str) else list(passes)
     Graph().optimize(**options)  # so that a bad option is not blamed on a file
-    source = _find_program(Path(path))
+    source = _find_program(Path(prefix))
     with blaming(source):
         if (size := source.stat().st_size) > _MOST_PROGRAM_BYTES:
             raise ValueError(f"it has {size:,} bytes, past the limit of 64 MiB for a program")

@@ -7,7 +7,7 @@ PyTorch finds it through an entry point, so this module is needed only for expla
 """
 
 from matfuse.torch._backend import backend
-from matfuse.torch._explain import Explanation, explain
+from matfuse.torch._explain import Explanation, Part, explain
 from matfuse.torch._weights import repack
 
-__all__ = ["Explanation", "backend", "explain", "repack"]
+__all__ = ["Explanation", "Part", "backend", "explain", "repack"]

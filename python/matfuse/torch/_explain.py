@@ -11,7 +11,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.fx import Node
@@ -26,7 +26,8 @@ from matfuse.torch._stretch import Profile
 MOST_CALLS = 4
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class Part:
     """Operators of one kind."""
 
     runner: str  # "matfuse" or "PyTorch"

@@ -13,7 +13,7 @@ enum { BUDGET_TIMES = 8, BUDGET_MORE = 1 << 26 };
 
 bool mf_evaluate(mf_rewriter *rewriter, const mf_node *node, mf_tensor *result) {
     mf_graph *graph = rewriter->graph;
-    const mf_tensor *inputs[MF_MAX_NODE_INPUTS] = {0};
+    const mf_tensor *inputs[MF_NODE_INPUTS] = {0};
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) inputs[i] = &node->inputs[i]->constant.tensor;
     *result = (mf_tensor){0};

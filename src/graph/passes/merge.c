@@ -7,7 +7,7 @@
 
 typedef struct group {
     int count;
-    mf_node *members[MF_MAX_NODE_INPUTS];
+    mf_node *members[MF_NODE_INPUTS];
 } group;
 
 static mf_node *bias_of(const mf_node *product) {
@@ -76,7 +76,7 @@ static void merge_readers(mf_rewriter *rewriter, mf_node *first, mf_node *const 
                !go_together(found->members[0], node))
             found++;
         if (found == groups + MF_COUNT(groups)) continue;
-        if (found->count == MF_MAX_NODE_INPUTS) {
+        if (found->count == MF_NODE_INPUTS) {
             merge(rewriter, found);
             found->count = 0;
         }

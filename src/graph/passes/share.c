@@ -7,7 +7,7 @@
 
 /* All that sets a node apart, as words. */
 typedef struct signature {
-    int64_t words[16 + MF_MAX_NODE_INPUTS + 2 * MF_MAX_RANK];
+    int64_t words[16 + MF_NODE_INPUTS + 2 * MF_MAX_RANK];
     int count;
 } signature;
 

@@ -41,9 +41,9 @@ static const mf_product_options *options_of(const product_case *c, options_holde
 
 void note_step(const mf_step *step, const mf_tensor *tensor) {
     static const char *const names[] = {[MF_STEP_ADD] = "add",
-                                        [MF_STEP_MULTIPLY] = "multiply",
-                                        [MF_STEP_SUBTRACT] = "subtract",
-                                        [MF_STEP_DIVIDE] = "divide"};
+                                        [MF_STEP_MUL] = "multiply",
+                                        [MF_STEP_SUB] = "subtract",
+                                        [MF_STEP_DIV] = "divide"};
     if (step->kind == MF_STEP_ACTIVATION)
         note("  %s: %g, %g\n", mf_activation_name(step->activation),
              scalar_value(step->activation_parameters[0], NAN),

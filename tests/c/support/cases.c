@@ -248,12 +248,12 @@ static void draw_steps(product_case *c, int needs) {
         mf_step *step = &c->steps[c->step_count];
         mf_tensor *operand = &c->inputs[INPUT_FIRST_STEP + c->step_count++];
         step->kind = (mf_step_kind)random_between(
-            MF_STEP_ADD, is_in(c->out.dtype, INTEGER_TYPES) ? MF_STEP_SUBTRACT : MF_STEP_DIVIDE);
+            MF_STEP_ADD, is_in(c->out.dtype, INTEGER_TYPES) ? MF_STEP_SUB : MF_STEP_DIV);
         if (step->kind == MF_STEP_SCALE)
             step->scale = random_scalar(c);
         else
             *operand = random_extra(c);
-        if (step->kind == MF_STEP_DIVIDE) fill_with(operand, random_divisor);
+        if (step->kind == MF_STEP_DIV) fill_with(operand, random_divisor);
     }
 }
 
@@ -351,11 +351,11 @@ void place_within(mf_tensor *tensor, char *memory, int64_t bytes) {
 /* The sign of a quotient by zero would depend on roundings. */
 static void avoid_zero_divisors(product_case *c) {
     for (int i = 0; i < c->step_count; i++) {
-        if (c->steps[i].kind != MF_STEP_DIVIDE) continue;
+        if (c->steps[i].kind != MF_STEP_DIV) continue;
         const mf_tensor *divisor = &c->inputs[INPUT_FIRST_STEP + i];
         const double *values = values_of(divisor);
         for (int64_t j = element_count(divisor) - 1; j >= 0; j--)
-            if (values[j] == 0) c->steps[i].kind = MF_STEP_MULTIPLY;
+            if (values[j] == 0) c->steps[i].kind = MF_STEP_MUL;
     }
 }
 

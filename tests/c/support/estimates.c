@@ -93,13 +93,13 @@ static complex_estimate divided(complex_estimate t, number divisor, bool is_real
 complex_estimate float_step(const mf_step *step, complex_estimate t, number operand, bool is_real,
                             double unit) {
     number scale = number_of(step->scale);
-    if (step->kind == MF_STEP_SUBTRACT) operand = (number){-operand.re, -operand.im};
+    if (step->kind == MF_STEP_SUB) operand = (number){-operand.re, -operand.im};
     switch (step->kind) {
     case MF_STEP_ADD:
-    case MF_STEP_SUBTRACT:
+    case MF_STEP_SUB:
         return rounded_sum(t, scaled(exactly(operand), scale, scale.im == 0, 2, unit), unit);
-    case MF_STEP_MULTIPLY: return scaled(t, operand, is_real, 1, unit);
-    case MF_STEP_DIVIDE: return divided(t, operand, is_real, unit);
+    case MF_STEP_MUL: return scaled(t, operand, is_real, 1, unit);
+    case MF_STEP_DIV: return divided(t, operand, is_real, unit);
     case MF_STEP_SCALE: return scaled(t, scale, scale.im == 0, 2, unit);
     case MF_STEP_ACTIVATION: t.re = activated(step, t.re, unit); break;
     }
@@ -124,8 +124,8 @@ static uint64_t activate_integer(const mf_step *step, uint64_t bits, mf_dtype ac
 uint64_t integer_step(const mf_step *step, uint64_t t, uint64_t operand, mf_dtype accumulator) {
     switch (step->kind) {
     case MF_STEP_ADD: return t + integer_of(step->scale) * operand;
-    case MF_STEP_SUBTRACT: return t - integer_of(step->scale) * operand;
-    case MF_STEP_MULTIPLY: return t * operand;
+    case MF_STEP_SUB: return t - integer_of(step->scale) * operand;
+    case MF_STEP_MUL: return t * operand;
     case MF_STEP_SCALE: return t * integer_of(step->scale);
     default: return activate_integer(step, t, accumulator);
     }

@@ -30,7 +30,7 @@ static mf_status invoke(const watched_call *call, mf_tensor *out) {
     case LERP: return mf_lerp(context, out, in, in + 1, in + 2);
     case ACTIVATE:
         return mf_activate(context, out, in, steps->activation, steps->activation_parameters);
-    default: return mf_chain(context, out, in, steps, c->step_count);
+    default: return mf_chain(context, out, in, c->step_count, steps);
     }
 }
 
@@ -78,7 +78,7 @@ static mf_dtype with_lesser(mf_dtype ruling, mf_dtype lesser) {
 static mf_dtype type_after(const mf_step *step, mf_dtype dtype) {
     if (step->kind == MF_STEP_SCALE && step->scale.kind == MF_SCALAR_COMPLEX)
         return with_lesser(dtype, MF_C64);
-    bool real = step->kind == MF_STEP_DIVIDE ||
+    bool real = step->kind == MF_STEP_DIV ||
                 (step->kind == MF_STEP_SCALE && step->scale.kind == MF_SCALAR_REAL);
     mf_activation a = step->activation;
     if (a) real = a != MF_RELU && a != MF_RELU6 && a != MF_ABS && a != MF_CLIP;
@@ -140,8 +140,7 @@ static mf_step random_activation_for(operation op) {
 }
 
 static void draw_steps(pointwise_case *c, unsigned types) {
-    static const mf_step_kind kinds[] = {MF_STEP_ADD, MF_STEP_SUBTRACT, MF_STEP_MULTIPLY,
-                                         MF_STEP_DIVIDE};
+    static const mf_step_kind kinds[] = {MF_STEP_ADD, MF_STEP_SUB, MF_STEP_MUL, MF_STEP_DIV};
     bool activates = !(types & (COMPLEX_TYPES | TYPE(MF_U32) | TYPE(MF_U64)));
     if (c->op == ACTIVATE && !activates) c->op = CHAIN;
     c->step_count =
@@ -152,7 +151,7 @@ static void draw_steps(pointwise_case *c, unsigned types) {
         } else if (c->op == ACTIVATE || (activates && random_one_in(3))) {
             *step = random_activation_for(c->op);
         } else {
-            step->kind = (mf_step_kind)random_between(MF_STEP_ADD, MF_STEP_DIVIDE);
+            step->kind = (mf_step_kind)random_between(MF_STEP_ADD, MF_STEP_DIV);
             if (step->kind == MF_STEP_SCALE) step->scale = random_scalar(activates ? 1 : 2);
         }
     }
@@ -282,7 +281,7 @@ static complex_estimate of_three(const pointwise_case *c, number t, number x, nu
                                  double unit) {
     bool is_real = category(c->result) == 1;
     if (c->op != LERP) {
-        mf_step step = {.kind = c->op == ADDCMUL ? MF_STEP_MULTIPLY : MF_STEP_DIVIDE};
+        mf_step step = {.kind = c->op == ADDCMUL ? MF_STEP_MUL : MF_STEP_DIV};
         complex_estimate term = float_step(&step, exactly(x), y, is_real, unit);
         return rounded_sum(exactly(t), scaled(term, number_of(c->factor), is_real, 2, unit), unit);
     }

@@ -101,7 +101,7 @@ static mf_step step_at(const product_case *c, int input) {
         return c->steps[input - INPUT_FIRST_STEP];
     if (!is_given(&c->inputs[input])) return (mf_step){0};
     if (input == INPUT_ADDEND) return (mf_step){.kind = MF_STEP_ADD, .scale = c->beta};
-    return (mf_step){.kind = input == INPUT_BIAS ? MF_STEP_ADD : MF_STEP_MULTIPLY};
+    return (mf_step){.kind = input == INPUT_BIAS ? MF_STEP_ADD : MF_STEP_MUL};
 }
 
 /* Modulo 2^64. */

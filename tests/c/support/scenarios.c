@@ -51,7 +51,7 @@ SCENARIO(addcmul) { return mf_addcmul(c, out, x, x, AT(turned(x)), NULL); }
 SCENARIO(addcdiv) { return mf_addcdiv(c, out, x, x, AT(turned(x)), NULL); }
 SCENARIO(lerp) { return mf_lerp(c, out, x, AT(turned(x)), x); }
 SCENARIO(activate) { return mf_activate(c, out, x, MF_GELU, NULL); }
-SCENARIO(chain) { return mf_chain(c, out, x, &(mf_step){.kind = MF_STEP_ADD, .tensor = x}, 1); }
+SCENARIO(chain) { return mf_chain(c, out, x, 1, &(mf_step){.kind = MF_STEP_ADD, .tensor = x}); }
 SCENARIO(softmax) { return mf_softmax(c, out, x, 0); }
 SCENARIO(layer_norm) { return mf_layer_norm(c, out, x, &(mf_norm_options){.residual = x}); }
 SCENARIO(rms_norm) {

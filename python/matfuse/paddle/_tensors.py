@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matfuse.graph import Graph, Size, Value
-from matfuse.paddle.program import DType
+from matfuse.paddle._program import DType
 
 MOST_KNOWN = 64  # elements, which is more than any shape has
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matfuse.paddle.messages import parse
-from matfuse.paddle.program import Variable, blaming, find_dtype
+from matfuse.paddle._messages import parse
+from matfuse.paddle._program import Variable, blaming, find_dtype
 
 MAX_DESCRIPTION_BYTES = 256  # a type and a shape
 

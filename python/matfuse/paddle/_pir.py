@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from matfuse.paddle.program import (
+from matfuse.paddle._program import (
     Operation,
     Program,
     Variable,

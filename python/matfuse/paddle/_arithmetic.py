@@ -9,8 +9,8 @@ from typing import Any, NewType
 import numpy as np
 
 from matfuse.graph import Graph, Value
-from matfuse.paddle.program import DType
-from matfuse.paddle.tensors import (
+from matfuse.paddle._program import DType
+from matfuse.paddle._tensors import (
     Known,
     Tensor,
     cast,

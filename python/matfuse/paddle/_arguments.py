@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from matfuse.graph import Graph, Size, Value
-from matfuse.paddle.arithmetic import Real, Translation, Truth
-from matfuse.paddle.operators import NEUTRAL, Operator
-from matfuse.paddle.program import DType, blaming, find_dtype
-from matfuse.paddle.tensors import Known, Length, Tensor, in_graph, is_real, known
-from matfuse.paddle.views import MOST_PARTS
+from matfuse.paddle._arithmetic import Real, Translation, Truth
+from matfuse.paddle._operators import NEUTRAL, Operator
+from matfuse.paddle._program import DType, blaming, find_dtype
+from matfuse.paddle._tensors import Known, Length, Tensor, in_graph, is_real, known
+from matfuse.paddle._views import MOST_PARTS
 
 NO_DTYPE = (-1, "Undefined(ALL_DTYPE)")
 

@@ -6,10 +6,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from matfuse.graph import Graph
-from matfuse.paddle.arguments import bind
-from matfuse.paddle.operators import OPERATORS
-from matfuse.paddle.program import Operation, Program, blaming
-from matfuse.paddle.tensors import Tensor, in_graph, is_integer, is_small, known, with_shape
+from matfuse.paddle._arguments import bind
+from matfuse.paddle._operators import OPERATORS
+from matfuse.paddle._program import Operation, Program, blaming
+from matfuse.paddle._tensors import Tensor, in_graph, is_integer, is_small, known, with_shape
 
 # What the graph and NumPy raise for operands that do not fit an operator.
 MISFITS = (ValueError, TypeError, IndexError, ArithmeticError, NotImplementedError)

@@ -6,8 +6,8 @@ from itertools import accumulate
 import numpy as np
 
 from matfuse.graph import Graph, Size, Value
-from matfuse.paddle.program import DType
-from matfuse.paddle.tensors import (
+from matfuse.paddle._program import DType
+from matfuse.paddle._tensors import (
     Known,
     Length,
     Tensor,

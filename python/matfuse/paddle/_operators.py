@@ -9,8 +9,10 @@ are attributes that cannot change the result. Any other input or attribute is re
 from typing import Any, NamedTuple
 
 from matfuse.graph import Graph
-from matfuse.paddle import arithmetic as ar
-from matfuse.paddle import layers, tensors, views
+from matfuse.paddle import _arithmetic as ar
+from matfuse.paddle import _layers as layers
+from matfuse.paddle import _tensors as tensors
+from matfuse.paddle import _views as views
 
 X = "X|0"
 XY = "X|0 Y|1"

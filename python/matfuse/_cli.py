@@ -269,6 +269,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--rounds", type=parse_count, metavar="N", default=9, help="turns; default: %(default)s")
 
     add_model_commands(commands)
+    for each in (parser, *commands.choices.values()):
+        each.allow_abbrev = False  # or a new flag could make an abbreviation ambiguous
     return parser
 
 

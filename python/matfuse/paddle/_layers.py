@@ -3,8 +3,8 @@
 import numpy as np
 
 from matfuse.graph import Graph, Value
-from matfuse.paddle.arithmetic import Real, as_operand
-from matfuse.paddle.tensors import Tensor, find_axis
+from matfuse.paddle._arithmetic import Real, as_operand
+from matfuse.paddle._tensors import Tensor, find_axis
 
 NO_PADDING = -1
 

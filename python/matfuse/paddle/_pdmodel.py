@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from matfuse.paddle.messages import parse
-from matfuse.paddle.program import (
+from matfuse.paddle._messages import parse
+from matfuse.paddle._program import (
     Operation,
     Program,
     Variable,
