@@ -72,6 +72,7 @@ void mf_finish_region(const mf_problem *problem, const mf_kernel_set *set, int f
         const mf_matrix *to = stores ? &out : &values;
         int64_t row = columns * values.column;
         bool one_run = to->row == row && values.row == row && operand.row == row;
+        if (one_run) operand.column = values.column; /* a lone column has no stride */
         set->stages[problem->math](stage, to, &values, &operand, one_run ? 1 : rows,
                                    one_run ? rows * columns : columns);
         if (stores) return;
