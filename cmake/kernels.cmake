@@ -17,7 +17,13 @@ function(matfuse_add_kernels name set header)
     list(APPEND given_FLAGS -DSET_HAS_${arithmetic})
   endforeach()
 
-  foreach(part ${parts})
+  # Every arithmetic but one has dots.
+  set(dot_parts ${parts})
+  list(FILTER dot_parts INCLUDE REGEX "^products:")
+  list(FILTER dot_parts EXCLUDE REGEX BF16_PAIRS)
+  list(TRANSFORM dot_parts REPLACE "^products" dots)
+
+  foreach(part ${parts} ${dot_parts})
     string(REPLACE ":" ";" fields ${part})
     list(POP_FRONT fields file arithmetic bits)
     string(TOLOWER matfuse_${name}_${file}_${arithmetic}_${bits} target)
@@ -29,6 +35,10 @@ function(matfuse_add_kernels name set header)
     # Allotting registers loop by loop, GCC spills the sums of a tile.
     target_compile_options(${target} PRIVATE -Wno-psabi $<$<C_COMPILER_ID:GNU>:-fira-region=one>
       ${given_FLAGS} ${given_${arithmetic}_FLAGS})
+    if(file STREQUAL dots)
+      # Their tallest tile needs every one of AVX2's registers, and GCC would waste one on a copy.
+      target_compile_options(${target} PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-tree-coalesce-vars>)
+    endif()
     set_property(GLOBAL APPEND PROPERTY matfuse_objects_${name} $<TARGET_OBJECTS:${target}>)
   endforeach()
 endfunction()

@@ -18,12 +18,12 @@ static void system_release(void *user, void *memory) {
     free(memory);
 }
 
-static const mf_allocator system_allocator = {system_allocate, system_release, NULL};
+const mf_allocator mf_system_allocator = {system_allocate, system_release, NULL};
 
 mf_status mf_allocate(const char *function, const char *purpose, const mf_context *context,
                       int64_t bytes, size_t alignment, void **memory) {
     const mf_allocator *allocator =
-        context->allocator.allocate ? &context->allocator : &system_allocator;
+        context->allocator.allocate ? &context->allocator : &mf_system_allocator;
     mf_allocator *header =
         allocator->allocate(allocator->user, (size_t)bytes + MF_CACHE_LINE, alignment);
     if (!header)

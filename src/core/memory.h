@@ -1,7 +1,11 @@
 /* Allocation, through the context's allocator. */
 #pragma once
 
+#include "core/compiler.h"
 #include "matfuse.h"
+
+/* For a context that has no allocator of its own. */
+extern MF_HIDDEN const mf_allocator mf_system_allocator;
 
 /* Allocates memory that remembers its allocator. It starts one cache line past a multiple of
  * `alignment`, a power of two no smaller than a line. `purpose` is for the error message. */

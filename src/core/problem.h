@@ -34,7 +34,7 @@ typedef struct mf_packed {
     mf_quantization quantize;
     int group_size;
     bool in_panels; /* or else it is a plain matrix */
-    /* Its strides as b. For panels, they are those of the widened words, and `column` leads only to
+    /* Its strides as b. For panels, `row` is that of the widened words, and `column` leads only to
      * the start of a panel. */
     int64_t row, column;
 } mf_packed;

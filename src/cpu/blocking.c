@@ -59,6 +59,8 @@ static void size_stream(const mf_problem *problem, const mf_kernels *kernels,
         ragged || !has_words(problem, kernels) || a->column != mf_types[a->dtype].size;
     blocking->rows = mf_min(problem->m, MF_COPIED_ROWS);
     blocking->columns = STRIP_BYTES / kernels->size;
+    if (problem->m <= MF_MAX_TILE_ROWS / 2)
+        blocking->columns = mf_max(blocking->columns, (int64_t)MF_MANY_STREAMS * kernels->panel);
     /* Each panel reads all of these rows, so they must stay in L2. */
     int64_t blocks =
         mf_machine_get()->l2_bytes / 4 / (blocking->rows * MF_TILE_BLOCK * kernels->word);

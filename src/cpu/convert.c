@@ -213,6 +213,13 @@ static MF_NOINLINE void convert_real_part(const mf_kernel_set *set, mf_matrix to
     if (clears) mf_copy_bits(set, &to, &(mf_matrix){.data = (char *)zero}, rows, columns);
 }
 
+static bool widens_columns(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *from,
+                           int64_t rows, int64_t columns) {
+    return to->dtype == MF_F32 && (from->dtype == MF_BF16 || from->dtype == MF_F16) &&
+           is_contiguous(to) && from->row == 2 &&
+           mf_min(rows, columns) >= set->kernels[MF_REAL_32]->lanes;
+}
+
 void mf_convert(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *from, int64_t rows,
                 int64_t columns) {
     uint32_t flips = flips_between(to, from);
@@ -225,6 +232,8 @@ void mf_convert(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *
     } else if (!flips && !(from->flags & MF_NEGATE) && is_contiguous(to) && is_contiguous(from) &&
                has_kernel(to->dtype, from->dtype)) {
         convert_contiguous(set, *to, *from, rows, columns);
+    } else if (!flips && widens_columns(set, to, from, rows, columns)) {
+        set->widen_columns(to, from, rows, columns);
     } else {
         convert_in_pieces(set, *to, *from, rows, columns);
     }

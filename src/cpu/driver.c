@@ -1,6 +1,5 @@
 /* Hands the parts of a blocked product to the threads. */
 #include "cpu/block.h"
-#include "cpu/schedule.h"
 #include "cpu/scratch.h"
 #include "cpu/team.h"
 

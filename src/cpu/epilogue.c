@@ -86,16 +86,3 @@ void mf_add_sums(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix 
     static const mf_stage add = {.kind = MF_STAGE_ADD, .factor = {1, 0, 1}};
     set->stages[later->dtype](&add, to, later, earlier, rows, columns);
 }
-
-void mf_cpu_copy_result(const mf_problem *problem, const mf_kernel_set *set, char *out,
-                        const char *dense) {
-    const mf_operand *layout = &problem->operands[MF_OUT];
-    int64_t row = problem->n * mf_types[layout->dtype].size;
-    for (int64_t matrix = 0; matrix < problem->matrices; matrix++) {
-        mf_matrix to = {out + mf_matrix_offset(problem, MF_OUT, matrix), layout->row,
-                        layout->column, layout->dtype, 0};
-        mf_matrix from =
-            mf_dense_matrix((char *)dense + matrix * problem->m * row, row, layout->dtype);
-        mf_copy_bits(set, &to, &from, problem->m, problem->n);
-    }
-}

@@ -1,7 +1,6 @@
 #include "cpu/factors.h"
 
 #include "cpu/convert.h"
-#include "cpu/machine.h"
 
 #include <string.h>
 
@@ -106,25 +105,19 @@ void mf_copy_panels(const mf_kernel_set *set, const mf_kernels *kernels, char *t
 
 mf_panels mf_find_panels(const mf_kernels *kernels, const mf_packed *packed, const char *origin,
                          int64_t k, int64_t depth, int64_t column, int64_t columns) {
-    int64_t panel = kernels->panel;
-    int64_t width = packed->row;
     mf_panels panels = {
-        .count = mf_divide_up(columns, panel),
+        .count = mf_divide_up(columns, kernels->panel),
+        .next = packed->column * kernels->panel,
         .dtype = mf_stored_type(kernels, packed),
         .quantize = packed->quantize,
         .depth = mf_steps(kernels, depth),
         .block = packed->quantize == MF_QUANTIZE_INT4 ? packed->group_size : MF_TILE_BLOCK,
     };
-    int64_t steps = mf_steps(kernels, packed->k);
-    int64_t block_bytes = mf_packed_bytes(&panels, kernels->factor, width, panels.block);
-    panels.next = steps / panels.block * block_bytes;
-    if (steps % panels.block)
-        panels.next += mf_packed_bytes(&panels, kernels->factor, width, steps % panels.block);
-
-    panels.far =
-        (double)panels.next * (double)packed->n > (double)(mf_machine_get()->l2_bytes * panel);
-    if (origin)
-        panels.data = origin + column / panel * panels.next +
-                      mf_steps(kernels, k) / panels.block * block_bytes;
+    panels.far = mf_is_far(packed->n, packed->k, panels.dtype);
+    if (!origin) return panels;
+    panels.data = origin + column * packed->column;
+    if (k)
+        panels.data += mf_steps(kernels, k) / panels.block *
+                       mf_packed_bytes(&panels, kernels->factor, packed->row, panels.block);
     return panels;
 }

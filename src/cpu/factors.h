@@ -1,11 +1,18 @@
 /* Lays the factors out as the words that the kernels multiply. */
 #pragma once
 
+#include "cpu/machine.h"
 #include "kernels/kernels.h"
 
 /* Bytes of a are moved by 128 for kernels that take them with the other sign. */
 static inline bool mf_is_offset(const mf_kernels *kernels, mf_dtype a) {
     return a == kernels->offset;
+}
+
+/* Whether a matrix is too large to be in L2. */
+static inline bool mf_is_far(int64_t rows, int64_t columns, mf_dtype dtype) {
+    return rows * columns > mf_machine_get()->l2_bytes >>
+           __builtin_ctz((unsigned)mf_types[dtype].size);
 }
 
 /* The stride of copied rows of `depth` elements. The extra line holds their padding, and keeps them

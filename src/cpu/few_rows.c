@@ -4,6 +4,9 @@
 
 #include <string.h>
 
+/* With columns of 256 bytes, many streams are a fifth slower than four on Ice Lake. */
+enum { LONG_COLUMN_BYTES = 1024 };
+
 static bool has_offsets(const mf_block_work *work) {
     return mf_is_offset(work->schedule->kernels,
                         work->problem->operands[work->problem->left].dtype);
@@ -82,6 +85,8 @@ void mf_pass_of_dots(const mf_block_work *work, const mf_sum_pass *pass) {
     mf_matrix strip = mf_scratch_sums(work, schedule->blocking.scratch.strip);
     mf_matrix sums = place_for_sums(work, pass);
     bool offsets = has_offsets(work);
+    if (mf_is_far(problem->n, problem->k, b.dtype) && pass->depth * b.row >= LONG_COLUMN_BYTES)
+        b.flags |= MF_FAR;
     schedule->dots(&a, &b, offsets ? &strip : &sums, parts * region->rows + offsets,
                    region->columns, parts * pass->depth);
     if (offsets) cancel_offsets(work, &sums, &strip);

@@ -90,6 +90,17 @@ static mf_status pack_columns(const mf_context *context, const pack_job *job, mf
     return MF_OK;
 }
 
+/* Panels that are whole pages apart would meet in the same cache sets when they are streamed. */
+static int64_t panel_bytes(const mf_kernels *kernels, const mf_packed *header) {
+    enum { PAGE = 4096, SKEW = 512 };
+    mf_panels one = mf_find_panels(kernels, header, NULL, 0, header->n ? header->k : 0, 0, 1);
+    int64_t bytes =
+        one.depth / one.block * mf_packed_bytes(&one, kernels->factor, header->row, one.block);
+    if (one.depth % one.block)
+        bytes += mf_packed_bytes(&one, kernels->factor, header->row, one.depth % one.block);
+    return bytes + (one.far && bytes % PAGE == 0 ? SKEW : 0);
+}
+
 static mf_status pack_panels(const mf_context *context, pack_job *job, mf_packed *header,
                              mf_packed **packed) {
     int64_t n = header->n;
@@ -106,14 +117,15 @@ static mf_status pack_panels(const mf_context *context, pack_job *job, mf_packed
     header->isa = job->set->isa;
     header->in_panels = true;
     header->row = columns * kernels->size;
-    header->column = mf_steps(kernels, k) * kernels->size;
-    mf_panels all = mf_find_panels(kernels, header, NULL, 0, n ? k : 0, 0, k ? n : 0);
+    header->column = mf_divide_up(panel_bytes(kernels, header), kernels->panel);
+    int64_t count = k ? mf_divide_up(n, kernels->panel) : 0;
     int threads = mf_team_size(context, (double)n * (double)k);
     MF_TRY(mf_take_scratch("pack", context, threads * job->width * MF_TILE_BLOCK, &job->scratch));
-    mf_status status = allocate_packed(context, header, all.count * all.next, packed);
+    mf_status status =
+        allocate_packed(context, header, count * kernels->panel * header->column, packed);
     if (status == MF_OK) {
         job->packed = *packed;
-        mf_team_run(&context->executor, threads, all.count, pack_panel, job);
+        mf_team_run(&context->executor, threads, count, pack_panel, job);
     }
     mf_return_scratch(context, job->scratch);
     return status;

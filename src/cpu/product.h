@@ -93,10 +93,6 @@ MF_INLINE mf_status mf_cpu_run(const mf_context *context, const mf_problem *prob
     return MF_OK;
 }
 
-/* Copies a dense result into the problem's out. */
-void mf_cpu_copy_result(const mf_problem *problem, const mf_kernel_set *set, char *out,
-                        const char *dense);
-
 /* Packs a weight of n x k, as the options say. The result is released with mf_release. */
 mf_status mf_cpu_pack(const mf_context *context, const mf_tensor *weight,
                       const mf_pack_options *options, mf_packed **packed);

@@ -27,6 +27,13 @@ static bool fills_tiles(const mf_kernels *kernels, int64_t rows, int64_t columns
            mf_fills_vectors(kernels, rows);
 }
 
+/* Whether the many rows of a, as they lie, meet columns enough for tiles of two vectors. Those need
+ * no sums across lanes, and are twice as fast on Ice Lake if the rows are not aligned. */
+static bool suits_tall_tiles(const mf_problem *problem, const mf_kernels *kernels) {
+    return problem->operands[problem->left].dtype == kernels->sum && problem->n > kernels->lanes &&
+           mf_fills_vectors(kernels, problem->n) && problem->m >= 4 * problem->n;
+}
+
 static bool suits_lone_dot(const mf_problem *problem, const mf_kernels *kernels) {
     return problem->m == 1 && problem->n == 1 && kernels->lone_dot && !problem->packed.isa &&
            problem->operands[MF_A].dtype == kernels->factor &&
@@ -105,11 +112,13 @@ static bool suits_streaming(const mf_problem *problem, const mf_kernels *kernels
     if (!kernels->stream || problem->m > MF_COPIED_ROWS ||
         problem->packed.row < panel * kernels->size)
         return false;
-    if (mf_stored_type(kernels, &problem->packed) != kernels->factor) return true;
+    bool small = problem->n * problem->k <= mf_small_b_bytes() / mf_types[kernels->factor].size;
+    /* Each tile widens the weight again. */
+    if (mf_stored_type(kernels, &problem->packed) != kernels->factor)
+        return !small || problem->m <= 2 * MF_MAX_TILE_ROWS;
     if (problem->n <= panel) return false;
     if (problem->m * kernels->tile_vectors < FEWEST_CHAINS) return true;
-    return problem->n * problem->k > mf_small_b_bytes() / mf_types[kernels->factor].size &&
-           (problem->m < 3 || 8 * (-problem->n & (panel - 1)) < problem->n);
+    return !small && (problem->m < 3 || 8 * (-problem->n & (panel - 1)) < problem->n);
 }
 
 /* Each of these turns the problem the way that its method wants it, if it takes it. */
@@ -130,7 +139,8 @@ static bool take_dots(mf_problem *problem, mf_schedule *schedule) {
     if (problem->packed.isa)
         straight = !turns;
     else if (straight ? fills_tiles(kernels, problem->m, problem->n, a, a->row)
-                      : !turns || fills_tiles(kernels, problem->n, problem->m, b, b->column))
+                      : !turns || suits_tall_tiles(problem, kernels) ||
+                            fills_tiles(kernels, problem->n, problem->m, b, b->column))
         return false;
     if (!straight) mf_transpose_problem(problem);
     schedule->kernels = straight ? ahead : turned;

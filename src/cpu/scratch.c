@@ -5,8 +5,6 @@
 #include "core/memory.h"
 #include "cpu/linux.h"
 
-#include <stdlib.h>
-
 enum { HUGE_PAGE = 2 << 20, SLOT_COUNT = 64 };
 
 typedef struct block {
@@ -25,23 +23,16 @@ static _Atomic(block *) *slot(int first, int step) {
 
 /* The advice must come before the first write, which would bring in a small page. */
 static void *allocate_huge(void *user, size_t bytes, size_t alignment) {
-    (void)user;
-    void *memory = NULL;
-    if (posix_memalign(&memory, alignment, bytes)) return NULL;
-    mf_advise_huge_pages(memory, bytes);
+    void *memory = mf_system_allocator.allocate(user, bytes, alignment);
+    if (memory) mf_advise_huge_pages(memory, bytes);
     return memory;
-}
-
-static void release_huge(void *user, void *memory) {
-    (void)user;
-    free(memory);
 }
 
 mf_status mf_allocate_large(const char *function, const char *purpose, const mf_context *context,
                             int64_t bytes, void **memory) {
     if (bytes + MF_CACHE_LINE < HUGE_PAGE || context->allocator.allocate)
         return mf_allocate(function, purpose, context, bytes, MF_CACHE_LINE, memory);
-    mf_context huge = {.allocator = {allocate_huge, release_huge, NULL}};
+    mf_context huge = {.allocator = {allocate_huge, mf_system_allocator.release, NULL}};
     return mf_allocate(function, purpose, &huge, bytes, HUGE_PAGE, memory);
 }
 

@@ -1,6 +1,6 @@
 /* Converts contiguous rows from one real type to another. */
+#include "kernels/arithmetic.h"
 #include "kernels/exports.h"
-#include "kernels/narrow.h"
 
 enum { PAIR = 2 * LANES, ROWS_AT_ONCE = 24 };
 
@@ -11,7 +11,13 @@ MF_INLINE void convert_pair(mf_dtype to_type, mf_dtype from_type, char *to, cons
     store_two_from_f32(to_type, to + j * bytes_of(to_type), first, second, saturate);
 }
 
-/* Rows of under two vectors, each as two moves of a fixed size that may overlap. */
+MF_INLINE void convert_one(mf_dtype to_type, mf_dtype from_type, char *to, const char *from,
+                           int64_t j, bool saturate) {
+    store_from_f32(to_type, to + j * bytes_of(to_type),
+                   load_as_f32(from_type, from + j * bytes_of(from_type)), saturate);
+}
+
+/* Rows of under one vector, each as two moves of a fixed size that may overlap. */
 static MF_NOINLINE void move_short_rows(char *to, int64_t to_row, const char *from,
                                         int64_t from_row, int64_t rows, int64_t bytes) {
     if (to_row == bytes && from_row == bytes) {
@@ -19,7 +25,7 @@ static MF_NOINLINE void move_short_rows(char *to, int64_t to_row, const char *fr
         return;
     }
     MF_UNROLL
-    for (int size = VECTOR_BYTES; size > 0; size /= 2) {
+    for (int size = VECTOR_BYTES / 2; size > 0; size /= 2) {
         if (bytes / size != 1) continue;
         for (int64_t r = 0; r < rows; r++, to += to_row, from += from_row) {
             memcpy(to, from, (size_t)size);
@@ -53,17 +59,41 @@ MF_INLINE void convert_vectors(mf_dtype to_type, mf_dtype from_type, mf_matrix t
         columns *= rows;
         rows = 1;
     }
-    if (columns < PAIR) {
+    if (columns < LANES) {
         convert_short_rows(to_type, from_type, to, from, rows, columns);
         return;
     }
     for (int64_t r = 0; r < rows; r++) {
         char *target = to.data + r * to.row;
         const char *source = from.data + r * from.row;
-        for (int64_t j = 0; j < columns - PAIR; j += PAIR)
+        int64_t j = 0;
+        for (; j <= columns - PAIR; j += PAIR)
             convert_pair(to_type, from_type, target, source, j, saturate);
-        /* The last pair may overlap the one before. */
-        convert_pair(to_type, from_type, target, source, columns - PAIR, saturate);
+        /* What is left overlaps what went before. */
+        if (columns - j > LANES) convert_one(to_type, from_type, target, source, j, saturate);
+        if (j < columns) convert_one(to_type, from_type, target, source, columns - LANES, saturate);
+    }
+}
+
+/* From contiguous columns of a narrow float to contiguous rows of f32. */
+MF_INLINE void widen_transposing(mf_dtype from_type, mf_matrix to, mf_matrix from, int64_t rows,
+                                 int64_t columns) {
+    for (int64_t j = 0; j < columns; j += LANES) {
+        for (int64_t i = 0; i < rows; i += LANES) {
+            /* Squares at the edges overlap the ones before. */
+            int64_t row = mf_min(i, rows - LANES);
+            int64_t column = mf_min(j, columns - LANES);
+            const char *source = from.data + column * from.column + row * bytes_of(from_type);
+            char *target = to.data + row * to.row + column * bytes_of(MF_F32);
+            vector square[LANES];
+            MF_UNROLL
+            for (int v = 0; v < LANES; v++, source = opaque(source + from.column))
+                square[v] = load_as_f32(from_type, source);
+            vector_transpose(square);
+            MF_UNROLL
+            for (int v = 0; v < LANES; v++, target = (char *)opaque(target + to.row))
+                vector_store(target, square[v]);
+        }
     }
 }
 
@@ -153,6 +183,14 @@ PLAIN(MF_I8)
 PLAIN(MF_I16)
 PLAIN(MF_I32)
 PLAIN(MF_I64)
+
+void IN_SET(widen_columns)(const mf_matrix *to, const mf_matrix *from, int64_t rows,
+                           int64_t columns) {
+    if (from->dtype == MF_BF16)
+        widen_transposing(MF_BF16, *to, *from, rows, columns);
+    else
+        widen_transposing(MF_F16, *to, *from, rows, columns);
+}
 
 void IN_SET(convert)(const mf_matrix *to, const mf_matrix *from, int64_t rows, int64_t columns) {
     static mf_copy_kernel *const by_source[MF_TYPE_COUNT] = {

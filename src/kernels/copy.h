@@ -28,18 +28,18 @@ MF_INLINE void transpose_square(char *to, int64_t to_row, const char *from, int6
     vector square[LANES];
     MF_UNROLL
     for (int j = 0; j < LANES; j++) {
-        const char *source = from + mf_min(j, columns - 1) * from_column;
-        square[j] =
-            rows == LANES ? vector_load(source) : vector_load_first(source, vector_first(rows));
+        square[j] = rows == LANES ? vector_load(from) : vector_load_first(from, vector_first(rows));
+        from = opaque(j + 1 < columns ? from + from_column : from);
     }
     vector_transpose(square);
     MF_UNROLL
     for (int i = 0; i < LANES; i++) {
         if (i >= rows) continue;
         if (columns == LANES)
-            vector_store(to + i * to_row, square[i]);
+            vector_store(to, square[i]);
         else
-            vector_store_first(to + i * to_row, square[i], vector_first(columns));
+            vector_store_first(to, square[i], vector_first(columns));
+        to = (char *)opaque(to + to_row);
     }
 }
 

@@ -2,7 +2,7 @@
  * MF_BASE_SET, the name of a set whose integer kernels it uses. */
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/arithmetic.h"
 
 #define PASTE_NAME(name, set) mf_##name##_##set
 #define NAME_IN(name, set) PASTE_NAME(name, set)
@@ -16,14 +16,20 @@
 #define SIZED(name) IN_SET(name##_64)
 #endif
 
+/* And for its ARITHMETIC too. */
+#define PASTE_NUMBER(name, number) SIZED(name##number)
+#define NUMBERED(name, number) PASTE_NUMBER(name, number)
+#define IN_ARITHMETIC(name) NUMBERED(name, ARITHMETIC)
+
 extern const mf_kernels IN_SET(real_32), IN_SET(real_64), IN_SET(complex_32), IN_SET(complex_64);
 extern const mf_kernels IN_BASE_SET(integer_32), IN_BASE_SET(integer_64), IN_BASE_SET(i16_pairs);
 extern const mf_kernels IN_SET(bf16_pairs), IN_SET(byte_quads);
 
-mf_copy_kernel IN_SET(copy_32), IN_SET(copy_64), IN_BASE_SET(convert);
+mf_copy_kernel IN_SET(copy_32), IN_SET(copy_64), IN_BASE_SET(convert), IN_BASE_SET(widen_columns);
 mf_stage_kernel IN_SET(real_stage_32), IN_SET(real_stage_64), IN_SET(complex_stage_32),
     IN_SET(complex_stage_64);
 mf_stage_kernel IN_BASE_SET(integer_stage_32), IN_BASE_SET(integer_stage_64);
 mf_row_kernel IN_SET(rows_32), IN_SET(rows_64);
 mf_weigh_kernel IN_SET(weigh);
+mf_dot_kernel IN_ARITHMETIC(dots);
 void IN_SET(write_around)(char *to, const char *from, int64_t bytes);

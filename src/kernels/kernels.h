@@ -17,9 +17,13 @@ enum {
     MF_MAX_TILE_BYTES = 256, /* in one row */
     MF_MAX_TILE_ADDENDS = 3,
     MF_MAX_DOT_ROWS = 32, /* past this, copying b into panels is the faster on Zen 3 */
+    MF_MANY_STREAMS = 16, /* the most runs of memory that a kernel reads at once */
     MF_INT4_STEPS = 8, /* in one vector, so rows of a are padded with zeros to a multiple of this */
     MF_TILE_ROUND = 4, /* the steps that a tile's loop does in one round */
 };
+
+/* A flag of the dots' b: it is too large to be in L2, from which few streams are the faster. */
+enum { MF_FAR = 1 << 28 };
 
 /* A strided matrix. */
 typedef struct mf_matrix {
@@ -199,6 +203,8 @@ typedef struct mf_kernel_set {
     mf_copy_kernel *copy_32, *copy_64; /* elements of that many bits, with any strides */
     mf_copy_kernel
         *convert; /* contiguous rows, between real types; a narrow float's partner is f32 */
+    /* From contiguous columns of bf16 or f16 to rows of f32, at least a vector each way. */
+    mf_copy_kernel *widen_columns;
     void (*write_around)(char *to, const char *from,
                          int64_t bytes); /* a copy that bypasses the caches */
     mf_row_kernel *rows_32, *rows_64;

@@ -2,9 +2,6 @@
 #include "kernels/exports.h"
 #include "kernels/tile.h"
 
-#if ARITHMETIC != BF16_PAIRS
-#include "kernels/dots.h"
-#endif
 #if ARITHMETIC != INTEGERS
 #include "kernels/stream.h"
 #endif
@@ -39,7 +36,7 @@ const mf_kernels SIZED(real) = {
     .factor = BY_SIZE(MF_F32, MF_F64),
     .sum = BY_SIZE(MF_F32, MF_F64),
     SHAPE(1),
-    .dots = dots,
+    .dots = IN_ARITHMETIC(dots),
     .lone_dot = lone_real_dot,
     .stream = stream,
 };
@@ -49,7 +46,7 @@ const mf_kernels SIZED(complex) = {
     .factor = BY_SIZE(MF_C64, MF_C128),
     .sum = BY_SIZE(MF_C64, MF_C128),
     SHAPE(2),
-    .dots = dots,
+    .dots = IN_ARITHMETIC(dots),
     .lone_dot = lone_complex_dot,
     .stream = stream,
     .arrange = turn,
@@ -62,7 +59,7 @@ const mf_kernels SIZED(integer) = {
     .factor = BY_SIZE(MF_I32, MF_I64),
     .sum = BY_SIZE(MF_I32, MF_I64),
     SHAPE(1),
-    .dots = dots,
+    .dots = IN_ARITHMETIC(dots),
 };
 
 #else
@@ -108,7 +105,7 @@ const mf_kernels IN_SET(i16_pairs) = {
     .factor = MF_I16,
     .sum = MF_I32,
     SHAPE(1),
-    .dots = dots,
+    .dots = IN_ARITHMETIC(dots),
     .stream = stream,
     .arrange = interleave,
 };
@@ -149,7 +146,7 @@ const mf_kernels IN_SET(byte_quads) = {
     .offset = VECTOR_SIGNED_QUADS ? MF_U8 : MF_I8,
     .sum = MF_I32,
     SHAPE(1),
-    .dots = dots,
+    .dots = IN_ARITHMETIC(dots),
     .stream = stream,
     .arrange = interleave,
     .copy_bytes = copy_bytes,

@@ -10,6 +10,7 @@ const mf_kernel_set IN_SET(set) = {
     .copy_32 = IN_SET(copy_32),
     .copy_64 = IN_SET(copy_64),
     .convert = IN_BASE_SET(convert),
+    .widen_columns = IN_BASE_SET(widen_columns),
     .write_around = IN_SET(write_around),
     .rows_32 = IN_SET(rows_32),
     .rows_64 = IN_SET(rows_64),

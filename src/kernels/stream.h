@@ -11,6 +11,7 @@ enum {
     /* 16 lets one row read four panels with AVX-512. On Ice Lake, two are up to 18% slower. */
     STREAM_SUMS = FREE_REGISTERS - 3 < 16 ? FREE_REGISTERS - 3 : 16,
     STREAM_CHUNK = MF_INT4_STEPS, /* steps between prefetches */
+    TURN_ROWS = 4,                /* past this, arithmetic hides the wait for one stream */
     PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES,
 };
 
@@ -32,7 +33,8 @@ typedef struct stream_work {
     int64_t ahead, pace; /* where the prefetch starts, from b, and how far it moves in a chunk */
     char *c;
     int64_t c_row, panel_count;
-    bool adding, far;
+    bool adding, far, in_turns;
+    int64_t b_next; /* from one panel to the next */
 } stream_work;
 
 MF_INLINE int64_t chunk_bytes(stream_shape shape) {
@@ -149,6 +151,42 @@ MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
     stream_store(shape, sums, work);
 }
 
+/* The same sums for more panels than the registers hold, which take turns a few steps at a time. */
+MF_INLINE void stream_in_turns(stream_shape shape, const stream_work *work) {
+    const int64_t step_bytes = chunk_bytes(shape) / STREAM_CHUNK;
+    const int64_t turn = STREAM_AHEAD / step_bytes;
+    vector kept[MF_MANY_STREAMS][TURN_ROWS][TILE_VECTORS];
+    stream_work one = *work;
+    one.panel_count = 1;
+    for (int64_t step = 0; step < work->steps; step += turn) {
+        for (int64_t p = 0; p < work->panel_count; p++) {
+            stream_sums sums;
+            MF_UNROLL
+            for (int i = 0; i < shape.rows * TILE_VECTORS; i++)
+                sums[i / TILE_VECTORS][i % TILE_VECTORS] =
+                    step ? kept[p][i / TILE_VECTORS][i % TILE_VECTORS] : vector_splat(0);
+            stream_cursor at = {work->a + step * (int64_t)sizeof(real),
+                                work->a_row,
+                                {work->b[0] + p * work->b_next},
+                                step * step_bytes};
+            MF_UNROLL
+            for (int line = 0; line < STREAM_AHEAD; line += MF_CACHE_LINE)
+                __builtin_prefetch(at.b[0] + at.offset + STREAM_AHEAD + line, 0, 3);
+            stream_chunk(shape, sums, &at, mf_min(turn, work->steps - step));
+            MF_UNROLL
+            for (int i = 0; i < shape.rows * TILE_VECTORS; i++)
+                kept[p][i / TILE_VECTORS][i % TILE_VECTORS] =
+                    sums[i / TILE_VECTORS][i % TILE_VECTORS];
+            one.c = work->c + p * PANEL_BYTES;
+            if (step + turn >= work->steps) stream_store(shape, sums, &one);
+        }
+    }
+}
+
+MF_INLINE bool can_take_turns(mf_dtype stored, mf_quantization quantize, int64_t rows) {
+    return reads_many_streams(stored) && quantize < MF_QUANTIZE_INT8 && rows <= TURN_ROWS;
+}
+
 MF_INLINE int stream_panels(int64_t rows) {
     return rows * TILE_VECTORS * 4 <= STREAM_SUMS               ? 4
            : rows * TILE_VECTORS * 2 <= STREAM_SUMS && rows < 3 ? 2
@@ -156,17 +194,28 @@ MF_INLINE int stream_panels(int64_t rows) {
 }
 
 MF_INLINE void stream_rows(mf_dtype stored, mf_quantization quantize, const stream_work *work,
-                           int64_t rows) {
+                           int64_t rows, bool in_turns) {
     MF_UNROLL
-    for (int r = 1; r <= STREAM_ROWS; r++)
-        if (r == rows) stream_block((stream_shape){stored, quantize, r, stream_panels(r)}, work);
+    for (int r = 1; r <= STREAM_ROWS; r++) {
+        if (r != rows) continue;
+        if (!in_turns)
+            stream_block((stream_shape){stored, quantize, r, stream_panels(r)}, work);
+        else if (can_take_turns(stored, quantize, r))
+            stream_in_turns((stream_shape){stored, quantize, r, 1}, work);
+    }
 }
 
 typedef void stream_function(const stream_work *work, int64_t rows);
 
-#define STREAM_AS(name, stored, quantize)                              \
-    static void stream_##name(const stream_work *work, int64_t rows) { \
-        stream_rows(stored, quantize, work, rows);                     \
+#define STREAM_AS(name, stored, quantize)                                         \
+    static MF_NOINLINE void turns_##name(const stream_work *work, int64_t rows) { \
+        stream_rows(stored, quantize, work, rows, true);                          \
+    }                                                                             \
+    static void stream_##name(const stream_work *work, int64_t rows) {            \
+        if (work->in_turns)                                                       \
+            turns_##name(work, rows);                                             \
+        else                                                                      \
+            stream_rows(stored, quantize, work, rows, false);                     \
     }
 #define STREAM(stored) STREAM_AS(from_##stored, stored, MF_QUANTIZE_NONE)
 #define STREAM_ENTRY(stored) [stored] = stream_from_##stored,
@@ -193,13 +242,20 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
     int64_t tile_count = mf_divide_up(rows, STREAM_ROWS);
     int64_t height = rows / tile_count;
     int64_t taller = rows % tile_count;
-    int at_once = stream_panels(rows);
+    bool in_turns = b->far && can_take_turns(b->dtype == a->dtype ? MF_DTYPE_NONE : b->dtype,
+                                             b->quantize, rows);
+    int at_once = in_turns ? MF_MANY_STREAMS : stream_panels(rows);
     stream_function *stream_tile = choose_stream(b);
     int64_t block_bytes = mf_packed_bytes(b, a->dtype, PANEL_BYTES, b->block);
     int64_t pace = (mf_packed_bytes(b, a->dtype, PANEL_BYTES, 2 * (int64_t)STREAM_CHUNK) -
                     mf_packed_bytes(b, a->dtype, PANEL_BYTES, STREAM_CHUNK)) /
                    tile_count;
-    stream_work work = {.a_row = a->row, .pace = pace, .c_row = c->row, .far = b->far};
+    stream_work work = {.a_row = a->row,
+                        .pace = pace,
+                        .c_row = c->row,
+                        .far = b->far,
+                        .in_turns = in_turns,
+                        .b_next = b->next};
     for (int64_t panel = 0; panel < b->count; panel += at_once) {
         /* A last group that is short repeats its last panel. */
         work.panel_count = mf_min(at_once, b->count - panel);

@@ -1,7 +1,5 @@
 #include "ops/describe.h"
 
-#include "core/overlap.h"
-
 #include <inttypes.h>
 
 static MF_COLD mf_status refuse_rank(const mf_operator *op, const char *name,

@@ -1,10 +1,25 @@
 #include "ops/run.h"
 
 #include "core/memory.h"
+#include "cpu/convert.h"
 #include "ops/device.h"
 #include "ops/log.h"
 
 #include <string.h>
+
+/* Copies a dense result into the problem's out. */
+static void copy_result(const mf_problem *problem, const mf_kernel_set *set, char *out,
+                        const char *dense) {
+    const mf_operand *layout = &problem->operands[MF_OUT];
+    int64_t row = problem->n * mf_types[layout->dtype].size;
+    for (int64_t matrix = 0; matrix < problem->matrices; matrix++) {
+        mf_matrix to = {out + mf_matrix_offset(problem, MF_OUT, matrix), layout->row,
+                        layout->column, layout->dtype, 0};
+        mf_matrix from =
+            mf_dense_matrix((char *)dense + matrix * problem->m * row, row, layout->dtype);
+        mf_copy_bits(set, &to, &from, problem->m, problem->n);
+    }
+}
 
 static mf_status run_through_temporary(const mf_context *context, const mf_problem *problem,
                                        const mf_schedule *schedule, char *data[]) {
@@ -26,7 +41,7 @@ static mf_status run_through_temporary(const mf_context *context, const mf_probl
     mf_schedule dense_schedule;
     mf_cpu_schedule(context, &dense, &dense_schedule);
     mf_status status = mf_cpu_run(context, &dense, &dense_schedule, data);
-    if (status == MF_OK) mf_cpu_copy_result(problem, schedule->set, target, temporary);
+    if (status == MF_OK) copy_result(problem, schedule->set, target, temporary);
     mf_release(temporary);
     return status;
 }
