@@ -13,7 +13,7 @@
 #   make coverage        the lines of src/ that the C and Python tests run
 #   make test-gpu        the CUDA tests and benchmarks on a real GPU; it downloads nothing
 #   make lint, format    clang-format, clang-tidy, ruff and mypy
-#   make bench-setup, bench, bench-models, limits   see bench/README.md
+#   make bench-setup, bench, bench-curves, bench-models, limits   see bench/README.md
 #
 # CC, PYTHON, JOBS, CMAKE_ARGS and CTEST_ARGS may be set. The builds use ccache if it is installed.
 
@@ -51,7 +51,7 @@ DOUBLE = $(abspath $(BUILD))/tests/cuda/libmatfuse_cuda_on_double.so
 FIND_DOUBLE = if $(HAS_CUDA); then export MATFUSE_CUDA_DOUBLE=$(DOUBLE); fi
 
 .PHONY: all demo test test-c test-python test-torch test-paddle test-sanitize test-gpu lint format \
-        install test-emulated test-install fuzz coverage bench-setup bench bench-models limits clean cmocka cuda-double package torch-package
+        install test-emulated test-install fuzz coverage bench-setup bench bench-curves bench-models limits clean cmocka cuda-double package torch-package
 
 all:
 	@tools/require cc cmake
@@ -146,8 +146,9 @@ format: build/linters/ready
 bench-setup: all build/peers/ready build/paddle/ready torch-package
 
 bench: bench-setup build/bench/calls build/bench/threads build/bench/types build/bench/graphs \
-       build/bench/blas
+       build/bench/blas build/bench/epilogues
 	build/bench/calls
+	build/bench/epilogues
 	build/torch/bin/python bench/calls.py
 	build/bench/threads
 	build/bench/graphs
@@ -169,6 +170,10 @@ bench-models: torch-package
 	build/torch/bin/python bench/models.py --generate
 	build/torch/bin/python bench/models.py --chart docs/models.svg
 	build/torch/bin/python bench/perplexity.py
+
+bench-curves: bench-setup
+	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[charts]'
+	build/torch/bin/python bench/curves.py --library $(BUILD)/libmatfuse.so --chart docs/curves.svg
 
 limits: build/bench/limits
 	build/bench/limits
@@ -225,10 +230,8 @@ build/peers/ready:
 	$(CONDA) $(CURDIR)/$(@D) mkl onednn libxsmm=1.17 blis libopenblas
 	@touch $@
 
-build/bench/limits: bench/limits.c bench/clock.h
-	@tools/require cc && mkdir -p $(@D)
-	$(CC) -O2 -march=native -fopenmp $< -lm -o $@
+build/bench/limits: BENCH_FLAGS = -march=native
 
 build/bench/%: bench/%.c all
 	@mkdir -p $(@D)
-	$(CC) -O2 -fopenmp -Iinclude $< $(BUILD)/libmatfuse.a -pthread -ldl -lm -o $@
+	$(CC) -O2 $(BENCH_FLAGS) -fopenmp -Iinclude $< $(BUILD)/libmatfuse.a -pthread -ldl -lm -o $@

@@ -1,5 +1,6 @@
 /* The cost of one call: a 4x4x4 f32 product through mf_mm, and through a plan. */
 #include "clock.h"
+#include "require.h"
 
 #include <matfuse.h>
 #include <stdio.h>
@@ -16,19 +17,12 @@ typedef struct {
     mf_plan *plan;
 } product;
 
-static void require(mf_status status) {
-    if (status == MF_OK) return;
-    fprintf(stderr, "%s\n", mf_error_message());
-    exit(EXIT_FAILURE);
-}
-
 static void call_operator(product *p) {
-    for (int i = 0; i < CALLS; i++) require(mf_mm(NULL, &p->out, &p->a, &p->b));
+    for (int i = 0; i < CALLS; i++) check(mf_mm(NULL, &p->out, &p->a, &p->b));
 }
 
 static void call_plan(product *p) {
-    for (int i = 0; i < CALLS; i++)
-        require(mf_plan_run(p->plan, p->result, p->left, p->right, NULL));
+    for (int i = 0; i < CALLS; i++) check(mf_plan_run(p->plan, p->result, p->left, p->right, NULL));
 }
 
 static const struct {
@@ -58,7 +52,7 @@ int main(void) {
     p.a = mf_wrap(p.left, MF_F32, MF_SHAPE(SIZE, SIZE));
     p.b = mf_wrap(p.right, MF_F32, MF_SHAPE(SIZE, SIZE));
     p.out = mf_wrap(p.result, MF_F32, MF_SHAPE(SIZE, SIZE));
-    require(mf_plan_create(NULL, &p.plan, &p.out, &p.a, &p.b, NULL));
+    check(mf_plan_create(NULL, &p.plan, &p.out, &p.a, &p.b, NULL));
 
     static double nanoseconds[WAYS][ROUNDS];
     for (int round = 0; round < ROUNDS; round++)

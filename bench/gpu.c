@@ -2,6 +2,7 @@
  * The two take turns on one stream. A time includes the host's work, if the GPU waits for that. */
 #define _POSIX_C_SOURCE 200809L // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 #include "clock.h"
+#include "require.h"
 
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
@@ -16,13 +17,6 @@ static mf_context context;
 static cublasHandle_t handle;
 static cudaEvent_t started, ended;
 
-static void require(bool succeeded, const char *what) {
-    if (succeeded) return;
-    fprintf(stderr, "%s\n", what);
-    exit(1);
-}
-
-static void check(mf_status status) { require(status == MF_OK, mf_error_message()); }
 static void check_cuda(cudaError_t error) {
     require(error == cudaSuccess, cudaGetErrorString(error));
 }

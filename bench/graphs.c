@@ -1,6 +1,7 @@
 /* How the optimiser's time and memory grow from 2,000 nodes to 20,000, for graphs of several forms.
  * Memory does not depend on the machine, so the exit status is 1 if it grows over 15 times. */
 #include "clock.h"
+#include "require.h"
 
 #include <matfuse.h>
 #include <stdio.h>
@@ -30,12 +31,6 @@ static void release(void *user, void *memory) {
 
 static const mf_context usual = {.threads = 1};
 static const mf_context counting = {.threads = 1, .allocator = {allocate, release, NULL}};
-
-static void check(mf_status status) {
-    if (status == MF_OK) return;
-    fprintf(stderr, "%s\n", mf_error_message());
-    exit(2);
-}
 
 static mf_value apply(mf_graph *graph, mf_op op, mf_value x, mf_value y) {
     return mf_graph_node(graph, op, y ? 2 : 1, (mf_value[]){x, y},

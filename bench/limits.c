@@ -1,6 +1,9 @@
-/* This machine's ceilings: the multiply-add rate of each type, and the rate of reads from memory.
- * For x86-64 with AVX2 or AVX-512. Build it with -O2 -march=native -fopenmp. */
+/* This machine's ceilings, which are the multiply-add rate of each type and the rate of reads from
+ * memory, and the share of them that products reach. A ceiling and its products take turns, and
+ * each keeps its best. For x86-64 with AVX2 or AVX-512. Build it with -O2 -march=native -fopenmp.
+ */
 #include "clock.h"
+#include "require.h"
 
 #include <immintrin.h>
 #include <math.h>
@@ -8,6 +11,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #ifdef __AVX512F__
 #define VECTOR_BYTES 64
@@ -18,7 +23,17 @@
 #endif
 typedef int vector __attribute__((vector_size(VECTOR_BYTES)));
 
-enum { ACCUMULATORS = 12, REPEATS = 20000000, TRIALS = 5, STREAMS = 4, MEMORY_BYTES = 1 << 30 };
+enum {
+    ACCUMULATORS = 12,
+    REPEATS = 20000000,
+    TRIALS = 15,
+    SQUARE = 2048,
+    WEIGHT = 4096, /* rows and columns */
+    WEIGHTS = 8,   /* together far larger than the caches */
+    WEIGHT_BYTES = WEIGHT * WEIGHT * 4,
+    MOST_STREAMS = 16,
+    HUGE_PAGE = 2 << 20,
+};
 
 /* Twelve independent accumulators cover the latency of every instruction timed here. */
 #define REPEAT(instruction)                                                                       \
@@ -42,61 +57,136 @@ typedef struct {
     const char *name;
     void (*repeat)(void);
     int element_bytes;
+    mf_dtype dtype; /* of a product to compare, or none */
 } instruction;
 
 static const instruction instructions[] = {
-    {"f64", repeat_f64, 8},   {"f32", repeat_f32, 4}, {"i16", repeat_i16, 2},
+    {"f64", repeat_f64, 8, MF_F64},          {"f32", repeat_f32, 4, MF_F32},
+    {"i16", repeat_i16, 2, MF_DTYPE_NONE},
 #ifdef __AVX512BF16__
-    {"bf16", repeat_bf16, 2},
+    {"bf16", repeat_bf16, 2, MF_DTYPE_NONE},
 #endif
 #ifdef __AVX512VNNI__
-    {"i8", repeat_i8, 1},
+    {"i8", repeat_i8, 1, MF_DTYPE_NONE},
 #endif
 };
 
-static double operations_a_second(const instruction *timed, int threads) {
-    double best = INFINITY;
-    for (int trial = 0; trial < TRIALS; trial++) {
-        double start = now();
+static double time_instruction(const instruction *timed, int threads) {
+    double start = now();
 #pragma omp parallel num_threads(threads)
-        {
-            _mm256_zeroall();
-            timed->repeat();
-        }
-        best = fmin(best, now() - start);
+    {
+        _mm256_zeroall();
+        timed->repeat();
     }
-    return 2.0 * threads * REPEATS * ACCUMULATORS * VECTOR_BYTES / timed->element_bytes / best;
+    return now() - start;
 }
 
-static double bytes_a_second(const vector *data, int threads) {
-    size_t span = MEMORY_BYTES / sizeof(vector) / STREAMS / (size_t)threads;
-    double best = INFINITY;
-    for (int trial = 0; trial < TRIALS; trial++) {
-        double start = now();
-#pragma omp parallel num_threads(threads)
-        {
-            const vector *share = data + (size_t)omp_get_thread_num() * span * STREAMS;
-            vector sum = {0};
-            for (size_t i = 0; i < span; i++)
-                for (size_t stream = 0; stream < STREAMS; stream++) sum ^= share[stream * span + i];
-            __asm__ volatile("" ::"v"(sum));
-        }
-        best = fmin(best, now() - start);
+/* The two pools spin for a while after their work. */
+static void let_threads_sleep(void) { usleep(30000); }
+
+/* On huge pages, as NumPy's large arrays are. */
+static mf_tensor matrix(mf_dtype dtype, int64_t rows, int64_t columns) {
+    size_t bytes = (size_t)(rows * columns) * (dtype == MF_F64 ? 8 : 4);
+    char *data = aligned_alloc(HUGE_PAGE, (bytes / HUGE_PAGE + 1) * HUGE_PAGE);
+    require(data, "out of memory");
+    madvise(data, bytes, MADV_HUGEPAGE);
+    for (int64_t i = 0; i < rows * columns; i++) {
+        double value = (double)(i * 7919 % 1021 - 510) / 511;
+        if (dtype == MF_F64)
+            ((double *)data)[i] = value;
+        else
+            ((float *)data)[i] = (float)value;
     }
-    return MEMORY_BYTES / best;
+    return mf_wrap(data, dtype, MF_SHAPE(rows, columns));
+}
+
+static void report_arithmetic(const instruction *timed, int threads) {
+    mf_context context = {.threads = threads};
+    mf_tensor square[3] = {0};
+    for (int i = 0; i < 3 && timed->dtype; i++) square[i] = matrix(timed->dtype, SQUARE, SQUARE);
+    double bare = INFINITY;
+    double product = INFINITY;
+    for (int trial = 0; trial < (timed->dtype ? TRIALS : TRIALS / 3); trial++) {
+        let_threads_sleep();
+        bare = fmin(bare, time_instruction(timed, threads));
+        if (!timed->dtype) continue;
+        let_threads_sleep();
+        double start = now();
+        check(mf_mm(&context, &square[0], &square[1], &square[2]));
+        product = fmin(product, now() - start);
+    }
+    double ceiling =
+        2e-9 * threads * REPEATS * ACCUMULATORS * VECTOR_BYTES / timed->element_bytes / bare;
+    double reached = 2e-9 * SQUARE * SQUARE * SQUARE / product;
+    printf("%-5s %d thread(s) %7.1f Gop/s", timed->name, threads, ceiling);
+    if (timed->dtype) printf("   %d cubed %6.1f, %.0f%%", SQUARE, reached, 100 * reached / ceiling);
+    printf("\n");
+    for (int i = 0; i < 3; i++) free(square[i].data);
+}
+
+static double time_reading(const mf_tensor weights[WEIGHTS], size_t streams, int threads) {
+    size_t span = WEIGHT_BYTES / sizeof(vector) / streams / (size_t)threads;
+    double start = now();
+#pragma omp parallel num_threads(threads)
+    for (int w = 0; w < WEIGHTS; w++) {
+        const vector *share =
+            (const vector *)weights[w].data + (size_t)omp_get_thread_num() * span * streams;
+        vector sum = {0};
+        for (size_t i = 0; i < span; i++) {
+            for (size_t stream = 0; stream < streams; stream++) {
+                __builtin_prefetch(&share[stream * span + i + 8]);
+                sum ^= share[stream * span + i];
+            }
+        }
+        __asm__ volatile("" ::"v"(sum));
+    }
+    return now() - start;
+}
+
+static double time_rows(const mf_tensor weights[WEIGHTS], const mf_tensor *x, mf_tensor *y,
+                        int threads) {
+    mf_context context = {.threads = threads};
+    let_threads_sleep();
+    double start = now();
+    for (int w = 0; w < WEIGHTS; w++) check(mf_linear(&context, y, x, &weights[w], NULL));
+    return now() - start;
+}
+
+/* The ceiling is that of the best number of streams. */
+static void report_memory(mf_tensor weights[2][WEIGHTS], int threads) {
+    mf_tensor x = matrix(MF_F32, 1, WEIGHT);
+    mf_tensor y = matrix(MF_F32, 1, WEIGHT);
+    double bare = INFINITY;
+    double rows[2] = {INFINITY, INFINITY};
+    for (int trial = 0; trial < TRIALS; trial++) {
+        let_threads_sleep();
+        for (size_t streams = 1; streams <= MOST_STREAMS; streams *= 4)
+            bare = fmin(bare, time_reading(weights[0], streams, threads));
+        for (int i = 1; i >= 0; i--)
+            rows[i] = fmin(rows[i], time_rows(weights[i], &x, &y, threads));
+    }
+    double giga = 1e-9 * WEIGHTS * WEIGHT_BYTES;
+    printf("read  %d thread(s) %7.1f GB/s    one row %.1f, %.0f%%; packed %.1f, %.0f%%\n", threads,
+           giga / bare, giga / rows[0], 100 * bare / rows[0], giga / rows[1], 100 * bare / rows[1]);
+    free(x.data);
+    free(y.data);
 }
 
 int main(void) {
     for (size_t i = 0; i < sizeof instructions / sizeof *instructions; i++)
         for (int threads = 1; threads <= omp_get_num_procs(); threads *= 2)
-            printf("%-5s %d thread(s) %7.1f Gop/s\n", instructions[i].name, threads,
-                   operations_a_second(&instructions[i], threads) / 1e9);
+            report_arithmetic(&instructions[i], threads);
 
-    vector *data = aligned_alloc(1 << 21, MEMORY_BYTES);
-    if (!data) return EXIT_FAILURE;
-    memset(data, 1, MEMORY_BYTES);
+    mf_tensor weights[2][WEIGHTS]; /* as they are, and packed */
+    for (int w = 0; w < WEIGHTS; w++) {
+        weights[0][w] = matrix(MF_F32, WEIGHT, WEIGHT);
+        check(mf_pack(NULL, &weights[1][w], &weights[0][w], NULL));
+    }
     for (int threads = 1; threads <= omp_get_num_procs(); threads *= 2)
-        printf("read  %d thread(s) %7.1f GB/s\n", threads, bytes_a_second(data, threads) / 1e9);
-    free(data);
+        report_memory(weights, threads);
+    for (int w = 0; w < WEIGHTS; w++) {
+        free(weights[0][w].data);
+        mf_free(&weights[1][w]);
+    }
     return EXIT_SUCCESS;
 }

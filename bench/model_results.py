@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from chart import INK, OUR_COLOUR, save_chart, start_chart
+
 Row = dict[str, dict[str, Any]]  # what is known of each contender on one model
 
 MODELS = {
@@ -26,14 +28,12 @@ RIVALS = {
     "onnxruntime": "ONNX Runtime",
     "onnxruntime-optimized": "ONNX Runtime, optimised",
 }
-# The chart has no background, so each colour must show on white and on black.
-INK = "#7d8590"
 COLOURS = {
     "eager": "#9aa3ad",
     "inductor": "#c9a35b",
     "onednn": "#cf7f62",
     "onnxruntime": "#9c84c4",
-    PACKED: "#2f81f7",
+    PACKED: OUR_COLOUR,
     INT8: "#2da44e",
 }
 
@@ -85,14 +85,7 @@ def print_tables(results: dict[str, Row]) -> None:
 
 
 def draw(results: dict[str, Row], threads: int, path: Path) -> None:
-    import matplotlib.pyplot as plt
-
-    plt.switch_backend("agg")
-    # Text stays text, and the ids are fixed, so the file is small and the same each time.
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "matfuse", "font.size": 9})
-    plt.rcParams.update(dict.fromkeys(["text.color", "xtick.color", "axes.edgecolor"], INK))
-    plt.rcParams["font.sans-serif"] = ["DejaVu Sans", "Verdana"]
-    figure, axes = plt.subplots(figsize=(9, 3.3), layout="constrained")
+    figure, axes = start_chart(1, 1, (9, 3.3))
     labels = RIVALS | OURS
     ticks, bars, place = {}, {}, 0
     for model in MODELS:
@@ -120,4 +113,4 @@ def draw(results: dict[str, Row], threads: int, path: Path) -> None:
     shown = [name for name in COLOURS if name in bars]
     handles, names = [bars[name] for name in shown], [labels[name] for name in shown]
     figure.legend(handles, names, loc="outside lower center", ncols=len(shown), frameon=False)
-    figure.savefig(path, transparent=True, metadata={"Date": None})
+    save_chart(figure, path)

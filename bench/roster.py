@@ -15,7 +15,8 @@ INCLUDE = SOURCES.parents[1] / "include"
 PATIENCE = 20  # seconds; a contender that takes longer over one request is out of that case
 
 PEERS = ("mkl", "openblas", "blis", "onednn", "libxsmm", "blis32", "onednn32", "numpy", "torch")
-OURS = ("matfuse", "matfuse-c")
+OUR_BLAS = "matfuse-blas"
+OURS = ("matfuse", "matfuse-c", OUR_BLAS)
 BASELINE = "baseline"  # another build of ours, which is not scored
 HELD_TO_AVX2 = {
     "MATFUSE_ISA": "avx2",
@@ -123,6 +124,8 @@ def make_environment(name: str, setup: Setup) -> dict[str, str]:
     if name in OURS and setup.reproducible:
         environment["BENCH_REPRODUCIBLE"] = "1"
     folder = setup.peers / "lib"
+    if name == OUR_BLAS:
+        environment["BLAS_LIBRARY"] = str(setup.library.with_name("libmatfuse_blas.so"))
     if name == "mkl":
         environment["BLAS_LIBRARY"] = f"{folder}/libmkl_rt.so"
     if name == "openblas":

@@ -11,10 +11,12 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from cases import SIZES, Case, draw_sweep, read_suite
-from roster import BASELINE, OURS, PEERS, Contender, Setup, make_contender
+from roster import BASELINE, OUR_BLAS, OURS, PEERS, Contender, Setup, make_contender
 
 ROOT = Path(__file__).resolve().parents[1]
 CAP = 2  # a win counts for at most this in a mean, so that one weak peer cannot carry it
@@ -117,20 +119,13 @@ def run(cases: list[Case], contenders: list[Contender], options: argparse.Namesp
     return all(value > 0 for value in every_score)
 
 
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_setup_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--suite", type=Path, default=ROOT / "bench/suite.txt", help="the file of cases")
-    add("--sweep", type=int, metavar="SEED", help="run 200 random cases in place of the suite")
-    add("--group", action="append", help="run only this group; may be repeated")
-    add("--dtype", action="append", choices=SIZES, help="run only this type; may be repeated")
-    add("--case", action="append", help="run only rows whose label has this text; may be repeated")
     add("--skip", action="append", default=[], choices=PEERS + OURS, help="leave a contender out")
     add("--threads", type=int, default=1)
-    add("--rounds", type=int, default=15, help="turns that each contender takes at a case")
-    add("--seconds", type=float, default=0.02, help="the length of a turn")
     add("--reproducible", action="store_true", help="run matfuse in its reproducible mode")
     add("--avx2", action="store_true", help="hold every contender to AVX2")
+    add("--blas", action="store_true", help="call matfuse through its BLAS library alone")
     add("--library", type=Path, default=ROOT / "build/release/libmatfuse.so", help="for matfuse-c")
     add("--baseline", type=Path, help="a libmatfuse to compare with, run in the default mode")
     add("--peers", type=Path, default=ROOT / "build/peers", help="conda prefix of the C peers")
@@ -139,6 +134,19 @@ def make_parser() -> argparse.ArgumentParser:
         default=str(ROOT / "build/torch/bin/python"),
         help="an interpreter with numpy, ml_dtypes, torch and matfuse",
     )
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--suite", type=Path, default=ROOT / "bench/suite.txt", help="the file of cases")
+    add("--sweep", type=int, metavar="SEED", help="run 200 random cases in place of the suite")
+    add("--group", action="append", help="run only this group; may be repeated")
+    add("--dtype", action="append", choices=SIZES, help="run only this type; may be repeated")
+    add("--case", action="append", help="run only rows whose label has this text; may be repeated")
+    add("--rounds", type=int, default=15, help="turns that each contender takes at a case")
+    add("--seconds", type=float, default=0.02, help="the length of a turn")
+    add_setup_options(parser)
     return parser
 
 
@@ -157,7 +165,8 @@ def select_cases(options: argparse.Namespace) -> list[Case]:
 
 
 def select_names(options: argparse.Namespace, cases: list[Case]) -> list[str]:
-    names = [name for name in PEERS + OURS if name not in options.skip]
+    ours = [name for name in OURS if (name == OUR_BLAS) == options.blas]
+    names = [name for name in (*PEERS, *ours) if name not in options.skip]
     if all(case.dtype in ("f32", "f64") for case in cases):
         names = [name for name in names if not name.endswith("32")]
     if "matfuse-c" in names and not options.library.exists():
@@ -165,18 +174,16 @@ def select_names(options: argparse.Namespace, cases: list[Case]) -> list[str]:
     return [*names, BASELINE] if options.baseline else names
 
 
-def main() -> int:
-    parser = make_parser()
-    options = parser.parse_args()
+@contextmanager
+def open_contenders(
+    parser: argparse.ArgumentParser, options: argparse.Namespace, cases: list[Case]
+) -> Iterator[list[Contender]]:
     cores = sorted(os.sched_getaffinity(0))
     if not 1 <= options.threads <= len(cores):
         parser.error(f"--threads must be from 1 to {len(cores)}")
-    if options.rounds < 1:
-        parser.error("--rounds must be positive")
     try:
-        cases = select_cases(options)
         names = select_names(options, cases)
-    except (OSError, ValueError) as error:
+    except ValueError as error:
         parser.error(str(error))
     os.sched_setaffinity(0, cores[-options.threads :])  # the same cores for everyone
     with tempfile.TemporaryDirectory() as scratch:
@@ -192,10 +199,23 @@ def main() -> int:
         )
         contenders = [make_contender(name, setup) for name in names]
         try:
-            return 0 if run(cases, contenders, options) else 1
+            yield contenders
         finally:
             for contender in contenders:
                 contender.close()
+
+
+def main() -> int:
+    parser = make_parser()
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be positive")
+    try:
+        cases = select_cases(options)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    with open_contenders(parser, options, cases) as contenders:
+        return 0 if run(cases, contenders, options) else 1
 
 
 if __name__ == "__main__":

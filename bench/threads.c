@@ -6,6 +6,7 @@
  *
  * The ways in each comparison take short turns, and each keeps its median. */
 #include "clock.h"
+#include "require.h"
 
 #include <float.h>
 #include <matfuse.h>
@@ -18,14 +19,6 @@ static const double TURN_SECONDS = 0.04;
 
 /* Long enough for every thread that spins to fall asleep, so that no turn disturbs the next. */
 static void settle(void) { usleep(15000); }
-
-static void require(bool passed, const char *message) {
-    if (passed) return;
-    fprintf(stderr, "%s\n", message);
-    exit(EXIT_FAILURE);
-}
-
-static void check(mf_status status) { require(status == MF_OK, mf_error_message()); }
 
 /* Values from 1 to 2 times `scale`. */
 static mf_tensor square_matrix(int side, float scale) {

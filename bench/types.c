@@ -7,6 +7,7 @@
  * Each way is checked against sums in double precision. Then the ways of a comparison take short
  * turns, and a ratio is the median over the rounds of the first way's time over this one's. */
 #include "clock.h"
+#include "require.h"
 
 #include <complex.h>
 #include <dlfcn.h>
@@ -24,14 +25,6 @@ enum { COLD_BYTES = 192 << 20 }; /* of each way's weights, which is past any L3 
 static const double TURN_SECONDS = 0.02;
 
 extern char **environ;
-
-static void require(bool passed, const char *message) {
-    if (passed) return;
-    fprintf(stderr, "%s\n", message);
-    exit(EXIT_FAILURE);
-}
-
-static void check(mf_status status) { require(status == MF_OK, mf_error_message()); }
 
 /* From 0 up to `limit`. */
 static int64_t random_below(int64_t limit) {

@@ -67,6 +67,18 @@ static void size_stream(const mf_problem *problem, const mf_kernels *kernels,
     blocking->block = blocking->depth = length_of(kernels, mf_max(blocks, 1) * MF_TILE_BLOCK);
 }
 
+/* A tile fetches only the place of its own sums. A residual would cost it 6% on Ice Lake. */
+static void list_wanted(const mf_problem *problem, mf_blocking *blocking) {
+    if (!mf_is_far(2 * problem->matrices * problem->m, problem->n, problem->math)) return;
+    for (int i = blocking->buffered ? MF_OUT : MF_FIRST_EXTRA; i < problem->operand_count; i++) {
+        const mf_operand *operand = &problem->operands[i];
+        if (i != MF_A && i != MF_B && operand->row &&
+            operand->column == mf_types[operand->dtype].size &&
+            blocking->wanted_count < MF_MAX_TILE_WANTED)
+            blocking->wanted[blocking->wanted_count++] = i;
+    }
+}
+
 static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
                        mf_blocking *blocking) {
     const mf_machine *machine = mf_machine_get();
@@ -100,6 +112,7 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
     blocking->prefetch_a =
         blocking->copy_a || a_bytes * (double)problem->matrices > (double)machine->l2_bytes;
     blocking->prefetch_b = true;
+    list_wanted(problem, blocking);
     blocking->aligned_b_stays = dense_b && !mf_has_panels(problem) && b->row % MF_CACHE_LINE == 0 &&
                                 kernels->panel * kernels->size >= 4 * MF_CACHE_LINE &&
                                 mf_abs(b->row) <= mf_small_b_bytes() / mf_max(problem->k, 1) &&
@@ -210,6 +223,7 @@ void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
     mf_blocking *blocking = &schedule->blocking;
     blocking->keep_a = blocking->copy_b = blocking->prefetch_a = blocking->prefetch_b = false;
     blocking->aligned_b_stays = false;
+    blocking->wanted_count = 0;
     blocking->buffered = schedule->register_stages < problem->stage_count ||
                          !mf_is_native(&problem->operands[MF_OUT], kernels->sum, problem->n);
     if (schedule->method == MF_METHOD_DOTS)

@@ -71,11 +71,17 @@ static MF_NOINLINE void list_tiles(const mf_problem *problem, mf_schedule *sched
     int width = few_rows ? widest : kernels->tile_vectors;
     int64_t columns = (int64_t)width * kernels->lanes;
     int64_t count = problem->n / columns;
-    /* One vector left over joins the last strip, if there is a kernel that wide. */
-    if (count && vectors - count * width == 1 && width < widest) count--;
+    /* One vector left over has too few chains. It joins the last strip, which is cut in two if
+     * there is no kernel that wide. */
+    bool joins = count && vectors - count * width == 1 && !mf_has_panels(problem);
+    count -= joins;
     if (count) add_strips(problem, schedule, (strips){0, count, columns});
-    if (count * columns < problem->n)
-        add_strips(problem, schedule, (strips){count * columns, 1, problem->n - count * columns});
+    int64_t done = count * columns;
+    if (joins && width == widest) {
+        add_strips(problem, schedule, (strips){done, 1, columns - kernels->lanes});
+        done += columns - kernels->lanes;
+    }
+    if (done < problem->n) add_strips(problem, schedule, (strips){done, 1, problem->n - done});
 }
 
 static MF_NOINLINE void schedule_batch(const mf_context *context, const mf_problem *problem,

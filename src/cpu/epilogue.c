@@ -10,14 +10,14 @@ int mf_count_register_stages(const mf_problem *problem, const mf_kernels *kernel
     const mf_stage *end = next + problem->stage_count;
     if (mf_types[kernels->sum].kind != MF_FLOAT) return 0;
     if (next < end && next->kind == MF_STAGE_SCALE) next++;
-    for (int i = 0; i < MF_MAX_TILE_ADDENDS && next < end && next->kind == MF_STAGE_ADD;
-         i++, next++) {
+    for (int addends = 0, relus = 0; next < end; next++) {
+        if (next->kind == MF_STAGE_ACTIVATION && next->activation == MF_RELU && !relus++) continue;
+        if (next->kind != MF_STAGE_ADD || addends++ == MF_MAX_TILE_ADDENDS) break;
         const mf_operand *addend = &problem->operands[next->operand];
         if (mf_is_native(addend, kernels->sum, problem->n)) continue;
         if (addend->row || *converted_row) break;
         *converted_row = next->operand;
     }
-    if (next < end && next->kind == MF_STAGE_ACTIVATION && next->activation == MF_RELU) next++;
     return (int)(next - problem->stages);
 }
 

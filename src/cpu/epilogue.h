@@ -27,7 +27,7 @@ MF_INLINE void mf_find_origins(const mf_problem *problem, char *const data[], in
         origins[i] = data[i] + mf_matrix_offset(problem, i, matrix);
 }
 
-/* How many of the first stages a tile can do: a scale, sums, and then a relu. One addend that is
+/* How many of the first stages a tile can do: a scale, and then sums and a ReLU. One addend that is
  * the same for every row may need converting: `converted_row`, which must be 0, is set to it. */
 int mf_count_register_stages(const mf_problem *problem, const mf_kernels *kernels,
                              int *converted_row);
@@ -38,8 +38,9 @@ int mf_count_register_stages(const mf_problem *problem, const mf_kernels *kernel
 MF_INLINE void mf_set_register_stages(mf_tile_extras *extras, const mf_problem *problem, int count,
                                       const mf_region *region, int converted, const mf_matrix *row,
                                       int64_t rows, int64_t columns, int64_t matrices) {
-    extras->scaled = extras->relu = false;
-    extras->addend_count = 0;
+    extras->scaled = false;
+    extras->addend_count = extras->wanted_count = 0;
+    extras->relu_place = 0;
     for (const mf_stage *stage = problem->stages; stage < problem->stages + count; stage++) {
         if (stage->kind == MF_STAGE_SCALE) {
             extras->scaled = true;
@@ -54,7 +55,7 @@ MF_INLINE void mf_set_register_stages(mf_tile_extras *extras, const mf_problem *
             extras->addends[extras->addend_count++] =
                 (mf_tile_addend){addend.data, addend.row, next, stage->factor.real};
         } else {
-            extras->relu = true;
+            extras->relu_place = 1 + extras->addend_count;
         }
     }
 }

@@ -116,8 +116,8 @@ static void multiply_by_parts(const mf_kernels *kernels, const mf_matrix *a, con
         extras.start_row = sums->row;
         extras.start_next = tile.c_next;
         extras.total = NULL;
-        extras.scaled = extras.relu = false;
-        extras.addend_count = 0;
+        extras.scaled = false;
+        extras.addend_count = extras.relu_place = extras.wanted_count = 0;
         kernels->tiles[mf_vector_count(kernels, width) - 1][1].full(
             &tile, a->data, b->data + column * kernels->size, to, &extras);
         column += tile.count * width;

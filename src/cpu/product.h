@@ -21,8 +21,8 @@ typedef struct mf_tile_group {
     int64_t calls, call_columns;
 } mf_tile_group;
 
-/* Whole strips and a last one, each in two heights. */
-enum { MF_MAX_TILE_GROUPS = 4 };
+/* Whole strips and up to two narrower ones, each in two heights. */
+enum { MF_MAX_TILE_GROUPS = 6 };
 
 typedef struct mf_direct {
     bool lone;         /* one kernel call does it all */
@@ -45,6 +45,8 @@ typedef struct mf_blocking {
     /* A small b with short rows needs no copy if those are whole cache lines: 6% on Ice Lake. */
     bool aligned_b_stays;
     bool buffered; /* the tiles' last sums go to the working memory, to be finished from there */
+    /* The operands that are shaped like out, and are so large that the last tiles prefetch them. */
+    int wanted_count, wanted[MF_MAX_TILE_WANTED];
     bool prefetch_a, prefetch_b; /* the next strip of a, and the next block of b */
     int64_t block;               /* the length of k that one sum covers */
     int64_t depth;               /* the length of k that is worked on at once; it divides `block` */

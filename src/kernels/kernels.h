@@ -16,6 +16,7 @@ enum {
     MF_MAX_TILE_VECTORS = 4,
     MF_MAX_TILE_BYTES = 256, /* in one row */
     MF_MAX_TILE_ADDENDS = 3,
+    MF_MAX_TILE_WANTED = 2,
     MF_MAX_DOT_ROWS = 32, /* past this, copying b into panels is the faster on Zen 3 */
     MF_MANY_STREAMS = 16, /* the most runs of memory that a kernel reads at once */
     MF_INT4_STEPS = 8, /* in one vector, so rows of a are padded with zeros to a multiple of this */
@@ -78,10 +79,14 @@ typedef struct mf_tile_extras {
     mf_prefetch prefetch;
     const char *total; /* the sums of the earlier blocks */
     int64_t total_row, total_next;
-    bool scaled, relu;
+    bool scaled;
     int addend_count;
+    int relu_place; /* of a ReLU among the addends, from 1; or 0 */
     double scale;
     mf_tile_addend addends[MF_MAX_TILE_ADDENDS];
+    /* Shaped like the tiles, and soon to be needed: each tile fetches its part as it starts. */
+    int wanted_count;
+    mf_tile_addend wanted[MF_MAX_TILE_WANTED];
 } mf_tile_extras;
 
 /* c = a @ b, for the rows and vectors that the kernel was built for. The count is at least 1, and

@@ -164,6 +164,14 @@ MF_INLINE void tile_begin(tile_size size, tile_sums sums, const char *start, int
     }
 }
 
+MF_INLINE void tile_relu(tile_size size, tile_sums sums) {
+    MF_UNROLL
+    for (int r = 0; r < size.rows; r++) {
+        MF_UNROLL
+        for (int v = 0; v < size.vectors; v++) sums[r][v] = vector_max(vector_splat(0), sums[r][v]);
+    }
+}
+
 MF_INLINE void tile_finish(tile_size size, tile_sums sums, const mf_tile_extras *extras,
                            int64_t index) {
     if (extras->total)
@@ -176,18 +184,12 @@ MF_INLINE void tile_finish(tile_size size, tile_sums sums, const mf_tile_extras 
             for (int v = 0; v < size.vectors; v++) sums[r][v] *= (real)extras->scale;
         }
     }
-    for (int i = 0; i < extras->addend_count; i++) {
+    for (int i = 0;; i++) {
+        if (i + 1 == extras->relu_place) tile_relu(size, sums);
+        if (i == extras->addend_count) return;
         const mf_tile_addend *addend = &extras->addends[i];
         vector factor = vector_splat((real)addend->factor);
         tile_add(size, sums, addend->data + index * addend->next, addend->row, &factor);
-    }
-    if (extras->relu) {
-        MF_UNROLL
-        for (int r = 0; r < size.rows; r++) {
-            MF_UNROLL
-            for (int v = 0; v < size.vectors; v++)
-                sums[r][v] = vector_max(vector_splat(0), sums[r][v]);
-        }
     }
 }
 
@@ -249,6 +251,9 @@ MF_INLINE void tile_full(int rows, int vectors, const mf_tile *tile, const char 
         tile_size size = size_of(rows, vectors, tile->last_bytes);
         size.whole = rounds;
         if (rounds) tile_prefetch_result(size, c + index * tile->c_next, tile->c_row);
+        for (int i = 0; rounds && i < extras->wanted_count; i++)
+            tile_prefetch_result(size, extras->wanted[i].data + index * extras->wanted[i].next,
+                                 extras->wanted[i].row);
         if (extras->start)
             tile_begin(size, sums, extras->start + index * extras->start_next, extras->start_row);
         else
