@@ -67,10 +67,10 @@ static void size_stream(const mf_problem *problem, const mf_kernels *kernels,
     blocking->block = blocking->depth = length_of(kernels, mf_max(blocks, 1) * MF_TILE_BLOCK);
 }
 
-/* A tile fetches only the place of its own sums. A residual would cost it 6% on Ice Lake. */
+/* A small result is taken to be in L2, where a prefetch only costs time. */
 static void list_wanted(const mf_problem *problem, mf_blocking *blocking) {
-    if (!mf_is_far(2 * problem->matrices * problem->m, problem->n, problem->math)) return;
-    for (int i = blocking->buffered ? MF_OUT : MF_FIRST_EXTRA; i < problem->operand_count; i++) {
+    if (!mf_is_far(problem->matrices * problem->m, problem->n, problem->math)) return;
+    for (int i = MF_OUT; i < problem->operand_count; i++) {
         const mf_operand *operand = &problem->operands[i];
         if (i != MF_A && i != MF_B && operand->row &&
             operand->column == mf_types[operand->dtype].size &&

@@ -9,7 +9,7 @@ typedef struct strip_work {
     int vectors[2];
     const char *b;
     const char *start;
-    bool wants; /* the tiles prefetch the epilogue's operands */
+    bool last; /* the sums are final */
     mf_tile_extras extras;
 } strip_work;
 
@@ -24,15 +24,22 @@ static bool has_one_tile(const strip_work *strip) {
     return strip->tiles[0].count + strip->tiles[1].count == 1;
 }
 
-MF_INLINE void want_operands(const mf_block_work *work, mf_tile_extras *extras,
-                             const mf_region *corner, int64_t rows, int64_t columns) {
+MF_INLINE mf_tile_wanted wanted_part(const mf_block_work *work, mf_matrix part, int64_t rows,
+                                     int64_t columns) {
+    return (mf_tile_wanted){part.data, part.row, rows * part.row + columns * part.column,
+                            work->schedule->kernels->panel * part.column};
+}
+
+/* The last pass needs the operands, and one before it only the place of its sums. */
+MF_INLINE void want_parts(const mf_block_work *work, strip_work *strip, const mf_matrix *to,
+                          const mf_region *corner, int64_t rows, int64_t columns) {
     const mf_blocking *blocking = &work->schedule->blocking;
-    extras->wanted_count = blocking->wanted_count;
-    for (int i = 0; i < blocking->wanted_count; i++) {
-        mf_matrix part = mf_region_of(work->problem, blocking->wanted[i], corner);
-        extras->wanted[i] =
-            (mf_tile_addend){part.data, part.row, rows * part.row + columns * part.column, 0};
-    }
+    mf_tile_extras *extras = &strip->extras;
+    extras->wanted_count = strip->last ? blocking->wanted_count : 1;
+    for (int i = 0; i < extras->wanted_count; i++)
+        extras->wanted[i] = wanted_part(
+            work, strip->last ? mf_region_of(work->problem, blocking->wanted[i], corner) : *to,
+            rows, columns);
 }
 
 /* Runs the tiles of a strip, whose corner `region` gives. If that is more than `height` rows, each
@@ -44,6 +51,7 @@ MF_INLINE void run_tiles(const mf_block_work *work, strip_work *strip, const cha
     mf_tile_extras *extras = &strip->extras;
     const char *start =
         strip->start ? strip->start + (region.row - work->region.row) * extras->start_row : NULL;
+    bool wants = schedule->blocking.wanted_count;
     int64_t down = region.rows > height ? height : 0;
     int64_t across = down ? 0 : schedule->kernels->panel;
     for (int64_t i = 0, panels = 0; i < 2; panels += strip->tiles[i++].count) {
@@ -61,8 +69,7 @@ MF_INLINE void run_tiles(const mf_block_work *work, strip_work *strip, const cha
                           0,           down * to->row};
             tile = &column;
         }
-        if (!stages && !strip->wants && !start && !total && !extras->prefetch.runs_left &&
-            tile->depth) {
+        if (!stages && !wants && !start && !total && !extras->prefetch.runs_left && tile->depth) {
             kernel->plain(tile, a, b, to->data + offset);
             continue;
         }
@@ -75,7 +82,7 @@ MF_INLINE void run_tiles(const mf_block_work *work, strip_work *strip, const cha
         if (schedule->converted_row) row = converted_row(work, region.column);
         mf_set_register_stages(extras, work->problem, stages, &region, schedule->converted_row,
                                schedule->converted_row ? &row : NULL, down, across, 0);
-        if (strip->wants) want_operands(work, extras, &region, down, across);
+        if (wants) want_parts(work, strip, to, &region, down, across);
         kernel->full(tile, a, b, to->data + offset, extras);
     }
 }
@@ -171,7 +178,7 @@ static void prepare_strips(const mf_block_work *work, const mf_sum_pass *pass, s
     strip->vectors[0] = kernels->tile_vectors;
     strip->vectors[1] = (int)mf_vector_count(kernels, rest);
     strip->start = pass->start;
-    strip->wants = !pass->to.data && blocking->wanted_count;
+    strip->last = !pass->to.data;
     strip->extras.start_row = strip->extras.total_row = blocking->sums_row;
     strip->extras.prefetch.runs_left = 0;
     if (mf_is_offset(kernels, work->problem->operands[work->problem->left].dtype))

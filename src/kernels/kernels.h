@@ -72,6 +72,12 @@ typedef struct mf_tile_addend {
     double factor;
 } mf_tile_addend;
 
+typedef struct mf_tile_wanted {
+    const char *data;
+    int64_t row, next;
+    int64_t bytes; /* in one row of a tile */
+} mf_tile_wanted;
+
 /* What a tile may do beside its sums, while they are in registers, in this order. */
 typedef struct mf_tile_extras {
     const char *start; /* sums that the chains go on from */
@@ -86,7 +92,7 @@ typedef struct mf_tile_extras {
     mf_tile_addend addends[MF_MAX_TILE_ADDENDS];
     /* Shaped like the tiles, and soon to be needed: each tile fetches its part as it starts. */
     int wanted_count;
-    mf_tile_addend wanted[MF_MAX_TILE_WANTED];
+    mf_tile_wanted wanted[MF_MAX_TILE_WANTED];
 } mf_tile_extras;
 
 /* c = a @ b, for the rows and vectors that the kernel was built for. The count is at least 1, and

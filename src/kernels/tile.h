@@ -234,13 +234,16 @@ MF_INLINE tile_size size_of(int rows, int vectors, int64_t last_bytes) {
 }
 
 /* With a short k, a tile of 24 lines would wait for them at its end: 5 to 10% on Ice Lake. */
-MF_INLINE void tile_prefetch_result(tile_size size, const char *c, int64_t row) {
+MF_INLINE void tile_prefetch_wanted(tile_size size, const mf_tile_extras *extras, int64_t index) {
     if (VECTOR_BYTES < MF_CACHE_LINE) return;
-    MF_UNROLL
-    for (int r = 0; r < size.rows; r++, c = opaque(c + row)) {
-        MF_UNROLL
-        for (int v = 0; v < size.vectors; v++)
-            __builtin_prefetch(c + (int64_t)v * VECTOR_BYTES, 0, 2);
+    for (int i = 0; i < extras->wanted_count; i++) {
+        const mf_tile_wanted *wanted = &extras->wanted[i];
+        for (int64_t line = 0; line < wanted->bytes; line += MF_CACHE_LINE) {
+            const char *next = wanted->data + index * wanted->next + line;
+            MF_UNROLL
+            for (int r = 0; r < size.rows; r++, next = opaque(next + wanted->row))
+                __builtin_prefetch(next, 0, 2);
+        }
     }
 }
 
@@ -250,10 +253,7 @@ MF_INLINE void tile_full(int rows, int vectors, const mf_tile *tile, const char 
         tile_sums sums;
         tile_size size = size_of(rows, vectors, tile->last_bytes);
         size.whole = rounds;
-        if (rounds) tile_prefetch_result(size, c + index * tile->c_next, tile->c_row);
-        for (int i = 0; rounds && i < extras->wanted_count; i++)
-            tile_prefetch_result(size, extras->wanted[i].data + index * extras->wanted[i].next,
-                                 extras->wanted[i].row);
+        if (rounds) tile_prefetch_wanted(size, extras, index);
         if (extras->start)
             tile_begin(size, sums, extras->start + index * extras->start_next, extras->start_row);
         else
