@@ -99,7 +99,7 @@ test-emulated: cmocka
 	    'qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/c/fingerprint'
 
 test-install: all cuda-double package
-	@tools/require clang pkg-config
+	@tools/require clang dot pkg-config
 	$(FIND_DOUBLE); MATFUSE_BUILD=$(abspath $(BUILD)) .venv/bin/python -m pytest -q tests/install
 
 # What a fuzzer finds, and the inputs that it keeps for its next run, are in build/fuzz.

@@ -1,10 +1,14 @@
 /* The promises about bits: what a result does not depend on. */
+#include "core/arithmetic.h"
+#include "cpu/machine.h"
 #include "support/cases.h"
 #include "support/contexts.h"
 #include "support/random.h"
 #include "support/testing.h"
 
 #include <string.h>
+
+enum { WEIGHT_TYPES = F32_AND_F64 | TYPE(MF_BF16) | TYPE(MF_I8) };
 
 static void assert_gives(const product_case *c, const outcome *expected) {
     outcome result = run_case(c);
@@ -107,6 +111,57 @@ static void test_with_packed_weights_a_row_does_not_depend_on_the_others(void **
     check_families(8, packed_rows_stand_alone);
 }
 
+static mf_tensor linear_of(const mf_context *context, const mf_tensor *x, const mf_tensor *weight,
+                           bool packs) {
+    mf_tensor packed = {0};
+    if (packs) assert_ok(mf_pack(context, &packed, weight, NULL));
+    mf_tensor y = full(x->dtype, MF_SHAPE(x->sizes[0], weight->sizes[0]), 0);
+    assert_ok(mf_linear(context, &y, x, packs ? &packed : weight, NULL));
+    mf_free(&packed);
+    return y;
+}
+
+/* Such a weight is kept for dots, whichever way the rows lie and however many there are. */
+static void test_a_packed_weight_of_few_columns_treats_all_rows_alike(mf_dtype dtype,
+                                                                      mf_context *context) {
+    static const int64_t shapes[][2] = {{1, 70}, {2, 333}, {5, 4200}};
+    for (int i = 0; i < MF_COUNT(shapes); i++) {
+        mf_tensor weight = random_dense(dtype, 2, shapes[i]);
+        mf_tensor stored = random_dense(dtype, MF_SHAPE(shapes[i][1], 70));
+        mf_tensor by_columns = mf_transpose(&stored, 0, 1);
+        mf_tensor by_rows = snapshot(&by_columns);
+        mf_tensor all = linear_of(context, &by_rows, &weight, true);
+        mf_tensor turned = linear_of(context, &by_columns, &weight, true);
+        assert_same_bits(&turned, &all);
+        for (int64_t count = 1; count <= 7; count++) {
+            mf_tensor some = mf_slice(&by_rows, 0, 9, 9 + count, 1);
+            mf_tensor expected = mf_slice(&all, 0, 9, 9 + count, 1);
+            mf_tensor part = linear_of(context, &some, &weight, true);
+            assert_same_bits(&part, &expected);
+        }
+    }
+}
+
+/* A weight past L2 is read as more streams than one that fits, by other kernels. */
+static void test_the_size_of_a_weight_does_not_matter(mf_dtype dtype, mf_context *context) {
+    enum { K = 1100, PARTS = 3 };
+    int64_t half_l2 = mf_machine_get()->l2_bytes / 2 / (int64_t)mf_dtype_size(dtype);
+    int64_t part_columns = mf_max(half_l2 / K, 33) | 1; /* too many for a weight of few columns */
+    mf_tensor weight = random_dense(dtype, MF_SHAPE(PARTS * part_columns, K));
+    for (int64_t rows = 1; rows <= 4; rows++) {
+        mf_tensor x = random_dense(dtype, MF_SHAPE(rows, K));
+        for (int packs = 0; packs < 2; packs++) {
+            mf_tensor whole = linear_of(context, &x, &weight, packs);
+            for (int64_t first = 0; first < weight.sizes[0]; first += part_columns) {
+                mf_tensor some = mf_slice(&weight, 0, first, first + part_columns, 1);
+                mf_tensor expected = linear_of(context, &x, &some, packs);
+                mf_tensor part = mf_slice(&whole, 1, first, first + part_columns, 1);
+                assert_same_bits(&part, &expected);
+            }
+        }
+    }
+}
+
 static void reproducible_rows_stand_alone(const void *family) {
     product_case c = draw(family, CASE_UNPACKED | CASE_WITH_ROWS);
     c.context.reproducible = true;
@@ -200,6 +255,8 @@ int main(void) {
         TEST(test_threads_alignment_and_the_run_do_not_matter),
         TEST(test_the_large_families_use_threads),
         TEST(test_with_packed_weights_a_row_does_not_depend_on_the_others),
+        TYPED_TEST(test_a_packed_weight_of_few_columns_treats_all_rows_alike, WEIGHT_TYPES),
+        TYPED_TEST(test_the_size_of_a_weight_does_not_matter, WEIGHT_TYPES),
         TEST(test_in_reproducible_mode_a_row_does_not_depend_on_the_others),
         TEST(test_in_reproducible_mode_layout_and_instruction_set_do_not_matter),
         TEST(test_a_plan_gives_the_bits_of_mf_product),

@@ -141,6 +141,14 @@ static void check_partial_access(const pair *p, char *guard) {
         p->model->load_first(&model, &source, count);
         assert_same(p, "load_first", &real, &model);
     }
+    for (int count = 1; count <= p->real->lanes * p->real->element_bytes; count++) {
+        values loaded = {.f64 = {0}};
+        values expected = {.f64 = {0}};
+        for (int i = 0; i < count; i++) guard[i - count] = (char)(random_bits() | 1);
+        memcpy(&expected, guard - count, (size_t)count);
+        p->real->load_bytes(&loaded, guard - count, count);
+        assert_memory_equal(&loaded, &expected, sizeof loaded);
+    }
 }
 
 static void partial_accesses_agree(const void *argument) {
