@@ -125,8 +125,8 @@ def test_nodes_and_profile_describe_the_values():
     g.output(g.layer_norm(x.mT.mT, None, normal(4)))
     batch, f32 = g.size("batch"), np.dtype("f")
     assert g.nodes[:2] == [
-        ("input", 1, f32, (batch, 4), (), False, "x"),
-        ("permute", 2, f32, (4, batch), (1,), False, None),
+        mf.graph.Node("input", 1, f32, (batch, 4), (), False, "x"),
+        mf.graph.Node("permute", 2, f32, (4, batch), (1,), False, None),
     ]
     ((node, seconds),) = g.profile(x=normal(3, 4))
     assert (node.op, node.inputs) == ("layer_norm", (3, 4))
