@@ -14,7 +14,8 @@ enum { MF_MAX_BATCH_RANK = MF_MAX_RANK - 2 };
 /* The places in `operands`. The epilogue's follow in the order of their stages. */
 enum { MF_OUT, MF_A, MF_B, MF_FIRST_EXTRA, MF_MAX_OPERANDS = MF_FIRST_EXTRA + MF_MAX_STAGES - 1 };
 
-/* The layout of a batch of matrices. An axis of size 1 or a broadcast has stride 0. */
+/* The layout of a batch of matrices. An axis of size 1 or a broadcast has stride 0, but a packed b
+ * has its header's strides. */
 typedef struct mf_operand {
     mf_dtype dtype;
     uint32_t flags; /* MF_CONJUGATE, MF_NEGATE and MF_ON_HOST; for a factor, mf_factor_flags */
@@ -61,6 +62,10 @@ typedef struct mf_problem {
 
 MF_INLINE bool mf_has_panels(const mf_problem *problem) {
     return problem->packed.isa && problem->packed.in_panels;
+}
+
+MF_INLINE mf_quantization mf_quantization_of(const mf_problem *problem) {
+    return problem->packed.isa ? problem->packed.quantize : MF_QUANTIZE_NONE;
 }
 
 /* The address of b's elements, from that of its tensor. */

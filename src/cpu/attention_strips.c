@@ -1,6 +1,6 @@
 #include "cpu/attention_strips.h"
 
-#include "cpu/convert.h"
+#include "cpu/schedule.h"
 
 #include <float.h>
 #include <string.h>
@@ -144,7 +144,7 @@ MF_INLINE void multiply(attender *at, mf_matrix a, panels b, mf_matrix c, int64_
         if (!rest) continue;
         mf_tile edge = whole;
         edge.count = 1;
-        edge.last_bytes = (((rest - 1) & (kernels->lanes - 1)) + 1) * FLOAT_BYTES;
+        edge.last_bytes = mf_last_bytes(kernels, rest);
         run_tiles(at, &kernels->tiles[(rest - 1) >> kernels->lane_shift][height - 1], &edge, a.data,
                   b.data + whole.count * b.next, c.data + whole.count * whole.c_next, adding);
     }

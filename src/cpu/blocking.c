@@ -183,10 +183,11 @@ static void lay_out_scratch(const mf_problem *problem, mf_schedule *schedule) {
     mf_scratch_layout *layout = &blocking->scratch;
     int64_t depth = mf_min(problem->k, blocking->depth);
     int64_t panels_row = blocking->columns * kernels->size;
-    /* The rows of a narrow result follow each other, so that stages and conversions fill vectors.
+    /* The rows of a thin result follow each other, so that stages and conversions fill vectors.
      */
-    bool narrow = problem->n < kernels->panel && schedule->method == MF_METHOD_TILES;
-    int64_t row_bytes = blocking->sums_row = narrow ? problem->n * kernels->size : panels_row;
+    bool under_a_panel = problem->n < kernels->panel && schedule->method == MF_METHOD_TILES;
+    int64_t row_bytes = blocking->sums_row =
+        under_a_panel ? problem->n * kernels->size : panels_row;
     int64_t part_bytes = blocking->rows * row_bytes;
     int64_t offset_rows = kernels->arithmetic == MF_BYTE_QUADS;
     int64_t widest = mf_max(row_bytes, mf_words_row(kernels, depth));

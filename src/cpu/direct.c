@@ -10,6 +10,10 @@ enum { DIRECT_VECTORS = 40000 };
 /* The same for dots, which wait on their loads. */
 enum { DIRECT_DOT_VECTORS = 8000 };
 
+/* The most for a copy of b, or for a strip of b that several tiles read, so that it stays in any
+ * first-level cache beside a's rows. */
+enum { DIRECT_B_BYTES = 20 << 10 };
+
 typedef struct strips {
     int64_t column, count, columns;
 } strips;
@@ -106,10 +110,10 @@ static MF_NOINLINE void schedule_batch(const mf_context *context, const mf_probl
  * all of it in L2. A copy must fit the stack. */
 MF_INLINE bool has_small_b(const mf_problem *problem, const mf_kernels *kernels, int64_t b_row,
                            bool in_place) {
-    if (b_row * problem->k <= MF_DIRECT_B_BYTES) return true;
+    if (b_row * problem->k <= DIRECT_B_BYTES) return true;
     return in_place && b_row * problem->k <= mf_small_b_bytes() &&
            (problem->m <= kernels->tile_rows[kernels->tile_vectors - 1] ||
-            problem->k * kernels->panel * kernels->size <= MF_DIRECT_B_BYTES);
+            problem->k * kernels->panel * kernels->size <= DIRECT_B_BYTES);
 }
 
 bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
@@ -122,9 +126,9 @@ bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
     bool panels = mf_has_panels(problem);
     bool in_place = panels || mf_is_dense(b->column, problem->n, kernels->size);
     if (kernels->arithmetic > MF_REAL_64 || b->dtype != kernels->sum ||
-        (problem->packed.isa && problem->packed.quantize) || problem->operands[MF_OUT].flags ||
-        problem->terms != 1 || problem->k == 0 || problem->k > MF_TILE_BLOCK ||
-        (b_row | problem->m) > INT32_MAX || !has_small_b(problem, kernels, b_row, in_place) ||
+        mf_quantization_of(problem) || problem->operands[MF_OUT].flags || problem->terms != 1 ||
+        problem->k == 0 || problem->k > MF_TILE_BLOCK || (b_row | problem->m) > INT32_MAX ||
+        !has_small_b(problem, kernels, b_row, in_place) ||
         problem->m * vectors * (problem->k + 4) > DIRECT_VECTORS ||
         schedule->register_stages < problem->stage_count || schedule->converted_row ||
         !mf_is_dense(problem->operands[MF_OUT].column, problem->n, kernels->size))
@@ -219,7 +223,7 @@ MF_INLINE void run_matrix(const direct_job *job, char *const origins[], const ch
 static MF_NOINLINE void copy_and_run_matrix(const direct_job *job, char *const origins[]) {
     const mf_problem *problem = job->problem;
     const mf_operand *b = &problem->operands[problem->right];
-    _Alignas(MF_CACHE_LINE) char copy[MF_DIRECT_B_BYTES];
+    _Alignas(MF_CACHE_LINE) char copy[DIRECT_B_BYTES];
     mf_matrix to = mf_dense_matrix(copy, job->schedule->direct.b_row, b->dtype);
     mf_copy_bits(job->schedule->set, &to,
                  &(mf_matrix){origins[problem->right], b->row, b->column, b->dtype, 0}, problem->k,

@@ -4,11 +4,7 @@
 
 #include <string.h>
 
-enum {
-    ROWS_AT_ONCE =
-        16, /* contiguous rows are read this many at a time, as the hardware prefetches them */
-    BUFFER_BYTES = 8192,
-};
+enum { BUFFER_BYTES = 8192 };
 
 /* Rows of elements as whole words. `to` has room for whole vectors. */
 static void make_words(const mf_kernel_set *set, const mf_kernels *kernels, const mf_matrix *to,
@@ -36,7 +32,7 @@ void mf_copy_rows(const mf_kernel_set *set, const mf_kernels *kernels, const mf_
 /* Words of several elements, from a b whose rows are contiguous. */
 static void interleave_rows(const mf_kernel_set *set, const mf_kernels *kernels,
                             const mf_matrix *to, mf_matrix from, int64_t depth, int64_t columns) {
-    _Alignas(MF_CACHE_LINE) char buffer[ROWS_AT_ONCE * MF_MAX_TILE_BYTES];
+    _Alignas(MF_CACHE_LINE) char buffer[MF_STREAMED_DEPTH * MF_MAX_TILE_BYTES];
     if (from.dtype != kernels->factor || from.flags) {
         mf_matrix converted =
             mf_dense_matrix(buffer, columns * mf_types[kernels->factor].size, kernels->factor);
@@ -92,7 +88,7 @@ static void copy_panel(const mf_kernel_set *set, const mf_kernels *kernels, char
 void mf_copy_panels(const mf_kernel_set *set, const mf_kernels *kernels, char *to,
                     int64_t panel_bytes, const mf_matrix *from, int64_t depth, int64_t columns) {
     int64_t panel = kernels->panel;
-    int64_t rows = from->column == mf_types[from->dtype].size ? ROWS_AT_ONCE : depth;
+    int64_t rows = from->column == mf_types[from->dtype].size ? MF_STREAMED_DEPTH : depth;
     for (int64_t k = 0; k < depth; k += rows) {
         char *target = to + mf_steps(kernels, k) * panel * kernels->size;
         for (int64_t column = 0; column < columns; column += panel, target += panel_bytes) {
@@ -103,8 +99,8 @@ void mf_copy_panels(const mf_kernel_set *set, const mf_kernels *kernels, char *t
     }
 }
 
-mf_panels mf_find_panels(const mf_kernels *kernels, const mf_packed *packed, const char *origin,
-                         int64_t k, int64_t depth, int64_t column, int64_t columns) {
+mf_panels mf_describe_panels(const mf_kernels *kernels, const mf_packed *packed, int64_t depth,
+                             int64_t columns) {
     mf_panels panels = {
         .count = mf_divide_up(columns, kernels->panel),
         .next = packed->column * kernels->panel,
@@ -114,7 +110,12 @@ mf_panels mf_find_panels(const mf_kernels *kernels, const mf_packed *packed, con
         .block = packed->quantize == MF_QUANTIZE_INT4 ? packed->group_size : MF_TILE_BLOCK,
     };
     panels.far = mf_is_far(packed->n, packed->k, panels.dtype);
-    if (!origin) return panels;
+    return panels;
+}
+
+mf_panels mf_find_panels(const mf_kernels *kernels, const mf_packed *packed, const char *origin,
+                         int64_t k, int64_t depth, int64_t column, int64_t columns) {
+    mf_panels panels = mf_describe_panels(kernels, packed, depth, columns);
     panels.data = origin + column * packed->column;
     if (k)
         panels.data += mf_steps(kernels, k) / panels.block *

@@ -9,6 +9,10 @@ static inline bool mf_is_offset(const mf_kernels *kernels, mf_dtype a) {
     return a == kernels->offset;
 }
 
+/* A b that is read along its rows is read this many at a time: about what the hardware prefetches.
+ */
+enum { MF_STREAMED_DEPTH = 16 };
+
 /* Whether a matrix is too large to be in L2. */
 static inline bool mf_is_far(int64_t rows, int64_t columns, mf_dtype dtype) {
     return rows * columns > mf_machine_get()->l2_bytes >>
@@ -36,6 +40,10 @@ static inline mf_dtype mf_stored_type(const mf_kernels *kernels, const mf_packed
     if (packed->quantize) return packed->quantize == MF_QUANTIZE_BF16 ? MF_BF16 : MF_I8;
     return packed->dtype == MF_U16 ? kernels->factor : packed->dtype;
 }
+
+/* The shape of the panels that hold `depth` of k and so many columns, with no address. */
+mf_panels mf_describe_panels(const mf_kernels *kernels, const mf_packed *packed, int64_t depth,
+                             int64_t columns);
 
 /* The panels of a packed weight, whose elements are at `origin`, that hold `depth` of k and some
  * columns. They start at a block and at a panel. */

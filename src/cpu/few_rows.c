@@ -17,7 +17,7 @@ static mf_matrix find_rows(const mf_block_work *work, const mf_sum_pass *pass) {
     if (!work->schedule->blocking.copy_a) return mf_part_of_a(work, pass, 0);
     mf_matrix a = mf_copy_of_a(work, pass, 0, work->region.rows);
     if (has_offsets(work)) memset(a.data + work->region.rows * a.row, 0x80, (size_t)a.row);
-    if (!work->problem->packed.isa || work->problem->packed.quantize != MF_QUANTIZE_INT4) return a;
+    if (mf_quantization_of(work->problem) != MF_QUANTIZE_INT4) return a;
     for (int64_t r = 0; r < work->region.rows; r++)
         memset(mf_matrix_at(a, r, pass->depth).data, 0, MF_INT4_STEPS * sizeof(float));
     return a;

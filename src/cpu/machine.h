@@ -26,7 +26,7 @@ typedef struct mf_machine {
 void mf_machine_detect(mf_machine *machine, const char *root);
 
 /* The two halves of mf_machine_get. */
-extern __attribute__((visibility("hidden"))) _Atomic(const mf_machine *) mf_machine_known;
+extern MF_HIDDEN _Atomic(const mf_machine *) mf_machine_known;
 MF_COLD const mf_machine *mf_machine_first_look(void);
 
 /* Looks once. Later calls cost one atomic load. */

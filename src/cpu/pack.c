@@ -93,7 +93,7 @@ static mf_status pack_columns(const mf_context *context, const pack_job *job, mf
 /* Panels that are whole pages apart would meet in the same cache sets when they are streamed. */
 static int64_t panel_bytes(const mf_kernels *kernels, const mf_packed *header) {
     enum { PAGE = 4096, SKEW = 512 };
-    mf_panels one = mf_find_panels(kernels, header, NULL, 0, header->n ? header->k : 0, 0, 1);
+    mf_panels one = mf_describe_panels(kernels, header, header->n ? header->k : 0, 1);
     int64_t bytes =
         one.depth / one.block * mf_packed_bytes(&one, kernels->factor, header->row, one.block);
     if (one.depth % one.block)
@@ -114,7 +114,7 @@ static mf_status pack_panels(const mf_context *context, pack_job *job, mf_packed
     }
     const mf_kernels *kernels = job->kernels;
     job->width = (int64_t)kernels->panel * kernels->size;
-    header->isa = job->set->isa;
+    header->isa = job->set->isa; /* the half set, if its products are to take that */
     header->in_panels = true;
     header->row = columns * kernels->size;
     header->column = mf_divide_up(panel_bytes(kernels, header), kernels->panel);

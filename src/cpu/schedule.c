@@ -115,7 +115,7 @@ static bool suits_streaming(const mf_problem *problem, const mf_kernels *kernels
     bool small = problem->n * problem->k <= mf_small_b_bytes() / mf_types[kernels->factor].size;
     /* Each tile widens the weight again. */
     if (mf_stored_type(kernels, &problem->packed) != kernels->factor)
-        return !small || problem->m <= 2 * MF_MAX_TILE_ROWS;
+        return !small || problem->m <= 2 * (int64_t)MF_MAX_TILE_ROWS;
     if (problem->n <= panel) return false;
     if (problem->m * kernels->tile_vectors < FEWEST_CHAINS) return true;
     return !small && (problem->m < 3 || 8 * (-problem->n & (panel - 1)) < problem->n);
@@ -135,7 +135,7 @@ static bool take_dots(mf_problem *problem, mf_schedule *schedule) {
         a->dtype == b->dtype ? ahead : mf_cpu_basic_kernels(schedule->set, b->dtype);
     bool straight = suits_dots(ahead, problem->m, problem->n, problem->k, b, b->row);
     bool turns = !straight && suits_dots(turned, problem->n, problem->m, problem->k, a, a->column);
-    /* A weight that is packed for dots takes them with any rows, so that each has the same bits. */
+    /* A weight that is packed for dots takes them with any rows, so each row has the same bits. */
     if (problem->packed.isa)
         straight = !turns;
     else if (straight ? fills_tiles(kernels, problem->m, problem->n, a, a->row)

@@ -55,10 +55,6 @@ MF_INLINE bool mf_dots_read_a(const mf_problem *problem, const mf_schedule *sche
             mf_is_native(a, kernels->factor, problem->k));
 }
 
-/* The most that b may take in the direct method, so that it stays in any first-level cache beside
- * a's rows. */
-enum { MF_DIRECT_B_BYTES = 20 << 10 };
-
 /* The most for a b that is taken to be in L2 already, and so is neither prefetched nor streamed. */
 MF_INLINE int64_t mf_small_b_bytes(void) { return mf_machine_get()->l2_bytes / 4; }
 
@@ -86,7 +82,3 @@ void mf_schedule_blocked(const mf_context *context, const mf_problem *problem,
 
 /* An a that the tiles cannot read in place is copied this many rows at a time. */
 enum { MF_COPIED_ROWS = 48 };
-
-/* A b that is read along its rows is read this many at a time: about what the hardware prefetches.
- */
-enum { MF_STREAMED_DEPTH = 16 };

@@ -14,7 +14,7 @@ typedef struct mf_pack_source {
 
 /* What a packed weight was made from, and how. It is compared as bytes, and has no padding. */
 typedef struct mf_pack_key {
-    int64_t isa, quantize, group_size;
+    int64_t isa, reproducible, quantize, group_size;
     mf_pack_source sources[MF_MAX_NODE_INPUTS];
 } mf_pack_key;
 

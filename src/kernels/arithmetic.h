@@ -92,7 +92,6 @@ MF_INLINE int64_t stored_bytes(mf_dtype stored) {
 
 /* Whether a kernel that waits on memory reads MF_MANY_STREAMS runs at once. On Ice Lake those come
  * a fifth faster than four. It takes AVX-512's registers, and a type that is quick to widen. */
-
 MF_INLINE bool reads_many_streams(mf_dtype stored) {
     return VECTOR_BYTES >= MF_CACHE_LINE && ARITHMETIC != INTEGERS && ARITHMETIC != I16_PAIRS &&
            stored_bytes(stored) >= VECTOR_BYTES / 2;

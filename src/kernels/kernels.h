@@ -23,9 +23,6 @@ enum {
     MF_TILE_ROUND = 4, /* the steps that a tile's loop does in one round */
 };
 
-/* A flag of the dots' b: it is too large to be in L2, from which few streams are the faster. */
-enum { MF_FAR = 1 << 28 };
-
 /* A strided matrix. */
 typedef struct mf_matrix {
     char *data;

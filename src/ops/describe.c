@@ -164,7 +164,7 @@ MF_INLINE mf_status describe_out(mf_dtype bare, const mf_operator *op, const mf_
     MF_TRY(mf_check_out(op->name, out, place, &operand->span));
     recall(bare, out);
     mf_product_types types = {out->dtype, mf_types[out->dtype].accumulator};
-    if (op->types > MF_ANY_TYPES || scaled || (problem->packed.isa && problem->packed.quantize) ||
+    if (op->types > MF_ANY_TYPES || scaled || mf_quantization_of(problem) ||
         (!bare && (out->dtype != a->dtype || b->dtype != a->dtype)))
         MF_TRY(mf_find_types(op, a, b, out->dtype, scaled, &types));
     problem->math = types.math;
@@ -216,8 +216,9 @@ MF_INLINE mf_status describe(mf_dtype bare, const mf_operator *op, const mf_tens
     problem->right = MF_B;
     problem->operand_count = MF_FIRST_EXTRA;
     problem->stage_count = problem->amax = 0;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it loses sight of mf_check_tensor_at
     call->data[MF_A] = a->data;
-    call->data[MF_B] = b->flags & MF_PACKED ? mf_elements_of_b(problem, b->data) : b->data;
+    call->data[MF_B] = mf_elements_of_b(problem, b->data);
     if (problem->terms == 0) problem->k = 0;
     static const mf_product_options defaults;
     bool negated = !bare && !mf_is_integer(a->dtype) && (a->flags ^ b->flags) & MF_NEGATE;

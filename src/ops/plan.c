@@ -55,7 +55,7 @@ static mf_status check_packed(const mf_packed *kept, const mf_packed *packed) {
     if (mf_is_address(packed, MF_CACHE_LINE) && packed->mark == MF_PACKED_MARK &&
         packed->dtype == kept->dtype && packed->isa == kept->isa && packed->n == kept->n &&
         packed->k == kept->k && packed->quantize == kept->quantize &&
-        packed->group_size == kept->group_size)
+        packed->group_size == kept->group_size && packed->in_panels == kept->in_panels)
         return MF_OK;
     return MF_FAIL(MF_ERROR_VALUE, "plan_run",
                    "b must be the data of a weight that is packed like the plan's");

@@ -38,6 +38,8 @@ static mf_status run_through_temporary(const mf_context *context, const mf_probl
     char *target = data[MF_OUT];
     data[MF_OUT] = temporary;
 
+    /* From the same side as before, so that the choice of sums is the same. */
+    if (dense.left != MF_A) mf_transpose_problem(&dense);
     mf_schedule dense_schedule;
     mf_cpu_schedule(context, &dense, &dense_schedule);
     mf_status status = mf_cpu_run(context, &dense, &dense_schedule, data);

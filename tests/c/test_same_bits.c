@@ -208,6 +208,64 @@ static void test_a_plan_gives_the_bits_of_mf_product(void **state) {
     check_families(16, plan_matches_product);
 }
 
+/* The mode decides the layout of a weight of few columns. */
+static void test_a_plan_refuses_a_weight_of_the_other_layout(void **state) {
+    (void)state;
+    mf_tensor weight = random_dense(MF_F32, MF_SHAPE(2, 512));
+    mf_tensor x = random_dense(MF_F32, MF_SHAPE(3, 512));
+    mf_tensor y = full(MF_F32, MF_SHAPE(3, 2), 7);
+    mf_tensor packed[2];
+    for (int i = 0; i < 2; i++) {
+        mf_context context = {.isa = MF_ISA_PORTABLE, .reproducible = i};
+        assert_ok(mf_pack(&context, &packed[i], &weight, NULL));
+    }
+    for (int i = 0; i < 2; i++) {
+        mf_plan *plan = NULL;
+        mf_tensor b = mf_transpose(&packed[i], 0, 1);
+        assert_ok(mf_plan_create(NULL, &plan, &y, &x, &b, NULL));
+        assert_refused(mf_plan_run(plan, y.data, x.data, packed[!i].data, NULL), MF_ERROR_VALUE,
+                       "plan_run", "packed");
+        assert_all(&y, 7);
+        mf_plan_free(plan);
+    }
+    for (int i = 0; i < 2; i++) mf_free(&packed[i]);
+}
+
+/* Stated as its transpose, this product would suit dots. */
+static void test_overlap_does_not_change_the_sums(mf_dtype dtype, mf_context *context) {
+    mf_tensor a = random_dense(dtype, MF_SHAPE(128, 512));
+    mf_tensor b = random_dense(dtype, MF_SHAPE(512, 24));
+    mf_tensor stored = full(dtype, MF_SHAPE(24, 128), 0);
+    mf_tensor apart = mf_transpose(&stored, 0, 1);
+    mf_tensor on_a = apart;
+    on_a.data = a.data;
+    assert_ok(mf_mm(context, &apart, &a, &b));
+    assert_ok(mf_mm(context, &on_a, &a, &b));
+    assert_same_bits(&on_a, &apart);
+}
+
+static void test_a_shared_weight_is_packed_for_each_mode(void **state) {
+    (void)state;
+    mf_tensor w = random_dense(MF_F32, MF_SHAPE(512, 2));
+    mf_tensor x = random_dense(MF_F32, MF_SHAPE(16, 512));
+    mf_weight *weight = NULL;
+    mf_graph *graphs[3] = {NULL};
+    assert_ok(mf_weight_create(NULL, &weight, &w));
+    assert_ok(mf_graph_create(NULL, &graphs[0]));
+    mf_value inputs[] = {mf_graph_input(graphs[0], "x", MF_F32, 2, (mf_size[]){16, 512}),
+                         mf_graph_weight(graphs[0], weight)};
+    assert_ok(mf_graph_output(graphs[0], mf_graph_node(graphs[0], MF_OP_MATMUL, 2, inputs, NULL)));
+    assert_ok(mf_graph_optimize(&(mf_context){.reproducible = true}, &graphs[1], graphs[0], NULL));
+    assert_ok(mf_graph_optimize(NULL, &graphs[2], graphs[0], NULL));
+    mf_tensor y = full(MF_F32, MF_SHAPE(16, 2), 0);
+    assert_ok(mf_graph_run(NULL, graphs[2], 1, &y, 1, &x, NULL));
+    mf_tensor by_output = mf_transpose(&w, 0, 1);
+    mf_tensor expected = linear_of(NULL, &x, &by_output, true);
+    assert_same_bits(&y, &expected);
+    for (int i = 0; i < MF_COUNT(graphs); i++) mf_graph_free(graphs[i]);
+    mf_weight_free(weight);
+}
+
 typedef struct runner {
     const mf_plan *plan;
     mf_tensor out, a, b, expected;
@@ -260,6 +318,9 @@ int main(void) {
         TEST(test_in_reproducible_mode_a_row_does_not_depend_on_the_others),
         TEST(test_in_reproducible_mode_layout_and_instruction_set_do_not_matter),
         TEST(test_a_plan_gives_the_bits_of_mf_product),
+        TEST(test_a_plan_refuses_a_weight_of_the_other_layout),
+        TYPED_TEST(test_overlap_does_not_change_the_sums, F32_AND_F64),
+        TEST(test_a_shared_weight_is_packed_for_each_mode),
         TEST(test_threads_may_share_a_plan),
     };
     prepare_tests();

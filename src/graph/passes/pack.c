@@ -11,6 +11,7 @@ static bool make_key(const mf_rewriter *rewriter, mf_node *factor, mf_pack_key *
     bool joined = factor->op == MF_OP_CONCAT && factor->attributes.axis == 1;
     mf_node *const *parts = joined ? factor->inputs : &factor;
     *key = (mf_pack_key){.isa = mf_cpu_kernel_set(rewriter->context, MF_ISA_BEST)->isa,
+                         .reproducible = rewriter->context->reproducible,
                          .quantize = options->quantize,
                          .group_size = options->group_size};
     for (int i = 0; i < (joined ? factor->input_count : 1); i++) {
@@ -53,8 +54,7 @@ static mf_node *pack(mf_rewriter *rewriter, mf_node *node) {
     if (!mf_is_product(node) || !mf_is_fusable_type(node->dtype)) return NULL;
     mf_node *factor = node->inputs[MF_RIGHT];
     mf_pack_key key;
-    /* A lone column would be padded to a whole panel, and could not stretch to an epilogue's width.
-     */
+    /* A lone column, once packed, could not stretch to an epilogue's width. */
     if (factor->rank != 2 || factor->sizes[1] < 2 || !make_key(rewriter, factor, &key)) return NULL;
     mf_weight *packed = mf_find_packed(&key);
     if (!packed && (packed = pack_anew(rewriter, factor, &key))) mf_list_packed(&key, packed);
