@@ -12,7 +12,8 @@ enum {
     KEPT_BYTES = 8 << 20,       /* of a thread's copy of a */
     STREAMED_ROW_BYTES = 8192,  /* the run of each row of b that is read at once, when streaming */
     BAND_BYTES =
-        12 << 10, /* of a band's sums, and of its copy of a: together half of L1 on Ice Lake */
+        12 << 10,     /* of a band's sums, and of its copy of a: together half of L1 on Ice Lake */
+    SHORT_K_ROWS = 4, /* a part's rows for each step of k, past which b costs little; on Ice Lake */
     SPLIT_BYTES = 64 << 10, /* the largest result for which threads may share out k */
 };
 
@@ -137,7 +138,8 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
 }
 
 /* Cuts finer until each thread has a few tasks. Narrow parts read a again and short ones read b
- * again, so the longer side is cut. */
+ * again, so the longer side is cut. With a short k the writes count most, and those want long rows.
+ */
 static void cut_for_threads(const mf_problem *problem, mf_schedule *schedule) {
     mf_blocking *blocking = &schedule->blocking;
     int64_t threads = schedule->threads;
@@ -152,7 +154,9 @@ static void cut_for_threads(const mf_problem *problem, mf_schedule *schedule) {
                      blocking->depth < blocking->block))
             return;
         bool can_cut_rows = blocking->row_parts < most_row_parts;
-        if (blocking->column_parts < panels && (2 * columns >= rows || !can_cut_rows))
+        bool prefers_rows =
+            2 * columns < rows || rows >= SHORT_K_ROWS * mf_steps(schedule->kernels, problem->k);
+        if (blocking->column_parts < panels && (!prefers_rows || !can_cut_rows))
             blocking->column_parts++;
         else if (can_cut_rows)
             blocking->row_parts++;

@@ -238,11 +238,13 @@ MF_INLINE void tile_prefetch_wanted(tile_size size, const mf_tile_extras *extras
     if (VECTOR_BYTES < MF_CACHE_LINE) return;
     for (int i = 0; i < extras->wanted_count; i++) {
         const mf_tile_wanted *wanted = &extras->wanted[i];
-        for (int64_t line = 0; line < wanted->bytes; line += MF_CACHE_LINE) {
-            const char *next = wanted->data + index * wanted->next + line;
+        const char *row = wanted->data + index * wanted->next;
+        int64_t bytes = wanted->bytes;
+        MF_UNROLL
+        for (int r = 0; r < size.rows; r++, row = opaque(row + wanted->row)) {
             MF_UNROLL
-            for (int r = 0; r < size.rows; r++, next = opaque(next + wanted->row))
-                __builtin_prefetch(next, 0, 2);
+            for (int64_t v = 0; v < size.vectors; v++)
+                if (v * MF_CACHE_LINE < bytes) __builtin_prefetch(row + v * MF_CACHE_LINE, 0, 2);
         }
     }
 }

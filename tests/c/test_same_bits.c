@@ -233,9 +233,9 @@ static void test_a_plan_refuses_a_weight_of_the_other_layout(void **state) {
 
 /* Stated as its transpose, this product would suit dots. */
 static void test_overlap_does_not_change_the_sums(mf_dtype dtype, mf_context *context) {
-    mf_tensor a = random_dense(dtype, MF_SHAPE(128, 512));
+    mf_tensor a = random_dense(dtype, MF_SHAPE(256, 512));
     mf_tensor b = random_dense(dtype, MF_SHAPE(512, 24));
-    mf_tensor stored = full(dtype, MF_SHAPE(24, 128), 0);
+    mf_tensor stored = full(dtype, MF_SHAPE(24, 256), 0);
     mf_tensor apart = mf_transpose(&stored, 0, 1);
     mf_tensor on_a = apart;
     on_a.data = a.data;
