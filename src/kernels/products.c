@@ -133,8 +133,9 @@ static void copy_bytes(const mf_matrix *target, const mf_matrix *source, int64_t
         const char *given = from.data + r * from.row;
         for (int64_t j = 0; j < whole; j += VECTOR_BYTES)
             vector_store(row + j, (vector)((vector_bits)vector_load(given + j) ^ flip));
-        vector last = rest <= 16 ? vector_load_bytes(given + whole, rest, 16)
-                                 : vector_load_bytes(given + whole, rest, VECTOR_BYTES);
+        vector last = rest <= VECTOR_BYTES / 4
+                          ? vector_load_bytes(given + whole, rest, VECTOR_BYTES / 4)
+                          : vector_load_bytes(given + whole, rest, VECTOR_BYTES);
         vector_store(row + whole, (vector)((vector_bits)last ^ last_flip));
     }
 }

@@ -184,10 +184,11 @@ MF_INLINE void tile_finish(tile_size size, tile_sums sums, const mf_tile_extras 
             for (int v = 0; v < size.vectors; v++) sums[r][v] *= (real)extras->scale;
         }
     }
-    for (int i = 0;; i++) {
-        if (i + 1 == extras->relu_place) tile_relu(size, sums);
-        if (i == extras->addend_count) return;
-        const mf_tile_addend *addend = &extras->addends[i];
+    MF_NO_UNROLL
+    for (int place = 0; place <= extras->addend_count; place++) {
+        if (place + 1 == extras->relu_place) tile_relu(size, sums);
+        if (place == extras->addend_count) continue;
+        const mf_tile_addend *addend = &extras->addends[place];
         vector factor = vector_splat((real)addend->factor);
         tile_add(size, sums, addend->data + index * addend->next, addend->row, &factor);
     }
