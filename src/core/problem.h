@@ -70,7 +70,7 @@ MF_INLINE mf_quantization mf_quantization_of(const mf_problem *problem) {
 
 /* The address of b's elements, from that of its tensor. */
 MF_INLINE char *mf_elements_of_b(const mf_problem *problem, const void *data) {
-    return (char *)data + (problem->packed.isa ? MF_CACHE_LINE : 0);
+    return problem->packed.isa ? (char *)data + MF_CACHE_LINE : (char *)data;
 }
 
 /* The flags that a factor is read with. Its negation can go into alpha instead, unless it wraps. */
