@@ -68,8 +68,7 @@ MF_INLINE void store_from_f32(mf_dtype dtype, void *to, vector value, bool satur
 MF_INLINE void store_two_from_f32(mf_dtype dtype, char *to, vector first, vector second,
                                   bool saturate) {
     if (dtype == MF_BF16 && !MF_UNLIKELY(vector_has_nan(first, second))) {
-        vector_store(to, (vector)vector_narrow_16(round_number_to_bf16(first),
-                                                  round_number_to_bf16(second)));
+        vector_store(to, (vector)vector_to_bf16(first, second));
         return;
     }
     store_from_f32(dtype, to, first, saturate);

@@ -84,8 +84,8 @@ static vector_bits vector_widen_16(const void *from, bool is_signed);
 static vector_bits vector_widen_8_to_pairs(const void *from, bool is_signed);
 static vector_halves vector_widen_8_to_halves(const void *from);
 
-/* The lanes of both, each below 2^16, as one vector of halves. */
-static vector_bits vector_narrow_16(vector_bits first, vector_bits second);
+/* The lanes of both, which hold no NaN, rounded to nearest even as one vector of bf16. */
+static vector_bits vector_to_bf16(vector first, vector second);
 
 static bool vector_has_nan(vector first, vector second);
 

@@ -106,6 +106,7 @@ MF_INLINE void vector_sum_four(real sums[4], const vector values[4]) {
 }
 
 #if MF_REAL_BITS == 32
+#include "rounding.h"
 
 MF_INLINE vector_bits vector_widen_8(const void *from, bool is_signed) {
     __m128i bytes = _mm_loadu_si64(from);
@@ -126,9 +127,11 @@ MF_INLINE vector_halves vector_widen_8_to_halves(const void *from) {
     return (vector_halves)_mm_cvtepi8_epi16(_mm_loadu_si64(from));
 }
 
-MF_INLINE vector_bits vector_narrow_16(vector_bits first, vector_bits second) {
+MF_INLINE vector_bits vector_to_bf16(vector first, vector second) {
     return (vector_bits)_mm256_permute4x64_epi64(
-        _mm256_packus_epi32((__m256i)first, (__m256i)second), 0xd8);
+        _mm256_packus_epi32((__m256i)round_number_to_bf16(first),
+                            (__m256i)round_number_to_bf16(second)),
+        0xd8);
 }
 
 MF_INLINE bool vector_has_nan(vector first, vector second) {

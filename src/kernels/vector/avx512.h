@@ -117,10 +117,17 @@ MF_INLINE vector_halves vector_widen_8_to_halves(const void *from) {
     return (vector_halves)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
 }
 
-MF_INLINE vector_bits vector_narrow_16(vector_bits first, vector_bits second) {
-    return (vector_bits)_mm512_permutexvar_epi64(
-        _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
-        _mm512_packus_epi32((__m512i)first, (__m512i)second));
+/* Rounds in lanes of 16 bits, which halves the work. An odd upper half tips a tie over. */
+MF_INLINE vector_bits vector_to_bf16(vector first, vector second) {
+    const vector_bits ones = (vector_bits){0} + 0x10001;
+    vector_bits even =
+        (vector_bits){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x40004 + 0x20000;
+    __m512i lower = _mm512_permutex2var_epi16((__m512i)first, (__m512i)even, (__m512i)second);
+    __m512i upper =
+        _mm512_permutex2var_epi16((__m512i)first, (__m512i)(even + ones), (__m512i)second);
+    __mmask32 rises =
+        _mm512_cmpgt_epu16_mask(lower | (upper & (__m512i)ones), _mm512_set1_epi16(INT16_MIN));
+    return (vector_bits)_mm512_mask_add_epi16(upper, rises, upper, (__m512i)ones);
 }
 
 MF_INLINE bool vector_has_nan(vector first, vector second) {
@@ -151,7 +158,8 @@ MF_INLINE vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits
 #ifdef __AVX512BF16__
 #define VECTOR_HAS_BF16_PAIRS MF_FEATURE_FAST_BF16
 MF_INLINE vector vector_dot_bf16(vector_bits a, vector_bits b, vector sums) {
-    return _mm512_dpbf16_ps(sums, (__m512bh)a, (__m512bh)b);
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
 }
 #endif
 

@@ -101,6 +101,7 @@ MF_INLINE void vector_sum_four(real sums[4], const vector values[4]) {
 }
 
 #if MF_REAL_BITS == 32
+#include "rounding.h"
 
 MF_INLINE uint16x8_t widen_low_bytes(vector_bits bytes, bool is_signed) {
     return is_signed ? (uint16x8_t)vmovl_s8(vget_low_s8((int8x16_t)bytes))
@@ -128,8 +129,9 @@ MF_INLINE vector_halves vector_widen_8_to_halves(const void *from) {
     return (vector_halves)vget_low_u16(widen_low_bytes(load_low(from, 4), true));
 }
 
-MF_INLINE vector_bits vector_narrow_16(vector_bits first, vector_bits second) {
-    return (vector_bits)vuzp1q_u16((uint16x8_t)first, (uint16x8_t)second);
+MF_INLINE vector_bits vector_to_bf16(vector first, vector second) {
+    return (vector_bits)vuzp1q_u16((uint16x8_t)round_number_to_bf16(first),
+                                   (uint16x8_t)round_number_to_bf16(second));
 }
 
 MF_INLINE bool vector_has_nan(vector first, vector second) {

@@ -33,9 +33,10 @@ MF_INLINE vector_bits vector_widen_8_to_pairs(const void *from, bool is_signed) 
     return (vector_bits)vector_load(halves) & (is_signed ? ~0U : 0xff00ff);
 }
 
-MF_INLINE vector_bits vector_narrow_16(vector_bits first, vector_bits second) {
-    vector_halves halves[2] = {__builtin_convertvector(first, vector_halves),
-                               __builtin_convertvector(second, vector_halves)};
+MF_INLINE vector_bits vector_to_bf16(vector first, vector second) {
+    vector_halves halves[2] = {
+        __builtin_convertvector(round_number_to_bf16(first), vector_halves),
+        __builtin_convertvector(round_number_to_bf16(second), vector_halves)};
     return (vector_bits)vector_load(halves);
 }
 

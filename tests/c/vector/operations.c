@@ -89,8 +89,8 @@ static void narrow(narrow_operation operation, void *result, const void *from) {
         memcpy(halves, from, sizeof halves[0]);
         bits = (vector_bits)vector_from_f16(halves[0]);
         break;
-    case OPERATION_NARROW_16:
-        bits = vector_narrow_16(word(from, 0) >> 16, word(from, 1) >> 16);
+    case OPERATION_TO_BF16:
+        bits = vector_to_bf16((vector)word(from, 0), (vector)word(from, 1));
         break;
     case OPERATION_HAS_NAN:
         bits[0] = vector_has_nan((vector)word(from, 0), (vector)word(from, 1));

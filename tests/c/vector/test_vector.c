@@ -174,7 +174,7 @@ static const struct {
     [OPERATION_I8_TO_HALVES] = {"widen_8_to_halves", 1, MF_DTYPE_NONE},
     [OPERATION_FROM_F16] = {"from_f16", 2, MF_F32},
     [OPERATION_TO_F16] = {"to_f16", 4, MF_F16},
-    [OPERATION_NARROW_16] = {"narrow_16", 8, MF_DTYPE_NONE},
+    [OPERATION_TO_BF16] = {"to_bf16", 8, MF_DTYPE_NONE},
     [OPERATION_HAS_NAN] = {"has_nan", 8, MF_DTYPE_NONE},
     [OPERATION_DOT_PAIRS] = {"dot_pairs", 12, MF_DTYPE_NONE},
     [OPERATION_DOT_QUADS] = {"dot_quads", 12, MF_DTYPE_NONE},
