@@ -17,10 +17,8 @@ function(matfuse_add_kernels name set header)
     list(APPEND given_FLAGS -DSET_HAS_${arithmetic})
   endforeach()
 
-  # Every arithmetic but one has dots.
   set(dot_parts ${parts})
   list(FILTER dot_parts INCLUDE REGEX "^products:")
-  list(FILTER dot_parts EXCLUDE REGEX BF16_PAIRS)
   list(TRANSFORM dot_parts REPLACE "^products" dots)
 
   foreach(part ${parts} ${dot_parts})

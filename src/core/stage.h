@@ -8,8 +8,9 @@ enum { MF_MAX_STAGES = MF_MAX_STEPS + 7 };
 
 /* Flags that a description's operands may have beside a tensor's own. */
 enum {
-    MF_FAR = 1 << 28,     /* the dots' b is too large for L2, so many streams are faster than few */
-    MF_ON_HOST = 1 << 29, /* in work for a GPU: one element, at an address on the CPU */
+    MF_FETCH_MANY = 1 << 28, /* these two are for a b that is read once; see kernels.h */
+    MF_FETCH_FEW = 1 << 27,
+    MF_ON_HOST = 1 << 29,  /* in work for a GPU: one element, at an address on the CPU */
     MF_SATURATE = 1 << 30, /* an FP8 target clamps what is too large, infinities too */
 };
 

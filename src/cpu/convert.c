@@ -15,10 +15,12 @@ MF_INLINE void copy_sized(mf_matrix to, mf_matrix from, int64_t rows, int64_t co
                         : columns;
     for (int64_t first = 0; first < columns; first += width) {
         int64_t end = mf_min(first + width, columns);
-        for (int64_t r = 0; r < rows; r++)
+        for (int64_t r = 0; r < rows; r++) {
+            MF_UNROLL_BY_FOUR
             for (int64_t j = first; j < end; j++)
                 memcpy(to.data + r * to.row + j * to.column,
                        from.data + r * from.row + j * from.column, size);
+        }
     }
 }
 

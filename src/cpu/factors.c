@@ -16,12 +16,12 @@ static void make_words(const mf_kernel_set *set, const mf_kernels *kernels, cons
         return;
     }
     mf_matrix bytes = *from;
-    if (from->column != 1 || from->flags) {
+    if (mf_types[from->dtype].size != to->column || from->column != to->column || from->flags) {
         mf_convert(set, to, from, rows, depth);
         bytes = *to;
     }
-    bytes.dtype = offset ? MF_U8 : MF_I8;
-    kernels->copy_bytes(to, &bytes, rows, depth);
+    bytes.dtype = offset ? MF_U8 : to->dtype;
+    kernels->copy_bytes(to, &bytes, rows, depth * to->column);
 }
 
 void mf_copy_rows(const mf_kernel_set *set, const mf_kernels *kernels, const mf_matrix *to,
@@ -88,7 +88,10 @@ static void copy_panel(const mf_kernel_set *set, const mf_kernels *kernels, char
 void mf_copy_panels(const mf_kernel_set *set, const mf_kernels *kernels, char *to,
                     int64_t panel_bytes, const mf_matrix *from, int64_t depth, int64_t columns) {
     int64_t panel = kernels->panel;
-    int64_t rows = from->column == mf_types[from->dtype].size ? MF_STREAMED_DEPTH : depth;
+    /* Contiguous rows are read across all the panels, and converted, a few at a time. */
+    bool at_once = from->column != mf_types[from->dtype].size ||
+                   (columns <= panel && from->dtype == kernels->factor && !from->flags);
+    int64_t rows = at_once ? depth : MF_STREAMED_DEPTH;
     for (int64_t k = 0; k < depth; k += rows) {
         char *target = to + mf_steps(kernels, k) * panel * kernels->size;
         for (int64_t column = 0; column < columns; column += panel, target += panel_bytes) {
@@ -109,7 +112,7 @@ mf_panels mf_describe_panels(const mf_kernels *kernels, const mf_packed *packed,
         .depth = mf_steps(kernels, depth),
         .block = packed->quantize == MF_QUANTIZE_INT4 ? packed->group_size : MF_TILE_BLOCK,
     };
-    panels.far = mf_is_far(packed->n, packed->k, panels.dtype);
+    panels.fetch = mf_fetch_of(packed->n, packed->k, panels.dtype);
     return panels;
 }
 

@@ -19,6 +19,12 @@ static inline bool mf_is_far(int64_t rows, int64_t columns, mf_dtype dtype) {
            __builtin_ctz((unsigned)mf_types[dtype].size);
 }
 
+/* The flag for a b that is read once, or 0. AVX2's kernels read in one way only. */
+static inline uint32_t mf_fetch_of(int64_t rows, int64_t columns, mf_dtype dtype) {
+    if (!mf_is_far(rows, columns, dtype)) return 0;
+    return mf_machine_get()->is_amd ? MF_FETCH_FEW : MF_FETCH_MANY;
+}
+
 /* The stride of copied rows of `depth` elements. The extra line holds their padding, and keeps them
  * out of each other's cache sets. */
 static inline int64_t mf_words_row(const mf_kernels *kernels, int64_t depth) {

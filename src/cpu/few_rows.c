@@ -85,8 +85,8 @@ void mf_pass_of_dots(const mf_block_work *work, const mf_sum_pass *pass) {
     mf_matrix strip = mf_scratch_sums(work, schedule->blocking.scratch.strip);
     mf_matrix sums = place_for_sums(work, pass);
     bool offsets = has_offsets(work);
-    if (mf_is_far(problem->n, problem->k, b.dtype) && pass->depth * b.row >= LONG_COLUMN_BYTES)
-        b.flags |= MF_FAR;
+    b.flags |= mf_fetch_of(problem->n, problem->k, b.dtype);
+    if (pass->depth * b.row < LONG_COLUMN_BYTES) b.flags &= ~(uint32_t)MF_FETCH_MANY;
     schedule->dots(&a, &b, offsets ? &strip : &sums, parts * region->rows + offsets,
                    region->columns, parts * pass->depth);
     if (offsets) cancel_offsets(work, &sums, &strip);

@@ -32,7 +32,7 @@ static uint32_t saved_registers(void) {
     return low;
 }
 
-static uint32_t detect_features(void) {
+static uint32_t detect_features(bool is_amd) {
     enum { SAVES_YMM = 0x06, SAVES_ZMM_AND_MASKS = 0xe0 };
     const uint32_t avx512 = bit_AVX512F | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW;
 
@@ -45,7 +45,6 @@ static uint32_t detect_features(void) {
     if (has_all(ask_cpuid(7, 0).ecx, bit_AVX512VNNI)) features |= MF_FEATURE_VNNI;
     /* AMD's cores multiply bf16 at twice the rate of f32, and Intel's at no more than that of f32.
      */
-    bool is_amd = ask_cpuid(0, 0).ebx == signature_AMD_ebx;
     if (is_amd && has_all(ask_cpuid(7, 1).eax, bit_AVX512BF16)) features |= MF_FEATURE_FAST_BF16;
     return features;
 }
@@ -86,7 +85,8 @@ static bool detect_caches(mf_machine *machine, uint32_t leaf) {
 static void detect_processor(mf_machine *machine) {
     const uint32_t intel_caches = 4;
     const uint32_t amd_caches = 0x8000001d;
-    machine->features = detect_features();
+    machine->is_amd = ask_cpuid(0, 0).ebx == signature_AMD_ebx;
+    machine->features = detect_features(machine->is_amd);
     detect_name(machine);
     if (!detect_caches(machine, intel_caches)) detect_caches(machine, amd_caches);
 }

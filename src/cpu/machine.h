@@ -8,6 +8,7 @@
 
 typedef struct mf_machine {
     uint32_t features; /* MF_FEATURE_ bits that both the CPU and the system support */
+    bool is_amd;       /* for what its cores and Intel's do best in different ways */
     int64_t l1_bytes;  /* a core's data caches; a cautious guess if unknown */
     int64_t l2_bytes;
     int affinity;

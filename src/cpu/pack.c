@@ -98,7 +98,7 @@ static int64_t panel_bytes(const mf_kernels *kernels, const mf_packed *header) {
         one.depth / one.block * mf_packed_bytes(&one, kernels->factor, header->row, one.block);
     if (one.depth % one.block)
         bytes += mf_packed_bytes(&one, kernels->factor, header->row, one.depth % one.block);
-    return bytes + (one.far && bytes % PAGE == 0 ? SKEW : 0);
+    return bytes + (one.fetch && bytes % PAGE == 0 ? SKEW : 0);
 }
 
 static mf_status pack_panels(const mf_context *context, pack_job *job, mf_packed *header,

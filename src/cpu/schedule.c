@@ -60,22 +60,32 @@ static double copy_cycles(const mf_kernels *kernels, mf_dtype dtype, int64_t row
 }
 
 /* The same for a factor that is to be the tiles' b. Where a word has several elements, contiguous
- * rows are interleaved, which is slow for a last vector that is not full. */
+ * rows are interleaved. Without AVX-512's masks, that is slow for a last vector that is not full.
+ */
 static double panel_cycles(const mf_kernels *kernels, mf_dtype dtype, int64_t row, int64_t column,
                            int64_t steps, int64_t columns) {
     if (mf_types[kernels->factor].size >= kernels->word || column != mf_types[dtype].size)
         return copy_cycles(kernels, dtype, row, column, steps, columns);
-    return (double)steps * (4 * (double)mf_vector_count(kernels, columns) +
-                            (columns % kernels->lanes ? COPY_START_CYCLES : 0));
+    bool slow = columns % kernels->lanes && kernels->lanes * kernels->size < MF_CACHE_LINE;
+    return (double)steps *
+           (4 * (double)mf_vector_count(kernels, columns) + (slow ? COPY_START_CYCLES : 0));
 }
 
-/* Cycles for tiles, with `b` and `out` as they would then lie. */
-static double tile_cycles(const mf_problem *problem, const mf_kernels *kernels, mf_matrix b,
-                          mf_matrix out, int64_t rows, int64_t columns) {
+/* And for the tiles' a. Such words are gathered an element at a time, unless they lie along k. */
+static double word_cycles(const mf_kernels *kernels, mf_matrix a, int64_t rows, int64_t k) {
+    bool gathers = mf_types[kernels->factor].size < kernels->word &&
+                   !mf_is_dense(a.column, k, mf_types[a.dtype].size);
+    return gathers ? (double)rows * (double)k : 0;
+}
+
+/* Cycles for tiles, with the three matrices as they would then lie. */
+static double tile_cycles(const mf_problem *problem, const mf_kernels *kernels, mf_matrix a,
+                          mf_matrix b, mf_matrix out, int64_t rows, int64_t columns) {
     int64_t steps = mf_steps(kernels, problem->k);
     double sums = 0.5 * (double)rows * (double)steps * (double)mf_vector_count(kernels, columns);
     return (double)problem->terms *
-               (sums + panel_cycles(kernels, b.dtype, b.row, b.column, steps, columns)) +
+               (sums + word_cycles(kernels, a, rows, problem->k) +
+                panel_cycles(kernels, b.dtype, b.row, b.column, steps, columns)) +
            2 * copy_cycles(kernels, out.dtype, out.row, out.column, rows, columns);
 }
 
@@ -85,16 +95,15 @@ static mf_matrix layout_of(const mf_operand *operand) {
 
 /* Whether tiles are faster with their vectors along the columns of out. */
 static MF_NOINLINE bool suits_transposing(const mf_problem *problem, const mf_kernels *kernels) {
-    const mf_operand *a = &problem->operands[problem->left];
-    const mf_operand *b = &problem->operands[problem->right];
-    const mf_operand *out = &problem->operands[MF_OUT];
-    if (a->dtype != b->dtype) return false; /* the kernels were chosen for b */
-    double straight =
-        tile_cycles(problem, kernels, layout_of(b), layout_of(out), problem->m, problem->n);
-    double transposed = tile_cycles(problem, kernels, mf_transposed(layout_of(a)),
-                                    mf_transposed(layout_of(out)), problem->n, problem->m);
+    mf_matrix a = layout_of(&problem->operands[problem->left]);
+    mf_matrix b = layout_of(&problem->operands[problem->right]);
+    mf_matrix out = layout_of(&problem->operands[MF_OUT]);
+    if (a.dtype != b.dtype) return false; /* the kernels were chosen for b */
+    double straight = tile_cycles(problem, kernels, a, b, out, problem->m, problem->n);
+    double transposed = tile_cycles(problem, kernels, mf_transposed(b), mf_transposed(a),
+                                    mf_transposed(out), problem->n, problem->m);
     /* On a near tie the bias stays a row, which the tiles add in registers. */
-    return transposed < (out->column == mf_types[out->dtype].size ? 0.8 : 1) * straight;
+    return transposed < (out.column == mf_types[out.dtype].size ? 0.8 : 1) * straight;
 }
 
 static bool is_row_major(const mf_problem *problem, int64_t size) {

@@ -15,13 +15,13 @@ MF_INLINE const mf_kernels *mf_cpu_kernels(const mf_kernel_set *set, mf_dtype b,
     return b == MF_F32 ? set->kernels[MF_REAL_32] : mf_cpu_any_kernels(set, b, packed);
 }
 
-/* The set's way to multiply by this type that needs no further feature. It always has dots. */
+/* The set's way to multiply by this type that needs no further feature. */
 const mf_kernels *mf_cpu_basic_kernels(const mf_kernel_set *set, mf_dtype b);
 
-/* `kernels`, or the basic ones if those have no dots. */
+/* `kernels`, or the basic ones for FP8, which dots widen only to f32. */
 MF_INLINE const mf_kernels *mf_cpu_dot_kernels(const mf_kernel_set *set, const mf_kernels *kernels,
                                                mf_dtype b) {
-    return kernels->dots ? kernels : mf_cpu_basic_kernels(set, b);
+    return mf_is_fp8(b) ? mf_cpu_basic_kernels(set, b) : kernels;
 }
 
 /* The set of half the width whose real tiles have the same sums, or else this one. */

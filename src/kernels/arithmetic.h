@@ -97,6 +97,19 @@ MF_INLINE bool reads_many_streams(mf_dtype stored) {
            stored_bytes(stored) >= VECTOR_BYTES / 2;
 }
 
+/* On Zen 4, one run with no prefetch comes twice as fast as 16 with it. With AVX2, a few rows need
+ * several runs for their chains. */
+MF_INLINE bool reads_few_streams(uint32_t flags) {
+    return VECTOR_BYTES >= MF_CACHE_LINE && flags & MF_FETCH_FEW;
+}
+
+MF_INLINE void prefetch_line(const char *line, bool only_to_l2) {
+    if (only_to_l2)
+        __builtin_prefetch(line, 0, 2);
+    else
+        __builtin_prefetch(line, 0, 3);
+}
+
 MF_INLINE vector load_words(mf_dtype stored, const char *from) {
 #if ARITHMETIC == REALS && MF_REAL_BITS == 32
     return load_as_f32(stored, from);

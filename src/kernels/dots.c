@@ -31,6 +31,7 @@ typedef struct dot_operands {
     int64_t ahead,
         pace; /* where the prefetch starts, from each column, and how far it moves in a step */
     int64_t depth;
+    bool only_to_l2;
 } dot_operands;
 
 /* The most groups that the registers hold for so many rows. */
@@ -72,11 +73,12 @@ MF_INLINE void dot_step(dot_shape shape, dot_sums sums, const dot_operands *from
 }
 
 MF_INLINE void dot_prefetch(dot_shape shape, const dot_operands *from, int64_t ahead) {
+    bool only_to_l2 = VECTOR_BYTES >= MF_CACHE_LINE && shape.rows > 2 && from->only_to_l2;
     MF_UNROLL
     for (int g = 0; g < shape.groups; g++) {
         int64_t own = group_offset(from, g, ahead);
         MF_UNROLL
-        for (int j = 0; j < DOT_COLUMNS; j++) __builtin_prefetch(from->b[j] + own, 0, 3);
+        for (int j = 0; j < DOT_COLUMNS; j++) prefetch_line(from->b[j] + own, only_to_l2);
     }
 }
 
@@ -224,9 +226,12 @@ void IN_ARITHMETIC(dots)(const mf_matrix *a, const mf_matrix *b, const mf_matrix
         from.pace = mf_divide_up(from.pace, tile_count);
         run = (dot_run){.rows_next = mf_divide_up(rows, tile_count),
                         .ahead_next = depth / DOT_STEP * from.pace};
+        from.only_to_l2 = reads_few_streams(b->flags);
         down = rows / run.rows_next;
+    } else if (reads_few_streams(b->flags)) {
+        from.ahead = from.pace = 0; /* it asks for a line that is already there */
     }
-    int groups = b->flags & MF_FAR ? dot_groups(stored, rows) : 1;
+    int groups = b->flags & MF_FETCH_MANY ? dot_groups(stored, rows) : 1;
     for (int64_t first = 0; first < columns; groups = 1) {
         if (columns - first < (int64_t)groups * DOT_COLUMNS) groups = 1;
         int64_t spread =

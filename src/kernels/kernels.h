@@ -100,6 +100,11 @@ typedef struct mf_tile_kernel {
                  mf_tile_extras *extras);
 } mf_tile_kernel;
 
+/* Dots and streams read b once. If it is too large for L2, a flag says what brings it soonest:
+ * - MF_FETCH_MANY: many runs of memory at once, each prefetched into L1.
+ * - MF_FETCH_FEW: few runs, left to the hardware. Tiles that share a run prefetch the next into L2.
+ * Neither changes a sum. */
+
 /* c = a @ b as dot products over `depth` elements. The rows of a are words, and the columns of b
  * are contiguous. For a complex c, each of its rows has two rows of a: one for each part. */
 typedef void mf_dot_kernel(const mf_matrix *a, const mf_matrix *b, const mf_matrix *c, int64_t rows,
@@ -112,7 +117,7 @@ typedef struct mf_panels {
     mf_dtype dtype; /* in which the words are stored */
     mf_quantization quantize;
     int64_t depth, block; /* in steps */
-    bool far;             /* the weight is too large to be in L2 */
+    uint32_t fetch;       /* one of the two flags, or 0 */
 } mf_panels;
 
 /* c = a @ b, or c += a @ b, with the sums of the tiles, for a b that is read once. It is widened in
@@ -190,15 +195,15 @@ typedef struct mf_kernels {
     int tile_vectors, panel; /* the vectors and the columns of the fastest tile (powers of two) */
     int tile_rows[MF_MAX_TILE_VECTORS];              /* in the tallest tile, by vectors - 1 */
     const mf_tile_kernel (*tiles)[MF_MAX_TILE_ROWS]; /* [vectors - 1][rows - 1] */
-    mf_dot_kernel *dots;                             /* NULL if another arithmetic's are used */
+    mf_dot_kernel *dots;
     /* For one row and one column of the factors' type, with any strides and flags; or NULL. */
     mf_dot_kernel *lone_dot;
     mf_stream_kernel *stream; /* NULL if tiles are used */
     /* Makes rows of b's words. If a word has several elements, it interleaves rows of those, and
      * writes whole vectors. For complex numbers, it multiplies by i. Otherwise it is NULL. */
     mf_copy_kernel *arrange;
-    /* For quads alone: copies contiguous rows, perhaps in place, and fills each one's last vector
-     * with zeros. If the two types differ, it moves the bytes by 128. */
+    /* For quads and bf16 pairs: copies rows of bytes, perhaps in place, and fills each one's last
+     * vector with zeros. If the two types differ, it moves the bytes by 128. */
     mf_copy_kernel *copy_bytes;
 } mf_kernels;
 

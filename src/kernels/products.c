@@ -84,18 +84,37 @@ MF_INLINE vector_bits gather_words(const char *from, int64_t row, int64_t rows, 
     return words;
 }
 
+/* Words of `rows` rows each, for some steps of a strip: whole vectors, or one of `count` columns.
+ */
+MF_INLINE void interleave_strip(mf_matrix to, mf_matrix from, int64_t steps, int64_t rows,
+                                int vectors, int64_t count) {
+    for (; steps > 0; steps--, to.data += to.row, from.data += WORD_ELEMENTS * from.row) {
+        MF_UNROLL
+        for (int64_t v = 0; v < vectors; v++)
+            vector_store(to.data + v * VECTOR_BYTES,
+                         (vector)gather_words(from.data + v * (VECTOR_BYTES / WORD_ELEMENTS),
+                                              from.row, rows, count));
+    }
+}
+
 static void interleave(const mf_matrix *target, const mf_matrix *source, int64_t rows,
                        int64_t columns) {
-    const mf_matrix to = *target;
-    const mf_matrix from = *source;
-    for (int64_t r = 0; r < rows; r += WORD_ELEMENTS) {
-        for (int64_t j = 0; j < columns; j += LANES) {
-            const char *first = from.data + r * from.row + j * from.column;
-            bool whole = rows - r >= WORD_ELEMENTS && columns - j >= LANES;
-            vector_bits words = whole ? gather_words(first, from.row, WORD_ELEMENTS, LANES)
-                                      : gather_words(first, from.row, rows - r, columns - j);
-            vector_store(to.data + r / WORD_ELEMENTS * to.row + j * 4, (vector)words);
-        }
+    int64_t steps = rows / WORD_ELEMENTS;
+    bool whole_panel = columns == (int64_t)TILE_VECTORS * LANES;
+    if (whole_panel) interleave_strip(*target, *source, steps, WORD_ELEMENTS, TILE_VECTORS, LANES);
+    if (whole_panel && rows == steps * WORD_ELEMENTS) return;
+    for (int64_t j = 0; j < columns; j += LANES) {
+        mf_matrix to = *target;
+        to.data += j * (int64_t)sizeof(real);
+        mf_matrix from = mf_matrix_at(*source, 0, j);
+        if (columns - j < LANES)
+            interleave_strip(to, from, steps, WORD_ELEMENTS, 1, columns - j);
+        else if (!whole_panel)
+            interleave_strip(to, from, steps, WORD_ELEMENTS, 1, LANES);
+        if (rows > steps * WORD_ELEMENTS)
+            interleave_strip(mf_matrix_at(to, steps, 0),
+                             mf_matrix_at(from, steps * WORD_ELEMENTS, 0), 1, rows % WORD_ELEMENTS,
+                             1, columns - j);
     }
 }
 
@@ -106,16 +125,6 @@ const mf_kernels IN_SET(i16_pairs) = {
     .sum = MF_I32,
     SHAPE(1),
     .dots = IN_ARITHMETIC(dots),
-    .stream = stream,
-    .arrange = interleave,
-};
-#elif ARITHMETIC == BF16_PAIRS
-const mf_kernels IN_SET(bf16_pairs) = {
-    .arithmetic = MF_BF16_PAIRS,
-    .features = VECTOR_HAS_BF16_PAIRS,
-    .factor = MF_BF16,
-    .sum = MF_F32,
-    SHAPE(1),
     .stream = stream,
     .arrange = interleave,
 };
@@ -140,6 +149,19 @@ static void copy_bytes(const mf_matrix *target, const mf_matrix *source, int64_t
     }
 }
 
+#if ARITHMETIC == BF16_PAIRS
+const mf_kernels IN_SET(bf16_pairs) = {
+    .arithmetic = MF_BF16_PAIRS,
+    .features = VECTOR_HAS_BF16_PAIRS,
+    .factor = MF_BF16,
+    .sum = MF_F32,
+    SHAPE(1),
+    .dots = IN_ARITHMETIC(dots),
+    .stream = stream,
+    .arrange = interleave,
+    .copy_bytes = copy_bytes,
+};
+#else
 const mf_kernels IN_SET(byte_quads) = {
     .arithmetic = MF_BYTE_QUADS,
     .features = VECTOR_HAS_QUADS,
@@ -154,4 +176,5 @@ const mf_kernels IN_SET(byte_quads) = {
 };
 #endif
 
+#endif
 #endif

@@ -33,8 +33,9 @@ typedef struct stream_work {
     int64_t ahead, pace; /* where the prefetch starts, from b, and how far it moves in a chunk */
     char *c;
     int64_t c_row, panel_count;
-    bool adding, far, in_turns;
-    int64_t b_next; /* from one panel to the next */
+    bool adding, prefetches, only_to_l2;
+    bool in_turns, alone; /* more panels at once than the registers hold, or just one */
+    int64_t b_next;       /* from one panel to the next */
 } stream_work;
 
 MF_INLINE int64_t chunk_bytes(stream_shape shape) {
@@ -118,14 +119,14 @@ MF_INLINE void stream_store(stream_shape shape, stream_sums sums, const stream_w
 }
 
 MF_INLINE void stream_prefetch(stream_shape shape, const stream_cursor *at, int64_t ahead,
-                               int64_t pace) {
+                               int64_t pace, bool only_to_l2) {
     MF_UNROLL
     for (int p = 0; p < shape.panels; p++) {
         MF_UNROLL
         for (int64_t line = 0; line < chunk_bytes(shape); line += MF_CACHE_LINE) {
             /* Tiles that share out a block fetch only their part of a long chunk. */
             if (shape.rows > 2 && line && line % 512 == 0 && line >= pace) break;
-            __builtin_prefetch(at->b[p] + ahead + line, 0, 3);
+            prefetch_line(at->b[p] + ahead + line, only_to_l2);
         }
     }
 }
@@ -143,9 +144,10 @@ MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
                         shape.quantize ? PANEL_BYTES : 0};
     int64_t ahead = work->ahead;
     for (int64_t left = work->steps; left > 0; left -= STREAM_CHUNK, ahead += work->pace) {
-        /* From L2, prefetches make one or two rows 1.7 times as slow with AVX-512 on Ice Lake. */
-        if (shape.rows > 2 || VECTOR_BYTES < MF_CACHE_LINE || work->far)
-            stream_prefetch(shape, &at, ahead, work->pace);
+        if (VECTOR_BYTES >= MF_CACHE_LINE && shape.rows > 2 && work->only_to_l2)
+            stream_prefetch(shape, &at, ahead, work->pace, true);
+        else if (VECTOR_BYTES < MF_CACHE_LINE || work->prefetches)
+            stream_prefetch(shape, &at, ahead, work->pace, false);
         stream_chunk(shape, sums, &at, mf_min(left, STREAM_CHUNK));
     }
     stream_store(shape, sums, work);
@@ -183,7 +185,8 @@ MF_INLINE void stream_in_turns(stream_shape shape, const stream_work *work) {
     }
 }
 
-MF_INLINE bool can_take_turns(mf_dtype stored, mf_quantization quantize, int64_t rows) {
+/* Whether memory sets the pace, and so the number of streams matters. */
+MF_INLINE bool waits_on_memory(mf_dtype stored, mf_quantization quantize, int64_t rows) {
     return reads_many_streams(stored) && quantize < MF_QUANTIZE_INT8 && rows <= TURN_ROWS;
 }
 
@@ -198,10 +201,14 @@ MF_INLINE void stream_rows(mf_dtype stored, mf_quantization quantize, const stre
     MF_UNROLL
     for (int r = 1; r <= STREAM_ROWS; r++) {
         if (r != rows) continue;
-        if (!in_turns)
+        bool waits = waits_on_memory(stored, quantize, r);
+        if (in_turns) {
+            if (waits) stream_in_turns((stream_shape){stored, quantize, r, 1}, work);
+        } else if (waits && stream_panels(r) > 1 && work->alone) {
+            stream_block((stream_shape){stored, quantize, r, 1}, work);
+        } else {
             stream_block((stream_shape){stored, quantize, r, stream_panels(r)}, work);
-        else if (can_take_turns(stored, quantize, r))
-            stream_in_turns((stream_shape){stored, quantize, r, 1}, work);
+        }
     }
 }
 
@@ -242,9 +249,9 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
     int64_t tile_count = mf_divide_up(rows, STREAM_ROWS);
     int64_t height = rows / tile_count;
     int64_t taller = rows % tile_count;
-    bool in_turns = b->far && can_take_turns(b->dtype == a->dtype ? MF_DTYPE_NONE : b->dtype,
-                                             b->quantize, rows);
-    int at_once = in_turns ? MF_MANY_STREAMS : stream_panels(rows);
+    bool waits =
+        waits_on_memory(b->dtype == a->dtype ? MF_DTYPE_NONE : b->dtype, b->quantize, rows);
+    bool few = reads_few_streams(b->fetch);
     stream_function *stream_tile = choose_stream(b);
     int64_t block_bytes = mf_packed_bytes(b, a->dtype, PANEL_BYTES, b->block);
     int64_t pace = (mf_packed_bytes(b, a->dtype, PANEL_BYTES, 2 * (int64_t)STREAM_CHUNK) -
@@ -253,9 +260,13 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
     stream_work work = {.a_row = a->row,
                         .pace = pace,
                         .c_row = c->row,
-                        .far = b->far,
-                        .in_turns = in_turns,
+                        .only_to_l2 = few && tile_count > 1,
+                        .in_turns = waits && b->fetch & MF_FETCH_MANY,
+                        .alone = waits && few,
                         .b_next = b->next};
+    /* From L2, prefetches make one or two rows 1.7 times as slow with AVX-512 on Ice Lake. */
+    work.prefetches = !few && (b->fetch || rows > 2);
+    int at_once = work.in_turns ? MF_MANY_STREAMS : work.alone ? 1 : stream_panels(rows);
     for (int64_t panel = 0; panel < b->count; panel += at_once) {
         /* A last group that is short repeats its last panel. */
         work.panel_count = mf_min(at_once, b->count - panel);

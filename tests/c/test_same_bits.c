@@ -142,16 +142,29 @@ static void test_a_packed_weight_of_few_columns_treats_all_rows_alike(mf_dtype d
     }
 }
 
-/* A weight past L2 is read as more streams than one that fits, by other kernels. */
+/* Has the library tune as for the other maker's cores. The features stay. */
+static void change_maker(void) {
+    static mf_machine machine;
+    machine = *mf_machine_get();
+    machine.is_amd = !machine.is_amd;
+    atomic_store(&mf_machine_known, &machine);
+}
+
+/* A weight past L2 is read by other kernels than one that fits, and in each maker's own way. */
 static void test_the_size_of_a_weight_does_not_matter(mf_dtype dtype, mf_context *context) {
     enum { K = 1100, PARTS = 3 };
     int64_t half_l2 = mf_machine_get()->l2_bytes / 2 / (int64_t)mf_dtype_size(dtype);
     int64_t part_columns = mf_max(half_l2 / K, 33) | 1; /* too many for a weight of few columns */
     mf_tensor weight = random_dense(dtype, MF_SHAPE(PARTS * part_columns, K));
-    for (int64_t rows = 1; rows <= 4; rows++) {
-        mf_tensor x = random_dense(dtype, MF_SHAPE(rows, K));
+    static const int64_t row_counts[] = {1, 2, 3, 4, 9};
+    for (int i = 0; i < MF_COUNT(row_counts); i++) {
+        mf_tensor x = random_dense(dtype, MF_SHAPE(row_counts[i], K));
         for (int packs = 0; packs < 2; packs++) {
             mf_tensor whole = linear_of(context, &x, &weight, packs);
+            change_maker();
+            mf_tensor other = linear_of(context, &x, &weight, packs);
+            change_maker();
+            assert_same_bits(&other, &whole);
             for (int64_t first = 0; first < weight.sizes[0]; first += part_columns) {
                 mf_tensor some = mf_slice(&weight, 0, first, first + part_columns, 1);
                 mf_tensor expected = linear_of(context, &x, &some, packs);
