@@ -33,7 +33,8 @@ typedef struct stream_work {
     int64_t ahead, pace; /* where the prefetch starts, from b, and how far it moves in a chunk */
     char *c;
     int64_t c_row, panel_count;
-    bool adding, prefetches, only_to_l2;
+    bool adding, prefetches;
+    bool spreads;         /* the prefetch goes with each step, and only to L2 */
     bool in_turns, alone; /* more panels at once than the registers hold, or just one */
     int64_t b_next;       /* from one panel to the next */
 } stream_work;
@@ -63,7 +64,9 @@ typedef struct stream_cursor {
     const char *a;
     int64_t a_row;
     const char *b[STREAM_PANELS];
-    int64_t offset; /* from each of those */
+    int64_t offset;    /* from each of those */
+    const char *ahead; /* for a prefetch that is spread */
+    int64_t pace;
 } stream_cursor;
 
 MF_INLINE void stream_panel(stream_shape shape, stream_sums sums, const stream_cursor *at, int p,
@@ -82,16 +85,22 @@ MF_INLINE void stream_panel(stream_shape shape, stream_sums sums, const stream_c
     }
 }
 
-MF_INLINE void stream_chunk(stream_shape shape, stream_sums sums, stream_cursor *at,
-                            int64_t steps) {
+MF_INLINE void stream_chunk(stream_shape shape, stream_sums sums, stream_cursor *at, int64_t steps,
+                            bool spreads) {
     bool pairs = shape.quantize == MF_QUANTIZE_INT4;
     int64_t left = pairs ? STREAM_CHUNK / 2 : steps;
     MF_NO_UNROLL
     do {
+        if (spreads) {
+            MF_UNROLL
+            for (int64_t line = 0; line < chunk_bytes(shape) / STREAM_CHUNK / 2;
+                 line += MF_CACHE_LINE)
+                prefetch_line(at->ahead + line, true);
+            at->ahead = opaque(at->ahead + at->pace);
+        }
         MF_UNROLL
         for (int p = 0; p < shape.panels; p++) {
             stream_panel(shape, sums, at, p, false);
-
             if (pairs) stream_panel(shape, sums, at, p, true);
         }
         at->a = opaque(at->a + (1 + pairs) * sizeof(real));
@@ -119,14 +128,14 @@ MF_INLINE void stream_store(stream_shape shape, stream_sums sums, const stream_w
 }
 
 MF_INLINE void stream_prefetch(stream_shape shape, const stream_cursor *at, int64_t ahead,
-                               int64_t pace, bool only_to_l2) {
+                               int64_t pace) {
     MF_UNROLL
     for (int p = 0; p < shape.panels; p++) {
         MF_UNROLL
         for (int64_t line = 0; line < chunk_bytes(shape); line += MF_CACHE_LINE) {
             /* Tiles that share out a block fetch only their part of a long chunk. */
             if (shape.rows > 2 && line && line % 512 == 0 && line >= pace) break;
-            prefetch_line(at->b[p] + ahead + line, only_to_l2);
+            prefetch_line(at->b[p] + ahead + line, false);
         }
     }
 }
@@ -138,17 +147,22 @@ MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
         MF_UNROLL
         for (int v = 0; v < shape.panels * TILE_VECTORS; v++) sums[r][v] = vector_splat(0);
     }
-    stream_cursor at = {work->a,
-                        work->a_row,
-                        {work->b[0], work->b[1], work->b[2], work->b[3]},
-                        shape.quantize ? PANEL_BYTES : 0};
+    stream_cursor at = {.a = work->a,
+                        .a_row = work->a_row,
+                        .b = {work->b[0], work->b[1], work->b[2], work->b[3]},
+                        .offset = shape.quantize ? PANEL_BYTES : 0};
     int64_t ahead = work->ahead;
-    for (int64_t left = work->steps; left > 0; left -= STREAM_CHUNK, ahead += work->pace) {
-        if (VECTOR_BYTES >= MF_CACHE_LINE && shape.rows > 2 && work->only_to_l2)
-            stream_prefetch(shape, &at, ahead, work->pace, true);
-        else if (VECTOR_BYTES < MF_CACHE_LINE || work->prefetches)
-            stream_prefetch(shape, &at, ahead, work->pace, false);
-        stream_chunk(shape, sums, &at, mf_min(left, STREAM_CHUNK));
+    if (VECTOR_BYTES >= MF_CACHE_LINE && shape.rows > 2 && shape.quantize != MF_QUANTIZE_INT4 &&
+        work->spreads) {
+        at.ahead = at.b[0] + at.offset + ahead;
+        at.pace = work->pace / STREAM_CHUNK;
+        stream_chunk(shape, sums, &at, work->steps, true);
+    } else {
+        for (int64_t left = work->steps; left > 0; left -= STREAM_CHUNK, ahead += work->pace) {
+            if (VECTOR_BYTES < MF_CACHE_LINE || work->prefetches)
+                stream_prefetch(shape, &at, ahead, work->pace);
+            stream_chunk(shape, sums, &at, mf_min(left, STREAM_CHUNK), false);
+        }
     }
     stream_store(shape, sums, work);
 }
@@ -167,14 +181,14 @@ MF_INLINE void stream_in_turns(stream_shape shape, const stream_work *work) {
             for (int i = 0; i < shape.rows * TILE_VECTORS; i++)
                 sums[i / TILE_VECTORS][i % TILE_VECTORS] =
                     step ? kept[p][i / TILE_VECTORS][i % TILE_VECTORS] : vector_splat(0);
-            stream_cursor at = {work->a + step * (int64_t)sizeof(real),
-                                work->a_row,
-                                {work->b[0] + p * work->b_next},
-                                step * step_bytes};
+            stream_cursor at = {.a = work->a + step * (int64_t)sizeof(real),
+                                .a_row = work->a_row,
+                                .b = {work->b[0] + p * work->b_next},
+                                .offset = step * step_bytes};
             MF_UNROLL
             for (int line = 0; line < STREAM_AHEAD; line += MF_CACHE_LINE)
                 __builtin_prefetch(at.b[0] + at.offset + STREAM_AHEAD + line, 0, 3);
-            stream_chunk(shape, sums, &at, mf_min(turn, work->steps - step));
+            stream_chunk(shape, sums, &at, mf_min(turn, work->steps - step), false);
             MF_UNROLL
             for (int i = 0; i < shape.rows * TILE_VECTORS; i++)
                 kept[p][i / TILE_VECTORS][i % TILE_VECTORS] =
@@ -260,12 +274,12 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
     stream_work work = {.a_row = a->row,
                         .pace = pace,
                         .c_row = c->row,
-                        .only_to_l2 = few && tile_count > 1,
+                        .spreads = few && tile_count > 1, /* 5% on Zen 5 */
                         .in_turns = waits && b->fetch & MF_FETCH_MANY,
                         .alone = waits && few,
                         .b_next = b->next};
     /* From L2, prefetches make one or two rows 1.7 times as slow with AVX-512 on Ice Lake. */
-    work.prefetches = !few && (b->fetch || rows > 2);
+    work.prefetches = few ? tile_count > 1 : b->fetch || rows > 2;
     int at_once = work.in_turns ? MF_MANY_STREAMS : work.alone ? 1 : stream_panels(rows);
     for (int64_t panel = 0; panel < b->count; panel += at_once) {
         /* A last group that is short repeats its last panel. */
