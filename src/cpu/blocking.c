@@ -109,7 +109,7 @@ static void size_tiles(const mf_problem *problem, const mf_kernels *kernels,
         return;
     }
     double a_bytes = (double)problem->m * (double)problem->k * (double)a_size;
-    bool tall = a_bytes > 8 * (double)machine->l2_bytes;
+    bool tall = mf_is_in_memory(a_bytes);
     blocking->prefetch_a =
         blocking->copy_a || a_bytes * (double)problem->matrices > (double)machine->l2_bytes;
     blocking->prefetch_b = true;

@@ -14,6 +14,11 @@ enum { DIRECT_DOT_VECTORS = 8000 };
  * first-level cache beside a's rows. */
 enum { DIRECT_B_BYTES = 20 << 10 };
 
+/* How far ahead a batch is prefetched. For 12 cubed, 1 is a tenth slower on Zen 5. */
+enum { MATRICES_AHEAD = 2 };
+
+_Static_assert((int)MF_UPCOMING == MF_FIRST_EXTRA, "out, a and b are prefetched");
+
 typedef struct strips {
     int64_t column, count, columns;
 } strips;
@@ -106,6 +111,29 @@ static MF_NOINLINE void schedule_batch(const mf_context *context, const mf_probl
     tile->c_next = problem->operands[MF_OUT].batch[axis];
 }
 
+/* Tiles jump about in a matrix, which the hardware's prefetch cannot follow. From memory, ours
+ * makes them up to 2.9 times as fast on Zen 5. From L3 it costs 5%. With too few steps it cannot
+ * keep up. */
+static MF_NOINLINE void pace_prefetches(const mf_problem *problem, mf_schedule *schedule) {
+    mf_direct *direct = &schedule->direct;
+    int64_t steps = 0;
+    for (int i = 0; i < direct->group_count; i++)
+        steps += direct->groups[i].calls * direct->groups[i].tile.count * problem->k;
+    int64_t elements[MF_UPCOMING] = {[MF_OUT] = problem->m * problem->n};
+    elements[problem->left] = problem->m * problem->k;
+    elements[problem->right] = problem->k * problem->n;
+    int64_t fetched = 0;
+    for (int i = 0; i < MF_UPCOMING; i++) {
+        int64_t bytes = elements[i] * schedule->kernels->size;
+        int64_t stride = problem->operands[i].batch[problem->batch_rank - 1];
+        if (stride < bytes || stride > 2 * bytes) stride = 0; /* shared, or among other data */
+        if (stride > 2 * steps * MF_CACHE_LINE) return;
+        direct->paces[i] = mf_min(mf_divide_up(stride, steps), MF_CACHE_LINE);
+        fetched += stride;
+    }
+    direct->fetches = mf_is_in_memory((double)fetched * (double)problem->matrices);
+}
+
 /* Whether the tiles find b close enough: a strip of it in L1, if more than one tile reads that, and
  * all of it in L2. A copy must fit the stack. */
 MF_INLINE bool has_small_b(const mf_problem *problem, const mf_kernels *kernels, int64_t b_row,
@@ -147,8 +175,10 @@ bool mf_schedule_direct(const mf_context *context, const mf_problem *problem,
     }
     bool one_call = direct->group_count == 1 && direct->groups[0].calls == 1 && !direct->b_row;
     direct->lone = one_call && problem->matrices == 1 && !problem->stage_count;
-    direct->across_batch = false;
-    if (problem->matrices > 1) schedule_batch(context, problem, schedule, one_call);
+    direct->across_batch = direct->fetches = false;
+    if (problem->matrices == 1) return true;
+    schedule_batch(context, problem, schedule, one_call);
+    if (!direct->across_batch) pace_prefetches(problem, schedule);
     return true;
 }
 
@@ -164,7 +194,7 @@ bool mf_schedule_direct_dots(const mf_context *context, const mf_problem *proble
     mf_direct *direct = &schedule->direct;
     schedule->method = MF_METHOD_DIRECT;
     schedule->threads = 1;
-    direct->lone = direct->across_batch = false;
+    direct->lone = direct->across_batch = direct->fetches = false;
     direct->b_row = 0;
     if (problem->matrices > 1) schedule_batch(context, problem, schedule, false);
     return true;
@@ -178,7 +208,7 @@ typedef struct direct_job {
 
 /* `tile` is the group's, or that with another count. */
 MF_INLINE void run_group(const direct_job *job, const mf_tile_group *group, const mf_tile *tile,
-                         char *const origins[], const char *b) {
+                         char *const origins[], const char *b, mf_upcoming *upcoming) {
     const mf_problem *problem = job->problem;
     int64_t size = job->schedule->kernels->size;
     const char *a = origins[problem->left] + group->row * tile->a_row;
@@ -187,7 +217,11 @@ MF_INLINE void run_group(const direct_job *job, const mf_tile_group *group, cons
     for (int64_t call = 0, column = group->column; call < group->calls;
          call++, column += group->call_columns) {
         if (!problem->stage_count) {
-            group->kernel.plain(tile, a, b + column * b_column, c + column * size);
+            if (upcoming)
+                group->kernel.fetching(tile, a, b + column * b_column, c + column * size, NULL,
+                                       upcoming);
+            else
+                group->kernel.plain(tile, a, b + column * b_column, c + column * size);
             continue;
         }
         mf_tile_extras extras;
@@ -197,7 +231,11 @@ MF_INLINE void run_group(const direct_job *job, const mf_tile_group *group, cons
         bool across = job->schedule->direct.across_batch;
         mf_set_register_stages(&extras, problem, problem->stage_count, &corner, 0, NULL,
                                group->next_rows, group->next_columns, across);
-        group->kernel.full(tile, a, b + column * b_column, c + column * size, &extras);
+        if (upcoming)
+            group->kernel.fetching(tile, a, b + column * b_column, c + column * size, &extras,
+                                   upcoming);
+        else
+            group->kernel.full(tile, a, b + column * b_column, c + column * size, &extras);
     }
 }
 
@@ -210,17 +248,19 @@ static MF_NOINLINE void run_dots(const direct_job *job, char *const origins[]) {
     job->schedule->dots(&a, &b, &c, problem->m, problem->n, problem->k);
 }
 
-MF_INLINE void run_matrix(const direct_job *job, char *const origins[], const char *b) {
+MF_INLINE void run_matrix(const direct_job *job, char *const origins[], const char *b,
+                          mf_upcoming *upcoming) {
     const mf_direct *direct = &job->schedule->direct;
     if (job->schedule->dots) {
         run_dots(job, origins);
         return;
     }
     for (int i = 0; i < direct->group_count; i++)
-        run_group(job, &direct->groups[i], &direct->groups[i].tile, origins, b);
+        run_group(job, &direct->groups[i], &direct->groups[i].tile, origins, b, upcoming);
 }
 
-static MF_NOINLINE void copy_and_run_matrix(const direct_job *job, char *const origins[]) {
+static MF_NOINLINE void copy_and_run_matrix(const direct_job *job, char *const origins[],
+                                            mf_upcoming *upcoming) {
     const mf_problem *problem = job->problem;
     const mf_operand *b = &problem->operands[problem->right];
     _Alignas(MF_CACHE_LINE) char copy[DIRECT_B_BYTES];
@@ -228,7 +268,7 @@ static MF_NOINLINE void copy_and_run_matrix(const direct_job *job, char *const o
     mf_copy_bits(job->schedule->set, &to,
                  &(mf_matrix){origins[problem->right], b->row, b->column, b->dtype, 0}, problem->k,
                  problem->n);
-    run_matrix(job, origins, copy);
+    run_matrix(job, origins, copy, upcoming);
 }
 
 /* Runs `count` matrices that follow each other on the last batch axis. */
@@ -240,17 +280,25 @@ static void run_along_batch(const direct_job *job, int64_t matrix, int64_t count
     if (direct->across_batch) {
         mf_tile tile = direct->groups[0].tile;
         tile.count = count;
-        run_group(job, direct->groups, &tile, origins, origins[problem->right]);
+        run_group(job, direct->groups, &tile, origins, origins[problem->right], NULL);
         return;
     }
+    int axis = problem->batch_rank - 1;
+    mf_upcoming later;
+    mf_upcoming *upcoming = direct->fetches ? &later : NULL;
     for (;;) {
+        for (int i = 0; upcoming && i < MF_UPCOMING; i++) {
+            later.pace[i] = direct->paces[i];
+            later.next[i] = (uintptr_t)origins[i] +
+                            MATRICES_AHEAD * (uintptr_t)problem->operands[i].batch[axis];
+        }
         if (direct->b_row)
-            copy_and_run_matrix(job, origins);
+            copy_and_run_matrix(job, origins, upcoming);
         else
-            run_matrix(job, origins, origins[problem->right]);
+            run_matrix(job, origins, origins[problem->right], upcoming);
         if (--count == 0) return;
         for (int i = 0; i < problem->operand_count; i++)
-            origins[i] += problem->operands[i].batch[problem->batch_rank - 1];
+            origins[i] += problem->operands[i].batch[axis];
     }
 }
 
@@ -274,7 +322,7 @@ void mf_run_direct(const mf_context *context, const mf_problem *problem,
     if (problem->matrices > 1)
         mf_team_run(&context->executor, schedule->threads, schedule->matrix_parts, run_part, &job);
     else if (schedule->direct.b_row)
-        copy_and_run_matrix(&job, data);
+        copy_and_run_matrix(&job, data, NULL);
     else
-        run_matrix(&job, data, data[problem->right]);
+        run_matrix(&job, data, data[problem->right], NULL);
 }

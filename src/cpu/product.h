@@ -27,8 +27,10 @@ enum { MF_MAX_TILE_GROUPS = 6 };
 typedef struct mf_direct {
     bool lone;         /* one kernel call does it all */
     bool across_batch; /* a matrix is one tile, so a kernel call runs along the batch */
+    bool fetches;      /* the batch is so large that its tiles prefetch a later matrix */
     int64_t b_row;     /* of b's copy on the stack, or 0 if b is read in place */
     int64_t b_column;  /* of whichever is read */
+    int64_t paces[MF_UPCOMING];
     int group_count;
     mf_tile_group groups[MF_MAX_TILE_GROUPS];
 } mf_direct;

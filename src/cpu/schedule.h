@@ -58,6 +58,11 @@ MF_INLINE bool mf_dots_read_a(const mf_problem *problem, const mf_schedule *sche
 /* The most for a b that is taken to be in L2 already, and so is neither prefetched nor streamed. */
 MF_INLINE int64_t mf_small_b_bytes(void) { return mf_machine_get()->l2_bytes / 4; }
 
+/* Whether so much is taken to be past a core's share of L3, which a virtual machine cannot tell. */
+MF_INLINE bool mf_is_in_memory(double bytes) {
+    return bytes > 8 * (double)mf_machine_get()->l2_bytes;
+}
+
 /* Whether dots beat tiles, for a few rows against a b that is contiguous along k. Each output costs
  * a sum across lanes, which a long k hides. */
 MF_INLINE bool mf_dots_repay(const mf_kernels *kernels, int64_t rows, int64_t k) {

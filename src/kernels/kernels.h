@@ -92,12 +92,23 @@ typedef struct mf_tile_extras {
     mf_tile_wanted wanted[MF_MAX_TILE_WANTED];
 } mf_tile_extras;
 
+/* A later matrix of a batch, in c, a and b. Each step prefetches a line of each, and moves on. */
+enum { MF_UPCOMING = 3 };
+typedef struct mf_upcoming {
+    uintptr_t next[MF_UPCOMING];
+    int64_t pace[MF_UPCOMING];
+} mf_upcoming;
+
 /* c = a @ b, for the rows and vectors that the kernel was built for. The count is at least 1, and
  * so is a plain tile's depth. */
 typedef struct mf_tile_kernel {
     void (*plain)(const mf_tile *tile, const char *a, const char *b, char *c);
     void (*full)(const mf_tile *tile, const char *a, const char *b, char *c,
                  mf_tile_extras *extras);
+    /* A plain tile of reals that prefetches. It does the stages of `extras`, unless that is NULL.
+     */
+    void (*fetching)(const mf_tile *tile, const char *a, const char *b, char *c,
+                     const mf_tile_extras *extras, mf_upcoming *upcoming);
 } mf_tile_kernel;
 
 /* Dots and streams read b once. If it is too large for L2, a flag says what brings it soonest:

@@ -87,6 +87,28 @@ MF_INLINE void tile_steps(tile_size size, tile_sums sums, tile_cursor *at, int64
     } while (--steps);
 }
 
+/* The same with prefetches. In bursts between the tiles, those gain a third less on Zen 5. */
+MF_INLINE void tile_fetching_steps(tile_size size, tile_sums sums, tile_cursor *at,
+                                   const mf_tile *tile, mf_upcoming *upcoming) {
+    uintptr_t next[MF_UPCOMING];
+    MF_UNROLL
+    for (int i = 0; i < MF_UPCOMING; i++) next[i] = upcoming->next[i];
+    int64_t steps = tile->depth;
+    MF_NO_UNROLL
+    do {
+        MF_UNROLL
+        for (int i = 0; i < MF_UPCOMING; i++) {
+            const char *line = opaque((const char *)next[i]); // NOLINT(performance-no-int-to-ptr)
+            prefetch_line(line, true);
+            next[i] = (uintptr_t)line + (uintptr_t)upcoming->pace[i];
+        }
+        tile_step(size, sums, at, 0, true, false);
+        tile_advance(size, at, tile->a_step);
+    } while (--steps);
+    MF_UNROLL
+    for (int i = 0; i < MF_UPCOMING; i++) upcoming->next[i] = next[i];
+}
+
 /* Large products spend their time in whole tiles on contiguous rows of a. Their loop is unrolled,
  * which saves a sixth of its instructions, and as much time on a core that another thread shares.
  */
@@ -285,34 +307,58 @@ MF_INLINE void tile_body(int rows, int vectors, const mf_tile *tile, const char 
         tile_plain(size, tile, a, b, c, false, false);
 }
 
+MF_INLINE void tile_fetching(int rows, int vectors, const mf_tile *tile, const char *a,
+                             const char *b, char *c, const mf_tile_extras *extras,
+                             mf_upcoming *upcoming) {
+    if (ARITHMETIC != REALS || rows > TALLEST_TILE(vectors)) return;
+    tile_size size = size_of(rows, vectors, tile->last_bytes);
+    for (int64_t index = 0; index < tile->count; index++) {
+        tile_sums sums;
+        tile_begin(size, sums, NULL, 0);
+        tile_cursor at = tile_start(size, tile, a, b);
+        tile_fetching_steps(size, sums, &at, tile, upcoming);
+        if (MF_UNLIKELY(extras)) tile_finish(size, sums, extras, index);
+        tile_store(size, sums, c, tile->c_row, true);
+        a += tile->a_next;
+        b += tile->b_next;
+        c += tile->c_next;
+    }
+}
+
 /* Each form is a function of its own, which keeps GCC from spilling sums. */
 #define TILE_FORM(name, rows, vectors, plain, rounds)                                         \
     static MF_NOINLINE void name##_##rows##x##vectors(                                        \
         const mf_tile *tile, const char *a, const char *b, char *c, mf_tile_extras *extras) { \
         tile_body(rows, vectors, tile, a, b, c, extras, plain, rounds);                       \
     }
-#define TILE(rows, vectors)                                                                 \
-    TILE_FORM(full_rounds, rows, vectors, false, true)                                      \
-    TILE_FORM(full_steps, rows, vectors, false, false)                                      \
-    TILE_FORM(plain_rounds, rows, vectors, true, true)                                      \
-    static void full_##rows##x##vectors(const mf_tile *tile, const char *a, const char *b,  \
-                                        char *c, mf_tile_extras *extras) {                  \
-        if (tile_has_rounds(rows, vectors, tile))                                           \
-            full_rounds_##rows##x##vectors(tile, a, b, c, extras);                          \
-        else                                                                                \
-            full_steps_##rows##x##vectors(tile, a, b, c, extras);                           \
-    }                                                                                       \
-    static void plain_##rows##x##vectors(const mf_tile *tile, const char *a, const char *b, \
-                                         char *c) {                                         \
-        if (ARITHMETIC != REALS)                                                            \
-            full_##rows##x##vectors(tile, a, b, c, &(mf_tile_extras){0});                   \
-        else if (tile_has_rounds(rows, vectors, tile))                                      \
-            plain_rounds_##rows##x##vectors(tile, a, b, c, NULL);                           \
-        else                                                                                \
-            tile_body(rows, vectors, tile, a, b, c, NULL, true, false);                     \
+#define TILE(rows, vectors)                                                                    \
+    TILE_FORM(full_rounds, rows, vectors, false, true)                                         \
+    TILE_FORM(full_steps, rows, vectors, false, false)                                         \
+    TILE_FORM(plain_rounds, rows, vectors, true, true)                                         \
+    static void full_##rows##x##vectors(const mf_tile *tile, const char *a, const char *b,     \
+                                        char *c, mf_tile_extras *extras) {                     \
+        if (tile_has_rounds(rows, vectors, tile))                                              \
+            full_rounds_##rows##x##vectors(tile, a, b, c, extras);                             \
+        else                                                                                   \
+            full_steps_##rows##x##vectors(tile, a, b, c, extras);                              \
+    }                                                                                          \
+    static void fetching_##rows##x##vectors(const mf_tile *tile, const char *a, const char *b, \
+                                            char *c, const mf_tile_extras *extras,             \
+                                            mf_upcoming *upcoming) {                           \
+        tile_fetching(rows, vectors, tile, a, b, c, extras, upcoming);                         \
+    }                                                                                          \
+    static void plain_##rows##x##vectors(const mf_tile *tile, const char *a, const char *b,    \
+                                         char *c) {                                            \
+        if (ARITHMETIC != REALS)                                                               \
+            full_##rows##x##vectors(tile, a, b, c, &(mf_tile_extras){0});                      \
+        else if (tile_has_rounds(rows, vectors, tile))                                         \
+            plain_rounds_##rows##x##vectors(tile, a, b, c, NULL);                              \
+        else                                                                                   \
+            tile_body(rows, vectors, tile, a, b, c, NULL, true, false);                        \
     }
-#define TILE_ENTRY(rows, vectors) \
-    [(vectors)-1][(rows)-1] = {plain_##rows##x##vectors, full_##rows##x##vectors},
+#define TILE_ENTRY(rows, vectors)                                                 \
+    [(vectors)-1][(rows)-1] = {plain_##rows##x##vectors, full_##rows##x##vectors, \
+                               fetching_##rows##x##vectors},
 
 /* Every size has a kernel, so no edge is padded. One that the registers cannot hold is empty. */
 #define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)

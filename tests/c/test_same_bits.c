@@ -64,6 +64,52 @@ static void test_the_large_families_use_threads(void **state) {
     }
 }
 
+/* The features stay. Returns the machine to put back. */
+static const mf_machine *tune_for_other_maker(int64_t l2_bytes) {
+    static mf_machine other;
+    const mf_machine *own = mf_machine_get();
+    other = *own;
+    other.is_amd = !own->is_amd;
+    other.l2_bytes = l2_bytes;
+    atomic_store(&mf_machine_known, &other);
+    return own;
+}
+
+/* So small an L2 also takes small cases down the paths for those that come from memory. */
+static void ignores_the_machine(const void *family) {
+    product_case c = draw(family, 0);
+    outcome expected = run_case(&c);
+    const mf_machine *own = tune_for_other_maker(1024 << random_index(8));
+    outcome result = run_case(&c);
+    atomic_store(&mf_machine_known, own);
+    assert_same_outcome(&result, &expected);
+}
+
+static void test_the_caches_and_the_maker_do_not_matter(void **state) {
+    (void)state;
+    check_families(6, ignores_the_machine);
+}
+
+/* Its tiles prefetch, which those of a batch in the caches do not. */
+static void test_a_batch_from_memory_has_the_same_bits(mf_dtype dtype, mf_context *context) {
+    for (int64_t m = 9; m <= 16; m++) {
+        for (int64_t n = 3 + m % 4; n <= 70; n += 7) {
+            mf_tensor a = random_dense(dtype, MF_SHAPE(8, m, 20));
+            mf_tensor b = random_dense(dtype, MF_SHAPE(8, 20, n));
+            mf_tensor bias = random_dense(dtype, MF_SHAPE(n));
+            mf_product_options options = {.bias = n % 2 ? &bias : NULL};
+            mf_tensor expected = full(dtype, MF_SHAPE(8, m, n), 0);
+            mf_tensor result = full(dtype, MF_SHAPE(8, m, n), 0);
+            assert_ok(mf_product(context, &expected, &a, &b, &options));
+            const mf_machine *own = tune_for_other_maker(1024);
+            mf_status status = mf_product(context, &result, &a, &b, &options);
+            atomic_store(&mf_machine_known, own);
+            assert_ok(status);
+            assert_same_bits(&result, &expected);
+        }
+    }
+}
+
 /* Narrows the axis that is `back` from the end, unless the tensor is broadcast along it. */
 static void narrow(mf_tensor *tensor, int back, int64_t first, int64_t count) {
     int axis = tensor->rank - back;
@@ -142,14 +188,6 @@ static void test_a_packed_weight_of_few_columns_treats_all_rows_alike(mf_dtype d
     }
 }
 
-/* Has the library tune as for the other maker's cores. The features stay. */
-static void change_maker(void) {
-    static mf_machine machine;
-    machine = *mf_machine_get();
-    machine.is_amd = !machine.is_amd;
-    atomic_store(&mf_machine_known, &machine);
-}
-
 /* A weight past L2 is read by other kernels than one that fits, and in each maker's own way. */
 static void test_the_size_of_a_weight_does_not_matter(mf_dtype dtype, mf_context *context) {
     enum { K = 1100, PARTS = 3 };
@@ -161,9 +199,9 @@ static void test_the_size_of_a_weight_does_not_matter(mf_dtype dtype, mf_context
         mf_tensor x = random_dense(dtype, MF_SHAPE(row_counts[i], K));
         for (int packs = 0; packs < 2; packs++) {
             mf_tensor whole = linear_of(context, &x, &weight, packs);
-            change_maker();
+            const mf_machine *own = tune_for_other_maker(mf_machine_get()->l2_bytes);
             mf_tensor other = linear_of(context, &x, &weight, packs);
-            change_maker();
+            atomic_store(&mf_machine_known, own);
             assert_same_bits(&other, &whole);
             for (int64_t first = 0; first < weight.sizes[0]; first += part_columns) {
                 mf_tensor some = mf_slice(&weight, 0, first, first + part_columns, 1);
@@ -325,6 +363,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(test_threads_alignment_and_the_run_do_not_matter),
         TEST(test_the_large_families_use_threads),
+        TEST(test_the_caches_and_the_maker_do_not_matter),
+        TYPED_TEST(test_a_batch_from_memory_has_the_same_bits, F32_AND_F64),
         TEST(test_with_packed_weights_a_row_does_not_depend_on_the_others),
         TYPED_TEST(test_a_packed_weight_of_few_columns_treats_all_rows_alike, WEIGHT_TYPES),
         TYPED_TEST(test_the_size_of_a_weight_does_not_matter, WEIGHT_TYPES),
