@@ -112,8 +112,8 @@ static MF_NOINLINE void schedule_batch(const mf_context *context, const mf_probl
 }
 
 /* Tiles jump about in a matrix, which the hardware's prefetch cannot follow. From memory, ours
- * makes them up to 2.9 times as fast on Zen 5. From L3 it costs 5%. With too few steps it cannot
- * keep up. */
+ * makes them up to 2.9 times as fast on Zen 5. From L3 it costs 5% there, and up to 20% on Zen 3.
+ * With too few steps it cannot keep up. */
 static MF_NOINLINE void pace_prefetches(const mf_problem *problem, mf_schedule *schedule) {
     mf_direct *direct = &schedule->direct;
     int64_t steps = 0;

@@ -256,9 +256,10 @@ MF_INLINE tile_size size_of(int rows, int vectors, int64_t last_bytes) {
                        false};
 }
 
-/* With a short k, a tile of 24 lines would wait for them at its end: 5 to 10% on Ice Lake. */
+/* With a short k, a tile would wait for these lines at its end: 5 to 10% on Ice Lake, and up to 4%
+ * on Zen 3. Narrower vectors have not been timed. */
 MF_INLINE void tile_prefetch_wanted(tile_size size, const mf_tile_extras *extras, int64_t index) {
-    if (VECTOR_BYTES < MF_CACHE_LINE) return;
+    if (VECTOR_BYTES < MF_CACHE_LINE / 2) return;
     for (int i = 0; i < extras->wanted_count; i++) {
         const mf_tile_wanted *wanted = &extras->wanted[i];
         const char *row = wanted->data + index * wanted->next;
