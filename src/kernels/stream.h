@@ -258,29 +258,33 @@ static stream_function *choose_stream(const mf_panels *b) {
     return by_type[by_type[b->dtype] ? b->dtype : MF_DTYPE_NONE];
 }
 
+/* Chooses how the weight is read, and returns how many panels run at once. */
+MF_INLINE int choose_reading(stream_work *work, const mf_matrix *a, const mf_panels *b,
+                             int64_t rows) {
+    bool waits =
+        waits_on_memory(b->dtype == a->dtype ? MF_DTYPE_NONE : b->dtype, b->quantize, rows);
+    bool few = reads_few_streams(b->fetch);
+    work->spreads = few && rows > STREAM_ROWS; /* 5% on Zen 5 */
+    /* From L2, prefetches make one or two rows 1.7 times as slow with AVX-512 on Ice Lake. */
+    work->prefetches = few ? work->spreads : b->fetch || rows > 2;
+    work->in_turns = waits && b->fetch & MF_FETCH_MANY;
+    work->alone = waits && few;
+    if (work->in_turns) return MF_MANY_STREAMS;
+    return work->alone ? 1 : stream_panels(rows);
+}
+
 static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, int64_t rows,
                    bool adding) {
     int64_t tile_count = mf_divide_up(rows, STREAM_ROWS);
     int64_t height = rows / tile_count;
     int64_t taller = rows % tile_count;
-    bool waits =
-        waits_on_memory(b->dtype == a->dtype ? MF_DTYPE_NONE : b->dtype, b->quantize, rows);
-    bool few = reads_few_streams(b->fetch);
     stream_function *stream_tile = choose_stream(b);
     int64_t block_bytes = mf_packed_bytes(b, a->dtype, PANEL_BYTES, b->block);
     int64_t pace = (mf_packed_bytes(b, a->dtype, PANEL_BYTES, 2 * (int64_t)STREAM_CHUNK) -
                     mf_packed_bytes(b, a->dtype, PANEL_BYTES, STREAM_CHUNK)) /
                    tile_count;
-    stream_work work = {.a_row = a->row,
-                        .pace = pace,
-                        .c_row = c->row,
-                        .spreads = few && tile_count > 1, /* 5% on Zen 5 */
-                        .in_turns = waits && b->fetch & MF_FETCH_MANY,
-                        .alone = waits && few,
-                        .b_next = b->next};
-    /* From L2, prefetches make one or two rows 1.7 times as slow with AVX-512 on Ice Lake. */
-    work.prefetches = few ? tile_count > 1 : b->fetch || rows > 2;
-    int at_once = work.in_turns ? MF_MANY_STREAMS : work.alone ? 1 : stream_panels(rows);
+    stream_work work = {.a_row = a->row, .pace = pace, .c_row = c->row, .b_next = b->next};
+    int at_once = choose_reading(&work, a, b, rows);
     for (int64_t panel = 0; panel < b->count; panel += at_once) {
         /* A last group that is short repeats its last panel. */
         work.panel_count = mf_min(at_once, b->count - panel);
