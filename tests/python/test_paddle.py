@@ -168,6 +168,25 @@ def test_what_would_change_a_result_is_refused(tmp_path, kind, dtype, slots, att
     assert cause in str(error.value)
 
 
+@pytest.mark.parametrize("source", ["parameter", "reshape2", "unsqueeze2", "fill_constant"])
+def test_a_small_constant_has_the_same_limit_of_axes_as_any_tensor(tmp_path, source):
+    def save(rank):
+        p = Pdmodel()
+        x = p.parameter("p", np.full([1] * rank if source == "parameter" else [], 7, np.int64))
+        if source == "reshape2":
+            x = p.add(source, {"X": x}, shape=[1] * rank)
+        elif source == "unsqueeze2":
+            x = p.add(source, {"X": x}, axes=[0] * rank)
+        elif source == "fill_constant":
+            x = p.add(source, {}, shape=[1] * rank, value=7.0, dtype=3)
+        return p.output(x).save(tmp_path / "m")
+
+    np.testing.assert_array_equal(load(save(12))()[0], np.full([1] * 12, 7), strict=True)
+    for rank in (13, 35):
+        with pytest.raises(ModelError, match=f"{rank} axes"):
+            load(save(rank))
+
+
 def test_a_model_may_keep_no_state(tmp_path):
     p = Pdmodel()
     state = p.add("relu", {"X": p.input("x", [8])}, p.parameter("b", BIAS))

@@ -6,7 +6,8 @@ evaluated here, as arrays of numbers and Sizes, and become nodes only if they ar
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +16,20 @@ from matfuse.graph import Graph, Size, Value
 from matfuse.paddle._program import DType
 
 MOST_KNOWN = 64  # elements, which is more than any shape has
+MOST_AXES = 12  # as in the graph
 
 Length = int | Size
 
 
-class Known(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Known:
     items: NDArray[np.object_]  # Python numbers, and Sizes
     dtype: DType
+
+    def __post_init__(self) -> None:
+        # NumPy makes arrays with more axes than it can then walk.
+        if self.ndim > MOST_AXES:
+            raise ValueError(f"a tensor has {self.ndim} axes, past the limit of {MOST_AXES}")
 
     @property
     def shape(self) -> tuple[int, ...]:
