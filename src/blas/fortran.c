@@ -12,43 +12,9 @@ static int form_of(const char *letter) {
     }
 }
 
-float sdot_(const int *n, const float *x, const int *incx, const float *y, const int *incy) {
-    float result = 0;
-    mf_blas_dot("SDOT  ", MF_F32, (mf_dot_arguments){*n, x, *incx, y, *incy, false}, &result);
-    return result;
-}
-
 double ddot_(const int *n, const double *x, const int *incx, const double *y, const int *incy) {
     double result = 0;
     mf_blas_dot("DDOT  ", MF_F64, (mf_dot_arguments){*n, x, *incx, y, *incy, false}, &result);
-    return result;
-}
-
-float _Complex cdotu_(const int *n, const void *x, const int *incx, const void *y,
-                      const int *incy) {
-    float _Complex result = 0;
-    mf_blas_dot("CDOTU ", MF_C64, (mf_dot_arguments){*n, x, *incx, y, *incy, false}, &result);
-    return result;
-}
-
-float _Complex cdotc_(const int *n, const void *x, const int *incx, const void *y,
-                      const int *incy) {
-    float _Complex result = 0;
-    mf_blas_dot("CDOTC ", MF_C64, (mf_dot_arguments){*n, x, *incx, y, *incy, true}, &result);
-    return result;
-}
-
-double _Complex zdotu_(const int *n, const void *x, const int *incx, const void *y,
-                       const int *incy) {
-    double _Complex result = 0;
-    mf_blas_dot("ZDOTU ", MF_C128, (mf_dot_arguments){*n, x, *incx, y, *incy, false}, &result);
-    return result;
-}
-
-double _Complex zdotc_(const int *n, const void *x, const int *incx, const void *y,
-                       const int *incy) {
-    double _Complex result = 0;
-    mf_blas_dot("ZDOTC ", MF_C128, (mf_dot_arguments){*n, x, *incx, y, *incy, true}, &result);
     return result;
 }
 

@@ -4,17 +4,11 @@
 
 #include "matfuse/base.h"
 
-MF_API float sdot_(const int *n, const float *x, const int *incx, const float *y, const int *incy);
+/* The other dots are left to the BLAS behind, since a function cannot tell how its caller wants the
+ * result. Intel's compiler and f2c pass the address of a complex one first, and f2c takes a REAL as
+ * a double. */
 MF_API double ddot_(const int *n, const double *x, const int *incx, const double *y,
                     const int *incy);
-MF_API float _Complex cdotu_(const int *n, const void *x, const int *incx, const void *y,
-                             const int *incy);
-MF_API float _Complex cdotc_(const int *n, const void *x, const int *incx, const void *y,
-                             const int *incy);
-MF_API double _Complex zdotu_(const int *n, const void *x, const int *incx, const void *y,
-                              const int *incy);
-MF_API double _Complex zdotc_(const int *n, const void *x, const int *incx, const void *y,
-                              const int *incy);
 
 MF_API void sgemv_(const char *trans, const int *m, const int *n, const float *alpha,
                    const float *a, const int *lda, const float *x, const int *incx,

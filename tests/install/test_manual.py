@@ -25,16 +25,16 @@ BLAS_PROGRAM = """
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <string.h>
-float sdot_(int *, float *, int *, float *, int *), sasum_(int *, float *, int *);
+double ddot_(int *, double *, int *, double *, int *), dasum_(int *, double *, int *);
 static int is_ours(const char *name) {
     Dl_info place;
     return dladdr(dlsym(RTLD_DEFAULT, name), &place) && strstr(place.dli_fname, "libmatfuse_blas");
 }
 int main(void) {
     int n = 2, step = 1;
-    float x[] = {3, 4};
-    if (sdot_(&n, x, &step, x, &step) != 25 || sasum_(&n, x, &step) != 7) return 1;
-    return !is_ours("sdot_") || is_ours("sasum_");
+    double x[] = {3, 4};
+    if (ddot_(&n, x, &step, x, &step) != 25 || dasum_(&n, x, &step) != 7) return 1;
+    return !is_ours("ddot_") || is_ours("dasum_");
 }
 """
 

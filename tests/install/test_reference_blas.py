@@ -38,7 +38,8 @@ def test_a_tester_passes(run, tmp_path, libraries, cblas, letter, level):
     assert not re.search(TROUBLE, report), report
     for routine in routines_of(letter, level):
         name = f"cblas_{routine}" if cblas else routine
-        assert re.search(rf"to \S*libmatfuse_blas.so .*symbol `{name}(_|_sub)?'", bindings)
+        library = "libmatfuse_blas" if cblas or level > 1 or letter == "d" else "libblas"
+        assert re.search(rf"to \S*/{library}.so.*symbol `{name}(_|_sub)?'", bindings)
         if level == 1:
             assert re.search(rf"{name}\s+-+ PASS -+", report, re.IGNORECASE), report
             continue

@@ -208,9 +208,12 @@ static void test_vectors_run_backwards_or_stand_still(void **state) {
     assert_true(cblas_ddot(3, x, -2, x, 1) == 5 * 1 + 3 * 2 + 1 * 3);
     assert_true(ddot_(&(int){3}, x + 1, &(int){0}, x, &(int){1}) == 2 * 6);
     assert_true(cblas_ddot(-1, NULL, 1, NULL, 1) == 0);
-    assert_true(zdotc_(&(int){1}, x, &(int){1}, x + 2, &(int){1}) == 11 - 2 * I);
-    assert_true(cdotu_(&(int){1}, (float[]){1, 2}, &(int){1}, (float[]){3, 4}, &(int){1}) ==
-                -5 + 10 * I);
+    double complex wide = 0;
+    cblas_zdotc_sub(1, x, 1, x + 2, 1, &wide);
+    assert_true(wide == 11 - 2 * I);
+    float complex narrow = 0;
+    cblas_cdotu_sub(1, (float[]){1, 2}, 1, (float[]){3, 4}, 1, &narrow);
+    assert_true(narrow == -5 + 10 * I);
     double y[] = {NAN, 7, NAN};
     cblas_dgemv(CblasRowMajor, CblasNoTrans, 2, 3, 1, x, 3, x, 1, 0, y, -2);
     assert_true(y[0] == 32 && y[1] == 7 && y[2] == 14);
