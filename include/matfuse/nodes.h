@@ -100,6 +100,11 @@ typedef enum mf_op {
     /* Only the optimiser makes these. */
     MF_OP_FUSED_MATMUL = 45, /* mf_product */
     MF_OP_CHAIN = 46,        /* mf_chain */
+
+    /* These round once, whatever the optimiser shares or fuses round them. */
+    MF_OP_ADDMM = 47,      /* a, b, [addend], all of one type; numbers: alpha and beta. As mf_addmm,
+                            * with mf_matmul's ranks. The addend broadcasts to the product's shape */
+    MF_OP_SCALED_ADD = 48, /* x, y; numbers[0]: alpha. As mf_add */
 } mf_op;
 
 /* An operator's name, such as "matmul", or NULL if there is no such operator. The values from 1 up

@@ -162,11 +162,13 @@ static PyObject *add_weight(PyObject *self, PyObject *arguments) {
 
 static bool read_attributes(PyObject *keywords, const char *op, int64_t *list,
                             mf_attributes *attributes) {
-    static char *names[] = {"axis",   "list",  "start",       "stop",        "step",       "number",
-                            "causal", "dtype", "transpose_x", "transpose_y", "activation", NULL};
+    static char *names[] = {"axis",       "list",   "start", "stop",        "step",
+                            "number",     "causal", "dtype", "transpose_x", "transpose_y",
+                            "activation", "beta",   NULL};
     PyObject *axis = NULL;
     PyObject *tuple = NULL;
     PyObject *number = Py_None;
+    PyObject *beta = Py_None;
     PyObject *causal = NULL;
     PyObject *type = NULL;
     PyObject *named = Py_None;
@@ -176,15 +178,16 @@ static bool read_attributes(PyObject *keywords, const char *op, int64_t *list,
     PyObject *empty = PyTuple_New(0);
     bool done =
         empty &&
-        PyArg_ParseTupleAndKeywords(empty, keywords, "|OO!LLLOOOppO", names, &axis, &PyTuple_Type,
+        PyArg_ParseTupleAndKeywords(empty, keywords, "|OO!LLLOOOppOO", names, &axis, &PyTuple_Type,
                                     &tuple, &range[0], &range[1], &range[2], &number, &causal,
-                                    &type, &transpose[0], &transpose[1], &named) &&
+                                    &type, &transpose[0], &transpose[1], &named, &beta) &&
         (!axis || read_axis(axis, (site){op, "axis"}, &attributes->axis)) &&
         (!tuple || read_list(tuple, (site){op, "the result"}, list, &attributes->count)) &&
         (!causal || read_causal(causal, (site){op, "is_causal"}, &attributes->causal)) &&
         (!type || read_dtype(type, (site){"Graph", "dtype"}, &attributes->dtype)) &&
         (named == Py_None || read_activation(named, (site){op, "activation"}, &read)) &&
-        (number == Py_None || read_scalar(number, (site){op, "its number"}, read.parameters));
+        (number == Py_None || read_scalar(number, (site){op, "its number"}, read.parameters)) &&
+        (beta == Py_None || read_scalar(beta, (site){op, "beta"}, &read.parameters[1]));
     Py_XDECREF(empty);
     attributes->list = list;
     attributes->start = range[0];

@@ -23,6 +23,7 @@ typedef struct mf_attention_problem {
     int64_t keys, depth;            /* how many keys there are, and the length of one */
     int64_t key_group, value_group; /* the neighbouring heads that one of theirs serves */
     float scale;
+    float blind; /* the result of a query whose scores are all minus infinity */
     bool causal;
     int64_t first_sees; /* how many keys the first query sees if causal; each next sees one more */
     mf_layout operands[MF_ATTENTION_OPERANDS];

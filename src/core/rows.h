@@ -14,5 +14,6 @@ typedef struct mf_rows {
     mf_row_kind kind;
     mf_dtype math;
     double eps;
+    bool divides;           /* a norm, by its root */
     mf_iteration iteration; /* its last axis is the row */
 } mf_rows;

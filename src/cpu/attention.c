@@ -114,6 +114,7 @@ static void choose_strips(const mf_context *context, attention_job *job) {
     method->depth = problem->depth;
     method->width = problem->sizes[last];
     method->scale = problem->scale;
+    method->blind = problem->blind;
     method->sees_more = job->along.sees_more;
     method->few_rows = heads.size * places.size <= MOST_FEW_ROWS && !context->reproducible &&
                        key->strides[last] == mf_types[key->dtype].size && !key->flags;

@@ -3,6 +3,7 @@
 #include "cpu/schedule.h"
 
 #include <float.h>
+#include <math.h>
 #include <string.h>
 
 enum { FLOAT_BYTES = sizeof(float) };
@@ -16,7 +17,8 @@ _Static_assert((int)MF_STRIP_ROWS <= (int)MF_MAX_WEIGHED_ROWS, "a strip is weigh
 /* What a strip keeps from block to block. Its scaled queries follow, and then its sums. */
 typedef struct strip_state {
     _Alignas(MF_CACHE_LINE) mf_running_softmax running;
-    bool started; /* whether it has met a key; nothing else is set before that */
+    bool started;        /* whether it has met a key; `running` is not set before that */
+    uint32_t overflowed; /* a bit for each row whose sums were not finite in the first pass */
 } strip_state;
 
 typedef struct key_range {
@@ -35,6 +37,7 @@ typedef struct attender {
     mf_matrix block_values; /* as f32; no data until the block's keys are in panels */
     mf_prefetch fetches[FETCH_COUNT];
     mf_tile_extras extras; /* kept, so that it is cleared only once */
+    bool again;            /* this is the second pass, for rows whose sums overflowed */
 } attender;
 
 /* A right factor, as panels of some vectors' width. */
@@ -285,6 +288,13 @@ static void start_strip(const attender *at, const mf_strip *strip, strip_state *
                    method->depth);
 }
 
+/* The weights are up to 1 each until the end, so the sums of huge values can overflow where their
+ * mean does not. Such a row is done again, with its weights scaled down by this power of two. */
+static float headroom(const attender *at, const strip_state *state, int64_t row) {
+    if (!at->again || !(state->overflowed >> row & 1)) return 1;
+    return ldexpf(1, -2 - ilogbf((float)at->method->keys));
+}
+
 static void attend_to_block(attender *at, const mf_strip *strip, strip_state *state) {
     const mf_attention_method *method = at->method;
     key_range keys = {at->block.begin, mf_min(at->block.end, last_sees(method, strip))};
@@ -311,6 +321,11 @@ static void attend_to_block(attender *at, const mf_strip *strip, strip_state *st
                                       .mask = mask,
                                       .mask_columns = at->block.end - keys.begin,
                                       .running = &state->running});
+    if (at->again) {
+        float factors[MF_STRIP_ROWS];
+        for (int64_t r = 0; r < strip->rows; r++) factors[r] = headroom(at, state, r);
+        scale_rows(at, &scores, &scores, factors, strip->rows, keys.end - keys.begin);
+    }
     mf_matrix sums = sums_of(at, strip, state);
     if (state->started)
         scale_rows(at, &sums, &sums, state->running.factors, strip->rows, method->width);
@@ -318,18 +333,39 @@ static void attend_to_block(attender *at, const mf_strip *strip, strip_state *st
     state->started = true;
 }
 
-static void finish_strip(const attender *at, const mf_strip *strip, strip_state *state) {
+/* In integers, so that it is vectorised and raises no flag. Only the largest exponent carries. */
+static bool are_finite(const char *floats, int64_t count) {
+    uint32_t carries = 0;
+    for (int64_t j = 0; j < count; j++) {
+        uint32_t bits = 0;
+        memcpy(&bits, floats + j * FLOAT_BYTES, sizeof bits);
+        carries |= (bits & 0x7f800000) + 0x00800000;
+    }
+    return !(carries >> 31);
+}
+
+/* Returns whether a row needs the second pass. */
+static bool finish_strip(const attender *at, const mf_strip *strip, strip_state *state) {
     int64_t width = at->method->width;
     mf_matrix sums = sums_of(at, strip, state);
     float shares[MF_STRIP_ROWS];
+    uint32_t overflowed = 0;
     for (int64_t r = 0; r < strip->rows; r++) {
+        char *row = sums.data + r * sums.row;
         float total = state->started ? state->running.totals[r] : 0;
-        shares[r] = total == 0 ? 0 : 1 / total;
-        if (total == 0) memset(sums.data + r * sums.row, 0, (size_t)width * FLOAT_BYTES);
+        if (total == 0) {
+            memset(row, 0, (size_t)width * FLOAT_BYTES);
+            shares[r] = at->method->keys ? at->method->blind : 0;
+            continue;
+        }
+        shares[r] = 1 / (total * headroom(at, state, r));
+        overflowed |= (uint32_t)!are_finite(row, width) << r;
     }
+    state->overflowed = overflowed;
     bool ready = is_ready(&strip->out);
     scale_rows(at, ready ? &strip->out : &sums, &sums, shares, strip->rows, width);
     if (!ready) mf_convert(at->method->set, &strip->out, &sums, strip->rows, width);
+    return overflowed != 0;
 }
 
 static void fetch_next_block(attender *at, const mf_attention_task *task, int64_t end) {
@@ -347,14 +383,18 @@ static void fetch_next_block(attender *at, const mf_attention_task *task, int64_
     fetch(at, FETCH_VALUE, mf_matrix_at(value, first, 0), count, at->method->width);
 }
 
-void mf_attend(const mf_attention_method *method, const mf_attention_task *task, char *scratch) {
+/* Returns whether a row needs the second pass. */
+static bool run_pass(const mf_attention_method *method, const mf_attention_task *task,
+                     char *scratch, bool again) {
     const mf_strip *strips = task->strips;
     int64_t count = task->count;
     attender at = {.method = method,
                    .kernels = method->set->kernels[MF_REAL_32],
                    .key = task->key,
                    .value = task->value,
-                   .scratch = scratch};
+                   .scratch = scratch,
+                   .again = again};
+    bool overflowed = false;
     int64_t end = 0;
     for (int64_t i = 0; i < count; i++) end = mf_max(end, last_sees(method, &strips[i]));
     do {
@@ -370,7 +410,12 @@ void mf_attend(const mf_attention_method *method, const mf_attention_task *task,
                 fetch(&at, FETCH_OUT, strips[i].out, strips[i].rows, method->width);
             if (at.block.begin == 0) state->started = false;
             attend_to_block(&at, &strips[i], state);
-            if (at.block.end == end) finish_strip(&at, &strips[i], state);
+            if (at.block.end == end) overflowed |= finish_strip(&at, &strips[i], state);
         }
     } while (at.block.end < end);
+    return overflowed;
+}
+
+void mf_attend(const mf_attention_method *method, const mf_attention_task *task, char *scratch) {
+    if (run_pass(method, task, scratch, false)) run_pass(method, task, scratch, true);
 }

@@ -23,9 +23,9 @@ typedef struct mf_attention_rooms {
 typedef struct mf_attention_method {
     const mf_kernel_set *set;
     int64_t keys, depth, width; /* how many keys, the length of one, and that of a value */
-    float scale;
-    bool few_rows;     /* keys and values are read where they lie, the keys by dots */
-    int64_t sees_more; /* how many more keys a row of a strip sees than the row before */
+    float scale, blind;         /* as in the problem */
+    bool few_rows;              /* keys and values are read where they lie, the keys by dots */
+    int64_t sees_more;          /* how many more keys a row of a strip sees than the row before */
     mf_attention_rooms rooms;
 } mf_attention_method;
 

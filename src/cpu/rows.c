@@ -48,6 +48,7 @@ static void visit_rows(void *argument, mf_cursor *cursor, int member) {
     while (mf_next_block(cursor, &block)) {
         mf_row_work work = {.kind = problem->kind,
                             .eps = problem->eps,
+                            .divides = problem->divides,
                             .weight = job->weight,
                             .bias = job->bias,
                             .rows = block.rows,

@@ -148,7 +148,7 @@ static mf_status read_attributes(const mf_graph *graph, unsigned reads, const mf
     if (reads & MF_READS_AXIS) kept->axis = given->axis;
     if (reads & MF_READS_STEP) kept->step = given->step;
     if (reads & (MF_READS_NUMBER | MF_READS_ACTIVATION)) kept->numbers[0] = given->numbers[0];
-    if (reads & MF_READS_ACTIVATION) kept->numbers[1] = given->numbers[1];
+    if (reads & (MF_READS_BETA | MF_READS_ACTIVATION)) kept->numbers[1] = given->numbers[1];
     if (reads & MF_READS_ACTIVATION) kept->activation = given->activation;
     if (reads & MF_READS_DTYPE) kept->dtype = given->dtype;
     if (reads & MF_READS_CAUSAL) kept->causal = given->causal;
@@ -162,7 +162,7 @@ static mf_status check_operator(const mf_graph *graph, mf_op op, int count,
     const char *function = graph->function;
     if (!mf_op_name(op)) return MF_FAIL(MF_ERROR_VALUE, function, "unknown op %d", (int)op);
     const mf_op_rules *rules = &mf_ops[op];
-    if (mf_is_given(op) || op >= MF_OP_FUSED_MATMUL)
+    if (mf_is_given(op) || mf_is_fused(op))
         return MF_FAIL(MF_ERROR_VALUE, function, "%s is made by %s", rules->name,
                        mf_is_given(op) ? "a function of its own" : "the optimiser alone");
     int most = op == MF_OP_CONCAT ? MF_MAX_GRAPH_VALUES : rules->most_inputs;
@@ -174,7 +174,7 @@ static mf_status check_operator(const mf_graph *graph, mf_op op, int count,
     return MF_OK;
 }
 
-static mf_node *add_legacy(mf_graph *graph, mf_node *draft) {
+static mf_node *add_composite(mf_graph *graph, mf_node *draft) {
     int first = graph->count;
     mf_node *meaning = mf_add_meaning(graph, draft);
     if (!meaning) return NULL;
@@ -217,7 +217,7 @@ static mf_status add_node(mf_graph *graph, mf_op op, int count, const mf_value *
         return MF_OK;
     }
     take_inputs(graph, &draft, count, inputs);
-    *node = mf_is_legacy(op) ? add_legacy(graph, &draft) : mf_add_node(graph, &draft);
+    *node = mf_is_composite(op) ? add_composite(graph, &draft) : mf_add_node(graph, &draft);
     return MF_OK;
 }
 

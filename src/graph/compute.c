@@ -4,6 +4,7 @@
 #include "graph/infer.h"
 #include "graph/loops/loops.h"
 #include "graph/steps.h"
+#include "ops/spelled.h"
 
 /* The steps' tensors are the inputs from `first` on. */
 static void bind_steps(const mf_node *node, const mf_tensor *const inputs[], int first,
@@ -34,7 +35,8 @@ static mf_status compute_fused(const mf_context *context, const mf_node *node,
     mf_step steps[MF_MAX_STEPS];
     bind_steps(node, inputs, MF_FIRST_STEP_INPUT, steps);
     mf_product_options options = {.alpha = mf_real(node->fusion.alpha),
-                                  .bias = inputs[MF_FUSED_BIAS],
+                                  .beta = mf_real(node->fusion.beta),
+                                  .addend = inputs[MF_FUSED_BIAS],
                                   .steps = steps,
                                   .step_count = node->fusion.step_count};
     mf_tensor a = *inputs[MF_LEFT];
@@ -53,7 +55,8 @@ static mf_status compute_attention(const mf_context *context, const mf_node *nod
     mf_tensor key = stretch_axis(inputs[1], 2, value->sizes[value->rank - 2]);
     mf_attention_options options = {
         .mask = inputs[3], .causal = node->attributes.causal, .scale = node->attributes.numbers[0]};
-    return mf_attention(context, result, &query, &key, value, &options);
+    return (node->attributes.spelled ? mf_spelled_attention : mf_attention)(context, result, &query,
+                                                                            &key, value, &options);
 }
 
 static mf_status compute_norm(const mf_context *context, const mf_node *node,
@@ -62,8 +65,10 @@ static mf_status compute_norm(const mf_context *context, const mf_node *node,
                                .weight = inputs[1],
                                .bias = inputs[2],
                                .eps = node->attributes.numbers[0]};
-    return (node->op == MF_OP_LAYER_NORM ? mf_layer_norm : mf_rms_norm)(context, result, inputs[0],
-                                                                        &options);
+    bool centred = node->op == MF_OP_LAYER_NORM;
+    if (node->attributes.spelled)
+        return mf_dividing_norm(context, result, inputs[0], &options, centred);
+    return (centred ? mf_layer_norm : mf_rms_norm)(context, result, inputs[0], &options);
 }
 
 static mf_status compute_concat(const mf_context *context, const mf_node *node,
@@ -114,6 +119,8 @@ mf_status mf_compute(const char *function, const mf_context *context, const mf_n
     case MF_OP_MATMUL: return mf_matmul(context, result, x, y);
     case MF_OP_FUSED_MATMUL: return compute_fused(context, node, inputs, result);
     case MF_OP_ADD: return mf_add(context, result, x, y, NULL);
+    case MF_OP_SCALED_ADD:
+        return mf_add(context, result, x, y, &(mf_add_options){.alpha = attributes->numbers[0]});
     case MF_OP_SUB: return mf_sub(context, result, x, y, NULL);
     case MF_OP_MUL: return mf_mul(context, result, x, y);
     case MF_OP_DIV: return mf_div(context, result, x, y);

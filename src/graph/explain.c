@@ -91,9 +91,10 @@ static void write_attributes(writer *state, const mf_node *node) {
     if (reads & MF_READS_NUMBER)
         write_number(state,
                      node->op == MF_OP_ATTENTION ? "scale="
-                     : mf_is_legacy(node->op)    ? "alpha="
-                                                 : "eps=",
+                     : mf_is_norm(node->op)      ? "eps="
+                                                 : "alpha=",
                      &given->numbers[0]);
+    if (reads & MF_READS_BETA) write_number(state, "beta=", &given->numbers[1]);
     if (reads & MF_READS_ACTIVATION) write_activation(state, given->activation, given->numbers);
 }
 
@@ -118,7 +119,7 @@ static void write_node(writer *state, const mf_node *node) {
     if (mf_is_given(node->op)) return;
     state->separator = "";
     mf_write(text, "(");
-    for (int i = mf_is_legacy(node->op); i < count_shown_inputs(node); i++)
+    for (int i = mf_is_composite(node->op); i < count_shown_inputs(node); i++)
         write_value(state, "", node->inputs[i]);
     write_attributes(state, node);
     if (node->op == MF_OP_CHAIN) write_steps(state, node, 1);
@@ -144,6 +145,9 @@ static void write_fused(writer *state, const mf_node *node) {
     if (fused.fusion.alpha != 1)
         write_number(state,
                      "alpha=", &(mf_scalar){.kind = MF_SCALAR_REAL, .real = fused.fusion.alpha});
+    if (fused.fusion.beta != 1)
+        write_number(state,
+                     "beta=", &(mf_scalar){.kind = MF_SCALAR_REAL, .real = fused.fusion.beta});
     if (fused.inputs[MF_FUSED_BIAS]) write_value(state, "bias ", fused.inputs[MF_FUSED_BIAS]);
     write_steps(state, &fused, MF_FIRST_STEP_INPUT);
     if (node->ordered) write_words(state, "the permutation of its result");
@@ -214,8 +218,8 @@ static void write_cluster(writer *state, const char *title) {
         write_with_notes(state, node);
         text->quoted = false;
         mf_write(text, "\\l\"%s];\n",
-                 mf_is_product(node) || mf_is_legacy(node->op) ? ", style=filled" : "");
-        for (int i = mf_is_legacy(node->op); i < node->input_count; i++)
+                 mf_is_product(node) || mf_is_composite(node->op) ? ", style=filled" : "");
+        for (int i = mf_is_composite(node->op); i < node->input_count; i++)
             if (node->inputs[i] && is_shown(node->inputs[i]))
                 mf_write(text, "    %s%d -> %s%d;\n", title, node->inputs[i]->index, title, index);
     }

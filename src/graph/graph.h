@@ -18,6 +18,7 @@ typedef struct mf_node_attributes {
     mf_dtype dtype; /* also of a norm whose result is wider than its input */
     mf_causal causal;
     bool transpose[2];
+    bool spelled; /* a recognised attention or norm that needs the operator of ops/spelled.h */
 } mf_node_attributes;
 
 /* The places of a fused product's inputs. Its steps' tensors follow, in order, as a chain's follow
@@ -34,8 +35,8 @@ typedef struct mf_kept_step {
 
 /* What only a fused product or a chain has. */
 typedef struct mf_fusion {
-    double alpha;
-    int merged; /* how many products it stands for */
+    double alpha, beta; /* of the sums, and of the bias */
+    int merged;         /* how many products it stands for */
     int step_count;
     mf_kept_step steps[MF_MAX_STEPS];
 } mf_fusion;
@@ -63,7 +64,7 @@ struct mf_node {
     mf_node *inputs[MF_NODE_INPUTS]; /* NULL for an optional one that is left out */
     mf_size sizes[MF_MAX_RANK];
     int label;
-    bool inner;   /* a part of the meaning of one of Paddle's products */
+    bool inner;   /* a part of the meaning of a composite */
     bool ordered; /* its axes lie in memory in `order`, from the outermost */
     int8_t order[MF_MAX_RANK];
     mf_node_attributes attributes;
@@ -180,10 +181,15 @@ static inline bool mf_is_product(const mf_node *node) {
 /* An input or a constant: no run computes it, or finds memory for it. */
 static inline bool mf_is_given(mf_op op) { return op <= MF_OP_CONSTANT; }
 
-/* The first input of one of Paddle's products is its meaning, in the other operators. */
-static inline bool mf_is_legacy(mf_op op) { return op >= MF_OP_LEGACY_MATMUL && op <= MF_OP_FC; }
+/* Paddle's products and addmm. The first input of each is its meaning, in the other operators. */
+static inline bool mf_is_composite(mf_op op) {
+    return (op >= MF_OP_LEGACY_MATMUL && op <= MF_OP_FC) || op == MF_OP_ADDMM;
+}
+
+/* Whether the node has a fusion. */
+static inline bool mf_is_fused(mf_op op) { return op == MF_OP_FUSED_MATMUL || op == MF_OP_CHAIN; }
 
 /* Whether the node's elements are its first input's, unless it is a reshape that must copy. */
 static inline bool mf_is_view(mf_op op) {
-    return (op >= MF_OP_RESHAPE && op <= MF_OP_EXPAND) || mf_is_legacy(op);
+    return (op >= MF_OP_RESHAPE && op <= MF_OP_EXPAND) || mf_is_composite(op);
 }

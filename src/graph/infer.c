@@ -155,6 +155,18 @@ static bool infer_pointwise(mf_graph *graph, mf_node *node) {
     return broadcast_inputs(graph, node);
 }
 
+static bool infer_scaled_add(mf_graph *graph, mf_node *node) {
+    mf_node sum = *node;
+    sum.op = MF_OP_ADD;
+    if (!infer_pointwise(graph, &sum)) return false;
+    mf_take_shape(node, &sum);
+    const mf_scalar *alpha = &node->attributes.numbers[0];
+    if (mf_is_integer(node->dtype) && alpha->kind != MF_SCALAR_INTEGER && alpha->kind)
+        return mf_refuse(graph, node, MF_ERROR_TYPE, "for integers, alpha must be an integer");
+    graph->status = mf_read_real(graph->function, "alpha", alpha, &(double){0});
+    return graph->status == MF_OK;
+}
+
 static bool infer_chain(mf_graph *graph, mf_node *node) {
     node->dtype = node->inputs[0]->dtype;
     return broadcast_inputs(graph, node);
@@ -222,6 +234,8 @@ const mf_op_rules mf_ops[MF_OP_COUNT] = {
     [MF_OP_CONCAT] = {"concat", 1, MF_NODE_INPUTS, MF_READS_AXIS, mf_infer_concat},
     [MF_OP_FUSED_MATMUL] = {"fused_matmul", 2, MF_NODE_INPUTS, 0, mf_infer_product},
     [MF_OP_CHAIN] = {"chain", 1, 1 + MF_MAX_STEPS, 0, infer_chain},
+    [MF_OP_ADDMM] = {"addmm", 2, 3, MF_READS_NUMBER | MF_READS_BETA, infer_alias},
+    [MF_OP_SCALED_ADD] = {"scaled_add", 2, 2, MF_READS_NUMBER, infer_scaled_add},
 };
 
 const char *mf_op_name(mf_op op) { return (unsigned)op < MF_OP_COUNT ? mf_ops[op].name : NULL; }

@@ -15,6 +15,7 @@ enum {
     MF_READS_DTYPE = 128,
     MF_READS_CAUSAL = 256,
     MF_READS_TRANSPOSE = 512,
+    MF_READS_BETA = 1024, /* the second number */
 };
 
 typedef struct mf_op_rules {
@@ -24,7 +25,7 @@ typedef struct mf_op_rules {
     bool (*infer)(mf_graph *graph, mf_node *node);
 } mf_op_rules;
 
-enum { MF_OP_COUNT = MF_OP_CHAIN + 1 };
+enum { MF_OP_COUNT = MF_OP_SCALED_ADD + 1 };
 
 extern MF_HIDDEN const mf_op_rules mf_ops[MF_OP_COUNT];
 
@@ -64,5 +65,8 @@ bool mf_infer_attention(mf_graph *graph, mf_node *node);
 bool mf_infer_softmax(mf_graph *graph, mf_node *node);
 bool mf_infer_norm(mf_graph *graph, mf_node *node);
 
-/* What one of Paddle's products means, in the other operators. */
+/* What a composite means, in the other operators. */
 mf_node *mf_add_meaning(mf_graph *graph, mf_node *legacy);
+
+/* The fused product that an addmm stands for. */
+mf_node *mf_add_addmm(mf_graph *graph, const mf_node *addmm);

@@ -29,7 +29,7 @@ mf_status mf_graph_get_value(const mf_graph *graph, mf_value value, mf_value_inf
                             .packed = mf_is_packed(node),
                             .name = node->op == MF_OP_INPUT ? node->name : NULL};
     for (int axis = 0; axis < node->rank; axis++) info->sizes[axis] = node->sizes[axis];
-    for (int i = mf_is_legacy(node->op); i < node->input_count; i++)
+    for (int i = mf_is_composite(node->op); i < node->input_count; i++)
         info->inputs[info->input_count++] =
             node->inputs[i] ? node->inputs[i]->index + 1 : MF_NO_VALUE;
     return MF_OK;

@@ -7,11 +7,25 @@ static mf_node *turned(mf_graph *graph, mf_node *x, bool transpose) {
     return transpose && x && x->rank > 1 ? mf_add_transpose(graph, x) : x;
 }
 
-static mf_node *add_matmul_v2(mf_graph *graph, const mf_node *legacy, mf_node *x, mf_node *y) {
+/* Wider types lose nothing by a rounding between the nodes, and other types promote there. */
+static mf_node *add_product(mf_graph *graph, mf_node *x, mf_node *y, double alpha, mf_node *bias) {
+    if (!x || !y) return NULL;
+    if ((x->dtype == MF_BF16 || x->dtype == MF_F16) &&
+        (bias ? bias->dtype == x->dtype : alpha != 1))
+        return mf_add_addmm(graph, &(mf_node){.op = MF_OP_ADDMM,
+                                              .input_count = 3,
+                                              .inputs = {x, y, bias},
+                                              .attributes.numbers = {mf_real(alpha)}});
+    mf_node *product = mf_add_scale(graph, mf_add_binary(graph, MF_OP_MATMUL, x, y), alpha);
+    return bias ? mf_add_binary(graph, MF_OP_ADD, product, bias) : product;
+}
+
+static mf_node *add_turned(mf_graph *graph, const mf_node *legacy, mf_node *x, mf_node *y,
+                           double alpha) {
     const bool *transpose = legacy->attributes.transpose;
     x = turned(graph, x, transpose[0]);
     y = turned(graph, y, transpose[1]);
-    return mf_add_binary(graph, MF_OP_MATMUL, x, y);
+    return add_product(graph, x, y, alpha, NULL);
 }
 
 /* Batches must be equal, or missing on one side. */
@@ -37,7 +51,7 @@ static mf_node *add_legacy_matmul(mf_graph *graph, const mf_node *legacy) {
     if (graph->status != MF_OK || !check_batches(graph, legacy)) return NULL;
     mf_node *row = x->rank == 1 ? mf_add_reshape(graph, x, MF_SHAPE(1, x->sizes[0])) : x;
     mf_node *column = y->rank == 1 ? mf_add_reshape(graph, y, MF_SHAPE(y->sizes[0], 1)) : y;
-    mf_node *product = mf_add_scale(graph, add_matmul_v2(graph, legacy, row, column), alpha);
+    mf_node *product = add_turned(graph, legacy, row, column, alpha);
     if (!product) return NULL;
     mf_node shape = *product;
     if (x->rank == 1 && mf_size_from_end(&shape, 2) == 1) {
@@ -61,12 +75,11 @@ static mf_node *as_matrix(mf_graph *graph, const mf_node *legacy, mf_node *x, in
 }
 
 static mf_node *add_flattened(mf_graph *graph, const mf_node *legacy, int64_t x_leading,
-                              int64_t y_leading) {
+                              int64_t y_leading, mf_node *bias) {
     mf_node *x = legacy->inputs[0];
     mf_node *y = legacy->inputs[1];
     mf_node *left = as_matrix(graph, legacy, x, x_leading);
-    mf_node *product =
-        mf_add_binary(graph, MF_OP_MATMUL, left, as_matrix(graph, legacy, y, y_leading));
+    mf_node *product = add_product(graph, left, as_matrix(graph, legacy, y, y_leading), 1, bias);
     if (!product) return NULL;
     if (x_leading + y->rank - y_leading > MF_MAX_RANK) {
         mf_refuse(graph, legacy, MF_ERROR_LIMIT, "the result would have more than %d axes",
@@ -88,10 +101,8 @@ static mf_node *add_fc(mf_graph *graph, const mf_node *legacy) {
         mf_refuse(graph, legacy, MF_ERROR_SHAPE, "the weight must have 2 axes");
         return NULL;
     }
-    mf_node *result = add_flattened(graph, legacy, given->axis ? given->axis : 1, 1);
-    if (bias)
-        result = mf_add_binary(graph, MF_OP_ADD, result,
-                               mf_add_reshape(graph, bias, 1, &weight->sizes[1]));
+    if (bias) bias = mf_add_reshape(graph, bias, 1, &weight->sizes[1]);
+    mf_node *result = add_flattened(graph, legacy, given->axis ? given->axis : 1, 1, bias);
     if (!given->activation) return result;
     mf_node activation = {.op = MF_OP_ACTIVATION,
                           .input_count = 1,
@@ -108,11 +119,12 @@ mf_node *mf_add_meaning(mf_graph *graph, mf_node *legacy) {
         return NULL;
     }
     switch (legacy->op) {
+    case MF_OP_ADDMM: return mf_add_addmm(graph, legacy);
     case MF_OP_LEGACY_MATMUL: return add_legacy_matmul(graph, legacy);
-    case MF_OP_MATMUL_V2: return add_matmul_v2(graph, legacy, legacy->inputs[0], legacy->inputs[1]);
+    case MF_OP_MATMUL_V2: return add_turned(graph, legacy, legacy->inputs[0], legacy->inputs[1], 1);
     case MF_OP_LEGACY_MUL:
         return add_flattened(graph, legacy, given->count > 0 ? given->list[0] : 1,
-                             given->count > 1 ? given->list[1] : 1);
+                             given->count > 1 ? given->list[1] : 1, NULL);
     default: return add_fc(graph, legacy);
     }
 }

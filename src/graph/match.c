@@ -1,5 +1,6 @@
 #include "graph/match.h"
 
+#include <float.h>
 #include <math.h>
 
 bool mf_match_number(const mf_node *node, double *value) {
@@ -24,21 +25,33 @@ mf_node *mf_match_with_number(const mf_node *node, mf_op op, double *value) {
     return NULL;
 }
 
-bool mf_is_movable_factor(double factor) {
-    return fabs(factor) >= 0x1p-20 && fabs(factor) <= 0x1p20;
+bool mf_is_power_of_two(double factor) { return fabs(frexp(factor, &(int){0})) == 0.5; }
+
+static bool is_normal_in_f32(double factor) {
+    return fabs(factor) >= FLT_MIN && fabs(factor) <= FLT_MAX;
 }
 
-mf_node *mf_match_scale(const mf_node *node, double *factor) {
+mf_node *mf_match_factor(const mf_node *node, double *factor) {
     bool divides = mf_is(node, MF_OP_DIV);
     double value = 0;
     mf_node *x = mf_match_with_number(node, divides ? MF_OP_DIV : MF_OP_MUL, &value);
-    if (!x || !mf_is_movable_factor(value)) return NULL;
+    if (!x || !is_normal_in_f32(value) || (divides && !is_normal_in_f32(1 / value))) return NULL;
     *factor = divides ? 1 / value : value;
     return x;
 }
 
-bool mf_is_exact_scale(const mf_node *node, double factor) {
-    return node->op == MF_OP_MUL || fabs(frexp(factor, &(int){0})) == 0.5;
+mf_node *mf_match_scale(const mf_node *node, double *factor) {
+    bool rounds_alike =
+        !mf_is(node, MF_OP_DIV) ||
+        (mf_is_single(node->inputs[1]) && mf_is_power_of_two(node->inputs[1]->constant.value));
+    return rounds_alike ? mf_match_factor(node, factor) : NULL;
+}
+
+bool mf_join_factors(double *factor, double other) {
+    bool joins = (mf_is_power_of_two(*factor) || mf_is_power_of_two(other)) &&
+                 is_normal_in_f32(*factor) && is_normal_in_f32(*factor * other);
+    if (joins) *factor *= other;
+    return joins;
 }
 
 static int list_views(mf_node *node, mf_node *views[MF_MOST_VIEWS + 1]) {
@@ -61,14 +74,6 @@ mf_node *mf_add_same_views(mf_graph *graph, mf_node *node, mf_node *base) {
     for (int i = list_views(node, views) - 1; i >= 0; i--)
         base = mf_add_like(graph, views[i], base);
     return base;
-}
-
-mf_node *mf_without_scale(mf_graph *graph, mf_node *node, double *factor) {
-    double own = 1;
-    mf_node *x = mf_match_scale(mf_behind_views(node), &own);
-    if (!x || !mf_is_movable_factor(*factor * own)) return node;
-    *factor *= own;
-    return mf_add_same_views(graph, node, x);
 }
 
 bool mf_is_row(const mf_node *node) {

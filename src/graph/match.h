@@ -14,6 +14,8 @@ static inline bool mf_is_activation(const mf_node *node, mf_activation activatio
     return mf_is(node, MF_OP_ACTIVATION) && node->attributes.activation == activation;
 }
 
+static inline bool mf_is_norm(mf_op op) { return op == MF_OP_LAYER_NORM || op == MF_OP_RMS_NORM; }
+
 /* The types that are fused. For the others, each node's wrapping or coarse rounding is its meaning.
  */
 static inline bool mf_is_fusable_type(mf_dtype dtype) {
@@ -34,16 +36,18 @@ bool mf_is_number_of(const mf_node *node, double value);
  * and rank, returns x. */
 mf_node *mf_match_with_number(const mf_node *node, mf_op op, double *value);
 
-/* Whether multiplying by this can move past a product's sums. 0 would hide their NaNs, and a factor
- * that is far from 1 may be what keeps them in range. */
-bool mf_is_movable_factor(double factor);
+bool mf_is_power_of_two(double factor);
 
-/* If the node is some x times such a factor, or over one, returns x. */
+/* If the node is some x times a number or over one, and f32 holds that factor, returns x. 0 does
+ * not count, since an alpha of 0 would hide NaNs. */
+mf_node *mf_match_factor(const mf_node *node, double *factor);
+
+/* The same, if multiplying by the factor rounds as the node does. With a reciprocal, 41 / 41 falls
+ * short of 1. */
 mf_node *mf_match_scale(const mf_node *node, double *factor);
 
-/* Whether multiplying by the factor that was matched rounds as the node does. With a reciprocal,
- * 41 / 41 falls short of 1, and a cast makes that 0. */
-bool mf_is_exact_scale(const mf_node *node, double factor);
+/* Multiplies `factor` by `other`, if one multiplication then rounds as the two would. */
+bool mf_join_factors(double *factor, double other);
 
 /* The most views that a pattern looks through. */
 enum { MF_MOST_VIEWS = 6 };
@@ -54,10 +58,6 @@ mf_node *mf_behind_views(mf_node *node);
 
 /* The same views of `base` as `node` is of mf_behind_views(node). */
 mf_node *mf_add_same_views(mf_graph *graph, mf_node *node, mf_node *base);
-
-/* If the node is a scale, perhaps behind views, multiplies `factor` by that and returns the node as
- * it would be without. Otherwise it returns the node. */
-mf_node *mf_without_scale(mf_graph *graph, mf_node *node, double *factor);
 
 /* Whether the node has at most one value for each column: all its other axes have a size of 1. */
 bool mf_is_row(const mf_node *node);

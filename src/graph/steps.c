@@ -8,7 +8,7 @@ mf_node mf_draft_fused(const mf_node *product) {
     draft.op = MF_OP_FUSED_MATMUL;
     draft.input_count = MF_FIRST_STEP_INPUT;
     draft.inputs[MF_FUSED_BIAS] = NULL;
-    draft.fusion = (mf_fusion){.alpha = 1, .merged = 1};
+    draft.fusion = (mf_fusion){.alpha = 1, .beta = 1, .merged = 1};
     return draft;
 }
 
@@ -76,8 +76,7 @@ bool mf_append_steps(mf_graph *graph, mf_node *draft, const mf_node *node, int s
         *step = activation_step(&node->attributes);
         return true;
     }
-    if (mf_match_scale(node, &factor) == node->inputs[side] &&
-        (draft->op != MF_OP_CHAIN || mf_is_exact_scale(node, factor))) {
+    if (mf_match_scale(node, &factor) == node->inputs[side]) {
         *step = scale_step(factor);
         return true;
     }

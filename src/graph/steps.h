@@ -10,6 +10,11 @@ static inline double mf_alpha_of(const mf_node *product) {
     return product->op == MF_OP_FUSED_MATMUL ? product->fusion.alpha : 1;
 }
 
+/* Likewise. It is NULL if there is none. */
+static inline mf_node *mf_bias_of(const mf_node *product) {
+    return product->op == MF_OP_FUSED_MATMUL ? product->inputs[MF_FUSED_BIAS] : NULL;
+}
+
 /* A fused product that does the same as `product`, which may be a plain one. It is not yet added.
  */
 mf_node mf_draft_fused(const mf_node *product);

@@ -23,14 +23,14 @@ static const char *find_fault(mf_graph *graph, const mf_node *node, int readers)
     if (node->replacement) return "has been replaced";
     if (node->readers != readers) return "has a wrong count of readers";
     if (!readers && node->op != MF_OP_INPUT) return "is dead";
-    if (mf_is_legacy(node->op)) return "is one of Paddle's products";
+    if (mf_is_composite(node->op)) return "is a composite";
     for (int i = 0; i < node->input_count; i++) {
         if (!node->inputs[i]) continue;
         if (!is_listed(graph, node->inputs[i], node->index)) return "comes before its input";
         if (mf_is_packed(node->inputs[i]) && !(fused && i == MF_RIGHT))
             return "reads a packed weight";
     }
-    if (fused || node->op == MF_OP_CHAIN) {
+    if (mf_is_fused(node->op)) {
         if (!has_its_tensors(node)) return "lacks a step's tensor, or has one too many";
     } else if (!mf_is_given(node->op) && (node->fusion.alpha != 0 || node->fusion.step_count ||
                                           (node->ordered && node->op != MF_OP_ATTENTION))) {

@@ -151,6 +151,7 @@ typedef void mf_stage_kernel(const mf_stage *stage, const mf_matrix *to, const m
 typedef struct mf_row_work {
     mf_row_kind kind;
     double eps;
+    bool divides; /* by a norm's root, which is slower than its reciprocal but exact */
     mf_matrix to, from, residual;
     const char *weight, *bias;
     int64_t rows, columns;

@@ -113,16 +113,18 @@ MF_INLINE row_totals row_reduce(row_pass pass, row_view at, vector shift) {
     return across_lanes(pass, all);
 }
 
-/* to = ((x - mean) * scale + offset) * weight + bias, of which a form may have only some parts. */
+/* to = ((x - mean) * scale + offset) / root * weight + bias, of which a form has only some parts.
+ */
 typedef struct row_map {
-    vector mean, scale, offset;
+    vector mean, scale, offset, root;
     const char *weight, *bias;
-    bool centred;
+    bool centred, divides;
 } row_map;
 
 MF_INLINE void map_step(row_view at, const row_map *map, int64_t offset, int count) {
     vector x = row_load(at.from + offset, count);
     x = map->centred ? vector_multiply_add(x - map->mean, map->scale, map->offset) : x * map->scale;
+    if (map->divides) x /= map->root;
     if (map->weight && map->bias)
         x = vector_multiply_add(x, row_load(map->weight + offset, count),
                                 row_load(map->bias + offset, count));
@@ -152,21 +154,23 @@ MF_INLINE void softmax_row(row_view at) {
 
 /* The rounded mean is off by as much as the sum of the differences from it says. Taking that away
  * too keeps a row accurate however large its mean is. Returns the variance plus `eps`. */
-MF_INLINE real measure_row(row_view at, vector total, real share, real eps, row_map *map) {
-    map->mean = total * share;
+MF_INLINE real measure_row(row_view at, vector total, real length, real eps, row_map *map) {
+    map->mean = total / length;
     real error = 0;
     real variance = 0;
     for (bool again = false;; again = true) {
         row_totals moments =
             map->centred ? row_reduce(MOMENTS, at, map->mean) : row_reduce(SQUARES, at, map->mean);
-        error = map->centred ? moments.first[0] * share : 0;
-        variance = moments.squares[0] * share - error * error;
+        error = map->centred ? moments.first[0] / length : 0;
+        variance = moments.squares[0] / length - error * error;
         /* In a nearly constant row the two terms cancel, unless the mean is corrected first. */
         if (!map->centred || !MF_UNLIKELY(error * error > variance) || again) break;
         map->mean += error;
     }
     variance = (variance < 0 && variance > -largest_real ? 0 : variance) + eps;
-    real scale = 1 / sqrt(variance);
+    real root = sqrt(variance);
+    real scale = map->divides ? 1 : 1 / root;
+    map->root = vector_splat(root);
     map->scale = vector_splat(scale);
     map->offset = vector_splat(-error * scale);
     return variance;
@@ -176,7 +180,7 @@ MF_INLINE real measure_row(row_view at, vector total, real share, real eps, row_
 static const real least_variance = MF_REAL_BITS == 32 ? 0x1p-100 : (real)0x1p-960;
 
 /* For a row whose squares overflow or vanish: scales it by a power of two, which a norm undoes. */
-static MF_NOINLINE MF_COLD void rescale_row(row_view at, real share, real eps, row_map *map) {
+static MF_NOINLINE MF_COLD void rescale_row(row_view at, real length, real eps, row_map *map) {
     real largest = row_reduce(MAGNITUDE, at, vector_splat(0)).first[0];
     int exponent = 0;
     if (largest <= largest_real) (void)frexp(largest, &exponent);
@@ -186,11 +190,13 @@ static MF_NOINLINE MF_COLD void rescale_row(row_view at, real share, real eps, r
     at.from = at.to;
     real scaled_eps = eps * scale * scale;
     if (eps > 0 && scaled_eps < least_variance) scaled_eps = least_variance;
-    measure_row(at, row_reduce(TOTAL, at, vector_splat(0)).first, share, scaled_eps, map);
+    measure_row(at, row_reduce(TOTAL, at, vector_splat(0)).first, length, scaled_eps, map);
 }
 
-MF_INLINE void norm_row(const mf_row_work *work, row_view at, real share, bool centred) {
-    row_map map = {.centred = centred, .weight = work->weight, .bias = work->bias};
+MF_INLINE void norm_row(const mf_row_work *work, row_view at, bool centred, bool divides) {
+    real length = (real)work->columns;
+    row_map map = {
+        .centred = centred, .divides = divides, .weight = work->weight, .bias = work->bias};
     vector total = vector_splat(0);
     if (at.residual) {
         total = row_reduce(WITH_RESIDUAL, at, total).first;
@@ -198,29 +204,31 @@ MF_INLINE void norm_row(const mf_row_work *work, row_view at, real share, bool c
     } else if (centred) {
         total = row_reduce(TOTAL, at, total).first;
     }
-    real variance = measure_row(at, total, share, (real)work->eps, &map);
+    real variance = measure_row(at, total, length, (real)work->eps, &map);
     if (MF_UNLIKELY(!(variance >= least_variance && variance <= largest_real))) {
         row_map rescaled = map;
-        rescale_row(at, share, (real)work->eps, &rescaled);
+        rescale_row(at, length, (real)work->eps, &rescaled);
         map.mean = rescaled.mean;
         map.scale = rescaled.scale;
         map.offset = rescaled.offset;
+        map.root = rescaled.root;
         at.from = at.to;
     }
     map_row(at, map);
 }
 
 MF_INLINE void apply_to_rows(mf_row_work work) {
-    real share = 1 / (real)work.columns;
     for (int64_t r = 0; r < work.rows; r++) {
         row_view at = {work.to.data + r * work.to.row, work.from.data + r * work.from.row,
                        work.residual.data ? work.residual.data + r * work.residual.row : NULL,
                        work.columns * (int64_t)sizeof(real)};
         if (work.kind == MF_ROW_SOFTMAX)
             softmax_row(at);
+        else if (work.divides)
+            norm_row(&work, at, work.kind == MF_ROW_LAYER_NORM, true);
         else if (work.kind == MF_ROW_LAYER_NORM)
-            norm_row(&work, at, share, true);
+            norm_row(&work, at, true, false);
         else
-            norm_row(&work, at, share, false);
+            norm_row(&work, at, false, false);
     }
 }

@@ -4,6 +4,7 @@
 #include "core/memory.h"
 #include "ops/elementwise.h"
 #include "ops/log.h"
+#include "ops/spelled.h"
 
 #include <math.h>
 
@@ -211,9 +212,9 @@ static mf_status make_or_fill(const mf_context *context, attention_call *call, m
     return mf_hand_over(run(context, call, &result), &result, out);
 }
 
-mf_status mf_attention(const mf_context *context, mf_tensor *out, const mf_tensor *query,
-                       const mf_tensor *key, const mf_tensor *value,
-                       const mf_attention_options *options) {
+static mf_status attend(const mf_context *context, mf_tensor *out, const mf_tensor *query,
+                        const mf_tensor *key, const mf_tensor *value,
+                        const mf_attention_options *options, float blind) {
     static const mf_attention_options defaults;
     if (!options) options = &defaults;
     MF_TRY(mf_begin_call(function, &context));
@@ -221,6 +222,7 @@ mf_status mf_attention(const mf_context *context, mf_tensor *out, const mf_tenso
         mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
     attention_call call;
     call.problem.function = function;
+    call.problem.blind = blind;
     call.rank = 0;
     call.tensors[MF_ATTENTION_QUERY] = query;
     call.tensors[MF_ATTENTION_KEY] = key;
@@ -231,4 +233,16 @@ mf_status mf_attention(const mf_context *context, mf_tensor *out, const mf_tenso
     MF_TRY(check_mask(&call));
     MF_TRY(read_options(&call.problem, options));
     return make_or_fill(context, &call, out);
+}
+
+mf_status mf_attention(const mf_context *context, mf_tensor *out, const mf_tensor *query,
+                       const mf_tensor *key, const mf_tensor *value,
+                       const mf_attention_options *options) {
+    return attend(context, out, query, key, value, options, 0);
+}
+
+mf_status mf_spelled_attention(const mf_context *context, mf_tensor *out, const mf_tensor *query,
+                               const mf_tensor *key, const mf_tensor *value,
+                               const mf_attention_options *options) {
+    return attend(context, out, query, key, value, options, NAN);
 }

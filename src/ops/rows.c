@@ -4,6 +4,7 @@
 #include "core/memory.h"
 #include "ops/elementwise.h"
 #include "ops/log.h"
+#include "ops/spelled.h"
 
 #include <float.h>
 #include <math.h>
@@ -183,6 +184,7 @@ mf_status mf_softmax(const mf_context *context, mf_tensor *out, const mf_tensor 
     call.problem.function = "softmax";
     call.problem.kind = MF_ROW_SOFTMAX;
     call.problem.eps = 0;
+    call.problem.divides = false;
     MF_TRY(mf_begin_call("softmax", &context));
     MF_TRY(check_input(&call, input));
     int rank = (int)mf_max(input->rank, 1);
@@ -194,13 +196,15 @@ mf_status mf_softmax(const mf_context *context, mf_tensor *out, const mf_tensor 
     return make_or_fill(context, &call, out);
 }
 
-static mf_status norm(const char *function, mf_row_kind kind, const mf_context *context,
-                      mf_tensor *out, const mf_tensor *input, const mf_norm_options *options) {
+static mf_status norm(mf_row_kind kind, bool divides, const mf_context *context, mf_tensor *out,
+                      const mf_tensor *input, const mf_norm_options *options) {
     static const mf_norm_options defaults;
     if (!options) options = &defaults;
+    const char *function = kind == MF_ROW_LAYER_NORM ? "layer_norm" : "rms_norm";
     row_call call;
     call.problem.function = function;
     call.problem.kind = kind;
+    call.problem.divides = divides;
     MF_TRY(mf_begin_call(function, &context));
     MF_TRY(
         mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
@@ -224,10 +228,15 @@ static mf_status norm(const char *function, mf_row_kind kind, const mf_context *
 
 mf_status mf_layer_norm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                         const mf_norm_options *options) {
-    return norm("layer_norm", MF_ROW_LAYER_NORM, context, out, input, options);
+    return norm(MF_ROW_LAYER_NORM, false, context, out, input, options);
 }
 
 mf_status mf_rms_norm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                       const mf_norm_options *options) {
-    return norm("rms_norm", MF_ROW_RMS_NORM, context, out, input, options);
+    return norm(MF_ROW_RMS_NORM, false, context, out, input, options);
+}
+
+mf_status mf_dividing_norm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
+                           const mf_norm_options *options, bool centred) {
+    return norm(centred ? MF_ROW_LAYER_NORM : MF_ROW_RMS_NORM, true, context, out, input, options);
 }

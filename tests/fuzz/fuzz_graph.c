@@ -84,7 +84,7 @@ static mf_value add_constant(building *state) {
 }
 
 static mf_value add_node(building *state) {
-    mf_op op = (mf_op)mostly_between(MF_OP_SIZE, MF_OP_CONCAT);
+    mf_op op = (mf_op)mostly_between(MF_OP_SIZE, MF_OP_SCALED_ADD);
     mf_value inputs[MF_MAX_NODE_INPUTS + 2];
     int count = choose(8) == 7 ? choose(MF_COUNT(inputs) + 1) : 1 + choose(3);
     for (int i = 0; i < count; i++) inputs[i] = any_value(state);
@@ -98,7 +98,8 @@ static mf_value add_node(building *state) {
         given.stop = any_size(state);
         given.step = rarely() ? extreme() : choose(3);
     }
-    for (int i = 0; i < 2 && op >= MF_OP_LEGACY_MATMUL && op <= MF_OP_ATTENTION; i++) {
+    for (int i = 0;
+         i < 2 && op >= MF_OP_LEGACY_MATMUL && (op <= MF_OP_ATTENTION || op >= MF_OP_ADDMM); i++) {
         if (choose(4) == 3) given.numbers[i] = any_scalar();
         given.transpose[i] = choose(2);
     }

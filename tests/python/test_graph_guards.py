@@ -122,14 +122,6 @@ def test_only_matmul_v2_broadcasts_a_batch():
             graph(one)
 
 
-def test_recognised_attention_gives_zeros_for_a_row_that_sees_no_key():
-    g = mf.Graph()
-    x = g.input("x", (2, 2))
-    g.output(g.softmax(x @ x.mT + floats([[0], [-np.inf]])) @ x)
-    assert_same(g(ONES)[0], [[1, 1], [np.nan, np.nan]])
-    assert_same(g.optimize()(ONES)[0], [[1, 1], [0, 0]])
-
-
 def w(g):
     return g.weight(4, 4)
 

@@ -123,9 +123,9 @@ def test_only_repeats_for_neighbouring_heads_are_dropped(neighbours):
     assert work(fast, g.arrays()) == ([] if neighbours else ["reshape"] * 2) + ["attention"]
 
 
-def test_scales_on_all_sides_become_alpha():
+def test_scales_after_a_product_become_alpha():
     g, x = model()
-    fast = only(g, "scales", (x * 2) @ (x / 4).mT * 3)
+    fast = only(g, "scales", x @ x.mT * 3 / 2)
     assert ops(fast) == ["permute", "fused_matmul"]
     assert "alpha=1.5" in after(fast)
 

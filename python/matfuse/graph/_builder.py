@@ -167,10 +167,29 @@ class Builder:
         activation: _Activation = None,
     ) -> Value:
         """activation(x @ weight.T + bias)."""
-        weight = self._value(weight)
-        y = self.matmul(x, weight.mT if weight.ndim > 1 else weight)
-        y = y if bias is None else y + bias
+        x, weight = self._value(x), self._value(weight)
+        factor = weight.mT if weight.ndim > 1 else weight
+        row = None if bias is None else self._value(bias)
+        if row is None:
+            y = self.matmul(x, factor)
+        elif row.ndim == 1 and (row.dtype, row.shape) == (x.dtype, weight.shape[:-1]):
+            y = self.addmm(row, x, factor)
+        else:  # it promotes and broadcasts as any operand does
+            y = self.matmul(x, factor) + row
         return y if activation is None else self.activate(y, activation)
+
+    def addmm(
+        self,
+        addend: Operand | None,
+        a: Operand,
+        b: Operand,
+        /,
+        *,
+        beta: float = 1,
+        alpha: float = 1,
+    ) -> Value:
+        """beta * addend + alpha * (a @ b), of one type, and rounded once."""
+        return self._node("addmm", a, b, addend, number=alpha, beta=beta)
 
     def legacy_matmul(
         self,
@@ -261,9 +280,13 @@ class Builder:
         start, stop = self._length(place), self._length(place + 1)
         return self._node("slice", x, axis=axis, start=start, stop=stop)
 
-    def add(self, x: Operand, y: Operand, /) -> Value:
-        """x + y. Of two truth values, whether either holds."""
+    def add(self, x: Operand, y: Operand, /, *, alpha: float = 1) -> Value:
+        """x + alpha * y, rounded once. Of two truth values, whether either holds."""
         x, y = self._pair(x, y)
+        if alpha != 1:
+            if x.dtype == bool and y.dtype == bool:
+                raise TypeError("Graph: a sum of two bools takes no alpha")
+            return self._node("scaled_add", x, y, number=alpha)
         return self._node("maximum" if x.dtype == bool and y.dtype == bool else "add", x, y)
 
     def sub(self, x: Operand, y: Operand, /) -> Value:

@@ -4,6 +4,7 @@
  * pieces are read as polynomials, so it does not matter how their factors are grouped. */
 #include "graph/passes/passes.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { TERMS = 4, MOST_DEPTH = 7 };
@@ -73,55 +74,53 @@ static bool is_near(double value, double wanted, mf_dtype dtype) {
     return fabs(value - wanted) <= (dtype == MF_F64 ? f64_tolerance : f32_tolerance) * fabs(wanted);
 }
 
-/* A factor that is 1 but for the rounding of the constants needs no node. */
-static mf_node *add_scale(mf_graph *graph, mf_node *x, double factor) {
-    if (!x || !mf_is_movable_factor(factor)) return NULL;
-    return is_near(factor, 1, x->dtype) ? x : mf_add_scale(graph, x, factor);
-}
-
 static mf_node *add_swish(mf_graph *graph, mf_node *x, double slope) {
-    if (!mf_is_movable_factor(slope)) return NULL;
+    if (fabs(slope) < FLT_MIN || fabs(slope) > FLT_MAX) return NULL;
     return mf_add_activation(graph, x, slope == 1 ? MF_SILU : MF_SWISH,
                              slope == 1 ? (mf_scalar){0} : mf_real(slope));
 }
 
-/* x * (offset + slope * f), where f is a function of a polynomial in x. */
-static mf_node *add_gated(mf_graph *graph, mf_node *x, const mf_node *f, double offset,
-                          double slope, bool divides) {
+/* The activation of x whose gate is made of f, which is a function of a polynomial in x. */
+static mf_node *add_gated(mf_graph *graph, mf_node *x, const mf_node *f) {
     bool is_tanh = mf_is_activation(f, MF_TANH);
-    bool is_sigmoid = mf_is_activation(f, MF_SIGMOID);
     polynomial inside;
-    if (!(divides ? f->op == MF_OP_EXP : is_tanh || is_sigmoid || f->op == MF_OP_ERF) ||
-        offset != (is_sigmoid ? 0 : slope) ||
-        !read_polynomial(f->inputs[0], x, MOST_DEPTH, &inside) || inside.terms[0] != 0 ||
+    if (!read_polynomial(f->inputs[0], x, MOST_DEPTH, &inside) || inside.terms[0] != 0 ||
         inside.terms[2] != 0 || (!is_tanh && inside.terms[3] != 0))
         return NULL;
     double linear = inside.terms[1];
-    if (divides) return add_scale(graph, add_swish(graph, x, -linear), 1 / slope);
-    if (is_sigmoid) return add_scale(graph, add_swish(graph, x, linear), slope);
-    /* It is a GELU of x times this. */
-    double stretch = linear / (is_tanh ? sqrt(2 / M_PI) : M_SQRT1_2);
-    if (is_near(stretch, 1, x->dtype)) stretch = 1;
-    if (is_tanh && !is_near(inside.terms[3], 0.044715 * linear * stretch * stretch, x->dtype))
+    if (f->op == MF_OP_EXP) return add_swish(graph, x, -linear);
+    if (mf_is_activation(f, MF_SIGMOID)) return add_swish(graph, x, linear);
+    if (!is_near(linear, is_tanh ? sqrt(2 / M_PI) : M_SQRT1_2, x->dtype) ||
+        (is_tanh && !is_near(inside.terms[3], 0.044715 * linear, x->dtype)))
         return NULL;
-    mf_node *gelu = mf_add_activation(graph, add_scale(graph, x, stretch),
-                                      is_tanh ? MF_GELU_TANH : MF_GELU, (mf_scalar){0});
-    return add_scale(graph, gelu, 2 * slope / stretch);
+    return mf_add_activation(graph, x, is_tanh ? MF_GELU_TANH : MF_GELU, (mf_scalar){0});
 }
 
+/* How many times an activation's own gate this line in f is, or 0 if it is no gate. */
+static double height_of(const mf_node *f, const polynomial *line, bool divides) {
+    double offset = line->terms[0];
+    double slope = line->terms[1];
+    if (line->terms[2] != 0 || line->terms[3] != 0 || !mf_is_power_of_two(slope)) return 0;
+    if (mf_is_activation(f, MF_SIGMOID)) return !divides && offset == 0 ? slope : 0;
+    if (offset != slope) return 0;
+    if (divides) return f->op == MF_OP_EXP ? 1 / slope : 0;
+    return f->op == MF_OP_ERF || mf_is_activation(f, MF_TANH) ? 2 * slope : 0;
+}
+
+/* Where the gate is fully open the pieces are exact, so their factors join only if that stays so.
+ */
 static mf_node *recognise_pair(mf_graph *graph, mf_node *scaled, mf_node *gate, bool divides) {
     mf_node *f = behind_numbers(gate);
     polynomial line;
     if (f->input_count != 1 || f->dtype != scaled->dtype ||
-        !read_polynomial(gate, f, MOST_DEPTH, &line) || line.terms[2] != 0 || line.terms[3] != 0)
+        !read_polynomial(gate, f, MOST_DEPTH, &line))
         return NULL;
-    double factor = 1;
-    for (int depth = 0; scaled && depth < MOST_DEPTH; depth++) {
-        mf_node *gated = add_gated(graph, scaled, f, line.terms[0], line.terms[1], divides);
-        if (gated) return add_scale(graph, gated, factor);
-        double own = 1;
+    double factor = height_of(f, &line, divides);
+    double own = 1;
+    for (int depth = 0; scaled && depth < MOST_DEPTH && mf_join_factors(&factor, own); depth++) {
+        mf_node *gated = add_gated(graph, scaled, f);
+        if (gated) return mf_add_scale(graph, gated, factor);
         scaled = mf_match_scale(scaled, &own);
-        factor *= own;
     }
     return NULL;
 }

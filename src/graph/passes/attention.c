@@ -2,6 +2,7 @@
  * Attention then takes in the scales of its query and key, and the copies that repeat their heads.
  */
 #include "graph/passes/passes.h"
+#include "graph/steps.h"
 
 #include <math.h>
 
@@ -13,17 +14,27 @@ static mf_node *behind_casts(mf_node *node, mf_dtype dtype) {
     return node->dtype == dtype || node->dtype == MF_F32 ? node : NULL;
 }
 
-/* If the node is a product of matrices, perhaps scaled, returns that. */
+/* Attention scales the query first, so a scale past 1 could overflow where the scores do not. The
+ * lower end keeps a usual query clear of the subnormal numbers. */
+static bool suits_query(double scale) { return fabs(scale) >= 0x1p-20 && fabs(scale) <= 1; }
+
+/* Whether the node is a product of matrices, with no more than an alpha and a bias. */
+static bool may_be_scores(const mf_node *node) {
+    return mf_is_product(node) && node->inputs[MF_LEFT]->rank > 1 &&
+           node->inputs[MF_RIGHT]->rank > 1 && !mf_is_packed(node->inputs[MF_RIGHT]) &&
+           (node->op == MF_OP_MATMUL || !node->fusion.step_count);
+}
+
+/* If the node is such a product with no bias, perhaps scaled, returns that. */
 static mf_node *match_scores(mf_node *node, mf_dtype dtype, double *scale) {
     double factor = 1;
     *scale = 1;
     while ((node = behind_casts(node, dtype)) && node->readers == 1) {
-        if (node->op == MF_OP_MATMUL)
-            return node->inputs[0]->rank > 1 && node->inputs[1]->rank > 1 &&
-                           mf_is_movable_factor(*scale)
-                       ? node
-                       : NULL;
-        node = mf_match_scale(node, &factor);
+        if (may_be_scores(node)) {
+            *scale *= mf_alpha_of(node);
+            return mf_bias_of(node) ? NULL : node;
+        }
+        node = mf_match_factor(node, &factor);
         if (!node) break;
         *scale *= factor;
     }
@@ -38,6 +49,11 @@ static mf_node *add_negation(mf_graph *graph, mf_node *truth) {
 /* Finds the product behind a mask, and fills in the draft's mask and scale. */
 static mf_node *match_masked(mf_graph *graph, mf_node *node, mf_dtype dtype, mf_node *draft) {
     double *scale = &draft->attributes.numbers[0].real;
+    if (node->readers == 1 && may_be_scores(node) && mf_bias_of(node) && node->fusion.beta == 1) {
+        *scale = node->fusion.alpha;
+        draft->inputs[3] = mf_bias_of(node);
+        return node;
+    }
     bool adds = mf_is_only(node, MF_OP_ADD);
     if (!adds && !mf_is_only(node, MF_OP_WHERE)) return match_scores(node, dtype, scale);
     mf_node *const *pair = adds ? node->inputs : node->inputs + 1;
@@ -58,11 +74,13 @@ static mf_node *recognise_product(mf_graph *graph, const mf_node *node) {
     mf_node *softmax = behind_casts(node->inputs[0], node->dtype);
     if (!mf_is_only(softmax, MF_OP_SOFTMAX) || softmax->attributes.axis != softmax->rank - 1)
         return NULL;
-    mf_node draft = {.op = MF_OP_ATTENTION, .input_count = 4, .attributes.numbers = {mf_real(1)}};
+    mf_node draft = {.op = MF_OP_ATTENTION,
+                     .input_count = 4,
+                     .attributes = {.numbers = {mf_real(1)}, .spelled = true}};
     mf_node *scores = behind_casts(softmax->inputs[0], node->dtype);
     const mf_node *product = scores ? match_masked(graph, scores, node->dtype, &draft) : NULL;
     /* A mask that brings keys of its own, or a value that is a vector, is not attention. */
-    if (!product || node->inputs[1]->rank < 2 ||
+    if (!product || !suits_query(draft.attributes.numbers[0].real) || node->inputs[1]->rank < 2 ||
         (mf_size_from_end(product, 1) == 1 && mf_size_from_end(softmax, 1) != 1))
         return NULL;
     draft.inputs[0] = product->inputs[0];
@@ -90,6 +108,16 @@ static mf_node *without_repeats(mf_graph *graph, mf_node *node) {
     return repeats ? mf_add_reshape(graph, x, shape.rank, shape.sizes) : node;
 }
 
+/* If the node is scaled, perhaps behind views, moves that factor into `scale` and returns the node
+ * as it would be without. Otherwise it returns the node. */
+static mf_node *without_scale(mf_graph *graph, mf_node *node, double *scale) {
+    double own = 1;
+    mf_node *x = mf_match_factor(mf_behind_views(node), &own);
+    if (!x || !suits_query(*scale * own)) return node;
+    *scale *= own;
+    return mf_add_same_views(graph, node, x);
+}
+
 static mf_node *take_inputs(mf_graph *graph, const mf_node *node) {
     mf_node draft = *node;
     mf_scalar *scale = &draft.attributes.numbers[0];
@@ -102,7 +130,7 @@ static mf_node *take_inputs(mf_graph *graph, const mf_node *node) {
             draft = *node;
     }
     for (int i = 0; i < 2 && scale->kind == MF_SCALAR_REAL; i++)
-        draft.inputs[i] = mf_without_scale(graph, draft.inputs[i], &scale->real);
+        draft.inputs[i] = without_scale(graph, draft.inputs[i], &scale->real);
     bool same = draft.inputs[0] == node->inputs[0] && draft.inputs[1] == node->inputs[1] &&
                 draft.inputs[2] == node->inputs[2];
     return same ? NULL : mf_add_node(graph, &draft);

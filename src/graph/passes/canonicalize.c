@@ -1,9 +1,9 @@
-/* Puts each of Paddle's products' meaning in its place, so that no later pass knows of them. */
+/* Puts each composite's meaning in its place, so that no later pass knows of them. */
 #include "graph/passes/passes.h"
 
 static mf_node *restate(mf_rewriter *rewriter, mf_node *node) {
     (void)rewriter;
-    if (!mf_is_legacy(node->op)) return NULL;
+    if (!mf_is_composite(node->op)) return NULL;
     node->inputs[0]->label = node->label;
     return node->inputs[0];
 }

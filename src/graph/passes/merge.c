@@ -10,20 +10,17 @@ typedef struct group {
     mf_node *members[MF_NODE_INPUTS];
 } group;
 
-static mf_node *bias_of(const mf_node *product) {
-    return product->op == MF_OP_FUSED_MATMUL ? product->inputs[MF_FUSED_BIAS] : NULL;
-}
-
 static bool can_merge(const mf_node *node) {
     if (!mf_is_product(node) || !mf_is_fusable_type(node->dtype) || node->ordered ||
         (node->op == MF_OP_FUSED_MATMUL && node->fusion.step_count))
         return false;
     const mf_node *weight = node->inputs[MF_RIGHT];
-    const mf_node *bias = bias_of(node);
+    const mf_node *bias = mf_bias_of(node);
     return weight->op == MF_OP_CONSTANT && weight->rank == 2 && !mf_is_packed(weight) &&
            !mf_is_inflated(weight) &&
-           (!bias || (bias->op == MF_OP_CONSTANT && bias->dtype == node->dtype &&
-                      mf_size_from_end(bias, 1) == weight->sizes[1]));
+           (!bias ||
+            (bias->op == MF_OP_CONSTANT && bias->dtype == node->dtype && node->fusion.beta == 1 &&
+             mf_is_row(bias) && mf_size_from_end(bias, 1) == weight->sizes[1]));
 }
 
 static bool go_together(const mf_node *one, const mf_node *other) {
@@ -34,7 +31,7 @@ static bool go_together(const mf_node *one, const mf_node *other) {
 /* -0 is the number that changes no sum, not even the sign of a zero. */
 static mf_node *add_bias(mf_graph *graph, const mf_node *product) {
     const mf_size *length = &product->inputs[MF_RIGHT]->sizes[1];
-    if (bias_of(product)) return mf_add_reshape(graph, bias_of(product), 1, length);
+    if (mf_bias_of(product)) return mf_add_reshape(graph, mf_bias_of(product), 1, length);
     mf_tensor zero = mf_wrap(&(double){-0.0}, MF_F64, 0, NULL);
     mf_tensor zeros = mf_expand(&zero, 1, length);
     return mf_add_copy(graph, &zeros, product->dtype);
@@ -45,7 +42,7 @@ static void merge(mf_rewriter *rewriter, const group *products) {
     mf_node weights = {.op = MF_OP_CONCAT, .input_count = products->count, .attributes.axis = 1};
     mf_node biases = {.op = MF_OP_CONCAT, .input_count = products->count};
     bool biased = false;
-    for (int i = 0; i < products->count; i++) biased |= bias_of(products->members[i]) != NULL;
+    for (int i = 0; i < products->count; i++) biased |= mf_bias_of(products->members[i]) != NULL;
     for (int i = 0; i < products->count; i++) {
         weights.inputs[i] = products->members[i]->inputs[MF_RIGHT];
         if (biased) biases.inputs[i] = add_bias(graph, products->members[i]);

@@ -2,14 +2,10 @@
  * less its mean is a layer norm; and either takes in a weight, a bias and the casts round it. */
 #include "graph/passes/passes.h"
 
-static bool is_norm(const mf_node *node) {
-    return node->op == MF_OP_LAYER_NORM || node->op == MF_OP_RMS_NORM;
-}
-
 /* If the node is the mean of some x along its last axis, returns x. */
 static mf_node *match_mean(const mf_node *node) {
     double factor = 1;
-    const mf_node *sum = mf_match_scale(node, &factor);
+    const mf_node *sum = mf_match_factor(node, &factor);
     bool sums = mf_is(sum, MF_OP_SUM);
     if (sums) node = sum;
     if ((!sums && !mf_is(node, MF_OP_MEAN)) || node->attributes.axis != node->rank - 1) return NULL;
@@ -38,16 +34,17 @@ static mf_node *recognise_rms(mf_graph *graph, mf_node *x, const mf_node *root, 
     const mf_node *mean = mf_match_with_number(match_power(root, power), MF_OP_ADD, &eps);
     if (!mean || !(eps >= 0) || mean->dtype != x->dtype || match_power(match_mean(mean), 2) != x)
         return NULL;
-    return mf_add_node(graph,
-                       &(mf_node){.op = MF_OP_RMS_NORM,
-                                  .input_count = 3,
-                                  .inputs = {x},
-                                  .attributes = {.axis = x->rank - 1, .numbers = {mf_real(eps)}}});
+    return mf_add_node(graph, &(mf_node){.op = MF_OP_RMS_NORM,
+                                         .input_count = 3,
+                                         .inputs = {x},
+                                         .attributes = {.axis = x->rank - 1,
+                                                        .numbers = {mf_real(eps)},
+                                                        .spelled = power > 0}});
 }
 
 /* A weight comes before a bias, and there is one of each. */
 static mf_node *take_row(mf_graph *graph, const mf_node *norm, mf_node *row, int place) {
-    if (!is_norm(norm) || norm->readers > 1 || norm->inputs[place] || norm->inputs[2] ||
+    if (!mf_is_norm(norm->op) || norm->readers > 1 || norm->inputs[place] || norm->inputs[2] ||
         norm->attributes.axis != norm->rank - 1 || !row->rank || !mf_is_row(row) ||
         mf_size_from_end(row, 1) != mf_size_from_end(norm, 1))
         return NULL;
@@ -82,7 +79,7 @@ static mf_node *take_input(mf_graph *graph, const mf_node *norm) {
 }
 
 static mf_node *take_cast(mf_graph *graph, const mf_node *norm) {
-    if (!is_norm(norm) || norm->readers > 1 || !norm->attributes.dtype) return NULL;
+    if (!mf_is_norm(norm->op) || norm->readers > 1 || !norm->attributes.dtype) return NULL;
     mf_node draft = *norm;
     draft.attributes.dtype = MF_DTYPE_NONE;
     return mf_add_node(graph, &draft);
@@ -90,7 +87,7 @@ static mf_node *take_cast(mf_graph *graph, const mf_node *norm) {
 
 static mf_node *recognise(mf_rewriter *rewriter, mf_node *node) {
     mf_graph *graph = rewriter->graph;
-    if (is_norm(node)) return take_input(graph, node);
+    if (mf_is_norm(node->op)) return take_input(graph, node);
     if (node->op == MF_OP_CAST) return take_cast(graph, node->inputs[0]);
     if (node->op != MF_OP_ADD && node->op != MF_OP_MUL && node->op != MF_OP_DIV) return NULL;
     mf_node *found = recognise_pair(graph, node, node->inputs[0], node->inputs[1]);

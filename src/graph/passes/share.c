@@ -7,7 +7,7 @@
 
 /* All that sets a node apart, as words. */
 typedef struct signature {
-    int64_t words[16 + MF_NODE_INPUTS + 2 * MF_MAX_RANK];
+    int64_t words[20 + MF_NODE_INPUTS + 2 * MF_MAX_RANK];
     int count;
 } signature;
 
@@ -45,13 +45,16 @@ static void describe(signature *made, const mf_node *node) {
     for (int i = 0; i < node->input_count; i++)
         add_word(made, node->inputs[i] ? node->inputs[i]->index : -1);
     for (int i = 0; i < given->count; i++) add_word(made, given->list[i]);
-    const int64_t rest[] = {given->axis, given->start,      given->stop,
-                            given->step, given->activation, given->causal};
+    const int64_t rest[] = {given->axis,       given->start,  given->stop,   given->step,
+                            given->activation, given->causal, given->spelled};
     for (int i = 0; i < MF_COUNT(rest); i++) add_word(made, rest[i]);
     for (int i = 0; i < 2; i++) {
         add_word(made, given->numbers[i].kind);
         add_word(made, given->numbers[i].kind ? given->numbers[i].integer : 0);
     }
+    add_real(made, node->fusion.alpha);
+    add_real(made, node->fusion.beta);
+    add_word(made, node->fusion.merged);
 }
 
 typedef struct bucket {
@@ -87,7 +90,9 @@ void mf_share_nodes(mf_rewriter *rewriter) {
     for (int index = 0; buckets && index < graph->count; index++) {
         mf_node *node = mf_walk_to(graph, index, sizeof *node);
         for (int i = 0; i < node->input_count; i++) node->inputs[i] = mf_current(node->inputs[i]);
-        if (node->op == MF_OP_INPUT || node->op >= MF_OP_FUSED_MATMUL || node->ordered) continue;
+        if (node->op == MF_OP_INPUT || node->ordered ||
+            (mf_is_fused(node->op) && node->fusion.step_count))
+            continue;
         bucket *found = find_bucket(buckets, (uint64_t)bucket_count, node);
         if (!mf_replace(rewriter, node, found->node)) found->node = node;
     }

@@ -31,9 +31,7 @@ static mf_node *simplify_scale(mf_graph *graph, mf_node *node) {
     mf_node *x = mf_match_scale(node, &outer);
     if (!x || outer == 1) return x;
     mf_node *y = x->readers == 1 ? mf_match_scale(x, &inner) : NULL;
-    bool joins = y && mf_is_movable_factor(outer * inner) && mf_is_exact_scale(node, outer) &&
-                 mf_is_exact_scale(x, inner);
-    return joins ? mf_add_scale(graph, y, outer * inner) : NULL;
+    return y && mf_join_factors(&outer, inner) ? mf_add_scale(graph, y, outer) : NULL;
 }
 
 /* An input that has another type or shape than the node is not taken in its place. */
