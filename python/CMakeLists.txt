@@ -10,12 +10,14 @@ target_link_options(matfuse_python PRIVATE LINKER:--exclude-libs,ALL)
 
 install(TARGETS matfuse_python LIBRARY DESTINATION matfuse COMPONENT python)
 
-# The library looks for its CUDA module beside the extension. The module looks for cuBLAS in
-# NVIDIA's wheels, in the folders of their releases 13 and 12, and then in the toolkit that built it.
+# The library looks for its CUDA module beside the extension. A process has one cuBLAS, so the module
+# must find the one that PyTorch would: that of NVIDIA's wheels, in the folders of their releases 13
+# and 12, before the toolkit's. The old tag, RPATH, puts them before LD_LIBRARY_PATH too.
 if(TARGET matfuse_cuda)
   add_dependencies(matfuse_python matfuse_cuda)
-  set_property(TARGET matfuse_cuda APPEND PROPERTY INSTALL_RPATH
+  set_property(TARGET matfuse_cuda PROPERTY INSTALL_RPATH
     $ORIGIN/../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib $ORIGIN/../nvidia/cublas/lib
     ${CUDAToolkit_LIBRARY_DIR})
+  target_link_options(matfuse_cuda PRIVATE LINKER:--disable-new-dtags)
   install(TARGETS matfuse_cuda LIBRARY DESTINATION matfuse COMPONENT python)
 endif()
