@@ -117,14 +117,11 @@ fuzz: package
 coverage: .venv/ready cmocka
 	tools/coverage build/coverage $(JOBS)
 
-# The tests run one at a time, since programs that share a GPU take turns at every wait.
 test-gpu:
 	@tools/require cc cmake
 	$(CONFIGURE) -B build/gpu -DMATFUSE_CUDA=ON -DMATFUSE_GPU_TESTS=ON
 	cmake --build build/gpu --target gpu_programs
-	cd build/gpu && ctest --output-on-failure --no-tests=error $(CTEST_ARGS)
-	build/gpu/tests/cuda/bench_gpu
-	tools/test-gpu-python build/gpu
+	tools/test-gpu build/gpu $(CTEST_ARGS)
 
 lint: build/linters/ready cmocka
 	@tools/require clang-format clang-tidy

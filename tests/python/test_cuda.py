@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -214,6 +216,35 @@ def test_what_is_missing_is_named_in_the_librarys_words(tmp_path):
     message = last_words(cuda_double.MODULE, setup)
     assert message.startswith("RuntimeError: relu: ")
     assert "driver" in message
+
+
+def cublas_of(module, **variables):
+    """The files of cuBLAS and cuBLASLt that the loader would give the module."""
+    listing = subprocess.check_output(["ldd", module], env=os.environ | variables, text=True)
+    return {Path(os.path.normpath(path)) for path in re.findall(r"=> (.*/libcublas\S*)", listing)}
+
+
+def test_the_module_takes_pips_cublas_before_the_toolkits(tmp_path):
+    """A process loads one, and PyTorch needs its own."""
+    (tmp_path / "matfuse").mkdir()
+    module = shutil.copy(Path(mf.__file__).with_name("libmatfuse_cuda.so"), tmp_path / "matfuse")
+    first, second = cublas_of(module)
+    pips = tmp_path / "nvidia" / "cublas" / "lib"
+    pips.mkdir(parents=True)
+    for library in (first, second):
+        (pips / library.name).symlink_to(library)
+    assert cublas_of(module, LD_LIBRARY_PATH=str(first.parent)) == set(pips.iterdir())
+
+
+def test_the_gpus_stages_all_run_before_a_failure_is_reported(tmp_path):
+    (tmp_path / "CTestTestfile.cmake").write_text("add_test(unknown false)")
+    (tmp_path / "tests" / "cuda").mkdir(parents=True)
+    (tmp_path / "tests" / "cuda" / "bench_gpu").symlink_to(shutil.which("true"))
+    command = [Path(__file__).parents[2] / "tools" / "test-gpu", tmp_path]
+    environment = os.environ | {"PYTHON": "false"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert re.search(r"FAILED +the C tests\n +passed +the C benchmark\n +left out", done.stdout)
 
 
 def test_no_reference_is_kept(cupy):
