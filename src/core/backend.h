@@ -24,8 +24,9 @@ typedef struct mf_backend {
     uint64_t stamp;
     /* The module has a message of its own for each thread. */
     const char *(*message)(void);
-    mf_status (*allocate)(const mf_queue *queue, int64_t bytes, void **memory);
-    void (*release)(const mf_queue *queue, void *memory);
+    /* `record` is the module's own, and stands for the memory when that is released. */
+    mf_status (*allocate)(const mf_queue *queue, int64_t bytes, void **memory, void **record);
+    void (*release)(const mf_queue *queue, void *record);
     /* Each end is on the CPU or on the queue's device, unless `to` is on another: `to_index`. */
     mf_status (*transfer)(const mf_queue *queue, void *to, int to_index, const void *from,
                           int64_t bytes);

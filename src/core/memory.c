@@ -45,12 +45,12 @@ typedef struct device_block {
     mf_allocator host;
     const mf_backend *backend;
     mf_queue queue;
-    void *memory;
+    void *memory, *record;
 } device_block;
 
 static void release_device_block(void *user, void *header) {
     const device_block *block = user;
-    block->backend->release(&block->queue, block->memory);
+    block->backend->release(&block->queue, block->record);
     block->host.release(block->host.user, header);
 }
 
@@ -60,8 +60,8 @@ static mf_status allocate_on_device(const char *function, const mf_context *cont
     MF_TRY(mf_load_backend(function, &block.backend));
     void *owner = NULL;
     MF_TRY(mf_allocate(function, "out", context, sizeof block, MF_CACHE_LINE, &owner));
-    mf_status status =
-        block.backend->allocate(&block.queue, mf_max(mf_dense_bytes(tensor), 1), &block.memory);
+    mf_status status = block.backend->allocate(&block.queue, mf_max(mf_dense_bytes(tensor), 1),
+                                               &block.memory, &block.record);
     if (status != MF_OK) {
         mf_release(owner);
         return mf_relay(block.backend, status);

@@ -1,36 +1,37 @@
 /* The one symbol that the module exports. */
+#include "cuda/blas.h"
 #include "cuda/map.h"
 #include "cuda/product.h"
 
-static mf_status allocate(const mf_queue *queue, int64_t bytes, void **memory) {
+static mf_status allocate(const mf_queue *queue, int64_t bytes, void **memory, void **record) {
     mf_visit visit;
     MF_TRY(mf_gpu_enter(queue, &visit));
-    char *allocated = NULL;
-    mf_status status = mf_gpu_allocate(&visit, bytes, &allocated);
+    mf_status status = mf_gpu_allocate(&visit, bytes, memory, record);
     mf_gpu_leave(&visit);
-    *memory = allocated;
     return status;
 }
 
-static void release(const mf_queue *queue, void *memory) {
+static void release(const mf_queue *queue, void *record) {
     mf_visit visit;
     if (mf_gpu_enter(queue, &visit) != MF_OK) return;
-    mf_gpu_release(&visit, memory);
+    mf_gpu_release(&visit, record);
     mf_gpu_leave(&visit);
 }
 
 /* A wait would spoil a capture, so it is refused before it is tried. */
-static mf_status copy_and_wait(const mf_queue *queue, void *to, int to_index, const void *from,
+static mf_status copy_and_wait(const mf_visit *visit, void *to, int to_index, const void *from,
                                int64_t bytes) {
-    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    cudaError_t error = cudaStreamIsCapturing(queue->stream, &capture);
-    if (!error && capture != cudaStreamCaptureStatusNone)
+    const mf_queue *queue = visit->queue;
+    if (visit->capture)
         return MF_FAIL(MF_ERROR_DEVICE, queue->function,
                        "the stream is being captured in a CUDA graph, so nothing can wait for it");
+    /* The next call may be a captured product, which also reports any failure of this. */
+    (void)mf_blas_start(visit);
+    cudaError_t error = cudaSuccess;
     /* Another GPU may have no way to address a pool's memory. */
-    if (!error && to_index != queue->index)
+    if (to_index != queue->index)
         error = cudaMemcpyPeerAsync(to, to_index, from, queue->index, (size_t)bytes, queue->stream);
-    else if (!error && bytes)
+    else if (bytes)
         error = cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, queue->stream);
     if (!error) error = cudaStreamSynchronize(queue->stream);
     return mf_gpu_check(queue, error, "copy memory");
@@ -40,7 +41,7 @@ static mf_status transfer(const mf_queue *queue, void *to, int to_index, const v
                           int64_t bytes) {
     mf_visit visit;
     MF_TRY(mf_gpu_enter(queue, &visit));
-    mf_status status = copy_and_wait(queue, to, to_index, from, bytes);
+    mf_status status = copy_and_wait(&visit, to, to_index, from, bytes);
     mf_gpu_leave(&visit);
     return status;
 }

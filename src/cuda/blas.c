@@ -3,14 +3,13 @@
 #include "cuda/descriptors.h"
 
 #include <cublas_v2.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* A search takes tens of microseconds, which is several small products. */
 enum { CACHE_SETS = 256, CACHE_WAYS = 4 };
-
-/* gemv and dot keep only partial sums there. */
-enum { VECTOR_WORKSPACE_BYTES = 4 << 20 };
 
 typedef struct algorithm {
     mf_gemm_form form; /* all zeros while the entry is free */
@@ -19,56 +18,83 @@ typedef struct algorithm {
     cublasLtMatmulAlgo_t choice;
 } algorithm;
 
-struct mf_blas {
-    mf_spare link;
-    cublasLtHandle_t lt; /* each is made when it is first needed */
+/* A GPU has one, since a thread could not make another during a capture. */
+typedef struct library {
+    cublasLtHandle_t lt;
     cublasHandle_t classic;
-    /* For the plan in hand: */
-    const algorithm *chosen;
-    cudaStream_t stream;
-    char *workspace;
+    pthread_mutex_t lock; /* for the cache, and for the classic handle's stream and modes */
     unsigned searches;
     algorithm cache[CACHE_SETS][CACHE_WAYS];
-};
+} library;
 
-mf_status mf_blas_borrow(const mf_visit *visit, mf_blas **blas) {
-    *blas = (mf_blas *)mf_gpu_borrow(visit);
-    if (!*blas) *blas = calloc(1, sizeof **blas);
-    if (*blas) return MF_OK;
-    return MF_FAIL(MF_ERROR_MEMORY, visit->queue->function,
-                   "out of memory: cannot allocate %zu bytes for cuBLAS's handles", sizeof **blas);
+static library *_Atomic libraries[MF_MOST_GPUS];
+
+mf_status mf_blas_check(const mf_queue *queue, cublasStatus_t status) {
+    if (status == CUBLAS_STATUS_SUCCESS) return MF_OK;
+    mf_status failure = status == CUBLAS_STATUS_ALLOC_FAILED ? MF_ERROR_MEMORY : MF_ERROR_DEVICE;
+    return MF_FAIL(failure, queue->function, "cuBLAS failed on cuda:%d: %s", queue->index,
+                   cublasGetStatusName(status));
 }
 
-void mf_blas_give_back(const mf_visit *visit, mf_blas *blas) {
-    mf_gpu_give_back(visit, &blas->link);
-}
-
-static cublasStatus_t make_handle(mf_blas *blas, bool lt) {
-    if (lt ? blas->lt != NULL : blas->classic != NULL) return CUBLAS_STATUS_SUCCESS;
-    cublasLtHandle_t made_lt = blas->lt;
-    cublasHandle_t made = blas->classic;
-    enum cudaStreamCaptureMode mode = mf_relax_capture();
-    cublasStatus_t status = lt ? cublasLtCreate(&made_lt) : cublasCreate(&made);
-    mf_restore_capture(mode);
-    if (status) return status;
-    blas->lt = made_lt;
-    blas->classic = made;
+/* Both handles are made at once, since a captured product may need the one that no other has. */
+static cublasStatus_t make_library(int index) {
+    library *made = calloc(1, sizeof *made);
+    if (!made) return CUBLAS_STATUS_ALLOC_FAILED;
+    cublasStatus_t status = cublasLtCreate(&made->lt);
+    if (!status) {
+        status = cublasCreate(&made->classic);
+        if (status) (void)cublasLtDestroy(made->lt);
+    }
+    if (status) {
+        free(made);
+        return status;
+    }
+    pthread_mutex_init(&made->lock, NULL);
+    libraries[index] = made;
     return status;
 }
 
-static algorithm *find_set(mf_blas *blas, const mf_gemm_form *form) {
+mf_status mf_blas_start(const mf_visit *visit) {
+    static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
+    const mf_queue *queue = visit->queue;
+    if (libraries[queue->index]) return MF_OK;
+    /* To try would spoil the capture. */
+    if (visit->capture)
+        return MF_FAIL(MF_ERROR_DEVICE, queue->function,
+                       "cuBLAS cannot start while the stream is being captured in a CUDA graph: "
+                       "run one product on cuda:%d first",
+                       queue->index);
+    enum cudaStreamCaptureMode mode = mf_relax_capture();
+    pthread_mutex_lock(&starting);
+    cublasStatus_t status =
+        libraries[queue->index] ? CUBLAS_STATUS_SUCCESS : make_library(queue->index);
+    pthread_mutex_unlock(&starting);
+    mf_restore_capture(mode);
+    return mf_blas_check(queue, status);
+}
+
+static bool is_for(const algorithm *entry, const mf_gemm_form *form) {
+    return memcmp(&entry->form, form, sizeof *form) == 0;
+}
+
+/* The form's entry, or else the one that it is to take. */
+static algorithm *find_entry(library *blas, const mf_gemm_form *form) {
     uint64_t words[sizeof *form / sizeof(uint64_t)];
     memcpy(words, form, sizeof words);
     uint64_t hash = 0;
     for (int i = 0; i < MF_COUNT(words); i++) hash = mf_mix(hash, words[i]);
-    return blas->cache[hash % CACHE_SETS];
+    algorithm *set = blas->cache[hash % CACHE_SETS];
+    for (int way = 0; way < CACHE_WAYS; way++)
+        if (!set[way].form.m || is_for(&set[way], form)) return &set[way];
+    return &set[blas->searches % CACHE_WAYS];
 }
 
 /* "No algorithm" comes in several ways. Any other failure may pass, so it is not remembered. */
-static cublasStatus_t search(mf_blas *blas, const mf_gemm *gemm, algorithm *entry) {
+static cublasStatus_t search(library *blas, const mf_gemm *gemm, algorithm *entry) {
     mf_lt_descriptors lt;
     cublasLtMatmulHeuristicResult_t result = {0};
     int count = 0;
+    blas->searches++;
     cublasStatus_t status = mf_lt_describe(gemm, &lt);
     enum cudaStreamCaptureMode mode = mf_relax_capture();
     if (!status)
@@ -76,66 +102,58 @@ static cublasStatus_t search(mf_blas *blas, const mf_gemm *gemm, algorithm *entr
                                                 &lt.preference, 1, &result, &count);
     mf_restore_capture(mode);
     if (status && status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_INVALID_VALUE)
-        return CUBLAS_STATUS_NOT_SUPPORTED;
+        return status;
     *entry = (algorithm){gemm->form, !status && count > 0 && !result.state,
                          (int64_t)result.workspaceSize, result.algo};
     return CUBLAS_STATUS_SUCCESS;
 }
 
-static cublasStatus_t choose_algorithm(mf_blas *blas, const mf_gemm *gemm) {
-    algorithm *set = find_set(blas, &gemm->form);
-    int way = 0;
-    while (way < CACHE_WAYS && set[way].form.m &&
-           memcmp(&set[way].form, &gemm->form, sizeof gemm->form) != 0)
-        way++;
-    if (way == CACHE_WAYS || !set[way].form.m) {
-        if (way == CACHE_WAYS) way = (int)(blas->searches % CACHE_WAYS);
-        blas->searches++;
-        cublasStatus_t status = search(blas, gemm, &set[way]);
-        if (status) return status;
-    }
-    blas->chosen = &set[way];
-    return set[way].found ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
-}
-
-cublasStatus_t mf_blas_prepare(mf_blas *blas, const mf_cuda_plan *plan, int64_t *workspace_bytes) {
-    *workspace_bytes =
-        plan->routine == MF_ROUTINE_GEMM ? MF_GEMM_WORKSPACE_BYTES : VECTOR_WORKSPACE_BYTES;
-    cublasStatus_t status = make_handle(blas, plan->routine == MF_ROUTINE_LT);
-    if (status || plan->routine != MF_ROUTINE_LT) return status;
-    status = choose_algorithm(blas, &plan->gemm);
-    if (!status) *workspace_bytes = blas->chosen->workspace_bytes;
+cublasStatus_t mf_blas_prepare(const mf_visit *visit, const mf_cuda_plan *plan, mf_blas_job *job) {
+    *job = (mf_blas_job){.visit = visit, .routine = plan->routine};
+    if (plan->routine != MF_ROUTINE_LT) return CUBLAS_STATUS_SUCCESS;
+    library *blas = libraries[visit->queue->index];
+    pthread_mutex_lock(&blas->lock);
+    algorithm *entry = find_entry(blas, &plan->gemm.form);
+    cublasStatus_t status =
+        is_for(entry, &plan->gemm.form) ? CUBLAS_STATUS_SUCCESS : search(blas, &plan->gemm, entry);
+    if (!status && !entry->found) status = CUBLAS_STATUS_NOT_SUPPORTED;
+    job->algorithm = entry->choice;
+    job->workspace_bytes = entry->workspace_bytes;
+    pthread_mutex_unlock(&blas->lock);
     return status;
 }
 
-cublasStatus_t mf_blas_bind(mf_blas *blas, const mf_cuda_plan *plan, cudaStream_t stream,
-                            char *workspace, int64_t workspace_bytes) {
-    blas->stream = stream;
-    blas->workspace = workspace_bytes ? workspace : NULL;
-    if (plan->routine == MF_ROUTINE_LT) return CUBLAS_STATUS_SUCCESS;
-    /* Setting the stream drops the workspace, so it comes first. */
-    cublasStatus_t status = cublasSetStream(blas->classic, stream);
-    if (!status) status = cublasSetWorkspace(blas->classic, workspace, (size_t)workspace_bytes);
-    /* A dot product that returned its result to the host would wait. */
-    if (!status)
-        status = cublasSetPointerMode(blas->classic, plan->routine == MF_ROUTINE_DOT
-                                                         ? CUBLAS_POINTER_MODE_DEVICE
-                                                         : CUBLAS_POINTER_MODE_HOST);
-    if (status) return status;
-    return cublasSetMathMode(blas->classic, plan->gemm.form.features & MF_GEMM_NARROW_SUMS
-                                                ? CUBLAS_DEFAULT_MATH
-                                                : CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
-}
-
-static cublasStatus_t call_lt(const mf_blas *blas, const mf_gemm *gemm) {
+static cublasStatus_t call_lt(library *blas, const mf_blas_job *job, const mf_gemm *gemm) {
     mf_lt_descriptors lt;
     cublasStatus_t status = mf_lt_describe_call(gemm, &lt);
     if (!status)
         status =
             cublasLtMatmul(blas->lt, &lt.operation, &gemm->alpha, gemm->a, &lt.a, gemm->b, &lt.b,
-                           &gemm->beta, gemm->c, &lt.c, gemm->d, &lt.d, &blas->chosen->choice,
-                           blas->workspace, (size_t)blas->chosen->workspace_bytes, blas->stream);
-    return status == CUBLAS_STATUS_INVALID_VALUE ? CUBLAS_STATUS_NOT_SUPPORTED : status;
+                           &gemm->beta, gemm->c, &lt.c, gemm->d, &lt.d, &job->algorithm,
+                           job->workspace, (size_t)job->workspace_bytes, job->visit->queue->stream);
+    if (status != CUBLAS_STATUS_EXECUTION_FAILED || job->visit->capture) return status;
+    /* It is not launched again, since the same failure could spoil a capture. */
+    pthread_mutex_lock(&blas->lock);
+    *find_entry(blas, &gemm->form) = (algorithm){.form = gemm->form};
+    pthread_mutex_unlock(&blas->lock);
+    return status;
+}
+
+static cublasStatus_t bind(cublasHandle_t handle, const mf_blas_job *job, const mf_gemm *gemm) {
+    /* Setting the stream goes back to cuBLAS's own workspace. In a capture that means memory nodes,
+     * and a kept one would be shared by graphs that run at once, so there it is given none. */
+    cublasStatus_t status = cublasSetStream(handle, job->visit->queue->stream);
+    if (!status && (job->workspace || job->visit->capture))
+        status = cublasSetWorkspace(handle, job->workspace, (size_t)job->workspace_bytes);
+    /* A dot product that returned its result to the host would wait. */
+    if (!status)
+        status =
+            cublasSetPointerMode(handle, job->routine == MF_ROUTINE_DOT ? CUBLAS_POINTER_MODE_DEVICE
+                                                                        : CUBLAS_POINTER_MODE_HOST);
+    if (status) return status;
+    return cublasSetMathMode(handle, gemm->form.features & MF_GEMM_NARROW_SUMS
+                                         ? CUBLAS_DEFAULT_MATH
+                                         : CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
 }
 
 static cublasStatus_t call_gemm(cublasHandle_t handle, const mf_gemm *gemm) {
@@ -187,11 +205,14 @@ static cublasStatus_t call_dot(cublasHandle_t handle, const mf_gemm *gemm) {
         y->type, y->ld, gemm->d, form->d.type, form->scale_type);
 }
 
-cublasStatus_t mf_blas_call(mf_blas *blas, mf_cuda_routine routine, const mf_gemm *gemm) {
-    switch (routine) {
-    case MF_ROUTINE_LT: return call_lt(blas, gemm);
-    case MF_ROUTINE_GEMV: return call_gemv(blas->classic, gemm);
-    case MF_ROUTINE_DOT: return call_dot(blas->classic, gemm);
-    default: return call_gemm(blas->classic, gemm);
-    }
+cublasStatus_t mf_blas_call(const mf_blas_job *job, const mf_gemm *gemm) {
+    static cublasStatus_t (*const calls[])(cublasHandle_t, const mf_gemm *) = {
+        [MF_ROUTINE_GEMM] = call_gemm, [MF_ROUTINE_GEMV] = call_gemv, [MF_ROUTINE_DOT] = call_dot};
+    library *blas = libraries[job->visit->queue->index];
+    if (job->routine == MF_ROUTINE_LT) return call_lt(blas, job, gemm);
+    pthread_mutex_lock(&blas->lock);
+    cublasStatus_t status = bind(blas->classic, job, gemm);
+    if (!status) status = calls[job->routine](blas->classic, gemm);
+    pthread_mutex_unlock(&blas->lock);
+    return status;
 }

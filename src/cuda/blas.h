@@ -4,19 +4,22 @@
 #include "cuda/gpu.h"
 #include "cuda/planner.h"
 
-/* Handles, and the algorithms that have been found. A handle's stream and modes are shared state,
- * so each call borrows a set of its own. */
-typedef struct mf_blas mf_blas;
+/* Makes the GPU's handles, which all threads share, unless it has them. */
+mf_status mf_blas_start(const mf_visit *visit);
 
-mf_status mf_blas_borrow(const mf_visit *visit, mf_blas **blas);
-void mf_blas_give_back(const mf_visit *visit, mf_blas *blas);
+/* What the calls of one plan have in common. */
+typedef struct mf_blas_job {
+    const mf_visit *visit;
+    mf_cuda_routine routine;
+    cublasLtMatmulAlgo_t algorithm;
+    char *workspace;
+    int64_t workspace_bytes;
+} mf_blas_job;
 
-/* Readies the calls of one plan, and says how much workspace they need. CUBLAS_STATUS_NOT_SUPPORTED
- * means that another route should be tried, here and below. */
-cublasStatus_t mf_blas_prepare(mf_blas *blas, const mf_cuda_plan *plan, int64_t *workspace_bytes);
+/* Fills in all but the workspace's address. Only cuBLASLt asks for any bytes: classic cuBLAS keeps
+ * a workspace of its own, unless it is given one. */
+cublasStatus_t mf_blas_prepare(const mf_visit *visit, const mf_cuda_plan *plan, mf_blas_job *job);
 
-/* Gives them their stream and that workspace. */
-cublasStatus_t mf_blas_bind(mf_blas *blas, const mf_cuda_plan *plan, cudaStream_t stream,
-                            char *workspace, int64_t workspace_bytes);
+cublasStatus_t mf_blas_call(const mf_blas_job *job, const mf_gemm *gemm);
 
-cublasStatus_t mf_blas_call(mf_blas *blas, mf_cuda_routine routine, const mf_gemm *gemm);
+mf_status mf_blas_check(const mf_queue *queue, cublasStatus_t status);

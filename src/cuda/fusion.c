@@ -142,14 +142,13 @@ static bool take_addend(fusion *state) {
     return true;
 }
 
+/* cuBLASLt's GELU is left out: its formula gives NaN for minus infinity, and its tanh is rough. */
 static void take_activation(fusion *state) {
-    if (state->plan->routine != MF_ROUTINE_LT || !next_is(state, MF_STAGE_ACTIVATION)) return;
-    mf_activation activation = state->next->activation;
-    if (activation != MF_RELU && activation != MF_GELU_TANH) return;
-    static const cublasLtEpilogue_t epilogues[2][2] = {
-        {CUBLASLT_EPILOGUE_GELU, CUBLASLT_EPILOGUE_GELU_BIAS},
-        {CUBLASLT_EPILOGUE_RELU, CUBLASLT_EPILOGUE_RELU_BIAS}};
-    state->gemm.form.epilogue = epilogues[activation == MF_RELU][state->gemm.bias != NULL];
+    if (state->plan->routine != MF_ROUTINE_LT || !next_is(state, MF_STAGE_ACTIVATION) ||
+        state->next->activation != MF_RELU)
+        return;
+    state->gemm.form.epilogue =
+        state->gemm.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
     state->next++;
 }
 

@@ -3,27 +3,43 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
-enum { MOST_GPUS = 64, LEAST_CAPABILITY = 80 };
+enum { LEAST_CAPABILITY = 80 };
 
 /* A pool gives back to the driver, at each wait, what it holds beyond this. It is enough for the
  * workspace and the f32 sums of a large layer. */
 static const uint64_t kept_bytes = 256 << 20;
 
+/* A tensor's memory. */
+typedef struct block {
+    void *memory;
+    uint64_t capture; /* the one that allocated it */
+    /* While it waits to be freed: */
+    struct block *next;
+    const void *stream;
+} block;
+
 struct mf_gpu {
     atomic_bool ready;
     int capability;
-    cudaMemPool_t pool;
-    mf_spare *spares;
+    /* Memory in use counts towards what a pool keeps, so tensors would crowd out scratch memory. */
+    cudaMemPool_t tensors, scratch;
+    block *_Atomic waiting; /* for a capture to end */
 };
 
-static mf_gpu gpus[MOST_GPUS];
+static mf_gpu gpus[MF_MOST_GPUS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* The driver's, since the runtime cannot put back the lack of a current device: it would take that
  * for device 0, and make a context there, of hundreds of MiB. */
 static CUresult (*_Atomic get_context)(CUcontext *);
 static CUresult (*_Atomic set_context)(CUcontext);
+
+/* The runtime's has other arguments in CUDA 12 than in 13. */
+typedef CUresult capture_query(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
+                               const CUgraphNode **, size_t *);
+static capture_query *_Atomic get_capture;
 
 mf_status mf_gpu_check(const mf_queue *queue, cudaError_t error, const char *action) {
     if (error == cudaSuccess) return MF_OK;
@@ -44,8 +60,11 @@ static mf_status find_entry_point(const mf_queue *queue, const char *name, void 
 static mf_status find_driver(const mf_queue *queue) {
     void *get = NULL;
     void *set = NULL;
+    void *query = NULL;
     MF_TRY(find_entry_point(queue, "cuCtxGetCurrent", &get));
     MF_TRY(find_entry_point(queue, "cuCtxSetCurrent", &set));
+    MF_TRY(find_entry_point(queue, "cuStreamGetCaptureInfo", &query));
+    get_capture = (capture_query *)query;
     get_context = (CUresult(*)(CUcontext *))get;
     set_context = (CUresult(*)(CUcontext))set;
     return MF_OK;
@@ -65,13 +84,25 @@ static mf_status find(const mf_queue *queue) {
         return MF_FAIL(MF_ERROR_DEVICE, queue->function,
                        "the GPU cuda:%d is missing: the driver shows %d", queue->index,
                        error ? 0 : count);
-    if (queue->index >= MOST_GPUS)
+    if (queue->index >= MF_MOST_GPUS)
         return MF_FAIL(MF_ERROR_LIMIT, queue->function, "cuda:%d is past the limit of %d GPUs",
-                       queue->index, MOST_GPUS);
+                       queue->index, MF_MOST_GPUS);
     return find_driver(queue);
 }
 
-/* The pool is our own, so that its setting changes nothing for the rest of the program. */
+/* The pools are our own, so that their setting changes nothing for the rest of the program. */
+static mf_status make_pool(const mf_queue *queue, cudaMemPool_t *pool) {
+    struct cudaMemPoolProps properties = {.allocType = cudaMemAllocationTypePinned,
+                                          .location = {cudaMemLocationTypeDevice, queue->index}};
+    cudaMemPool_t made = NULL;
+    MF_TRY(mf_gpu_check(queue, cudaMemPoolCreate(&made, &properties), "make a memory pool"));
+    /* Without it the pool is slower, and no less right. */
+    if (cudaMemPoolSetAttribute(made, cudaMemPoolAttrReleaseThreshold, &(uint64_t){kept_bytes}))
+        (void)cudaGetLastError();
+    *pool = made;
+    return MF_OK;
+}
+
 static mf_status set_up(const mf_queue *queue, mf_gpu *gpu) {
     int major = 0;
     int minor = 0;
@@ -85,13 +116,8 @@ static mf_status set_up(const mf_queue *queue, mf_gpu *gpu) {
         return MF_FAIL(MF_ERROR_DEVICE, queue->function,
                        "cuda:%d has compute capability %d.%d, but 8.0 or later is needed",
                        queue->index, major, minor);
-    struct cudaMemPoolProps properties = {.allocType = cudaMemAllocationTypePinned,
-                                          .location = {cudaMemLocationTypeDevice, queue->index}};
-    MF_TRY(mf_gpu_check(queue, cudaMemPoolCreate(&gpu->pool, &properties), "make a memory pool"));
-    /* Without it the pool is slower, and no less right. */
-    if (cudaMemPoolSetAttribute(gpu->pool, cudaMemPoolAttrReleaseThreshold,
-                                &(uint64_t){kept_bytes}))
-        (void)cudaGetLastError();
+    if (!gpu->tensors) MF_TRY(make_pool(queue, &gpu->tensors));
+    MF_TRY(make_pool(queue, &gpu->scratch));
     atomic_store_explicit(&gpu->ready, true, memory_order_release);
     return MF_OK;
 }
@@ -106,7 +132,50 @@ static MF_COLD mf_status first_visit(const mf_queue *queue, mf_gpu *gpu) {
 }
 
 static bool is_ready(int index) {
-    return index < MOST_GPUS && atomic_load_explicit(&gpus[index].ready, memory_order_acquire);
+    return index < MF_MOST_GPUS && atomic_load_explicit(&gpus[index].ready, memory_order_acquire);
+}
+
+/* A capture that has been spoiled has no number. Nor has that of a blocking stream, as the legacy
+ * stream sees it, whose work would then spoil it. */
+static const uint64_t unnumbered = UINT64_MAX;
+
+static uint64_t capture_of(CUstream stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    CUresult error = get_capture(stream, &status, &id, NULL, NULL, NULL);
+    if (error) return error == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ? unnumbered : 0;
+    if (status == CU_STREAM_CAPTURE_STATUS_NONE) return 0;
+    return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? id + 1 : unnumbered;
+}
+
+/* One handle stands for another stream on each thread. */
+static const void *identity_of(cudaStream_t stream) {
+    static _Thread_local char own;
+    return stream == cudaStreamPerThread ? (const void *)&own : stream;
+}
+
+void mf_gpu_free(const mf_visit *visit, void *memory) {
+    enum cudaStreamCaptureMode mode = mf_relax_capture();
+    if (cudaFreeAsync(memory, visit->queue->stream)) (void)cudaGetLastError();
+    mf_restore_capture(mode);
+}
+
+/* Only the visit's stream is known still to exist, and only it follows the work on its blocks. */
+static MF_COLD void free_waiting(const mf_visit *visit) {
+    pthread_mutex_lock(&lock);
+    block *others = NULL;
+    for (block *each = visit->gpu->waiting, *next = NULL; each; each = next) {
+        next = each->next;
+        if (each->stream == identity_of(visit->queue->stream)) {
+            mf_gpu_free(visit, each->memory);
+            free(each);
+        } else {
+            each->next = others;
+            others = each;
+        }
+    }
+    visit->gpu->waiting = others;
+    pthread_mutex_unlock(&lock);
 }
 
 mf_status mf_gpu_enter(const mf_queue *queue, mf_visit *visit) {
@@ -117,48 +186,64 @@ mf_status mf_gpu_enter(const mf_queue *queue, mf_visit *visit) {
     mf_status status =
         mf_gpu_check(queue, cudaSetDevice(queue->index), "become the current device");
     if (status == MF_OK && !ready) status = first_visit(queue, visit->gpu);
-    if (status == MF_OK)
-        visit->capability = visit->gpu->capability;
-    else
+    if (status != MF_OK) {
         mf_gpu_leave(visit);
-    return status;
+        return status;
+    }
+    visit->capability = visit->gpu->capability;
+    visit->capture = capture_of(queue->stream);
+    if (!visit->capture && visit->gpu->waiting) free_waiting(visit);
+    return MF_OK;
 }
 
 void mf_gpu_leave(const mf_visit *visit) { (void)set_context(visit->previous); }
 
-mf_status mf_gpu_allocate(const mf_visit *visit, int64_t bytes, char **memory) {
+static mf_status allocate(const mf_visit *visit, cudaMemPool_t pool, int64_t bytes, void **memory) {
     const mf_queue *queue = visit->queue;
-    void *allocated = NULL;
     enum cudaStreamCaptureMode mode = mf_relax_capture();
-    cudaError_t error =
-        cudaMallocFromPoolAsync(&allocated, (size_t)bytes, visit->gpu->pool, queue->stream);
+    cudaError_t error = cudaMallocFromPoolAsync(memory, (size_t)bytes, pool, queue->stream);
     mf_restore_capture(mode);
     mf_status status = mf_gpu_check(queue, error, "allocate memory");
     if (status == MF_ERROR_MEMORY)
         mf_set_error(queue->function, "out of memory: cannot allocate %" PRId64 " bytes on cuda:%d",
                      bytes, queue->index);
-    *memory = allocated;
     return status;
 }
 
-void mf_gpu_release(const mf_visit *visit, void *memory) {
-    if (!memory) return;
-    enum cudaStreamCaptureMode mode = mf_relax_capture();
-    if (cudaFreeAsync(memory, visit->queue->stream)) (void)cudaGetLastError();
-    mf_restore_capture(mode);
+mf_status mf_gpu_scratch(const mf_visit *visit, int64_t bytes, char **memory) {
+    void *allocated = NULL;
+    MF_TRY(allocate(visit, visit->gpu->scratch, bytes, &allocated));
+    *memory = allocated;
+    return MF_OK;
 }
 
-mf_spare *mf_gpu_borrow(const mf_visit *visit) {
-    pthread_mutex_lock(&lock);
-    mf_spare *spare = visit->gpu->spares;
-    if (spare) visit->gpu->spares = spare->next;
-    pthread_mutex_unlock(&lock);
-    return spare;
+mf_status mf_gpu_allocate(const mf_visit *visit, int64_t bytes, void **memory, void **record) {
+    block *made = malloc(sizeof *made);
+    if (!made)
+        return MF_FAIL(MF_ERROR_MEMORY, visit->queue->function,
+                       "out of memory: cannot allocate %zu bytes for out", sizeof *made);
+    mf_status status = allocate(visit, visit->gpu->tensors, bytes, memory);
+    if (status != MF_OK) {
+        free(made);
+        return status;
+    }
+    *made = (block){.memory = *memory, .capture = visit->capture};
+    *record = made;
+    return MF_OK;
 }
 
-void mf_gpu_give_back(const mf_visit *visit, mf_spare *spare) {
+/* A graph can free only what it allocates, and that goes with the graph if a capture is spoiled. */
+void mf_gpu_release(const mf_visit *visit, void *record) {
+    block *freed = record;
+    if (!visit->capture || visit->capture == freed->capture ||
+        (visit->capture == unnumbered && freed->capture)) {
+        mf_gpu_free(visit, freed->memory);
+        free(freed);
+        return;
+    }
+    freed->stream = identity_of(visit->queue->stream);
     pthread_mutex_lock(&lock);
-    spare->next = visit->gpu->spares;
-    visit->gpu->spares = spare;
+    freed->next = visit->gpu->waiting;
+    visit->gpu->waiting = freed;
     pthread_mutex_unlock(&lock);
 }

@@ -7,6 +7,7 @@ enum {
     FP8_CAPABILITY = 89,
     PARTIAL_BYTES = 32 << 20, /* of the sums of terms that are computed side by side */
     MOST_PARTIALS = 64,       /* since each thread of our kernel adds them one after another */
+    GRID_SIDE = 65535,        /* past it cuBLASLt may split a call into several launches */
     EXACT_INT8_LENGTH =
         INT32_MAX / (128 * 128), /* past it a sum may overflow, and must then wrap */
 };
@@ -96,12 +97,22 @@ static mf_cuda_routine choose_routine(const mf_problem *problem, mf_cuda_route r
     return route < MF_ROUTE_CLASSIC ? MF_ROUTINE_LT : MF_ROUTINE_GEMM;
 }
 
-static bool suits_lt(const mf_queue *queue, const mf_cuda_plan *plan) {
+static bool is_read_by_epilogue(const mf_problem *problem, char *const data[]) {
+    for (int i = MF_FIRST_EXTRA; i < problem->operand_count; i++)
+        if (data[i] == data[MF_OUT] && i != problem->amax) return true;
+    return false;
+}
+
+static bool suits_lt(const mf_queue *queue, const mf_cuda_plan *plan, char *const data[]) {
     const mf_problem *problem = &plan->problem;
-    int64_t longest =
-        mf_max(mf_max(problem->m, problem->n), mf_max(problem->k, plan->gemm.form.batch));
+    int64_t side = mf_max(mf_max(problem->m, problem->n), plan->gemm.form.batch);
+    /* If a later launch failed, the next route would add to an addend that has changed. FP8 takes
+     * no addend. */
+    if (side > GRID_SIDE && !mf_is_fp8(problem->operands[MF_A].dtype) &&
+        is_read_by_epilogue(problem, data))
+        return false;
     return !queue->plain && problem->terms == 1 && !mf_is_complex(problem->math) &&
-           longest <= INT32_MAX / (int64_t)sizeof(double);
+           mf_max(side, problem->k) <= INT32_MAX / (int64_t)sizeof(double);
 }
 
 static mf_cuda_demand demand_of_out(const mf_cuda_plan *plan, const gemm_types *types) {
@@ -153,12 +164,6 @@ static bool can_give(const mf_cuda_plan *plan, const gemm_types *types, mf_dtype
     mf_dtype b = plan->operands[MF_B].layout.dtype;
     if (mf_is_fp8(a)) return out != MF_F8_E5M2 || a == out || b == out;
     return out == types->sums || (out == a && a != MF_I8);
-}
-
-static bool is_read_by_epilogue(const mf_problem *problem, char *const data[]) {
-    for (int i = MF_FIRST_EXTRA; i < problem->operand_count; i++)
-        if (data[i] == data[MF_OUT] && i != problem->amax) return true;
-    return false;
 }
 
 /* Puts the sums in out if they can go there, and else in the temporary. */
@@ -231,7 +236,7 @@ static bool plan_sums(const mf_queue *queue, int capability, mf_cuda_route route
     if (!choose_types(&plan->problem, capability, route, &types)) return false;
     choose_batch(plan, types.sums);
     plan->routine = choose_routine(&plan->problem, route);
-    if (plan->routine == MF_ROUTINE_LT && !suits_lt(queue, plan)) return false;
+    if (plan->routine == MF_ROUTINE_LT && !suits_lt(queue, plan, data)) return false;
     orient(plan);
     begin_gemm(queue, &types, plan);
     lay_factors(plan, &types, data);

@@ -8,7 +8,7 @@
 #include "core/backend.h"
 #include "cuda/gemm.h"
 
-/* The ways to do a product. Each is tried when those before it do not apply, or are refused. */
+/* The ways to do a product. Each is tried when those before it do not apply, or fail. */
 typedef enum mf_cuda_route {
     MF_ROUTE_FUSED,   /* cuBLASLt does the whole epilogue */
     MF_ROUTE_PLAIN,   /* cuBLASLt does the sums, and our kernel the rest */

@@ -3,24 +3,25 @@
 #include "cuda/blas.h"
 #include "cuda/map.h"
 
+/* For a classic call that cannot do without one. NVIDIA advises this size before Hopper. */
+enum { SPARE_WORKSPACE_BYTES = 4 << 20 };
+
 typedef struct attempt {
     const mf_visit *visit;
-    mf_blas *blas;
     char *const *data;
     mf_cuda_plan plan;
+    mf_blas_job job; /* its workspace follows the plan's bytes in the temporary */
     char *temporary;
-    int64_t workspace_bytes; /* which follow the plan's in the temporary */
-    bool started;            /* cuBLAS has taken a call, so out may have changed */
-    bool refused;            /* the next route should be tried */
+    bool spent;   /* out was an input too, and has changed */
+    bool refused; /* the next route should be tried */
+    bool starved; /* classic cuBLAS wants a workspace */
 } attempt;
 
 static mf_status check_blas(attempt *state, cublasStatus_t status) {
-    if (status == CUBLAS_STATUS_SUCCESS) return MF_OK;
-    const mf_queue *queue = state->visit->queue;
-    state->refused = status == CUBLAS_STATUS_NOT_SUPPORTED && !state->started;
-    mf_status failure = status == CUBLAS_STATUS_ALLOC_FAILED ? MF_ERROR_MEMORY : MF_ERROR_DEVICE;
-    return MF_FAIL(failure, queue->function, "cuBLAS failed on cuda:%d: %s", queue->index,
-                   cublasGetStatusName(status));
+    state->refused = status && !state->spent;
+    state->starved = state->refused && status == CUBLAS_STATUS_ALLOC_FAILED &&
+                     state->plan.routine != MF_ROUTINE_LT;
+    return mf_blas_check(state->visit->queue, status);
 }
 
 static char *address_of(const attempt *state, int index) {
@@ -112,9 +113,6 @@ static mf_status multiply(attempt *state) {
     const mf_problem *problem = &plan->problem;
     MF_TRY(copy_factor(state, problem->left, problem->m, problem->k));
     MF_TRY(copy_factor(state, problem->right, problem->k, problem->n));
-    char *workspace = state->temporary ? state->temporary + plan->temporary_bytes : NULL;
-    MF_TRY(check_blas(state, mf_blas_bind(state->blas, plan, state->visit->queue->stream, workspace,
-                                          state->workspace_bytes)));
     mf_gemm gemm = plan->gemm;
     gemm.amax = state->temporary;
     int64_t calls = problem->matrices / (plan->strided_axis < 0 ? 1 : gemm.form.batch);
@@ -126,8 +124,8 @@ static mf_status multiply(attempt *state) {
             gemm.b = call_address(state, problem->left, call, term);
             gemm.d = call_address(state, MF_OUT, call, 0);
             gemm.c = find_c(state, &gemm, call);
-            MF_TRY(check_blas(state, mf_blas_call(state->blas, plan->routine, &gemm)));
-            state->started = true;
+            MF_TRY(check_blas(state, mf_blas_call(&state->job, &gemm)));
+            state->spent = gemm.form.features & MF_GEMM_IN_PLACE;
         }
     }
     return MF_OK;
@@ -196,17 +194,18 @@ static mf_status compute(attempt *state) {
 }
 
 /* There is one allocation, before anything is written. */
-static mf_status run_plan(attempt *state) {
+static mf_status run_plan(attempt *state, int64_t least_workspace) {
+    mf_blas_job *job = &state->job;
+    MF_TRY(check_blas(state, mf_blas_prepare(state->visit, &state->plan, job)));
+    job->workspace_bytes = mf_max(job->workspace_bytes, least_workspace);
+    int64_t bytes = state->plan.temporary_bytes + job->workspace_bytes;
     state->temporary = NULL;
-    state->workspace_bytes = 0;
-    state->refused = false;
-    if (state->plan.routine)
-        MF_TRY(
-            check_blas(state, mf_blas_prepare(state->blas, &state->plan, &state->workspace_bytes)));
-    int64_t bytes = state->plan.temporary_bytes + state->workspace_bytes;
-    if (bytes) MF_TRY(mf_gpu_allocate(state->visit, bytes, &state->temporary));
-    mf_status status = compute(state);
-    mf_gpu_release(state->visit, state->temporary);
+    mf_status status = bytes ? mf_gpu_scratch(state->visit, bytes, &state->temporary) : MF_OK;
+    state->refused = status == MF_ERROR_MEMORY; /* a later route may need less */
+    if (status != MF_OK) return status;
+    if (job->workspace_bytes) job->workspace = state->temporary + state->plan.temporary_bytes;
+    status = compute(state);
+    if (bytes) mf_gpu_free(state->visit, state->temporary);
     return status;
 }
 
@@ -220,15 +219,17 @@ mf_status mf_cuda_product(const mf_visit *visit, const mf_problem *problem, char
     attempt state;
     state.visit = visit;
     state.data = data;
-    state.started = false;
+    state.spent = false;
     state.refused = true;
-    MF_TRY(mf_blas_borrow(visit, &state.blas));
+    MF_TRY(mf_blas_start(visit));
     mf_status status = MF_OK;
-    for (int route = 0; route < MF_ROUTE_COUNT && state.refused; route++)
-        if (mf_cuda_plan_product(visit->queue, visit->capability, (mf_cuda_route)route, problem,
-                                 data, &state.plan))
-            status = run_plan(&state);
-    mf_blas_give_back(visit, state.blas);
+    for (int route = 0; route < MF_ROUTE_COUNT && state.refused; route++) {
+        if (!mf_cuda_plan_product(visit->queue, visit->capability, (mf_cuda_route)route, problem,
+                                  data, &state.plan))
+            continue;
+        status = run_plan(&state, 0);
+        if (state.starved) status = run_plan(&state, SPARE_WORKSPACE_BYTES);
+    }
     *method = methods[state.plan.routine][state.plan.finished];
     return status;
 }

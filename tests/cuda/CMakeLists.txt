@@ -6,6 +6,8 @@ add_library(cuda_double SHARED double/cublas.c double/cublas_lt.c double/memory.
 target_include_directories(cuda_double PRIVATE ${support_folder})
 target_include_directories(cuda_double SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(cuda_double PRIVATE matfuse_private Threads::Threads m)
+# With a version on its symbols, the real libraries that PyTorch loads cannot take their place.
+target_link_options(cuda_double PRIVATE LINKER:--default-symver)
 
 # The module's real host code, on the double.
 add_library(matfuse_cuda_on_double MODULE $<TARGET_OBJECTS:matfuse_cuda_objects> double/kernels.c)

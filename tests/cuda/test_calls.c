@@ -47,20 +47,16 @@ static void assert_factors(const double_call *call, const mf_tensor *a, const mf
 static void test_a_linear_layer_is_one_call(mf_dtype dtype) {
     mf_tensor x = ones(dtype, MF_SHAPE(4, 6, 40)), weight = ones(dtype, MF_SHAPE(32, 40));
     mf_tensor bias = ones(dtype, MF_SHAPE(32)), out = ones(dtype, MF_SHAPE(4, 6, 32));
-    for (int gelu = 0; gelu < 2; gelu++) {
-        assert_ok(mf_linear(
-            context, &out, &x, &weight,
-            &(mf_linear_options){.bias = &bias, .activation = gelu ? MF_GELU_TANH : MF_RELU}));
-        double_call call = sole_call(matrix_call(dtype), !has_lt());
-        assert_factors(&call, &x, &weight);
-        assert_true(call.m == 32 && call.n == 24 && call.k == 40 && call.batch == 1);
-        if (!has_lt()) {
-            assert_int_equal(call.d_type, dtype == MF_F64 ? CUDA_R_64F : CUDA_R_32F);
-            continue;
-        }
+    assert_ok(mf_linear(context, &out, &x, &weight,
+                        &(mf_linear_options){.bias = &bias, .activation = MF_RELU}));
+    double_call call = sole_call(matrix_call(dtype), !has_lt());
+    assert_factors(&call, &x, &weight);
+    assert_true(call.m == 32 && call.n == 24 && call.k == 40 && call.batch == 1);
+    if (has_lt()) {
         assert_ptr_equal(call.d, out.data);
-        assert_int_equal(call.epilogue,
-                         gelu ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_RELU_BIAS);
+        assert_int_equal(call.epilogue, CUBLASLT_EPILOGUE_RELU_BIAS);
+    } else {
+        assert_int_equal(call.d_type, dtype == MF_F64 ? CUDA_R_64F : CUDA_R_32F);
     }
     assert_gpu_all(&out, 41);
 }
@@ -207,7 +203,7 @@ static void test_a_search_is_made_once_and_offers_a_workspace(mf_dtype dtype) {
         assert_ok(mf_mm(context, &out, &a, &b));
         assert_int_equal(double_count(DOUBLE_HEURISTIC), run == 0 && has_lt());
         if (run == 0 && has_lt()) assert_int_equal(double_latest(DOUBLE_HEURISTIC).bytes, 32 << 20);
-        assert_true(sole_call(matrix_call(dtype), 0).bytes > 0);
+        assert_int_equal(sole_call(matrix_call(dtype), 0).bytes > 0, has_lt());
     }
 }
 
@@ -224,6 +220,63 @@ static void test_cublas_takes_over_where_there_is_no_algorithm(mf_dtype dtype) {
         }
         assert_gpu_all(&out, 17);
     }
+}
+
+static void test_cublas_takes_over_after_any_failure(mf_dtype dtype) {
+    static const cublasStatus_t statuses[] = {
+        CUBLAS_STATUS_NOT_INITIALIZED, CUBLAS_STATUS_ALLOC_FAILED,    CUBLAS_STATUS_INVALID_VALUE,
+        CUBLAS_STATUS_ARCH_MISMATCH,   CUBLAS_STATUS_MAPPING_ERROR,   CUBLAS_STATUS_INTERNAL_ERROR,
+        CUBLAS_STATUS_NOT_SUPPORTED,   CUBLAS_STATUS_EXECUTION_FAILED};
+    for (int i = 0; i < MF_COUNT(statuses); i++) {
+        mf_tensor a = ones(dtype, MF_SHAPE(60, 16)), b = ones(dtype, MF_SHAPE(16, 8));
+        mf_tensor out = ones(dtype, MF_SHAPE(60, 8));
+        double_set(DOUBLE_LT_STATUS, statuses[i]);
+        assert_ok(mf_addmm(context, &out, &out, &a, &b, NULL));
+        sole_call(DOUBLE_GEMM, 0);
+        assert_gpu_all(&out, 17);
+    }
+}
+
+/* A failed launch could spoil a capture, so the run before that must be the last to try it. */
+static void test_a_launch_that_failed_is_not_made_again(mf_dtype dtype) {
+    mf_tensor a = ones(dtype, MF_SHAPE(65537, 2)), b = ones(dtype, MF_SHAPE(2, 2));
+    mf_tensor out = ones(dtype, MF_SHAPE(65537, 2));
+    for (int run = 0; run < 2; run++) {
+        assert_ok(mf_mm(context, &out, &a, &b));
+        assert_int_equal(double_count(DOUBLE_FAILURE) > 0, run == 0 && has_lt());
+        sole_call(DOUBLE_GEMM, 0);
+    }
+}
+
+/* The double counts the memory node that cuBLAS would add for a workspace of its own. */
+static void test_a_classic_product_allocates_nothing_even_in_a_graph(mf_dtype dtype) {
+    mf_tensor a = ones(dtype, MF_SHAPE(8, 8)), out = ones(dtype, MF_SHAPE(8, 8));
+    mf_tensor x = ones(dtype, MF_SHAPE(8)), y = ones(dtype, MF_SHAPE(8));
+    for (int captured = 0; captured < 2; captured++) {
+        if (captured)
+            assert_cuda(cudaStreamBeginCapture(context->stream, cudaStreamCaptureModeGlobal));
+        mf_status status = mf_mm(context, &out, &a, &a);
+        if (!status) status = mf_mv(context, &y, &out, &x);
+        if (captured) assert_cuda(cudaStreamEndCapture(context->stream, &(cudaGraph_t){NULL}));
+        assert_ok(status);
+    }
+    assert_true(double_count(DOUBLE_GEMM) == 2 && double_count(DOUBLE_GEMV) == 2);
+    assert_int_equal(double_count(DOUBLE_ALLOCATE), 0);
+    assert_gpu_all(&y, 64);
+}
+
+static void test_scratch_memory_outlasts_a_wait_beside_large_tensors(mf_dtype dtype) {
+    mf_tensor weights = {0}, a = ones(dtype, MF_SHAPE(8, 8)), out = ones(dtype, MF_SHAPE(8, 8));
+    assert_ok(
+        mf_empty_on(context, &weights, MF_DEVICE_CUDA, gpu_index, MF_I8, MF_SHAPE(300 << 20)));
+    for (int run = 0; run < 2; run++) {
+        double_forget_calls();
+        assert_ok(mf_linear(context, &out, &a, &a, &(mf_linear_options){.activation = MF_SILU}));
+        assert_cuda(cudaStreamSynchronize(context->stream));
+    }
+    mf_free(&weights);
+    assert_int_equal(double_count(DOUBLE_ALLOCATE), 1);
+    assert_int_equal(double_count(DOUBLE_GROW), 0);
 }
 
 static void test_precision_is_lost_only_when_allowed(mf_dtype dtype) {
@@ -263,6 +316,10 @@ int main(void) {
         TYPED_GPU_TEST(test_scaled_mm_is_one_call_where_the_gpu_has_fp8, FP8_TYPES),
         GPU_TEST(test_a_search_is_made_once_and_offers_a_workspace),
         TYPED_GPU_TEST(test_cublas_takes_over_where_there_is_no_algorithm, REAL_TYPES),
+        TYPED_GPU_TEST(test_cublas_takes_over_after_any_failure, REAL_TYPES),
+        GPU_TEST(test_a_launch_that_failed_is_not_made_again),
+        TYPED_GPU_TEST(test_a_classic_product_allocates_nothing_even_in_a_graph, COMPLEX_TYPES),
+        TYPED_GPU_TEST(test_scratch_memory_outlasts_a_wait_beside_large_tensors, HALF_TYPES),
         TYPED_GPU_TEST(test_precision_is_lost_only_when_allowed, REAL_TYPES | COMPLEX_TYPES),
         TYPED_GPU_TEST(test_a_pointwise_operator_is_one_kernel, REAL_TYPES | TYPE(MF_I32)),
     };

@@ -57,7 +57,7 @@ static mf_gemm gemm_with_everything(void) {
                  .d = {128, INT64_C(1) << 33, CUDA_R_8F_E4M3, CUBLAS_OP_N, 128},
                  .compute = CUBLAS_COMPUTE_32F,
                  .scale_type = CUDA_R_32F,
-                 .epilogue = CUBLASLT_EPILOGUE_GELU_BIAS,
+                 .epilogue = CUBLASLT_EPILOGUE_RELU_BIAS,
                  .bias_type = CUDA_R_16BF,
                  .features = ~(uint32_t)MF_GEMM_NARROW_SUMS},
         .bias = places[0],
@@ -75,7 +75,7 @@ static void test_cublaslt_keeps_every_attribute(void **state) {
     assert_blas(mf_lt_describe(&gemm, &lt));
     assert_operation(&lt, CUBLASLT_MATMUL_DESC_TRANSA, 4, CUBLAS_OP_T);
     assert_operation(&lt, CUBLASLT_MATMUL_DESC_TRANSB, 4, CUBLAS_OP_C);
-    assert_operation(&lt, CUBLASLT_MATMUL_DESC_EPILOGUE, 4, CUBLASLT_EPILOGUE_GELU_BIAS);
+    assert_operation(&lt, CUBLASLT_MATMUL_DESC_EPILOGUE, 4, CUBLASLT_EPILOGUE_RELU_BIAS);
     assert_operation(&lt, CUBLASLT_MATMUL_DESC_BIAS_POINTER, 8, (uintptr_t)gemm.bias);
     assert_operation(&lt, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, 4, CUDA_R_16BF);
     assert_operation(&lt, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, 8, (uintptr_t)gemm.scale_a);
@@ -115,9 +115,9 @@ static void test_cublaslt_takes_every_arithmetic_and_epilogue(void **state) {
                  {CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_R_32F},
                  {CUBLAS_COMPUTE_64F, CUDA_R_64F},
                  {CUBLAS_COMPUTE_32I, CUDA_R_32I}};
-    static const cublasLtEpilogue_t epilogues[] = {
-        CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS,      CUBLASLT_EPILOGUE_RELU,
-        CUBLASLT_EPILOGUE_GELU,    CUBLASLT_EPILOGUE_RELU_BIAS, CUBLASLT_EPILOGUE_GELU_BIAS};
+    static const cublasLtEpilogue_t epilogues[] = {CUBLASLT_EPILOGUE_DEFAULT,
+                                                   CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_RELU,
+                                                   CUBLASLT_EPILOGUE_RELU_BIAS};
     for (int kind = 0; kind < MF_COUNT(kinds); kind++)
         for (int i = 0; i < MF_COUNT(epilogues); i++) {
             mf_gemm gemm = gemm_with_everything();

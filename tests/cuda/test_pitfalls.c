@@ -91,6 +91,56 @@ static void test_sizes_may_pass_32_bits(mf_dtype dtype) {
     mf_free(&out);
 }
 
+/* Its elements count from 0 to 6, so that each row or matrix has results of its own. */
+static mf_tensor counting(mf_dtype dtype, int rank, const int64_t *sizes) {
+    mf_tensor tensor = full(dtype, rank, sizes, 0);
+    for (int64_t i = element_count(&tensor) - 1; i >= 0; i--)
+        store(dtype, element_at(&tensor, i), (double)(i % 7));
+    return tensor;
+}
+
+/* Each row of out must be `added` more than the sum of x's, whose rows are as long. */
+static void assert_row_sums(const mf_tensor *out, const mf_tensor *x, double added) {
+    mf_tensor host = on_host(out);
+    const double *results = values_of(&host), *inputs = values_of(x);
+    int64_t width = x->sizes[x->rank - 1];
+    for (int64_t start = element_count(x) - width; start >= 0; start -= width) {
+        double sum = added;
+        for (int64_t i = 0; i < width; i++) sum += inputs[start + i];
+        for (int64_t i = 0; i < width; i++) assert_true(results[start + i] == sum);
+    }
+}
+
+/* x @ ones plus 1, from a bias and then from out itself. */
+static void check_long_product(const mf_tensor *x, const mf_tensor *ones) {
+    mf_dtype dtype = x->dtype;
+    mf_tensor a = on_gpu(*x), b = on_gpu(*ones);
+    mf_tensor bias = on_gpu(full(dtype, MF_SHAPE(x->sizes[x->rank - 1]), 1));
+    mf_tensor out = on_gpu(full(dtype, x->rank, x->sizes, NAN));
+    assert_ok(mf_product(context, &out, &a, &b, &(mf_product_options){.bias = &bias}));
+    assert_row_sums(&out, x, 1);
+    assert_ok(mf_copy(context, &out, &bias));
+    assert_ok(mf_product(context, &out, &a, &b, &(mf_product_options){.addend = &out}));
+    assert_row_sums(&out, x, 1);
+}
+
+/* cuBLASLt has failed on the first, and PyTorch once kept the second from it. */
+static void test_an_input_may_be_very_tall(mf_dtype dtype) {
+    static const int64_t shapes[][2] = {{655360, 10}, {65535 * 32 + 1, 8}, {65536, 2}};
+    for (int i = ON_DOUBLE ? 2 : 0; i < MF_COUNT(shapes); i++) {
+        mf_tensor x = counting(dtype, 2, shapes[i]);
+        mf_tensor ones = full(dtype, MF_SHAPE(shapes[i][1], shapes[i][1]), 1);
+        check_long_product(&x, &ones);
+    }
+}
+
+static void test_a_batch_may_pass_65535(mf_dtype dtype) {
+    const int64_t count = ON_DOUBLE ? 65536 : 2 * 65535 + 3, side = ON_DOUBLE ? 1 : 8;
+    mf_tensor x = counting(dtype, MF_SHAPE(count, side, side));
+    mf_tensor ones = full(dtype, MF_SHAPE(count, side, side), 1);
+    check_long_product(&x, &ones);
+}
+
 /* The longest of these sums passes 2^31, and wraps. */
 static void test_bytes_do_not_saturate(mf_dtype dtype) {
     static const struct {
@@ -197,11 +247,10 @@ static double activated(mf_activation activation, double value, int64_t size) {
 
 static void test_the_two_gelus_differ(mf_dtype dtype) {
     (void)dtype;
-    assert_true(fabs(activated(MF_GELU, 1, 1) - 0.841345) < 1e-6);
-    assert_true(fabs(activated(MF_GELU_TANH, 1, 1) - 0.841192) < 1e-6);
-    assert_true(fabs(activated(MF_GELU, 1, 16) - 0.841345) < 1e-6);
-    /* Nearer to its own value than to the other's, even with cuBLASLt's tanh. */
-    assert_true(fabs(activated(MF_GELU_TANH, 1, 16) - 0.841192) < 7e-5);
+    for (int64_t size = 1; size <= 16; size *= 16) {
+        assert_true(fabs(activated(MF_GELU, 1, size) - 0.841345) < 1e-6);
+        assert_true(fabs(activated(MF_GELU_TANH, 1, size) - 0.841192) < 1e-6);
+    }
 }
 
 static void test_activations_at_the_ends(mf_dtype dtype) {
@@ -211,9 +260,7 @@ static void test_activations_at_the_ends(mf_dtype dtype) {
             note("%s, side %d\n", mf_activation_name(activation), (int)size);
             assert_true(isnan(activated(activation, NAN, size)));
             assert_true(activated(activation, INFINITY, size) == INFINITY);
-            /* cuBLASLt's formula makes that infinity times 0. */
-            if (activation != MF_GELU_TANH)
-                assert_true(activated(activation, -INFINITY, size) == 0);
+            assert_true(activated(activation, -INFINITY, size) == 0);
         }
 }
 
@@ -235,6 +282,7 @@ static void test_a_slice_and_a_bias_need_no_alignment(mf_dtype dtype) {
 }
 
 int main(void) {
+    enum { LONG_TYPES = TYPE(MF_F32) | (ON_DOUBLE ? 0 : HALF_TYPES) };
     const struct CMUnitTest tests[] = {
         TYPED_GPU_TEST(test_a_stride_on_an_axis_of_size_1_is_ignored, GPU_TYPES),
         TYPED_GPU_TEST(test_a_vector_may_have_a_stride_of_zero, GPU_TYPES),
@@ -243,6 +291,8 @@ int main(void) {
         TYPED_GPU_TEST(test_an_empty_sum_keeps_the_addend, GPU_TYPES),
         TYPED_GPU_TEST(test_out_may_be_a_factor, F32_AND_F64 | TYPE(MF_BF16) | TYPE(MF_I8)),
         TYPED_GPU_TEST(test_sizes_may_pass_32_bits, TYPE(MF_BF16)),
+        TYPED_GPU_TEST(test_an_input_may_be_very_tall, LONG_TYPES),
+        TYPED_GPU_TEST(test_a_batch_may_pass_65535, LONG_TYPES),
         TYPED_GPU_TEST(test_bytes_do_not_saturate, TYPE(MF_I8)),
         TYPED_GPU_TEST(test_no_partial_sum_is_narrow, HALF_TYPES),
         TYPED_GPU_TEST(test_the_result_is_rounded_once, HALF_TYPES | FP8_TYPES),

@@ -19,10 +19,9 @@ static void check(product_case *c) {
     }
 #else
     /* Tensor cores truncate where they add, and Hopper's keep only 14 bits of a sum of FP8
-     * products. cuBLASLt's GELU may use the instruction tanh.approx, which is good to 11 bits. */
+     * products. */
     mf_dtype dtype = c->inputs[INPUT_A].dtype;
     c->sum_roundoff = is_in(dtype, FP8_TYPES) ? 0x1p-13 : is_in(dtype, HALF_TYPES) ? 0x1p-23 : 0;
-    c->tanh_error = dtype == MF_F64 ? 0 : 0x1p-11;
 #endif
     expectation expected = reference(c);
     outcome result = run_case(c);
@@ -108,9 +107,7 @@ static void note_paths(void) {
         {"a bias in f32", NEEDS_LT, biased && lt.a_type == CUDA_R_32F},
         {"a bias in f64", NEEDS_LT, biased && lt.a_type == CUDA_R_64F},
         {"ReLU", NEEDS_LT, lt.epilogue == CUBLASLT_EPILOGUE_RELU},
-        {"GELU", NEEDS_LT, lt.epilogue == CUBLASLT_EPILOGUE_GELU},
         {"a bias and ReLU", NEEDS_LT, lt.epilogue == CUBLASLT_EPILOGUE_RELU_BIAS},
-        {"a bias and GELU", NEEDS_LT, lt.epilogue == CUBLASLT_EPILOGUE_GELU_BIAS},
         {"a separate C", NEEDS_LT, lt.c && lt.c != lt.d},
         {"C in place", NEEDS_LT, lt.c && lt.c == lt.d},
         {"a batch with a bias", NEEDS_LT, biased && lt.batch > 1},

@@ -44,12 +44,13 @@ static mf_status run_model(const mf_context *own, model *m) {
     return status;
 }
 
-/* This test is the first, so that the handles and the pool are made during the capture. The double
- * does captured work at once, and has no graph to launch. */
+/* This test is the first, so that only a transfer has started cuBLAS, which cannot start during a
+ * capture. The double does captured work at once, and has no graph to launch. */
 static void test_work_can_be_captured_in_a_graph(mf_dtype dtype) {
     model m = make_model(dtype, 1);
     mf_tensor host = full(dtype, 0, NULL, 0);
     cudaGraph_t graph = NULL;
+    assert_ok(mf_transfer(context, &host, &m.total));
     assert_cuda(cudaStreamBeginCapture(context->stream, cudaStreamCaptureModeGlobal));
     mf_status status = run_model(context, &m);
     mf_status waited = status ? MF_OK : mf_transfer(context, &host, &m.total);
@@ -74,6 +75,44 @@ static void test_work_can_be_captured_in_a_graph(mf_dtype dtype) {
 #endif
 }
 
+static void free_during_a_capture(mf_dtype dtype, cudaStream_t captured, const mf_context *own) {
+    mf_tensor older = {0}, x = on_gpu(full(dtype, MF_SHAPE(4), 1));
+    cudaGraph_t graph = NULL;
+    assert_ok(mf_empty_on(own, &older, MF_DEVICE_CUDA, gpu_index, dtype, MF_SHAPE(4)));
+#if ON_DOUBLE
+    double_forget_calls();
+#endif
+    assert_cuda(cudaStreamBeginCapture(captured, cudaStreamCaptureModeGlobal));
+    mf_free(&older);
+    mf_status status = mf_add(&(mf_context){.stream = captured}, &x, &x, &x, NULL);
+    assert_cuda(cudaStreamEndCapture(captured, &graph));
+    assert_ok(status);
+#if ON_DOUBLE
+    /* Work from before the capture may still be using the memory, and other streams do not wait. */
+    assert_ok(mf_add(context, &x, &x, &x, NULL));
+    assert_int_equal(double_count(DOUBLE_FREE), 0);
+#else
+    assert_cuda(cudaGraphDestroy(graph));
+#endif
+    assert_ok(mf_add(own, &x, &x, &x, NULL));
+    assert_cuda(cudaStreamSynchronize(own->stream));
+#if ON_DOUBLE
+    assert_int_equal(double_count(DOUBLE_FREE), 1);
+#endif
+}
+
+/* Work on the legacy stream would spoil the capture of a blocking one. */
+static void test_memory_that_is_freed_during_a_capture_is_released_after_it(mf_dtype dtype) {
+    cudaStream_t stream = NULL;
+    assert_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamDefault));
+#if ON_DOUBLE
+    double_expect_stream(NULL);
+#endif
+    free_during_a_capture(dtype, stream, &(mf_context){.stream = stream});
+    free_during_a_capture(dtype, stream, &(mf_context){0});
+    assert_cuda(cudaStreamDestroy(stream));
+}
+
 typedef struct worker {
     pthread_t thread;
     mf_context context;
@@ -87,6 +126,12 @@ static void *work(void *argument) {
     double_expect_stream(own->context.stream);
 #endif
     for (int run = 0; run < 50; run++) own->failed |= run_model(&own->context, &own->model);
+#if ON_DOUBLE
+    /* Threads that capture at once must find handles that are made already. */
+    own->failed |= cudaStreamBeginCapture(own->context.stream, cudaStreamCaptureModeRelaxed) ||
+                   run_model(&own->context, &own->model) ||
+                   cudaStreamEndCapture(own->context.stream, &(cudaGraph_t){NULL});
+#endif
     own->failed |= cudaSetDevice(gpu_index) || cudaStreamSynchronize(own->context.stream);
     return NULL;
 }
@@ -257,6 +302,7 @@ int main(void) {
     enum { MODEL_TYPES = F32_AND_F64 | HALF_TYPES };
     const struct CMUnitTest tests[] = {
         TYPED_GPU_TEST(test_work_can_be_captured_in_a_graph, MODEL_TYPES),
+        GPU_TEST(test_memory_that_is_freed_during_a_capture_is_released_after_it),
         TYPED_GPU_TEST(test_threads_may_work_on_their_own_streams, TYPE(MF_F32) | TYPE(MF_BF16)),
         GPU_TEST(test_no_context_means_the_legacy_stream),
         TYPED_GPU_TEST(test_memory_can_be_allocated_and_freed, EVERY_TYPE),

@@ -61,12 +61,19 @@ class Values(unittest.TestCase):
         x, weight, bias = integers(2, 24, 32), integers(40, 32), integers(40)
         plain = functional.linear(x, weight, bias)
         assert_same(mf.linear(x, weight, bias, activation="relu"), plain.relu())
-        # cuBLASLt's own tanh is a fast one, good to about 2^-11.
         expected = functional.gelu(plain, approximate="tanh")
         result = mf.linear(x, weight, bias, activation="gelu_tanh")
-        torch.testing.assert_close(result, expected, rtol=1e-3, atol=1e-3)
+        torch.testing.assert_close(result, expected)
         result = mf.linear(x, weight, bias, activation="silu", gate=plain, residual=bias)
         torch.testing.assert_close(result, functional.silu(plain) * plain + bias)
+
+    def test_very_tall_inputs_and_long_batches(self):
+        for dtype in (torch.float32, torch.float16, torch.bfloat16):
+            with self.subTest(dtype=dtype):
+                shapes = (655360, 10), (10, 10), (10,), (70000, 4, 4)
+                x, weight, bias, batch = (integers(*shape, dtype=dtype) for shape in shapes)
+                assert_same(mf.linear(x, weight, bias), x @ weight.T + bias)
+                assert_same(mf.bmm(batch, batch), batch @ batch)
 
     def test_eight_bit_products(self):
         a, b = integers(5, 7), integers(7, 9)

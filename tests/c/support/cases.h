@@ -38,8 +38,8 @@ typedef struct product_case {
     bool exact;         /* whether floats are multiples of EXACT_STEP up to 1, and integers small */
     bool sum_batch, fast_sums;
     /* Where the hardware is less exact than the epilogue's type: the relative error of one addition
-     * in a sum, and the error of the tanh in gelu_tanh. */
-    double sum_roundoff, tanh_error;
+     * in a sum. */
+    double sum_roundoff;
     mf_scalar alpha, beta;
     int step_count;
     mf_step steps[MF_MAX_STEPS];

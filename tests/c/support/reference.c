@@ -214,12 +214,8 @@ static void apply_step(const product_case *c, int input, complex_estimate *t, do
         re = parts_of(c, &whole, false);
         if (is_in(whole.dtype, COMPLEX_TYPES)) im = parts_of(c, &whole, true);
     }
-    bool rough = c->tanh_error > 0 && step.activation == MF_GELU_TANH;
-    for (int64_t i = element_count(&c->out) - 1; i >= 0; i--) {
-        double magnitude = fabs(t[i].re.value) + t[i].re.error;
+    for (int64_t i = element_count(&c->out) - 1; i >= 0; i--)
         t[i] = float_step(&step, t[i], (number){re ? re[i] : 0, im ? im[i] : 0}, !im, unit);
-        if (rough) t[i].re.error += c->tanh_error * magnitude / 2;
-    }
 }
 
 static estimate largest_magnitude(const complex_estimate *t, int64_t count) {

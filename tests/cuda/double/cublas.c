@@ -8,7 +8,7 @@ struct cublasContext {
     cudaStream_t stream;
     void *workspace;
     size_t workspace_bytes;
-    bool workspace_dropped;
+    bool has_workspace; /* or else it uses one of its own */
     cublasPointerMode_t pointer_mode;
     unsigned math_mode;
 };
@@ -19,6 +19,7 @@ const char *cublasGetStatusName(cublasStatus_t status) {
     case CUBLAS_STATUS_NOT_INITIALIZED: return "CUBLAS_STATUS_NOT_INITIALIZED";
     case CUBLAS_STATUS_ALLOC_FAILED: return "CUBLAS_STATUS_ALLOC_FAILED";
     case CUBLAS_STATUS_NOT_SUPPORTED: return "CUBLAS_STATUS_NOT_SUPPORTED";
+    case CUBLAS_STATUS_EXECUTION_FAILED: return "CUBLAS_STATUS_EXECUTION_FAILED";
     default: return double_first_refusal();
     }
 }
@@ -28,8 +29,8 @@ static cublasStatus_t status_of(bool accepted) {
 }
 
 cublasStatus_t cublasCreate_v2(cublasHandle_t *handle) {
-    if (!has_gpu() || !check_not_capturing(__func__)) return CUBLAS_STATUS_NOT_INITIALIZED;
-    *handle = calloc(1, sizeof **handle);
+    if (!check_may_start(__func__)) return CUBLAS_STATUS_NOT_INITIALIZED;
+    *handle = setting(DOUBLE_NO_START) ? NULL : calloc(1, sizeof **handle);
     if (!*handle) return CUBLAS_STATUS_ALLOC_FAILED;
     (*handle)->device = current_device();
     return CUBLAS_STATUS_SUCCESS;
@@ -42,18 +43,18 @@ cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
 
 cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t streamId) {
     handle->stream = streamId;
-    handle->workspace_dropped |= handle->workspace != NULL;
+    handle->has_workspace = false;
+    handle->workspace_bytes = 0;
     return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void *workspace,
                                      size_t workspaceSizeInBytes) {
-    if (!require(is_aligned(workspace, 256), __func__, "an alignment of 256 bytes") ||
-        !require(workspaceSizeInBytes >= 16 << 10, __func__, "at least 16 KiB"))
+    if (!require(is_aligned(workspace, 256), __func__, "an alignment of 256 bytes"))
         return CUBLAS_STATUS_INVALID_VALUE;
     handle->workspace = workspace;
     handle->workspace_bytes = workspaceSizeInBytes;
-    handle->workspace_dropped = false;
+    handle->has_workspace = true;
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -78,11 +79,15 @@ static cublasStatus_t run(cublasHandle_t handle, product *p, double_kind kind) {
     p->tf32 |= base_mode(handle->math_mode) == CUBLAS_TF32_TENSOR_OP_MATH && !is_dot &&
                (p->a.type == CUDA_R_32F || p->a.type == CUDA_C_32F);
     p->c = p->d;
+    /* The manual says that some routines fail with less, and not which. */
+    if (is_dot && handle->has_workspace && handle->workspace_bytes < 16 << 10)
+        return CUBLAS_STATUS_ALLOC_FAILED;
+    /* In a graph, its own is a memory node. */
+    if (!handle->has_workspace && is_capturing(handle->stream))
+        log_call((double_call){.kind = DOUBLE_ALLOCATE, .stream = handle->stream});
     return status_of(
         require(handle->device == current_device(), p->function,
                 "a handle of the current device") &&
-        require(!handle->workspace_dropped, p->function,
-                "its workspace set again after cublasSetStream") &&
         require((handle->pointer_mode == CUBLAS_POINTER_MODE_DEVICE) == is_dot, p->function,
                 is_dot ? "the device pointer mode, or it waits" : "the host pointer mode") &&
         check_shapes(p) &&

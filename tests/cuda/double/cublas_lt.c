@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OPERANDS = 4, MARK = 0x6d66 };
+enum { OPERANDS = 4, MARK = 0x6d66, GRID_SIDE = 65535 };
 
 struct cublasLtContext {
     int device;
@@ -47,7 +47,7 @@ _Static_assert(sizeof(operation) <= sizeof(cublasLtMatmulDescOpaque_t) &&
                "each must fit in its opaque struct");
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *lightHandle) {
-    if (!has_gpu() || !check_not_capturing(__func__)) return CUBLAS_STATUS_NOT_INITIALIZED;
+    if (!check_may_start(__func__)) return CUBLAS_STATUS_NOT_INITIALIZED;
     *lightHandle = malloc(sizeof **lightHandle);
     if (!*lightHandle) return CUBLAS_STATUS_ALLOC_FAILED;
     (*lightHandle)->device = current_device();
@@ -392,6 +392,14 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
         !use_workspace(__func__, workspace, workspaceSizeInBytes, stream))
         return CUBLAS_STATUS_INVALID_VALUE;
     if (setting(DOUBLE_NO_ALGORITHM)) return CUBLAS_STATUS_NOT_SUPPORTED;
+    cublasStatus_t status = next_lt_status();
+    if (status) return status;
+    /* Real kernels have failed on sizes past a grid's, which may take several launches. */
+    if (p->d.columns > GRID_SIDE || p->batch > GRID_SIDE) {
+        p->batch = p->d.columns = 1;
+        (void)run_product(p, (double_call){.kind = DOUBLE_FAILURE, .stream = stream});
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+    }
     double_call call = {.kind = DOUBLE_LT_MATMUL,
                         .stream = stream,
                         .narrow_sums = chosen.terms.reductions &

@@ -18,8 +18,11 @@ typedef enum double_setting {
     DOUBLE_NO_DRIVER = 1,    /* if 1, there is none */
     DOUBLE_NO_ALGORITHM = 2, /* a double_no_algorithm */
     DOUBLE_NO_INT8 = 3,      /* if 1, gemmEx does not support int8 */
-    DOUBLE_NO_MEMORY = 4,    /* which allocation from a pool fails, counted from 1 and from now */
-    DOUBLE_STRICT = 5,       /* if 1, only the double's own allocations are device memory */
+    DOUBLE_NO_MEMORY = 4, /* which allocation from a pool fails, from 1 and from now; -1 for all */
+    DOUBLE_STRICT = 5,    /* if 1, only the double's own allocations are device memory */
+    DOUBLE_NO_START = 6,  /* if 1, cublasCreate has no memory */
+    DOUBLE_LT_STATUS = 7, /* the status with which cublasLtMatmul fails, */
+    DOUBLE_LT_GRACE = 8,  /* after so many more calls */
     DOUBLE_SETTING_COUNT,
 } double_setting;
 
@@ -44,6 +47,8 @@ typedef enum double_kind {
     DOUBLE_ALLOCATE = 9,
     DOUBLE_FREE = 10,
     DOUBLE_WAIT = 11,
+    DOUBLE_GROW = 12,    /* a pool takes memory from the driver */
+    DOUBLE_FAILURE = 13, /* cublasLtMatmul does a part of its work, and fails */
     DOUBLE_KIND_COUNT,
 } double_kind;
 

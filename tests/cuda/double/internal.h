@@ -11,6 +11,9 @@ int64_t setting(double_setting which);
 /* Counts one allocation, and says whether it is the one to fail. */
 bool is_out_of_memory(void);
 
+/* Counts one call of cublasLtMatmul, and gives the status that it is to fail with, if any. */
+cublasStatus_t next_lt_status(void);
+
 MF_PRINTF(1) bool refuse(const char *format, ...);
 
 /* Refuses in the words of the rule, which goes on from "needs". */
@@ -26,11 +29,19 @@ int current_device(void);
 int capability(void);
 
 bool has_gpu(void);
-bool is_capturing(cudaStream_t stream);
+
+/* A number for the stream's capture, or 0. */
+uint64_t capture_of(cudaStream_t stream);
+
+static inline bool is_capturing(cudaStream_t stream) { return capture_of(stream) != 0; }
+
 bool check_stream(const char *function, cudaStream_t stream);
 
 /* For what allocates or waits behind the scenes, which would end a capture. */
 bool check_not_capturing(const char *function);
+
+/* For making a handle, which no capture mode is known to make safe. */
+bool check_may_start(const char *function);
 
 /* Leaves the error for cudaGetLastError too. */
 cudaError_t fail_with(cudaError_t error);
@@ -44,6 +55,9 @@ bool check_host_scalar(const char *function, const void *address);
 bool use_workspace(const char *function, void *address, size_t bytes, cudaStream_t stream);
 
 void finish_stream(cudaStream_t stream);
+
+/* What a wait does to every pool. */
+void trim_pools(void);
 
 /* product.c */
 

@@ -13,17 +13,21 @@ typedef struct allocation {
     char *data;
     size_t bytes;
     int device;
-    bool pooled, captured;
-    bool busy; /* whether `stream` has yet to finish with it */
+    cudaMemPool_t pool;
+    uint64_t capture; /* the one that made it */
+    bool busy;        /* whether `stream` has yet to finish with it */
     cudaStream_t stream;
 } allocation;
 
 struct CUmemPoolHandle_st {
+    cudaMemPool_t next;
     int device;
+    uint64_t used, reserved, threshold; /* in bytes; what is used is reserved too */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static allocation *allocations;
+static cudaMemPool_t pools;
 
 /* The link to the allocation that holds an address, or else the last. Hold the lock. */
 static allocation **link_to(const void *address) {
@@ -67,6 +71,12 @@ static cudaError_t allocate(void **address, allocation wanted) {
     pthread_mutex_lock(&lock);
     made->next = allocations;
     allocations = made;
+    cudaMemPool_t pool = made->capture ? NULL : made->pool;
+    if (pool) pool->used += made->bytes;
+    if (pool && pool->used > pool->reserved) {
+        log_call((double_call){.kind = DOUBLE_GROW, .bytes = pool->used - pool->reserved});
+        pool->reserved = pool->used;
+    }
     pthread_mutex_unlock(&lock);
     return cudaSuccess;
 }
@@ -77,6 +87,7 @@ static cudaError_t release(const char *function, void *address) {
     allocation **link = link_to(address);
     allocation *found = *link && (*link)->data == address ? *link : NULL;
     if (found) *link = found->next;
+    if (found && found->pool && !found->capture) found->pool->used -= found->bytes;
     pthread_mutex_unlock(&lock);
     if (!found) {
         refuse("%s needs the start of an allocation", function);
@@ -108,20 +119,31 @@ cudaError_t cudaMemPoolCreate(cudaMemPool_t *memPool, const struct cudaMemPoolPr
     if (error || !supported) return fail_with(error ? error : cudaErrorNotSupported);
     *memPool = malloc(sizeof **memPool);
     if (!*memPool) return fail_with(cudaErrorMemoryAllocation);
-    (*memPool)->device = device;
+    pthread_mutex_lock(&lock);
+    **memPool = (struct CUmemPoolHandle_st){.next = pools, .device = device};
+    pools = *memPool;
+    pthread_mutex_unlock(&lock);
     return cudaSuccess;
 }
 
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t memPool, enum cudaMemPoolAttr attr, void *value) {
-    return require(memPool && value && attr == cudaMemPoolAttrReleaseThreshold, __func__,
-                   "a pool and a release threshold")
-               ? cudaSuccess
-               : fail_with(cudaErrorInvalidValue);
+    if (!memPool || !value || attr != cudaMemPoolAttrReleaseThreshold) {
+        refuse("%s needs a pool and a release threshold", __func__);
+        return fail_with(cudaErrorInvalidValue);
+    }
+    pthread_mutex_lock(&lock);
+    memPool->threshold = *(const uint64_t *)value;
+    pthread_mutex_unlock(&lock);
+    return cudaSuccess;
 }
 
-cudaError_t cudaMemPoolDestroy(cudaMemPool_t memPool) {
-    free(memPool);
-    return cudaSuccess;
+void trim_pools(void) {
+    pthread_mutex_lock(&lock);
+    for (cudaMemPool_t pool = pools; pool; pool = pool->next) {
+        uint64_t kept = pool->used > pool->threshold ? pool->used : pool->threshold;
+        if (pool->reserved > kept) pool->reserved = kept;
+    }
+    pthread_mutex_unlock(&lock);
 }
 
 cudaError_t cudaMallocFromPoolAsync(void **ptr, size_t size, cudaMemPool_t memPool,
@@ -133,16 +155,17 @@ cudaError_t cudaMallocFromPoolAsync(void **ptr, size_t size, cudaMemPool_t memPo
     if (is_out_of_memory()) return fail_with(cudaErrorMemoryAllocation);
     return allocate(ptr, (allocation){.bytes = size,
                                       .device = memPool->device,
-                                      .pooled = true,
-                                      .captured = is_capturing(stream),
+                                      .pool = memPool,
+                                      .capture = capture_of(stream),
                                       .busy = true,
                                       .stream = stream});
 }
 
 cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t hStream) {
     if (!check_stream(__func__, hStream) ||
-        !require(!devPtr || !is_capturing(hStream) || allocation_at(devPtr).captured, __func__,
-                 "memory from the capture, while there is one"))
+        !require(!devPtr || !is_capturing(hStream) ||
+                     allocation_at(devPtr).capture == capture_of(hStream),
+                 __func__, "memory from the capture, while there is one"))
         return fail_with(cudaErrorInvalidValue);
     if (!is_capturing(hStream) && !check_not_capturing(__func__))
         return fail_with(cudaErrorStreamCaptureUnsupported);
@@ -153,7 +176,7 @@ cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t hStream) {
 int64_t double_live_allocations(void) {
     int64_t count = 0;
     pthread_mutex_lock(&lock);
-    for (const allocation *each = allocations; each; each = each->next) count += each->pooled;
+    for (const allocation *each = allocations; each; each = each->next) count += each->pool != NULL;
     pthread_mutex_unlock(&lock);
     return count;
 }
@@ -190,8 +213,8 @@ bool use_workspace(const char *function, void *address, size_t bytes, cudaStream
         !check_memory(function, "the workspace", address, (int64_t)bytes) ||
         !require(!found.busy || found.stream == stream, function,
                  "a workspace that no other stream is using") ||
-        !require(!found.captured || is_capturing(stream), function,
-                 "a workspace that does not belong to a graph"))
+        !require(found.capture == capture_of(stream), function,
+                 "a workspace of the graph that is being captured, or else of none"))
         return false;
     pthread_mutex_lock(&lock);
     allocation *used = *link_to(address);

@@ -22,7 +22,14 @@ void double_set(double_setting setting, int64_t value) { settings[setting] = val
 int64_t setting(double_setting which) { return settings[which]; }
 
 bool is_out_of_memory(void) {
+    if (settings[DOUBLE_NO_MEMORY] < 0) return true;
     return settings[DOUBLE_NO_MEMORY] > 0 && --settings[DOUBLE_NO_MEMORY] == 0;
+}
+
+cublasStatus_t next_lt_status(void) {
+    if (settings[DOUBLE_LT_GRACE] == 0) return (cublasStatus_t)settings[DOUBLE_LT_STATUS];
+    settings[DOUBLE_LT_GRACE]--;
+    return CUBLAS_STATUS_SUCCESS;
 }
 
 void double_reset(void) {

@@ -5,13 +5,15 @@
 #include <string.h>
 
 typedef struct stream_state {
-    _Atomic bool exists, capturing;
-    int device;
+    _Atomic uint64_t capture;
+    _Atomic int device;
+    _Atomic bool exists, blocking;
 } stream_state;
 
 /* Any other handle stands for a stream that is on every device and is never captured. */
 static stream_state streams[64];
 static _Atomic int captures;
+static _Atomic uint64_t last_capture;
 
 /* A context is the address of its device's place here. A thread starts with none. */
 static char contexts[64];
@@ -93,13 +95,34 @@ static CUresult set_context(CUcontext wanted) {
     return CUDA_SUCCESS;
 }
 
+/* Whether this is the legacy stream, and one that it would wait for is being captured. */
+static bool is_held_up(cudaStream_t stream) {
+    for (const stream_state *each = streams; !stream && each < streams + MF_COUNT(streams); each++)
+        if (each->capture && each->blocking && each->device == current) return true;
+    return false;
+}
+
+static CUresult get_capture(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                            CUgraph *graph, const CUgraphNode **nodes, const size_t *node_count) {
+    if (!require(!graph && !nodes && !node_count, __func__, "no question about the graph"))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (is_held_up(stream)) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    *status =
+        is_capturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    *id = capture_of(stream) - 1;
+    return CUDA_SUCCESS;
+}
+
 cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **funcPtr,
                                              unsigned cudaVersion, unsigned long long flags,
                                              enum cudaDriverEntryPointQueryResult *driverStatus) {
-    (void)cudaVersion, (void)flags;
+    (void)flags;
     *funcPtr = NULL;
     if (strcmp(symbol, "cuCtxGetCurrent") == 0) *funcPtr = (void *)get_context;
     if (strcmp(symbol, "cuCtxSetCurrent") == 0) *funcPtr = (void *)set_context;
+    if (strcmp(symbol, "cuStreamGetCaptureInfo") == 0 && cudaVersion >= 11030 &&
+        cudaVersion < 12030)
+        *funcPtr = (void *)get_capture;
     *driverStatus = *funcPtr ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
     return find_device(0);
 }
@@ -118,16 +141,18 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int dev
 }
 
 static stream_state *state_of(cudaStream_t stream) {
+    static _Thread_local stream_state own = {.exists = true};
+    if (stream == cudaStreamPerThread) return &own;
     for (int i = 0; i < MF_COUNT(streams); i++)
         if ((void *)stream == &streams[i]) return &streams[i];
     return NULL;
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
-    (void)flags;
     for (int i = 0; i < MF_COUNT(streams); i++) {
         if (atomic_exchange(&streams[i].exists, true)) continue;
         streams[i].device = current;
+        streams[i].blocking = !(flags & cudaStreamNonBlocking);
         *pStream = (cudaStream_t)&streams[i];
         return cudaSuccess;
     }
@@ -148,13 +173,22 @@ bool check_stream(const char *function, cudaStream_t stream) {
     const stream_state *state = state_of(stream);
     return require(!expected_stream || stream == expected_stream, function,
                    "the caller's stream") &&
+           require(!is_held_up(stream), function,
+                   "another stream than the legacy one, during this capture") &&
            require(!state || state->exists, function, "a stream that exists") &&
            require(!state || state->device == current, function, "a stream of the current device");
 }
 
-bool is_capturing(cudaStream_t stream) {
+uint64_t capture_of(cudaStream_t stream) {
     const stream_state *state = state_of(stream);
-    return state && state->capturing;
+    return state ? state->capture : 0;
+}
+
+bool check_may_start(const char *function) {
+    for (const stream_state *each = streams; each < streams + MF_COUNT(streams); each++)
+        if (each->capture && each->device == current)
+            return refuse("%s needs a device on which no stream is being captured", function);
+    return has_gpu() && check_not_capturing(function);
 }
 
 bool check_not_capturing(const char *function) {
@@ -169,17 +203,10 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode
     return cudaSuccess;
 }
 
-cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
-                                  enum cudaStreamCaptureStatus *pCaptureStatus) {
-    *pCaptureStatus =
-        is_capturing(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
-    return cudaSuccess;
-}
-
 static cudaError_t set_capturing(cudaStream_t stream, bool capturing) {
     stream_state *state = state_of(stream);
-    if (!state || state->capturing == capturing) return fail_with(cudaErrorIllegalState);
-    state->capturing = capturing;
+    if (!state || is_capturing(stream) == capturing) return fail_with(cudaErrorIllegalState);
+    state->capture = capturing ? ++last_capture : 0;
     captures += capturing ? 1 : -1;
     return cudaSuccess;
 }
@@ -199,6 +226,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
         return fail_with(cudaErrorStreamCaptureUnsupported);
     if (!check_stream(__func__, stream)) return fail_with(cudaErrorInvalidResourceHandle);
     finish_stream(stream);
+    trim_pools();
     log_call((double_call){.kind = DOUBLE_WAIT, .stream = stream});
     return cudaSuccess;
 }
