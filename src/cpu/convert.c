@@ -97,23 +97,32 @@ void mf_flip(const mf_matrix *matrix, uint32_t flags, int64_t rows, int64_t colu
 }
 
 /* Of the two f32 values round an inexact one, the one whose last bit is set. Rounding that to fewer
- * bits gives what rounding the exact value would. A long double holds any of the types exactly. */
-static float round_to_odd(long double value) {
+ * bits gives what rounding the exact value would. */
+static float round_to_odd(double value) {
     float nearest = (float)value;
     if (nearest == value || isnan(nearest)) return nearest;
     uint32_t bits = 0;
     memcpy(&bits, &nearest, sizeof bits);
-    bits = (bits - (fabsl(nearest) > fabsl(value))) | 1;
+    bits = (bits - (fabsf(nearest) > fabs(value))) | 1;
     memcpy(&nearest, &bits, sizeof bits);
     return nearest;
 }
 
-static long double read_wide(mf_dtype dtype, const void *from) {
+/* An integer with too many bits for a double is rounded to odd at its 12th, which leaves 53. */
+static double widen_to_odd(uint64_t value) {
+    const uint64_t low = (1 << 11) - 1;
+    return (double)(value >> 53 && value & low ? (value & ~low) | (low + 1) : value);
+}
+
+static double read_wide(mf_dtype dtype, const void *from) {
     switch (dtype) {
     case MF_I32: return *(const int32_t *)from;
     case MF_U32: return *(const uint32_t *)from;
-    case MF_I64: return (long double)*(const int64_t *)from;
-    case MF_U64: return (long double)*(const uint64_t *)from;
+    case MF_I64: {
+        uint64_t bits = *(const uint64_t *)from;
+        return bits >> 63 ? -widen_to_odd(-bits) : widen_to_odd(bits);
+    }
+    case MF_U64: return widen_to_odd(*(const uint64_t *)from);
     default: return *(const double *)from;
     }
 }

@@ -193,6 +193,24 @@ static void test_the_limits_and_ties_of_wide_types(void **state) {
     }
 }
 
+/* In a double these would be ties. No oracle is asked, so this holds whatever a long double is. */
+static void test_the_last_bit_of_a_64_bit_integer_breaks_a_tie(void **state) {
+    (void)state;
+    const uint64_t down = UINT64_C(0x101) << 54, up = UINT64_C(0x103) << 54;
+    const uint64_t signed_bits[] = {down,   down + 1, -down - 1,        up,
+                                    up - 1, 1 - up,   UINT64_C(1) << 63};
+    const uint64_t unsigned_bits[] = {2 * down + 1, 2 * up - 1, UINT64_MAX};
+    mf_tensor x = mf_wrap_const(signed_bits, MF_I64, MF_SHAPE(MF_COUNT(signed_bits)));
+    mf_tensor y = full(MF_BF16, x.rank, x.sizes, 0);
+    assert_ok(mf_copy(NULL, &y, &x));
+    assert_values(&y,
+                  VALUES(0x1p62, 0x1.02p62, -0x1.02p62, 0x1.04p62, 0x1.02p62, -0x1.02p62, -0x1p63));
+    x = mf_wrap_const(unsigned_bits, MF_U64, MF_SHAPE(MF_COUNT(unsigned_bits)));
+    y = full(MF_BF16, x.rank, x.sizes, 0);
+    assert_ok(mf_copy(NULL, &y, &x));
+    assert_values(&y, VALUES(0x1.02p63, 0x1.02p63, 0x1p64));
+}
+
 static double random_wide_real(void) { return ldexp(random_real(), (int)random_between(-12, 20)); }
 
 static uint32_t random_flags(void) {
@@ -292,6 +310,7 @@ int main(void) {
         TEST(test_every_code_of_8_and_16_bits),
         TEST(test_every_tie_of_a_narrow_float),
         TEST(test_the_limits_and_ties_of_wide_types),
+        TEST(test_the_last_bit_of_a_64_bit_integer_breaks_a_tie),
         TEST(test_any_layout_flags_overlap_and_threads),
         TEST(test_refusals),
     };
