@@ -1,5 +1,7 @@
 #include "core/backend.h"
 
+#include "core/environment.h"
+
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
@@ -26,9 +28,9 @@ static bool find_beside(char path[PATH_MAX]) {
 }
 
 static MF_COLD mf_status load(const char *function, const mf_backend **backend) {
-    char beside[PATH_MAX];
-    const char *path = secure_getenv("MATFUSE_CUDA_MODULE");
-    if (!path || !*path) path = find_beside(beside) ? beside : module_name;
+    char file[PATH_MAX];
+    bool named = mf_strip(secure_getenv("MATFUSE_CUDA_MODULE"), file, sizeof file);
+    const char *path = named || find_beside(file) ? file : module_name;
     void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!module) {
         const char *cause = dlerror();

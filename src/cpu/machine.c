@@ -1,5 +1,6 @@
 #include "cpu/machine.h"
 
+#include "core/environment.h"
 #include "cpu/linux.h"
 #include "kernels/features.h"
 
@@ -128,6 +129,17 @@ static bool parse_threads(mf_machine *machine, const char *text) {
     return true;
 }
 
+/* The first of a list is for the outermost level. A value that OpenMP would refuse is not ours to
+ * complain of. */
+static bool parse_openmp_threads(mf_machine *machine, const char *text) {
+    char *end = NULL;
+    long threads = strtol(text, &end, 10);
+    end += strspn(end, " \t");
+    if ((!*end || *end == ',') && threads >= 1)
+        machine->threads = threads < MF_MAX_THREADS ? (int)threads : MF_MAX_THREADS;
+    return true;
+}
+
 static bool parse_isa(mf_machine *machine, const char *text) {
     static const struct {
         const char *name;
@@ -139,7 +151,7 @@ static bool parse_isa(mf_machine *machine, const char *text) {
         {"neon", MF_ISA_NEON},
     };
     for (int i = 0; i < MF_COUNT(sets); i++) {
-        if (strcmp(text, sets[i].name) != 0) continue;
+        if (!mf_is_among(text, sets[i].name)) continue;
         machine->isa = sets[i].cap;
         return true;
     }
@@ -147,8 +159,8 @@ static bool parse_isa(mf_machine *machine, const char *text) {
 }
 
 static bool parse_switch(bool *on, const char *text) {
-    *on = strcmp(text, "1") == 0;
-    return *on || strcmp(text, "0") == 0;
+    *on = mf_is_among(text, "1 true on yes y");
+    return *on || mf_is_among(text, "0 false off no n");
 }
 
 static bool parse_verbose(mf_machine *machine, const char *text) {
@@ -166,14 +178,17 @@ static void read_environment(mf_machine *machine) {
         bool (*parse)(mf_machine *machine, const char *text);
         const char *allowed;
     } variables[] = {
+        {"OMP_NUM_THREADS", parse_openmp_threads, "anything"}, /* the next overrides it */
         {"MATFUSE_NUM_THREADS", parse_threads, "a whole number from 1 to 256"},
         {"MATFUSE_ISA", parse_isa, "portable, avx2, avx512 or neon"},
-        {"MATFUSE_VERBOSE", parse_verbose, "0 or 1"},
-        {"MATFUSE_DISABLE_CUBLASLT", parse_plain_cublas, "0 or 1"},
+        {"MATFUSE_VERBOSE", parse_verbose, "1, true, on or yes, or 0, false, off or no"},
+        {"MATFUSE_DISABLE_CUBLASLT", parse_plain_cublas,
+         "1, true, on or yes, or 0, false, off or no"},
     };
     for (int i = 0; i < MF_COUNT(variables); i++) {
-        const char *text = getenv(variables[i].name);
-        if (!text || !*text || variables[i].parse(machine, text)) continue;
+        char text[64];
+        if (!mf_strip(getenv(variables[i].name), text, sizeof text)) continue;
+        if (variables[i].parse(machine, text)) continue;
         (void)snprintf(machine->fault_text, sizeof machine->fault_text,
                        "the environment variable %s must be %s, not \"%.40s\"", variables[i].name,
                        variables[i].allowed, text);

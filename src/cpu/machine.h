@@ -13,7 +13,7 @@ typedef struct mf_machine {
     int64_t l2_bytes;
     int affinity;
     int quota;              /* 0 if there is none */
-    int threads;            /* MATFUSE_NUM_THREADS, or what affinity and quota allow */
+    int threads;            /* what a variable asks for, or affinity and quota allow */
     mf_isa isa;             /* the cap that MATFUSE_ISA sets, or MF_ISA_BEST */
     bool verbose;           /* MATFUSE_VERBOSE */
     bool plain_cublas;      /* MATFUSE_DISABLE_CUBLASLT */

@@ -23,6 +23,7 @@ static cpu_set_t first_mask;
 
 static int set_up(void **state) {
     (void)state;
+    unsetenv("OMP_NUM_THREADS");
     unsetenv("MATFUSE_NUM_THREADS");
     unsetenv("MATFUSE_ISA");
     unsetenv("MATFUSE_VERBOSE");
@@ -203,13 +204,56 @@ static void test_environment_variables(void **state) {
     assert_null(detect_with("MATFUSE_VERBOSE", "0").fault);
 }
 
+static void test_variables_are_read_as_people_type_them(void **state) {
+    (void)state;
+    assert_int_equal(detect_with("MATFUSE_NUM_THREADS", "77 ").threads, 77);
+    assert_int_equal(detect_with("MATFUSE_NUM_THREADS", "\t+77\r\n").threads, 77);
+    assert_null(detect_with("MATFUSE_NUM_THREADS", " ").fault);
+    assert_int_equal(detect_with("MATFUSE_ISA", "AVX2").isa, MF_ISA_AVX2);
+    assert_int_equal(detect_with("MATFUSE_ISA", " AVX-512 ").isa, MF_ISA_AVX512);
+    assert_int_equal(detect_with("MATFUSE_ISA", "Portable\r").isa, MF_ISA_PORTABLE);
+    static const char *const pairs[][2] = {
+        {"0 ", " 1"},  {"false", "true"}, {"False", "True"},
+        {"OFF", "ON"}, {"no", "yes"},     {"N", "Y"},
+    };
+    for (int i = 0; i < MF_COUNT(pairs); i++) {
+        for (int on = 0; on < 2; on++) {
+            assert_null(detect_with("MATFUSE_VERBOSE", pairs[i][on]).fault);
+            assert_int_equal(detect_with("MATFUSE_VERBOSE", pairs[i][on]).verbose, on);
+            assert_int_equal(detect_with("MATFUSE_DISABLE_CUBLASLT", pairs[i][on]).plain_cublas,
+                             on);
+        }
+    }
+}
+
+static void test_the_count_of_openmp_holds_unless_ours_is_set(void **state) {
+    (void)state;
+    static const struct {
+        const char *text;
+        int threads; /* 0 if it is ignored */
+    } counts[] = {
+        {"1", 1}, {"77", 77}, {"77,2", 77}, {" 77 , 2 ", 77}, {"1000", 256},
+        {"", 0},  {"0", 0},   {"-77", 0},   {"many", 0},      {"77.5", 0},
+    };
+    for (int i = 0; i < MF_COUNT(counts); i++) {
+        mf_machine machine = detect_with("OMP_NUM_THREADS", counts[i].text);
+        assert_null(machine.fault);
+        assert_int_equal(machine.threads, counts[i].threads ? counts[i].threads : detect().threads);
+    }
+    assert_int_equal(setenv("OMP_NUM_THREADS", "1", true), 0);
+    assert_int_equal(detect_with("MATFUSE_NUM_THREADS", "77").threads, 77);
+}
+
 static void test_a_bad_variable_is_named_with_its_value(void **state) {
     (void)state;
     static const char *const bad[][2] = {
         {"MATFUSE_NUM_THREADS", "0"},    {"MATFUSE_NUM_THREADS", "-3"},
         {"MATFUSE_NUM_THREADS", "257"},  {"MATFUSE_NUM_THREADS", "2.5"},
         {"MATFUSE_NUM_THREADS", "many"}, {"MATFUSE_NUM_THREADS", "4294967298"},
-        {"MATFUSE_ISA", "sse2"},         {"MATFUSE_VERBOSE", "yes"},
+        {"MATFUSE_ISA", "sse2"},         {"MATFUSE_VERBOSE", "loud"},
+        {"MATFUSE_ISA", "avx"},          {"MATFUSE_ISA", "avx22"},
+        {"MATFUSE_VERBOSE", "-"},        {"MATFUSE_VERBOSE", "-1"},
+        {"MATFUSE_NUM_THREADS", "4 4"},
     };
     for (int i = 0; i < MF_COUNT(bad); i++) {
         char quoted[32];
@@ -270,6 +314,8 @@ int main(void) {
         IN_EMPTY_ROOT(test_threads_are_the_smaller_of_mask_and_quota),
         IN_EMPTY_ROOT(test_a_pinned_process_gets_one_thread_but_a_pinned_thread_all),
         IN_EMPTY_ROOT(test_environment_variables),
+        IN_EMPTY_ROOT(test_variables_are_read_as_people_type_them),
+        IN_EMPTY_ROOT(test_the_count_of_openmp_holds_unless_ours_is_set),
         IN_EMPTY_ROOT(test_a_bad_variable_is_named_with_its_value),
         IN_EMPTY_ROOT(test_a_bad_variable_fails_every_call),
         IN_EMPTY_ROOT(test_the_processor_is_as_the_compiler_sees_it),
