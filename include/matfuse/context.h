@@ -65,11 +65,17 @@ struct mf_context {
 };
 
 /* Sets the process's default thread count, from 1 to MF_MAX_THREADS. 0 restores the first default:
- * MATFUSE_NUM_THREADS, or else the smaller of the affinity mask's size and the cgroup's quota. */
+ * MATFUSE_NUM_THREADS, or else OMP_NUM_THREADS, or else the smaller of the affinity mask's size and
+ * the cgroup's quota. */
 MF_API mf_status mf_set_num_threads(int threads);
 
 /* The process's default thread count. */
 MF_API int mf_get_num_threads(void);
+
+/* Gives back, at once, the blocks of working memory over 4 MiB that are kept between calls. Later
+ * calls that do not need them do the same, so this is for a program that goes idle. Any thread may
+ * call it at any time. It leaves what came from a context's allocator. */
+MF_API void mf_trim_memory(void);
 
 /* The machine, as the library sees it. The strings last as long as the library is loaded. */
 typedef struct mf_info {

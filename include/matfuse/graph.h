@@ -21,7 +21,8 @@ extern "C" {
 /* One thread at a time may build a graph. While none does, any number may do all else with it. */
 typedef struct mf_graph mf_graph;
 
-/* Makes an empty graph. Its memory, and that of its runs' buffers, is the context's allocator's. */
+/* Makes an empty graph. Its memory, and that of its runs' buffers, is the context's allocator's.
+ * Graphs with the same allocator share those buffers. */
 MF_API mf_status mf_graph_create(const mf_context *context, mf_graph **graph);
 
 /* NULL is allowed. */
@@ -111,8 +112,8 @@ typedef struct mf_run_options {
 
 /* Runs a graph. The inputs may have any strides. Each output is {0}, to be allocated dense and
  * row-major (a result maker is called for each, in order), or is a tensor of the right type and
- * shape, which is written last of all and may overlap the inputs. The graph keeps its buffers, so a
- * run that needs no more than an earlier one allocates only its results. `options` may be NULL. */
+ * shape, which is written last of all and may overlap the inputs. Buffers are kept while runs need
+ * them, so a steady state allocates only its results. `options` may be NULL. */
 MF_API mf_status mf_graph_run(const mf_context *context, const mf_graph *graph, int output_count,
                               mf_tensor *outputs, int input_count, const mf_tensor *inputs,
                               const mf_run_options *options);

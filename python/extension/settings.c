@@ -20,6 +20,11 @@ static PyObject *get_num_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     return PyLong_FromLong(mf_get_num_threads());
 }
 
+static PyObject *trim_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    mf_trim_memory();
+    Py_RETURN_NONE;
+}
+
 static PyObject *set_flag(bool *flag, PyObject *value) {
     int truth = PyObject_IsTrue(value);
     if (truth < 0) return NULL;
@@ -72,11 +77,15 @@ PyMethodDef settings_functions[] = {
     {"set_num_threads", set_num_threads, METH_O,
      "set_num_threads($module, n, /)\n--\n\n"
      "Set the most threads that a call uses.\n\n"
-     "0 restores the default: MATFUSE_NUM_THREADS, or else the CPUs that the\n"
-     "affinity mask and the cgroup's quota allow."},
+     "0 restores the default: MATFUSE_NUM_THREADS, or else OMP_NUM_THREADS, or else\n"
+     "the CPUs that the affinity mask and the cgroup's quota allow."},
     {"get_num_threads", get_num_threads, METH_NOARGS,
      "get_num_threads($module, /)\n--\n\n"
      "The most threads that a call uses."},
+    {"trim_memory", trim_memory, METH_NOARGS,
+     "trim_memory($module, /)\n--\n\n"
+     "Give back, at once, the blocks of working memory over 4 MiB that are kept\n"
+     "between calls."},
     {"set_reproducible", set_reproducible, METH_O,
      "set_reproducible($module, flag, /)\n--\n\n"
      "Give the same bits for every batch size, memory layout and instruction set."},

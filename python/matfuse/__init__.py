@@ -77,6 +77,7 @@ from matfuse._native import (
     sub_,
     swish,
     tanh,
+    trim_memory,
     vdot,
 )
 from matfuse.graph import Graph, Weight
@@ -154,5 +155,6 @@ __all__ = [
     "sub_",
     "swish",
     "tanh",
+    "trim_memory",
     "vdot",
 ]

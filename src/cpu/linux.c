@@ -1,5 +1,7 @@
 #include "cpu/linux.h"
 
+#include "cpu/places.h"
+
 #include <limits.h>
 #include <sched.h>
 #include <stdbool.h>
@@ -12,20 +14,17 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* The kernel refuses a mask with fewer bits than it has CPUs. One cpu_set_t holds 1,024, Linux can
- * be built for 8,192, and this holds twice that. */
-typedef cpu_set_t cpu_mask[16];
-
-static bool read_process_mask(cpu_mask mask) {
-    cpu_mask main_thread;
-    if (sched_getaffinity(0, sizeof(cpu_mask), mask) != 0) return false;
-    if (sched_getaffinity(getpid(), sizeof main_thread, main_thread) == 0)
-        CPU_OR_S(sizeof(cpu_mask), mask, mask, main_thread);
+static bool read_process_mask(mf_cpu_mask mask) {
+    mf_cpu_mask main_thread;
+    if (sched_getaffinity(0, sizeof(mf_cpu_mask), mask) != 0) return false;
+    if (sched_getaffinity(getpid(), sizeof main_thread, main_thread) != 0) return true;
+    CPU_OR_S(sizeof(mf_cpu_mask), mask, mask, main_thread);
+    mf_add_openmp_places(main_thread, mask);
     return true;
 }
 
 int mf_affinity_count(void) {
-    cpu_mask mask;
+    mf_cpu_mask mask;
     long count =
         read_process_mask(mask) ? CPU_COUNT_S(sizeof mask, mask) : sysconf(_SC_NPROCESSORS_ONLN);
     return count > 1 ? (int)count : 1;
@@ -38,7 +37,7 @@ bool mf_has_dot_product(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
 int mf_current_cpu(void) { return sched_getcpu(); }
 
 void mf_thread_prepare(pthread_t thread, const char *name) {
-    cpu_mask mask;
+    mf_cpu_mask mask;
     if (read_process_mask(mask)) pthread_setaffinity_np(thread, sizeof mask, mask);
     pthread_setname_np(thread, name);
 }
@@ -55,7 +54,7 @@ void mf_futex_wake(atomic_uint *word) { syscall(SYS_futex, word, WAKE_PRIVATE, 1
 /* The scheduler tends to put a woken thread on the waker's CPU, where it waits for a whole time
  * slice. The choice is made inside the wake call, so the mask need be narrow only during that. */
 void mf_futex_wake_elsewhere(atomic_uint *word, pthread_t thread) {
-    cpu_mask mask;
+    mf_cpu_mask mask;
     int cpu = sched_getcpu();
     bool narrowed = cpu >= 0 && pthread_getaffinity_np(thread, sizeof mask, mask) == 0 &&
                     CPU_ISSET_S(cpu, sizeof mask, mask);
@@ -70,11 +69,18 @@ void mf_futex_wake_elsewhere(atomic_uint *word, pthread_t thread) {
     }
 }
 
+static void advise_whole_pages(void *memory, size_t bytes, size_t page, int advice) {
+    size_t skipped = -(uintptr_t)memory % page;
+    if (bytes < skipped + page) return;
+    madvise((char *)memory + skipped, (bytes - skipped) / page * page, advice);
+}
+
 void mf_advise_huge_pages(void *memory, size_t bytes) {
-    const size_t huge_page = 2 << 20;
-    size_t skipped = -(uintptr_t)memory % huge_page;
-    if (bytes < skipped + huge_page) return;
-    madvise((char *)memory + skipped, (bytes - skipped) / huge_page * huge_page, MADV_HUGEPAGE);
+    advise_whole_pages(memory, bytes, MF_HUGE_PAGE, MADV_HUGEPAGE);
+}
+
+void mf_discard_pages(void *memory, size_t bytes) {
+    advise_whole_pages(memory, bytes, (size_t)sysconf(_SC_PAGESIZE), MADV_DONTNEED);
 }
 
 /* The smaller of two quotas, where 0 means no limit. */

@@ -8,7 +8,8 @@
 #include <stddef.h>
 
 /* How many CPUs the process may run on, at least 1. Each thread has an affinity mask of its own,
- * so this joins the caller's with the main thread's: one pinned thread does not speak for all. */
+ * so this joins the caller's with the main thread's: one pinned thread does not speak for all.
+ * Where OpenMP has pinned the main thread to one of its places, the others count too. */
 int mf_affinity_count(void);
 
 /* The whole CPUs that the process's cgroups allow, at least 1, or 0 if they set no limit. `root`
@@ -36,5 +37,10 @@ void mf_futex_wake(atomic_uint *word);
 /* Wakes `thread`, which sleeps on `word`, on a CPU other than the caller's if it may use one. */
 void mf_futex_wake_elsewhere(atomic_uint *word, pthread_t thread);
 
+enum { MF_HUGE_PAGE = 2 << 20 };
+
 /* Asks for huge pages under the part of this memory that they fit in. */
 void mf_advise_huge_pages(void *memory, size_t bytes);
+
+/* Gives the system the whole pages within this memory, whose contents are lost. */
+void mf_discard_pages(void *memory, size_t bytes);

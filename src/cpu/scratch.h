@@ -8,7 +8,7 @@ mf_status mf_allocate_large(const char *function, const char *purpose, const mf_
                             int64_t bytes, void **memory);
 
 /* Memory for the length of one call, aligned to a cache line. Unless the context has an allocator,
- * it is kept for later calls, so that a steady state allocates nothing. */
+ * it is the default store's. */
 mf_status mf_take_scratch(const char *function, const mf_context *context, int64_t bytes,
                           char **scratch);
 void mf_return_scratch(const mf_context *context, char *scratch);

@@ -1,17 +1,10 @@
 #include "graph/frame.h"
 
 #include "core/memory.h"
-#include "cpu/scratch.h"
+#include "cpu/store.h"
 
 #include <stdatomic.h>
 #include <string.h>
-
-static void free_frame(mf_frame *frame) {
-    if (!frame) return;
-    mf_release(frame->arena);
-    mf_release(frame->spare);
-    mf_release(frame);
-}
 
 /* A reshape may turn out to be a copy, and then its input lives longer than it had to. */
 static void find_last_uses(const mf_graph *graph, mf_slot *slots) {
@@ -40,7 +33,7 @@ static mf_status make_frame(const char *function, const mf_graph *graph, mf_fram
     MF_TRY(mf_allocate(function, "a run's tensors", &graph->memory, (int64_t)bytes, MF_CACHE_LINE,
                        &memory));
     mf_frame *frame = *made = memory;
-    *frame = (mf_frame){.slots = (mf_slot *)(frame + 1), .memory = &graph->memory};
+    *frame = (mf_frame){.slots = (mf_slot *)(frame + 1)};
     frame->deliveries = (mf_delivery *)(frame->slots + slots);
     frame->values = (int64_t *)(frame->deliveries + outputs);
     frame->leases = (mf_lease *)(frame->values + terms);
@@ -63,16 +56,18 @@ mf_status mf_take_frame(const char *function, const mf_graph *graph, mf_frame **
 }
 
 void mf_return_frame(const mf_graph *graph, mf_frame *frame) {
+    if (frame->arena) mf_return_block(graph->store, MF_FOR_GRAPH, frame->arena);
+    frame->arena = NULL;
     for (int i = 0; i < MF_KEPT_FRAMES; i++) {
         mf_frame *empty = NULL;
         if (atomic_compare_exchange_strong(&kept_frames(graph)[i], &empty, frame)) return;
     }
-    free_frame(frame);
+    mf_release(frame);
 }
 
 void mf_drop_frames(mf_graph *graph) {
     for (int i = 0; i < MF_KEPT_FRAMES; i++)
-        if (atomic_load(&graph->frames[i])) free_frame(atomic_exchange(&graph->frames[i], NULL));
+        if (atomic_load(&graph->frames[i])) mf_release(atomic_exchange(&graph->frames[i], NULL));
 }
 
 static void add_gap(mf_frame *frame, mf_extent gap) {
@@ -121,42 +116,26 @@ int64_t mf_lease_bytes(mf_frame *frame, int64_t bytes, int now, int last_use) {
     return taken.start;
 }
 
-/* An arena that has had to grow once will again, as a cache gets longer, so it gets some room. */
-mf_status mf_fit_arena(const char *function, mf_frame *frame) {
-    if (frame->arena && frame->needed <= frame->capacity) return MF_OK;
-    int64_t bytes = frame->needed + (frame->arena ? frame->needed / 4 : 0);
-    void *memory = NULL;
-    mf_release(frame->arena);
-    frame->arena = NULL;
-    MF_TRY(mf_allocate_large(function, "the graph's buffers", frame->memory, bytes, &memory));
-    frame->arena = memory;
-    frame->capacity = bytes;
+mf_status mf_take_arena(const char *function, const mf_graph *graph, mf_frame *frame) {
+    if (frame->needed > MF_LARGEST_SMALL) ((mf_graph *)graph)->ran_large = true;
+    if (frame->needed)
+        MF_TRY(mf_take_block(function, graph->store, MF_FOR_GRAPH, frame->needed, &frame->arena));
+    /* Every call counts in the default store. A host's allocator is called only for its graphs. */
+    if (graph->store != &mf_default_store) mf_age_store(graph->store, 1);
     return MF_OK;
 }
 
-static void *lend(void *user, size_t bytes, size_t alignment) {
-    mf_frame *frame = user;
-    bool reusable = !frame->spare_is_lent;
-    void *memory = reusable && bytes <= frame->spare_bytes ? frame->spare : NULL;
-    if (alignment > MF_CACHE_LINE ||
-        (!memory && mf_allocate("graph_run", "working memory", frame->memory, (int64_t)bytes,
-                                MF_CACHE_LINE, &memory)))
-        return NULL;
-    if (reusable && memory != frame->spare) {
-        mf_release(frame->spare);
-        frame->spare = memory;
-        frame->spare_bytes = bytes;
-    }
-    frame->spare_is_lent = true;
+static void *lend(void *store, size_t bytes, size_t alignment) {
+    char *memory = NULL;
+    if (alignment <= MF_CACHE_LINE)
+        (void)mf_take_block("graph_run", store, MF_FOR_OPERATOR, (int64_t)bytes, &memory);
     return memory;
 }
 
-static void take_back(void *user, void *memory) {
-    mf_frame *frame = user;
-    if (memory == frame->spare)
-        frame->spare_is_lent = false;
-    else
-        mf_release(memory);
+static void take_back(void *store, void *memory) {
+    mf_return_block(store, MF_FOR_OPERATOR, memory);
 }
 
-mf_allocator mf_frame_allocator(mf_frame *frame) { return (mf_allocator){lend, take_back, frame}; }
+mf_allocator mf_lending_allocator(const mf_graph *graph) {
+    return (mf_allocator){lend, take_back, graph->store};
+}

@@ -1,5 +1,5 @@
 /* All that one run of a graph writes. A graph keeps its frames, so a steady state allocates
- * nothing. */
+ * nothing, but a frame has its arena only during a run. */
 #pragma once
 
 #include "graph/graph.h"
@@ -37,16 +37,13 @@ typedef struct mf_frame {
     mf_lease *leases;
     mf_extent *gaps; /* what is free at node `now`, in the order of its addresses */
     int lease_count, gap_count, now, node_count;
-    int64_t needed, capacity; /* the arena's bytes */
+    int64_t needed; /* the arena's bytes */
     char *arena;
-    /* Working memory for the operators, where it would come from the host's allocator each time: */
-    const mf_context *memory;
-    char *spare;
-    size_t spare_bytes;
-    bool spare_is_lent;
 } mf_frame;
 
 mf_status mf_take_frame(const char *function, const mf_graph *graph, mf_frame **frame);
+
+/* Returns its arena too. */
 void mf_return_frame(const mf_graph *graph, mf_frame *frame);
 
 /* Before a graph changes. */
@@ -58,8 +55,9 @@ void mf_clear_leases(mf_frame *frame, int node_count);
  * arena would be too large. Calls come in the order of `now`. */
 int64_t mf_lease_bytes(mf_frame *frame, int64_t bytes, int now, int last_use);
 
-/* Makes the arena as large as the leases need. */
-mf_status mf_fit_arena(const char *function, mf_frame *frame);
+/* Borrows the arena that the leases need from the graph's store. */
+mf_status mf_take_arena(const char *function, const mf_graph *graph, mf_frame *frame);
 
-/* An allocator that lends the frame's spare block. */
-mf_allocator mf_frame_allocator(mf_frame *frame);
+/* Lends the operators working memory from the graph's store, where it would come from the host's
+ * allocator each time. */
+mf_allocator mf_lending_allocator(const mf_graph *graph);

@@ -3,6 +3,7 @@
 #include "core/context.h"
 #include "core/memory.h"
 #include "cpu/scratch.h"
+#include "cpu/store.h"
 #include "graph/frame.h"
 #include "graph/infer.h"
 #include "graph/weight.h"
@@ -133,7 +134,9 @@ void mf_truncate(mf_graph *graph, int count) {
 
 static mf_status create(const char *function, const mf_context *context, mf_graph **graph) {
     mf_graph empty = {.memory.allocator = context->allocator, .function = function};
+    MF_TRY(mf_join_store(function, context, &empty.store));
     *graph = copy_of(&empty, &empty, 1, sizeof empty);
+    if (!*graph) mf_leave_store(empty.store);
     return empty.status;
 }
 
@@ -149,6 +152,9 @@ mf_status mf_graph_create(const mf_context *context, mf_graph **graph) {
 void mf_graph_free(mf_graph *graph) {
     if (!graph) return;
     mf_drop_frames(graph);
+    /* No call may follow to show that its buffers are no longer needed. */
+    if (graph->ran_large) mf_trim_store(graph->store);
+    mf_leave_store(graph->store);
     for (int i = 0; i < graph->count; i++) mf_free_node(graph, graph->nodes[i]);
     for (mf_slab *slab = graph->slab, *earlier = NULL; slab; slab = earlier) {
         earlier = slab->earlier;

@@ -80,7 +80,7 @@ typedef struct mf_value_list {
     int count, capacity;
 } mf_value_list;
 
-/* As many runs at once find their buffers kept. */
+/* As many runs at once find their frames kept. */
 enum { MF_KEPT_FRAMES = 64 };
 
 struct mf_graph {
@@ -96,6 +96,8 @@ struct mf_graph {
     mf_node *spare;       /* freed nodes, by their links */
     mf_value_list inputs, outputs;
     mf_size_table sizes;
+    struct mf_store *store; /* which lends each run its buffers */
+    _Atomic bool ran_large; /* some run has needed a large block of it */
     _Atomic(struct mf_frame *) frames[MF_KEPT_FRAMES];
 };
 

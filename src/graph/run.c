@@ -175,11 +175,12 @@ static mf_status find_places(const run *state) {
     for (int i = 0; i < graph->outputs.count; i++) {
         const mf_slot *slot = output_slot(state, i);
         frame->deliveries[i].stop = -1;
-        if (graph->nodes[slot->root]->op == MF_OP_INPUT && !mf_is_to_be_made(&state->outputs[i]))
+        if (graph->nodes[slot->root]->op == MF_OP_INPUT && !mf_is_to_be_made(&state->outputs[i]) &&
+            mf_dense_bytes(&slot->tensor))
             MF_TRY(lease(frame, &slot->tensor, graph->count, graph->count,
                          &frame->deliveries[i].stop));
     }
-    return mf_fit_arena(function, frame);
+    return mf_take_arena(function, graph, frame);
 }
 
 static mf_status make_outputs(run *state) {
@@ -244,7 +245,7 @@ static mf_status execute(run *state, double *seconds) {
     MF_TRY(find_places(state));
     MF_TRY(make_outputs(state));
     mf_context context = *state->context;
-    if (context.allocator.allocate) context.allocator = mf_frame_allocator(state->frame);
+    if (context.allocator.allocate) context.allocator = mf_lending_allocator(state->graph);
     for (int i = 0; i < state->graph->count; i++)
         MF_TRY(compute_node(state, &context, i, seconds ? &seconds[i] : NULL));
     MF_TRY(deliver(state, &context, false));

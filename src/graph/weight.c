@@ -1,25 +1,16 @@
 #include "graph/weight.h"
 
 #include "core/context.h"
+#include "core/lock.h"
 #include "core/memory.h"
 
-#include <pthread.h>
 #include <string.h>
 
-/* Guards every weight's count and links. A run never takes it. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uint64_t serials;
 
-/* The process's packed weights, by key. The largest graph puts a few in each bucket. */
+/* The process's packed weights, by key. The largest graph puts a few in each bucket. The lock
+ * guards these, and every weight's count and links. */
 static mf_weight *buckets[1 << 15];
-
-static void take_lock(void) { pthread_mutex_lock(&lock); }
-static void drop_lock(void) { pthread_mutex_unlock(&lock); }
-
-/* A child of fork must not find the lock held by a thread that it lacks. */
-__attribute__((constructor)) static void prepare_for_fork(void) {
-    (void)pthread_atfork(take_lock, drop_lock, drop_lock);
-}
 
 mf_status mf_adopt_tensor(const char *function, const mf_context *context, const mf_tensor *tensor,
                           mf_weight **weight) {
@@ -48,9 +39,9 @@ mf_status mf_weight_create(const mf_context *context, mf_weight **weight, const 
 }
 
 void mf_hold_weight(mf_weight *weight) {
-    take_lock();
+    mf_lock();
     weight->users++;
-    drop_lock();
+    mf_unlock();
 }
 
 static void unlink_weight(mf_weight *weight) {
@@ -62,10 +53,10 @@ static void unlink_weight(mf_weight *weight) {
 
 void mf_weight_free(mf_weight *weight) {
     if (!weight) return;
-    take_lock();
+    mf_lock();
     bool last = --weight->users == 0;
     if (last) unlink_weight(weight);
-    drop_lock();
+    mf_unlock();
     if (!last) return;
     mf_free(&weight->tensor);
     mf_release(weight);
@@ -84,19 +75,19 @@ static mf_weight **bucket_of(const mf_pack_key *key) {
 }
 
 mf_weight *mf_find_packed(const mf_pack_key *key) {
-    take_lock();
+    mf_lock();
     mf_weight *packed = *bucket_of(key);
     while (packed && memcmp(packed->key, key, sizeof *key) != 0) packed = packed->next;
     if (packed) packed->users++;
-    drop_lock();
+    mf_unlock();
     return packed;
 }
 
 void mf_list_packed(const mf_pack_key *key, mf_weight *packed) {
     *packed->key = *key;
-    take_lock();
+    mf_lock();
     packed->bucket = bucket_of(key);
     packed->next = *packed->bucket;
     *packed->bucket = packed;
-    drop_lock();
+    mf_unlock();
 }

@@ -5,11 +5,13 @@
 #include "core/overlap.h"
 #include "cpu/float_mode.h"
 #include "cpu/machine.h"
+#include "cpu/store.h"
 
-/* Checks the context and the environment. */
+/* Checks the context and the environment, and counts the call against idle working memory. */
 MF_INLINE mf_status mf_begin_call(const char *function, const mf_context **context) {
     const char *fault = mf_machine_get()->fault;
     if (MF_UNLIKELY(fault)) return MF_FAIL(MF_ERROR_VALUE, function, "%s", fault);
+    mf_count_call();
     return mf_check_context(function, context);
 }
 

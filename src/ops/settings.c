@@ -1,4 +1,4 @@
-/* The process's thread count, and the report of the machine. */
+/* The process's thread count and working memory, and the report of the machine. */
 #include "ops/run.h"
 
 mf_status mf_set_num_threads(int threads) {
@@ -11,6 +11,8 @@ mf_status mf_set_num_threads(int threads) {
 }
 
 int mf_get_num_threads(void) { return mf_cpu_threads(&mf_default_context); }
+
+void mf_trim_memory(void) { mf_trim_store(&mf_default_store); }
 
 mf_status mf_get_info(const mf_context *context, mf_info *info) {
     MF_TRY(mf_begin_call("get_info", &context));

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
+from matfuse.torch._memory import ModelWatch
 from matfuse.torch._options import Options, read_options
 from matfuse.torch._partition import Partition, Run
 from matfuse.torch._stretch import Stretch, needed
@@ -44,7 +45,11 @@ class _Rewrite:
             if node in run.early and node not in self.copies and node.users:
                 self.copy(node)
 
+        model = ModelWatch(stretch.inputs)
+
         def call_stretch(*arguments: Any) -> list[Any]:
+            if model.is_missing:
+                model.watch(arguments)
             return stretch.run(arguments)
 
         if outputs:
