@@ -176,34 +176,32 @@ static void test_a_block_that_cannot_grow_fails_one_run(void **state) {
     mf_graph_free(graph);
 }
 
-typedef struct caller {
-    const mf_context *context;
-    const mf_graph *graph;
-    float value;
-    int failures;
-} caller;
+enum { CALLERS = 4 };
 
-static void *run_in_turns(void *argument) {
-    caller *own = argument;
+static struct {
+    const mf_context *context;
+    mf_graph *graphs[2];
+    atomic_int started, failures;
+} crowd;
+
+static void *run_in_turns(void *unused) {
+    int caller = ++crowd.started;
     for (int i = 0; i < 3 * MANY_CALLS; i++) {
-        own->failures +=
-            !doubles(own->context, own->graph, i % MANY_CALLS ? SMALL : LARGE, own->value);
+        crowd.failures += !doubles(crowd.context, crowd.graphs[caller % 2],
+                                   i % MANY_CALLS ? SMALL : LARGE, (float)caller);
         if (i == MANY_CALLS) mf_trim_memory();
     }
-    return NULL;
+    return unused;
 }
 
 static void test_callers_at_once_have_buffers_of_their_own(void **state) {
-    mf_graph *graphs[] = {new_graph(*state), new_graph(*state)};
-    caller callers[4];
-    pthread_t threads[MF_COUNT(callers)];
-    for (int i = 0; i < MF_COUNT(callers); i++) {
-        callers[i] = (caller){*state, graphs[i % 2], (float)i + 1, 0};
-        threads[i] = start_on_small_stack(run_in_turns, &callers[i]);
-    }
-    for (int i = 0; i < MF_COUNT(callers); i++) pthread_join(threads[i], NULL);
-    for (int i = 0; i < MF_COUNT(callers); i++) assert_int_equal(callers[i].failures, 0);
-    for (int i = 0; i < MF_COUNT(graphs); i++) mf_graph_free(graphs[i]);
+    crowd.context = *state;
+    for (int i = 0; i < MF_COUNT(crowd.graphs); i++) crowd.graphs[i] = new_graph(*state);
+    pthread_t threads[CALLERS];
+    for (int i = 0; i < CALLERS; i++) threads[i] = start_on_small_stack(run_in_turns, NULL);
+    for (int i = 0; i < CALLERS; i++) pthread_join(threads[i], NULL);
+    assert_int_equal(crowd.failures, 0);
+    for (int i = 0; i < MF_COUNT(crowd.graphs); i++) mf_graph_free(crowd.graphs[i]);
     assert_int_equal(heap.bytes, 0);
 }
 
