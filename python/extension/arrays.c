@@ -10,13 +10,13 @@ static PyObject *convert_foreign(PyObject *made, PyObject *like) {
 static const array_kind foreign_kind = {.make = make_numpy, .convert = convert_foreign};
 
 /* Reads a subclass, or an array of another library, through what Python exports it as. */
-static bool read_exported(PyObject *object, site where, array *view) {
+static bool read_exported(PyObject *object, site where, bool to_write, array *view) {
     PyObject *exported = ask_exchange("export", object, where);
     if (!exported) return false;
     if (exported == object) {
         Py_DECREF(exported);
         view->kind = &torch_kind;
-        return start_torch() && read_torch(object, where, view);
+        return start_torch() && read_torch(object, where, to_write, view);
     }
     view->keeper = exported;
     view->kind = PyObject_TypeCheck(object, numpy_type) ? &numpy_kind : &foreign_kind;
@@ -29,7 +29,7 @@ static bool read_exported(PyObject *object, site where, array *view) {
                                             : read_capsule(exported, where, &view->tensor);
 }
 
-bool read_array(PyObject *object, site where, array *view) {
+static bool read_any(PyObject *object, site where, bool to_write, array *view) {
     PyTypeObject *type = Py_TYPE(object);
     view->keeper = NULL;
     view->kind = &numpy_kind;
@@ -41,10 +41,19 @@ bool read_array(PyObject *object, site where, array *view) {
     }
     bool is_torch = type == torch_tensor_type || type == torch_parameter_type;
     if (is_torch) view->kind = &torch_kind;
-    if (is_torch ? read_torch(object, where, view) : read_exported(object, where, view))
+    if (is_torch ? read_torch(object, where, to_write, view)
+                 : read_exported(object, where, to_write, view))
         return true;
     release_array(view);
     return false;
+}
+
+bool read_array(PyObject *object, site where, array *view) {
+    return read_any(object, where, false, view);
+}
+
+bool read_out_array(PyObject *object, site where, array *view) {
+    return read_any(object, where, true, view);
 }
 
 bool read_mask_array(PyObject *object, site where, array *view) {

@@ -25,11 +25,17 @@ struct array {
     };
 };
 
+typedef bool array_reader(PyObject *object, site where, array *view);
+
 /* Views any array. After success, call release_array. Of a CUDA array, no more than the device may
  * be known until join_cuda_call. */
 bool read_array(PyObject *object, site where, array *view);
 
-/* The same, but a number is viewed too, as an f32 array of rank 0. */
+/* The same, for a view that is written through or kept. PyTorch takes it for a change, and gives a
+ * tensor whose memory is copy-on-write memory of its own. */
+bool read_out_array(PyObject *object, site where, array *view);
+
+/* The same as read_array, but a number is viewed too, as an f32 array of rank 0. */
 bool read_scale_array(PyObject *object, site where, array *view);
 
 /* The same, but a number is viewed as an MF_NUMBER. */
@@ -84,7 +90,7 @@ extern PyTypeObject *torch_tensor_type;
 extern PyTypeObject *torch_parameter_type;
 extern const array_kind torch_kind;
 bool start_torch(void);
-bool read_torch(PyObject *object, site where, array *view);
+bool read_torch(PyObject *object, site where, bool to_write, array *view);
 PyObject *torch_cuda_stream(int32_t device); /* the current one, as an integer */
 
 /* From PyTorch's own allocator, with the device, type, shape and strides of `tensor`. */

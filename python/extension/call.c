@@ -60,8 +60,6 @@ static bool make_result(void *user, mf_tensor *result) {
     return self->made;
 }
 
-typedef bool array_reader(PyObject *object, site where, array *view);
-
 static array *take_array(call *self, array_reader *read, PyObject *value, site where) {
     array *view = &self->views[self->view_count];
     if (!read(value, where, view)) return NULL;
@@ -83,7 +81,7 @@ static bool take_tensor(call *self, array_reader *read, PyObject *value, site wh
 
 static bool take_out(call *self, PyObject *value, site where) {
     self->out = value;
-    self->out_view = take_array(self, read_array, value, where);
+    self->out_view = take_array(self, read_out_array, value, where);
     return self->out_view;
 }
 

@@ -17,8 +17,8 @@ static bool succeeded(mf_status status, const char *function) {
     return status == MF_OK;
 }
 
-bool read_cpu_array(PyObject *object, site where, array *view) {
-    if (!read_array(object, where, view)) return false;
+bool read_cpu_array(array_reader *read, PyObject *object, site where, array *view) {
+    if (!read(object, where, view)) return false;
     if (view->tensor.device == MF_DEVICE_CPU) return true;
     release_array(view);
     refuse(PyExc_ValueError, where, "is on a GPU, but graphs run on the CPU");
@@ -30,7 +30,7 @@ static PyObject *new_weight(PyTypeObject *type, PyObject *arguments,
     PyObject *object = NULL;
     array view;
     if (!PyArg_ParseTuple(arguments, "O", &object) ||
-        !read_cpu_array(object, (site){"Weight", "array"}, &view))
+        !read_cpu_array(read_out_array, object, (site){"Weight", "array"}, &view))
         return NULL;
     /* A parameter's `data` may be replaced, which would free the memory that was viewed. */
     PyObject *memory = view.kind == &torch_kind ? PyObject_CallMethod(object, "detach", NULL)
@@ -144,7 +144,8 @@ static PyObject *add_constant(PyObject *self, PyObject *object) {
     site where = {"Graph", "the constant"};
     array view;
     int number = is_number(object);
-    if (number < 0 || !(number ? read_operand_array : read_cpu_array)(object, where, &view))
+    if (number < 0 ||
+        !read_cpu_array(number ? read_operand_array : read_array, object, where, &view))
         return NULL;
     PyObject *value =
         may_change(self) ? give_value(mf_graph_constant(graph_of(self), &view.tensor)) : NULL;

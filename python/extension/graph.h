@@ -12,8 +12,8 @@ typedef struct graph_handle {
 
 bool add_graphs(PyObject *module);
 
-/* read_array, for an array that must be on the CPU. */
-bool read_cpu_array(PyObject *object, site where, array *view);
+/* Reads an array that must be on the CPU. */
+bool read_cpu_array(array_reader *read, PyObject *object, site where, array *view);
 
 /* graph_run.c: run(inputs, outs, seconds, team) gives a list of the outputs. If `seconds` is a
  * list, each value's time is appended to it. */

@@ -26,9 +26,9 @@ typedef struct run {
     PyThreadState *thread;  /* set while the GIL is released */
 } run;
 
-static bool take(run *self, int place, PyObject *object, const char *name) {
+static bool take(run *self, array_reader *read, int place, PyObject *object, const char *name) {
     array view;
-    if (!read_cpu_array(object, (site){function, name}, &view)) return false;
+    if (!read_cpu_array(read, object, (site){function, name}, &view)) return false;
     self->tensors[place] = view.tensor;
     self->holds[place] = (hold){view.kind, view.keeper};
     return true;
@@ -38,13 +38,14 @@ static bool take_arrays(run *self) {
     for (int i = 0; i < self->info.input_count; i++) {
         mf_value_info input = {0};
         (void)mf_graph_get_value(self->graph, self->info.inputs[i], &input);
-        if (!take(self, i, PyTuple_GET_ITEM(self->inputs, i), input.name)) return false;
+        if (!take(self, read_array, i, PyTuple_GET_ITEM(self->inputs, i), input.name)) return false;
     }
     self->kind = self->info.input_count ? self->holds[0].kind : &numpy_kind;
     for (int i = 0; i < self->info.output_count; i++) {
         PyObject *out = PyList_GET_ITEM(self->results, i);
         self->missing += out == Py_None;
-        if (out != Py_None && !take(self, self->info.input_count + i, out, "out")) return false;
+        if (out != Py_None && !take(self, read_out_array, self->info.input_count + i, out, "out"))
+            return false;
     }
     return true;
 }
@@ -53,7 +54,7 @@ static bool take_arrays(run *self) {
 static PyObject *make_tensor(mf_tensor *tensor) {
     PyObject *made = torch_empty(tensor);
     array view;
-    if (made && read_array(made, (site){function, "the result"}, &view)) {
+    if (made && read_out_array(made, (site){function, "the result"}, &view)) {
         tensor->data = view.tensor.data;
         release_array(&view);
         return made;

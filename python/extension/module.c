@@ -4,6 +4,7 @@
 #include "graph.h"
 #include "packed.h"
 #include "settings.h"
+#include "torch_mark.h"
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
@@ -24,7 +25,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddStringConstant(module, "__version__", mf_version()) < 0 ||
                    PyModule_AddType(module, &packed_type) < 0 || !add_operators(module) ||
-                   !add_graphs(module)))
+                   !add_graphs(module) || !add_mark_guard(module)))
         Py_CLEAR(module);
     return module;
 }

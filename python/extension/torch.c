@@ -63,6 +63,10 @@ static bool check_gradient(PyObject *object, site where) {
     return truth(ask_exchange("check_gradient", object, where)) >= 0;
 }
 
+static bool check_tracer(PyObject *object, site where) {
+    return !may_be_traced() || truth(ask_exchange("check_tracer", object, where)) >= 0;
+}
+
 /* Has Python say why a tensor has no memory to read, in place of PyTorch's own error. */
 static bool refuse_storage(PyObject *object, site where) {
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return false;
@@ -98,14 +102,16 @@ static bool read_by_dlpack(PyObject *object, site where, array *view) {
            read_bit(object, torch.is_conj, MF_CONJUGATE, tensor);
 }
 
-static bool read_values(PyObject *object, site where, array *view) {
+static bool read_values(PyObject *object, site where, bool to_write, array *view) {
     mf_tensor *tensor = &view->tensor;
-    if (!read_by_shortcut(object, tensor) && !read_by_dlpack(object, where, view)) return false;
+    if (!read_by_shortcut(object, to_write, tensor) && !read_by_dlpack(object, where, view))
+        return false;
     return is_empty(tensor) || has_storage(object, tensor) || refuse_storage(object, where);
 }
 
-bool read_torch(PyObject *object, site where, array *view) {
-    return check_gradient(object, where) && read_values(object, where, view);
+bool read_torch(PyObject *object, site where, bool to_write, array *view) {
+    return check_tracer(object, where) && check_gradient(object, where) &&
+           read_values(object, where, to_write, view);
 }
 
 PyObject *torch_cuda_stream(int32_t device) {
@@ -168,7 +174,7 @@ static PyObject *make_torch(mf_tensor *tensor) {
 
     PyObject *made = torch_empty(tensor);
     array view = {0};
-    if (made && read_values(made, (site){"matfuse", "the result"}, &view))
+    if (made && read_values(made, (site){"matfuse", "the result"}, true, &view))
         tensor->data = view.tensor.data;
     else
         Py_CLEAR(made);

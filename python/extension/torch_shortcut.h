@@ -8,5 +8,9 @@
  * functions, every tensor takes the long way. */
 bool start_shortcut(PyObject *found);
 
-/* Views a dense CPU or CUDA tensor with no lazy bit, or else returns false with no exception. */
-bool read_by_shortcut(PyObject *object, mf_tensor *tensor);
+/* Views a dense CPU or CUDA tensor, or else returns false with no exception. A view that is not
+ * `to_write` leaves memory that is marked copy-on-write as it is. */
+bool read_by_shortcut(PyObject *object, bool to_write, mf_tensor *tensor);
+
+/* False if it is certain that nothing records this thread's PyTorch operators. */
+bool may_be_traced(void);

@@ -203,15 +203,28 @@ def check_gradient(tensor: Any, function: str, name: str) -> None:
     """Refuse a tensor whose gradient would be lost, in either mode of autograd."""
     import torch
 
+    from matfuse._torch import has_tangent
+
     if tensor.requires_grad and torch.is_grad_enabled():
         raise ValueError(
             f"{function}: {name} requires a gradient, which matfuse does not compute; "
             f"call it under torch.no_grad(), or use {name}.detach()"
         )
-    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+    if has_tangent(tensor):
         raise ValueError(
             f"{function}: {name} has a forward-mode gradient, which matfuse does not compute; "
             f"use {name}.detach()"
+        )
+
+
+def check_tracer(_tensor: object, function: str, name: str) -> None:
+    """Refuse a call that a tracer would miss. It would take the result for a constant."""
+    from matfuse._torch import find_tracer
+
+    if tracer := find_tracer():
+        raise RuntimeError(
+            f"{function}: {name} is a tensor under {tracer}, which cannot see what matfuse does; "
+            "make the call inside a torch.library.custom_op, or use PyTorch's operator"
         )
 
 

@@ -9,6 +9,17 @@ OLDEST = (2, 5)
 WORD = ctypes.sizeof(ctypes.c_uint64)
 TENSOR_IMPL_BYTES = 192  # how far to look for the key set, which is that struct's last member
 
+# The dispatch key by which each kind of tracer sees its thread's operators.
+TRACERS = {
+    key: tracer
+    for name, tracer in [
+        ("Python", "a dispatch mode, such as make_fx's or FakeTensorMode"),
+        ("PreDispatch", "torch.export or make_fx"),
+        ("Tracer", "torch.jit.trace"),  # which PyTorch is taking out
+    ]
+    if (key := torch._C._parse_dispatch_key(name)) is not None
+}
+
 # What torch.compile's code allocates with. It skips the argument parser and the dispatcher, which
 # take over half of the time of torch.empty_strided.
 try:
@@ -26,6 +37,9 @@ class Shortcut(NamedTuple):
     ordinary_keys: int
     inference_keys: int
     cuda_change: int  # the bits in which a CUDA tensor's keys differ from those; 0 if there is none
+    negate_key: int
+    conjugate_key: int
+    tracer_keys: int
 
 
 def _find_offset(size: int, samples: list[tuple[int, int]]) -> int:
@@ -58,6 +72,9 @@ def find_shortcut() -> Shortcut | None:
             keys[0],
             keys[-1],
             _find_cuda_change(),
+            keys[0] ^ keys[1],
+            keys[0] ^ keys[2],
+            sum(torch._C.DispatchKeySet(key).raw_repr() for key in TRACERS),
         )
     except (AttributeError, LookupError, RuntimeError):
         return None
@@ -76,6 +93,21 @@ def _find_cuda_change() -> int:
 def _is_unwrapped(tensor: Any) -> bool:
     wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     return type(tensor) is torch.Tensor and not wrapped and not torch._is_functional_tensor(tensor)
+
+
+def find_tracer() -> str | None:
+    """What records this thread's operators. Inside a custom operator, nothing does."""
+    for key, name in TRACERS.items():
+        is_on = torch._C._dispatch_tls_is_dispatch_key_included(key)
+        if is_on and not torch._C._dispatch_tls_is_dispatch_key_excluded(key):
+            return name
+    return None
+
+
+def has_tangent(value: object) -> bool:
+    """The level is named because compiled code enters it without telling Python. There is one."""
+    is_tensor = isinstance(value, torch.Tensor)
+    return is_tensor and torch.autograd.forward_ad.unpack_dual(value, level=0).tangent is not None
 
 
 def cuda_stream(device: int) -> Any:

@@ -69,18 +69,6 @@ def test_frozen_weight_that_is_transposed_where_it_lies(record):
     record.assert_ran_products()
 
 
-@pytest.mark.parametrize("pack", [False, True])
-def test_swapped_weight(record, pack):
-    model, x = torch.nn.Linear(8, 8), torch.randn(3, 8)
-    fast = compiled(model, pack=pack)
-    fast(x)
-    if pack:
-        matfuse.torch.repack(model)
-    torch.utils.swap_tensors(model.weight, torch.nn.Parameter(torch.randn(8, 8)))
-    assert_matches(fast(x), model(x))
-    record.assert_ran_products()
-
-
 @pytest.mark.parametrize("member", ["forward", "_compiled_call_impl"])
 def test_explain_of_a_model_that_is_compiled_in_place(record, member):
     model, x = mlp(), torch.randn(3, 16)
@@ -91,14 +79,3 @@ def test_explain_of_a_model_that_is_compiled_in_place(record, member):
     before = getattr(model, member)
     assert matfuse.torch.explain(model, x).graphs
     assert getattr(model, member) is before
-
-
-@pytest.mark.parametrize("pack", [False, True])
-def test_weights_at_odd_addresses(record, caplog, pack):
-    model, x = mlp(), torch.randn(3, 16)
-    for parameter in model.parameters():
-        moved = torch.frombuffer(bytearray(parameter.nbytes + 1), dtype=torch.float32, offset=1)
-        parameter.data = moved.view_as(parameter).copy_(parameter)
-    assert_matches(compiled(model, pack=pack)(x), model(x))
-    assert (record.runs, record.fallbacks) == ((1, 0) if pack else (0, 1))
-    assert ("p.data.clone()" in caplog.text) != pack

@@ -178,7 +178,7 @@ def test_every_type_is_read_and_made(name):
     assert (result.dtype, result.data_ptr() % 64) == (dtype, 0)
     assert torch.equal(result.view(torch.uint8), values.to(dtype).view(torch.uint8))
     assert torch.equal(mf.cast(result, np.float32), values)
-    if dtype.is_signed:  # a lazy bit sends it through DLPack
+    if dtype.is_signed:
         assert torch.equal(mf.cast(torch._neg_view(result), "float32"), -values)
     assert mf.cast(values.numpy(), dtype).dtype.name == name
 
@@ -208,10 +208,10 @@ def test_ordinary_tensors_are_read_without_asking_python():
             a, b = A.clone().T, torch.nn.Parameter(B)
             with Watch():
                 mf.mm(a, b)
-    assert "is_neg" not in asked
+    negated = torch._neg_view(A)
     with Watch():
-        mf.mm(torch._neg_view(A), B)
-    assert "is_neg" in asked
+        mf.mm(negated, B)
+    assert set(asked) == {"__get__"}  # of requires_grad
 
 
 @pytest.mark.parametrize("transform", [torch.func.grad, torch.func.functionalize])
@@ -235,6 +235,21 @@ def test_a_lazy_clone_is_written_alone():
     original = C.clone()
     mf.mm(A, B, out=original._lazy_clone())
     assert torch.equal(original, C)
+
+
+def test_reading_a_lazy_clone_copies_nothing():
+    clone = A.clone()._lazy_clone()
+    assert torch.equal(mf.addmm(clone, torch._neg_view(clone), B), A - A @ B)
+    assert torch._C._is_cow_tensor(clone)
+
+
+def test_a_graphs_weight_outlives_what_it_was_lazily_cloned_from():
+    original = torch.ones(2**24)  # large enough to be unmapped when it is freed
+    clone, graph = original._lazy_clone(), mf.Graph()
+    graph.output(graph.input("x", (1,)) + graph.weight(clone)[-1:])
+    clone.data_ptr()
+    del original
+    assert graph.run(torch.ones(1))[0].tolist() == [2]
 
 
 def test_subclasses():
@@ -312,6 +327,8 @@ with torch.no_grad(), torch.device("meta"):
     result = mf.mm(torch.nn.Parameter(a), a.T)
 mf.mm(a, a.T, out=out)
 assert torch.equal(mf.copy(a.T), a.T)
+lazy = torch._neg_view(torch.tensor([1 + 2j]).conj())
+assert mf.copy(lazy).tolist() == [-1 + 2j]
 print(type(result).__name__, result.tolist(), out.tolist(), out._version)
 """
     shown = subprocess.check_output([sys.executable, "-c", script], text=True)

@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from matfuse.torch._memory import ModelWatch
 from matfuse.torch._options import Options, read_options
-from matfuse.torch._partition import Partition, Run
+from matfuse.torch._partition import Partition, Run, name_of
 from matfuse.torch._stretch import Stretch, needed
 
 
@@ -22,11 +22,12 @@ class Compiled(NamedTuple):
 
 
 class _Rewrite:
-    def __init__(self, partition: Partition, options: Options) -> None:
+    def __init__(self, partition: Partition, options: Options, enters_dual_level: bool) -> None:
         self.graph = torch.fx.Graph()
         self.copies: dict[Node, Node] = {}
         self.stretches: dict[Node, Stretch] = {}
         self._partition, self._options = partition, options
+        self._enters_dual_level = enters_dual_level
 
     def copy(self, node: Node) -> None:
         self.copies[node] = self.graph.node_copy(node, self.copies.__getitem__)
@@ -40,7 +41,9 @@ class _Rewrite:
             late, wanted, lambda node: () if node in run.computed else node.all_input_nodes
         )
         outputs = [node for node in shown if node in run.computed]
-        stretch = Stretch(run, outputs, self._partition.symbols, self._options)
+        stretch = Stretch(
+            run, outputs, self._partition.symbols, self._options, self._enters_dual_level
+        )
         for node in run.nodes:
             if node in run.early and node not in self.copies and node.users:
                 self.copy(node)
@@ -66,7 +69,8 @@ class _Rewrite:
 
 def compile_graph(module: torch.fx.GraphModule, options: Options) -> Compiled:
     partition = Partition(module.graph)
-    rewrite = _Rewrite(partition, options)
+    enters_dual_level = any(name_of(node) == "_enter_dual_level" for node in module.graph.nodes)
+    rewrite = _Rewrite(partition, options, enters_dual_level)
     runs = {node: run for run in partition.runs for node in run.nodes}
     for node in module.graph.nodes:
         if node.op == "placeholder":

@@ -5,10 +5,12 @@ from __future__ import annotations
 import collections
 import contextlib
 import contextvars
+import copy
 import functools
 import itertools
 import re
 import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -170,13 +172,15 @@ def explain(
         finally:
             _tally.reset(token)
         explanation = Explanation(seconds=time.perf_counter() - start - tally.spent)
-        used = {graph for graph, _ in tally.profiles}
+        used = {graph for graph, _, _ in tally.profiles}
         if not tally.compiled and used <= built:
             break
         built |= used
-    for graph, seconds in tally.profiles:
+    for graph, seconds, storages in tally.profiles:
         fusions = _find_fusions(graph)
-        explanation.graphs.append(graph)
+        # A graph only borrows its weights, and this one may be run after the model has gone.
+        explanation.graphs.append(copy.copy(graph))
+        weakref.finalize(explanation.graphs[-1], storages.clear)
         for node, elapsed in zip(graph.nodes, seconds, strict=True):
             if elapsed:
                 tally.times["matfuse", node.op, fusions.get(node.label, "")].append(elapsed)

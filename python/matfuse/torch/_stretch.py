@@ -11,21 +11,24 @@ from typing import Any
 
 import sympy
 import torch
+from torch.autograd import forward_ad
 from torch.fx import Node
 from torch.fx.node import map_arg
 
+from matfuse._torch import find_tracer, has_tangent
 from matfuse.graph import Graph
 from matfuse.torch._examples import UnsupportedError, example_of, is_float, is_weight, memory_order
 from matfuse.torch._options import Options
 from matfuse.torch._partition import Run
+from matfuse.torch._storage import align, is_misaligned
 from matfuse.torch._translate import Translation
-from matfuse.torch._weights import hold, is_misaligned, packing, stamp
+from matfuse.torch._weights import Lease, locate, packing
 
 # With dynamic=True a model's floats, such as a norm's eps, come with each call. A graph is made for
 # each set of their values. One that keeps changing is no setting, and PyTorch takes the stretch.
 MOST_SETS_OF_FLOATS = 8
 
-Profile = tuple[Graph, list[float]]  # with each node's seconds
+Profile = tuple[Graph, list[float], list[Any]]  # with each node's seconds, and its weights' memory
 
 _log = logging.getLogger("matfuse")
 _POINT = torch.zeros((), dtype=torch.uint8, device="cpu")
@@ -56,17 +59,10 @@ def needed(nodes: Sequence[Node], wanted: set[Node], reads: Callable[[Node], Any
 class Program:
     """A stretch's graph, for one set of weights and of floats."""
 
-    forget: Callable[[], object]
-
-    def __init__(self, stretch: Stretch, arguments: Sequence[Any]) -> None:
+    def __init__(self, stretch: Stretch, arguments: Sequence[Any], lease: Lease) -> None:
         given = dict(zip(stretch.inputs, arguments, strict=True))
-        held = {node: hold(given[node]) for node in stretch.weights}
-        if any(is_weight(node) and is_misaligned(given[node]) for node in given.keys() - held):
-            raise UnsupportedError(
-                'a weight is not aligned to its elements: use options={"pack": True}, or set '
-                "p.data = p.data.clone() for each parameter before compiling"
-            )
-        self.stamp = stamp([given[node] for node in held])
+        self.lease = lease
+        held = {stretch.weights[place]: each for place, each in lease.held.items()}
         translation = Translation(
             stretch.symbols, {node: given[node] for node in stretch.floats}, held
         )
@@ -93,22 +89,28 @@ class Program:
             graph.input("kind", (), torch.uint8)
         options = stretch.options
         self.graph = graph.optimize(quantize=options.quantize, group_size=options.group_size)
-        for each in held.values():
-            each.users.add(self)
 
     def inputs(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         tensors = (_POINT,) if self._lacks_input else self._tensors(arguments)
         return tensors + tuple(_POINT.expand(arguments[place]) for place in self._lengths)
 
-    def run(self, arguments: Sequence[Any], profiles: list[Profile] | None) -> list[Any]:
+    def _compute(self, inputs: tuple[Any, ...], seconds: list[float] | None) -> list[Any]:
         # PyTorch's threads spin after each of its operators, so ours would fight them for cores.
         team = (torch.get_num_threads(), _find_openmp())
+        try:
+            return self.graph._run(inputs, None, seconds, team)
+        except ValueError:  # to look at every address first would slow every call
+            if not any(map(is_misaligned, inputs)):
+                raise
+        return self.graph._run(align(inputs), None, seconds, team)
+
+    def run(self, arguments: Sequence[Any], profiles: list[Profile] | None) -> list[Any]:
         if profiles is None:
-            results = self.graph._run(self.inputs(arguments), None, None, team)
+            results = self._compute(self.inputs(arguments), None)
         else:
             seconds: list[float] = []
-            results = self.graph._run(self.inputs(arguments), None, seconds, team)
-            profiles.append((self.graph, seconds))
+            results = self._compute(self.inputs(arguments), seconds)
+            profiles.append((self.graph, seconds, self.lease.storages()))
         for place, axes in self._turns:
             # Autograd limits what may be done to a view, and eager mode's result is none.
             results[place] = results[place].permute(axes).detach()
@@ -119,7 +121,12 @@ class Stretch:
     """Takes the values of `inputs`, and gives those of `outputs`."""
 
     def __init__(
-        self, run: Run, outputs: list[Node], symbols: Mapping[sympy.Symbol, Node], options: Options
+        self,
+        run: Run,
+        outputs: list[Node],
+        symbols: Mapping[sympy.Symbol, Node],
+        options: Options,
+        enters_dual_level: bool,
     ) -> None:
         self.outputs, self.symbols, self.options = outputs, symbols, options
         late = [node for node in run.nodes if node not in run.early]
@@ -137,33 +144,55 @@ class Stretch:
         self._pick_floats = _picker([places[node] for node in self.floats])
         self._programs: dict[tuple[Any, ...], Program] = {}
         self._usable: dict[tuple[str, ...], bool] = {}  # by the floats' values
+        self._enters_dual_level = enters_dual_level
+
+    def _key(self, floats: tuple[str, ...], arguments: Sequence[Any]) -> tuple[Any, ...]:
+        key = (floats, *locate(self._pick_weights(arguments))) if self.weights else (floats,)
+        if self._frozen:  # Dynamo checks the strides of the others
+            key += tuple(weight.stride() for weight in self._pick_frozen(arguments))
+        return key
 
     def _current(self, key: tuple[Any, ...], weights: Sequence[torch.Tensor]) -> Program | None:
         program = self._programs.get(key)
-        return program if program and (not weights or program.stamp == stamp(weights)) else None
+        return program if program and (not weights or program.lease.holds(weights)) else None
+
+    def _build(self, floats: tuple[str, ...], arguments: Sequence[Any]) -> Program:
+        weights = self._pick_weights(arguments)
+        # The old packed weights go before the new ones come.
+        for old in [each.lease for key, each in self._programs.copy().items() if key[0] == floats]:
+            if old.is_for(weights):
+                old.end()
+        lease = Lease(weights)
+        key = self._key(floats, arguments)  # a weight may just have been moved
+        program = self._programs[key] = Program(self, arguments, lease)
+        lease.on_end = functools.partial(self._programs.pop, key, None)
+        return program
+
+    def _must_be_seen(self, arguments: Sequence[Any]) -> bool:
+        """Whether a tracer, or forward-mode autograd, has to meet each of PyTorch's operators."""
+        may_be_dual = self._enters_dual_level or forward_ad._current_level >= 0
+        return bool(find_tracer()) or (may_be_dual and any(map(has_tangent, arguments)))
 
     def find_program(self, arguments: Sequence[Any]) -> Program | None:
+        if self._must_be_seen(arguments):
+            _log.info("matfuse leaves one call to PyTorch: it is traced, or has a tangent")
+            return None
         weights = self._pick_weights(arguments)
         floats = tuple(map(float.hex, map(float, self._pick_floats(arguments))))  # -0.0 == 0.0
-        key = (floats, *map(id, weights))
-        if self._frozen:  # Dynamo checks the strides of the others
-            key += tuple(weight.stride() for weight in self._pick_frozen(arguments))
-        if program := self._current(key, weights):
+        if program := self._current(self._key(floats, arguments), weights):
             return program
         if not self._usable.get(floats, len(self._usable) < MOST_SETS_OF_FLOATS):
             _log.info("matfuse leaves one call to PyTorch: its floats keep changing, or it failed")
             return None
         with packing:
-            if program := self._current(key, weights):  # another thread has just made it
-                return program
-            self._programs.pop(key, None)  # so that its packed weights go before the new ones come
+            if program := self._current(self._key(floats, arguments), weights):
+                return program  # another thread has just made it
             try:
-                program = self._programs[key] = Program(self, arguments)
+                program = self._build(floats, arguments)
             except (UnsupportedError, TypeError, ValueError) as error:
                 _log.warning("matfuse leaves a stretch of the model to PyTorch: %s", error)
                 self._usable[floats] = False
                 return None
-            program.forget = functools.partial(self._programs.pop, key, None)
             self._usable[floats] = True
             return program
 

@@ -1,82 +1,199 @@
-"""The parameters that have been packed, and how a change to one is noticed."""
+"""The parameters that have been packed, and how a change to one is noticed.
+
+A tensor's version misses many writes, such as those through `.data` and those of fused optimisers.
+So its storage is marked copy-on-write, and PyTorch clears that mark before any write.
+
+Nothing here keeps a parameter or its memory alive, or refers to the parameter even weakly, with
+which torch.utils.swap_tensors would fail. Graphs borrow the memory, and may run only after
+locate() and Lease.holds() have shown that the caller's tensors still lie there.
+"""
 
 from __future__ import annotations
 
 import functools
+import logging
 import operator
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from matfuse.graph import Weight
+from matfuse.torch._storage import Mover, address_of, borrow, is_marked, mark
 
-packing = threading.RLock()  # held while a graph takes weights, and while repack() drops them
+# To pack costs as much as tens of calls. So a weight that has changed this many times in a row,
+# each time within QUIET_CALLS calls, is read unpacked until it has stayed the same for so many.
+MOST_QUICK_CHANGES = 8
+QUIET_CALLS = 16
+
+packing = threading.RLock()  # held while a storage is marked, and while a graph takes weights
+_log = logging.getLogger("matfuse")
 _version = operator.attrgetter("_version")
+_storage_id = torch._C._storage_id
 
 
-class User(Protocol):
-    forget: Callable[[], object]
+def locate(parameters: Sequence[torch.Tensor]) -> tuple[int, ...]:
+    """What differs once a parameter has been given other memory."""
+    return (
+        *map(_storage_id, parameters),
+        *map(torch._C._data_address, parameters),
+        *map(torch.Tensor.storage_offset, parameters),
+    )
 
 
-def stamp(parameters: Sequence[torch.Tensor]) -> tuple[list[int], list[int]]:
-    """What differs once a parameter has been changed or given other memory."""
+def _versions(parameters: Sequence[torch.Tensor]) -> list[int]:
+    """These still tell of a write if someone else's lazy clone has marked the storage again."""
     try:
-        versions = list(map(_version, parameters))
+        return list(map(_version, parameters))
     except RuntimeError:  # a tensor that was made in inference mode has none
-        versions = [0 if each.is_inference() else each._version for each in parameters]
-    return list(map(torch.Tensor.data_ptr, parameters)), versions
-
-
-def _describe(parameter: torch.Tensor) -> tuple[Any, ...]:
-    return stamp([parameter]), parameter.dtype, parameter.shape, parameter.stride()
-
-
-def is_misaligned(tensor: torch.Tensor) -> bool:
-    """Weights are, if they are mapped from an old safetensors file such as GPT-2's."""
-    return bool(tensor.data_ptr() % tensor.element_size())
+        return [0 if each.is_inference() else each._version for each in parameters]
 
 
 class Held:
-    """One parameter, for all the graphs that read it. They share its packed copy."""
+    """One parameter's values, for all the graphs that read them. They share its packed copy."""
 
     def __init__(self, parameter: torch.Tensor) -> None:
-        self.users: weakref.WeakSet[User] = weakref.WeakSet()
-        self.description = _describe(parameter)
-        # This keeps the memory, so that other values cannot turn up at the same address.
-        self._tensor = parameter.detach()
+        self._tensor = borrow(parameter)
         self._weights: dict[torch.dtype, Weight] = {}
-        self._watch = weakref.ref(parameter, functools.partial(_drop, id(parameter)))
 
     def weight(self, dtype: torch.dtype) -> Weight:
         if dtype not in self._weights:
-            self._weights[dtype] = Weight(self._tensor.to(dtype, copy=is_misaligned(self._tensor)))
+            self._weights[dtype] = Weight(self._tensor.to(dtype))
         return self._weights[dtype]
 
 
-_held: dict[int, Held] = {}
+class _Watch:
+    """One storage. It has one mark, so whoever finds that cleared must tell all its readers."""
+
+    def __init__(self, parameter: torch.Tensor) -> None:
+        forget = functools.partial(_forget, _storage_id(parameter))
+        self.storage = weakref.ref(parameter.untyped_storage(), forget)
+        self.leases: weakref.WeakSet[Lease] = weakref.WeakSet()
+        self.held: weakref.WeakValueDictionary[Any, Held] = weakref.WeakValueDictionary()
+        self.was_marked = False
+        self.changes = self.quick_changes = 0
+        self.calls = 0  # the most that an ended lease has served since the last change
+
+    def look(self, parameter: torch.Tensor, mover: Mover) -> None:
+        """Act on any change since the last look, and mark the storage if that can be done."""
+        if self.was_marked and is_marked(parameter):
+            return
+        if self.was_marked:
+            for lease in list(self.leases):
+                if self in lease.packed:
+                    lease.end()
+            self.held.clear()
+            self.changes += 1
+            self.quick_changes = self.quick_changes + 1 if self.calls < QUIET_CALLS else 0
+            self.calls = 0
+        self.was_marked = mark(parameter) or (mover.move(parameter) and mark(parameter))
+
+    def hold(self, parameter: torch.Tensor) -> Held:
+        view = (address_of(parameter), parameter.dtype, parameter.shape, parameter.stride())
+        key = (*view, *_versions([parameter]))
+        return self.held.get(key) or self.held.setdefault(key, Held(parameter))
 
 
-def _drop(key: int, _reference: object = None) -> None:
-    held = _held.pop(key, None)
-    for user in list(held.users) if held else ():
-        user.forget()
+_watches: dict[int, _Watch] = {}
 
 
-def hold(parameter: torch.Tensor) -> Held:
-    key = id(parameter)
-    if key in _held and _held[key].description != _describe(parameter):
-        _drop(key)
-    return _held.get(key) or _held.setdefault(key, Held(parameter))
+def _forget(storage_id: int, _reference: object = None) -> None:
+    watch = _watches.pop(storage_id, None)
+    for lease in list(watch.leases) if watch else ():
+        lease.end()
+
+
+class Lease:
+    """One graph's use of its weights, which ends when one is freed or a packed one changes.
+
+    It is made with `packing` held.
+    """
+
+    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+        self.on_end: Callable[[], object] | None = None
+        self.held: dict[int, Held] = {}  # by place; the other weights are read where they lie
+        self.packed: set[_Watch] = set()
+        self._restless: dict[int, _Watch] = {}
+        self._owners = list(map(id, weights))
+        self._has_ended = False
+        self._calls = 1
+        self._changes = self._quiet_calls = 0  # of the restless weights
+        mover = Mover()
+        for place, weight in enumerate(weights):
+            self._take(place, weight, mover)
+        self._versions = _versions(self._pick_held(weights))
+
+    def _take(self, place: int, weight: torch.Tensor, mover: Mover) -> None:
+        key = _storage_id(weight)
+        watch = _watches.get(key) or _watches.setdefault(key, _Watch(weight))
+        watch.leases.add(self)
+        if not weight.untyped_storage().nbytes() or weight.is_neg():
+            return
+        watch.look(weight, mover)
+        if not watch.was_marked:
+            _log.info("matfuse reads a weight unpacked: its memory is shared, or is not PyTorch's")
+        elif watch.quick_changes >= MOST_QUICK_CHANGES:
+            _log.info("matfuse reads a weight unpacked: it keeps changing")
+            self._restless[place] = watch
+        else:
+            self.held[place] = watch.hold(weight)
+            self.packed.add(watch)
+
+    def _pick_held(self, weights: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        return weights if len(self.held) == len(weights) else [weights[at] for at in self.held]
+
+    def _has_settled(self, weights: Sequence[torch.Tensor]) -> bool:
+        with packing:
+            for place, watch in self._restless.items():
+                watch.look(weights[place], Mover())
+            changes = sum(watch.changes for watch in self._restless.values())
+            self._quiet_calls = self._quiet_calls + 1 if changes == self._changes else 0
+            self._changes = changes
+            if self._quiet_calls < QUIET_CALLS:
+                return False
+            for watch in self._restless.values():
+                watch.quick_changes = 0
+            self.end()
+            return True
+
+    def holds(self, weights: Sequence[torch.Tensor]) -> bool:
+        """Whether the graph may serve a call with these, which lie where the first ones did."""
+        if self._restless and self._has_settled(weights):
+            return False
+        held = self._pick_held(weights)
+        valid = (
+            all(map(is_marked, held))
+            # Other parameters on the same memory count their versions apart.
+            and (_versions(held) == self._versions or not self.is_for(weights))
+            and not self._has_ended  # last: a thread ends a lease before it marks a storage again
+        )
+        self._calls += valid
+        return valid
+
+    def is_for(self, weights: Sequence[torch.Tensor]) -> bool:
+        return self._owners == list(map(id, weights))
+
+    def storages(self) -> list[torch.UntypedStorage]:
+        return [watch.storage() for watch in self.packed]
+
+    def end(self) -> None:
+        self._has_ended = True
+        for watch in self.packed:
+            watch.calls = max(watch.calls, self._calls)
+        on_end, self.on_end = self.on_end, None
+        if on_end:
+            on_end()
 
 
 def repack(model: torch.nn.Module | None = None) -> None:
     """Drop the packed copies of a model's weights, or of all, so that the next call packs again.
 
-    It is needed after a change that PyTorch does not count, such as one through `weight.data`.
+    It is needed only after a write that PyTorch has no part in, such as one through a NumPy array
+    that was made before the weight was packed.
     """
     with packing:
-        for key in list(_held) if model is None else map(id, model.parameters()):
-            _drop(key)
+        dense = () if model is None else filter(torch._C._has_storage, model.parameters())
+        for storage_id in list(_watches) if model is None else map(_storage_id, dense):
+            _forget(storage_id)
