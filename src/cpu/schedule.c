@@ -102,8 +102,9 @@ static MF_NOINLINE bool suits_transposing(const mf_problem *problem, const mf_ke
     double straight = tile_cycles(problem, kernels, a, b, out, problem->m, problem->n);
     double transposed = tile_cycles(problem, kernels, mf_transposed(b), mf_transposed(a),
                                     mf_transposed(out), problem->n, problem->m);
-    /* On a near tie the bias stays a row, which the tiles add in registers. */
-    return transposed < (out.column == mf_types[out.dtype].size ? 0.8 : 1) * straight;
+    /* On a near tie the bias stays a row, which the tiles add in registers. Whole weights raise no
+     * flag. */
+    return 5 * transposed < (out.column == mf_types[out.dtype].size ? 4 : 5) * straight;
 }
 
 static bool is_row_major(const mf_problem *problem, int64_t size) {

@@ -46,8 +46,10 @@ void mf_cpu_set_threads(int threads);
 MF_INLINE int mf_team_size(const mf_context *context, double cycles) {
     const double share = 12000;
     if (cycles < 2 * share) return 1;
-    int most = mf_cpu_threads(context);
-    return cycles >= most * share ? most : (int)(cycles / share);
+    /* A division would raise the caller's "inexact" flag. */
+    int size = 1;
+    for (int most = mf_cpu_threads(context); size < most && cycles >= (size + 1) * share;) size++;
+    return size;
 }
 
 /* Tasks for each thread, so that one that starts late or is interrupted can be helped. */

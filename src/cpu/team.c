@@ -18,7 +18,8 @@ typedef struct range {
 typedef struct team {
     mf_task *task;
     void *argument;
-    mf_float_mode mode;
+    mf_float_mode mode;           /* the caller's */
+    _Atomic mf_float_mode raised; /* flags that the caller lacked */
     int size;
     range ranges[MF_MAX_THREADS];
 } team;
@@ -46,7 +47,11 @@ static void take_part(void *argument, int member) {
         while (claim(other)) shared->task(shared->argument, count_down(&other->back), member);
     }
 
-    if (own_mode != shared->mode) mf_float_mode_set(own_mode);
+    /* The flags go to the caller, and the thread is left as it was found. */
+    mf_float_mode last_mode = mf_float_mode_get();
+    mf_float_mode raised = last_mode & ~shared->mode & MF_FLOAT_FLAGS;
+    if (raised) atomic_fetch_or_explicit(&shared->raised, raised, memory_order_relaxed);
+    if (last_mode != own_mode) mf_float_mode_set(own_mode);
 }
 
 /* Returns false, having run nothing, if the pool is in use. Not inlined, so that a team of one does
@@ -57,6 +62,7 @@ static MF_NOINLINE bool run_together(const mf_executor *executor, int size, int6
     shared.task = task;
     shared.argument = argument;
     shared.mode = mf_float_mode_get();
+    atomic_init(&shared.raised, 0);
     shared.size = size;
     int64_t front = 0;
     for (int member = 0; member < size; member++) {
@@ -68,8 +74,13 @@ static MF_NOINLINE bool run_together(const mf_executor *executor, int size, int6
         atomic_init(&own->back, front);
     }
 
-    if (!executor || !executor->run) return mf_pool_run(size, take_part, &shared);
-    executor->run(executor->user, size, take_part, &shared);
+    if (executor && executor->run)
+        executor->run(executor->user, size, take_part, &shared);
+    else if (!mf_pool_run(size, take_part, &shared))
+        return false;
+    /* This also drops any flag that the pool or the executor raised for itself. */
+    mf_float_mode mode = shared.mode | atomic_load_explicit(&shared.raised, memory_order_relaxed);
+    if (mode != mf_float_mode_get()) mf_float_mode_set(mode);
     return true;
 }
 

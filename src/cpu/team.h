@@ -8,8 +8,9 @@
 typedef void mf_task(void *argument, int64_t index, int member);
 
 /* Runs task(argument, index, member) for every index below `count`, on at most `size` threads, the
- * caller's among them, all in the caller's floating-point mode. Each member starts with its own
- * run of consecutive indices, in rising order, and then helps the others. This cannot fail: if no
- * thread can be had, the caller does it all. A team of one touches no shared state. */
+ * caller's among them, all in the caller's floating-point mode. The flags that they raise are the
+ * caller's. Each member starts with its own run of consecutive indices, in rising order, and then
+ * helps the others. This cannot fail: if no thread can be had, the caller does it all. A team of
+ * one touches no shared state. */
 void mf_team_run(const mf_executor *executor, int size, int64_t count, mf_task *task,
                  void *argument);

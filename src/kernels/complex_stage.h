@@ -1,4 +1,4 @@
-/* One stage on complex numbers. The loops are plain, and left to the compiler. */
+/* One stage on complex numbers. Most loops are plain, and left to the compiler. */
 #pragma once
 
 #include "kernels/kernels.h"
@@ -53,8 +53,6 @@ MF_INLINE complex_number complex_sum(complex_number a, complex_number b) {
 MF_INLINE complex_number complex_value(mf_stage_kind kind, complex_number factor, complex_number t,
                                        complex_number x, complex_number y) {
     switch (kind) {
-    case MF_STAGE_SCALE: return complex_scaled(factor, t);
-    case MF_STAGE_ADD: return complex_sum(t, complex_scaled(factor, x));
     case MF_STAGE_MULTIPLY: return complex_product(t, x);
     case MF_STAGE_DIVIDE: return complex_quotient(t, x);
     case MF_STAGE_ADD_PRODUCT: return complex_sum(t, complex_product(complex_scaled(factor, x), y));
@@ -73,17 +71,73 @@ MF_INLINE complex_number *complex_row(const mf_matrix *matrix, int64_t row) {
     return (complex_number *)(matrix->data + row * matrix->row);
 }
 
+/* The stages for alpha and beta are written in vectors, with the bits of complex_scaled. From plain
+ * loops, compilers also compute values that they then discard, and those raise false flags. */
+typedef struct vector_factor {
+    vector re, im; /* `im` is negated in the lanes of real parts */
+    bool is_real;
+} vector_factor;
+
+MF_INLINE vector vector_scaled(vector_factor factor, vector value) {
+    if (factor.is_real) return factor.re * value;
+    vector sum = factor.im * vector_swap(value, sizeof(real));
+    MF_UNROLL
+    for (int i = 0; i < LANES; i++) sum[i] = product_plus(factor.re[i], value[i], sum[i]);
+    return sum;
+}
+
+/* to = factor * x, plus t if `adds`. */
+MF_INLINE void scale_complex_rows(vector_factor factor, bool adds, mf_matrix to, mf_matrix t,
+                                  mf_matrix x, int64_t rows, int64_t columns) {
+    int64_t whole = 2 * columns / LANES * VECTOR_BYTES;
+    int rest = (int)(2 * columns % LANES);
+    for (; rows > 0; rows--, to.data += to.row, t.data += t.row, x.data += x.row) {
+        for (int64_t at = 0; at < whole; at += VECTOR_BYTES) {
+            vector value = vector_scaled(factor, vector_load(x.data + at));
+            vector_store(to.data + at, adds ? vector_load(t.data + at) + value : value);
+        }
+        if (!rest) continue;
+        vector_mask mask = vector_first(rest);
+        vector value = vector_scaled(
+            factor, vector_pad_quietly(vector_load_first(x.data + whole, mask), mask));
+        vector_store_first(to.data + whole,
+                           adds ? vector_load_first(t.data + whole, mask) + value : value, mask);
+    }
+}
+
+MF_INLINE void apply_complex_scale(complex_number factor, bool adds, const mf_matrix *to,
+                                   const mf_matrix *t, const mf_matrix *x, int64_t rows,
+                                   int64_t columns) {
+    vector re = vector_splat(factor.re);
+    vector im = vector_splat(factor.im);
+    if (factor.im == 0) {
+        scale_complex_rows((vector_factor){re, im, true}, adds, *to, *t, *x, rows, columns);
+        return;
+    }
+    MF_UNROLL
+    for (int i = 0; i < LANES; i += 2) im[i] = -factor.im;
+    scale_complex_rows((vector_factor){re, im, false}, adds, *to, *t, *x, rows, columns);
+}
+
 MF_INLINE void apply_complex_stage(const mf_stage *stage, const mf_matrix *to,
                                    const mf_matrix *from, const mf_matrix *operands, int64_t rows,
                                    int64_t columns) {
     complex_number factor = {(real)stage->factor.real, (real)stage->factor.imaginary};
+    if (stage->kind == MF_STAGE_SCALE) {
+        apply_complex_scale(factor, false, to, from, from, rows, columns);
+        return;
+    }
+    if (stage->kind == MF_STAGE_ADD) {
+        apply_complex_scale(factor, true, to, from, operands, rows, columns);
+        return;
+    }
     for (int64_t r = 0; r < rows; r++) {
         complex_number *target = complex_row(to, r);
         const complex_number *t = complex_row(from, r);
         const complex_number *x = complex_row(operands, r);
         const complex_number *y = complex_row(&operands[mf_stage_operands(stage->kind) == 2], r);
         MF_UNROLL
-        for (int kind = MF_STAGE_SCALE; kind < MF_STAGE_ACTIVATION; kind++) {
+        for (int kind = MF_STAGE_MULTIPLY; kind < MF_STAGE_ACTIVATION; kind++) {
             if (kind != (int)stage->kind) continue;
             for (int64_t j = 0; j < columns; j++)
                 target[j] = complex_value((mf_stage_kind)kind, factor, t[j], x[j], y[j]);

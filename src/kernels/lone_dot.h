@@ -22,6 +22,8 @@ MF_INLINE void lone_total(bool parts, const vector chains[LONE_CHAINS], real tot
     const int element = (int)sizeof(real) << parts;
     MF_UNROLL
     for (int bytes = VECTOR_BYTES / 2; bytes >= element; bytes /= 2) all += vector_swap(all, bytes);
+    /* If lanes are unused, Clang adds whatever they hold, which can raise a false flag. */
+    __asm__("" : "+m"(all));
     totals[0] = all[0];
     totals[1] = all[1];
 }
@@ -103,7 +105,9 @@ static void lone_complex_dot(const mf_matrix *a, const mf_matrix *b, const mf_ma
     lone_sums sums = sum_lone(true, a, b, depth);
     real a_sign = a->flags & MF_CONJUGATE ? -1 : 1;
     real b_sign = b->flags & MF_CONJUGATE ? -1 : 1;
-    /* The 0 keeps a sum of zeros positive, as a chain from 0 does. */
-    ((real *)c->data)[0] = sums.straight[0] - a_sign * b_sign * sums.straight[1];
-    ((real *)c->data)[1] = (0 + b_sign * sums.crossed[0]) + a_sign * sums.crossed[1];
+    /* The 0 keeps a sum of zeros positive, as a chain from 0 does. Were the parts not volatile,
+     * Clang would both add and subtract in each, and could raise a false flag. */
+    volatile real *parts = (real *)c->data;
+    parts[0] = sums.straight[0] - a_sign * b_sign * sums.straight[1];
+    parts[1] = (0 + b_sign * sums.crossed[0]) + a_sign * sums.crossed[1];
 }

@@ -56,6 +56,9 @@ MF_INLINE void stage_step(stage_form form, const stage_work *work, char *to,
             in[i] = vector_load_bytes(from[i] + offset, bytes, VECTOR_BYTES);
         else
             in[i] = vector_load_first(from[i] + offset, mask);
+        /* The factor may be infinite. */
+        if (bytes != VECTOR_BYTES && !form.stored && form.kind <= MF_STAGE_ADD)
+            in[i] = vector_pad_quietly(in[i], mask);
     }
     vector result = form.stored ? in[0] : stage_value(form, work, in[0], in[1], in[2]);
 #if MF_REAL_BITS == 32

@@ -20,10 +20,22 @@ typedef struct tile_size {
 
 typedef vector tile_sums[MF_MAX_TILE_ROWS][MF_MAX_TILE_VECTORS];
 
+/* Whether a vector of each row may have lanes that are not in use. */
+MF_INLINE bool tile_is_ragged(tile_size size, int index) {
+    return index == size.vectors - 1 && !size.whole;
+}
+
+/* Those lanes must raise no flag, so their sums are NaN from the start. */
+MF_INLINE vector tile_pad(tile_size size, vector value, int index) {
+    return ARITHMETIC == REALS && tile_is_ragged(size, index) ? vector_pad_quietly(value, size.last)
+                                                              : value;
+}
+
 MF_INLINE vector tile_load(tile_size size, const char *row, int index) {
     const char *from = row + (int64_t)index * VECTOR_BYTES;
-    return index == size.vectors - 1 && !size.whole ? vector_load_first(from, size.last)
-                                                    : vector_load(from);
+    if (!tile_is_ragged(size, index)) return vector_load(from);
+    vector first = vector_load_first(from, size.last);
+    return VECTOR_QUIET_SUMS ? first : tile_pad(size, first, index);
 }
 
 /* Rows are reached from a few pointers, each with up to two strides added by the addressing mode.
@@ -182,7 +194,8 @@ MF_INLINE void tile_begin(tile_size size, tile_sums sums, const char *start, int
     for (int r = 0; r < size.rows; r++) {
         MF_UNROLL
         for (int v = 0; v < size.vectors; v++)
-            sums[r][v] = start ? tile_load(size, start + r * row, v) : vector_splat(0);
+            sums[r][v] =
+                tile_pad(size, start ? tile_load(size, start + r * row, v) : vector_splat(0), v);
     }
 }
 
@@ -190,7 +203,12 @@ MF_INLINE void tile_relu(tile_size size, tile_sums sums) {
     MF_UNROLL
     for (int r = 0; r < size.rows; r++) {
         MF_UNROLL
-        for (int v = 0; v < size.vectors; v++) sums[r][v] = vector_max(vector_splat(0), sums[r][v]);
+        for (int v = 0; v < size.vectors; v++) {
+            /* Comparing the padding would raise "invalid". */
+            if (ARITHMETIC == REALS && tile_is_ragged(size, v))
+                sums[r][v] = (vector)((vector_bits)sums[r][v] & vector_lanes(size.last));
+            sums[r][v] = vector_max(vector_splat(0), sums[r][v]);
+        }
     }
 }
 
@@ -235,6 +253,7 @@ MF_INLINE void tile_store(tile_size size, tile_sums sums, char *c, int64_t row, 
 /* Tiles with nothing but sums. Small batches spend their time here, so it is kept bare. */
 MF_INLINE void tile_plain(tile_size size, const mf_tile *tile, const char *a, const char *b,
                           char *c, bool partial, bool rounds) {
+    size.whole = !partial;
     for (int64_t left = tile->count;;) {
         tile_sums sums;
         tile_begin(size, sums, NULL, 0);
@@ -280,10 +299,12 @@ MF_INLINE void tile_full(int rows, int vectors, const mf_tile *tile, const char 
         tile_size size = size_of(rows, vectors, tile->last_bytes);
         size.whole = rounds;
         if (rounds) tile_prefetch_wanted(size, extras, index);
+        /* With one mask for the start and the steps, GCC spills a sum of AVX2's largest tile. */
+        tile_size first = rounds ? size : size_of(rows, vectors, opaque_stride(tile->last_bytes));
         if (extras->start)
-            tile_begin(size, sums, extras->start + index * extras->start_next, extras->start_row);
+            tile_begin(first, sums, extras->start + index * extras->start_next, extras->start_row);
         else
-            tile_begin(size, sums, NULL, 0);
+            tile_begin(first, sums, NULL, 0);
         tile_cursor at = tile_start(size, tile, a + index * tile->a_next, b + index * tile->b_next);
         if (rounds)
             tile_rounds(size, sums, &at, tile->depth, &extras->prefetch);

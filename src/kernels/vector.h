@@ -31,6 +31,21 @@ static vector vector_sqrt(vector a);
 /* Names the first `count` lanes, from 1 to LANES. */
 static vector_mask vector_first(int count);
 
+/* Every bit is set in the mask's lanes, and none in the others. */
+static vector_bits vector_lanes(vector_mask mask);
+
+/* Quiet NaNs in the lanes outside the mask. Multiplying those raises no flag, where a zero would
+ * raise "invalid" against an infinity. */
+MF_INLINE vector vector_pad_quietly(vector value, vector_mask mask) {
+    return (vector)((vector_bits)value | ~vector_lanes(mask));
+}
+
+/* Whether the multiply-add of zero, infinity and a quiet NaN raises no flag. IEEE 754 leaves that
+ * open. */
+#ifndef VECTOR_QUIET_SUMS
+#define VECTOR_QUIET_SUMS 0
+#endif
+
 /* These touch no memory outside the mask. The other lanes load as zero. */
 static vector vector_load_first(const void *from, vector_mask mask);
 static void vector_store_first(void *to, vector value, vector_mask mask);

@@ -68,9 +68,11 @@ static inline mf_entry mf_enter(const mf_context *context) {
     return entry;
 }
 
-/* Restores the caller's mode. Returns whether to log the call, with its time in `entry`. */
+/* Restores the caller's mode, and keeps the flags that the work raised. Returns whether to log the
+ * call, with its time in `entry`. */
 static inline bool mf_leave(const mf_context *context, mf_entry *entry) {
-    if (context->flush_denormal) mf_float_mode_set(entry->mode);
+    if (context->flush_denormal)
+        mf_float_mode_set(entry->mode | (mf_float_mode_get() & MF_FLOAT_FLAGS));
     if (!mf_machine_get()->verbose) return false;
     entry->seconds = mf_seconds() - entry->seconds;
     return true;

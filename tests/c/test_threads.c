@@ -3,6 +3,7 @@
 #include "cpu/float_mode.h"
 #include "cpu/team.h"
 #include "support/contexts.h"
+#include "support/flags.h"
 #include "support/random.h"
 
 #include <fenv.h>
@@ -55,12 +56,14 @@ static void run_errand(void *argument, int index) {
     errand *e = argument;
     fesetenv(FE_DFL_ENV);
     fesetround(FE_TOWARDZERO);
+    raise_flags(FE_DIVBYZERO);
     mf_float_mode before = mf_float_mode_get();
     e->task(e->argument, index);
     if (mf_float_mode_get() != before) e->mode_changed = true;
 }
 
-/* On threads with a floating-point mode of their own, which a task must neither use nor change. */
+/* On threads with a floating-point mode and flags of their own, which a task must neither use nor
+ * change. */
 static void run_in_foreign_mode(void *user, int count, void (*task)(void *, int), void *argument) {
     errand e = {.task = task, .argument = argument};
     threaded_executor.run(user, count, run_errand, &e);
@@ -132,7 +135,8 @@ static void test_every_task_runs_once(void **state) {
  * without that many threads. */
 typedef struct meeting {
     int size;
-    int guests; /* threads outside the team that must arrive too */
+    int guests;                  /* threads outside the team that must arrive too */
+    int flags[2 * MOST_MEMBERS]; /* for each member to raise */
     atomic_int arrived;
     struct attendee {
         pthread_t thread;
@@ -147,6 +151,7 @@ static void attend(void *argument, int64_t index, int member) {
     struct attendee *self = &m->members[member];
     volatile float tiny = FLT_MIN;
     *self = (struct attendee){.thread = pthread_self(), .sum = 1 + tiny, .subnormal = tiny / 2};
+    raise_flags(m->flags[member]);
     pthread_sigmask(SIG_BLOCK, NULL, &self->blocked);
     m->arrived++;
     wait_until(&m->arrived, m->size + m->guests);
@@ -195,6 +200,23 @@ static void test_members_follow_the_callers_float_mode(void **state) {
     (void)state;
     for (int round = 0; round < 8; round++)
         expect_mode(round < 4 ? &pool : &foreign, round & 1 ? FE_TONEAREST : FE_UPWARD, round & 2);
+}
+
+/* The pool's workers come from the last case, in which they raised other flags. */
+static void team_gathers_flags(const void *executor) {
+    meeting m = {.size = 3};
+    int before = draw_flags();
+    int expected = before | FE_INEXACT; /* from each member's sum */
+    for (int i = 0; i < m.size; i++) expected |= m.flags[i] = draw_flags();
+    set_flags(before);
+    meet(executor, &m);
+    assert_flags(fetestexcept(FE_ALL_EXCEPT), expected);
+}
+
+static void test_members_give_their_flags_to_the_caller(void **state) {
+    (void)state;
+    for_each_case(50, team_gathers_flags, &pool);
+    for_each_case(50, team_gathers_flags, &foreign);
 }
 
 static void *meet_in_pool(void *argument) {
@@ -420,6 +442,7 @@ int main(void) {
         cmocka_unit_test(test_members_are_distinct_threads),
         cmocka_unit_test(test_workers_block_signals_but_not_faults),
         cmocka_unit_test(test_members_follow_the_callers_float_mode),
+        cmocka_unit_test(test_members_give_their_flags_to_the_caller),
         cmocka_unit_test(test_a_team_does_without_threads_that_cannot_start),
         cmocka_unit_test(test_a_caller_does_not_wait_for_a_busy_pool),
         cmocka_unit_test(test_a_product_runs_on_any_executor),

@@ -39,6 +39,8 @@ MF_INLINE vector_mask vector_first(int count) {
     return (vector_mask){_mm256_cmpgt_epi32(_mm256_set1_epi32(bytes), offsets), bytes};
 }
 
+MF_INLINE vector_bits vector_lanes(vector_mask mask) { return (vector_bits)mask.lanes; }
+
 MF_INLINE vector vector_load_first(const void *from, vector_mask mask) {
     return X86(maskload)(from, mask.lanes);
 }

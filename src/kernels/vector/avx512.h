@@ -28,6 +28,11 @@ MF_INLINE vector vector_select_less(vector a, vector b, vector less, vector othe
 
 MF_INLINE vector_mask vector_first(int count) { return (vector_mask)((1U << count) - 1); }
 
+MF_INLINE vector_bits vector_lanes(vector_mask mask) {
+    return (vector_bits)(MF_REAL_BITS == 32 ? _mm512_movm_epi32(mask)
+                                            : _mm512_movm_epi64((__mmask8)mask));
+}
+
 MF_INLINE vector vector_load_first(const void *from, vector_mask mask) {
     return X86(maskz_loadu)(mask, from);
 }

@@ -41,6 +41,10 @@ MF_INLINE vector vector_min(vector a, vector b) { return vector_select_less(a, b
 
 MF_INLINE vector_mask vector_first(int count) { return count * (int)sizeof(real); }
 
+MF_INLINE vector_bits vector_lanes(vector_mask bytes) {
+    return (vector_bits)((int32x4_t){0, 4, 8, 12} < bytes);
+}
+
 /* The lowest bytes of a vector, with zeros above them. */
 MF_INLINE vector_bits load_low(const void *from, size_t bytes) {
     uint64_t low = 0;

@@ -69,6 +69,11 @@ MF_INLINE vector vector_sqrt(vector a) {
 
 MF_INLINE vector_mask vector_first(int count) { return count; }
 
+MF_INLINE vector_bits vector_lanes(vector_mask mask) {
+    static const real_bits window[2 * LANES] = {[LANES... 2 * LANES - 1] = ~(real_bits)0};
+    return ~(vector_bits)vector_load(window + LANES - mask);
+}
+
 LANE_BY_LANE vector vector_load_first(const void *from, vector_mask mask) {
     vector value = {0};
     for (int i = 0; i < LANES; i++)

@@ -1,6 +1,8 @@
 /* What AVX2 and AVX-512 write alike. X86(operation) names the intrinsic for the width and type. */
 #pragma once
 
+#define VECTOR_QUIET_SUMS 1
+
 MF_INLINE vector vector_splat(real value) { return X86(set1)(value); }
 MF_INLINE vector vector_multiply_add(vector a, vector b, vector c) { return X86(fmadd)(a, b, c); }
 

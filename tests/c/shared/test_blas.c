@@ -2,6 +2,7 @@
  * have only small sizes, and no batches. */
 #include "blas/fortran.h"
 #include "matfuse/cblas.h"
+#include "support/flags.h"
 #include "support/random.h"
 #include "support/tensors.h"
 #include "support/testing.h"
@@ -66,20 +67,24 @@ static double complex draw_scalar(mf_dtype dtype) {
     return small_integer() + (has_parts(dtype) ? small_integer() * I : 0);
 }
 
-static gemm_case draw_case(void) {
+typedef enum result_kind { BATCH, MATRIX, VECTOR, ELEMENT } result_kind;
+
+static gemm_case draw_case(result_kind result, int least_k) {
     static const mf_dtype types[] = {MF_F32, MF_F64, MF_C64, MF_C128};
-    int most = random_one_in(20) ? 70 : 9;
+    int most = random_one_in(result < VECTOR ? 20 : 2) ? 70 : 9;
     gemm_case g = {.dtype = types[random_index(4)]};
     g.layout = random_one_in(2) ? CblasRowMajor : CblasColMajor;
-    g.count = 1 + random_index(MOST);
-    g.m = 1 + random_index(most);
-    g.n = 1 + random_index(most);
-    g.k = random_index(most);
+    g.count = result == BATCH ? 1 + random_index(MOST) : 1;
+    g.m = result < ELEMENT ? 1 + random_index(most) : 1;
+    g.n = result < VECTOR ? 1 + random_index(most) : 1;
+    /* Without a term, gemv leaves its result unscaled. */
+    g.k = (int)random_between(result == VECTOR ? 1 : least_k, most);
     g.a = draw_operand(&g, g.m, g.k, true);
     g.b = draw_operand(&g, g.k, g.n, true);
     g.c = draw_operand(&g, g.m, g.n, false);
-    g.alpha = draw_scalar(g.dtype);
-    g.beta = draw_scalar(g.dtype);
+    if (result >= VECTOR) g.b.form = CblasNoTrans; /* only its view is used */
+    g.alpha = result < ELEMENT ? draw_scalar(g.dtype) : 1;
+    g.beta = result < ELEMENT ? draw_scalar(g.dtype) : 0;
     return g;
 }
 
@@ -127,79 +132,131 @@ static void *scalars(const gemm_case *g, double complex value) {
     return all.data;
 }
 
+/* What is made ahead of a call, so that nothing else raises a flag during it. */
+typedef struct arguments {
+    void *alpha, *beta;
+    char *addresses[3][MOST]; /* of each matrix, in order or shuffled */
+    int sizes[2];             /* of two groups */
+    char *odd;                /* a misaligned copy of a */
+} arguments;
+
+static arguments draw_arguments(const gemm_case *g) {
+    arguments made = {.alpha = scalars(g, g->alpha), .beta = scalars(g, g->beta)};
+    const operand *operands[] = {&g->a, &g->b, &g->c};
+    int shift = random_index(g->count);
+    for (int i = 0; i < 3; i++)
+        for (int j = 0; j < g->count; j++)
+            made.addresses[i][j] = (char *)operands[i]->view.data + mf_dtype_size(g->dtype) *
+                                                                        ((j + shift) % g->count) *
+                                                                        operands[i]->stride;
+    made.sizes[0] = random_index(g->count + 1);
+    made.sizes[1] = g->count - made.sizes[0];
+    made.odd = (char *)temporary(span_bytes(&g->a.view) + 1, 1) + 1;
+    memcpy(made.odd, g->a.view.data, (size_t)span_bytes(&g->a.view));
+    return made;
+}
+
+/* Calls a routine in the case's type. */
+#define BY_TYPE(CALL, routine)                                                                  \
+    if (g.dtype == MF_F32) CALL(cblas_s##routine, *(float *)with.alpha, *(float *)with.beta);   \
+    if (g.dtype == MF_F64) CALL(cblas_d##routine, *(double *)with.alpha, *(double *)with.beta); \
+    if (g.dtype == MF_C64) CALL(cblas_c##routine, with.alpha, with.beta);                       \
+    if (g.dtype == MF_C128) CALL(cblas_z##routine, with.alpha, with.beta)
+
 #define CALL_STRIDED(routine, alpha, beta)                                                        \
     routine(g.layout, g.a.form, g.b.form, g.m, g.n, g.k, alpha, g.a.view.data, g.a.leading,       \
             g.a.stride, g.b.view.data, g.b.leading, g.b.stride, beta, g.c.view.data, g.c.leading, \
             g.c.stride, g.count)
 
-static void strided_batch_is_right(const void *argument) {
-    (void)argument;
-    gemm_case g = draw_case();
-    double complex *expected = expect(&g);
-    void *alpha = scalars(&g, g.alpha);
-    void *beta = scalars(&g, g.beta);
-    if (g.dtype == MF_F32) CALL_STRIDED(cblas_sgemm_batch_strided, *(float *)alpha, *(float *)beta);
-    if (g.dtype == MF_F64) CALL_STRIDED(cblas_dgemm_batch_strided, creal(g.alpha), creal(g.beta));
-    if (g.dtype == MF_C64) CALL_STRIDED(cblas_cgemm_batch_strided, alpha, beta);
-    if (g.dtype == MF_C128) CALL_STRIDED(cblas_zgemm_batch_strided, alpha, beta);
-    assert_result(&g, expected);
-}
+static void call_strided(gemm_case g, arguments with) { BY_TYPE(CALL_STRIDED, gemm_batch_strided); }
 
 #define TWICE(value) ((__typeof__(value)[]){value, value})
-#define CALL_GROUPS(routine)                                                                      \
+#define CALL_GROUPS(routine, ...)                                                                 \
     routine(g.layout, TWICE(g.a.form), TWICE(g.b.form), TWICE(g.m), TWICE(g.n), TWICE(g.k),       \
-            scalars(&g, g.alpha), (void *)addresses[0], TWICE(g.a.leading), (void *)addresses[1], \
-            TWICE(g.b.leading), scalars(&g, g.beta), (void *)addresses[2], TWICE(g.c.leading), 2, \
-            sizes)
+            with.alpha, (void *)with.addresses[0], TWICE(g.a.leading), (void *)with.addresses[1], \
+            TWICE(g.b.leading), with.beta, (void *)with.addresses[2], TWICE(g.c.leading), 2,      \
+            with.sizes)
 
-/* In two groups, in order or shuffled. */
-static void groups_are_right(const void *argument) {
-    (void)argument;
-    gemm_case g = draw_case();
+static void call_groups(gemm_case g, arguments with) { BY_TYPE(CALL_GROUPS, gemm_batch); }
+
+#define CALL_GEMM(routine, alpha, beta)                                                     \
+    routine(g.layout, g.a.form, g.b.form, g.m, g.n, g.k, alpha, g.a.view.data, g.a.leading, \
+            g.b.view.data, g.b.leading, beta, g.c.view.data, g.c.leading)
+
+static void call_gemm(gemm_case g, arguments with) { BY_TYPE(CALL_GEMM, gemm); }
+
+/* libmatfuse refuses an address that is not aligned, so this takes the plain loops. */
+static void call_misaligned(gemm_case g, arguments with) {
+    g.a.view.data = with.odd;
+    call_gemm(g, with);
+}
+
+#define CALL_GEMV(routine, alpha, beta)                                                       \
+    routine(g.layout, g.a.form, turned ? g.k : g.m, turned ? g.m : g.k, alpha, g.a.view.data, \
+            g.a.leading, g.b.view.data, (int)g.b.view.strides[1], beta, g.c.view.data,        \
+            (int)g.c.view.strides[1])
+
+static void call_gemv(gemm_case g, arguments with) {
+    bool turned = g.a.form == CblasTrans || g.a.form == CblasConjTrans;
+    BY_TYPE(CALL_GEMV, gemv);
+}
+
+#define VECTORS \
+    g.k, g.a.view.data, (int)g.a.view.strides[2], g.b.view.data, (int)g.b.view.strides[1]
+
+static void call_dot(gemm_case g, arguments with) {
+    (void)with;
+    void *c = g.c.view.data;
+    bool conjugate = g.a.form >= CblasConjTrans;
+    if (g.dtype == MF_F32) *(float *)c = cblas_sdot(VECTORS);
+    if (g.dtype == MF_F64) *(double *)c = cblas_ddot(VECTORS);
+    if (g.dtype == MF_C64) (conjugate ? cblas_cdotc_sub : cblas_cdotu_sub)(VECTORS, c);
+    if (g.dtype == MF_C128) (conjugate ? cblas_zdotc_sub : cblas_zdotu_sub)(VECTORS, c);
+}
+
+typedef struct routine {
+    void (*call)(gemm_case g, arguments with);
+    result_kind result;
+} routine;
+
+static const routine routines[] = {
+    {call_strided, BATCH},     {call_groups, BATCH}, {call_gemm, MATRIX},
+    {call_misaligned, MATRIX}, {call_gemv, VECTOR},  {call_dot, ELEMENT},
+};
+
+static void result_is_right(const void *argument) {
+    const routine *tested = argument;
+    gemm_case g = draw_case(tested->result, 0);
     double complex *expected = expect(&g);
-    const operand *operands[] = {&g.a, &g.b, &g.c};
-    char *addresses[3][MOST];
-    int shift = random_index(g.count);
-    for (int i = 0; i < 3; i++)
-        for (int j = 0; j < g.count; j++)
-            addresses[i][j] = (char *)operands[i]->view.data + mf_dtype_size(g.dtype) *
-                                                                   ((j + shift) % g.count) *
-                                                                   operands[i]->stride;
-    int sizes[2] = {random_index(g.count + 1)};
-    sizes[1] = g.count - sizes[0];
-    if (g.dtype == MF_F32) CALL_GROUPS(cblas_sgemm_batch);
-    if (g.dtype == MF_F64) CALL_GROUPS(cblas_dgemm_batch);
-    if (g.dtype == MF_C64) CALL_GROUPS(cblas_cgemm_batch);
-    if (g.dtype == MF_C128) CALL_GROUPS(cblas_zgemm_batch);
+    tested->call(g, draw_arguments(&g));
     assert_result(&g, expected);
 }
 
-#define CALL_GEMM(routine, alpha, beta)                                                         \
-    routine(g.layout, g.a.form, g.b.form, g.m, g.n, g.k, alpha, (void *)(odd + 1), g.a.leading, \
-            g.b.view.data, g.b.leading, beta, g.c.view.data, g.c.leading)
-
-/* libmatfuse refuses an address that is not aligned, so this takes the plain loops. */
-static void misaligned_factor_is_right(const void *argument) {
-    (void)argument;
-    gemm_case g = draw_case();
-    g.count = (int)(g.a.view.sizes[0] = g.b.view.sizes[0] = g.c.view.sizes[0] = 1);
-    double complex *expected = expect(&g);
-    char *odd = temporary(span_bytes(&g.a.view) + 1, 1);
-    memcpy(odd + 1, g.a.view.data, (size_t)span_bytes(&g.a.view));
-    void *alpha = scalars(&g, g.alpha);
-    void *beta = scalars(&g, g.beta);
-    if (g.dtype == MF_C64) CALL_GEMM(cblas_cgemm, alpha, beta);
-    if (g.dtype == MF_C128) CALL_GEMM(cblas_zgemm, alpha, beta);
-    if (g.dtype == MF_F32) CALL_GEMM(cblas_sgemm, *(float *)alpha, *(float *)beta);
-    if (g.dtype == MF_F64) CALL_GEMM(cblas_dgemm, creal(g.alpha), creal(g.beta));
-    assert_result(&g, expected);
+/* test_float_flags.c has more shapes, on every instruction set. */
+static void flags_are_right(const void *argument) {
+    const routine *tested = argument;
+    gemm_case g = draw_case(tested->result, 1);
+    flag_case drawn = {.a = g.a.view, .b = g.b.view, .c = g.c.view};
+    fill_flag_case(&drawn);
+    g.alpha = drawn.alpha;
+    g.beta = drawn.beta;
+    arguments with = draw_arguments(&g);
+    set_flags(drawn.before);
+    tested->call(g, with);
+    check_flag_case(&drawn);
+    assert_complaint("");
 }
 
 static void test_random_products(void **state) {
     (void)state;
-    check_property(INSTRUMENTED ? 200 : 1000, strided_batch_is_right, NULL);
-    check_property(INSTRUMENTED ? 200 : 1000, groups_are_right, NULL);
-    check_property(100, misaligned_factor_is_right, NULL);
+    for (int i = 0; i < MF_COUNT(routines); i++)
+        check_property(INSTRUMENTED ? 100 : 1000, result_is_right, &routines[i]);
+}
+
+static void test_the_flags_are_those_of_the_arithmetic(void **state) {
+    (void)state;
+    for (int i = 0; i < MF_COUNT(routines); i++)
+        check_property(INSTRUMENTED ? 100 : 1000, flags_are_right, &routines[i]);
 }
 
 static void test_vectors_run_backwards_or_stand_still(void **state) {
@@ -273,6 +330,7 @@ static void test_bad_arguments_reach_xerbla_and_change_nothing(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(test_random_products),
+        TEST(test_the_flags_are_those_of_the_arithmetic),
         TEST(test_vectors_run_backwards_or_stand_still),
         TEST(test_an_empty_factor_may_have_a_leading_size_of_0),
         TEST(test_bad_arguments_reach_xerbla_and_change_nothing),

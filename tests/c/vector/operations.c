@@ -30,6 +30,10 @@ static void load_first(void *result, const void *from, int count) {
     vector_store(result, vector_load_first(from, vector_first(count)));
 }
 
+static void pad_quietly(void *result, const void *value, int count) {
+    vector_store(result, vector_pad_quietly(vector_load(value), vector_first(count)));
+}
+
 static void load_bytes(void *result, const void *from, int count) {
     vector_store(result,
                  count <= VECTOR_BYTES / 4   ? vector_load_bytes(from, count, VECTOR_BYTES / 4)
@@ -120,6 +124,7 @@ const vector_operations OPERATIONS = {
     .element_bytes = sizeof(real),
     .by_lane = by_lane,
     .load_first = load_first,
+    .pad_quietly = pad_quietly,
     .load_bytes = load_bytes,
     .store_first = store_first,
     .swaps = swaps,

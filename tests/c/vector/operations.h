@@ -36,6 +36,7 @@ typedef struct vector_operations {
     int element_bytes;
     void (*by_lane)(lane_operation operation, void *result, const void *four_vectors);
     void (*load_first)(void *result, const void *from, int count);
+    void (*pad_quietly)(void *result, const void *value, int count);
     void (*load_bytes)(void *result, const void *from, int count); /* by the narrowest form */
     void (*store_first)(void *to, const void *value, int count);
     void (*swaps)(void *results, const void *value); /* a vector for each length of run */

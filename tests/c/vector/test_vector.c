@@ -140,6 +140,10 @@ static void check_partial_access(const pair *p, char *guard) {
         p->real->load_first(&real, last, count);
         p->model->load_first(&model, &source, count);
         assert_same(p, "load_first", &real, &model);
+
+        p->real->pad_quietly(&real, &source, count);
+        p->model->pad_quietly(&model, &source, count);
+        assert_memory_equal(&real, &model, (size_t)p->real->lanes * p->real->element_bytes);
     }
     for (int count = 1; count <= p->real->lanes * p->real->element_bytes; count++) {
         values loaded = {.f64 = {0}};
