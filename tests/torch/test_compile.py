@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import importlib.metadata
-import logging
 
 import pytest
 import torch
@@ -476,8 +475,7 @@ def test_explain_says_that_gradients_are_the_cause(record):
     assert {part.note for part in explanation.parts} == {"it needs a gradient"}
 
 
-def test_explain_raises_pytorchs_error(record, caplog):
+def test_explain_raises_pytorchs_error(record):
     model = torch.nn.Sequential(torch.nn.Embedding(5, 4), torch.nn.Linear(4, 4))
-    with caplog.at_level(logging.INFO, "matfuse"), pytest.raises(IndexError, match="in self"):
+    with pytest.raises(IndexError, match="in self"):
         matfuse.torch.explain(model, torch.tensor([5]))
-    assert "leaves one call to PyTorch" in caplog.text

@@ -50,7 +50,7 @@ ARGUMENTS = {
     "expand_as": lambda x, y: (x[:, :1], y),
     "transpose": lambda x, y: (x, 0, -1),
     "permute": lambda x, y: (x, (-1, 0, 1)),
-    "t": lambda x, y: (x[0],),
+    "t numpy_T mT": lambda x, y: (x[0],),
     "getattr": lambda x, y: (x, "mT"),
     "getitem": lambda x, y: (x, (-1, None, ..., slice(1, None, 3))),
     "split": lambda x, y: (x, [3, 5], -1),

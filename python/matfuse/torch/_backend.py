@@ -55,11 +55,10 @@ class _Rewrite:
                 model.watch(arguments)
             return stretch.run(arguments)
 
-        if outputs:
-            call = self.graph.call_function(
-                call_stretch, tuple(self.copies[node] for node in stretch.inputs)
-            )
-            self.stretches[call] = stretch
+        call = self.graph.call_function(
+            call_stretch, tuple(self.copies[node] for node in stretch.inputs)
+        )
+        self.stretches[call] = stretch
         for place, node in enumerate(outputs):
             self.copies[node] = self.graph.call_function(operator.getitem, (call, place))
         for node in shown:

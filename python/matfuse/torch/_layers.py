@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from matfuse.graph import Value
-from matfuse.torch._rules import Call, Table, require
+from matfuse.torch._rules import Call, Table, require, require_numbers
 
 TABLE = Table()
 
 
 @TABLE.rule("F.linear", multiplies=True)
 def _linear(call: Call, input: Value, weight: Value, bias: Value | None = None) -> Value:
-    return call.graph.linear(call.cast(input), call.cast(weight), call.cast(bias))
+    weight = call.cast(weight)
+    factor = weight.mT if weight.ndim > 1 else weight
+    return _matmul(call, input, factor) if bias is None else _addmm(call, bias, input, factor)
 
 
 @TABLE.rule("matmul mm bmm mv operator.matmul", multiplies=True)
@@ -23,9 +27,11 @@ def _matmul(call: Call, input: Value, other: Value) -> Value:
 
 @TABLE.rule("addmm baddbmm addmv", multiplies=True)
 def _addmm(call: Call, input: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    require_numbers(alpha=alpha, beta=beta)
+    # Whether a NaN spreads from under a zero depends on which of its kernels PyTorch picks.
     require(alpha != 0, "its alpha is 0")
-    product = call.scale(_matmul(call, a, b), alpha)
-    return product if beta == 0 else product + call.scale(call.cast(input), beta)
+    addend = call.cast(input) if beta else None
+    return call.graph.addmm(addend, call.cast(a), call.cast(b), beta=beta, alpha=alpha)
 
 
 @TABLE.rule("torch.conv2d", multiplies=True)
@@ -70,10 +76,12 @@ def _attention(
     require(dropout_p == 0, "it has dropout")
     heads = [x.shape[-3] for x in (query, key, value)] if enable_gqa else []
     require(all(isinstance(count, int) for count in heads), "its number of heads varies")
-    given = query
+    if scale is not None:
+        require_numbers(scale=scale)
+        require(abs(scale) <= 1, "its scale is past 1, and so could overflow the query")
     query, key, value = map(call.cast, (query, key, value))
     # Autocast narrows a mask with the rest. Without it, one of float32 keeps its precision.
-    if query is not given and attn_mask is not None and attn_mask.dtype != bool:
+    if torch.is_autocast_enabled("cpu") and attn_mask is not None and attn_mask.dtype != bool:
         attn_mask = call.cast(attn_mask)
     return call.graph.attention(query, key, value, attn_mask, is_causal=is_causal, scale=scale)
 

@@ -19,10 +19,11 @@ def find_operator(node: Node) -> Operator:
         raise UnsupportedError("matfuse has no such operator")
     if not node.args:
         raise UnsupportedError("its first argument is given by name")
-    if rule.views or rule.reads_first:
+    if rule.reads_first:
         return rule
     try:
         given = inspect.signature(rule.translate).bind(None, *node.args, **node.kwargs)
     except TypeError as error:
         raise UnsupportedError(f"its arguments are not taken: {error}") from error
-    return rule._replace(in_place=True) if given.arguments.get("inplace") else rule
+    in_place = given.arguments.get("inplace") and not rule.views
+    return rule._replace(in_place=True) if in_place else rule

@@ -10,7 +10,7 @@ import torch
 
 from matfuse.graph import Value
 from matfuse.torch._examples import count_elements
-from matfuse.torch._rules import Call, Operator, Table, gathered, require
+from matfuse.torch._rules import Call, Operator, Table, gathered, require, require_numbers
 
 TABLE = Table()
 
@@ -27,18 +27,23 @@ def _require_small(call: Call, times: Any = 1) -> None:
 
 @TABLE.rule("add add_ operator.add operator.iadd")
 def _add(call: Call, input: Any, other: Any, *, alpha: Any = 1) -> Value:
-    return call.graph.add(input, call.scale(other, alpha))
+    require_numbers(alpha=alpha)
+    return call.graph.add(input, other, alpha=alpha)
 
 
 @TABLE.rule("sub sub_ operator.sub operator.isub")
 def _sub(call: Call, input: Any, other: Any, *, alpha: Any = 1) -> Value:
-    return call.graph.sub(input, call.scale(other, alpha))
+    require_numbers(alpha=alpha)
+    return call.graph.sub(input, other) if alpha == 1 else _add(call, input, other, alpha=-alpha)
 
 
 @TABLE.rule("pow operator.pow")
 def _pow(call: Call, input: Any, exponent: Any) -> Value:
     if exponent not in (2, 3):  # as norms and GELU have
         _require_small(call)
+    # PyTorch takes these as roots, which differ from powers at minus zero and minus infinity.
+    if exponent in (0.5, -0.5) and call.result.dtype != torch.float16:
+        return call.graph.activate(input, "sqrt") if exponent > 0 else call.graph.rsqrt(input)
     return call.graph.pow(input, exponent)
 
 
@@ -63,8 +68,9 @@ def _activation(name: Any, call: Call, input: Value, inplace: bool = False) -> V
 def _reduce(
     name: str, call: Call, input: Value, dim: Any, keepdim: bool = False, *, dtype: Any = None
 ) -> Any:
-    (axis,) = gathered((dim,))
-    if (name, axis % max(input.ndim, 1)) != ("mean", input.ndim - 1):  # as norms have
+    axis, *others = gathered((dim,)) or [None]
+    require(isinstance(axis, int) and not others and input.ndim, "it is not along one axis")
+    if (name, axis % input.ndim) != ("mean", input.ndim - 1):  # as norms have
         _require_small(call, input.shape[axis])
     return getattr(call.graph, name)(input if dtype is None else call.cast(input), axis, keepdim)
 
@@ -77,10 +83,7 @@ def _add_named(translate: Callable[..., Any], names: Mapping[str, str]) -> None:
 
 _add_named(
     _activation,
-    {
-        name: f"{name} {name}_ F.{name}"
-        for name in ("relu", "relu6", "silu", "mish", "hardswish", "hardsigmoid")
-    }
+    {name: f"{name} {name}_ F.{name}" for name in ("relu", "relu6", "silu", "mish", "hardswish")}
     | {name: f"{name} {name}_" for name in ("sigmoid", "tanh", "abs", "sqrt")},
 )
 _add_named(
@@ -115,6 +118,14 @@ def _gelu(call: Call, input: Value, *, approximate: str = "none") -> Value:
     return call.graph.activate(input, "gelu_tanh" if approximate == "tanh" else "gelu")
 
 
+@TABLE.rule("F.hardsigmoid")
+def _hardsigmoid(call: Call, input: Value, inplace: bool = False) -> Value:
+    # The activation multiplies by a rounded sixth, which only a narrow result cannot show.
+    if call.result.element_size() < 4:
+        return call.graph.activate(input, "hardsigmoid")
+    return call.graph.activate(input + 3, "relu6") / 6
+
+
 @TABLE.rule("F.leaky_relu")
 def _leaky_relu(
     call: Call, input: Value, negative_slope: float = 0.01, inplace: bool = False
@@ -139,4 +150,8 @@ def _clamp(call: Call, input: Value, min: Any = None, max: Any = None) -> Any:
 
 @TABLE.rule("masked_fill masked_fill_")
 def _masked_fill(call: Call, input: Value, mask: Value, value: Any) -> Value:
+    is_known_to_fit = isinstance(value, int | float) or (
+        isinstance(value, Value) and value.dtype == input.dtype
+    )
+    require(is_known_to_fit, "only a run knows whether its value fits the type")
     return call.graph.where(mask, value, input)

@@ -1,7 +1,8 @@
 """What a rule is: one of PyTorch's operators, as Dynamo records it, in terms of a graph's.
 
-A rule's function has PyTorch's parameters. Arguments that it lacks raise TypeError, and the node
-then stays with PyTorch.
+A rule's function has PyTorch's parameters. A node with arguments that it lacks stays with PyTorch.
+A rule must give eager mode's result with no pass at all, so what PyTorch rounds once is one node.
+It need not refuse what eager mode refuses: _rehearsal.py asks eager mode.
 """
 
 from __future__ import annotations
@@ -30,11 +31,8 @@ class Call(NamedTuple):
     result: Any  # Dynamo's example of it
 
     def cast(self, x: Any) -> Any:
-        """To the result's type. Autocast leaves no node for that."""
+        """To the result's type, as promotion and autocast do without leaving a node."""
         return x if x is None else self.translation.cast(x, self.result.dtype)
-
-    def scale(self, x: Any, factor: Any) -> Any:
-        return x if factor == 1 else x * factor
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -74,6 +72,12 @@ class Table(dict[Any, Operator]):
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise UnsupportedError(reason)
+
+
+def require_numbers(**arguments: Any) -> None:
+    """Their values decide what is computed, and a tensor's or a size's is known only in a run."""
+    for name, argument in arguments.items():
+        require(isinstance(argument, int | float), f"its {name} is not a plain number")
 
 
 def gathered(arguments: tuple[Any, ...]) -> Sequence[Any]:

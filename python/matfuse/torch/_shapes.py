@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from matfuse.graph import Value
 from matfuse.torch._rules import Call, Operator, Table, gathered, require
 
@@ -26,6 +28,7 @@ def _stack(call: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
 
 @TABLE.rule("torch.arange")
 def _arange(call: Call, *bounds: Any, dtype: Any = None, device: Any = None) -> Any:
+    require(len(bounds) <= 2, "it has a step")
     start, stop = (0, *bounds) if len(bounds) == 1 else bounds
     return call.cast(call.graph.arange(start, stop))
 
@@ -93,7 +96,10 @@ def _attribute(call: Call, input: Value, name: str) -> Any:
     return input.mT if name == "mT" else _reverse(call, input)
 
 
+# Dynamo records x.T and x.mT as the first in PyTorch 2.13, and as the others in 2.16.
 TABLE[getattr] = Operator(_attribute, views=True)
+TABLE[torch.ops.aten.numpy_T] = Operator(_reverse, views=True)
+TABLE[torch.ops.aten.mT] = Operator(lambda call, x: x.mT, views=True)
 
 
 @TABLE.rule("operator.getitem", views=True)

@@ -20,6 +20,7 @@ from matfuse.graph import Graph
 from matfuse.torch._examples import UnsupportedError, example_of, is_float, is_weight, memory_order
 from matfuse.torch._options import Options
 from matfuse.torch._partition import Run
+from matfuse.torch._rehearsal import call_eagerly, rehearse
 from matfuse.torch._storage import align, is_misaligned
 from matfuse.torch._translate import Translation
 from matfuse.torch._weights import Lease, locate, packing
@@ -68,6 +69,8 @@ class Program:
         )
         graph = translation.graph
         for node, rule in stretch.rules.items():
+            if not rule.views:
+                rehearse(node, given)
             translation.add(node, rule)
         # What follows may rely on the strides that eager mode gives, as view() does.
         self._turns: list[tuple[int, list[int]]] = []
@@ -130,7 +133,8 @@ class Stretch:
     ) -> None:
         self.outputs, self.symbols, self.options = outputs, symbols, options
         late = [node for node in run.nodes if node not in run.early]
-        self.nodes = needed(late, set(outputs), lambda node: node.all_input_nodes)
+        # With what nothing reads: the graph drops that, but eager mode may refuse it.
+        self.nodes = needed(late, run.computed, lambda node: node.all_input_nodes)
         self.rules = {node: rule for node in self.nodes if (rule := run.nodes[node])}
         inside = set(self.nodes)
         read = [each for node in self.nodes for each in node.all_input_nodes if each not in inside]
@@ -189,7 +193,7 @@ class Stretch:
                 return program  # another thread has just made it
             try:
                 program = self._build(floats, arguments)
-            except (UnsupportedError, TypeError, ValueError) as error:
+            except UnsupportedError as error:
                 _log.warning("matfuse leaves a stretch of the model to PyTorch: %s", error)
                 self._usable[floats] = False
                 return None
@@ -198,20 +202,20 @@ class Stretch:
 
     def run(self, arguments: Sequence[Any], profiles: list[Profile] | None = None) -> list[Any]:
         """The outputs. If matfuse computed them, its times are appended to `profiles`."""
-        if program := self.find_program(arguments):
-            try:
+        try:
+            if program := self.find_program(arguments):
                 return program.run(arguments, profiles)
-            except (TypeError, ValueError) as error:
-                # Most often an index is out of range, and PyTorch then raises its own error.
-                _log.info("matfuse leaves one call to PyTorch: %s", error)
+        except ValueError:
+            # If the data are at fault, as an index out of range is, PyTorch raises its own error.
+            # If it has none, the fault is ours, and must not be hidden.
+            self.run_eagerly(arguments)
+            raise
         return self.run_eagerly(arguments)
 
     def run_eagerly(self, arguments: Sequence[Any]) -> list[Any]:
         values = dict(zip(self.inputs, arguments, strict=True))
         for node in self.nodes:
-            args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-            if node.op == "call_method":
-                values[node] = getattr(args[0], node.target)(*args[1:], **kwargs)
-            else:
-                values[node] = node.target(*args, **kwargs)
+            values[node] = call_eagerly(
+                node, *map_arg((node.args, node.kwargs), values.__getitem__)
+            )
         return [values[node] for node in self.outputs]

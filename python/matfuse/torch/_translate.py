@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,6 +30,12 @@ def find_symbols(graph: torch.fx.Graph) -> dict[sympy.Symbol, Node]:
             if symbol.is_Symbol and example.node.shape_env.var_to_range[symbol].lower >= 0:
                 symbols.setdefault(symbol, node)
     return symbols
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether a graph turned down its arguments. Any other error is a fault in a rule."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return bool(frame.f_globals["__package__"] == Graph.__module__.rpartition(".")[0])
 
 
 class Translation:
@@ -129,6 +136,8 @@ class Translation:
             results = result if isinstance(result, tuple) else [result]
             fitted = [self._fit(*pair, operator) for pair in zip(results, examples, strict=True)]
         except (TypeError, ValueError, IndexError, OverflowError) as error:
+            if not _is_refusal(error):
+                raise
             raise UnsupportedError(f"its arguments are not taken: {error}") from error
         self.values[node] = tuple(fitted) if isinstance(result, tuple) else fitted[0]
 
