@@ -53,7 +53,7 @@ def test_peft_merges_and_unmerges_an_adapter(record, load):
     model, words = peft.get_peft_model(load(), lora).eval(), torch.randint(WORDS, (3, 4))
     fast = compiled(model, pack=True, fullgraph=False)
     with model.disable_adapter():
-        base = model(words).logits
+        base = fast(words).logits
     expected = model(words).logits
     assert error_of(base, expected) > 0.01
     for change in (model.merge_adapter, model.unmerge_adapter, model.merge_adapter):

@@ -286,6 +286,19 @@ def test_weight_that_cannot_be_watched_is_read_unpacked(record, tmp_path, make):
     assert (record.programs, count_packed(record)) == (1, 1)
 
 
+def test_pytorch_that_cannot_mark_memory(record, monkeypatch):
+    model, x = mlp(), torch.randn(3, 16)
+    fast = compiled(model, pack=True)
+    fast(x)
+    matfuse.torch.repack()
+    monkeypatch.delattr(torch, "_lazy_clone")
+    for _ in range(2):
+        add_to_data(model)
+        assert_matches(fast(x), model(x), 1e-5)
+    record.assert_ran_products()
+    assert count_packed(record) == 0
+
+
 def test_weight_that_comes_to_be_shared(record):
     model, x = mlp(), torch.randn(3, 16)
     fast = compiled(model, pack=True)

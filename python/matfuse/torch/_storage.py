@@ -17,7 +17,7 @@ from matfuse import _native
 STORAGE_IMPL_WORDS = 10  # as far as the members that are looked for, in every version
 MARK_HOOK = "_ZN3c104impl3cow15materialize_cowEPNS_11StorageImplE"
 
-is_marked = torch._C._is_cow_tensor
+is_marked = getattr(torch._C, "_is_cow_tensor", lambda _: False)
 _moving = threading.Lock()
 
 
@@ -73,7 +73,7 @@ def mark(tensor: torch.Tensor) -> bool:
     """
     try:
         torch._lazy_clone(tensor.detach())
-    except RuntimeError:
+    except (AttributeError, RuntimeError):
         return False
     if guard := _find_hook_guard():
         _words(tensor.untyped_storage())[guard[0]] = guard[1]

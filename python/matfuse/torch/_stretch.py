@@ -62,7 +62,7 @@ class Program:
 
     def __init__(self, stretch: Stretch, arguments: Sequence[Any], lease: Lease) -> None:
         given = dict(zip(stretch.inputs, arguments, strict=True))
-        self.lease = lease
+        self.lease, self._pick_weights = lease, stretch.pick_weights
         held = {stretch.weights[place]: each for place, each in lease.held.items()}
         translation = Translation(
             stretch.symbols, {node: given[node] for node in stretch.floats}, held
@@ -113,7 +113,8 @@ class Program:
         else:
             seconds: list[float] = []
             results = self._compute(self.inputs(arguments), seconds)
-            profiles.append((self.graph, seconds, self.lease.storages()))
+            storages = [each.untyped_storage() for each in self._pick_weights(arguments)]
+            profiles.append((self.graph, seconds, storages))
         for place, axes in self._turns:
             # Autograd limits what may be done to a view, and eager mode's result is none.
             results[place] = results[place].permute(axes).detach()
@@ -142,7 +143,7 @@ class Stretch:
         self.weights = [node for node in self.inputs if options.pack and is_weight(node)]
         self.floats = list(filter(is_float, self.inputs))
         places = {node: place for place, node in enumerate(self.inputs)}
-        self._pick_weights = _picker([places[node] for node in self.weights])
+        self.pick_weights = _picker([places[node] for node in self.weights])
         self._frozen = [places[node] for node in self.weights if node.op == "get_attr"]
         self._pick_frozen = _picker(self._frozen)
         self._pick_floats = _picker([places[node] for node in self.floats])
@@ -151,7 +152,7 @@ class Stretch:
         self._enters_dual_level = enters_dual_level
 
     def _key(self, floats: tuple[str, ...], arguments: Sequence[Any]) -> tuple[Any, ...]:
-        key = (floats, *locate(self._pick_weights(arguments))) if self.weights else (floats,)
+        key = (floats, *locate(self.pick_weights(arguments))) if self.weights else (floats,)
         if self._frozen:  # Dynamo checks the strides of the others
             key += tuple(weight.stride() for weight in self._pick_frozen(arguments))
         return key
@@ -161,7 +162,7 @@ class Stretch:
         return program if program and (not weights or program.lease.holds(weights)) else None
 
     def _build(self, floats: tuple[str, ...], arguments: Sequence[Any]) -> Program:
-        weights = self._pick_weights(arguments)
+        weights = self.pick_weights(arguments)
         # The old packed weights go before the new ones come.
         for old in [each.lease for key, each in self._programs.copy().items() if key[0] == floats]:
             if old.is_for(weights):
@@ -181,7 +182,7 @@ class Stretch:
         if self._must_be_seen(arguments):
             _log.info("matfuse leaves one call to PyTorch: it is traced, or has a tangent")
             return None
-        weights = self._pick_weights(arguments)
+        weights = self.pick_weights(arguments)
         floats = tuple(map(float.hex, map(float, self._pick_floats(arguments))))  # -0.0 == 0.0
         if program := self._current(self._key(floats, arguments), weights):
             return program

@@ -69,7 +69,7 @@ class _Watch:
 
     def __init__(self, parameter: torch.Tensor) -> None:
         forget = functools.partial(_forget, _storage_id(parameter))
-        self.storage = weakref.ref(parameter.untyped_storage(), forget)
+        self._storage = weakref.ref(parameter.untyped_storage(), forget)
         self.leases: weakref.WeakSet[Lease] = weakref.WeakSet()
         self.held: weakref.WeakValueDictionary[Any, Held] = weakref.WeakValueDictionary()
         self.was_marked = False
@@ -133,7 +133,7 @@ class Lease:
             return
         watch.look(weight, mover)
         if not watch.was_marked:
-            _log.info("matfuse reads a weight unpacked: its memory is shared, or is not PyTorch's")
+            _log.info("matfuse reads a weight unpacked: PyTorch cannot watch its memory")
         elif watch.quick_changes >= MOST_QUICK_CHANGES:
             _log.info("matfuse reads a weight unpacked: it keeps changing")
             self._restless[place] = watch
@@ -174,9 +174,6 @@ class Lease:
 
     def is_for(self, weights: Sequence[torch.Tensor]) -> bool:
         return self._owners == list(map(id, weights))
-
-    def storages(self) -> list[torch.UntypedStorage]:
-        return [watch.storage() for watch in self.packed]
 
     def end(self) -> None:
         self._has_ended = True
