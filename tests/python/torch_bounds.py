@@ -44,7 +44,7 @@ def narrowed(known, dtype):
         return known
     value, info = known.value.to(dtype), torch.finfo(dtype)
     size = known.value.double().abs() + known.radius
-    radius = torch.where(size > info.max, INF, known.radius + info.eps * size + info.tiny)
+    radius = torch.where(size <= info.max, known.radius + info.eps * size + info.tiny, INF)
     return Known(value, torch.where(known.radius > 0, radius, 0))
 
 
@@ -220,6 +220,13 @@ def rows(operation, makes_nan=False):
     # Where a small shift does much, a few samples say little.
     lost = spread > size / 2 + info.tiny
     return _whole(operation, operation.finish(spread, 16 * eps * size, lost, makes_nan=makes_nan))
+
+
+def norm(operation):
+    overflows = (
+        operation.values[0].double().square().sum() > accumulator(operation.result.dtype).max
+    )
+    return torch.where(overflows, INF, rows(operation))
 
 
 def softmax(operation):

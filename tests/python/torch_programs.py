@@ -97,7 +97,7 @@ TEMPLATES = {
     ],
     bounds.truncation: ["{x}.long()", "{x}.long()", "{x}.to(torch.int8)", "{x}.bool()"],
     bounds.rearrangement: ["{x}.t()", "{x}[:1]", "{x}.amax(-1)", "torch.cat([{x}[:1], {y}[1:]])"],
-    bounds.rows: [
+    bounds.norm: [
         "F.rms_norm({x}, {x}.shape[-1:])",
         "F.layer_norm({x}, {x}.shape[-1:], {y}[0], {z}[0])",
         "F.layer_norm({x}, {x}.shape[-1:])",
@@ -106,6 +106,8 @@ TEMPLATES = {
     bounds.softmax: ["{x}.softmax(-1)", "{x}.softmax(0)", "{x}.softmax(-1, {d})"],
     bounds.attention: ATTENTIONS,
 }
+# What these mean. Eager mode divides a number by way of a reciprocal, and so rounds twice.
+FORMULAS = {TANGENT: "{x} @ {y}", "{s} / {x}": "torch.div({s}, {x})"}
 KINDS = {template: kind for kind, templates in TEMPLATES.items() for template in templates}
 CHOICES = list(itertools.chain(*TEMPLATES.values()))
 
@@ -246,7 +248,8 @@ class Program:
         try:
             exec(line, names)
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
-            if self.may_fail and self.made:
+            # After an error inside a dual level, Dynamo never leaves that level.
+            if self.may_fail and self.made and template != TANGENT:
                 self.lines.append(line)
                 self.error = error
             raise RefusedError from error
@@ -261,7 +264,7 @@ class Program:
         operands = [self.known[filled[key]] for key in tensors]
         if casts:
             operands = [bounds.narrowed(known, self.autocast) for known in operands]
-        formula = "{x} @ {y}" if template == TANGENT else template
+        formula = FORMULAS.get(template, template)
         code = compile(formula.format(**{key: key for key in filled}), "<formula>", "eval")
 
         def compute(values, others):

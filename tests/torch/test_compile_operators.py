@@ -23,7 +23,7 @@ ARGUMENTS = {
     "layer_norm": lambda x, y: (x, (8,), y[0, 0], y[0, 1], 0.1),
     "rms_norm": lambda x, y: (x, (3, 8), y[0], 0.1),
     "softmax sum mean amax unsqueeze flatten unbind": lambda x, y: (x, 1),
-    "embedding": lambda x, y: ((x > 0).long(), y[0]),
+    "embedding": lambda x, y: ((x > 0).long(), y[0], 2),
     "add add_ iadd sub sub_ isub mul mul_ imul div div_ true_divide truediv itruediv "
     "minimum maximum eq ne lt le gt ge": lambda x, y: (x, y),
     "pow": lambda x, y: (x, 3),

@@ -116,7 +116,7 @@ def _softmax(
     return call.graph.softmax(call.cast(input), dim)
 
 
-@TABLE.rule("F.embedding")
+@TABLE.rule("F.embedding", indexes=True)
 def _embedding(
     call: Call, input: Value, weight: Value, padding_idx: Any = None, max_norm: Any = None, *_: Any
 ) -> Value:

@@ -33,8 +33,8 @@ def _shrunk(argument: Any) -> Any:
     ]
 
 
-def rehearse(node: Node, given: Mapping[Node, Any]) -> None:
-    """`given` has the values of the stretch's inputs."""
+def rehearse(node: Node, given: Mapping[Node, Any]) -> bool:
+    """Whether eager mode takes it. `given` has the values of the stretch's inputs."""
 
     def stand_in(read: Node) -> Any:
         example = example_of(read)
@@ -48,7 +48,8 @@ def rehearse(node: Node, given: Mapping[Node, Any]) -> None:
     args, kwargs = list(map(_shrunk, args)), {name: _shrunk(kwargs[name]) for name in kwargs}
     try:
         dtype = call_eagerly(node, args, kwargs).dtype
-    except Exception as error:
-        raise UnsupportedError(f"eager mode refuses {node.name}: {error}") from error
+    except (RuntimeError, TypeError, ValueError, IndexError, OverflowError, AssertionError):
+        return False
     if dtype != example_of(node).dtype:
         raise UnsupportedError(f"eager mode gives {node.name} the type {dtype}")
+    return True

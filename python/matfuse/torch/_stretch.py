@@ -69,8 +69,6 @@ class Program:
         )
         graph = translation.graph
         for node, rule in stretch.rules.items():
-            if not rule.views:
-                rehearse(node, given)
             translation.add(node, rule)
         # What follows may rely on the strides that eager mode gives, as view() does.
         self._turns: list[tuple[int, list[int]]] = []
@@ -162,6 +160,10 @@ class Stretch:
         return program if program and (not weights or program.lease.holds(weights)) else None
 
     def _build(self, floats: tuple[str, ...], arguments: Sequence[Any]) -> Program:
+        given = dict(zip(self.inputs, arguments, strict=True))
+        asked = [node for node, rule in self.rules.items() if not (rule.views or rule.indexes)]
+        if not all(rehearse(node, given) for node in asked):
+            self.run_eagerly(arguments)  # which raises, unless only the tiny sizes were at fault
         weights = self.pick_weights(arguments)
         # The old packed weights go before the new ones come.
         for old in [each.lease for key, each in self._programs.copy().items() if key[0] == floats]:
