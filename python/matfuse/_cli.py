@@ -3,12 +3,14 @@
 import argparse
 import os
 import re
+import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -151,18 +153,50 @@ def match_inputs(model: paddle.Model, words: list[str]) -> list[Path]:
     return [Path(named[name] if name in named else unnamed.pop(0)) for name in model.input_names]
 
 
+def describe(each: paddle.Input) -> str:
+    return f"{each.name} ({each.dtype} {list(each.shape)})"
+
+
 def describe_inputs(model: paddle.Model) -> str:
-    described = (f"{name} ({dtype} {list(shape)})" for name, shape, dtype in model.inputs)
-    return ", ".join(described) or "none"
+    return ", ".join(map(describe, model.inputs)) or "none"
 
 
-def read_array(path: Path) -> NDArray[Any]:
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The system's errors name a draft, or no file at all."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"{path}: {error.strerror or error}") from None
+
+
+def read_array(path: Path, wanted: paddle.Input) -> NDArray[Any]:
+    if path.exists() and not path.is_file():
+        kind = "a folder" if path.is_dir() else "a pipe or a device"
+        raise ValueError(f"{path}: it is {kind}, but an input must be a plain .npy file")
     try:
         # A mapping checks the header against the file's size before anything is allocated.
-        array = np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
+        with naming(path):
+            array = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, TokenError) as error:
         raise ValueError(f"{path}: not a whole .npy file of numbers: {error}") from None
-    return np.array(array, array.dtype.newbyteorder("="))
+    dtype = array.dtype.newbyteorder("=")
+    fits = array.ndim == len(wanted.shape) and all(
+        size in (own, None) for size, own in zip(wanted.shape, array.shape, strict=True)
+    )
+    if dtype != wanted.dtype or not fits:
+        raise ValueError(
+            f"{path}: it has {dtype} {list(array.shape)}, but the model takes {describe(wanted)}"
+        )
+    return np.array(array, dtype)
+
+
+def copy_access(old: Path, new: Path) -> None:
+    status = old.stat()
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(OSError):  # not every user may give a file away
+            os.chown(new, owner, group)
+    shutil.copymode(old, new)
 
 
 def write_arrays(paths: list[Path], arrays: list[NDArray[Any]]) -> None:
@@ -170,13 +204,17 @@ def write_arrays(paths: list[Path], arrays: list[NDArray[Any]]) -> None:
     with ExitStack() as stack:
         drafts = []
         for path, array in zip(paths, arrays, strict=True):
-            folder = stack.enter_context(tempfile.TemporaryDirectory(dir=path.parent, prefix="."))
-            drafts.append(Path(folder, "draft.npy"))
             # The format has no bfloat16.
             portable = array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
-            np.save(drafts[-1], portable, allow_pickle=False)
+            with naming(path):
+                folder = tempfile.TemporaryDirectory(dir=path.parent, prefix=".")
+                drafts.append(Path(stack.enter_context(folder), "draft.npy"))
+                np.save(drafts[-1], portable, allow_pickle=False)
+                if path.exists():
+                    copy_access(path, drafts[-1])
         for draft, path in zip(drafts, paths, strict=True):
-            draft.replace(path)
+            with naming(path):
+                draft.replace(path)
 
 
 def run_model(options: argparse.Namespace) -> int:
@@ -190,7 +228,7 @@ def run_model(options: argparse.Namespace) -> int:
     sources = match_inputs(model, options.inputs)
     if len(targets) != model.output_count:
         raise UsageError(f"the model has {model.output_count} output(s): give --output for each")
-    results = model(*map(read_array, sources))
+    results = model(*map(read_array, sources, model.inputs))
     write_arrays(targets, results)
     for path, result in zip(options.output, results, strict=True):
         print(f"{path}: {result.dtype} {list(result.shape)}")
@@ -276,7 +314,10 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command, and gives its exit status."""
-    options = make_parser().parse_args(arguments)
+    words = sys.argv[1:] if arguments is None else arguments
+    # Only a command's own parser can take options between its other arguments.
+    command, _ = make_parser().parse_known_args(words)
+    options = command.parser.parse_intermixed_args(words[1:])
     try:
         status: int = options.run(options)
     except UsageError as error:
@@ -284,7 +325,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as head, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (OSError, ValueError, TypeError, IndexError, ImportError, MemoryError) as error:
+    except (OSError, ValueError, ImportError, MemoryError) as error:
         print(f"{options.parser.prog}: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

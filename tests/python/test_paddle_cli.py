@@ -1,12 +1,14 @@
 """`matfuse explain` and `matfuse run`."""
 
+import os
+import stat
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from matfuse import _cli as cli
-from paddle_files import IDS, Pdmodel, expected, small_pir
+from paddle_files import IDS, Pdmodel, Pir, expected, small_pir
 
 OUTPUTS = "-o a.npy -o b"
 
@@ -59,14 +61,77 @@ def test_named_inputs_may_come_in_any_order():
 
 
 @pytest.mark.parametrize(
+    "line",
+    [
+        f"model --quantize int8 ids.npy {OUTPUTS}",
+        "--quantize int8 model -o a.npy ids.npy -o b",
+        f"model --quantize int8 {OUTPUTS} -- -ids.npy",
+    ],
+)
+def test_options_may_come_between_the_other_arguments(line):
+    np.save("-ids.npy", IDS)
+    assert command(f"run {line}") == 0
+    assert 1e-4 < np.abs(np.load("a.npy") - expected(IDS)[0]).max() < 0.1
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o666])
+def test_an_output_keeps_its_mode_its_owner_and_its_symbolic_link(mode):
+    target = Path("a.npy")
+    target.touch()
+    target.chmod(mode)
+    owner = (1, 2) if os.geteuid() == 0 else (os.geteuid(), os.getgid())
+    os.chown(target, *owner)
+    Path("link").symlink_to(target)
+    assert command("run model ids.npy -o link -o b") == 0
+    status = target.stat()
+    assert (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) == (mode, *owner)
+    assert np.load(target).shape == (3, 40)
+
+
+@pytest.mark.parametrize(
+    ("model", "removed", "cause"),
+    [
+        (".", "model.pdiparams", "model.pdiparams: it is missing"),
+        ("model", "model.pdiparams", "model.pdiparams: it is missing"),
+        (".", "model.json", ".: no Paddle model is there: the folder has no .json or .pdmodel"),
+        ("model.pdiparams", "model.json", "have no model.json or model.pdmodel beside them"),
+        ("model.onnx", "ids.npy", "model.onnx: no Paddle model is there: this file is of another"),
+        ("pipe.json", "ids.npy", "pipe.json: no Paddle model is there: it is a pipe"),
+    ],
+)
+def test_what_a_model_lacks_is_named(capsys, model, removed, cause):
+    Path("model.onnx").write_bytes(b"\x08\x07")
+    Path("tokenizer.json").write_text("{}")
+    os.mkfifo("pipe.json")
+    Path(removed).unlink()
+    assert command(f"explain {model}") == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_a_model_with_no_parameters_is_found_in_its_folder():
+    Path("other").mkdir()
+    p = Pir()
+    path = p.output(p.add("1.relu", [p.input("x", [-1])])).save(Path("other/relu"))
+    path.with_suffix(".pdiparams").unlink()
+    for values in ([], [2]):
+        np.save("x.npy", np.float32(values))
+        assert command("run other x.npy -o y.npy") == 0
+        assert np.load("y.npy").tolist() == values
+
+
+@pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
         (f"nothing ids.npy {OUTPUTS}", 1, "nothing: no Paddle model is there"),
-        (f"model missing.npy {OUTPUTS}", 1, "missing.npy"),
+        (f"model missing.npy {OUTPUTS}", 1, "missing.npy: No such file"),
+        (f"model pipe {OUTPUTS}", 1, "pipe: it is a pipe"),
+        (f"model . {OUTPUTS}", 1, ".: it is a folder"),
+        (f"model header.npy {OUTPUTS}", 1, "header.npy: not a whole .npy file"),
         (f"model pickled.npy {OUTPUTS}", 1, "pickled.npy: not a whole .npy file"),
         (f"model short.npy {OUTPUTS}", 1, "short.npy: not a whole .npy file"),
         (f"model model.json {OUTPUTS}", 1, "model.json: not a whole .npy file"),
-        (f"model reals.npy {OUTPUTS}", 1, "ids"),
+        (f"model reals.npy {OUTPUTS}", 1, "reals.npy: it has float32 [3, 5], but the model takes"),
+        (f"model row.npy {OUTPUTS}", 1, "row.npy: it has int64 [5], but the model takes ids"),
         (f"model large.npy {OUTPUTS}", 1, "gather"),
         (f"model {OUTPUTS}", 2, "the model takes ids (int64 [None, None])"),
         (f"model x=ids.npy {OUTPUTS}", 2, "x is no input"),
@@ -81,6 +146,9 @@ def test_a_refused_run_writes_nothing(capsys, arguments, status, cause):
     np.save("pickled.npy", IDS.astype(object))
     np.save("reals.npy", IDS.astype(np.float32))
     np.save("large.npy", IDS + 100)
+    np.save("row.npy", IDS[0])
+    os.mkfifo("pipe")
+    Path("header.npy").write_bytes(Path("ids.npy").read_bytes().replace(b"}", b" ", 1))
     Path("short.npy").write_bytes(Path("ids.npy").read_bytes()[:-1])
     Path("a.npy").write_text("earlier")
     before = contents()
@@ -101,5 +169,5 @@ def test_a_failed_write_leaves_every_output_as_it_was(capsys, monkeypatch):
     Path("a.npy").write_text("earlier")
     before = contents()
     assert command(f"run model ids.npy {OUTPUTS}") == 1
-    assert "No space left" in capsys.readouterr().err
+    assert "/b: No space left" in capsys.readouterr().err
     assert contents() == before

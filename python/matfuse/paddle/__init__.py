@@ -28,6 +28,7 @@ __all__ = ["Input", "Model", "ModelError", "UnsupportedOperatorsError", "load"]
 _READERS = {".json": read_pir, ".pdmodel": read_pdmodel}
 _PARAMETERS = ".pdiparams"
 _MOST_PROGRAM_BYTES = 64 << 20  # parsing can take 40 times as much
+_HEAD_BYTES = 256  # of a PIR program, which starts with its "base_code"
 
 
 class Input(NamedTuple):
@@ -60,6 +61,11 @@ class Model:
         return self.graph.explain(format)
 
 
+def _is_pir(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return b'"base_code"' in stream.read(_HEAD_BYTES)
+
+
 def _programs_at(path: Path) -> list[Path]:
     prefix = str(path).removesuffix(_PARAMETERS)
     named = [file for suffix in _READERS if (file := Path(prefix + suffix)).is_file()]
@@ -68,17 +74,30 @@ def _programs_at(path: Path) -> list[Path]:
     if named or not path.is_dir():
         return named
     # A folder may have other JSON files, such as a tokenizer's.
-    paired = [file for file in path.glob("*.json") if file.with_suffix(_PARAMETERS).exists()]
-    return sorted([*paired, *path.glob("*.pdmodel")])
+    files = sorted(file for file in path.iterdir() if file.suffix in _READERS and file.is_file())
+    return [
+        file
+        for file in files
+        if file.suffix == ".pdmodel" or file.with_suffix(_PARAMETERS).exists()
+    ] or list(filter(_is_pir, files))
+
+
+def _why_no_program(path: Path) -> str:
+    if path.is_dir():
+        return "the folder has no .json or .pdmodel that paddle.jit.save wrote"
+    if path.is_file() and path.suffix == _PARAMETERS:
+        return f"these parameters have no {path.stem}.json or {path.stem}.pdmodel beside them"
+    if path.is_file():
+        return "this file is of another format than the .json or .pdmodel of paddle.jit.save"
+    if path.exists():
+        return "it is a pipe or a device, and a model must be in plain files"
+    return "it is neither a file, nor a folder, nor the prefix of a .json or .pdmodel"
 
 
 def _find_program(path: Path) -> Path:
     programs = _programs_at(path)
     if not programs:
-        raise FileNotFoundError(
-            f"{path}: no Paddle model is there: give its .json or .pdmodel, their prefix, "
-            f"or the folder of one"
-        )
+        raise FileNotFoundError(f"{path}: no Paddle model is there: {_why_no_program(path)}")
     if len(programs) > 1:
         names = ", ".join(program.name for program in programs)
         raise ModelError(f"{path}: there are several programs, so name one: {names}")

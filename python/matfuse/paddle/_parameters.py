@@ -59,6 +59,9 @@ def read_parameters(path: Path, variables: list[Variable]) -> dict[str, NDArray[
     """The arrays are copies, so that rewriting the file cannot change a loaded model."""
     if not variables and not path.exists():
         return {}
+    if not path.is_file():
+        fault = "it is not a plain file" if path.exists() else "it is missing"
+        raise FileNotFoundError(f"{path}: {fault}, and the model's parameters must be in it")
     arrays = {}
     with path.open("rb") as file:
         records = Records(file)
