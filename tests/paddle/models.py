@@ -295,6 +295,43 @@ def products(x, v):
     )
 
 
+def contractions(x, v):
+    square = paddle.einsum("i,j", v, v) / WIDTH
+    return (
+        paddle.einsum("nn->n", x[0] @ x[0].T),
+        paddle.einsum("bnd,de,e->bn", x, square, v),
+        paddle.addmm(v, x[0], square, beta=0.5, alpha=3.0),
+        paddle.mv(x[0], v),
+        paddle.dot(x[0], x[-1]),
+    )
+
+
+def einsum_attention(x):
+    heads = x.reshape([0, 0, HEADS, HEAD])
+    scores = paddle.einsum("bqhd,bkhd->bhqk", heads, heads) / HEAD
+    return paddle.einsum("bhqk,bkhd->bhqd", F.softmax(scores), heads)
+
+
+def statistics(x):
+    return (
+        x.var(),
+        x.var(-1, keepdim=True),
+        x.var([0, 1], unbiased=False),
+        x.std([0, 2]),
+        x.sum() / x.numel().astype("float32"),
+        x * paddle.eye(paddle.shape(x)[1:2], WIDTH),
+    )
+
+
+def newer_operators(x, places):
+    return (
+        F.swiglu(x),
+        F.swiglu(x, x + 1),
+        paddle.baddbmm(x[..., :1], x, x.transpose([0, 2, 1]), beta=2.0, alpha=0.3),
+        paddle.gather(x, -places.clip(max=WIDTH), axis=2),
+    )
+
+
 MODELS = {
     "layer": Model(lambda: encoder(1, activation="gelu"), (STATES,)),
     "layer_pre_norm": Model(lambda: encoder(1, normalize_before=True), (STATES,)),
@@ -360,9 +397,13 @@ MODELS = {
             Input("v", (WIDTH,)),
         ),
     ),
+    "contractions": Model(contractions, (STATES, Input("v", (WIDTH,)))),
+    "einsum_attention": Model(einsum_attention, (STATES,)),
+    "statistics": Model(statistics, (STATES,)),
 }
-# Paddle 2 has this on GPUs alone.
+# Paddle 2 lacks these, or has them on GPUs alone.
 if not paddle.__version__.startswith("2."):
+    MODELS["newer_operators"] = Model(newer_operators, (STATES, Input("places", ("n",), "int64")))
     MODELS["attention"] = Model(
         attention,
         (*(Input(name, ("b", "n", HEADS, HEAD)) for name in "qkv"), Input("m", ("b", 1, "n", "n"))),

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import matfuse.paddle
+from edge_cases import EDGES, REFUSED, ROUNDED
 from legacy_cases import CASES
 
 HERE = Path(__file__).resolve().parent
@@ -25,8 +26,12 @@ MODELS = (
     *("batch_norm_channels", "batch_norm_last", "layer_norm_two_axes"),
     *("Bert", "SentenceEncoder", "Decoder", "SpelledOut"),
     *("activations", "arithmetic", "integers", "reductions", "views", "selections", "products"),
+    *("contractions", "einsum_attention", "statistics"),
 )
-FILES = [*(f"{name}.{suffix}" for suffix in RELEASES for name in MODELS), "attention.json"]
+FILES = [
+    *(f"{name}.{suffix}" for suffix in RELEASES for name in MODELS),
+    *("attention.json", "newer_operators.json"),
+]
 
 
 def run_exporter(script, release, folder):
@@ -51,18 +56,28 @@ def legacy_folder(tmp_path_factory):
     return run_exporter("export_legacy.py", "2", tmp_path_factory.mktemp("legacy"))
 
 
+@pytest.fixture(scope="module")
+def edge_folders(tmp_path_factory):
+    return {
+        suffix: run_exporter("export_edges.py", release, tmp_path_factory.mktemp("edges"))
+        for suffix, release in RELEASES.items()
+    }
+
+
 def arrays(program, sample, what):
     with np.load(program.with_suffix(f".{sample}.{what}.npz")) as file:
         return dict(file)
 
 
-def assert_matches(model, program, sample):
+def assert_matches(model, program, sample, tolerance=1e-4):
     results = model(**arrays(program, sample, "inputs"))
     expected = arrays(program, sample, "results").values()
     for index, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
         assert (index, ours.shape, ours.dtype) == (index, theirs.shape, theirs.dtype)
         if ours.dtype.kind == "f":
-            np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4, err_msg=f"output {index}")
+            np.testing.assert_allclose(
+                ours, theirs, tolerance, tolerance, err_msg=f"output {index}"
+            )
         else:
             np.testing.assert_array_equal(ours, theirs, err_msg=f"output {index}")
 
@@ -105,6 +120,23 @@ def test_shapes_leave_no_nodes(exported, suffix):
 
 def test_each_form_of_attention_is_recognised(exported):
     assert operators_that_touch_data(exported["attention.json"])["attention"] == 3
+    assert operators_that_touch_data(exported["einsum_attention.json"]) == {"attention": 1}
+
+
+@pytest.mark.parametrize("passes", [None, []], ids=["optimised", "plain"])
+@pytest.mark.parametrize(
+    ("suffix", "expression"),
+    [(suffix, each) for suffix, release in RELEASES.items() for each in EDGES[release]],
+)
+def test_an_edge_case_has_paddles_result_or_its_error(edge_folders, suffix, expression, passes):
+    program = edge_folders[suffix] / f"{EDGES[RELEASES[suffix]].index(expression)}.{suffix}"
+    if expression in REFUSED:
+        assert not program.with_suffix(".0.results.npz").exists()
+        with pytest.raises(ValueError, match=r"operation \d+ \(|^run: "):
+            matfuse.paddle.load(program, passes=passes)(**arrays(program, 0, "inputs"))
+    else:
+        tolerance = 2e-7 if expression in ROUNDED else 0
+        assert_matches(matfuse.paddle.load(program, passes=passes), program, 0, tolerance)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -8,7 +8,14 @@ import numpy as np
 from matfuse.paddle._messages import message_classes
 
 CODES = {"bool": 0, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "bfloat16": 22}
-PIR_TYPES = {"float32": "0.t_f32", "int64": "0.t_i64"}
+PIR_TYPES = {
+    "bool": "0.t_bool",
+    "int32": "0.t_i32",
+    "int64": "0.t_i64",
+    "float16": "0.t_f16",
+    "float32": "0.t_f32",
+    "bfloat16": "0.t_bf16",
+}
 # An attribute's kind and field, by its type in Python and whether it is a list.
 ATTRIBUTES = {
     (int, False): (0, "integer"),

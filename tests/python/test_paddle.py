@@ -112,6 +112,48 @@ def test_attributes_that_newer_releases_dropped_are_kept(tmp_path, kind, attribu
     np.testing.assert_allclose(result, reference, 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("iji->ji", [(3, 2, 3)]),
+        ("iii->", [(3, 3, 3)]),
+        (",i->i", [(), (3,)]),
+        ("ij,jk->ki", [(2, 0), (0, 3)]),
+        ("ij,jk->ik", [(2, 1), (4, 3)]),
+        ("...ij,...jk->k...i", [(2, 1, 3, 4), (5, 4, 2)]),
+        ("abcd,dxcaa->ba", [(2, 3, 4, 5), (5, 3, 4, 2, 2)]),
+    ],
+)
+def test_einsum_is_numpys(tmp_path, equation, shapes, is_open):
+    arrays = [np.arange(np.prod(shape), dtype=np.float32).reshape(shape) for shape in shapes]
+    p = Pdmodel()
+    names = [p.input(f"x{i}", [-1] * len(s) if is_open else s) for i, s in enumerate(shapes)]
+    path = p.output(p.add("einsum", {"Operands": names}, equation=equation)).save(tmp_path / "m")
+    np.testing.assert_array_equal(load(path)(*arrays)[0], np.einsum(equation, *arrays), strict=True)
+
+
+def test_a_negative_index_counts_from_the_end_but_only_once(tmp_path):
+    p = Pdmodel()
+    slots = {"X": p.input("x", [-1]), "Index": p.input("places", [-1], "int32")}
+    model = load(p.output(p.add("gather", slots)).save(tmp_path / "m"))
+    np.testing.assert_array_equal(model(BIAS, np.int32([-1, 2, -8]))[0], BIAS[[7, 2, 0]])
+    with pytest.raises(ValueError, match="the index -9 is outside"):
+        model(BIAS, np.int32([-9]))
+
+
+def test_types_are_mixed_only_where_paddle_has_a_kernel_for_them(tmp_path):
+    def save(kind):
+        p = Pdmodel()
+        slots = {"X": p.input("x", []), "Y": p.input("y", [1], "float16")}
+        return p.output(p.add(kind, slots)).save(tmp_path / kind)
+
+    (total,) = load(save("elementwise_add"))(np.array(1e5, np.float32), np.float16([1]))
+    np.testing.assert_array_equal(total, np.float32([100001]), strict=True)
+    with pytest.raises(ModelError, match="float32 and float16, but must have one type"):
+        load(save("elementwise_mul"))
+
+
 def test_a_scalar_has_one_axis_where_an_old_program_declares_it(tmp_path):
     p = Pdmodel()
     x = p.input("x", [8])
@@ -156,6 +198,14 @@ def test_narrow_parameters_keep_their_type(tmp_path, dtype):
         ("elementwise_div", "int64", "XY", {}, "has the type int64"),
         ("elementwise_mod", "int64", "XY", {}, "on sizes, but not on data"),
         ("elementwise_add", "float32", "XY", {"axis": 1}, "does not fit"),
+        ("elementwise_sub", "bool", "XY", {}, "not supported on bool"),
+        ("matmul_v2", "bool", "XY", {}, "has the type bool"),
+        ("gather", "float32", ("X", "Index"), {}, "its indices are float32"),
+        ("dot", "float32", "XY", {}, "must have 1 and 1 or 2 and 2 axes"),
+        ("einsum", "float32", ["Operands"], {"equation": "ijk"}, "is no equation"),
+        ("einsum", "float32", ["Operands"], {"equation": "ij->i"}, "does not fit"),
+        ("einsum", "float32", ["Operands"], {"equation": "ijk->ii"}, "repeats a label"),
+        ("einsum", "float32", ["Operands"], {"equation": "ijj->i"}, "sizes of j 3 and 4 differ"),
         ("bitwise_and", "int64", "XY", {}, "has the type int64"),
         ("cast", "float32", "X", {"out_dtype": 23}, "the element type 23"),
         ("cast", "float32", "X", {"out_dtype": -1}, "the element type -1"),

@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
+from matfuse.graph import Graph
 from matfuse.paddle import ModelError, load
 from paddle_files import (
     BIAS,
@@ -20,6 +21,7 @@ from paddle_files import (
     small_pdmodel,
     small_pir,
 )
+from paddle_programs import random_program
 
 MUTATIONS = 500
 
@@ -179,3 +181,21 @@ def test_mutations_are_refused_or_harmless(tmp_path, files, suffix, mutate):
         path.write_bytes(mutate(data, chance))
         refusals += is_refused(program)
     assert refusals > MUTATIONS // 4
+
+
+def test_a_random_program_loads_or_is_refused(tmp_path):
+    chance = random.Random(2)
+    refusals = sum(
+        is_refused(random_program(chance).save(tmp_path / "m")) for _ in range(MUTATIONS)
+    )
+    assert 0 < refusals < MUTATIONS * 0.95
+
+
+@pytest.mark.parametrize("fault", [TypeError, IndexError, ZeroDivisionError])
+def test_a_bug_of_ours_is_not_blamed_on_the_file(program, monkeypatch, fault):
+    def broken(*_):
+        raise fault
+
+    monkeypatch.setattr(Graph, "matmul_v2", broken)
+    with pytest.raises(fault):
+        load(program)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from matfuse.graph import Graph, Size, Value
-from matfuse.paddle._arithmetic import Real, Translation, Truth
+from matfuse.paddle._arithmetic import Numeric, Real, Translation, Truth
 from matfuse.paddle._operators import NEUTRAL, Operator
 from matfuse.paddle._program import DType, blaming, find_dtype
-from matfuse.paddle._tensors import Known, Length, Tensor, in_graph, is_real, known
-from matfuse.paddle._views import MOST_PARTS
+from matfuse.paddle._tensors import Known, Length, Tensor, check_fits, in_graph, is_real, known
+from matfuse.paddle._views import INDEX_TYPES, MOST_PARTS, Indices
 
 NO_DTYPE = (-1, "Undefined(ALL_DTYPE)")
 
@@ -55,16 +55,17 @@ def as_items(g: Graph, given: Any, kind: Any, what: str) -> list[Any]:
     for item in items:
         if not isinstance(item, kind):
             raise ValueError(f"has {item!r:.40}, but must have {what}")
+        check_fits(item)
     return items
 
 
 def as_integers(g: Graph, given: Any, kind: Any, what: str) -> list[Any]:
-    """Sizes, axes or bounds. Arithmetic on more, or on larger ones, could take hours."""
+    """Sizes, axes or bounds. Arithmetic on more could take hours."""
     items = as_items(g, given, kind, what)
     if len(items) > MOST_PARTS:
         raise ValueError(f"has {len(items):,} elements, past the limit of {MOST_PARTS:,}")
-    if any(isinstance(item, int) and not -(2**63) <= item < 2**63 for item in items):
-        raise ValueError("has an integer that does not fit in 64 bits")
+    if any(isinstance(item, bool) for item in items):
+        raise ValueError(f"has a truth value, but must have {what}")
     return items
 
 
@@ -78,6 +79,8 @@ def as_item(g: Graph, given: Any, kind: Any, what: str) -> Any:
 CONVERTERS: dict[Any, Callable[[Graph, Any], Any]] = {
     Value: as_value,
     Real: lambda g, given: as_value(g, given, is_real),
+    Numeric: lambda g, given: as_value(g, given, lambda dtype: dtype.kind != "b"),
+    Indices: lambda g, given: as_value(g, given, lambda dtype: dtype in INDEX_TYPES),
     Truth: lambda g, given: as_value(g, given, lambda dtype: dtype.kind == "b"),
     Tensor: as_tensor,
     Known: as_known,

@@ -1,9 +1,8 @@
-"""Pointwise operators, activations and reductions."""
+"""Pointwise operators and activations."""
 
-import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import reduce, wraps
 from typing import Any, NewType
 
 import numpy as np
@@ -11,21 +10,28 @@ import numpy as np
 from matfuse.graph import Graph, Value
 from matfuse.paddle._program import DType
 from matfuse.paddle._tensors import (
+    FLOAT32,
     Known,
     Tensor,
     cast,
     cast_value,
+    check_fits,
     find_axis,
     in_graph,
     is_integer,
     is_real,
     known,
     number_in,
+    require_equal,
+    same_type,
+    wide_type,
+    widen,
     with_shape,
 )
 
 # Values of the only kind for which an operator means here what it means in Paddle.
 Real = NewType("Real", Value)
+Numeric = NewType("Numeric", Value)
 Truth = NewType("Truth", Value)
 
 Translation = Callable[..., Tensor | list[Tensor]]
@@ -33,8 +39,20 @@ Translation = Callable[..., Tensor | list[Tensor]]
 MISH_THRESHOLD = 20
 
 
+def rounding_once(translate: Callable[..., Value]) -> Callable[..., Value]:
+    """For an operator of several nodes, between which a narrow float must not be rounded."""
+
+    @wraps(translate)
+    def in_wide_type(g: Graph, x: Value, **others: Any) -> Value:
+        wide = {name: widen(g, y) if isinstance(y, Value) else y for name, y in others.items()}
+        return cast_value(g, translate(g, widen(g, x), **wide), x.dtype)
+
+    return in_wide_type
+
+
 def align(g: Graph, x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """Puts the first axis of the lower rank at `axis` of the higher. -1 aligns their last."""
+    same_type(x, y)
     if x.ndim < y.ndim:
         return align(g, y, x, axis)[::-1]
     if axis == -1 or y.ndim == 0:
@@ -52,8 +70,7 @@ def on_known_integers(function: Callable[..., Any], x: Tensor, y: Tensor) -> Kno
         return None
     if not (is_integer(x.dtype) and is_integer(y.dtype)) or max(x.ndim, y.ndim) > 1:
         return None
-    dtype = np.promote_types(x.dtype, y.dtype)
-    return known(np.frompyfunc(function, 2, 1)(x.items, y.items), dtype)
+    return known(np.frompyfunc(function, 2, 1)(x.items, y.items), x.dtype)
 
 
 def binary(method: str, on_sizes: Callable[..., Any] | None = None) -> Translation:
@@ -72,6 +89,8 @@ def on_sizes_only(function: Callable[..., Any]) -> Translation:
     def checked(x: Any, y: Any) -> Any:
         if any(isinstance(item, int) and item < 0 for item in (x, y)):
             raise ValueError("it is not supported on negative numbers")
+        if y == 0:
+            raise ValueError("it divides by 0")
         return function(x, y)
 
     def translate(g: Graph, x: Tensor, y: Tensor, axis: int = -1) -> Tensor:
@@ -82,13 +101,23 @@ def on_sizes_only(function: Callable[..., Any]) -> Translation:
     return translate
 
 
-add = binary("add", lambda _, x, y: x + y)
-subtract = binary("sub", lambda _, x, y: x - y)
 multiply = binary("mul", lambda _, x, y: x * y)
 minimum = binary("minimum", Graph.minimum)
 maximum = binary("maximum", Graph.maximum)
 floor_divide = on_sizes_only(operator.floordiv)
 remainder = on_sizes_only(lambda x, y: x - x // y * y)
+
+
+def add(g: Graph, x: Tensor, y: Tensor, axis: int = -1) -> Tensor | list[Tensor]:
+    """This one mix of types has a kernel on GPUs, so their exports have no cast for it."""
+    y = cast(g, y, FLOAT32) if x.dtype == FLOAT32 == wide_type(y.dtype) else y
+    return binary("add", lambda _, x, y: x + y)(g, x, y, axis)
+
+
+def subtract(g: Graph, x: Tensor, y: Tensor, axis: int = -1) -> Tensor | list[Tensor]:
+    if x.dtype == bool:
+        raise ValueError("it is not supported on bool")
+    return binary("sub", lambda _, x, y: x - y)(g, x, y, axis)
 
 
 def divide(g: Graph, x: Real, y: Real, axis: int = -1) -> Tensor | list[Tensor]:
@@ -100,7 +129,10 @@ def power(g: Graph, x: Real, y: Real, axis: int = -1) -> Tensor | list[Tensor]:
 
 
 def add_all(g: Graph, parts: list[Tensor]) -> Tensor:
-    return reduce(g.add, [in_graph(g, part) for part in parts])
+    same_type(*parts)
+    terms = [in_graph(g, part) for part in parts]
+    terms = [widen(g, term) for term in terms] if len(terms) > 2 else terms
+    return cast_value(g, reduce(g.add, terms), parts[0].dtype)
 
 
 def as_operand(g: Graph, x: Tensor, dtype: DType) -> Any:
@@ -112,13 +144,17 @@ def as_operand(g: Graph, x: Tensor, dtype: DType) -> Any:
 def scale(
     g: Graph, x: Tensor, factor: Tensor | None = None, bias: float = 0, after: bool = True
 ) -> Tensor:
-    times, plus = 1 if factor is None else as_operand(g, factor, x.dtype), bias
+    times, plus = 1 if factor is None else as_operand(g, factor, wide_type(x.dtype)), bias
     if not is_real(x.dtype):
         if any(isinstance(item, float) and not item.is_integer() for item in (times, plus)):
             raise ValueError(f"a fraction is not supported as the scale or bias of {x.dtype}")
         times, plus = times if isinstance(times, Value) else int(times), int(plus)
+        check_fits(times)
+        check_fits(plus)
     on_sizes = isinstance(x, Known) and is_integer(x.dtype) and isinstance(times, int)
     y: Any = x.items if isinstance(x, Known) and on_sizes else in_graph(g, x)
+    if plus and times not in (1, -1) and not on_sizes:  # two steps, each of which would round
+        y = widen(g, y)
     y = y + plus if plus and not after else y
     y = y if times == 1 else y * times
     y = y + plus if plus and after else y
@@ -126,7 +162,7 @@ def scale(
 
 
 def raise_to(g: Graph, x: Real, exponent: Tensor) -> Tensor:
-    return g.pow(x, as_operand(g, exponent, x.dtype))
+    return cast_value(g, g.pow(x, as_operand(g, exponent, wide_type(x.dtype))), x.dtype)
 
 
 def unary(function: Callable[[Graph, Value], Value]) -> Translation:
@@ -140,7 +176,7 @@ def activation(name: str) -> Translation:
     return unary(lambda g, x: g.activate(x, name))
 
 
-def absolute(g: Graph, x: Value) -> Tensor:
+def absolute(g: Graph, x: Numeric) -> Tensor:
     return g.activate(x, "abs") if is_real(x.dtype) else g.maximum(x, -x)
 
 
@@ -173,7 +209,8 @@ def hard_swish(
 ) -> Tensor:
     if (threshold, divisor, offset) == (6, 6, 3):
         return g.activate(x, "hard_swish")
-    return x * g.activate(x + offset, ("clip", 0, threshold)) / divisor
+    y = widen(g, x)
+    return cast_value(g, y * g.activate(y + offset, ("clip", 0, threshold)) / divisor, x.dtype)
 
 
 def mish(g: Graph, x: Real, threshold: float = MISH_THRESHOLD) -> Tensor:
@@ -182,18 +219,39 @@ def mish(g: Graph, x: Real, threshold: float = MISH_THRESHOLD) -> Tensor:
     return g.activate(x, "mish")
 
 
-def softplus(g: Graph, x: Real, beta: float = 1, threshold: float = 20) -> Tensor:
+@rounding_once
+def softplus(g: Graph, x: Real, beta: float = 1, threshold: float = 20) -> Value:
     scaled = x * beta
     return g.where(scaled > threshold, x, g.log(g.exp(scaled) + 1) / beta)
 
 
-def elu(g: Graph, x: Real, alpha: float = 1) -> Tensor:
+@rounding_once
+def softsign(g: Graph, x: Real) -> Value:
+    return x / (g.activate(x, "abs") + 1)
+
+
+@rounding_once
+def swiglu(g: Graph, x: Real, y: Real | None = None) -> Value:
+    """With one input, the gate is the first half of its last axis."""
+    if y is not None:
+        same_type(x, y)
+        return g.activate(x, "silu") * y
+    half = x.shape[find_axis(-1, x.ndim)] // 2
+    require_equal(g, "length and twice its half", x.shape[-1], 2 * half)
+    return g.activate(x[..., :half], "silu") * x[..., half:]
+
+
+@rounding_once
+def elu(g: Graph, x: Real, alpha: float = 1) -> Value:
     return g.where(x > 0, x, (g.exp(x) - 1) * alpha)
 
 
-def clip(g: Graph, x: Value, low: Tensor, high: Tensor) -> Tensor:
+def clip(g: Graph, x: Numeric, low: Tensor, high: Tensor) -> Tensor:
     bounds = [as_operand(g, bound, x.dtype) for bound in (low, high)]
-    if is_real(x.dtype) and not any(isinstance(bound, Value) for bound in bounds):
+    are_numbers = not any(isinstance(bound, Value) for bound in bounds)
+    if are_numbers and not bounds[0] <= bounds[1]:
+        raise ValueError(f"its bounds {bounds[0]} and {bounds[1]} are out of order")
+    if is_real(x.dtype) and are_numbers:
         return g.activate(x, ("clip", bounds[0], bounds[1]))
     if is_integer(x.dtype):
         limits = np.iinfo(x.dtype)
@@ -228,79 +286,9 @@ def bitwise_not(g: Graph, x: Truth) -> Tensor:
 
 
 def where(g: Graph, condition: Truth, x: Value, y: Value) -> Tensor:
+    same_type(x, y)
     return g.where(condition, x, y)
 
 
 def masked_fill(g: Graph, x: Value, mask: Truth, value: Tensor) -> Tensor:
     return g.where(mask, in_graph(g, cast(g, value, x.dtype)), x)
-
-
-def reduction(function: Callable[[Graph, Value, int], Value]) -> Translation:
-    """`function` reduces one axis, and keeps it."""
-
-    def translate(
-        g: Graph,
-        x: Value,
-        axes: list[int] | None = None,
-        keep: bool = False,
-        everything: bool = False,
-        dtype: DType | None = None,
-    ) -> Tensor:
-        every = everything or not axes or x.ndim == 0
-        chosen = range(x.ndim) if every else {find_axis(axis, x.ndim) for axis in axes or ()}
-        y = x if dtype is None else cast_value(g, x, dtype)
-        for axis in sorted(chosen, reverse=True):
-            y = function(g, y, axis)
-        y = y if dtype is None else cast_value(g, y, dtype)
-        rest = [size for axis, size in enumerate(x.shape) if axis not in chosen]
-        return y if keep else with_shape(g, y, rest)
-
-    return translate
-
-
-def mean_of_axis(g: Graph, x: Value, axis: int) -> Value:
-    if not is_real(x.dtype):
-        raise ValueError(f"it is not supported on {x.dtype}")
-    return g.mean(x, axis, keepdims=True)
-
-
-def least_of_axis(g: Graph, x: Value, axis: int) -> Value:
-    # Unlike negation, -1 - x turns the order of integers round with no overflow.
-    flip = operator.neg if is_real(x.dtype) else lambda value: -1 - value
-    result: Value = flip(g.amax(flip(x), axis, keepdims=True))
-    return result
-
-
-total = reduction(lambda g, x, axis: g.sum(x, axis, keepdims=True))
-mean = reduction(mean_of_axis)
-largest = reduction(lambda g, x, axis: g.amax(x, axis, keepdims=True))
-least = reduction(least_of_axis)
-any_true = reduction(lambda g, x, axis: g.amax(g.not_equal(x, 0), axis, keepdims=True))
-all_true = reduction(lambda g, x, axis: g.equal(g.amax(g.equal(x, 0), axis, keepdims=True), 0))
-
-
-def argmax(
-    g: Graph,
-    x: Value,
-    axis: int,
-    keep: bool = False,
-    flatten: bool = False,
-    dtype: DType | None = None,
-) -> Tensor:
-    if flatten:
-        y = g.reshape(g.argmax(g.reshape(x, [-1]), 0), [1] * x.ndim if keep else [])
-    else:
-        y = g.argmax(x, axis, keepdims=keep)
-    return y if dtype is None else cast_value(g, y, dtype)
-
-
-def cumsum(g: Graph, x: Value, axis: int = -1, flatten: bool = False) -> Tensor:
-    return cast_value(g, g.cumsum(g.reshape(x, [-1]), 0) if flatten else g.cumsum(x, axis), x.dtype)
-
-
-def p_norm(g: Graph, x: Real, order: float = 2, axis: int = -1, keep: bool = False) -> Tensor:
-    if order == 2:
-        return g.activate(g.sum(x * x, axis, keepdims=keep), "sqrt")
-    if not 0 < order < math.inf:
-        raise ValueError(f"a norm of order {order} is not supported")
-    return g.sum(g.activate(x, "abs") ** order, axis, keepdims=keep) ** (1 / order)

@@ -11,13 +11,18 @@ from typing import Any, NamedTuple
 from matfuse.graph import Graph
 from matfuse.paddle import _arithmetic as ar
 from matfuse.paddle import _layers as layers
+from matfuse.paddle import _products as products
+from matfuse.paddle import _reductions as reductions
 from matfuse.paddle import _tensors as tensors
 from matfuse.paddle import _views as views
+from matfuse.paddle._einsum import einsum
 
 X = "X|0"
 XY = "X|0 Y|1"
 ALIGNED = f"{XY} axis"
 REDUCED = f"{X} AxisTensor|AxisTensorList|1|dim|axis keep_dim|keepdim reduce_all out_dtype|dtype"
+ADDED = "Input|0 X|1 Y|2 Beta|beta Alpha|alpha"
+SPREAD = "0 axis keepdim correction (unbiased)"
 SHAPE = "ShapeTensor|ShapeTensorList"
 NUMBER = "ValueTensor|str_value|value"
 VALUES = "values|fp32_values|fp64_values|int32_values|int64_values|bool_values"
@@ -28,13 +33,21 @@ SLICED = (
 
 # A kind that starts with "." is PIR's, and one that starts with "*" is in both formats.
 ROWS: list[tuple[str, ar.Translation, str]] = [
-    ("matmul", layers.legacy_matmul, f"{XY} transpose_X transpose_Y alpha"),
-    ("matmul_v2 .matmul *bmm", layers.matmul, f"{XY} trans_x|transpose_x trans_y|transpose_y"),
-    ("mul .matmul_with_flatten", layers.mul, f"{XY} x_num_col_dims y_num_col_dims"),
-    ("*fc", layers.fc, "Input|0 W|1 Bias|2 in_num_col_dims activation_type"),
+    ("matmul", products.legacy_matmul, f"{XY} transpose_X transpose_Y alpha"),
+    ("matmul_v2 .matmul", products.matmul, f"{XY} trans_x|transpose_x trans_y|transpose_y"),
+    ("mul .matmul_with_flatten", products.mul, f"{XY} x_num_col_dims y_num_col_dims"),
+    ("*fc", products.fc, "Input|0 W|1 Bias|2 in_num_col_dims activation_type"),
+    (".linear_v2", products.linear, "0 1 2 transpose_weight"),
+    ("*bmm", products.bmm, XY),
+    ("*mv", products.mv, f"{X} Vec|1"),
+    ("*dot", products.dot, XY),
+    ("*addmm", products.addmm, ADDED),
+    ("*baddbmm", products.baddbmm, ADDED),
+    ("*einsum", einsum, "Operands|0 equation"),
+    # Layers
     ("lookup_table_v2 .embedding", layers.embedding, "Ids|0 W|1 padding_idx"),
     ("lookup_table", layers.lookup_table, "Ids W padding_idx"),
-    ("one_hot_v2 .one_hot", layers.one_hot, f"{X} depth_tensor|1|depth (dtype)"),
+    ("one_hot_v2 .one_hot", layers.one_hot, f"{X} depth_tensor|1|depth dtype"),
     ("*softmax", layers.softmax, f"{X} axis (data_format)"),
     ("*log_softmax", layers.log_softmax, f"{X} axis"),
     ("*layer_norm", layers.layer_norm, f"{X} Scale|1 Bias|2 begin_norm_axis epsilon"),
@@ -86,8 +99,9 @@ ROWS: list[tuple[str, ar.Translation, str]] = [
     ("hard_swish .hardswish", ar.hard_swish, f"{X} threshold scale offset"),
     ("*clip brelu .hardtanh", ar.clip, f"{X} Min|1|min|t_min Max|2|max|t_max"),
     ("*softplus", ar.softplus, f"{X} beta threshold"),
-    ("*softsign", ar.unary(lambda g, x: x / (g.activate(x, "abs") + 1)), X),
+    ("*softsign", ar.softsign, X),
     ("*elu", ar.elu, f"{X} alpha"),
+    (".swiglu", ar.swiglu, "0 1"),
     # Truth values
     ("*equal", ar.binary("equal"), ALIGNED),
     ("*not_equal", ar.binary("not_equal"), ALIGNED),
@@ -104,18 +118,22 @@ ROWS: list[tuple[str, ar.Translation, str]] = [
     ("*where", ar.where, "Condition|0 X|1 Y|2"),
     (".masked_fill", ar.masked_fill, "0 1 2"),
     # Reductions
-    ("reduce_sum .sum", ar.total, REDUCED),
-    ("reduce_mean .mean", ar.mean, REDUCED),
-    ("reduce_max .max", ar.largest, REDUCED),
-    ("reduce_min .min", ar.least, REDUCED),
-    ("reduce_any .any", ar.any_true, REDUCED),
-    ("reduce_all .all", ar.all_true, REDUCED),
-    ("arg_max .argmax", ar.argmax, f"{X} 1|axis keepdims flatten dtype"),
-    ("*cumsum", ar.cumsum, f"{X} 1|axis flatten"),
-    ("*p_norm", ar.p_norm, f"{X} porder axis keepdim (epsilon)"),
+    ("reduce_sum .sum", reductions.total, REDUCED),
+    ("reduce_mean .mean", reductions.mean, REDUCED),
+    ("reduce_max .max", reductions.largest, REDUCED),
+    ("reduce_min .min", reductions.least, REDUCED),
+    ("reduce_any .any", reductions.any_true, REDUCED),
+    ("reduce_all .all", reductions.all_true, REDUCED),
+    ("arg_max .argmax", reductions.argmax, f"{X} 1|axis keepdims flatten dtype"),
+    ("*cumsum", reductions.cumsum, f"{X} 1|axis flatten"),
+    ("*p_norm", reductions.p_norm, f"{X} porder axis keepdim asvector (epsilon)"),
+    (".var", reductions.variance, SPREAD),
+    (".std", reductions.deviation, SPREAD),
     # New tensors
     ("*shape", views.shape32, "Input|0"),
     (".shape64", views.shape64, "0"),
+    ("size .numel", views.count_elements, "Input|0"),
+    ("*eye", views.eye, "0|num_rows 1|num_columns dtype"),
     ("fill_constant .full", views.full, f"{SHAPE}|shape {NUMBER} dtype"),
     (".full_with_tensor", views.full, "1 0 dtype"),
     ("fill_any_like .full_like", views.full_like, f"{X} 1|value dtype"),
@@ -162,7 +180,7 @@ HARMLESS = {
 }
 # Attributes that we lack, with the value at which they do nothing.
 NEUTRAL: dict[str, Any] = {
-    **dict.fromkeys(("exclusive", "reverse", "asvector", "allow_out_of_range"), False),
+    **dict.fromkeys(("exclusive", "reverse", "allow_out_of_range"), False),
     **dict.fromkeys(("padding_weights", "fuse_with_relu"), False),
     **dict.fromkeys(("Scale_x", "Scale_y", "Scale_out", "Scale_in", "scale_x", "scale_out"), 1),
     **dict.fromkeys(("scale_y", "Scale_weights", "head_number"), 1),

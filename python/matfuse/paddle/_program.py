@@ -11,7 +11,6 @@ import numpy as np
 MOST_OPERATIONS = 250_000  # as many as a graph has values
 
 DType = np.dtype[Any]
-Caught = type[Exception] | tuple[type[Exception], ...]
 
 # Each type's number in protobuf files, and its two names in PIR: as a type and as an attribute.
 _TYPES = (
@@ -40,11 +39,11 @@ class UnsupportedOperatorsError(ModelError):
 
 
 @contextmanager
-def blaming(culprit: object, caught: Caught = ValueError) -> Iterator[None]:
-    """Says where a fault lies, in front of what the fault is."""
+def blaming(culprit: object) -> Iterator[None]:
+    """Says where a fault lies, in front of what the fault is. Other errors are bugs of ours."""
     try:
         yield
-    except caught as error:
+    except ValueError as error:
         raise ModelError(f"{culprit}: {error}") from error.__cause__ or error
 
 

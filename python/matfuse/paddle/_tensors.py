@@ -18,6 +18,8 @@ from matfuse.paddle._program import DType
 MOST_KNOWN = 64  # elements, which is more than any shape has
 MOST_AXES = 12  # as in the graph
 
+FLOAT32, INT32, INT64 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64)
+
 Length = int | Size
 
 
@@ -54,6 +56,43 @@ def is_real(dtype: DType) -> bool:
     return dtype.kind not in "biu"
 
 
+def wide_type(dtype: DType) -> DType:
+    """The type in which Paddle computes between an operator's inputs and its result."""
+    return FLOAT32 if is_real(dtype) and dtype.itemsize < FLOAT32.itemsize else dtype
+
+
+def same_type(*tensors: Tensor | None) -> None:
+    """Paddle promotes by writing casts into the program, and its kernels then take one type."""
+    dtypes = dict.fromkeys(str(tensor.dtype) for tensor in tensors if tensor is not None)
+    if len(dtypes) > 1:
+        raise ValueError(f"its inputs are {' and '.join(dtypes)}, but must have one type")
+
+
+def product(sizes: Sequence[Length]) -> Length:
+    result: Length = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def require_equal(g: Graph, what: str, first: Length, second: Length) -> None:
+    """The graph keeps a node's check of sizes for each run, even if nothing reads the node."""
+    if first == second:
+        return
+    if isinstance(first, int) and isinstance(second, int):
+        raise ValueError(f"the {what} {first} and {second} differ")
+    g.reshape(g.arange(0, first), [second])
+
+
+def broadcast_size(g: Graph, first: Length, second: Length) -> Length:
+    return (g.arange(0, first) + g.arange(0, second)).shape[0]
+
+
+def check_fits(number: Any) -> None:
+    if isinstance(number, int) and not -(2**63) <= number < 2**63:
+        raise ValueError("an integer is too large for 64 bits")
+
+
 def is_small(shape: Sequence[Length]) -> bool:
     sizes = [size for size in shape if isinstance(size, int) and size >= 0]
     return len(sizes) == len(shape) and math.prod(max(size, 1) for size in sizes) <= MOST_KNOWN
@@ -74,6 +113,8 @@ def convert(numbers: Any, dtype: DType) -> NDArray[Any]:
 def known(items: Any, dtype: DType) -> Known:
     """Numbers are rounded to the type. Sizes are taken to fit it."""
     tensor = Known(np.array(items, object), dtype)
+    for item in tensor.items.flat:
+        check_fits(item)
     if tensor.has_sizes():
         items = [
             item if isinstance(item, Size) else convert(item, dtype).item()
@@ -92,8 +133,13 @@ def in_graph(g: Graph, x: Tensor) -> Value:
         return x
     if not x.has_sizes():
         return g.constant(x.items.astype(x.dtype))
-    parts = [g.reshape(g.scalar(item), [1]) for item in x.items.ravel().tolist()]
-    return cast_value(g, g.reshape(g.concat(parts) if parts[1:] else parts[0], x.shape), x.dtype)
+    parts = [
+        cast_value(g, g.reshape(g.scalar(item), [1]), x.dtype)
+        if isinstance(item, Size)
+        else g.constant(np.array([item], x.dtype))
+        for item in x.items.ravel().tolist()
+    ]
+    return g.reshape(g.concat(parts) if parts[1:] else parts[0], x.shape)
 
 
 def number_in(x: Tensor) -> Any:
@@ -107,10 +153,23 @@ def cast_value(g: Graph, x: Value, dtype: DType) -> Value:
     return x if x.dtype == dtype else g.cast(x, dtype)
 
 
+def widen(g: Graph, x: Value) -> Value:
+    return cast_value(g, x, wide_type(x.dtype))
+
+
 def cast(g: Graph, x: Tensor, dtype: DType) -> Tensor:
-    if isinstance(x, Known) and (is_integer(dtype) or not x.has_sizes()):
+    """A size might not fit a type of under 32 bits, so only a run can convert it to one."""
+    if isinstance(x, Known) and (dtype.itemsize >= INT32.itemsize or not x.has_sizes()):
         return known(x.items, dtype)
     return cast_value(g, in_graph(g, x), dtype)
+
+
+def reshaped(g: Graph, x: Value, shape: Sequence[Length]) -> Value:
+    return x if tuple(shape) == x.shape else g.reshape(x, shape)
+
+
+def permuted(g: Graph, x: Value, axes: list[int]) -> Value:
+    return x if axes == sorted(axes) else g.permute(x, axes)
 
 
 def with_shape(g: Graph, x: Tensor, shape: Sequence[Length]) -> Tensor:
@@ -123,6 +182,9 @@ def with_shape(g: Graph, x: Tensor, shape: Sequence[Length]) -> Tensor:
 
 def pick(g: Graph, x: Tensor, key: Sequence[Length | slice]) -> Tensor:
     """Indexes as NumPy does."""
+    for part, size in zip(key, x.shape, strict=False):
+        if isinstance(part, int) and isinstance(size, int) and not -size <= part < size:
+            raise ValueError(f"the index {part} is outside an axis of {size}")
     bounds = [(part.start, part.stop) if isinstance(part, slice) else (part,) for part in key]
     if isinstance(x, Known) and not any(isinstance(end, Size) for ends in bounds for end in ends):
         index: Any = (*key, ...)
@@ -131,6 +193,8 @@ def pick(g: Graph, x: Tensor, key: Sequence[Length | slice]) -> Tensor:
 
 
 def concat(g: Graph, parts: list[Tensor], axis: int = 0) -> Tensor:
+    same_type(*parts)
+    axis = find_axis(axis, parts[0].ndim)
     arrays = [part.items for part in parts if isinstance(part, Known)]
     if len(arrays) == len(parts) and sum(array.size for array in arrays) <= MOST_KNOWN:
         return Known(np.concatenate(arrays, axis), parts[0].dtype)

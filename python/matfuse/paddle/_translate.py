@@ -11,9 +11,6 @@ from matfuse.paddle._operators import OPERATORS
 from matfuse.paddle._program import Operation, Program, blaming
 from matfuse.paddle._tensors import Tensor, in_graph, is_integer, is_small, known, with_shape
 
-# What the graph and NumPy raise for operands that do not fit an operator.
-MISFITS = (ValueError, TypeError, IndexError, ArithmeticError, NotImplementedError)
-
 
 def lacking_operators(program: Program) -> list[str]:
     kinds = {operation.kind for operation in program.operations} | set(program.nested_kinds)
@@ -60,7 +57,7 @@ class Translator:
             sizes = [f"{name}.{axis}" if size == -1 else size for axis, size in enumerate(shape)]
             self.tensors[name] = self.graph.input(name, sizes, dtype)
         for index, operation in enumerate(self.program.operations):
-            with blaming(f"operation {index} ({operation.kind})", MISFITS):
+            with blaming(f"operation {index} ({operation.kind})"):
                 self.add(operation)
         for name in self.program.outputs:
             self.graph.output(in_graph(self.graph, self.look_up(name)))

@@ -2,15 +2,20 @@
 
 import math
 from itertools import accumulate
+from typing import Any, NewType
 
 import numpy as np
 
 from matfuse.graph import Graph, Size, Value
 from matfuse.paddle._program import DType
 from matfuse.paddle._tensors import (
+    FLOAT32,
+    INT32,
+    INT64,
     Known,
     Length,
     Tensor,
+    cast,
     cast_value,
     concat,
     constant,
@@ -22,19 +27,17 @@ from matfuse.paddle._tensors import (
     known,
     number_in,
     pick,
+    product,
+    require_equal,
+    wide_type,
     with_shape,
 )
 
-FLOAT32, INT32, INT64 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64)
+Indices = NewType("Indices", Value)
+
+INDEX_TYPES = (INT32, INT64)
 END = 2**31 - 1  # how Paddle spells the open end of a slice
 MOST_PARTS = 4096  # of one split, each of which is a node
-
-
-def product(sizes: tuple[Length, ...]) -> Length:
-    result: Length = 1
-    for size in sizes:
-        result = result * size
-    return result
 
 
 def identity(g: Graph, x: Tensor) -> Tensor:
@@ -47,6 +50,10 @@ def shape32(g: Graph, x: Tensor) -> Tensor:
 
 def shape64(g: Graph, x: Tensor) -> Tensor:
     return known(x.shape, INT64)
+
+
+def count_elements(g: Graph, x: Tensor) -> Tensor:
+    return known(product(x.shape), INT64)
 
 
 def full(g: Graph, shape: list[Length], value: Tensor, dtype: DType = FLOAT32) -> Tensor:
@@ -79,22 +86,47 @@ def assign_value(
     return literal(g, dtype, values, shape)
 
 
+def whole(number: float | Size) -> Length:
+    """A size that may have come as a real, as those of PIR's `eye` do."""
+    if isinstance(number, float) and not number.is_integer():
+        raise ValueError(f"{number} is not a whole number, as a size and the step to one must be")
+    return number if isinstance(number, Size) else int(number)
+
+
+def count_steps(g: Graph, first: Any, last: Any, stride: Any, dtype: DType) -> Length:
+    """The length of a range. Reals are counted in their own type, where 0.3 / 0.1 may be 3."""
+    if is_integer(dtype) or isinstance(first, Size) or isinstance(last, Size):
+        span, step = whole(last) - whole(first), whole(abs(stride))
+        return g.maximum(((span if stride > 0 else -span) + step - 1) // step, 0)
+    with np.errstate(all="ignore"):
+        count = (dtype.type(last) - dtype.type(first)) / dtype.type(stride)
+    if not np.isfinite(count):
+        raise ValueError(f"a range from {first} to {last} by {stride} has no length")
+    return max(math.ceil(count), 0)
+
+
 def arange(g: Graph, start: Known, stop: Known, step: Known, dtype: DType | None = None) -> Tensor:
-    first, last, stride = (bound.items.item() for bound in (start, stop, step))
+    """The bounds take the result's type before anything is computed from them."""
+    dtype = start.dtype if dtype is None else dtype
+    if dtype == np.dtype(bool):
+        raise ValueError("it is not supported on bool")
+    wide = wide_type(dtype)
+    first, last, stride = (known(bound.items, wide).items.item() for bound in (start, stop, step))
     if isinstance(stride, Size) or stride == 0:
         raise ValueError(f"the step is {stride}, but must be a fixed number other than 0")
-    if not isinstance(first, Size) and not isinstance(last, Size):
-        count = math.ceil((last - first) / stride)
-    elif stride > 0 and all(is_integer(bound.dtype) for bound in (start, stop, step)):
-        count = (last - first + (stride - 1)) // stride
-    else:
-        raise ValueError("a range with a run-time end must be of integers, and must rise")
-    values = g.arange(0, g.maximum(count, 0))
-    if not is_integer(step.dtype) or not is_integer(start.dtype):
-        values = g.cast(values, np.float64)
+    values = g.arange(0, count_steps(g, first, last, stride, wide))
+    values = values if is_integer(dtype) else g.cast(values, np.float64)
     values = values if stride == 1 else values * stride
     values = values if first == 0 else values + first
-    return cast_value(g, values, start.dtype if dtype is None else dtype)
+    return cast_value(g, values, dtype)
+
+
+def eye(g: Graph, rows: Known, columns: Known | None = None, dtype: DType = FLOAT32) -> Tensor:
+    """A width of -1 is the height."""
+    height = whole(rows.items.item())
+    width = -1 if columns is None else whole(columns.items.item())
+    across = g.arange(0, height if width == -1 else width)
+    return cast_value(g, g.equal(g.arange(0, height)[:, None], across), dtype)
 
 
 def reshape(g: Graph, x: Tensor, shape: list[Length] | None = None) -> Tensor:
@@ -194,17 +226,21 @@ def split(
     size = x.shape[axis]
     lengths = sections or [size // count_parts(count)] * count
     rest = size - sum((length for length in lengths if length != -1), 0)
-    if -1 not in lengths and isinstance(rest, int) and rest:
+    parts = [g.maximum(rest if length == -1 else length, 0) for length in lengths]
+    ends = list(accumulate(parts))
+    if isinstance(size, int) and isinstance(ends[-1], int) and ends[-1] != size:
         raise ValueError(f"parts of {lengths} do not make up an axis of {size}")
-    ends = list(accumulate(rest if length == -1 else length for length in lengths))
-    whole = [slice(None)] * axis
-    return [pick(g, x, [*whole, slice(*span)]) for span in zip([0, *ends], ends, strict=False)]
+    require_equal(g, "sizes of the axis and of its parts", size, ends[-1])
+    before = [slice(None)] * axis
+    return [pick(g, x, [*before, slice(*span)]) for span in zip([0, *ends], ends, strict=False)]
 
 
 def unstack(g: Graph, x: Tensor, axis: int = 0, count: int = 0) -> list[Tensor]:
     axis = find_axis(axis, x.ndim)
-    whole = [slice(None)] * axis
-    return [pick(g, x, [*whole, index]) for index in range(count_parts(count or x.shape[axis]))]
+    parts = count_parts(count or x.shape[axis])
+    require_equal(g, "size of the axis and the number of parts", x.shape[axis], parts)
+    before = [slice(None)] * axis
+    return [pick(g, x, [*before, index]) for index in range(parts)]
 
 
 def stack(g: Graph, parts: list[Tensor], axis: int = 0) -> Tensor:
@@ -212,12 +248,19 @@ def stack(g: Graph, parts: list[Tensor], axis: int = 0) -> Tensor:
 
 
 def gather(g: Graph, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    """A negative index counts from the end."""
+    if indices.dtype not in INDEX_TYPES:
+        raise ValueError(f"its indices are {indices.dtype}, but must be int32 or int64")
+    axis = find_axis(axis, x.ndim)
     if indices.ndim == 2 and indices.shape[1] == 1:
         indices = with_shape(g, indices, indices.shape[:1])
     if isinstance(x, Known) and x.ndim == 1 and isinstance(index := number_in(indices), int):
-        find_axis(axis, 1)
         return with_shape(g, pick(g, x, [index]), indices.shape)
-    return g.gather(in_graph(g, x), in_graph(g, indices), axis)
+    places = in_graph(g, cast(g, indices, INT64))
+    wrapped = places + x.shape[axis]
+    # One that is out of range stays as it is, for the error to name.
+    places = g.where(g.minimum(places < 0, wrapped >= 0), wrapped, places)
+    return g.gather(in_graph(g, x), places, axis)
 
 
 def triangle(g: Graph, x: Value, diagonal: int = 0, lower: bool = True) -> Tensor:
