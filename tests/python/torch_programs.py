@@ -189,8 +189,10 @@ class Program:
         )
         elements = [self.element(dtype, self.style) for _ in range(math.prod(shape))]
         value = torch.tensor(elements, dtype=dtype).reshape(shape)
-        value = value + offset if offset else value
-        if self.options and dtype.is_floating_point and self.random.random() < 0.7:
+        return self.hold(value + offset if offset else value)
+
+    def hold(self, value):
+        if self.options and value.is_floating_point() and self.random.random() < 0.7:
             value = torch.nn.Parameter(value, requires_grad=False)
         self.inputs.append(f"i{len(self.inputs):02}")
         self.known[self.inputs[-1]] = bounds.exact(value)
@@ -296,16 +298,26 @@ class Program:
         self.step(self.random.choice(["torch.add({x}, {y}, alpha={s})", DIFFERENCE]), y=other)
 
     def zero_beta(self):
-        addend = self.step("{x} / {s}", x=self.input(self.dtype), s=0)
-        self.step(self.random.choice([each for each in PRODUCTS if "beta" in each]), z=addend, s=0)
+        dtype, square = self.random.choice(FLOATS), (self.size, self.size)
+        x, y = self.input(dtype, square), self.input(dtype, square)
+        addend = self.hold(torch.full((self.size,), math.nan, dtype=dtype))
+        beta = self.random.choice(["{s}", "torch.tensor({s})"])
+        self.step(f"torch.addmm({{z}}, {{x}}, {{y}}, beta={beta})", x=x, y=y, z=addend, s=0)
 
     def shifted_mask(self):
-        x, y, z = (self.input(self.autocast or self.dtype, (self.size, self.size)) for _ in "xyz")
-        self.step(ATTENTION % ", {m}", x=self.step("{x} * {s}", x=x, s=2.0**-20), y=y, z=z)
+        self.autocast = self.autocast or torch.bfloat16
+        dtype, square = self.random.choice([self.autocast, torch.float32]), (self.size, self.size)
+        query = self.hold(torch.zeros(square, dtype=dtype))
+        key, value = self.input(dtype, square), self.input(dtype, square)
+        self.step(ATTENTION % ", {m}", x=query, y=key, z=value)
 
     def quotient(self):
-        divisor = self.random.choice([7, 41, 49])
-        self.step("{x}.long()", x=self.step("{x} / {s}", x=self.step("{x} @ {y}"), s=divisor))
+        dtype, divisor = self.random.choice(FLOATS), self.random.choice([41, 49])
+        x = self.input(dtype, (self.size, self.size))
+        product = self.step(
+            "{x} @ {y}", x=x, y=self.hold(torch.eye(self.size, dtype=dtype) * divisor)
+        )
+        self.step("{x}.long()", x=self.step("{x} / {s}", x=product, s=divisor))
 
     def scaled_factor(self):
         x = self.operand(0.8, (self.size, self.size))
