@@ -1,4 +1,4 @@
-"""The part of the frozen API that needs PyTorch. tests/install checks the rest."""
+"""The part of the listed API that needs PyTorch. tests/install checks the rest."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import matfuse
 
-TOOL = Path(__file__).resolve().parents[2] / "tools" / "frozen_api.py"
+TOOL = Path(__file__).resolve().parents[2] / "tools" / "api_lists.py"
 
 
 def check(*words, **variables):
@@ -19,7 +19,7 @@ def check(*words, **variables):
     return done.returncode, done.stdout + done.stderr
 
 
-def test_the_api_is_frozen():
+def test_the_api_is_as_listed():
     # This environment has its own versions of Python and NumPy, on which no list may depend.
     status, report = check("--part=python", "--part=torch")
     assert status == 0, report

@@ -14,20 +14,20 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def tool(*words, **variables):
-    command = [sys.executable, ROOT / "tools" / "frozen_api.py", *words]
+    command = [sys.executable, ROOT / "tools" / "api_lists.py", *words]
     done = subprocess.run(
         command, env=os.environ | variables, capture_output=True, text=True, check=False
     )
     return done.returncode, done.stdout + done.stderr
 
 
-def test_the_c_api_is_frozen(prefix, libraries):
+def test_the_c_api_is_as_listed(prefix, libraries):
     folders = [f"--include={prefix}/include", f"--libraries={libraries}"]
     status, report = tool("check", "--part=c", *folders)
     assert status == 0, report
 
 
-def test_the_python_api_is_frozen():
+def test_the_python_api_is_as_listed():
     status, report = tool("check", "--part=python")
     assert status == 0, report
 

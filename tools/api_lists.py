@@ -1,4 +1,4 @@
-"""Compares the public API with the frozen lists in tests/api, or adds to them.
+"""Compares the public API with the lists in tests/api, or adds to them.
 
 The C list comes from the headers and the built libraries, and the others from the installed
 package. Each line is one promise, so an API that grows compatibly only gains lines.
@@ -22,7 +22,9 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 PARTS = ("c", "python", "torch")
-HEADING = "# Frozen: no line may change or go. tools/frozen_api.py checks this list and adds to it."
+HEADING = (
+    "# A line that changes or goes is a break, for CHANGELOG.md. tools/api_lists.py checks this."
+)
 
 SYSTEM_HEADERS = ("stdbool.h", "stddef.h", "stdint.h")
 AST = ("-fsyntax-only", "-Xclang", "-ast-dump=json")
@@ -256,7 +258,7 @@ def torch_api() -> Iterator[str]:
 
 def differences(path: Path, current: list[str]) -> tuple[list[str], list[str]]:
     """The lines that are only in the list, and those that are only in the API."""
-    frozen = [line for line in path.read_text().splitlines() if not line.startswith("#")]
+    listed = [line for line in path.read_text().splitlines() if not line.startswith("#")]
     gone = [line for line in frozen if line not in current]
     return gone, [line for line in current if line not in frozen]
 
@@ -267,12 +269,12 @@ def main() -> int:
     add(
         "action",
         choices=("check", "add", "rewrite"),
-        help="`add` lists what is new, unless a promise is broken; `rewrite` accepts even that",
+        help="`add` lists what is new, unless a promise is broken; `rewrite` accepts a break",
     )
     add("--part", action="append", choices=PARTS, help="only this list; may be repeated")
     add("--include", type=Path, default=ROOT / "include", help="the folder of matfuse.h")
     add("--libraries", type=Path, default=ROOT / "build/release", help="that of libmatfuse.so")
-    add("--lists", type=Path, default=ROOT / "tests/api", help="that of the frozen lists")
+    add("--lists", type=Path, default=ROOT / "tests/api", help="that of the lists")
     options = parser.parse_args()
     apis = {
         "c": c_api(options.include, options.libraries.resolve()),
@@ -284,7 +286,7 @@ def main() -> int:
         path, current = options.lists / f"{part}.txt", list(apis[part])
         gone, new = differences(path, current)
         if gone:
-            print(f"{path}: these frozen lines were removed or changed, which breaks programs:")
+            print(f"{path}: these lines were removed or changed, which breaks programs:")
             print(*(f"- {line}" for line in gone), sep="\n")
         if new:
             print(f"{path}: these are public, but were not listed (`{parser.prog} add` does that):")
