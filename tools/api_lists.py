@@ -259,8 +259,8 @@ def torch_api() -> Iterator[str]:
 def differences(path: Path, current: list[str]) -> tuple[list[str], list[str]]:
     """The lines that are only in the list, and those that are only in the API."""
     listed = [line for line in path.read_text().splitlines() if not line.startswith("#")]
-    gone = [line for line in frozen if line not in current]
-    return gone, [line for line in current if line not in frozen]
+    gone = [line for line in listed if line not in current]
+    return gone, [line for line in current if line not in listed]
 
 
 def main() -> int:
