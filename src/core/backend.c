@@ -45,7 +45,7 @@ static MF_COLD mf_status load(const char *function, const mf_backend **backend) 
     if (!found || found->stamp != MF_BACKEND_STAMP) {
         (void)dlclose(module);
         return MF_FAIL(MF_ERROR_DEVICE, function,
-                       "%s is not the CUDA module of this release of matfuse", path);
+                       "%s is not the CUDA module of this build of matfuse", path);
     }
     atomic_store_explicit(&loaded, found, memory_order_release);
     *backend = found;

@@ -13,11 +13,14 @@ typedef struct mf_queue {
     bool plain; /* MATFUSE_DISABLE_CUBLASLT */
 } mf_queue;
 
-/* The descriptions are private, so a module works only with the release that it was built with. */
-#define MF_BACKEND_STAMP                                                     \
-    ((uint64_t)MF_VERSION_MAJOR << 56 | (uint64_t)MF_VERSION_MINOR << 48 |   \
-     (uint64_t)MF_VERSION_PATCH << 40 | (uint64_t)sizeof(mf_problem) << 20 | \
-     (uint64_t)sizeof(mf_pointwise))
+/* Raise this at any change to what a module is given or gives back, since the version may stay. */
+enum { MF_BACKEND_REVISION = 1 };
+
+/* The interface is private, so a module works only with the library that it was built with. */
+#define MF_BACKEND_STAMP                                                      \
+    ((uint64_t)MF_VERSION_MAJOR << 56 | (uint64_t)MF_VERSION_MINOR << 48 |    \
+     (uint64_t)MF_VERSION_PATCH << 40 | (uint64_t)MF_BACKEND_REVISION << 32 | \
+     (uint64_t)sizeof(mf_problem) << 16 | (uint64_t)sizeof(mf_pointwise))
 
 /* All but `transfer` put work on the queue's stream, and return without waiting for it. */
 typedef struct mf_backend {
