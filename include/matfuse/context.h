@@ -49,11 +49,15 @@ typedef struct mf_result_maker {
 } mf_result_maker;
 
 /* The first argument of every operator. It is plain data, in which zero means the default, so
- * &(mf_context){.threads = 4} is a context, and so is NULL. Threads may share one. */
+ * &(mf_context){.threads = 4} is a context, and so is NULL. Threads may share one.
+ *
+ * With `reproducible`, a row of a product on the CPU has the same bits in any batch, and in f32 and
+ * f64 also for any layout and instruction set. The bits of the row operators and of attention still
+ * depend on the instruction set. docs/numerics.md has the promises in full. */
 struct mf_context {
     int32_t threads;        /* at most this many; by default mf_get_num_threads() */
     mf_isa isa;             /* use no wider instruction set than this */
-    bool reproducible;      /* the same bits for every batch size, layout and instruction set */
+    bool reproducible;      /* a product's rows do not depend on the batch; see below */
     bool flush_denormal;    /* f32 and f64 arithmetic takes subnormal numbers as zero */
     bool allow_tf32;        /* on a GPU, f32 and c64 factors may be rounded to TF32 */
     bool allow_narrow_sums; /* on a GPU, parts of a sum may be added in a 16-bit result's type */

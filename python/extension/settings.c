@@ -88,7 +88,8 @@ PyMethodDef settings_functions[] = {
      "between calls."},
     {"set_reproducible", set_reproducible, METH_O,
      "set_reproducible($module, flag, /)\n--\n\n"
-     "Give the same bits for every batch size, memory layout and instruction set."},
+     "Give a product the same bits for every batch size, and in float32 and float64 for every "
+     "memory layout and instruction set."},
     {"set_flush_denormal", set_flush_denormal, METH_O,
      "set_flush_denormal($module, flag, /)\n--\n\n"
      "Read and write subnormal numbers as zero, in matfuse's calls only."},
