@@ -80,7 +80,8 @@ typedef struct mf_linear_options {
 MF_API mf_status mf_linear(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                            const mf_tensor *weight, const mf_linear_options *options);
 
-/* mf_mm for an i8 or u8 `input` and an i8 `mat2`, with an exact i32 result. */
+/* mf_mm for an i8 or u8 `input` and an i8 `mat2`, with an i32 result. It is exact, but wraps
+ * at 32 bits, as PyTorch's does. */
 MF_API mf_status mf_int_mm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                            const mf_tensor *mat2);
 

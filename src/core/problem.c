@@ -55,6 +55,18 @@ void mf_transpose_problem(mf_problem *problem) {
     problem->right = left;
 }
 
+int64_t mf_make_out_dense(mf_problem *problem) {
+    mf_operand *out = &problem->operands[MF_OUT];
+    out->column = mf_types[out->dtype].size;
+    out->row = problem->n * out->column;
+    int64_t bytes = problem->m * out->row;
+    for (int axis = problem->batch_rank - 1; axis >= 0; axis--) {
+        out->batch[axis] = bytes;
+        bytes *= problem->batch[axis];
+    }
+    return bytes;
+}
+
 bool mf_same_layout(const mf_problem *problem, int first, int second) {
     const mf_operand *one = &problem->operands[first];
     const mf_operand *other = &problem->operands[second];

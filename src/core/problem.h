@@ -85,6 +85,9 @@ void mf_fold_batch(mf_problem *problem);
 /* Restates the problem as out^T = b^T @ a^T, which has the same sums. */
 void mf_transpose_problem(mf_problem *problem);
 
+/* Gives out the strides of a dense, row-major batch, and returns its bytes. */
+int64_t mf_make_out_dense(mf_problem *problem);
+
 /* Whether two of the operands that are shaped like out have the same type and strides. */
 bool mf_same_layout(const mf_problem *problem, int first, int second);
 

@@ -6,7 +6,8 @@
 
 #include <cuda_runtime_api.h>
 
-/* The source is the sum, in order, of `count` tensors that lie `stride` bytes apart. */
+/* The source is the sum, in order, of `count` tensors that lie `stride` bytes apart. Several must
+ * be of an accumulator's type. They are added in that, so that sums of integers stay exact. */
 typedef struct mf_cuda_terms {
     int64_t count, stride;
 } mf_cuda_terms;

@@ -7,6 +7,12 @@
 
 #include <string.h>
 
+static mf_status run(const mf_context *context, const mf_problem *problem,
+                     const mf_schedule *schedule, char *const data[]) {
+    return mf_has_long_sums(problem) ? mf_run_long_sums(context, problem, schedule, data)
+                                     : mf_cpu_run(context, problem, schedule, data);
+}
+
 /* Copies a dense result into the problem's out. */
 static void copy_result(const mf_problem *problem, const mf_kernel_set *set, char *out,
                         const char *dense) {
@@ -24,14 +30,7 @@ static void copy_result(const mf_problem *problem, const mf_kernel_set *set, cha
 static mf_status run_through_temporary(const mf_context *context, const mf_problem *problem,
                                        const mf_schedule *schedule, char *data[]) {
     mf_problem dense = *problem;
-    mf_operand *out = &dense.operands[MF_OUT];
-    out->column = mf_types[out->dtype].size;
-    out->row = problem->n * out->column;
-    int64_t bytes = problem->m * out->row;
-    for (int axis = problem->batch_rank - 1; axis >= 0; axis--) {
-        out->batch[axis] = bytes;
-        bytes *= problem->batch[axis];
-    }
+    int64_t bytes = mf_make_out_dense(&dense);
     void *temporary = NULL;
     MF_TRY(mf_allocate(problem->function, "a temporary, since out overlaps an input", context,
                        bytes, MF_CACHE_LINE, &temporary));
@@ -42,7 +41,7 @@ static mf_status run_through_temporary(const mf_context *context, const mf_probl
     if (dense.left != MF_A) mf_transpose_problem(&dense);
     mf_schedule dense_schedule;
     mf_cpu_schedule(context, &dense, &dense_schedule);
-    mf_status status = mf_cpu_run(context, &dense, &dense_schedule, data);
+    mf_status status = run(context, &dense, &dense_schedule, data);
     if (status == MF_OK) copy_result(problem, schedule->set, target, temporary);
     mf_release(temporary);
     return status;
@@ -57,7 +56,7 @@ mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
     if (problem->amax) redirected[problem->amax] = (char *)&amax;
     mf_status status = mf_out_may_share_elements(problem, data)
                            ? run_through_temporary(context, problem, schedule, redirected)
-                           : mf_cpu_run(context, problem, schedule, redirected);
+                           : run(context, problem, schedule, redirected);
     if (problem->amax && status == MF_OK)
         memcpy(data[problem->amax], &(int32_t){amax}, sizeof(float));
     static const char *const methods[] = {[MF_METHOD_DIRECT] = "direct",

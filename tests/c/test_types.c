@@ -1,4 +1,5 @@
 /* What narrow, complex and integer products give, with the faults that other libraries have had. */
+#include "core/arithmetic.h"
 #include "support/contexts.h"
 #include "support/tensors.h"
 #include "support/testing.h"
@@ -33,6 +34,65 @@ static void check_constant_bytes(const mf_context *context, mf_dtype dtype, doub
 static void test_bytes_do_not_saturate_at_16_bits(mf_dtype dtype, mf_context *context) {
     check_constant_bytes(context, dtype, dtype == MF_U8 ? 255 : 127, 127);
     check_constant_bytes(context, dtype, dtype == MF_U8 ? 255 : -128, -128);
+}
+
+/* Row r is `value`, but 1 in its first r + 1 places, so that each row's sums are its own. */
+static mf_tensor long_rows(mf_dtype dtype, int64_t rows, int64_t k, double value) {
+    mf_tensor tensor = full(dtype, MF_SHAPE(rows, k), value);
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t p = 0; p <= r; p++) store(dtype, element_at(&tensor, r * k + p), 1);
+    return tensor;
+}
+
+/* The result of scaled_mm, in place on a bias, for such rows of `value` by such columns of -128. */
+static void check_long_sums(const mf_context *context, const mf_tensor *a, double value,
+                            const mf_tensor *b) {
+    int64_t m = a->sizes[0], n = b->sizes[1], k = a->sizes[1];
+    mf_tensor half = full(MF_F32, 0, NULL, 0.5);
+    mf_tensor out = full(MF_F32, MF_SHAPE(m, n), 1024);
+    assert_ok(
+        mf_scaled_mm(context, &out, a, b, &(mf_scaled_mm_options){.scale_a = &half, .bias = &out}));
+    const double *results = values_of(&out);
+    for (int64_t i = 0; i < m * n; i++) {
+        int64_t few = mf_min(i / n, i % n) + 1, many = mf_max(i / n, i % n) + 1;
+        double sum = (double)few + (double)(many - few) * (i / n > i % n ? -128 : value) +
+                     (double)(k - many) * value * -128;
+        assert_true(results[i] == (float)sum / 2 + 1024);
+    }
+}
+
+/* The shapes take dots, both ways round, and tiles, and a packed weight is in columns or panels. */
+static void test_a_float_result_of_bytes_does_not_wrap(mf_dtype dtype, mf_context *context) {
+    static const int64_t sides[][2] = {{1, 1}, {5, 1}, {2, 16}};
+    const int64_t k = dtype == MF_U8 ? 65999 : 140000;
+    const double value = dtype == MF_U8 ? 255 : -128;
+    for (int i = 0; i < MF_COUNT(sides); i++) {
+        mf_tensor a = long_rows(dtype, sides[i][0], k, value);
+        mf_tensor weight = long_rows(MF_I8, sides[i][1], k, -128);
+        mf_tensor packed = {0};
+        assert_ok(mf_pack(context, &packed, &weight, NULL));
+        mf_tensor by_columns = mf_transpose(&weight, 0, 1);
+        const mf_tensor forms[] = {by_columns, snapshot(&by_columns), mf_transpose(&packed, 0, 1)};
+        for (int form = 0; form < MF_COUNT(forms); form++) {
+            context->threads = 1 + (i + form) % 3;
+            check_long_sums(context, &a, value, &forms[form]);
+        }
+        mf_free(&packed);
+    }
+}
+
+/* Each term is short, but not their sum. An i32 result wraps, and an f32 one does not. */
+static void test_a_summed_batch_of_bytes_wraps_only_in_i32(mf_dtype dtype, mf_context *context) {
+    mf_tensor values = literal(dtype, MF_SHAPE(2, 1, 1), VALUES(127, 126));
+    mf_tensor a = broadcast(&values, MF_SHAPE(150, 2, 1, 1000));
+    mf_tensor b = full(MF_I8, MF_SHAPE(150, 2, 1000, 1), -128);
+    const mf_product_options options = {.sum_batch = true};
+    mf_tensor out = full(MF_F32, MF_SHAPE(2, 1, 1), NAN);
+    assert_ok(mf_product(context, &out, &a, &b, &options));
+    assert_values(&out, VALUES(-2438400000, -2419200000));
+    out = full(MF_I32, MF_SHAPE(2, 1, 1), 0);
+    assert_ok(mf_product(context, &out, &a, &b, &options));
+    assert_values(&out, VALUES(0x1p32 - 2438400000, 0x1p32 - 2419200000));
 }
 
 static void test_int_mm_ignores_a_stride_on_an_axis_of_size_1(mf_dtype dtype, mf_context *context) {
@@ -282,6 +342,8 @@ static void test_a_large_product_of_nothing_is_its_addend(mf_dtype dtype, mf_con
 int main(void) {
     const struct CMUnitTest tests[] = {
         TYPED_TEST(test_bytes_do_not_saturate_at_16_bits, BYTE_TYPES),
+        TYPED_TEST(test_a_float_result_of_bytes_does_not_wrap, BYTE_TYPES),
+        TYPED_TEST(test_a_summed_batch_of_bytes_wraps_only_in_i32, BYTE_TYPES),
         TYPED_TEST(test_int_mm_ignores_a_stride_on_an_axis_of_size_1, BYTE_TYPES),
         TYPED_TEST(test_the_sums_of_16_bit_integers_wrap, TYPE(MF_I16) | TYPE(MF_U16)),
         TYPED_TEST(test_integers_drop_the_fraction_of_a_scalar, INTEGER_TYPES),

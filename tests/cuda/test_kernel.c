@@ -410,7 +410,7 @@ static void longest_epilogue_matches(int64_t columns, float row_scale, mf_cuda_k
     EXPECT(latest_kernel == kernel, "kernel %d ran", latest_kernel);
 }
 
-static void terms_are_summed_in_math(void) {
+static void terms_are_summed_before_a_cast(void) {
     float parts[] = {256, 1, 1};
     uint16_t rounded_once = 0;
     run_terms((mf_pointwise){.math = MF_F32},
@@ -455,7 +455,7 @@ int main(void) {
         longest_epilogue_matches(64, i ? NAN : -2, MF_KERNEL_GROUPS_OF_8);
         longest_epilogue_matches(61, i ? NAN : -2, MF_KERNEL_ELEMENTS_F32);
     }
-    terms_are_summed_in_math();
+    terms_are_summed_before_a_cast();
     fills_match();
     printf("%d failures\n", failures);
     return failures != 0;

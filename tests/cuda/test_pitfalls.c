@@ -156,6 +156,30 @@ static void test_bytes_do_not_saturate(mf_dtype dtype) {
     }
 }
 
+static void test_a_float_result_of_bytes_does_not_wrap(mf_dtype dtype) {
+    mf_tensor a = on_gpu(full(dtype, MF_SHAPE(2, 140000), -128));
+    mf_tensor b = mf_transpose(&a, 0, 1);
+    mf_tensor out = on_gpu(full(MF_F32, MF_SHAPE(2, 2), NAN));
+    assert_ok(mf_scaled_mm(context, &out, &a, &b, NULL));
+    assert_gpu_all(&out, 140000.0 * 128 * 128);
+}
+
+/* The terms are 127 * 127 * k, which is odd and past 2^24, and 127 less than minus that. */
+static void test_terms_of_bytes_are_added_before_they_are_rounded(mf_dtype dtype) {
+    static const int64_t lengths[] = {1101, 140001};
+    for (int i = 0; i < MF_COUNT(lengths); i++) {
+        int64_t k = lengths[i];
+        mf_tensor signs = full(dtype, MF_SHAPE(2, k, 1), 127);
+        mf_tensor second = mf_slice(&signs, 0, 1, 2, 1);
+        fill(&second, -127);
+        store(dtype, element_at(&second, 0), -128);
+        mf_tensor a = on_gpu(full(dtype, MF_SHAPE(1, 1, k), 127)), b = on_gpu(signs);
+        mf_tensor out = on_gpu(full(MF_F32, MF_SHAPE(1, 1), NAN));
+        assert_ok(mf_product(context, &out, &a, &b, &(mf_product_options){.sum_batch = true}));
+        assert_gpu_all(&out, -127);
+    }
+}
+
 static void test_no_partial_sum_is_narrow(mf_dtype dtype) {
     const int64_t size = ON_DOUBLE ? 32 : 1024;
     mf_tensor ones = on_gpu(full(dtype, MF_SHAPE(size, 1024), 1));
@@ -294,6 +318,8 @@ int main(void) {
         TYPED_GPU_TEST(test_an_input_may_be_very_tall, LONG_TYPES),
         TYPED_GPU_TEST(test_a_batch_may_pass_65535, LONG_TYPES),
         TYPED_GPU_TEST(test_bytes_do_not_saturate, TYPE(MF_I8)),
+        TYPED_GPU_TEST(test_a_float_result_of_bytes_does_not_wrap, TYPE(MF_I8)),
+        TYPED_GPU_TEST(test_terms_of_bytes_are_added_before_they_are_rounded, TYPE(MF_I8)),
         TYPED_GPU_TEST(test_no_partial_sum_is_narrow, HALF_TYPES),
         TYPED_GPU_TEST(test_the_result_is_rounded_once, HALF_TYPES | FP8_TYPES),
         GPU_TEST(test_addcdiv_does_not_overflow_midway),

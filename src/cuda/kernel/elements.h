@@ -44,12 +44,11 @@ DEVICE mf_element read_source(const mf_launch *launch, mf_dtype math, uint32_t f
     mf_element sum = {0, 0};
     DEVICE_NO_UNROLL
     for (int64_t i = 0; i < launch->term_count; i++, offset += launch->term_stride) {
-        mf_element term =
-            convert(math, flags, source->dtype, source->flags, load_element(source, offset));
-        sum.first = i ? add_parts(math, sum.first, term.first) : term.first;
-        sum.second = i ? add_parts(math, sum.second, term.second) : term.second;
+        mf_element term = load_element(source, offset);
+        sum.first = i ? add_parts(source->dtype, sum.first, term.first) : term.first;
+        sum.second = i ? add_parts(source->dtype, sum.second, term.second) : term.second;
     }
-    return sum;
+    return convert(math, flags, source->dtype, source->flags, sum);
 }
 
 /* Returns the bits of the magnitude that MF_STAGE_AMAX saw, or 0. */
