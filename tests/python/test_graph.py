@@ -81,6 +81,16 @@ def test_operators_take_numbers_and_arrays_on_either_side():
     assert [y.dtype for y in g(array)] == [np.float32] * 8 + [bool] * 4
 
 
+def test_equality_is_of_the_elements():
+    g = mf.Graph()
+    x, y = g.input("x", (3,)), g.input("y", (3,))
+    g.output(g.where(x == 0, 9.0, x), x * (np.ones(3, np.float32) != x), x == y)
+    results = g(np.float32([0, 1, 2]), np.float32([0, 5, 2]))
+    assert [each.tolist() for each in results] == [[9, 1, 2], [0, 0, 2], [True, False, True]]
+    assert {x: 1, y: 2}[y] == 2
+    assert None not in (x, y)
+
+
 def test_truth_values_are_bool():
     g = mf.Graph()
     x, flags = g.input("x", (4,), bool), np.array([True, True, False, False])

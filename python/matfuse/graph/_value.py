@@ -53,6 +53,14 @@ class Value:
     __lt__, __gt__ = _operator("less"), _operator("greater")
     __le__, __ge__ = _operator("less_equal"), _operator("greater_equal")
 
+    def __eq__(self, other: Any) -> Value:  # type: ignore[override]  # noqa: PYI032
+        return NotImplemented if other is None else self._graph.equal(self, other)
+
+    def __ne__(self, other: Any) -> Value:  # type: ignore[override]  # noqa: PYI032
+        return NotImplemented if other is None else self._graph.not_equal(self, other)
+
+    __hash__ = object.__hash__  # a set or a dict goes by identity, as with PyTorch's tensors
+
     def __neg__(self) -> Value:
         return self * -1
 

@@ -111,7 +111,8 @@ def refuse_unknown(operator: Operator, given: dict[str, Any]) -> None:
     for name, content in given.items():
         if name in operator.accepted or content in ([], ""):
             continue
-        if name not in NEUTRAL or content not in (NEUTRAL[name], [NEUTRAL[name]]):
+        items = content if isinstance(content, list) else [content]
+        if name not in NEUTRAL or isinstance(items[0], Value) or items != [NEUTRAL[name]]:
             raise ValueError(f"{label([name])} = {content!r:.60} is not supported")
 
 

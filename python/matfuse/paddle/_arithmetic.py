@@ -153,10 +153,11 @@ def scale(
         check_fits(plus)
     on_sizes = isinstance(x, Known) and is_integer(x.dtype) and isinstance(times, int)
     y: Any = x.items if isinstance(x, Known) and on_sizes else in_graph(g, x)
-    if plus and times not in (1, -1) and not on_sizes:  # two steps, each of which would round
+    number = None if isinstance(times, Value) else times
+    if plus and number not in (1, -1) and not on_sizes:  # two steps, each of which would round
         y = widen(g, y)
     y = y + plus if plus and not after else y
-    y = y if times == 1 else y * times
+    y = y if number == 1 else y * times
     y = y + plus if plus and after else y
     return known(y, x.dtype) if on_sizes else cast_value(g, y, x.dtype)
 

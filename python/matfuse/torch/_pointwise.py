@@ -39,10 +39,11 @@ def _sub(call: Call, input: Any, other: Any, *, alpha: Any = 1) -> Value:
 
 @TABLE.rule("pow operator.pow")
 def _pow(call: Call, input: Any, exponent: Any) -> Value:
-    if exponent not in (2, 3):  # as norms and GELU have
+    number = exponent if isinstance(exponent, int | float) else None
+    if number not in (2, 3):  # as norms and GELU have
         _require_small(call)
     # PyTorch takes these as roots, which differ from powers at minus zero and minus infinity.
-    if exponent in (0.5, -0.5) and call.result.dtype != torch.float16:
+    if number in (0.5, -0.5) and call.result.dtype != torch.float16:
         return call.graph.activate(input, "sqrt") if exponent > 0 else call.graph.rsqrt(input)
     return call.graph.pow(input, exponent)
 
