@@ -272,6 +272,10 @@ static int64_t last_sees(const mf_attention_method *method, const mf_strip *stri
     return mf_min(strip->first_sees + (strip->rows - 1) * method->sees_more, method->keys);
 }
 
+/* A scale that shrinks goes on the queries, and one that grows on the scores. So neither overflows
+ * unless the scaled scores do. */
+static bool scales_scores(const mf_attention_method *method) { return fabsf(method->scale) > 1; }
+
 static void start_strip(const attender *at, const mf_strip *strip, strip_state *state) {
     const mf_attention_method *method = at->method;
     mf_matrix queries = queries_of(at, state);
@@ -281,7 +285,7 @@ static void start_strip(const attender *at, const mf_strip *strip, strip_state *
     for (int r = 0; r < MF_MAX_WEIGHED_ROWS; r++) {
         running->largest[r] = -FLT_MAX; /* not -inf, whose difference from itself is NaN */
         running->totals[r] = 0;
-        running->factors[r] = method->scale;
+        running->factors[r] = scales_scores(method) ? 1 : method->scale;
     }
     if (method->depth)
         scale_rows(at, &queries, ready ? &strip->query : &queries, running->factors, strip->rows,
@@ -312,6 +316,10 @@ static void attend_to_block(attender *at, const mf_strip *strip, strip_state *st
 
     mf_matrix scores = floats_at(at->scratch + method->rooms.scores, method->rooms.score_row);
     find_scores(at, queries_of(at, state), strip->rows, keys, scores);
+    if (scales_scores(method))
+        method->set->stages[MF_F32](
+            &(mf_stage){.kind = MF_STAGE_SCALE, .factor.real = method->scale}, &scores, &scores,
+            &scores, strip->rows, keys.end - keys.begin);
     method->set->weigh(&(mf_weighing){.scores = (float *)scores.data,
                                       .score_row = scores.row / FLOAT_BYTES,
                                       .rows = strip->rows,

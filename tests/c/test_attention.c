@@ -122,7 +122,7 @@ static attention_case random_attention(void) {
     if (rank > 2 && random_one_in(4)) shrink_query(sizes, rank, &inputs[KEY], &inputs[VALUE]);
     sizes[rank - 1] = depth;
     inputs[QUERY] = random_operand(dtype, rank, sizes, draw_query);
-    if (random_one_in(3)) c.scale = mf_real((double)random_between(-4, 8) / 8);
+    if (random_one_in(3)) c.scale = mf_real((double)random_between(-12, 16) / 8);
     int overlapped = random_one_in(6) ? random_index(MASK + 1) : -1;
     if (overlapped >= 0 && is_given(&inputs[overlapped])) overlap_input(&c.call, overlapped);
     static const char *const names[] = {"query", "key", "value", "mask"};
@@ -353,6 +353,19 @@ static void test_extreme_scores(mf_dtype dtype, mf_context *context) {
     assert_all(&result, 1);
 }
 
+/* The scores are 0 and 256, though 4 times the query is past the range of f32. */
+static void test_a_large_scale_does_not_overflow_the_query(mf_dtype dtype, mf_context *context) {
+    mf_tensor key = literal(dtype, MF_SHAPE(2, 1), VALUES(0, 0x1p-121));
+    mf_tensor value = literal(dtype, MF_SHAPE(2, 1), VALUES(3, 5));
+    for (int64_t rows = 1; rows <= 30; rows *= 30) {
+        mf_tensor query = full(dtype, MF_SHAPE(rows, 1), 0x1p127);
+        mf_tensor out = full(dtype, MF_SHAPE(rows, 1), NAN);
+        assert_ok(mf_attention(context, &out, &query, &key, &value,
+                               &(mf_attention_options){.scale = mf_real(4)}));
+        assert_all(&out, 5);
+    }
+}
+
 static void test_reproducible_decoding_matches_the_whole(mf_dtype dtype, mf_context *context) {
     enum { KEYS = 530, QUERIES = 40 };
     mf_tensor query = random_dense(dtype, MF_SHAPE(QUERIES, 8));
@@ -450,6 +463,7 @@ int main(void) {
         TYPED_TEST(test_the_unused_end_of_a_cache_is_not_read, ATTENTION_TYPES),
         TYPED_TEST(test_a_query_that_sees_no_key_gives_zeros, ATTENTION_TYPES),
         TYPED_TEST(test_extreme_scores, ATTENTION_TYPES),
+        TYPED_TEST(test_a_large_scale_does_not_overflow_the_query, TYPE(MF_F32) | TYPE(MF_BF16)),
         TYPED_TEST(test_reproducible_decoding_matches_the_whole, ATTENTION_TYPES),
         TEST(test_working_memory_does_not_grow_with_the_length),
         TEST(test_refusals),
