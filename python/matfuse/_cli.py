@@ -270,7 +270,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="matfuse", description="Fused matrix products.")
     parser.add_argument("--version", action="version", version=f"matfuse {mf.__version__}")
     commands = parser.add_subparsers(
-        title="commands", required=True, metavar="{info,bench,explain,run}"
+        title="commands", dest="name", required=True, metavar="{info,bench,explain,run}"
     )
 
     info = commands.add_parser("info", help="show the CPU, the kernels and the threads")
@@ -314,10 +314,11 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command, and gives its exit status."""
-    words = sys.argv[1:] if arguments is None else arguments
+    words = list(sys.argv[1:] if arguments is None else arguments)
     # Only a command's own parser can take options between its other arguments.
     command, _ = make_parser().parse_known_args(words)
-    options = command.parser.parse_intermixed_args(words[1:])
+    words.remove(command.name)
+    options = command.parser.parse_intermixed_args(words)
     try:
         status: int = options.run(options)
     except UsageError as error:

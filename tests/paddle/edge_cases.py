@@ -24,6 +24,8 @@ ARRAYS = {
     "i16": np.int16([30000, 30000]),
     "u8": np.uint8([200, 100, 3]),
     "back": np.int64([-1, 0, -2]),
+    "picks": np.int64([1, 0, 1]),
+    "pairs": np.int32([[0, 2], [-1, 1], [1, -3]]),
 }
 # The first size of each of these is left open in the program.
 OPEN = ("open", "open3")
@@ -52,6 +54,8 @@ EXACT = [
     "paddle.einsum('ij,jk,kl->il', x, w, square), paddle.einsum('ij,ik->jk', open, x)",
     "paddle.split(open, 2), paddle.split(open, [1, -1])",
     "paddle.norm(x, 1), paddle.norm(x, 1, keepdim=True), paddle.var(open, 1), paddle.std(open)",
+    "open[picks], open[:, picks], open[picks, picks], t[picks, picks, picks], t[picks, :, picks]",
+    "paddle.gather_nd(t, picks), paddle.broadcast_tensors([open, v.unsqueeze(0)])",
 ]
 REFUSED_BY_BOTH = [
     "paddle.split(open, 3)",
@@ -61,6 +65,7 @@ REFUSED_BY_BOTH = [
     "paddle.clip(x, 3, 1)",
     "paddle.gather(row, back - 1)",
     "F.embedding(back, w)",
+    "paddle.gather_nd(square, pairs[:1])",
 ]
 ROUNDED = [
     "paddle.arange(1, 1.3, 0.1, dtype='float32'), paddle.arange(1, 1.3, 0.1, dtype='float64')",
@@ -75,6 +80,7 @@ NEWER = [
     "paddle.add_n([halves[0], halves[1], halves[2]])",
     "paddle.gather(open, back), paddle.gather(x, back.astype('int32'), 1)",
     "paddle.gather(v, back[0]), paddle.index_select(x, back, 1)",
+    f"paddle.gather_nd(open, pairs), open[back], open[paddle.arange({LENGTH}), back[:2]]",
     "paddle.baddbmm(square, t, u, 0.5, 2.0), paddle.baddbmm(nans.unsqueeze(0), t, u, 0.0)",
     "paddle.einsum('ij,jk', x[:, :1], w), paddle.einsum('bij,bjk->bik', open3, u)",
     # What Paddle's builds for GPUs export for var, std and linear.

@@ -142,6 +142,17 @@ def test_a_negative_index_counts_from_the_end_but_only_once(tmp_path):
         model(BIAS, np.int32([-9]))
 
 
+def test_each_index_of_gather_nd_must_fit_its_own_axis(tmp_path):
+    p = Pdmodel()
+    slots = {"X": p.input("x", [-1, -1]), "Index": p.input("places", [-1, 2], "int64")}
+    model = load(p.output(p.add("gather_nd", slots)).save(tmp_path / "m"))
+    x = BIAS.reshape(2, 4)
+    np.testing.assert_array_equal(model(x, np.int64([[1, 2], [-2, -1]]))[0], x[[1, 0], [2, 3]])
+    for places, culprit in (([0, 4], 4), ([1, -5], -5), ([2**62, 0], 2**62)):
+        with pytest.raises(ValueError, match=f"the index {culprit} is outside"):
+            model(x, np.int64([places]))
+
+
 def test_types_are_mixed_only_where_paddle_has_a_kernel_for_them(tmp_path):
     def save(kind):
         p = Pdmodel()

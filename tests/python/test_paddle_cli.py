@@ -74,6 +74,11 @@ def test_options_may_come_between_the_other_arguments(line):
     assert 1e-4 < np.abs(np.load("a.npy") - expected(IDS)[0]).max() < 0.1
 
 
+def test_an_unknown_option_before_the_command_is_named(capsys):
+    assert command("--verbose explain model") == 2
+    assert capsys.readouterr().err.endswith("unrecognized arguments: --verbose\n")
+
+
 @pytest.mark.parametrize("mode", [0o600, 0o666])
 def test_an_output_keeps_its_mode_its_owner_and_its_symbolic_link(mode):
     target = Path("a.npy")

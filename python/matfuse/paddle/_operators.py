@@ -155,6 +155,7 @@ ROWS: list[tuple[str, ar.Translation, str]] = [
     ("transpose2 *transpose", views.transpose, f"{X} axis|perm (data_format)"),
     ("expand_v2 .expand", views.expand, f"{X} Shape|expand_shapes_tensor|1|shape"),
     ("expand_as_v2 .expand_as", views.expand_as, f"{XY}|target_tensor target_shape"),
+    ("*broadcast_tensors", views.broadcast_all, X),
     ("*tile", views.tile, f"{X} RepeatTimes|repeat_times_tensor|1|repeat_times"),
     ("expand", views.tile, "X ExpandTimes|expand_times_tensor|expand_times"),
     ("*slice *strided_slice", views.slice_axes, SLICED),
@@ -164,6 +165,7 @@ ROWS: list[tuple[str, ar.Translation, str]] = [
     ("*concat", tensors.concat, f"{X} AxisTensor|1|axis"),
     ("*stack", views.stack, f"{X} axis"),
     ("*gather *index_select", views.gather, f"{X} Index|1 Axis|2|axis|dim (overwrite)"),
+    ("*gather_nd", views.gather_nd, f"{X} Index|1"),
     ("tril_triu .tril", views.triangle, f"{X} diagonal lower"),
     (".triu", views.upper_triangle, "0 diagonal"),
 ]

@@ -1,6 +1,7 @@
 """Operators that make tensors, or only pick and place elements."""
 
 import math
+from functools import reduce
 from itertools import accumulate
 from typing import Any, NewType
 
@@ -29,6 +30,8 @@ from matfuse.paddle._tensors import (
     pick,
     product,
     require_equal,
+    reshaped,
+    same_type,
     wide_type,
     with_shape,
 )
@@ -181,6 +184,13 @@ def expand_as(
     return g.expand(x, shape or [] if like is None else like.shape)
 
 
+def broadcast_all(g: Graph, parts: list[Tensor]) -> list[Tensor]:
+    same_type(*parts)
+    values = [in_graph(g, part) for part in parts]
+    shape = reduce(g.maximum, values).shape  # nothing reads that node
+    return [g.expand(value, shape) for value in values]
+
+
 def tile(g: Graph, x: Value, repeats: list[Length]) -> Tensor:
     rank = max(x.ndim, len(repeats))
     sizes = [1] * (rank - x.ndim) + list(x.shape)
@@ -247,8 +257,14 @@ def stack(g: Graph, parts: list[Tensor], axis: int = 0) -> Tensor:
     return concat(g, [unsqueeze(g, part, [axis]) for part in parts], axis)
 
 
+def wrap_indices(g: Graph, indices: Tensor, size: Length) -> Value:
+    """A negative one counts from the end. One that is out of range stays, for the error to name."""
+    places = in_graph(g, cast(g, indices, INT64))
+    wrapped = places + size
+    return g.where(g.minimum(places < 0, wrapped >= 0), wrapped, places)
+
+
 def gather(g: Graph, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    """A negative index counts from the end."""
     if indices.dtype not in INDEX_TYPES:
         raise ValueError(f"its indices are {indices.dtype}, but must be int32 or int64")
     axis = find_axis(axis, x.ndim)
@@ -256,11 +272,21 @@ def gather(g: Graph, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         indices = with_shape(g, indices, indices.shape[:1])
     if isinstance(x, Known) and x.ndim == 1 and isinstance(index := number_in(indices), int):
         return with_shape(g, pick(g, x, [index]), indices.shape)
-    places = in_graph(g, cast(g, indices, INT64))
-    wrapped = places + x.shape[axis]
-    # One that is out of range stays as it is, for the error to name.
-    places = g.where(g.minimum(places < 0, wrapped >= 0), wrapped, places)
-    return g.gather(in_graph(g, x), places, axis)
+    return g.gather(in_graph(g, x), wrap_indices(g, indices, x.shape[axis]), axis)
+
+
+def gather_nd(g: Graph, x: Value, indices: Indices) -> Tensor:
+    """The last axis of the indices has one for each of the first axes of x."""
+    depth = indices.shape[find_axis(-1, indices.ndim)]
+    if not isinstance(depth, int) or not 1 <= depth <= x.ndim:
+        raise ValueError(f"indices of shape {indices.shape} do not fit {x.shape}")
+    places = wrap_indices(g, indices[..., 0], x.shape[0])
+    for axis, size in enumerate(x.shape[1:depth], 1):
+        # Once they are joined, an index that is out of range could pass for another.
+        rows = g.gather(g.arange(0, product(x.shape[:axis])), places)
+        columns = g.gather(g.arange(0, size), wrap_indices(g, indices[..., axis], size))
+        places = rows * size + columns
+    return g.gather(reshaped(g, x, [product(x.shape[:depth]), *x.shape[depth:]]), places)
 
 
 def triangle(g: Graph, x: Value, diagonal: int = 0, lower: bool = True) -> Tensor:
