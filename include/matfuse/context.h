@@ -69,8 +69,8 @@ struct mf_context {
 };
 
 /* Sets the process's default thread count, from 1 to MF_MAX_THREADS. 0 restores the first default:
- * MATFUSE_NUM_THREADS, or else OMP_NUM_THREADS, or else the smaller of the affinity mask's size and
- * the cgroup's quota. */
+ * MATFUSE_NUM_THREADS, or else the smallest of OMP_NUM_THREADS, the affinity mask's size and the
+ * cgroup's quota. */
 MF_API mf_status mf_set_num_threads(int threads);
 
 /* The process's default thread count. */

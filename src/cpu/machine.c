@@ -129,14 +129,14 @@ static bool parse_threads(mf_machine *machine, const char *text) {
     return true;
 }
 
-/* The first of a list is for the outermost level. A value that OpenMP would refuse is not ours to
- * complain of. */
+/* The first of a list is for the outermost level. The variable is not ours, so a bad value is no
+ * error, and one that was meant for a larger machine starts no more threads than there are CPUs. */
 static bool parse_openmp_threads(mf_machine *machine, const char *text) {
     char *end = NULL;
     long threads = strtol(text, &end, 10);
     end += strspn(end, " \t");
-    if ((!*end || *end == ',') && threads >= 1)
-        machine->threads = threads < MF_MAX_THREADS ? (int)threads : MF_MAX_THREADS;
+    if ((!*end || *end == ',') && threads >= 1 && threads < machine->threads)
+        machine->threads = (int)threads;
     return true;
 }
 
@@ -223,8 +223,10 @@ const mf_machine *mf_machine_first_look(void) {
     return atomic_load_explicit(&mf_machine_known, memory_order_acquire);
 }
 
-double mf_seconds(void) {
+int64_t mf_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
+
+double mf_seconds(void) { return 1e-9 * (double)mf_nanoseconds(); }

@@ -36,5 +36,6 @@ static inline const mf_machine *mf_machine_get(void) {
     return MF_UNLIKELY(!machine) ? mf_machine_first_look() : machine;
 }
 
-/* Seconds on a clock that never goes back. */
+/* The time on a clock that never goes back. Reading it in seconds raises the "inexact" flag. */
+int64_t mf_nanoseconds(void);
 double mf_seconds(void);

@@ -12,7 +12,7 @@ typedef struct mf_block {
     int64_t capacity;
     struct mf_block *next;
     int idle_calls;
-    double idle_since;
+    int64_t idle_since;
     _Alignas(MF_CACHE_LINE) char bytes[];
 } mf_block;
 
@@ -25,7 +25,7 @@ enum {
 /* One pass of a model may have any number of small calls between its large ones. So once a block
  * has been missed within this time, blocks wait this long too. New pages then cost little: on
  * Zen 3, those of 64 MiB take 1% of it. */
-static const double PATIENT_SECONDS = 2;
+static const int64_t PATIENT_NANOSECONDS = 2000000000;
 
 mf_store mf_default_store;
 
@@ -102,7 +102,7 @@ static mf_block *take_large(mf_store *store, int64_t bytes) {
         *best = taken->next;
         taken->next = NULL;
     }
-    if ((!taken || taken->capacity < bytes) && mf_seconds() < store->regret_until)
+    if ((!taken || taken->capacity < bytes) && mf_nanoseconds() < store->regret_until)
         store->patient = true;
     unlock_store(store);
     return taken;
@@ -110,7 +110,7 @@ static mf_block *take_large(mf_store *store, int64_t bytes) {
 
 static void return_large(mf_store *store, mf_block *block) {
     block->idle_calls = 0;
-    block->idle_since = mf_seconds();
+    block->idle_since = mf_nanoseconds();
     mf_lock();
     block->next = store->large;
     store->large = block;
@@ -142,20 +142,20 @@ void mf_return_block(mf_store *store, mf_use use, char *memory) {
 
 void mf_age_store(mf_store *store, int calls) {
     if (!store->has_idle_large) return;
-    double now = mf_seconds();
+    int64_t now = mf_nanoseconds();
     if (!mf_try_lock()) return;
     mf_block *expired = NULL;
     for (mf_block **link = &store->large, *block = NULL; (block = *link);) {
         block->idle_calls = (int)mf_min(block->idle_calls + calls, IDLE_CALLS);
         if (block->idle_calls < IDLE_CALLS ||
-            (store->patient && now < block->idle_since + PATIENT_SECONDS)) {
+            (store->patient && now < block->idle_since + PATIENT_NANOSECONDS)) {
             link = &block->next;
             continue;
         }
         *link = block->next;
         block->next = expired;
         expired = block;
-        store->regret_until = block->idle_since + PATIENT_SECONDS;
+        store->regret_until = block->idle_since + PATIENT_NANOSECONDS;
     }
     if (expired && !store->large) store->patient = false;
     unlock_store(store);

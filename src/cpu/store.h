@@ -26,7 +26,7 @@ typedef struct mf_store {
 
     /* The lock guards the rest. */
     struct mf_block *large; /* those that no call is using */
-    double regret_until;    /* a large block that is wanted before this time went back too soon */
+    int64_t regret_until;   /* a large block that is wanted before this time went back too soon */
     bool patient;           /* that has happened */
     int users;
     struct mf_store *next;

@@ -52,7 +52,7 @@ endforeach()
 target_link_options(test_faults PRIVATE
   LINKER:--wrap=posix_memalign,--wrap=free,--wrap=pthread_create)
 target_link_options(test_memory PRIVATE
-  LINKER:--wrap=posix_memalign,--wrap=free,--wrap=mf_seconds)
+  LINKER:--wrap=posix_memalign,--wrap=free,--wrap=mf_nanoseconds)
 # By default TSan waits a second at every exit.
 set_tests_properties(test_faults PROPERTIES ENVIRONMENT TSAN_OPTIONS=atexit_sleep_ms=0)
 

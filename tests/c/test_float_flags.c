@@ -104,11 +104,24 @@ static void an_underflow_is_kept(mf_dtype dtype, mf_context *context) {
     assert_true(executor_uses() > uses);
 }
 
+/* A long row in bf16 leaves a large block, whose age the next calls read from a clock. */
+static void test_idle_memory_raises_nothing(void **state) {
+    (void)state;
+    mf_tensor row = full(MF_BF16, MF_SHAPE(5 << 18), 0);
+    mf_tensor ones = full(MF_F32, MF_SHAPE(2, 2), 1);
+    mf_tensor out = full(MF_F32, MF_SHAPE(2, 2), 0);
+    assert_ok(mf_softmax(NULL, &row, &row, 0));
+    set_flags(0);
+    for (int i = 0; i < 50; i++) assert_ok(mf_mm(NULL, &out, &ones, &ones));
+    assert_flags(fetestexcept(FE_ALL_EXCEPT), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(test_a_product_raises_the_flags_of_its_arithmetic),
         TYPED_TEST(infinities_by_ones_raise_nothing, F32_AND_F64),
         TYPED_TEST(an_underflow_is_kept, F32_AND_F64),
+        TEST(test_idle_memory_raises_nothing),
     };
     prepare_tests();
     print_sets();

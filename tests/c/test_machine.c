@@ -230,10 +230,10 @@ static void test_the_count_of_openmp_holds_unless_ours_is_set(void **state) {
     (void)state;
     static const struct {
         const char *text;
-        int threads; /* 0 if it is ignored */
+        int threads; /* 0 if it changes nothing */
     } counts[] = {
-        {"1", 1}, {"77", 77}, {"77,2", 77}, {" 77 , 2 ", 77}, {"1000", 256},
-        {"", 0},  {"0", 0},   {"-77", 0},   {"many", 0},      {"77.5", 0},
+        {"1", 1}, {"1,2", 1}, {" 1 , 2 ", 1}, {"1000", 0}, {"", 0},
+        {"0", 0}, {"-1", 0},  {"many", 0},    {"1.5", 0},
     };
     for (int i = 0; i < MF_COUNT(counts); i++) {
         mf_machine machine = detect_with("OMP_NUM_THREADS", counts[i].text);

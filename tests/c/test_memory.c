@@ -23,7 +23,7 @@ static struct {
     } live[MOST_LIVE];
 } heap;
 
-static double clock_seconds;
+static int64_t clock_seconds;
 
 static void replace_live(const void *old, void *memory, int64_t bytes) {
     pthread_mutex_lock(&lock);
@@ -42,7 +42,7 @@ static void replace_live(const void *old, void *memory, int64_t bytes) {
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
 __typeof__(posix_memalign) __real_posix_memalign, __wrap_posix_memalign;
 __typeof__(free) __real_free, __wrap_free;
-double __wrap_mf_seconds(void);
+int64_t __wrap_mf_nanoseconds(void);
 
 int __wrap_posix_memalign(void **memory, size_t alignment, size_t bytes) {
     if (heap.refusing || __real_posix_memalign(memory, alignment, bytes)) return ENOMEM;
@@ -55,7 +55,7 @@ void __wrap_free(void *memory) {
     __real_free(memory);
 }
 
-double __wrap_mf_seconds(void) { return clock_seconds; }
+int64_t __wrap_mf_nanoseconds(void) { return clock_seconds * 1000000000; }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 /* `user` counts the blocks that are out. */
@@ -71,7 +71,6 @@ static void host_release(void *user, void *memory) {
     free(memory);
 }
 
-/* With one thread, since the pool needs a clock that runs. */
 static atomic_int hosts_blocks;
 static mf_context systems = {.threads = 1};
 static mf_context hosts = {.threads = 1, .allocator = {host_allocate, host_release, &hosts_blocks}};

@@ -53,10 +53,10 @@ def test_the_environment():
     assert shown.split() == ["7", "portable"]
 
 
-@pytest.mark.parametrize(("ours", "threads"), [("", "5"), ("7 ", "7")])
+@pytest.mark.parametrize(("ours", "threads"), [("", "1"), ("7 ", "7")])
 def test_the_count_of_openmp_holds_unless_ours_is_set(ours, threads):
     script = "import matfuse as mf; print(mf.get_num_threads())"
-    assert run_python(script, OMP_NUM_THREADS="5,2", MATFUSE_NUM_THREADS=ours).strip() == threads
+    assert run_python(script, OMP_NUM_THREADS="1,2", MATFUSE_NUM_THREADS=ours).strip() == threads
 
 
 def lets_another_thread_run(call, attempts):
