@@ -49,7 +49,8 @@ ATTENTION = (
     "F.scaled_dot_product_attention({x}[None, None], {y}[None, None], {z}[None, None]%s)[0, 0]"
 )
 ATTENTIONS = [
-    ATTENTION % rest for rest in ("", ", {m}", ", {m}", ", {c}", ", is_causal=True", ", scale=0.3")
+    ATTENTION % rest
+    for rest in ("", ", {m}", ", {m}", ", {c}", ", is_causal=True", ", scale=0.3", ", scale=2.0")
 ]
 TEMPLATES = {
     bounds.sums: [

@@ -76,9 +76,6 @@ def _attention(
     require(dropout_p == 0, "it has dropout")
     heads = [x.shape[-3] for x in (query, key, value)] if enable_gqa else []
     require(all(isinstance(count, int) for count in heads), "its number of heads varies")
-    if scale is not None:
-        require_numbers(scale=scale)
-        require(abs(scale) <= 1, "its scale is past 1, and so could overflow the query")
     query, key, value = map(call.cast, (query, key, value))
     # Autocast narrows a mask with the rest. Without it, one of float32 keeps its precision.
     if torch.is_autocast_enabled("cpu") and attn_mask is not None and attn_mask.dtype != bool:

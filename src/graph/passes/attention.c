@@ -14,8 +14,8 @@ static mf_node *behind_casts(mf_node *node, mf_dtype dtype) {
     return node->dtype == dtype || node->dtype == MF_F32 ? node : NULL;
 }
 
-/* Attention scales the query first, so a scale past 1 could overflow where the scores do not. The
- * lower end keeps a usual query clear of the subnormal numbers. */
+/* Attention puts such a scale on the query, which then cannot overflow wherever the scale stood.
+ * The lower end keeps a usual query clear of the subnormal numbers. */
 static bool suits_query(double scale) { return fabs(scale) >= 0x1p-20 && fabs(scale) <= 1; }
 
 /* Whether the node is a product of matrices, with no more than an alpha and a bias. */
