@@ -143,7 +143,8 @@ def builtin_number(value: Any, function: str, name: str) -> complex:
     """Turn a NumPy scalar, an array of rank 0 or a fraction into an int, a float or a complex."""
     if is_instance(value, "torch", "Tensor"):
         check_gradient(value, function, name)
-    number = value.item() if getattr(value, "shape", None) == () else value
+    is_scalar = getattr(value, "shape", None) == () and hasattr(value, "item")
+    number = value.item() if is_scalar else value
     if isinstance(number, numbers.Integral):
         return int(number)
     if isinstance(number, numbers.Real):

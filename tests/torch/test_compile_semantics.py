@@ -1,13 +1,14 @@
 """Each of PyTorch's operators keeps its promotion, its one rounding and its errors."""
 
 import math
+import sys
 from unittest import mock
 
 import pytest
 import torch
 from torch.nn import functional as nn
 
-from compiling import compiled
+from compiling import assert_matches, compiled
 from matfuse.graph import Graph
 from matfuse.torch import _layers
 
@@ -118,6 +119,51 @@ def test_spelled_out_attention_over_no_key_is_nan(record):
     assert not record.left
 
 
+UNUSUAL = {
+    "where with one argument": lambda y, one: torch.where(y > 0),
+    "a size as a bound": lambda y, one: nn.hardtanh(y, 0, y.shape[0]),
+    "a tensor as a slope": lambda y, one: nn.leaky_relu(y, negative_slope=one),
+    "a tensor as eps": lambda y, one: nn.layer_norm(y, y.shape[1:], eps=one),
+    "a tensor as the axis of stack": lambda y, one: torch.stack([y, y], one),
+    "a tensor as the axis of split": lambda y, one: y.split(2, one),
+    "a tensor as the axis of unbind": lambda y, one: y.unbind(one),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_arguments_stay_with_pytorch(record, name):
+    unusual = UNUSUAL[name]
+
+    def function(x, w, one):
+        return unusual(x @ w, one)
+
+    arguments = torch.randn(3, 4), torch.randn(4, 4), torch.tensor(1)
+    torch._dynamo.mark_dynamic(arguments[0], 0)
+    assert_matches(compiled(function)(*arguments), function(*arguments))
+    record.assert_ran_products()
+    assert record.left
+
+
+@pytest.mark.parametrize("pack", [False, True])
+def test_a_trainable_weight_may_lend_its_type_and_shape(record, pack):
+    def function(x, w):
+        return (x @ x).type_as(w[0]).view_as(w.t()) + 1
+
+    x, w = torch.randn(4, 4), torch.nn.Parameter(torch.randn(2, 8))
+    with torch.enable_grad():
+        assert_matches(compiled(function, pack=pack)(x, w), function(x, w))
+    record.assert_ran_products()
+
+
+def test_a_zero_gradient_that_has_no_memory(record):
+    x = torch.ones(2, 2, requires_grad=True)
+    with torch.enable_grad():
+        (zero,) = torch.autograd.grad(x.sgn().sum(), x)
+    assert zero._is_zerotensor()
+    assert compiled(lambda x, y: x @ y + y)(zero, torch.eye(2)).tolist() == [[1, 0], [0, 1]]
+    record.assert_ran_products()
+
+
 # Dynamo's examples take all of these.
 REFUSED = {
     "integers by floats": lambda y: torch.ones(1, 1, dtype=torch.int64) @ y,
@@ -145,6 +191,27 @@ def test_what_eager_mode_refuses_raises_its_error(record, name, is_read):
     with pytest.raises(RuntimeError) as ours:
         compiled(function)(cell(1))
     assert (ours.type, str(ours.value)) == (theirs.type, str(theirs.value))
+
+
+@pytest.mark.parametrize(
+    "refused", [lambda y, n: y.half() ** n, lambda y, n: torch.where(y > 0, y.int(), n)]
+)
+def test_a_size_that_outgrows_its_type_raises(record, refused):
+    def function(x, n):
+        return refused((x @ x)[:n], n)
+
+    fast, x = compiled(function, dynamic=True), torch.eye(3)
+    assert_matches(fast(x, 5), function(x, 5))
+    for run in (function, fast):
+        with pytest.raises(RuntimeError, match="without overflow"):
+            run(x, 2**40)
+
+
+def test_a_slice_may_end_past_any_size(record):
+    fast, x = compiled(lambda x, n: (x @ x)[:n] + 1, dynamic=True), torch.eye(3)
+    for n in (5, sys.maxsize):
+        assert_matches(fast(x, n), x + 1)
+    assert record.runs
 
 
 @pytest.mark.parametrize("error", [TypeError, ValueError])

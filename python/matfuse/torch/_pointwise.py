@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from matfuse.graph import Value
+from matfuse.graph import Size, Value
 from matfuse.torch._examples import count_elements
 from matfuse.torch._rules import Call, Operator, Table, gathered, require, require_numbers
 
@@ -25,6 +25,13 @@ def _require_small(call: Call, times: Any = 1) -> None:
     require(count <= MOST_LOOP_ELEMENTS, "PyTorch's kernel is faster at this size")
 
 
+def _require_fit(call: Call, *operands: Any) -> None:
+    """For the operators that refuse a number past their type's range."""
+    has_size = any(isinstance(operand, Size) for operand in operands)
+    is_wide = call.result.dtype in (torch.int64, torch.float32, torch.float64)
+    require(is_wide or not has_size, "only a run knows whether its size fits the type")
+
+
 @TABLE.rule("add add_ operator.add operator.iadd")
 def _add(call: Call, input: Any, other: Any, *, alpha: Any = 1) -> Value:
     require_numbers(alpha=alpha)
@@ -39,6 +46,7 @@ def _sub(call: Call, input: Any, other: Any, *, alpha: Any = 1) -> Value:
 
 @TABLE.rule("pow operator.pow")
 def _pow(call: Call, input: Any, exponent: Any) -> Value:
+    _require_fit(call, exponent)
     number = exponent if isinstance(exponent, int | float) else None
     if number not in (2, 3):  # as norms and GELU have
         _require_small(call)
@@ -100,7 +108,6 @@ _add_named(
         "less_equal": "le operator.le",
         "greater": "gt operator.gt",
         "greater_equal": "ge operator.ge",
-        "where": "torch.where",
         "erf": "erf",
         "rsqrt": "rsqrt",
     },
@@ -147,6 +154,12 @@ def _clamp(call: Call, input: Value, min: Any = None, max: Any = None) -> Any:
     return _hardtanh(
         call, input, -torch.inf if min is None else min, torch.inf if max is None else max
     )
+
+
+@TABLE.rule("torch.where")
+def _where(call: Call, condition: Value, input: Any, other: Any) -> Value:
+    _require_fit(call, input, other)
+    return call.graph.where(condition, input, other)
 
 
 @TABLE.rule("masked_fill masked_fill_")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from matfuse.graph import Value
-from matfuse.torch._rules import Call, Operator, Table, gathered, require
+from matfuse.torch._rules import Call, Operator, Table, gathered, require, require_numbers
 
 TABLE = Table()
 
@@ -22,6 +22,7 @@ def _cat(call: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
 
 @TABLE.rule("torch.stack")
 def _stack(call: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
+    require_numbers(dim=dim)
     before = (slice(None),) * (dim % call.result.ndim)
     return call.graph.concat([call.cast(x)[(*before, None)] for x in tensors], dim)
 
@@ -114,6 +115,7 @@ def _getitem(call: Call, input: Any, index: Any) -> Any:
 
 @TABLE.rule("split chunk", views=True)
 def _split(call: Call, input: Value, sizes: Any, dim: int = 0) -> tuple[Value, ...]:
+    require_numbers(dim=dim)
     parts, start = [], 0
     for part in call.result:
         stop: Any = start + call.translation.shape(part)[dim]
@@ -124,5 +126,6 @@ def _split(call: Call, input: Value, sizes: Any, dim: int = 0) -> tuple[Value, .
 
 @TABLE.rule("unbind", views=True)
 def _unbind(call: Call, input: Value, dim: int = 0) -> tuple[Value, ...]:
+    require_numbers(dim=dim)
     before = (slice(None),) * (dim % input.ndim)
     return tuple(input[(*before, index)] for index in range(len(call.result)))

@@ -26,9 +26,9 @@ def address_of(tensor: torch.Tensor) -> int:
     return int(torch._C._data_address(tensor) + tensor.storage_offset() * tensor.element_size())
 
 
-def is_misaligned(tensor: torch.Tensor) -> bool:
-    """Weights are, if they are mapped from an old safetensors file such as GPT-2's."""
-    return bool(address_of(tensor) % tensor.element_size())
+def is_unreadable(tensor: torch.Tensor) -> bool:
+    """Autograd gives some zero gradients no memory, and GPT-2's file leaves weights misaligned."""
+    return bool(tensor._is_zerotensor() or address_of(tensor) % tensor.element_size())
 
 
 def borrow(tensor: torch.Tensor) -> torch.Tensor:
@@ -113,10 +113,10 @@ class Mover:
         return True
 
 
-def align(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-    """A misaligned weight is moved if it may be. Any other such tensor is copied."""
+def make_readable(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    """A misaligned weight is moved if it may be. Any other unreadable tensor is copied."""
     mover = Mover()
     for tensor in tensors:
-        if isinstance(tensor, torch.nn.Parameter) and is_misaligned(tensor):
+        if isinstance(tensor, torch.nn.Parameter) and is_unreadable(tensor):
             mover.move(tensor)
-    return tuple(each.detach().clone() if is_misaligned(each) else each for each in tensors)
+    return tuple(each.detach().clone() if is_unreadable(each) else each for each in tensors)

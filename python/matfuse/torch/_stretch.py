@@ -17,11 +17,13 @@ from torch.fx.node import map_arg
 
 from matfuse._torch import find_tracer, has_tangent
 from matfuse.graph import Graph
+from matfuse.graph._size import LIMIT
 from matfuse.torch._examples import UnsupportedError, example_of, is_float, is_weight, memory_order
 from matfuse.torch._options import Options
 from matfuse.torch._partition import Run
 from matfuse.torch._rehearsal import call_eagerly, rehearse
-from matfuse.torch._storage import align, is_misaligned
+from matfuse.torch._rules import Operator
+from matfuse.torch._storage import is_unreadable, make_readable
 from matfuse.torch._translate import Translation
 from matfuse.torch._weights import Lease, locate, packing
 
@@ -55,6 +57,12 @@ def needed(nodes: Sequence[Node], wanted: set[Node], reads: Callable[[Node], Any
         if node in wanted:
             wanted.update(reads(node))
     return [node for node in nodes if node in wanted]
+
+
+def _operands(node: Node, rule: Operator | None) -> Sequence[Node]:
+    """Those whose elements it reads. A graph takes types and sizes from Dynamo's examples."""
+    reads: list[Node] = node.all_input_nodes if rule else []
+    return reads[:1] if rule and rule.reads_first else reads
 
 
 class Program:
@@ -100,10 +108,10 @@ class Program:
         team = (torch.get_num_threads(), _find_openmp())
         try:
             return self.graph._run(inputs, None, seconds, team)
-        except ValueError:  # to look at every address first would slow every call
-            if not any(map(is_misaligned, inputs)):
+        except (TypeError, ValueError):  # to look at every input first would slow every call
+            if not any(map(is_unreadable, inputs)):
                 raise
-        return self.graph._run(align(inputs), None, seconds, team)
+        return self.graph._run(make_readable(inputs), None, seconds, team)
 
     def run(self, arguments: Sequence[Any], profiles: list[Profile] | None) -> list[Any]:
         if profiles is None:
@@ -134,7 +142,9 @@ class Stretch:
         late = [node for node in run.nodes if node not in run.early]
         # With what nothing reads: the graph drops that, but eager mode may refuse it.
         self.nodes = needed(late, run.computed, lambda node: node.all_input_nodes)
-        self.rules = {node: rule for node in self.nodes if (rule := run.nodes[node])}
+        # The graph gets no tensor that only lends its type or shape: that may need a gradient.
+        used = needed(late, run.computed, lambda node: _operands(node, run.nodes[node]))
+        self.rules = {node: rule for node in used if (rule := run.nodes[node])}
         inside = set(self.nodes)
         read = [each for node in self.nodes for each in node.all_input_nodes if each not in inside]
         self.inputs = list(dict.fromkeys([*read, *symbols.values()]))
@@ -211,7 +221,9 @@ class Stretch:
         except ValueError:
             # If the data are at fault, as an index out of range is, PyTorch raises its own error.
             # If it has none, the fault is ours, and must not be hidden.
-            self.run_eagerly(arguments)
+            outputs = self.run_eagerly(arguments)
+            if any(isinstance(each, int) and each >= LIMIT for each in arguments):
+                return outputs  # no graph has such a size, but a slice may end at sys.maxsize
             raise
         return self.run_eagerly(arguments)
 

@@ -34,8 +34,8 @@ def find_symbols(graph: torch.fx.Graph) -> dict[sympy.Symbol, Node]:
 
 def _is_refusal(error: Exception) -> bool:
     """Whether a graph turned down its arguments. Any other error is a fault in a rule."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return bool(frame.f_globals["__package__"] == Graph.__module__.rpartition(".")[0])
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals.get("__package__") == "matfuse.graph" for frame, _ in frames)
 
 
 class Translation:

@@ -107,8 +107,7 @@ static double height_of(const mf_node *f, const polynomial *line, bool divides) 
     return f->op == MF_OP_ERF || mf_is_activation(f, MF_TANH) ? 2 * slope : 0;
 }
 
-/* Where the gate is fully open the pieces are exact, so their factors join only if that stays so.
- */
+/* Where the gate is fully open the pieces are exact, so factors join only if that stays so. */
 static mf_node *recognise_pair(mf_graph *graph, mf_node *scaled, mf_node *gate, bool divides) {
     mf_node *f = behind_numbers(gate);
     polynomial line;
