@@ -214,6 +214,17 @@ def test_a_slice_may_end_past_any_size(record):
     assert record.runs
 
 
+def test_an_index_out_of_range_raises_though_nothing_reads_its_row(record):
+    def function(x, index):
+        nn.embedding(index, x).relu()
+        return x @ x
+
+    fast = compiled(function)
+    assert fast(cell(3), torch.tensor([0])) == 9
+    with pytest.raises(IndexError, match="index out of range in self"):
+        fast(cell(3), torch.tensor([1]))
+
+
 @pytest.mark.parametrize("error", [TypeError, ValueError])
 @pytest.mark.parametrize("method", ["_run", "optimize"])
 def test_a_fault_in_a_run_is_raised(record, method, error):

@@ -44,7 +44,7 @@ class Operator(NamedTuple):
     views: bool = False  # PyTorch may give a view of the first argument, or that tensor itself
     reads_first: bool = False  # the result's type and shape say all that the other arguments do
     multiplies: bool = False  # it is worth a stretch
-    indexes: bool = False  # its arguments would be out of range in a rehearsal
+    indexes: bool = False  # whether its indices are in range shows in a run, not in a rehearsal
     in_place: bool = False
 
 

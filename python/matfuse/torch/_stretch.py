@@ -138,13 +138,17 @@ class Stretch:
         options: Options,
         enters_dual_level: bool,
     ) -> None:
-        self.outputs, self.symbols, self.options = outputs, symbols, options
+        self.symbols, self.options = symbols, options
         late = [node for node in run.nodes if node not in run.early]
         # With what nothing reads: the graph drops that, but eager mode may refuse it.
         self.nodes = needed(late, run.computed, lambda node: node.all_input_nodes)
         # The graph gets no tensor that only lends its type or shape: that may need a gradient.
         used = needed(late, run.computed, lambda node: _operands(node, run.nodes[node]))
         self.rules = {node: rule for node in used if (rule := run.nodes[node])}
+        # But only a run can check an index, so the graph must keep even an unread lookup.
+        live = set(needed(late, set(outputs), lambda node: _operands(node, run.nodes[node])))
+        unread = [node for node, rule in self.rules.items() if rule.indexes and node not in live]
+        self.outputs = [*outputs, *unread]
         inside = set(self.nodes)
         read = [each for node in self.nodes for each in node.all_input_nodes if each not in inside]
         self.inputs = list(dict.fromkeys([*read, *symbols.values()]))
