@@ -71,8 +71,8 @@ MF_INLINE complex_number *complex_row(const mf_matrix *matrix, int64_t row) {
     return (complex_number *)(matrix->data + row * matrix->row);
 }
 
-/* The stages for alpha and beta are written in vectors, with the bits of complex_scaled. From plain
- * loops, compilers also compute values that they then discard, and those raise false flags. */
+/* The stages for alpha and beta are written in vectors. From plain loops, compilers also compute
+ * values that they then discard, and those raise false flags. */
 typedef struct vector_factor {
     vector re, im; /* `im` is negated in the lanes of real parts */
     bool is_real;
@@ -80,10 +80,7 @@ typedef struct vector_factor {
 
 MF_INLINE vector vector_scaled(vector_factor factor, vector value) {
     if (factor.is_real) return factor.re * value;
-    vector sum = factor.im * vector_swap(value, sizeof(real));
-    MF_UNROLL
-    for (int i = 0; i < LANES; i++) sum[i] = product_plus(factor.re[i], value[i], sum[i]);
-    return sum;
+    return vector_multiply_add(factor.re, value, factor.im * vector_swap(value, sizeof(real)));
 }
 
 /* to = factor * x, plus t if `adds`. */
