@@ -188,10 +188,13 @@ def sums(operation):
     rounding = 16 * (
         eps * size + info.tiny * (1 + max([0, *numbers]) + max(x.max() for x in sizes))
     )
+    lost = ~(unscaled < info.max)
+    if operation.result.dtype == torch.bfloat16:
+        # The bf16 dot-product instruction reads a subnormal as 0, and 0 times infinity is NaN.
+        has_subnormal = any(((x > 0) & (x < info.tiny)).any() for x in sizes)
+        lost |= has_subnormal & ~operation.true.isfinite()
     may_be_exact = (unscaled < 2**21) & (whole and operation.is_exact)
-    return _whole(
-        operation, operation.finish(spread, rounding, ~(unscaled < info.max), may_be_exact)
-    )
+    return _whole(operation, operation.finish(spread, rounding, lost, may_be_exact))
 
 
 def difference(operation):

@@ -130,7 +130,7 @@ def test_result_types_of_all_pairs():
             with pytest.raises(TypeError, match="no type in common"):
                 mf.add(a, b)
             continue
-        if dtype == torch.complex32:  # which matfuse lacks
+        if dtype.is_complex and dtype.itemsize == 4:  # which matfuse lacks
             dtype = torch.complex64
         quotient = dtype if dtype.is_floating_point or dtype.is_complex else torch.float32
         for operator, value in [(mf.add, 6), (mf.sub, 0), (mf.mul, 9), (mf.div, 1)]:
