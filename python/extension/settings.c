@@ -77,8 +77,8 @@ PyMethodDef settings_functions[] = {
     {"set_num_threads", set_num_threads, METH_O,
      "set_num_threads($module, n, /)\n--\n\n"
      "Set the most threads that a call uses.\n\n"
-     "0 restores the default: MATFUSE_NUM_THREADS, or else OMP_NUM_THREADS, or else\n"
-     "the CPUs that the affinity mask and the cgroup's quota allow."},
+     "0 restores the default: MATFUSE_NUM_THREADS, or else the smallest of\n"
+     "OMP_NUM_THREADS, the affinity mask and the cgroup's quota."},
     {"get_num_threads", get_num_threads, METH_NOARGS,
      "get_num_threads($module, /)\n--\n\n"
      "The most threads that a call uses."},

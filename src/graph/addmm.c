@@ -45,8 +45,7 @@ mf_node *mf_add_addmm(mf_graph *graph, const mf_node *addmm) {
                        .inputs = {addmm->inputs[MF_LEFT], addmm->inputs[MF_RIGHT]},
                        .fusion = {.alpha = 1, .beta = 1, .merged = 1}};
     double beta = 1;
-    if (!product.inputs[MF_LEFT] || !product.inputs[MF_RIGHT] ||
-        !mf_infer_product(graph, &product) ||
+    if (!mf_infer_product(graph, &product) ||
         !read_factor(graph, addmm, 0, &product.fusion.alpha) ||
         !read_factor(graph, addmm, 1, &beta))
         return NULL;

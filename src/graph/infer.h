@@ -68,5 +68,5 @@ bool mf_infer_norm(mf_graph *graph, mf_node *node);
 /* What a composite means, in the other operators. */
 mf_node *mf_add_meaning(mf_graph *graph, mf_node *legacy);
 
-/* The fused product that an addmm stands for. */
+/* The fused product that an addmm stands for. Neither factor is NULL. */
 mf_node *mf_add_addmm(mf_graph *graph, const mf_node *addmm);

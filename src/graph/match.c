@@ -27,7 +27,7 @@ mf_node *mf_match_with_number(const mf_node *node, mf_op op, double *value) {
 
 bool mf_is_power_of_two(double factor) { return fabs(frexp(factor, &(int){0})) == 0.5; }
 
-static bool is_normal_in_f32(double factor) {
+bool mf_is_normal_in_f32(double factor) {
     return fabs(factor) >= FLT_MIN && fabs(factor) <= FLT_MAX;
 }
 
@@ -35,7 +35,8 @@ mf_node *mf_match_factor(const mf_node *node, double *factor) {
     bool divides = mf_is(node, MF_OP_DIV);
     double value = 0;
     mf_node *x = mf_match_with_number(node, divides ? MF_OP_DIV : MF_OP_MUL, &value);
-    if (!x || !is_normal_in_f32(value) || (divides && !is_normal_in_f32(1 / value))) return NULL;
+    if (!x || !mf_is_normal_in_f32(value) || (divides && !mf_is_normal_in_f32(1 / value)))
+        return NULL;
     *factor = divides ? 1 / value : value;
     return x;
 }
@@ -49,7 +50,7 @@ mf_node *mf_match_scale(const mf_node *node, double *factor) {
 
 bool mf_join_factors(double *factor, double other) {
     bool joins = (mf_is_power_of_two(*factor) || mf_is_power_of_two(other)) &&
-                 is_normal_in_f32(*factor) && is_normal_in_f32(*factor * other);
+                 mf_is_normal_in_f32(*factor) && mf_is_normal_in_f32(*factor * other);
     if (joins) *factor *= other;
     return joins;
 }

@@ -37,6 +37,7 @@ bool mf_is_number_of(const mf_node *node, double value);
 mf_node *mf_match_with_number(const mf_node *node, mf_op op, double *value);
 
 bool mf_is_power_of_two(double factor);
+bool mf_is_normal_in_f32(double factor);
 
 /* If the node is some x times a number or over one, and f32 holds that factor, returns x. 0 does
  * not count, since an alpha of 0 would hide NaNs. */

@@ -22,7 +22,6 @@ from matfuse.torch._examples import UnsupportedError, example_of, is_float, is_w
 from matfuse.torch._options import Options
 from matfuse.torch._partition import Run
 from matfuse.torch._rehearsal import call_eagerly, rehearse
-from matfuse.torch._rules import Operator
 from matfuse.torch._storage import is_unreadable, make_readable
 from matfuse.torch._translate import Translation
 from matfuse.torch._weights import Lease, locate, packing
@@ -59,8 +58,9 @@ def needed(nodes: Sequence[Node], wanted: set[Node], reads: Callable[[Node], Any
     return [node for node in nodes if node in wanted]
 
 
-def _operands(node: Node, rule: Operator | None) -> Sequence[Node]:
+def _operands(run: Run, node: Node) -> Sequence[Node]:
     """Those whose elements it reads. A graph takes types and sizes from Dynamo's examples."""
+    rule = run.nodes[node]
     reads: list[Node] = node.all_input_nodes if rule else []
     return reads[:1] if rule and rule.reads_first else reads
 
@@ -143,10 +143,11 @@ class Stretch:
         # With what nothing reads: the graph drops that, but eager mode may refuse it.
         self.nodes = needed(late, run.computed, lambda node: node.all_input_nodes)
         # The graph gets no tensor that only lends its type or shape: that may need a gradient.
-        used = needed(late, run.computed, lambda node: _operands(node, run.nodes[node]))
+        operands = functools.partial(_operands, run)
+        used = needed(late, run.computed, operands)
         self.rules = {node: rule for node in used if (rule := run.nodes[node])}
         # But only a run can check an index, so the graph must keep even an unread lookup.
-        live = set(needed(late, set(outputs), lambda node: _operands(node, run.nodes[node])))
+        live = set(needed(late, set(outputs), operands))
         unread = [node for node, rule in self.rules.items() if rule.indexes and node not in live]
         self.outputs = [*outputs, *unread]
         inside = set(self.nodes)
@@ -173,11 +174,15 @@ class Stretch:
         program = self._programs.get(key)
         return program if program and (not weights or program.lease.holds(weights)) else None
 
-    def _build(self, floats: tuple[str, ...], arguments: Sequence[Any]) -> Program:
+    def _rehearse(self, arguments: Sequence[Any]) -> None:
         given = dict(zip(self.inputs, arguments, strict=True))
         asked = [node for node, rule in self.rules.items() if not (rule.views or rule.indexes)]
         if not all(rehearse(node, given) for node in asked):
             self.run_eagerly(arguments)  # which raises, unless only the tiny sizes were at fault
+
+    def _build(self, floats: tuple[str, ...], arguments: Sequence[Any]) -> Program:
+        if floats not in self._usable:  # other weights change nothing that a rehearsal sees
+            self._rehearse(arguments)
         weights = self.pick_weights(arguments)
         # The old packed weights go before the new ones come.
         for old in [each.lease for key, each in self._programs.copy().items() if key[0] == floats]:

@@ -4,7 +4,6 @@
  * pieces are read as polynomials, so it does not matter how their factors are grouped. */
 #include "graph/passes/passes.h"
 
-#include <float.h>
 #include <math.h>
 
 enum { TERMS = 4, MOST_DEPTH = 7 };
@@ -75,7 +74,7 @@ static bool is_near(double value, double wanted, mf_dtype dtype) {
 }
 
 static mf_node *add_swish(mf_graph *graph, mf_node *x, double slope) {
-    if (fabs(slope) < FLT_MIN || fabs(slope) > FLT_MAX) return NULL;
+    if (!mf_is_normal_in_f32(slope)) return NULL;
     return mf_add_activation(graph, x, slope == 1 ? MF_SILU : MF_SWISH,
                              slope == 1 ? (mf_scalar){0} : mf_real(slope));
 }
