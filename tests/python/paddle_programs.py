@@ -38,9 +38,12 @@ def draw_attribute(kind, chance):
     return chance.choice(next((each for name, each in choices.items() if name in kind), REALS))
 
 
-def add_operation(files, values, chance):
+def format_of(kind):
+    return Pir if kind.startswith("pd_op.") else Pdmodel
+
+
+def add_operation(files, kind, values, chance):
     is_pir = isinstance(files, Pir)
-    kind = chance.choice([each for each in OPERATORS if each.startswith("pd_op.") == is_pir])
     operator, slots, attributes = OPERATORS[kind], {}, {}
     parameters = list(inspect.signature(operator.translate).parameters.values())[1:]
     for parameter, names in zip(parameters, operator.sources, strict=False):
@@ -70,6 +73,16 @@ def random_program(chance):
         array = np.full(shape, chance.choice((0, 1, 2)), chance.choice(TYPES))
         values.append(files.parameter(f"p{index}", array))
     values.append(files.input("x", chance.choices((-1, 1, 2, 4), k=chance.randint(0, 4))))
+    kinds = [kind for kind in OPERATORS if isinstance(files, format_of(kind))]
     for _ in range(chance.randint(1, 3)):
-        add_operation(files, values, chance)
+        add_operation(files, chance.choice(kinds), values, chance)
+    return files.output(values[-1])
+
+
+def operation_on_inputs(kind, chance):
+    """Its tensors come with each run, even those that Paddle usually writes as constants."""
+    files = format_of(kind)()
+    values = [files.input("x", chance.choice(([], [1], [2], [-1, 2])), chance.choice(TYPES[:-1]))]
+    values.append(files.input("y", chance.choice(([], [1])), chance.choice(TYPES[:-1])))
+    add_operation(files, kind, values, chance)
     return files.output(values[-1])

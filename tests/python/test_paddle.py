@@ -229,6 +229,17 @@ def test_what_would_change_a_result_is_refused(tmp_path, kind, dtype, slots, att
     assert cause in str(error.value)
 
 
+def test_dropout_whose_rate_comes_with_the_run(tmp_path):
+    def save(is_test):
+        p = Pir()
+        inputs = [p.input("x", [2, 3, 4]), 0, p.input("rate", [1])]
+        return p.output(p.add("1.dropout", inputs, is_test=is_test)).save(tmp_path / "m")
+
+    np.testing.assert_array_equal(load(save(True))(X, np.float32([0.25]))[0], X * 0.75)
+    with pytest.raises(ModelError, match="training mode"):
+        load(save(False))
+
+
 @pytest.mark.parametrize("source", ["parameter", "reshape2", "unsqueeze2", "fill_constant"])
 def test_a_small_constant_has_the_same_limit_of_axes_as_any_tensor(tmp_path, source):
     def save(rank):

@@ -10,6 +10,7 @@ import pytest
 
 from matfuse.graph import Graph
 from matfuse.paddle import ModelError, load
+from matfuse.paddle._operators import OPERATORS
 from paddle_files import (
     BIAS,
     IDS,
@@ -21,7 +22,7 @@ from paddle_files import (
     small_pdmodel,
     small_pir,
 )
-from paddle_programs import random_program
+from paddle_programs import operation_on_inputs, random_program
 
 MUTATIONS = 500
 
@@ -189,6 +190,15 @@ def test_a_random_program_loads_or_is_refused(tmp_path):
         is_refused(random_program(chance).save(tmp_path / "m")) for _ in range(MUTATIONS)
     )
     assert 0 < refusals < MUTATIONS * 0.95
+
+
+def test_every_operator_takes_or_refuses_arguments_that_come_with_the_run(tmp_path):
+    chance = random.Random(3)
+    kinds = list(OPERATORS) * 30
+    refusals = sum(
+        is_refused(operation_on_inputs(kind, chance).save(tmp_path / "m")) for kind in kinds
+    )
+    assert 0 < refusals < len(kinds) * 0.8
 
 
 @pytest.mark.parametrize("fault", [TypeError, IndexError, ZeroDivisionError])

@@ -5,7 +5,7 @@ import numpy as np
 from matfuse.graph import Graph, Value
 from matfuse.paddle._arithmetic import Real, as_operand, rounding_once
 from matfuse.paddle._program import DType
-from matfuse.paddle._tensors import FLOAT32, Tensor, cast_value, find_axis, wide_type
+from matfuse.paddle._tensors import FLOAT32, Tensor, cast_value, find_axis, number_in, wide_type
 from matfuse.paddle._views import Indices
 
 NO_PADDING = -1
@@ -99,9 +99,9 @@ def prelu(g: Graph, x: Real, slopes: Real, mode: str = "all", layout: str = "NCH
 def dropout(
     g: Graph, x: Real, rate: Tensor, is_test: bool = False, mode: str = "downgrade_in_infer"
 ) -> Tensor:
-    probability = as_operand(g, rate, wide_type(x.dtype))
-    if not is_test and probability != 0:
+    if not is_test and number_in(rate) != 0:
         raise ValueError("it is in training mode: call eval() before exporting")
     if mode not in ("upscale_in_train", "downgrade_in_infer", "downscale_in_infer"):
         raise ValueError(f"the mode {mode!r} is not supported")
+    probability = as_operand(g, rate, wide_type(x.dtype))
     return x if mode == "upscale_in_train" else cast_value(g, x * (1 - probability), x.dtype)
