@@ -69,6 +69,17 @@ def test_frozen_weight_that_is_transposed_where_it_lies(record):
     record.assert_ran_products()
 
 
+@pytest.mark.parametrize("view", [torch._neg_view, lambda weight: weight[:-1]], ids=["neg", "cut"])
+def test_frozen_weight_that_becomes_another_view_with_the_same_strides(record, view):
+    model, x = torch.nn.Linear(8, 8, bias=False).eval(), torch.randn(3, 8)
+    with torch._inductor.config.patch(freezing=True):
+        fast = compiled(model, pack=True)
+        assert_matches(fast(x), model(x))
+        record.assert_ran_products()
+        model.weight.data = view(model.weight.data)
+        assert_matches(fast(x), model(x))
+
+
 @pytest.mark.parametrize("member", ["forward", "_compiled_call_impl"])
 def test_explain_of_a_model_that_is_compiled_in_place(record, member):
     model, x = mlp(), torch.randn(3, 16)

@@ -157,18 +157,13 @@ class Stretch:
         self.floats = list(filter(is_float, self.inputs))
         places = {node: place for place, node in enumerate(self.inputs)}
         self.pick_weights = _picker([places[node] for node in self.weights])
-        self._frozen = [places[node] for node in self.weights if node.op == "get_attr"]
-        self._pick_frozen = _picker(self._frozen)
         self._pick_floats = _picker([places[node] for node in self.floats])
         self._programs: dict[tuple[Any, ...], Program] = {}
         self._usable: dict[tuple[str, ...], bool] = {}  # by the floats' values
         self._enters_dual_level = enters_dual_level
 
     def _key(self, floats: tuple[str, ...], arguments: Sequence[Any]) -> tuple[Any, ...]:
-        key = (floats, *locate(self.pick_weights(arguments))) if self.weights else (floats,)
-        if self._frozen:  # Dynamo checks the strides of the others
-            key += tuple(weight.stride() for weight in self._pick_frozen(arguments))
-        return key
+        return (floats, *locate(self.pick_weights(arguments))) if self.weights else (floats,)
 
     def _current(self, key: tuple[Any, ...], weights: Sequence[torch.Tensor]) -> Program | None:
         program = self._programs.get(key)

@@ -19,6 +19,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 
 from matfuse.graph import Weight
 from matfuse.torch._storage import Mover, address_of, borrow, is_marked, mark
@@ -124,6 +125,8 @@ class Lease:
         for place, weight in enumerate(weights):
             self._take(place, weight, mover)
         self._versions = _versions(self._pick_held(weights))
+        # Dynamo checks no frozen weight's shape, strides or type, and in PyTorch 2.6 no module's.
+        self._layouts = TensorGuards(*weights, dynamic_dims_sizes=None, dynamic_dims_strides=None)
 
     def _take(self, place: int, weight: torch.Tensor, mover: Mover) -> None:
         key = _storage_id(weight)
@@ -165,6 +168,7 @@ class Lease:
         held = self._pick_held(weights)
         valid = (
             all(map(is_marked, held))
+            and self._layouts.check(*weights)
             # Other parameters on the same memory count their versions apart.
             and (_versions(held) == self._versions or not self.is_for(weights))
             and not self._has_ended  # last: a thread ends a lease before it marks a storage again
