@@ -44,7 +44,7 @@ CONDA = micromamba create --yes --quiet --override-channels --channel conda-forg
 INSTALL = -m pip install --quiet --no-build-isolation --config-settings
 GET_PADDLE = -m pip install --quiet --no-compile setuptools
 C_FILES = $(shell find bench examples include python src tests -name '*.[ch]' -o -name '*.cu')
-FUZZ = -timeout=20 -max_len=1000 -len_control=0 -verbosity=0 -print_final_stats=1 $(FUZZ_ARGS)
+FUZZ = -timeout=20 -max_len=1000 -len_control=0 -reload=0 -verbosity=0 -print_final_stats=1 $(FUZZ_ARGS)
 HAS_CUDA = cmake --build $(BUILD) --target help | grep -w matfuse_cuda >/dev/null
 # The Python tests of CUDA arrays run on the test double, if there is a toolkit to build it with.
 DOUBLE = $(abspath $(BUILD))/tests/cuda/libmatfuse_cuda_on_double.so
