@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 /* An activation. p0 and p1 are its parameters, in order, shown with their defaults. NaN passes
- * through every one. docs/activations.md has their error bounds. */
+ * through every one but MF_RELU_FMAX. docs/activations.md has their error bounds. */
 typedef enum mf_activation {
     MF_ACTIVATION_NONE = 0,
     MF_RELU = 1,          /* max(x, 0) */
@@ -30,6 +30,7 @@ typedef enum mf_activation {
     MF_MISH = 13,         /* x * tanh(log(1 + exp(x))) */
     MF_ABS = 14,          /* |x| */
     MF_SQRT = 15,         /* sqrt(x) */
+    MF_RELU_FMAX = 16,    /* x > p0 ? x : p0, which is p0 for NaN; p0 = 0 */
 } mf_activation;
 
 /* An activation's name, such as "gelu_tanh", or NULL if there is no such activation. The values

@@ -99,6 +99,13 @@ static const family swish = {
     ELEMENTWISE,
 };
 
+static const family relu_fmax = {
+    .call = call_named,
+    .options = {{"min", SCALAR, "0"}},
+    .positional_options = 1,
+    ELEMENTWISE,
+};
+
 static const family leaky_relu = {
     .call = call_named,
     .options = {{"negative_slope", SCALAR, "0.01"}},
@@ -241,6 +248,8 @@ const operator_row pointwise_operators[] = {
     {"activate", {"input"}, &activate, {0},
      "Apply an activation: a name such as 'relu', or a tuple such as ('leaky_relu', 0.1)."},
     {"relu", {"input"}, &named, {.activation = MF_RELU}, "max(input, 0)"},
+    {"relu_fmax", {"input"}, &relu_fmax, {.activation = MF_RELU_FMAX},
+     "fmax(input, min), which gives `min` for NaN, as Paddle's relu gives 0."},
     {"relu6", {"input"}, &named, {.activation = MF_RELU6}, "min(max(input, 0), 6)"},
     {"leaky_relu", {"input"}, &leaky_relu, {.activation = MF_LEAKY_RELU},
      "input, or negative_slope * input where that is negative."},

@@ -26,7 +26,9 @@ static const struct {
     [MF_MISH] = {.name = "mish"},
     [MF_ABS] = {.name = "abs", .on_integers = true},
     [MF_SQRT] = {.name = "sqrt"},
+    [MF_RELU_FMAX] = {"relu_fmax", 1, false, {0}},
 };
+_Static_assert(MF_COUNT(activations) == MF_LAST_ACTIVATION + 1, "the kernels would miss one");
 
 const char *mf_activation_name(mf_activation activation) {
     return (unsigned)activation < MF_COUNT(activations) ? activations[activation].name : NULL;

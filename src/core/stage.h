@@ -6,6 +6,9 @@
 /* The steps, with three scales, the addend, the bias, amax and scale_result. */
 enum { MF_MAX_STAGES = MF_MAX_STEPS + 7 };
 
+/* Kernels unroll a loop up to this, so that each activation is a constant in its own copy. */
+enum { MF_LAST_ACTIVATION = MF_RELU_FMAX };
+
 /* Flags that a description's operands may have beside a tensor's own. */
 enum {
     MF_FETCH_MANY = 1 << 28, /* these two are for a b that is read once; see kernels.h */

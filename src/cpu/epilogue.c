@@ -2,7 +2,15 @@
 
 #include "cpu/schedule.h"
 
+#include <math.h>
 #include <string.h>
+
+static bool is_relu(const mf_stage *stage) {
+    if (stage->kind != MF_STAGE_ACTIVATION) return false;
+    double least = stage->parameters[0];
+    return stage->activation == MF_RELU ||
+           (stage->activation == MF_RELU_FMAX && least == 0 && !signbit(least));
+}
 
 int mf_count_register_stages(const mf_problem *problem, const mf_kernels *kernels,
                              int *converted_row) {
@@ -11,7 +19,7 @@ int mf_count_register_stages(const mf_problem *problem, const mf_kernels *kernel
     if (mf_types[kernels->sum].kind != MF_FLOAT) return 0;
     if (next < end && next->kind == MF_STAGE_SCALE) next++;
     for (int addends = 0, relus = 0; next < end; next++) {
-        if (next->kind == MF_STAGE_ACTIVATION && next->activation == MF_RELU && !relus++) continue;
+        if (is_relu(next) && !relus++) continue;
         if (next->kind != MF_STAGE_ADD || addends++ == MF_MAX_TILE_ADDENDS) break;
         const mf_operand *addend = &problem->operands[next->operand];
         if (mf_is_native(addend, kernels->sum, problem->n)) continue;

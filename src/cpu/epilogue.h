@@ -56,6 +56,7 @@ MF_INLINE void mf_set_register_stages(mf_tile_extras *extras, const mf_problem *
                 (mf_tile_addend){addend.data, addend.row, next, stage->factor.real};
         } else {
             extras->relu_place = 1 + extras->addend_count;
+            extras->relu_drops_nan = stage->activation == MF_RELU_FMAX;
         }
     }
 }

@@ -1,6 +1,7 @@
 /* The activations. docs/activations.md states their error bounds.
  *
- * vector_max and vector_min give their second argument if either is NaN, so x always comes second.
+ * vector_max and vector_min give their second argument if either is NaN, so x comes second wherever
+ * a NaN must pass through.
  */
 #pragma once
 
@@ -134,6 +135,7 @@ MF_INLINE vector activate(mf_activation kind, vector x, vector p0, vector p1) {
     case MF_MISH: return activate_mish(x);
     case MF_ABS: return vector_abs(x);
     case MF_SQRT: return vector_sqrt(x);
+    case MF_RELU_FMAX: return vector_max(x, p0);
     }
     return x;
 }

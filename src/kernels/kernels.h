@@ -83,6 +83,7 @@ typedef struct mf_tile_extras {
     const char *total; /* the sums of the earlier blocks */
     int64_t total_row, total_next;
     bool scaled;
+    bool relu_drops_nan;
     int addend_count;
     int relu_place; /* of a ReLU among the addends, from 1; or 0 */
     double scale;

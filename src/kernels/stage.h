@@ -145,7 +145,7 @@ MF_INLINE void arithmetic_loops(mf_dtype stored, mf_stage_kind wanted, stage_wor
 static MF_NOINLINE void activation_loops(mf_activation wanted, const stage_work *shared) {
     const stage_work work = *shared;
     MF_UNROLL
-    for (int activation = MF_RELU; activation <= MF_SQRT; activation++)
+    for (int activation = MF_RELU; activation <= MF_LAST_ACTIVATION; activation++)
         if (activation == (int)wanted)
             stage_loop((stage_form){MF_STAGE_ACTIVATION, (mf_activation)activation, MF_DTYPE_NONE},
                        &work);

@@ -199,7 +199,7 @@ MF_INLINE void tile_begin(tile_size size, tile_sums sums, const char *start, int
     }
 }
 
-MF_INLINE void tile_relu(tile_size size, tile_sums sums) {
+MF_INLINE void tile_relu(tile_size size, tile_sums sums, bool drops_nan) {
     MF_UNROLL
     for (int r = 0; r < size.rows; r++) {
         MF_UNROLL
@@ -207,7 +207,8 @@ MF_INLINE void tile_relu(tile_size size, tile_sums sums) {
             /* Comparing the padding would raise "invalid". */
             if (ARITHMETIC == REALS && tile_is_ragged(size, v))
                 sums[r][v] = (vector)((vector_bits)sums[r][v] & vector_lanes(size.last));
-            sums[r][v] = vector_max(vector_splat(0), sums[r][v]);
+            sums[r][v] = drops_nan ? vector_max(sums[r][v], vector_splat(0))
+                                   : vector_max(vector_splat(0), sums[r][v]);
         }
     }
 }
@@ -226,7 +227,12 @@ MF_INLINE void tile_finish(tile_size size, tile_sums sums, const mf_tile_extras 
     }
     MF_NO_UNROLL
     for (int place = 0; place <= extras->addend_count; place++) {
-        if (place + 1 == extras->relu_place) tile_relu(size, sums);
+        if (place + 1 == extras->relu_place) {
+            if (extras->relu_drops_nan)
+                tile_relu(size, sums, true);
+            else
+                tile_relu(size, sums, false);
+        }
         if (place == extras->addend_count) continue;
         const mf_tile_addend *addend = &extras->addends[place];
         vector factor = vector_splat((real)addend->factor);

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CASES = 240, ACTIVATIONS = MF_SQRT, STEPS = 3 };
+enum { CASES = 240, ACTIVATIONS = MF_RELU_FMAX, STEPS = 3 };
 
 static void check(mf_status status) {
     if (status == MF_OK) return;

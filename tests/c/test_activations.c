@@ -48,6 +48,8 @@ static const subject subjects[] = {
     {MF_MISH, 0, {0}, 3, 3},
     {MF_ABS, 0, {0}, 0, 0},
     {MF_SQRT, 0, {0}, 0.5, 0.5},
+    {MF_RELU_FMAX, 0, {0}, 0, 0},
+    {MF_RELU_FMAX, 1, {-2.5}, 0, 0},
 };
 
 static const mf_context contexts[] = {
@@ -118,6 +120,7 @@ static long double reference(const subject *s, long double x) {
     case MF_MISH: return x * tanhl(log1pl(expl(x)));
     case MF_ABS: return fabsl(x);
     case MF_SQRT: return sqrtl(x);
+    case MF_RELU_FMAX: return fmaxl(x, p[0]);
     default: return NAN;
     }
 }
@@ -202,7 +205,7 @@ static void draw_inputs(double x[COUNT], mf_dtype dtype) {
 }
 
 /* The worst errors so far, by activation, then f32 or f64, then unfused or fused. */
-static double worst[MF_SQRT + 1][2][2];
+static double worst[MF_RELU_FMAX + 1][2][2];
 
 static void note_error(const subject *s, mf_dtype dtype, const mf_context *context, double units) {
     mf_info info;
@@ -216,7 +219,7 @@ static int print_worst(void **state) {
     (void)state;
     print_message("%-14s %9s %9s %9s %9s\n", "worst error", "f32 fused", "unfused", "f64 fused",
                   "unfused");
-    for (mf_activation kind = MF_RELU; kind <= MF_SQRT; kind++)
+    for (mf_activation kind = MF_RELU; mf_activation_name(kind); kind++)
         print_message("%-14s %9.2f %9.2f %9.2f %9.2f\n", mf_activation_name(kind),
                       worst[kind][0][1], worst[kind][0][0], worst[kind][1][1], worst[kind][1][0]);
     return 0;
@@ -312,11 +315,36 @@ static void expect(const subject *s, double x, double expected, double tolerance
     }
 }
 
-static void test_nan_passes_through(void **state) {
+static void test_nan_passes_through_all_but_fmax(void **state) {
     (void)state;
     for (int i = 0; i < MF_COUNT(subjects); i++) {
-        expect(&subjects[i], NAN, NAN, 0);
-        expect(&subjects[i], -NAN, NAN, 0);
+        double expected = subjects[i].kind == MF_RELU_FMAX ? subjects[i].parameters[0] : NAN;
+        expect(&subjects[i], NAN, expected, 0);
+        expect(&subjects[i], -NAN, expected, 0);
+    }
+}
+
+/* Tiles of every size have these two in their registers. */
+static void test_nan_in_a_relu_of_any_shape(void **state) {
+    (void)state;
+    enum { ROWS = 15, COLUMNS = 65 };
+    static const float column[ROWS] = {NAN, 2, -3, NAN, -1, 5, NAN, 1, -2, NAN, 3, -4, NAN, 7, NAN};
+    float row[COLUMNS];
+    float y[ROWS * COLUMNS];
+    for (int j = 0; j < COLUMNS; j++) row[j] = 1;
+    for (int i = 0; i < 2 * MF_COUNT(contexts) * ROWS * COLUMNS; i++) {
+        mf_linear_options options = {.activation = i % 2 ? MF_RELU_FMAX : MF_RELU};
+        int m = 1 + i / 2 % ROWS;
+        int n = 1 + i / (2 * ROWS) % COLUMNS;
+        mf_tensor x = mf_wrap_const(column, MF_F32, MF_SHAPE(m, 1));
+        mf_tensor weight = mf_wrap_const(row, MF_F32, MF_SHAPE(n, 1));
+        mf_tensor out = mf_wrap(y, MF_F32, MF_SHAPE(m, n));
+        const mf_context *context = &contexts[i / (2 * ROWS * COLUMNS)];
+        assert_int_equal(mf_linear(context, &out, &x, &weight, &options), MF_OK);
+        for (int j = 0; j < m * n; j++) {
+            bool passes = options.activation == MF_RELU && isnan(column[j / n]);
+            assert_true(passes ? isnan(y[j]) : y[j] == fmaxf(column[j / n], 0));
+        }
     }
 }
 
@@ -347,6 +375,7 @@ static void test_infinities_give_the_limits(void **state) {
         {{.kind = MF_MISH}, 0, INFINITY},
         {{.kind = MF_ABS}, INFINITY, INFINITY},
         {{.kind = MF_SQRT}, NAN, INFINITY},
+        {{.kind = MF_RELU_FMAX}, 0, INFINITY},
     };
     for (int i = 0; i < MF_COUNT(limits); i++) {
         expect(&limits[i].subject, -INFINITY, limits[i].lowest, 0);
@@ -407,7 +436,8 @@ int main(void) {
         cmocka_unit_test(test_errors_are_within_bounds),
         cmocka_unit_test(test_the_hardest_known_gelu_is_within_its_bound),
         cmocka_unit_test(test_reproducible_mode_gives_the_same_bits_on_every_set),
-        cmocka_unit_test(test_nan_passes_through),
+        cmocka_unit_test(test_nan_passes_through_all_but_fmax),
+        cmocka_unit_test(test_nan_in_a_relu_of_any_shape),
         cmocka_unit_test(test_infinities_give_the_limits),
         cmocka_unit_test(test_the_two_gelus_differ),
         cmocka_unit_test(test_sweep_of_f32),

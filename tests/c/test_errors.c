@@ -256,7 +256,7 @@ static void test_bad_options_of_linear(void **state) {
         {{.residual = &short_row}, {MF_ERROR_SHAPE, {"residual", "(2)", "(3, 3)"}}},
         {{.bias = &wide_row}, {MF_ERROR_TYPE, {"bias", "f32", "f64"}}},
         {{.gate = &x, .residual = &wide_row}, {MF_ERROR_TYPE, {"residual", "f32", "f64"}}},
-        {{.activation = (mf_activation)16}, {MF_ERROR_VALUE, {"activation", "16"}}},
+        {{.activation = (mf_activation)17}, {MF_ERROR_VALUE, {"activation", "17"}}},
         {{.reserved[0] = 1}, {MF_ERROR_VALUE, {"options", "reserved"}}},
     };
     for (int i = 0; i < MF_COUNT(cases); i++) {

@@ -250,12 +250,15 @@ static void check_activation(mf_dtype dtype, mf_activation activation, int given
 }
 
 static void activations_match(void) {
-    static const int parameter_counts[MF_SQRT + 1] = {
-        [MF_SWISH] = 1, [MF_LEAKY_RELU] = 1, [MF_CLIP] = 2, [MF_HARD_SIGMOID] = 2};
+    static const int parameter_counts[MF_RELU_FMAX + 1] = {[MF_SWISH] = 1,
+                                                           [MF_LEAKY_RELU] = 1,
+                                                           [MF_CLIP] = 2,
+                                                           [MF_HARD_SIGMOID] = 2,
+                                                           [MF_RELU_FMAX] = 1};
     static const double parameters[][2] = {{1.5, 0.5}, {0, 0.25}, {-2, 1e10}};
     static const mf_dtype types[] = {MF_F32, MF_F64, MF_I32, MF_I64};
     for (int t = 0; t < MF_COUNT(types); t++) {
-        for (mf_activation a = MF_RELU; a <= MF_SQRT; a++) {
+        for (mf_activation a = MF_RELU; mf_activation_name(a); a++) {
             if (mf_is_integer(types[t]) && a != MF_RELU && a != MF_RELU6 && a != MF_CLIP &&
                 a != MF_ABS)
                 continue;

@@ -104,7 +104,7 @@ static mf_value add_node(building *state) {
         given.transpose[i] = choose(2);
     }
     if (op == MF_OP_FC || op == MF_OP_ACTIVATION)
-        given.activation = (mf_activation)mostly_between(0, MF_SQRT);
+        given.activation = (mf_activation)mostly_between(0, MF_RELU_FMAX);
     if (op == MF_OP_CAST) given.dtype = (mf_dtype)mostly_between(0, MF_U64);
     if (op == MF_OP_ATTENTION) given.causal = (mf_causal)mostly_between(0, MF_CAUSAL_LOWER_RIGHT);
     return mf_graph_node(state->graph, op, count, inputs, &given);

@@ -58,7 +58,7 @@ static mf_tensor any_tensor(void) {
 
 static const mf_tensor *required(void) { return rarely() ? NULL : &tensors[choose(TENSORS)]; }
 static const mf_tensor *optional(void) { return choose(3) == 2 ? required() : NULL; }
-static mf_activation any_activation(void) { return (mf_activation)mostly_between(0, MF_SQRT); }
+static mf_activation any_activation(void) { return (mf_activation)mostly_between(0, MF_RELU_FMAX); }
 
 /* Returns their count, which may be past the limit. */
 static int draw_steps(mf_step steps[MF_MAX_STEPS]) {

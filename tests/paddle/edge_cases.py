@@ -2,6 +2,8 @@
 
 import numpy as np
 
+NAN, INF, LOWEST = np.nan, np.inf, np.finfo(np.float32).min
+
 ARRAYS = {
     "x": np.float32([[1, 2, 3], [4, -5, 7]]),
     "open": np.float32([[1, 2, 3], [4, -5, 7]]),
@@ -10,7 +12,8 @@ ARRAYS = {
     "v": np.float32([1, 2, 3]),
     "row": np.float32([1, 2]),
     "square": np.float32([[1, 2], [3, 4]]),
-    "nans": np.float32([[np.nan, 1], [np.inf, 2]]),
+    "nans": np.float32([[NAN, 1], [INF, 2]]),
+    "gaps": np.float32([[NAN, NAN, NAN], [NAN, -INF, -3], [1, NAN, INF], [-INF, LOWEST, NAN]]),
     "t": np.arange(12, dtype=np.float32).reshape(2, 2, 3),
     "u": np.arange(12, dtype=np.float32).reshape(2, 3, 2),
     # Their mean is 2, but that of the rounded means of their rows is not.
@@ -35,6 +38,8 @@ EXACT = [
     "paddle.sum(x.max() > 0) + paddle.sum(x.min() < 0)",
     "seven.sum(), seven.all(), scalar.any(), scalar.mean(), scalar.min(), scalar.sum(-1)",
     "scalar.argmax(), scalar.argmax(0), scalar.argmax(-1, keepdim=True)",
+    "gaps.argmax(0), gaps.argmax(1), gaps.argmax(), gaps.astype('float64').argmax(1), i32.argmax()",
+    "F.relu(gaps), F.relu(gaps.astype('float64')), F.relu(nans @ square + row)",
     "scalar.cumsum(), scalar.cumsum(0)",
     "i16.sum(), i32.sum(), i32.sum(1, dtype='int32'), (x * 0.5).sum(dtype='int64')",
     "thirds.mean(), thirds.unsqueeze(1).tile([1, 2, 1]).mean([0, 2], keepdim=True)",

@@ -229,6 +229,20 @@ def test_what_would_change_a_result_is_refused(tmp_path, kind, dtype, slots, att
     assert cause in str(error.value)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_relu_turns_nan_to_zero_and_arg_max_passes_over_it(tmp_path, dtype):
+    p = Pdmodel()
+    x, weight = p.input("x", [-1, 3], dtype), p.parameter("w", np.ones((3, 2), dtype))
+    fused = p.add("fc", {"Input": x, "W": weight}, activation_type="relu")
+    p.output(p.add("relu", {"X": x}), fused, p.add("arg_max", {"X": x}, axis=1))
+    given = np.array([[np.nan, -2, -1], [1, np.nan, 0], [np.nan] * 3, [1, 3, 2]], dtype)
+    assert [each.tolist() for each in load(p.save(tmp_path / "m"))(given)] == [
+        [[0, 0, 0], [1, 0, 0], [0, 0, 0], [1, 3, 2]],
+        [[0, 0], [0, 0], [0, 0], [6, 6]],
+        [2, 0, 0, 1],
+    ]
+
+
 def test_dropout_whose_rate_comes_with_the_run(tmp_path):
     def save(is_test):
         p = Pir()

@@ -89,7 +89,8 @@ ROWS: list[tuple[str, ar.Translation, str]] = [
     ("*square", ar.square, X),
     ("*abs", ar.absolute, X),
     # Activations
-    *((f"*{name}", ar.activation(name), X) for name in ("relu", "sigmoid", "tanh", "silu", "sqrt")),
+    ("*relu", ar.activation("relu_fmax"), X),
+    *((f"*{name}", ar.activation(name), X) for name in ("sigmoid", "tanh", "silu", "sqrt")),
     ("*gelu", ar.gelu, f"{X} approximate"),
     ("*leaky_relu", ar.leaky_relu, f"{X} alpha|negative_slope"),
     ("*swish", ar.swish, f"{X} beta"),

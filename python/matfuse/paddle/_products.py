@@ -41,7 +41,7 @@ def fc(
     if not 0 < row_axes < x.ndim:
         raise ValueError(f"the rows of {x.shape} cannot be {row_axes} of its axes")
     same_type(x, weight, bias)
-    return g.fc(x, weight, bias, row_axes, "relu" if activation else None)
+    return g.fc(x, weight, bias, row_axes, "relu_fmax" if activation else None)
 
 
 def linear(g: Graph, x: Real, weight: Real, bias: Real, turn_weight: bool = False) -> Tensor:

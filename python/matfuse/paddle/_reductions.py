@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 
+import ml_dtypes
 import numpy as np
 
 from matfuse.graph import Graph, Value
@@ -124,6 +125,9 @@ def argmax(
     flatten: bool = False,
     dtype: DType | None = None,
 ) -> Tensor:
+    """Paddle starts from the lowest finite number, and passes over all that is not greater."""
+    if is_real(x.dtype):
+        x = g.activate(x, ("relu_fmax", float(ml_dtypes.finfo(x.dtype).min)))
     chosen = choose_axes(x, None if flatten else [axis])
     y = reduce_axes(g, lambda g, x, axis: g.argmax(x, axis, keepdims=True), x, chosen, keep)
     y = reshaped(g, y, [1]) if keep and not flatten and x.ndim == 0 else y

@@ -111,7 +111,7 @@ DEVICE void activate_group(int lanes, const mf_launch_stage *stage, group *t) {
     float p0 = from_bitsf(stage->constant.first);
     float p1 = from_bitsf(stage->constant.second);
     DEVICE_UNROLL
-    for (int activation = MF_RELU; activation <= MF_SQRT; activation++) {
+    for (int activation = MF_RELU; activation <= MF_LAST_ACTIVATION; activation++) {
         if (activation != (int)stage->activation) continue;
         DEVICE_UNROLL
         for (int lane = 0; lane < lanes; lane++)

@@ -64,6 +64,7 @@ DEVICE real REAL(activate)(mf_activation activation, real x, real p0, real p1) {
     case MF_MISH: return REAL(mish)(x);
     case MF_ABS: return REAL(fabs)(x);
     case MF_SQRT: return REAL(sqrt)(x);
+    case MF_RELU_FMAX: return x > p0 ? x : p0;
     }
     return x;
 }

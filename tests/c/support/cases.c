@@ -218,11 +218,14 @@ static void draw_integer_activation(product_case *c) {
 }
 
 mf_step random_activation(void) {
-    static const int parameter_counts[MF_SQRT + 1] = {
-        [MF_SWISH] = 1, [MF_LEAKY_RELU] = 1, [MF_CLIP] = 2, [MF_HARD_SIGMOID] = 2};
+    static const int parameter_counts[MF_RELU_FMAX + 1] = {[MF_SWISH] = 1,
+                                                           [MF_LEAKY_RELU] = 1,
+                                                           [MF_CLIP] = 2,
+                                                           [MF_HARD_SIGMOID] = 2,
+                                                           [MF_RELU_FMAX] = 1};
     /* relu has a path of its own. */
     mf_step step = {.kind = MF_STEP_ACTIVATION, .activation = MF_RELU};
-    if (!random_one_in(4)) step.activation = (mf_activation)random_between(MF_RELU, MF_SQRT);
+    if (!random_one_in(4)) step.activation = (mf_activation)random_between(MF_RELU, MF_RELU_FMAX);
     for (int i = 0; i < parameter_counts[step.activation]; i++)
         if (!random_one_in(3))
             step.activation_parameters[i] = mf_real(fabs(random_real()) * (i ? 1 : -1));

@@ -36,6 +36,7 @@ static double activate(const mf_step *step, double x) {
     case MF_MISH: return x * tanh(log1p(exp(x)));
     case MF_ABS: return fabs(x);
     case MF_SQRT: return sqrt(x);
+    case MF_RELU_FMAX: return fmax(x, scalar_value(p[0], 0));
     }
     return NAN;
 }
