@@ -31,7 +31,9 @@ matfuse_add_kernels(portable portable kernels/vector/portable.h)
 matfuse_add_kernels(fused fused kernels/vector/portable.h BASE portable FLAGS -DVECTOR_FUSED=1)
 set(MATFUSE_KERNEL_SETS portable fused)
 if(MATFUSE_X86)
-  matfuse_add_kernels(avx2 avx2 kernels/vector/avx2.h FLAGS ${MATFUSE_AVX2_FLAGS})
+  # On Zen 3, where GCC's loops happen to start costs a product of a few rows up to 3%.
+  matfuse_add_kernels(avx2 avx2 kernels/vector/avx2.h
+    FLAGS ${MATFUSE_AVX2_FLAGS} $<$<C_COMPILER_ID:GNU>:-falign-loops=32>)
   matfuse_add_kernels(avx512 avx512 kernels/vector/avx512.h FLAGS ${MATFUSE_AVX512_FLAGS}
     WITH BYTE_QUADS BF16_PAIRS BYTE_QUADS_FLAGS -mavx512vnni BF16_PAIRS_FLAGS -mavx512bf16)
   list(APPEND MATFUSE_KERNEL_SETS avx2 avx512)
