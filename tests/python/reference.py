@@ -39,8 +39,6 @@ ACTIVATIONS = {
     ("clamp", 0.5): lambda x: np.maximum(x, 0.5),
     "hardtanh": lambda x: np.clip(x, -1, 1),
     ("hardtanh", None, 3): lambda x: np.clip(x, -1, 3),
-    "relu_fmax": lambda x: np.fmax(x, 0),
-    ("relu_fmax", -0.5): lambda x: np.fmax(x, -0.5),
     "relu6": lambda x: np.clip(x, 0, 6),
     "hard_sigmoid": lambda x: np.clip(x / 6 + 0.5, 0, 1),
     "hardsigmoid": lambda x: np.clip(x / 6 + 0.5, 0, 1),

@@ -120,6 +120,15 @@ def test_each_name_gives_its_activation(activation, dtype):
 
 
 @every_float
+@pytest.mark.parametrize("least", [(), (0,), (-0.5,), (-np.inf,)], ids=str)
+def test_relu_fmax_is_numpys_fmax(least, dtype):
+    x = np.array([np.nan, -np.inf, -2, -0.25, 0, 3, np.inf], dtype)
+    expected = np.fmax(x, *least or (0,))
+    assert_same(activate(x, ("relu_fmax", *least), dtype), expected)
+    assert_same(mf.relu_fmax(x, *least), expected)
+
+
+@every_float
 def test_sqrt(dtype):
     assert_same(activate([0, 2.25, np.inf, -1], "sqrt", dtype), [0, 1.5, np.inf, np.nan])
 
