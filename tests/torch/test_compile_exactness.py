@@ -80,6 +80,18 @@ def test_frozen_weight_that_becomes_another_view_with_the_same_strides(record, v
         assert_matches(fast(x), model(x))
 
 
+def test_frozen_weight_that_is_given_another_type(record):
+    model, x = torch.nn.Linear(8, 8).eval(), torch.randn(3, 8)
+    with torch._inductor.config.patch(freezing=True):
+        fast = compiled(model, pack=True)
+        assert_matches(fast(x), model(x))
+        record.assert_ran_products()
+        model.double()
+        for each in (model, fast):
+            with pytest.raises(RuntimeError, match="same dtype"):
+                each(x)
+
+
 @pytest.mark.parametrize("member", ["forward", "_compiled_call_impl"])
 def test_explain_of_a_model_that_is_compiled_in_place(record, member):
     model, x = mlp(), torch.randn(3, 16)

@@ -98,9 +98,11 @@ class Translation:
 
     def _take_tensor(self, node: Node, example: torch.Tensor) -> Value:
         check_tensor(example)
-        if node in self._weights:
-            value = self.graph.weight(self._weights[node].weight(example.dtype))
-            self._held[value] = self._weights[node]
+        if held := self._weights.get(node):
+            if held.dtype != example.dtype:  # Dynamo does not trace a frozen weight again
+                raise UnsupportedError(f"{node.name} has changed its type since it was traced")
+            value = self.graph.weight(held.weight(example.dtype))
+            self._held[value] = held
             return value
         value = self.graph.input(node.name, self.shape(example), example.dtype)
         self._axes.update(value.shape)

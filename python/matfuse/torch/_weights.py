@@ -56,6 +56,7 @@ class Held:
     """One parameter's values, for all the graphs that read them. They share its packed copy."""
 
     def __init__(self, parameter: torch.Tensor) -> None:
+        self.dtype = parameter.dtype
         self._tensor = borrow(parameter)
         self._weights: dict[torch.dtype, Weight] = {}
 
