@@ -47,7 +47,7 @@ static uint64_t add_case(uint64_t hash, const mf_context *context, int index) {
     mf_tensor b = mf_transpose(packed.data ? &packed : &weight, 0, 1);
 
     mf_step steps[STEPS] = {
-        {.kind = MF_STEP_ACTIVATION, .activation = (mf_activation)(1 + index % ACTIVATIONS)}};
+        {.kind = MF_STEP_ACTIVATION, .activation = (mf_activation)(1 + index / 2 % ACTIVATIONS)}};
     for (int i = 1; i < STEPS; i++) {
         steps[i].kind = (mf_step_kind)random_between(MF_STEP_ADD, MF_STEP_DIV);
         steps[i].tensor = &other;

@@ -324,26 +324,34 @@ static void test_nan_passes_through_all_but_fmax(void **state) {
     }
 }
 
+enum { MOST_ROWS = 15, MOST_COLUMNS = 65 };
+
+static void check_relu_of_nan(const mf_context *context, mf_activation kind, int m, int n) {
+    static const float column[MOST_ROWS] = {NAN, 2,   -3, NAN, -1,  5, NAN, 1,
+                                            -2,  NAN, 3,  -4,  NAN, 7, NAN};
+    float row[MOST_COLUMNS];
+    float y[MOST_ROWS * MOST_COLUMNS];
+    for (int j = 0; j < n; j++) row[j] = 1;
+    mf_tensor x = mf_wrap_const(column, MF_F32, MF_SHAPE(m, 1));
+    mf_tensor weight = mf_wrap_const(row, MF_F32, MF_SHAPE(n, 1));
+    mf_tensor out = mf_wrap(y, MF_F32, MF_SHAPE(m, n));
+    mf_linear_options options = {.activation = kind};
+    assert_int_equal(mf_linear(context, &out, &x, &weight, &options), MF_OK);
+    for (int j = 0; j < m * n; j++) {
+        bool passes = kind == MF_RELU && isnan(column[j / n]);
+        assert_true(passes ? isnan(y[j]) : y[j] == fmaxf(column[j / n], 0));
+    }
+}
+
 /* Tiles of every size have these two in their registers. */
 static void test_nan_in_a_relu_of_any_shape(void **state) {
     (void)state;
-    enum { ROWS = 15, COLUMNS = 65 };
-    static const float column[ROWS] = {NAN, 2, -3, NAN, -1, 5, NAN, 1, -2, NAN, 3, -4, NAN, 7, NAN};
-    float row[COLUMNS];
-    float y[ROWS * COLUMNS];
-    for (int j = 0; j < COLUMNS; j++) row[j] = 1;
-    for (int i = 0; i < 2 * MF_COUNT(contexts) * ROWS * COLUMNS; i++) {
-        mf_linear_options options = {.activation = i % 2 ? MF_RELU_FMAX : MF_RELU};
-        int m = 1 + i / 2 % ROWS;
-        int n = 1 + i / (2 * ROWS) % COLUMNS;
-        mf_tensor x = mf_wrap_const(column, MF_F32, MF_SHAPE(m, 1));
-        mf_tensor weight = mf_wrap_const(row, MF_F32, MF_SHAPE(n, 1));
-        mf_tensor out = mf_wrap(y, MF_F32, MF_SHAPE(m, n));
-        const mf_context *context = &contexts[i / (2 * ROWS * COLUMNS)];
-        assert_int_equal(mf_linear(context, &out, &x, &weight, &options), MF_OK);
-        for (int j = 0; j < m * n; j++) {
-            bool passes = options.activation == MF_RELU && isnan(column[j / n]);
-            assert_true(passes ? isnan(y[j]) : y[j] == fmaxf(column[j / n], 0));
+    for (int c = 0; c < MF_COUNT(contexts); c++) {
+        for (int m = 1; m <= MOST_ROWS; m++) {
+            for (int n = 1; n <= MOST_COLUMNS; n++) {
+                check_relu_of_nan(&contexts[c], MF_RELU, m, n);
+                check_relu_of_nan(&contexts[c], MF_RELU_FMAX, m, n);
+            }
         }
     }
 }
