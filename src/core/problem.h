@@ -34,7 +34,8 @@ typedef struct mf_packed {
     mf_isa isa;
     mf_quantization quantize;
     int group_size;
-    bool in_panels; /* or else it is a plain matrix */
+    bool in_panels;         /* or else it is a plain matrix */
+    int16_t least_exponent; /* in the panels, if their kernels ask for it */
     /* Its strides as b. For panels, `row` is that of the widened words, and `column` leads only to
      * the start of a panel. */
     int64_t row, column;

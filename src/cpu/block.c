@@ -7,7 +7,7 @@ static void sum_block(const mf_block_work *work, int64_t term, int64_t k, const 
                       mf_matrix to) {
     const mf_blocking *blocking = &work->schedule->blocking;
     int64_t end = mf_min(k + blocking->block, work->problem->k);
-    mf_sum_pass pass = {.term = term, .k = k};
+    mf_sum_pass pass = {.term = term, .k = k, .kernels = work->schedule->kernels};
     do {
         pass.depth = mf_min(end - pass.k, blocking->depth);
         bool ends = pass.k + pass.depth == end;

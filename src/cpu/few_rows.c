@@ -153,13 +153,15 @@ void mf_pass_of_split(const mf_block_work *work, const mf_sum_pass *pass) {
 }
 
 /* The kernel adds up the blocks itself, so the sums stay in the strip from pass to pass. */
-void mf_pass_of_stream(const mf_block_work *work, const mf_sum_pass *pass) {
+void mf_pass_of_stream(const mf_block_work *work, mf_sum_pass *pass) {
     const mf_schedule *schedule = work->schedule;
     const mf_region *region = &work->region;
     mf_matrix a = find_rows(work, pass);
     mf_panels b = mf_part_of_packed(work, region, pass->k, pass->depth);
     mf_matrix strip = mf_scratch_sums(work, schedule->blocking.scratch.strip);
-    schedule->kernels->stream(&a, &b, &strip, region->rows + has_offsets(work), pass->total);
+    if (mf_flushes(work, pass))
+        mf_keep_subnormals(pass, &a, region->rows, mf_packed_exponent(work));
+    pass->kernels->stream(&a, &b, &strip, region->rows + has_offsets(work), pass->total);
     if (pass->to.data) return;
     if (has_offsets(work)) cancel_offsets(work, &strip, &strip);
     mf_finish_sums(work, 0, region, &strip);

@@ -126,6 +126,10 @@ static mf_status pack_panels(const mf_context *context, pack_job *job, mf_packed
     if (status == MF_OK) {
         job->packed = *packed;
         mf_team_run(&context->executor, threads, count, pack_panel, job);
+        if (kernels->unflushed)
+            (*packed)->least_exponent = (int16_t)kernels->least_exponent(
+                (const char *)*packed + MF_CACHE_LINE, kernels->panel * header->column, count,
+                mf_steps(kernels, k) * header->row);
     }
     mf_return_scratch(context, job->scratch);
     return status;

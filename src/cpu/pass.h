@@ -9,11 +9,13 @@ typedef struct mf_sum_pass {
     const char *start; /* the chains so far, if the stretch begins inside a block */
     const char *total; /* the earlier blocks' sums, if they are to be added */
     mf_matrix to;      /* where the sums go; no data if they are final */
+    /* For the tiles and the stream: the schedule's, until mf_keep_subnormals changes them. */
+    const mf_kernels *kernels;
 } mf_sum_pass;
 
-void mf_pass_of_tiles(const mf_block_work *work, const mf_sum_pass *pass);
+void mf_pass_of_tiles(const mf_block_work *work, mf_sum_pass *pass);
 void mf_pass_of_dots(const mf_block_work *work, const mf_sum_pass *pass);
-void mf_pass_of_stream(const mf_block_work *work, const mf_sum_pass *pass);
+void mf_pass_of_stream(const mf_block_work *work, mf_sum_pass *pass);
 void mf_pass_of_split(const mf_block_work *work, const mf_sum_pass *pass);
 
 /* A part of the working memory that holds sums. */
@@ -69,6 +71,27 @@ static inline mf_matrix mf_copy_of_a(const mf_block_work *work, const mf_sum_pas
     mf_matrix to = mf_room_for_a(work, pass, row);
     mf_copy_rows(work->schedule->set, work->schedule->kernels, &to, &from, rows, pass->depth);
     return to;
+}
+
+/* Whether the pass's kernels would take a subnormal number as zero. FP8's are normal in bf16. */
+static inline bool mf_flushes(const mf_block_work *work, const mf_sum_pass *pass) {
+    return pass->kernels->unflushed && pass->depth &&
+           work->problem->operands[work->problem->right].dtype == MF_BF16;
+}
+
+/* From the weight's own header, since a plan may run with another weight than the problem's. */
+static inline int mf_packed_exponent(const mf_block_work *work) {
+    return ((const mf_packed *)(work->region.origins[MF_B] - MF_CACHE_LINE))->least_exponent;
+}
+
+/* Turns to kernels that keep subnormal numbers, if these rows of words need them against a b with
+ * this least exponent. They stay for the rest of the block, whose chains may now hold one. */
+static inline void mf_keep_subnormals(mf_sum_pass *pass, const mf_matrix *a, int64_t rows,
+                                      int b_exponent) {
+    const mf_kernels *kernels = pass->kernels;
+    int64_t bytes = mf_steps(kernels, pass->depth) * kernels->word;
+    if (mf_may_flush(kernels->least_exponent(a->data, a->row, rows, bytes), b_exponent))
+        pass->kernels = kernels->unflushed;
 }
 
 static inline void mf_finish_sums(const mf_block_work *work, int first_stage,

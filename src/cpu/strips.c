@@ -7,6 +7,7 @@
 typedef struct strip_work {
     mf_tile tiles[2]; /* the whole panels, and the narrower one if there is one */
     int vectors[2];
+    const mf_sum_pass *pass;
     const char *b;
     const char *start;
     bool last; /* the sums are final */
@@ -57,7 +58,8 @@ MF_INLINE void run_tiles(const mf_block_work *work, strip_work *strip, const cha
     for (int64_t i = 0, panels = 0; i < 2; panels += strip->tiles[i++].count) {
         mf_tile *tile = &strip->tiles[i];
         if (!tile->count) continue;
-        const mf_tile_kernel *kernel = &schedule->kernels->tiles[strip->vectors[i] - 1][height - 1];
+        const mf_tile_kernel *kernel =
+            &strip->pass->kernels->tiles[strip->vectors[i] - 1][height - 1];
         const char *b = strip->b + panels * tile->b_next;
         int64_t offset = panels * tile->c_next;
         tile->c_row = to->row;
@@ -177,6 +179,7 @@ static void prepare_strips(const mf_block_work *work, const mf_sum_pass *pass, s
     strip->tiles[1].last_bytes = mf_last_bytes(kernels, rest);
     strip->vectors[0] = kernels->tile_vectors;
     strip->vectors[1] = (int)mf_vector_count(kernels, rest);
+    strip->pass = pass;
     strip->start = pass->start;
     strip->last = !pass->to.data;
     strip->extras.start_row = strip->extras.total_row = blocking->sums_row;
@@ -187,6 +190,26 @@ static void prepare_strips(const mf_block_work *work, const mf_sum_pass *pass, s
     mf_matrix given = mf_region_of(work->problem, work->schedule->converted_row, &work->region);
     mf_matrix row = converted_row(work, work->region.column);
     mf_convert(work->schedule->set, &row, &given, 1, work->region.columns);
+}
+
+static void set_strides_of_a(const mf_kernels *kernels, strip_work *strip, const mf_matrix *a) {
+    for (int i = 0; i < 2; i++) {
+        strip->tiles[i].a_row = a->row;
+        strip->tiles[i].a_step =
+            mf_types[kernels->factor].size == kernels->word ? a->column : kernels->word;
+    }
+}
+
+static int least_exponent_of_b(const mf_block_work *work, const strip_work *strip) {
+    if (mf_has_panels(work->problem)) return mf_packed_exponent(work);
+    /* A copy's whole panels are contiguous, and the narrower one has columns that are not set. */
+    const mf_kernels *kernels = work->schedule->kernels;
+    const mf_tile *tile = &strip->tiles[0];
+    int64_t whole = tile->count * tile->b_next;
+    int64_t rest = (work->region.columns - tile->count * kernels->panel) * kernels->word;
+    return (int)mf_min(
+        kernels->least_exponent(strip->b, 0, 1, whole),
+        kernels->least_exponent(strip->b + whole, tile->b_step, rest ? tile->depth : 0, rest));
 }
 
 typedef struct lines {
@@ -243,11 +266,12 @@ static mf_prefetch paced(const mf_kernels *kernels, lines wanted, int64_t rounds
                          wanted.runs};
 }
 
-void mf_pass_of_tiles(const mf_block_work *work, const mf_sum_pass *pass) {
+void mf_pass_of_tiles(const mf_block_work *work, mf_sum_pass *pass) {
     const mf_kernels *kernels = work->schedule->kernels;
     const mf_blocking *blocking = &work->schedule->blocking;
     strip_work strip;
     prepare_strips(work, pass, &strip);
+    int b_exponent = mf_flushes(work, pass) ? least_exponent_of_b(work, &strip) : 0;
     mf_heights cut = mf_cut_rows(work->region.rows,
                                  kernels->tile_rows[strip.vectors[!strip.tiles[0].count] - 1]);
 
@@ -287,12 +311,10 @@ void mf_pass_of_tiles(const mf_block_work *work, const mf_sum_pass *pass) {
                                   pass->depth * source.column, source.row);
             strip.extras.prefetch = paced(kernels, next, rounds * strips);
         }
-        for (int i = 0; i < 2; i++) {
-            strip.tiles[i].a_row = a.row;
-            strip.tiles[i].a_step =
-                mf_types[kernels->factor].size == kernels->word ? a.column : kernels->word;
-        }
-        multiply_band(work, pass, &strip, a.data + (row - a_first) * a.row, row, rows, height);
+        set_strides_of_a(kernels, &strip, &a);
+        mf_matrix band = mf_matrix_at(a, row - a_first, 0);
+        if (mf_flushes(work, pass)) mf_keep_subnormals(pass, &band, rows, b_exponent);
+        multiply_band(work, pass, &strip, band.data, row, rows, height);
         row += rows;
     }
 }

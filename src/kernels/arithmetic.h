@@ -12,8 +12,10 @@
 #define I16_PAIRS 3
 #define BF16_PAIRS 4
 #define BYTE_QUADS 5
+#define BF16_FMA 6 /* the words and sums of BF16_PAIRS, with subnormal numbers kept */
 
-#define FLOAT_SUMS (ARITHMETIC == REALS || ARITHMETIC == BF16_PAIRS)
+#define BF16_WORDS (ARITHMETIC == BF16_PAIRS || ARITHMETIC == BF16_FMA)
+#define FLOAT_SUMS (ARITHMETIC == REALS || BF16_WORDS)
 
 /* A product that is not fused with its sum takes a register on the way. */
 #define FREE_REGISTERS (TILE_REGISTERS - (ARITHMETIC == INTEGERS || ARITHMETIC == I16_PAIRS))
@@ -54,6 +56,10 @@ MF_INLINE vector add_products(vector a, vector b, vector sums) {
     return (vector)vector_dot_pairs((vector_bits)a, (vector_bits)b, (vector_bits)sums);
 #elif ARITHMETIC == BF16_PAIRS
     return vector_dot_bf16((vector_bits)a, (vector_bits)b, sums);
+#elif ARITHMETIC == BF16_FMA
+    sums = vector_accumulate((vector)((vector_bits)a & 0xffff0000),
+                             (vector)((vector_bits)b & 0xffff0000), sums);
+    return vector_accumulate((vector)((vector_bits)a << 16), (vector)((vector_bits)b << 16), sums);
 #else
     return (vector)vector_dot_quads((vector_bits)a, (vector_bits)b, (vector_bits)sums);
 #endif
@@ -65,9 +71,9 @@ MF_INLINE vector add_sums(vector a, vector b) {
 
 /* The elements in a word. */
 enum {
-    WORD_ELEMENTS = ARITHMETIC == BYTE_QUADS                              ? 4
-                    : ARITHMETIC == I16_PAIRS || ARITHMETIC == BF16_PAIRS ? 2
-                                                                          : 1
+    WORD_ELEMENTS = ARITHMETIC == BYTE_QUADS                ? 4
+                    : ARITHMETIC == I16_PAIRS || BF16_WORDS ? 2
+                                                            : 1
 };
 
 /* The narrower types that words can be loaded from. As a stored type, MF_DTYPE_NONE stands for

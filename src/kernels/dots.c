@@ -2,11 +2,13 @@
  * the weight is read once, where it lies. Each output has one chain in every lane, and the lanes
  * are summed at the end: the same sums for any tile, but not those of tile.h. */
 #include "kernels/arithmetic.h"
+#include "kernels/exponents.h"
 #include "kernels/exports.h"
 
 enum {
     DOT_COLUMNS = 4, /* in a group */
-    DOT_ROWS = (FREE_REGISTERS - 1) / (DOT_COLUMNS + 1),
+    /* The search for b's least exponent takes three registers. */
+    DOT_ROWS = (FREE_REGISTERS - 1 - (ARITHMETIC == BF16_PAIRS ? 3 : 0)) / (DOT_COLUMNS + 1),
     MOST_DOT_ROWS = 6,
     DOT_GROUPS = MF_MANY_STREAMS / DOT_COLUMNS,
     DOT_STEP = LANES * WORD_ELEMENTS
@@ -32,6 +34,9 @@ typedef struct dot_operands {
         pace; /* where the prefetch starts, from each column, and how far it moves in a step */
     int64_t depth;
     bool only_to_l2;
+#if ARITHMETIC == BF16_PAIRS
+    int *exponent; /* the least so far in b, which is read only once */
+#endif
 } dot_operands;
 
 /* The most groups that the registers hold for so many rows. */
@@ -52,8 +57,8 @@ MF_INLINE int64_t group_offset(const dot_operands *from, int group, int64_t offs
 }
 
 /* `offset` is in the bytes of b. */
-MF_INLINE void dot_step(dot_shape shape, dot_sums sums, const dot_operands *from, int64_t offset,
-                        int count) {
+MF_INLINE void dot_step(dot_shape shape, dot_sums sums, vector_bits *least,
+                        const dot_operands *from, int64_t offset, int count) {
     const char *a = from->a + offset * (VECTOR_BYTES / stored_bytes(shape.stored));
     vector left[DOT_ROWS];
     MF_UNROLL
@@ -68,6 +73,7 @@ MF_INLINE void dot_step(dot_shape shape, dot_sums sums, const dot_operands *from
             MF_UNROLL
             for (int r = 0; r < shape.rows; r++)
                 sums[r][g][j] = add_products(left[r], right, sums[r][g][j]);
+            *least = least_with(*least, right);
         }
     }
 }
@@ -97,7 +103,8 @@ MF_INLINE void sum_lanes(real totals[DOT_COLUMNS], const vector sums[DOT_COLUMNS
     }
 }
 
-MF_INLINE void dot_tile(dot_shape shape, const dot_operands *from, dot_sums sums) {
+MF_INLINE void dot_tile(dot_shape shape, const dot_operands *from, dot_sums sums,
+                        vector_bits *least) {
     MF_UNROLL
     for (int r = 0; r < shape.rows; r++) {
         MF_UNROLL
@@ -109,7 +116,7 @@ MF_INLINE void dot_tile(dot_shape shape, const dot_operands *from, dot_sums sums
     const int64_t step = stored_bytes(shape.stored);
     int64_t end = from->depth / DOT_STEP * step;
     if (from->depth % DOT_STEP)
-        dot_step(shape, sums, from, end,
+        dot_step(shape, sums, least, from, end,
                  (int)opaque_stride(from->depth % DOT_STEP) & (DOT_STEP - 1));
     /* Prefetches take the place of loads, so there is one for every few steps. */
     const int period = step >= MF_CACHE_LINE                          ? 1
@@ -120,11 +127,11 @@ MF_INLINE void dot_tile(dot_shape shape, const dot_operands *from, dot_sums sums
         dot_prefetch(shape, from, ahead);
         MF_UNROLL
         for (int i = 0; i < period; i++, offset = opaque_stride(offset + step))
-            dot_step(shape, sums, from, offset, DOT_STEP);
+            dot_step(shape, sums, least, from, offset, DOT_STEP);
     }
     MF_NO_UNROLL
     for (; offset < end && period > 1; offset = opaque_stride(offset + step))
-        dot_step(shape, sums, from, offset, DOT_STEP);
+        dot_step(shape, sums, least, from, offset, DOT_STEP);
 }
 
 /* Tiles that are each one column on from the last, or else each below the last. */
@@ -140,9 +147,10 @@ MF_INLINE void dot_tiles(dot_shape shape, dot_operands from, const dot_run *run,
                          int64_t row) {
     bool parts = ARITHMETIC == REALS && mf_is_complex(c->dtype);
     int64_t offset = 0;
+    vector_bits least = least_of_none();
     for (int64_t left = run->count; left; left--, offset += run->c_next) {
         dot_sums sums;
-        dot_tile(shape, &from, sums);
+        dot_tile(shape, &from, sums, &least);
         MF_UNROLL
         for (int i = 0; i < shape.rows * shape.groups; i++) {
             int64_t r = row + i / shape.groups;
@@ -160,6 +168,9 @@ MF_INLINE void dot_tiles(dot_shape shape, dot_operands from, const dot_run *run,
         from.a += run->rows_next * from.a_row;
         from.ahead += run->ahead_next;
     }
+#if ARITHMETIC == BF16_PAIRS
+    *from.exponent = (int)mf_min(*from.exponent, exponent_of(least));
+#endif
 }
 
 typedef void dot_function(const dot_operands *from, const dot_run *run, const mf_matrix *c,
@@ -218,6 +229,10 @@ void IN_ARITHMETIC(dots)(const mf_matrix *a, const mf_matrix *b, const mf_matrix
                          .ahead = STREAM_AHEAD,
                          .pace = stored_bytes(stored),
                          .depth = depth};
+#if ARITHMETIC == BF16_PAIRS
+    int exponent = exponent_of(least_of_none());
+    from.exponent = &exponent;
+#endif
     dot_run run = {.b_next = b->column, .c_next = c->column};
     int64_t down = 0; /* the tiles of full height, if one is too few */
     if (rows > DOT_ROWS) {
@@ -253,4 +268,8 @@ void IN_ARITHMETIC(dots)(const mf_matrix *a, const mf_matrix *b, const mf_matrix
         }
         first += (int64_t)groups * DOT_COLUMNS * spread;
     }
+#if ARITHMETIC == BF16_PAIRS
+    if (mf_may_flush(least_exponent(a->data, a->row, rows, 2 * depth), exponent))
+        IN_SET(bf16_fma).dots(a, b, c, rows, columns, depth);
+#endif
 }

@@ -218,7 +218,17 @@ typedef struct mf_kernels {
     /* For quads and bf16 pairs: copies rows of bytes, perhaps in place, and fills each one's last
      * vector with zeros. If the two types differ, it moves the bytes by 128. */
     mf_copy_kernel *copy_bytes;
+    /* For bf16 pairs, whose instruction takes subnormal numbers as zero: the tiles, dots and stream
+     * that keep those, and otherwise give the same bits. Dots turn to them unasked. */
+    const struct mf_kernels *unflushed;
+    /* The least biased exponent of the elements that are not zero, in rows of so many bytes. */
+    int (*least_exponent)(const char *data, int64_t row, int64_t rows, int64_t bytes);
 } mf_kernels;
+
+/* Whether bf16 factors with these least exponents could be subnormal, or make a sum that is. The
+ * last bit of an element is worth 2^(exponent - 134), and every sum is a multiple of the product of
+ * two such bits, so from 2^-126 up none is subnormal. */
+static inline bool mf_may_flush(int a, int b) { return !a || !b || a + b - 2 * 134 < -126; }
 
 /* All that is built for one instruction set. */
 typedef struct mf_kernel_set {

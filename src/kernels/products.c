@@ -1,4 +1,5 @@
 /* The product kernels of one arithmetic. The build compiles this once for each, in each set. */
+#include "kernels/exponents.h"
 #include "kernels/exports.h"
 #include "kernels/tile.h"
 
@@ -60,6 +61,17 @@ const mf_kernels SIZED(integer) = {
     .sum = BY_SIZE(MF_I32, MF_I64),
     SHAPE(1),
     .dots = IN_ARITHMETIC(dots),
+};
+
+#elif ARITHMETIC == BF16_FMA
+
+const mf_kernels IN_SET(bf16_fma) = {
+    .arithmetic = MF_BF16_PAIRS,
+    .factor = MF_BF16,
+    .sum = MF_F32,
+    SHAPE(1),
+    .dots = IN_ARITHMETIC(dots),
+    .stream = stream,
 };
 
 #else
@@ -160,6 +172,8 @@ const mf_kernels IN_SET(bf16_pairs) = {
     .stream = stream,
     .arrange = interleave,
     .copy_bytes = copy_bytes,
+    .unflushed = &IN_SET(bf16_fma),
+    .least_exponent = least_exponent,
 };
 #else
 const mf_kernels IN_SET(byte_quads) = {

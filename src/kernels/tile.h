@@ -123,9 +123,9 @@ MF_INLINE void tile_fetching_steps(tile_size size, tile_sums sums, tile_cursor *
 
 /* Large products spend their time in whole tiles on contiguous rows of a. Their loop is unrolled,
  * which saves a sixth of its instructions, and as much time on a core that another thread shares.
- */
+ * BF16_FMA runs too seldom to repay the code. */
 MF_INLINE bool tile_has_rounds(int rows, int vectors, const mf_tile *tile) {
-    return TILE_REGISTERS >= 16 && vectors == TILE_VECTORS && rows > 3 &&
+    return ARITHMETIC != BF16_FMA && TILE_REGISTERS >= 16 && vectors == TILE_VECTORS && rows > 3 &&
            tile->last_bytes == VECTOR_BYTES && tile->a_step == sizeof(real) &&
            tile->depth >= MF_TILE_ROUND;
 }

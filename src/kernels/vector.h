@@ -119,6 +119,9 @@ static vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits su
 #ifdef VECTOR_HAS_BF16_PAIRS
 /* Two fused multiply-adds of bf16 halves, the upper first, with every subnormal number as zero. */
 static vector vector_dot_bf16(vector_bits a, vector_bits b, vector sums);
+
+/* The lesser of each two unsigned halves. */
+static vector_bits vector_min_halves(vector_bits a, vector_bits b);
 #endif
 
 #endif

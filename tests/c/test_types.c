@@ -157,11 +157,8 @@ static void test_the_result_is_rounded_once(mf_dtype dtype, mf_context *context)
     assert_all(&out, large + 2);
 }
 
-/* Only the bf16 dot-product instruction drops subnormal numbers, and those of FP8 are normal there.
- */
 static void test_narrow_subnormals_are_kept(mf_dtype dtype, mf_context *context) {
     double least = type_of(dtype)->smallest_normal * 2 * roundoff_of(dtype);
-    if (dtype == MF_BF16 && context->isa == MF_ISA_AVX512) return;
     for (int i = 0; i < MF_COUNT(shapes); i++) {
         mf_tensor x = full(dtype, MF_SHAPE(shapes[i][0], shapes[i][2]), least);
         mf_tensor weight = full(dtype, MF_SHAPE(shapes[i][1], shapes[i][2]), 1);

@@ -69,10 +69,9 @@ def test_every_value_becomes_each_narrow_type(narrow, other):
 def test_products_read_every_value(narrow):
     values, one = every_value(narrow), np.ones((1, 1), narrow)
     expected = convert(values, np.float32)
-    # The instruction that multiplies pairs of bfloat16 reads subnormals as zero.
-    normal = ~(np.abs(expected) < np.finfo(np.float32).tiny)
-    assert_same(mf.mm(values[:, None], one, out_dtype="float32")[normal, 0], expected[normal])
-    assert_same(mf.mm(one, values[None], out_dtype="float32")[0, normal], expected[normal])
+    nonzero = expected != 0  # a sum starts from zero, so it has no negative one
+    assert_same(mf.mm(values[:, None], one, out_dtype="float32")[nonzero, 0], expected[nonzero])
+    assert_same(mf.mm(one, values[None], out_dtype="float32")[0, nonzero], expected[nonzero])
 
 
 @every_narrow

@@ -190,7 +190,7 @@ def sums(operation):
     )
     lost = ~(unscaled < info.max)
     if operation.result.dtype == torch.bfloat16:
-        # The bf16 dot-product instruction reads a subnormal as 0, and 0 times infinity is NaN.
+        # On some CPUs eager mode reads a subnormal as 0, and 0 times infinity is NaN.
         has_subnormal = any(((x > 0) & (x < info.tiny)).any() for x in sizes)
         lost |= has_subnormal & ~operation.true.isfinite()
     may_be_exact = (unscaled < 2**21) & (whole and operation.is_exact)

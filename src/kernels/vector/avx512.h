@@ -166,6 +166,10 @@ MF_INLINE vector vector_dot_bf16(vector_bits a, vector_bits b, vector sums) {
     __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
     return sums;
 }
+
+MF_INLINE vector_bits vector_min_halves(vector_bits a, vector_bits b) {
+    return (vector_bits)_mm512_min_epu16((__m512i)a, (__m512i)b);
+}
 #endif
 
 #endif

@@ -102,4 +102,9 @@ LANE_BY_LANE vector vector_dot_bf16(vector_bits a, vector_bits b, vector sums) {
                                                    flushed((vector_bits)sums)));
 }
 
+LANE_BY_LANE vector_bits vector_min_halves(vector_bits a, vector_bits b) {
+    return (select_bits(a < b, a, b) & 0xffff0000) |
+           (select_bits(a << 16 < b << 16, a, b) & 0xffff);
+}
+
 #endif

@@ -111,6 +111,7 @@ static void narrow(narrow_operation operation, void *result, const void *from) {
     case OPERATION_DOT_BF16:
         bits = (vector_bits)vector_dot_bf16(word(from, 0), word(from, 1), (vector)word(from, 2));
         break;
+    case OPERATION_MIN_HALVES: bits = vector_min_halves(word(from, 0), word(from, 1)); break;
 #endif
     default: abort();
     }

@@ -29,6 +29,7 @@ typedef enum narrow_operation {
     OPERATION_DOT_PAIRS,
     OPERATION_DOT_QUADS,
     OPERATION_DOT_BF16,
+    OPERATION_MIN_HALVES,
 } narrow_operation;
 
 typedef struct vector_operations {

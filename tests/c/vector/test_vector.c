@@ -183,6 +183,7 @@ static const struct {
     [OPERATION_DOT_PAIRS] = {"dot_pairs", 12, MF_DTYPE_NONE},
     [OPERATION_DOT_QUADS] = {"dot_quads", 12, MF_DTYPE_NONE},
     [OPERATION_DOT_BF16] = {"dot_bf16", 12, MF_F32},
+    [OPERATION_MIN_HALVES] = {"min_halves", 8, MF_DTYPE_NONE},
 };
 
 typedef struct narrow_case {
@@ -272,7 +273,8 @@ static void test_avx512(void **state) {
                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
     compare("AVX-512", supported, types);
     compare_dot(types, OPERATION_DOT_QUADS, supported && __builtin_cpu_supports("avx512vnni"));
-    compare_dot(types, OPERATION_DOT_BF16, supported && __builtin_cpu_supports("avx512bf16"));
+    for (narrow_operation each = OPERATION_DOT_BF16; each <= OPERATION_MIN_HALVES; each++)
+        compare_dot(types, each, supported && __builtin_cpu_supports("avx512bf16"));
 }
 
 static const struct CMUnitTest tests[] = {cmocka_unit_test(test_avx2),
