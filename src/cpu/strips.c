@@ -10,7 +10,6 @@ typedef struct strip_work {
     const mf_sum_pass *pass;
     const char *b;
     const char *start;
-    bool last; /* the sums are final */
     mf_tile_extras extras;
 } strip_work;
 
@@ -36,11 +35,12 @@ MF_INLINE void want_parts(const mf_block_work *work, strip_work *strip, const mf
                           const mf_region *corner, int64_t rows, int64_t columns) {
     const mf_blocking *blocking = &work->schedule->blocking;
     mf_tile_extras *extras = &strip->extras;
-    extras->wanted_count = strip->last ? blocking->wanted_count : 1;
+    bool last = !strip->pass->to.data;
+    extras->wanted_count = last ? blocking->wanted_count : 1;
     for (int i = 0; i < extras->wanted_count; i++)
-        extras->wanted[i] = wanted_part(
-            work, strip->last ? mf_region_of(work->problem, blocking->wanted[i], corner) : *to,
-            rows, columns);
+        extras->wanted[i] =
+            wanted_part(work, last ? mf_region_of(work->problem, blocking->wanted[i], corner) : *to,
+                        rows, columns);
 }
 
 /* Runs the tiles of a strip, whose corner `region` gives. If that is more than `height` rows, each
@@ -94,13 +94,13 @@ static bool is_buffered(const mf_block_work *work, const mf_sum_pass *pass) {
 }
 
 /* With nothing to share, bands only make the prefetch coarser: 4% on Ice Lake. */
-static bool gains_by_bands(const mf_block_work *work, const mf_sum_pass *pass,
-                           const strip_work *strip) {
-    return work->schedule->blocking.copy_a || is_buffered(work, pass) || has_one_tile(strip);
+static bool gains_by_bands(const mf_block_work *work, const strip_work *strip) {
+    return work->schedule->blocking.copy_a || is_buffered(work, strip->pass) || has_one_tile(strip);
 }
 
-static void multiply_band(const mf_block_work *work, const mf_sum_pass *pass, strip_work *strip,
-                          const char *a, int64_t row, int64_t rows, int64_t height) {
+static void multiply_band(const mf_block_work *work, strip_work *strip, const char *a, int64_t row,
+                          int64_t rows, int64_t height) {
+    const mf_sum_pass *pass = strip->pass;
     const mf_problem *problem = work->problem;
     const mf_schedule *schedule = work->schedule;
     mf_region region = work->region;
@@ -181,7 +181,6 @@ static void prepare_strips(const mf_block_work *work, const mf_sum_pass *pass, s
     strip->vectors[1] = (int)mf_vector_count(kernels, rest);
     strip->pass = pass;
     strip->start = pass->start;
-    strip->last = !pass->to.data;
     strip->extras.start_row = strip->extras.total_row = blocking->sums_row;
     strip->extras.prefetch.runs_left = 0;
     if (mf_is_offset(kernels, work->problem->operands[work->problem->left].dtype))
@@ -291,7 +290,7 @@ void mf_pass_of_tiles(const mf_block_work *work, mf_sum_pass *pass) {
     int64_t a_first = 0;
     int64_t a_end = blocking->copy_a && !work->a_is_kept ? 0 : work->region.rows;
     int64_t in_band =
-        gains_by_bands(work, pass, &strip) ? blocking->band / (cut.height + (cut.taller > 0)) : 1;
+        gains_by_bands(work, &strip) ? blocking->band / (cut.height + (cut.taller > 0)) : 1;
     for (int64_t index = 0, row = 0, strips = 0; index < cut.count; index += strips) {
         int64_t height = cut.height + (index < cut.taller);
         strips = mf_min(in_band, (index < cut.taller ? cut.taller : cut.count) - index);
@@ -314,7 +313,7 @@ void mf_pass_of_tiles(const mf_block_work *work, mf_sum_pass *pass) {
         set_strides_of_a(kernels, &strip, &a);
         mf_matrix band = mf_matrix_at(a, row - a_first, 0);
         if (mf_flushes(work, pass)) mf_keep_subnormals(pass, &band, rows, b_exponent);
-        multiply_band(work, pass, &strip, band.data, row, rows, height);
+        multiply_band(work, &strip, band.data, row, rows, height);
         row += rows;
     }
 }

@@ -230,7 +230,7 @@ void IN_ARITHMETIC(dots)(const mf_matrix *a, const mf_matrix *b, const mf_matrix
                          .pace = stored_bytes(stored),
                          .depth = depth};
 #if ARITHMETIC == BF16_PAIRS
-    int exponent = exponent_of(least_of_none());
+    int exponent = UINT8_MAX;
     from.exponent = &exponent;
 #endif
     dot_run run = {.b_next = b->column, .c_next = c->column};

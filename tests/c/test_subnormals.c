@@ -73,15 +73,11 @@ static void tiny_terms_count(const void *argument) {
     (void)argument;
     factors f = draw_factors();
     bool subnormal = random_one_in(3);
-    int p = (int)(subnormal ? random_between(-133, -127) : random_between(-110, -10));
-    int q = subnormal ? 100 : (int)random_between(-115, -111) - p;
-    if (random_one_in(2)) {
-        int first = p;
-        p = q;
-        q = first;
-    }
-    double x[2] = {ldexp(1 + 0x1p-7, p), ldexp(1 + 0x1p-6, p)};
-    double y[2] = {ldexp(1 + 0x1p-7, q), ldexp(-1, q)};
+    int64_t p = subnormal ? random_between(-133, -127) : random_between(-110, -10);
+    int64_t q = subnormal ? 100 : random_between(-115, -111) - p;
+    if (random_one_in(2)) mf_swap(&p, &q);
+    double x[2] = {scalbln(1 + 0x1p-7, p), scalbln(1 + 0x1p-6, p)};
+    double y[2] = {scalbln(1 + 0x1p-7, q), scalbln(-1, q)};
     int64_t row = random_between(0, f.m - 1);
     int64_t column = random_between(0, f.n - 1);
     int64_t places[2] = {random_between(0, f.k - 1)};
