@@ -28,6 +28,9 @@ class Block(nn.Module):  # type: ignore[misc]
         self.up, self.down = nn.Linear(WIDTH, HIDDEN), nn.Linear(HIDDEN, WIDTH)
         self.is_shard = False
 
+    # The compiler never lets go of a group that it traces, or that exists when it is first
+    # imported. Gloo's threads then outlive destroy_process_group(), and can abort Python's exit.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def total(self, part: torch.Tensor) -> torch.Tensor:
         if self.is_shard:
             distributed.all_reduce(part)

@@ -126,14 +126,47 @@ def test_fine_tuning_above_a_frozen_encoder(record):
     assert not record.fallbacks
 
 
+@pytest.mark.usefixtures("process_group")
+def test_collectives_between_products(record):
+    first, second, x = mlp(), mlp(), torch.randn(3, 16)
+
+    def model(x):
+        part, gathered = first(x), second(x)
+        before = first(gathered)
+        torch.distributed.all_reduce(part)
+        torch.distributed.all_gather([gathered], part)
+        return before, second(gathered)
+
+    assert_matches(compiled(model, pack=True)(x), model(x))
+    record.assert_ran_products()
+
+
+# A group that outlives its destruction seldom aborts the process, so look at the group itself.
+RUN_AND_WATCH_GROUP = """
+import runpy, sys, weakref
+from torch import distributed
+
+destroy, groups = distributed.destroy_process_group, []
+
+def watch_and_destroy():
+    groups.append(weakref.ref(distributed.group.WORLD))
+    destroy()
+
+distributed.destroy_process_group = watch_and_destroy
+runpy.run_path(sys.argv[1], run_name="__main__")
+assert [group() for group in groups] == [None], "the group's threads still run"
+"""
+
+
 def test_sharded_example():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     example = Path(__file__).parents[2] / "examples" / "sharded.py"
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    program = ["--no-python", sys.executable, "-c", RUN_AND_WATCH_GROUP, example]
     done = subprocess.run(
-        [*torchrun, "--master-addr=127.0.0.1", f"--master-port={port}", example],
+        [*torchrun, "--master-addr=127.0.0.1", f"--master-port={port}", *program],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
         capture_output=True,
         text=True,

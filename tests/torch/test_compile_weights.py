@@ -3,11 +3,9 @@
 import copy
 import functools
 import gc
-import os
 import resource
 import weakref
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -181,18 +179,12 @@ def test_models_that_share_their_data(record):
     assert record.programs == 2
 
 
-def test_collective(record, tmp_path):
+@pytest.mark.usefixtures("process_group")
+def test_collective(record):
     model, x = mlp(), torch.randn(3, 16)
     fast = compiled(model, pack=True)
     before = fast(x)
-    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo"):
-        torch.distributed.init_process_group(
-            "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
-        )
-    try:
-        torch.distributed.scatter(model[0].weight.data, [model[0].weight * 2])
-    finally:
-        torch.distributed.destroy_process_group()
+    torch.distributed.scatter(model[0].weight.data, [model[0].weight * 2])
     assert error_of(before, model(x)) > 1e-4
     assert_matches(fast(x), model(x), 1e-5)
     record.assert_ran_products()
