@@ -22,14 +22,14 @@ include(GNUInstallDirs)
 include(cmake/options.cmake)
 include(cmake/kernels.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS src/core/*.c src/cpu/*.c src/ops/*.c src/graph/*.c
-  src/graph/loops/*.c src/graph/passes/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/core/*.c src/cpu/*.c src/ops/*.c src/graph/*.c)
 add_library(matfuse_objects OBJECT ${sources})
 target_link_libraries(matfuse_objects PRIVATE matfuse_private)
 
 matfuse_add_kernels(portable portable kernels/vector/portable.h)
-matfuse_add_kernels(fused fused kernels/vector/portable.h BASE portable FLAGS -DVECTOR_FUSED=1)
-set(MATFUSE_KERNEL_SETS portable fused)
+matfuse_add_kernels(portable_fma portable_fma kernels/vector/portable.h BASE portable
+  FLAGS -DVECTOR_FMA=1)
+set(MATFUSE_KERNEL_SETS portable portable_fma)
 if(MATFUSE_X86)
   # On Zen 3, where GCC's loops happen to start costs a product of a few rows up to 3%.
   matfuse_add_kernels(avx2 avx2 kernels/vector/avx2.h

@@ -40,12 +40,6 @@ typedef struct mf_backend {
     mf_status (*pointwise)(const mf_queue *queue, mf_pointwise *problem, char *const data[]);
 } mf_backend;
 
-/* Finds the CUDA module, which is loaded at the first call that succeeds. */
-mf_status mf_load_backend(const char *function, const mf_backend **backend);
-
-/* Returns the status of a back end's function, and takes over its message. */
-mf_status mf_relay(const mf_backend *backend, mf_status status);
-
 static inline mf_queue mf_make_queue(const char *function, const mf_context *context, int index) {
     return (mf_queue){.function = function,
                       .index = index,

@@ -32,10 +32,10 @@ typedef struct mf_packed {
     int64_t n, k;
     mf_dtype dtype;
     mf_isa isa;
-    mf_quantization quantize;
+    mf_quantization format;
     int group_size;
     bool in_panels;         /* or else it is a plain matrix */
-    int16_t least_exponent; /* in the panels, if their kernels ask for it */
+    int16_t least_exponent; /* in the panels, if their family asks for it */
     /* Its strides as b. For panels, `row` is that of the widened words, and `column` leads only to
      * the start of a panel. */
     int64_t row, column;
@@ -65,8 +65,8 @@ MF_INLINE bool mf_has_panels(const mf_problem *problem) {
     return problem->packed.isa && problem->packed.in_panels;
 }
 
-MF_INLINE mf_quantization mf_quantization_of(const mf_problem *problem) {
-    return problem->packed.isa ? problem->packed.quantize : MF_QUANTIZE_NONE;
+MF_INLINE bool mf_is_quantized(const mf_problem *problem) {
+    return problem->packed.isa && problem->packed.format;
 }
 
 /* The address of b's elements, from that of its tensor. */

@@ -11,7 +11,7 @@ enum { MF_LAST_ACTIVATION = MF_RELU_FMAX };
 
 /* Flags that a description's operands may have beside a tensor's own. */
 enum {
-    MF_FETCH_MANY = 1 << 28, /* these two are for a b that is read once; see kernels.h */
+    MF_FETCH_MANY = 1 << 28, /* these two are for a b that is read once; see family.h */
     MF_FETCH_FEW = 1 << 27,
     MF_ON_HOST = 1 << 29,  /* in work for a GPU: one element, at an address on the CPU */
     MF_SATURATE = 1 << 30, /* an FP8 target clamps what is too large, infinities too */

@@ -2,8 +2,8 @@
 
 #include "core/step.h"
 #include "graph/infer.h"
-#include "graph/loops/loops.h"
 #include "graph/steps.h"
+#include "ops/functions.h"
 #include "ops/spelled.h"
 
 /* The steps' tensors are the inputs from `first` on. */
@@ -92,16 +92,14 @@ static void compute_range(const mf_node *node, const int64_t *values, const mf_t
 static mf_status compute_loop(const char *function, const mf_context *context, const mf_node *node,
                               const mf_tensor *const inputs[], const mf_tensor *result) {
     if (node->op == MF_OP_GATHER)
-        return mf_loop_gather(function, context, result, inputs[0], inputs[1],
-                              node->attributes.axis);
+        return mf_gather(function, context, result, inputs[0], inputs[1], node->attributes.axis);
     int first = node->op == MF_OP_WHERE;
     if (node->op >= MF_OP_SUM)
-        mf_loop_reduction(context, node->op, result, inputs[0], node->attributes.axis);
-    else
-        mf_loop_function(context, node->op,
-                         mf_common_type(node->input_count - first, node->inputs + first), result,
-                         node->input_count, inputs);
-    return MF_OK;
+        return mf_reduce(function, context, (mf_reduction)(node->op - MF_OP_SUM), result, inputs[0],
+                         node->attributes.axis);
+    return mf_apply_function(function, context, (mf_function)(node->op - MF_OP_EXP),
+                             mf_common_type(node->input_count - first, node->inputs + first),
+                             result, node->input_count, inputs);
 }
 
 mf_status mf_compute(const char *function, const mf_context *context, const mf_node *node,

@@ -1,7 +1,7 @@
 #include "graph/frame.h"
 
 #include "core/memory.h"
-#include "cpu/store.h"
+#include "cpu/threads/store.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -56,7 +56,7 @@ mf_status mf_take_frame(const char *function, const mf_graph *graph, mf_frame **
 }
 
 void mf_return_frame(const mf_graph *graph, mf_frame *frame) {
-    if (frame->arena) mf_return_block(graph->store, MF_FOR_GRAPH, frame->arena);
+    if (frame->arena) mf_return_slab(graph->store, MF_FOR_GRAPH, frame->arena);
     frame->arena = NULL;
     for (int i = 0; i < MF_KEPT_FRAMES; i++) {
         mf_frame *empty = NULL;
@@ -119,7 +119,7 @@ int64_t mf_lease_bytes(mf_frame *frame, int64_t bytes, int now, int last_use) {
 mf_status mf_take_arena(const char *function, const mf_graph *graph, mf_frame *frame) {
     if (frame->needed > MF_LARGEST_SMALL) ((mf_graph *)graph)->ran_large = true;
     if (frame->needed)
-        MF_TRY(mf_take_block(function, graph->store, MF_FOR_GRAPH, frame->needed, &frame->arena));
+        MF_TRY(mf_take_slab(function, graph->store, MF_FOR_GRAPH, frame->needed, &frame->arena));
     /* Every call counts in the default store. A host's allocator is called only for its graphs. */
     if (graph->store != &mf_default_store) mf_age_store(graph->store, 1);
     return MF_OK;
@@ -128,13 +128,11 @@ mf_status mf_take_arena(const char *function, const mf_graph *graph, mf_frame *f
 static void *lend(void *store, size_t bytes, size_t alignment) {
     char *memory = NULL;
     if (alignment <= MF_CACHE_LINE)
-        (void)mf_take_block("graph_run", store, MF_FOR_OPERATOR, (int64_t)bytes, &memory);
+        (void)mf_take_slab("graph_run", store, MF_FOR_OPERATOR, (int64_t)bytes, &memory);
     return memory;
 }
 
-static void take_back(void *store, void *memory) {
-    mf_return_block(store, MF_FOR_OPERATOR, memory);
-}
+static void take_back(void *store, void *memory) { mf_return_slab(store, MF_FOR_OPERATOR, memory); }
 
 mf_allocator mf_lending_allocator(const mf_graph *graph) {
     return (mf_allocator){lend, take_back, graph->store};

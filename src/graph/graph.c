@@ -2,8 +2,8 @@
 
 #include "core/context.h"
 #include "core/memory.h"
-#include "cpu/scratch.h"
-#include "cpu/store.h"
+#include "cpu/threads/scratch.h"
+#include "cpu/threads/store.h"
 #include "graph/frame.h"
 #include "graph/infer.h"
 #include "graph/weight.h"

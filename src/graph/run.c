@@ -1,10 +1,10 @@
 /* The executor. It first works out every tensor's shape, strides and place, which is where bad
  * sizes show, and only then computes. */
-#include "core/memory.h"
 #include "graph/compute.h"
 #include "graph/frame.h"
 #include "graph/infer.h"
 #include "ops/call.h"
+#include "ops/result.h"
 
 #include <float.h>
 #include <math.h>

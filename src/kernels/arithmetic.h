@@ -2,7 +2,7 @@
  * kernels carry it in the bits of a `real`. */
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/set.h"
 #include "kernels/vector.h"
 
 #include <string.h>

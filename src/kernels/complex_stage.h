@@ -1,7 +1,7 @@
 /* One stage on complex numbers. Most loops are plain, and left to the compiler. */
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/set.h"
 #include "kernels/vector.h"
 
 typedef struct complex_number {

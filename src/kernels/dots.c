@@ -1,6 +1,6 @@
 /* Dot products, for a few rows against a weight that is stored by output. Vectors run along k, so
  * the weight is read once, where it lies. Each output has one chain in every lane, and the lanes
- * are summed at the end: the same sums for any tile, but not those of tile.h. */
+ * are summed at the end: the same sums for any tile, but not those of microkernel.h. */
 #include "kernels/arithmetic.h"
 #include "kernels/exponents.h"
 #include "kernels/exports.h"

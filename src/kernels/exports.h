@@ -21,15 +21,15 @@
 #define NUMBERED(name, number) PASTE_NUMBER(name, number)
 #define IN_ARITHMETIC(name) NUMBERED(name, ARITHMETIC)
 
-extern const mf_kernels IN_SET(real_32), IN_SET(real_64), IN_SET(complex_32), IN_SET(complex_64);
-extern const mf_kernels IN_BASE_SET(integer_32), IN_BASE_SET(integer_64), IN_BASE_SET(i16_pairs);
-extern const mf_kernels IN_SET(bf16_pairs), IN_SET(bf16_fma), IN_SET(byte_quads);
+extern const mf_family IN_SET(real_32), IN_SET(real_64), IN_SET(complex_32), IN_SET(complex_64);
+extern const mf_family IN_BASE_SET(integer_32), IN_BASE_SET(integer_64), IN_BASE_SET(i16_pairs);
+extern const mf_family IN_SET(bf16_pairs), IN_SET(bf16_fma), IN_SET(byte_quads);
 
 mf_copy_kernel IN_SET(copy_32), IN_SET(copy_64), IN_BASE_SET(convert), IN_BASE_SET(widen_columns);
 mf_stage_kernel IN_SET(real_stage_32), IN_SET(real_stage_64), IN_SET(complex_stage_32),
     IN_SET(complex_stage_64);
 mf_stage_kernel IN_BASE_SET(integer_stage_32), IN_BASE_SET(integer_stage_64);
 mf_row_kernel IN_SET(rows_32), IN_SET(rows_64);
-mf_weigh_kernel IN_SET(weigh);
+mf_online_softmax_kernel IN_SET(online_softmax);
 mf_dot_kernel IN_ARITHMETIC(dots);
 void IN_SET(write_around)(char *to, const char *from, int64_t bytes);

@@ -1,7 +1,7 @@
 /* One stage on integers, which wrap. The loops are plain, and left to the compiler. */
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/set.h"
 #include "kernels/vector.h"
 
 #if MF_REAL_BITS == 32

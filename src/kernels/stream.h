@@ -1,9 +1,10 @@
 /* Streams a packed weight past a few rows. The weight is read once and widened in registers, and
  * several panels run at once where the rows alone have too few chains. The sums are those of
- * tile.h. */
+ * microkernel.h. */
 #pragma once
 
-#include "kernels/arithmetic.h"
+#include "kernels/exponents.h"
+#include "kernels/exports.h"
 
 enum {
     STREAM_ROWS = (FREE_REGISTERS - 1) / TILE_VECTORS - 1,
@@ -20,7 +21,7 @@ typedef vector stream_sums[STREAM_ROWS][STREAM_PANELS * TILE_VECTORS];
 /* These are constants once the functions below are inlined. */
 typedef struct stream_shape {
     mf_dtype stored;
-    mf_quantization quantize;
+    mf_quantization format;
     int rows, panels;
 } stream_shape;
 
@@ -40,7 +41,7 @@ typedef struct stream_work {
 } stream_work;
 
 MF_INLINE int64_t chunk_bytes(stream_shape shape) {
-    return shape.quantize == MF_QUANTIZE_INT4
+    return shape.format == MF_QUANTIZE_INT4
                ? PANEL_BYTES
                : stored_bytes(shape.stored) * TILE_VECTORS * STREAM_CHUNK;
 }
@@ -50,7 +51,7 @@ MF_INLINE int64_t chunk_bytes(stream_shape shape) {
  * lower half of that byte to the top of the lane, so the value is 2^28 too large. */
 MF_INLINE vector stream_load(stream_shape shape, const char *from, int64_t v, bool upper) {
 #if ARITHMETIC == REALS && MF_REAL_BITS == 32
-    if (shape.quantize == MF_QUANTIZE_INT4) {
+    if (shape.format == MF_QUANTIZE_INT4) {
         vector_bits both = (vector_bits)vector_load(from + v * VECTOR_BYTES - (upper ? 3 : 0));
         return __builtin_convertvector((vector_integers)(upper ? both & 0xf0000000 : both << 28),
                                        vector);
@@ -87,7 +88,7 @@ MF_INLINE void stream_panel(stream_shape shape, stream_sums sums, const stream_c
 
 MF_INLINE void stream_chunk(stream_shape shape, stream_sums sums, stream_cursor *at, int64_t steps,
                             bool spreads) {
-    bool pairs = shape.quantize == MF_QUANTIZE_INT4;
+    bool pairs = shape.format == MF_QUANTIZE_INT4;
     int64_t left = pairs ? STREAM_CHUNK / 2 : steps;
     MF_NO_UNROLL
     do {
@@ -118,8 +119,8 @@ MF_INLINE void stream_store(stream_shape shape, stream_sums sums, const stream_w
         for (int r = 0; r < shape.rows; r++) {
             char *to = work->c + r * work->c_row + (int64_t)v * VECTOR_BYTES;
             vector sum = sums[r][v];
-            if (shape.quantize == MF_QUANTIZE_INT4) sum *= (real)0x1p-28;
-            if (shape.quantize)
+            if (shape.format == MF_QUANTIZE_INT4) sum *= (real)0x1p-28;
+            if (shape.format)
                 sum *= vector_load(work->b[v / TILE_VECTORS] +
                                    (int64_t)(v % TILE_VECTORS) * VECTOR_BYTES);
             vector_store(to, work->adding ? add_sums(vector_load(to), sum) : sum);
@@ -150,9 +151,9 @@ MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
     stream_cursor at = {.a = work->a,
                         .a_row = work->a_row,
                         .b = {work->b[0], work->b[1], work->b[2], work->b[3]},
-                        .offset = shape.quantize ? PANEL_BYTES : 0};
+                        .offset = shape.format ? PANEL_BYTES : 0};
     int64_t ahead = work->ahead;
-    if (VECTOR_BYTES >= MF_CACHE_LINE && shape.rows > 2 && shape.quantize != MF_QUANTIZE_INT4 &&
+    if (VECTOR_BYTES >= MF_CACHE_LINE && shape.rows > 2 && shape.format != MF_QUANTIZE_INT4 &&
         work->spreads) {
         at.ahead = at.b[0] + at.offset + ahead;
         at.pace = work->pace / STREAM_CHUNK;
@@ -200,8 +201,8 @@ MF_INLINE void stream_in_turns(stream_shape shape, const stream_work *work) {
 }
 
 /* Whether memory sets the pace, and so the number of streams matters. */
-MF_INLINE bool waits_on_memory(mf_dtype stored, mf_quantization quantize, int64_t rows) {
-    return reads_many_streams(stored) && quantize < MF_QUANTIZE_INT8 && rows <= TURN_ROWS;
+MF_INLINE bool waits_on_memory(mf_dtype stored, mf_quantization format, int64_t rows) {
+    return reads_many_streams(stored) && format < MF_QUANTIZE_INT8 && rows <= TURN_ROWS;
 }
 
 MF_INLINE int stream_panels(int64_t rows) {
@@ -210,33 +211,33 @@ MF_INLINE int stream_panels(int64_t rows) {
                                                                 : 1;
 }
 
-MF_INLINE void stream_rows(mf_dtype stored, mf_quantization quantize, const stream_work *work,
+MF_INLINE void stream_rows(mf_dtype stored, mf_quantization format, const stream_work *work,
                            int64_t rows, bool in_turns) {
     MF_UNROLL
     for (int r = 1; r <= STREAM_ROWS; r++) {
         if (r != rows) continue;
-        bool waits = waits_on_memory(stored, quantize, r);
+        bool waits = waits_on_memory(stored, format, r);
         if (in_turns) {
-            if (waits) stream_in_turns((stream_shape){stored, quantize, r, 1}, work);
+            if (waits) stream_in_turns((stream_shape){stored, format, r, 1}, work);
         } else if (waits && stream_panels(r) > 1 && work->alone) {
-            stream_block((stream_shape){stored, quantize, r, 1}, work);
+            stream_block((stream_shape){stored, format, r, 1}, work);
         } else {
-            stream_block((stream_shape){stored, quantize, r, stream_panels(r)}, work);
+            stream_block((stream_shape){stored, format, r, stream_panels(r)}, work);
         }
     }
 }
 
 typedef void stream_function(const stream_work *work, int64_t rows);
 
-#define STREAM_AS(name, stored, quantize)                                         \
+#define STREAM_AS(name, stored, format)                                           \
     static MF_NOINLINE void turns_##name(const stream_work *work, int64_t rows) { \
-        stream_rows(stored, quantize, work, rows, true);                          \
+        stream_rows(stored, format, work, rows, true);                            \
     }                                                                             \
     static void stream_##name(const stream_work *work, int64_t rows) {            \
         if (work->in_turns)                                                       \
             turns_##name(work, rows);                                             \
         else                                                                      \
-            stream_rows(stored, quantize, work, rows, false);                     \
+            stream_rows(stored, format, work, rows, false);                       \
     }
 #define STREAM(stored) STREAM_AS(from_##stored, stored, MF_QUANTIZE_NONE)
 #define STREAM_ENTRY(stored) [stored] = stream_from_##stored,
@@ -252,8 +253,8 @@ static stream_function *choose_stream(const mf_panels *b) {
     static stream_function *const by_type[MF_TYPE_COUNT] = {STREAM_ENTRY(MF_DTYPE_NONE)
                                                                 EACH_NARROW_TYPE(STREAM_ENTRY)};
 #if ARITHMETIC == REALS && MF_REAL_BITS == 32
-    if (b->quantize == MF_QUANTIZE_INT8) return stream_int8;
-    if (b->quantize == MF_QUANTIZE_INT4) return stream_int4;
+    if (b->format == MF_QUANTIZE_INT8) return stream_int8;
+    if (b->format == MF_QUANTIZE_INT4) return stream_int4;
 #endif
     return by_type[by_type[b->dtype] ? b->dtype : MF_DTYPE_NONE];
 }
@@ -261,8 +262,7 @@ static stream_function *choose_stream(const mf_panels *b) {
 /* Chooses how the weight is read, and returns how many panels run at once. */
 MF_INLINE int choose_reading(stream_work *work, const mf_matrix *a, const mf_panels *b,
                              int64_t rows) {
-    bool waits =
-        waits_on_memory(b->dtype == a->dtype ? MF_DTYPE_NONE : b->dtype, b->quantize, rows);
+    bool waits = waits_on_memory(b->dtype == a->dtype ? MF_DTYPE_NONE : b->dtype, b->format, rows);
     bool few = reads_few_streams(b->fetch);
     work->spreads = few && rows > STREAM_ROWS; /* 5% on Zen 5 */
     /* From L2, prefetches make one or two rows 1.7 times as slow with AVX-512 on Ice Lake. */
@@ -275,14 +275,19 @@ MF_INLINE int choose_reading(stream_work *work, const mf_matrix *a, const mf_pan
 
 static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, int64_t rows,
                    bool adding) {
+#if ARITHMETIC == BF16_PAIRS
+    int64_t bytes = b->depth * (int64_t)sizeof(real);
+    if (mf_may_flush(least_exponent(a->data, a->row, rows, bytes), b->least_exponent)) {
+        IN_SET(bf16_fma).stream(a, b, c, rows, adding);
+        return;
+    }
+#endif
     int64_t tile_count = mf_divide_up(rows, STREAM_ROWS);
     int64_t height = rows / tile_count;
     int64_t taller = rows % tile_count;
     stream_function *stream_tile = choose_stream(b);
-    int64_t block_bytes = mf_packed_bytes(b, a->dtype, PANEL_BYTES, b->block);
-    int64_t pace = (mf_packed_bytes(b, a->dtype, PANEL_BYTES, 2 * (int64_t)STREAM_CHUNK) -
-                    mf_packed_bytes(b, a->dtype, PANEL_BYTES, STREAM_CHUNK)) /
-                   tile_count;
+    int64_t block_bytes = b->block_bytes;
+    int64_t pace = b->step_bytes * STREAM_CHUNK / tile_count;
     stream_work work = {.a_row = a->row, .pace = pace, .c_row = c->row, .b_next = b->next};
     int at_once = choose_reading(&work, a, b, rows);
     for (int64_t panel = 0; panel < b->count; panel += at_once) {

@@ -11,7 +11,7 @@
 /* Every lane is `value`. */
 static vector vector_splat(real value);
 
-/* a * b + c: one rounding if VECTOR_FUSED, else two. */
+/* a * b + c: one rounding if VECTOR_FMA, else two. */
 static vector vector_multiply_add(vector a, vector b, vector c);
 
 /* The same, with the result in c's register. In an unrolled loop, GCC otherwise moves sums about

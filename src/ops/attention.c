@@ -1,9 +1,9 @@
 /* Scaled dot-product attention. */
-#include "cpu/attention.h"
+#include "cpu/attention/attention.h"
 
-#include "core/memory.h"
 #include "ops/elementwise.h"
 #include "ops/log.h"
+#include "ops/result.h"
 #include "ops/spelled.h"
 
 #include <math.h>

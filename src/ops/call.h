@@ -3,9 +3,9 @@
 
 #include "core/context.h"
 #include "core/overlap.h"
-#include "cpu/float_mode.h"
-#include "cpu/machine.h"
-#include "cpu/store.h"
+#include "cpu/platform/float_mode.h"
+#include "cpu/platform/machine.h"
+#include "cpu/threads/store.h"
 
 /* Checks the context and the environment, and counts the call against idle working memory. */
 MF_INLINE mf_status mf_begin_call(const char *function, const mf_context **context) {

@@ -164,7 +164,7 @@ MF_INLINE mf_status describe_out(mf_dtype bare, const mf_operator *op, const mf_
     MF_TRY(mf_check_out(op->name, out, place, &operand->span));
     recall(bare, out);
     mf_product_types types = {out->dtype, mf_types[out->dtype].accumulator};
-    if (op->types > MF_ANY_TYPES || scaled || mf_quantization_of(problem) ||
+    if (op->types > MF_ANY_TYPES || scaled || mf_is_quantized(problem) ||
         (!bare && (out->dtype != a->dtype || b->dtype != a->dtype)))
         MF_TRY(mf_find_types(op, a, b, out->dtype, scaled, &types));
     problem->math = types.math;

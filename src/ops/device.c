@@ -1,7 +1,7 @@
 #include "ops/device.h"
 
-#include "core/backend.h"
-#include "cpu/machine.h"
+#include "cpu/platform/machine.h"
+#include "cpu/platform/module.h"
 #include "ops/log.h"
 
 mf_status mf_device_pointwise(const mf_context *context, int index, mf_pointwise *problem,

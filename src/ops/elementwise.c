@@ -1,10 +1,10 @@
 #include "ops/elementwise.h"
 
-#include "core/memory.h"
 #include "core/overlap.h"
-#include "cpu/pointwise.h"
+#include "cpu/elementwise/pointwise.h"
 #include "ops/device.h"
 #include "ops/log.h"
+#include "ops/result.h"
 
 /* Widens the iteration's shape to take in a tensor's. */
 static bool broadcast(mf_iteration *iteration, const mf_tensor *tensor) {

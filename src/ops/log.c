@@ -1,6 +1,6 @@
 #include "ops/log.h"
 
-#include "cpu/select.h"
+#include "cpu/platform/sets.h"
 
 #include <inttypes.h>
 #include <stdio.h>

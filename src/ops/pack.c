@@ -1,11 +1,13 @@
 #include "ops/pack.h"
 
+#include "cpu/weights/pack.h"
 #include "ops/run.h"
 
 mf_status mf_complete_pack_options(const char *function, mf_pack_options *options, mf_dtype dtype) {
     MF_TRY(
         mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
-    if ((unsigned)options->quantize > MF_QUANTIZE_INT4)
+    const mf_weight_format *format = mf_find_format(options->quantize);
+    if (!format)
         return MF_FAIL(MF_ERROR_VALUE, function, "unknown quantize %d", (int)options->quantize);
     if (options->quantize && (mf_types[dtype].kind != MF_FLOAT || mf_is_fp8(dtype)))
         return MF_FAIL(MF_ERROR_TYPE, function,
@@ -13,13 +15,13 @@ mf_status mf_complete_pack_options(const char *function, mf_pack_options *option
                        "or pack it as it is",
                        mf_dtype_name(dtype));
     int group = options->group_size;
-    if (group && options->quantize != MF_QUANTIZE_INT4)
+    if (group && !format->group_size)
         return MF_FAIL(MF_ERROR_VALUE, function, "group_size is %d, but only int4 has groups",
                        group);
     if (group && (group < 32 || group > 512 || (group & (group - 1))))
         return MF_FAIL(MF_ERROR_VALUE, function,
                        "group_size is %d, but must be 32, 64, 128, 256 or 512", group);
-    if (!group && options->quantize == MF_QUANTIZE_INT4) options->group_size = 128;
+    if (!group) options->group_size = format->group_size;
     return MF_OK;
 }
 
@@ -36,8 +38,16 @@ mf_status mf_pack(const mf_context *context, mf_tensor *packed, const mf_tensor 
                        mf_format_shape(weight).text);
     mf_pack_options chosen = options ? *options : (mf_pack_options){0};
     MF_TRY(mf_complete_pack_options("pack", &chosen, weight->dtype));
+    mf_packed header = {.mark = MF_PACKED_MARK,
+                        .n = weight->sizes[0],
+                        .k = weight->sizes[1],
+                        .dtype = weight->dtype,
+                        .isa = mf_cpu_kernel_set(context, MF_ISA_BEST)->isa,
+                        .format = chosen.quantize,
+                        .group_size = chosen.group_size};
+    header.in_panels = mf_wants_panels(context, &header);
     mf_packed *made = NULL;
-    MF_TRY(mf_cpu_pack(context, weight, &chosen, &made));
+    MF_TRY(mf_cpu_pack(context, weight, header, &made));
     *packed = (mf_tensor){.data = made,
                           .dtype = weight->dtype,
                           .rank = 2,

@@ -4,7 +4,7 @@
 #include "ops/run.h"
 
 struct mf_plan {
-    bool lone; /* one plain tile does it all, and nothing needs care */
+    bool one_call; /* as in the schedule, and nothing needs care */
     mf_nearness near_a, near_b;
     uintptr_t misaligned; /* the bits that an address must not have */
     mf_schedule schedule;
@@ -28,8 +28,8 @@ mf_status mf_plan_create(const mf_context *context, mf_plan **plan, const mf_ten
     made.misaligned = (uintptr_t)mf_types[problem->math].alignment - 1;
     if (!made.call.empty && !made.call.place.device) {
         mf_cpu_schedule(context, problem, &made.schedule);
-        made.lone = made.schedule.method == MF_METHOD_DIRECT && made.schedule.direct.lone &&
-                    problem->left == MF_A && !problem->packed.isa && !mf_needs_care(context);
+        made.one_call = made.schedule.one_call && problem->left == MF_A && !problem->packed.isa &&
+                        !mf_needs_care(context);
         made.near_a =
             mf_find_nearness(problem->operands[MF_OUT].span, problem->operands[MF_A].span);
         made.near_b =
@@ -54,7 +54,7 @@ static MF_COLD mf_status refuse_address(const mf_plan *plan, int operand, const 
 static mf_status check_packed(const mf_packed *kept, const mf_packed *packed) {
     if (mf_is_address(packed, MF_CACHE_LINE) && packed->mark == MF_PACKED_MARK &&
         packed->dtype == kept->dtype && packed->isa == kept->isa && packed->n == kept->n &&
-        packed->k == kept->k && packed->quantize == kept->quantize &&
+        packed->k == kept->k && packed->format == kept->format &&
         packed->group_size == kept->group_size && packed->in_panels == kept->in_panels)
         return MF_OK;
     return MF_FAIL(MF_ERROR_VALUE, "plan_run",
@@ -86,12 +86,11 @@ static MF_NOINLINE mf_status run_any(const mf_plan *plan, void *out, const void 
 
 mf_status mf_plan_run(const mf_plan *plan, void *out, const void *a, const void *b,
                       const void *const *epilogue) {
-    if (!plan || !plan->lone || !out || !a || !b ||
+    if (!plan || !plan->one_call || !out || !a || !b ||
         (((uintptr_t)out | (uintptr_t)a | (uintptr_t)b) & plan->misaligned) ||
         mf_are_near(out, a, plan->near_a) || mf_are_near(out, b, plan->near_b))
         return run_any(plan, out, a, b, epilogue);
-    const mf_tile_group *group = plan->schedule.direct.groups;
-    group->kernel.plain(&group->tile, a, b, out);
+    mf_run_one_call(&plan->schedule, a, b, out);
     return MF_OK;
 }
 

@@ -62,7 +62,7 @@ mf_status mf_find_types(const mf_operator *op, const mf_tensor *a, const mf_tens
             out = scaled ? MF_F32 : MF_I32;
     }
     MF_TRY(check_result(op, a->dtype, b->dtype, out, scaled));
-    bool quantized = (b->flags & MF_PACKED) && ((const mf_packed *)b->data)->quantize;
+    bool quantized = (b->flags & MF_PACKED) && ((const mf_packed *)b->data)->format;
     *types = (mf_product_types){out, quantized ? MF_F32 : mf_types[out].accumulator};
     return MF_OK;
 }

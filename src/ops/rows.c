@@ -1,9 +1,9 @@
 /* Softmax and the norms. */
-#include "cpu/rows.h"
+#include "cpu/elementwise/rows.h"
 
-#include "core/memory.h"
 #include "ops/elementwise.h"
 #include "ops/log.h"
+#include "ops/result.h"
 #include "ops/spelled.h"
 
 #include <float.h>

@@ -1,17 +1,11 @@
 #include "ops/run.h"
 
-#include "core/memory.h"
-#include "cpu/convert.h"
+#include "cpu/elementwise/convert.h"
 #include "ops/device.h"
 #include "ops/log.h"
+#include "ops/result.h"
 
 #include <string.h>
-
-static mf_status run(const mf_context *context, const mf_problem *problem,
-                     const mf_schedule *schedule, char *const data[]) {
-    return mf_has_long_sums(problem) ? mf_run_long_sums(context, problem, schedule, data)
-                                     : mf_cpu_run(context, problem, schedule, data);
-}
 
 /* Copies a dense result into the problem's out. */
 static void copy_result(const mf_problem *problem, const mf_kernel_set *set, char *out,
@@ -41,7 +35,7 @@ static mf_status run_through_temporary(const mf_context *context, const mf_probl
     if (dense.left != MF_A) mf_transpose_problem(&dense);
     mf_schedule dense_schedule;
     mf_cpu_schedule(context, &dense, &dense_schedule);
-    mf_status status = run(context, &dense, &dense_schedule, data);
+    mf_status status = mf_cpu_run(context, &dense, &dense_schedule, data);
     if (status == MF_OK) copy_result(problem, schedule->set, target, temporary);
     mf_release(temporary);
     return status;
@@ -56,16 +50,11 @@ mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
     if (problem->amax) redirected[problem->amax] = (char *)&amax;
     mf_status status = mf_out_may_share_elements(problem, data)
                            ? run_through_temporary(context, problem, schedule, redirected)
-                           : run(context, problem, schedule, redirected);
+                           : mf_cpu_run(context, problem, schedule, redirected);
     if (problem->amax && status == MF_OK)
         memcpy(data[problem->amax], &(int32_t){amax}, sizeof(float));
-    static const char *const methods[] = {[MF_METHOD_DIRECT] = "direct",
-                                          [MF_METHOD_TILES] = "tiles",
-                                          [MF_METHOD_STREAM] = "stream",
-                                          [MF_METHOD_SPLIT] = "split"};
     if (mf_leave(context, &entry) && status == MF_OK)
-        mf_log_product(problem, schedule->set->name,
-                       schedule->dots ? "dots" : methods[schedule->method], schedule->threads,
+        mf_log_product(problem, schedule->set->name, schedule->method->name, schedule->threads,
                        entry.seconds);
     return status;
 }

@@ -2,18 +2,17 @@
  * and the log. */
 #pragma once
 
-#include "cpu/long_sums.h"
+#include "cpu/product/schedule.h"
 #include "ops/describe.h"
 
-/* mf_run_product, for a call that overlaps, has an amax or long sums, flushes subnormal numbers or
+/* mf_run_product, for a call that overlaps, has an amax, flushes subnormal numbers or
  * is logged. */
 mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
                            const mf_schedule *schedule, char *const data[]);
 
 MF_INLINE mf_status mf_run_product(const mf_context *context, const mf_problem *problem,
                                    const mf_schedule *schedule, char *const data[]) {
-    if (MF_UNLIKELY(mf_needs_care(context) || problem->amax || mf_has_long_sums(problem) ||
-                    mf_out_overlaps(problem, data)))
+    if (MF_UNLIKELY(mf_needs_care(context) || problem->amax || mf_out_overlaps(problem, data)))
         return mf_run_with_care(context, problem, schedule, data);
     return mf_cpu_run(context, problem, schedule, data);
 }

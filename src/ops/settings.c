@@ -1,5 +1,7 @@
 /* The process's thread count and working memory, and the report of the machine. */
-#include "ops/run.h"
+#include "cpu/platform/sets.h"
+#include "cpu/threads/team.h"
+#include "ops/call.h"
 
 mf_status mf_set_num_threads(int threads) {
     if (threads < 0 || threads > MF_MAX_THREADS)

@@ -1,8 +1,8 @@
 /* Copies between devices. Only dense memory crosses: any other is gathered first, or scattered
  * afterwards, on its own device. */
-#include "core/backend.h"
-#include "core/memory.h"
+#include "cpu/platform/module.h"
 #include "ops/elementwise.h"
+#include "ops/result.h"
 
 static const char function[] = "transfer";
 

@@ -4,6 +4,6 @@
 #include "kernels/vector/avx512_shape.h"
 
 #define VECTOR_NAME "avx512-model"
-#define VECTOR_FUSED 1
+#define VECTOR_FMA 1
 
 #include "kernels/vector/portable.h"

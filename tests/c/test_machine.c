@@ -1,6 +1,6 @@
 /* What the library learns from cgroups, the affinity mask, the environment and the processor. */
-#include "cpu/linux.h"
-#include "cpu/machine.h"
+#include "cpu/platform/linux.h"
+#include "cpu/platform/machine.h"
 #include "kernels/features.h"
 
 #include <ftw.h>

@@ -128,29 +128,16 @@ static const pinned table[] = {
     {MF_BF16, 128, 1024, 768, AS_INT4, .path = "stream f32"},
 };
 
-static const char *method_of(const mf_problem *problem, const mf_schedule *schedule) {
-    static const char *const names[] = {"direct", "tiles", "dots", "stream", "split"};
-    if (mf_has_long_sums(problem)) return "long-sums";
-    if (schedule->method == MF_METHOD_DIRECT && schedule->dots) return "direct-dots";
-    if (schedule->method == MF_METHOD_TILES && schedule->blocking.depth < schedule->blocking.block)
-        return "rowwise";
-    return names[schedule->method];
-}
-
 static void describe_path(const mf_context *context, const mf_problem *problem,
                           const mf_schedule *schedule, char *text, size_t capacity) {
-    static const char *const families[] = {"f32", "f64",       "c64",        "c128",      "i32",
-                                           "i64", "i16-pairs", "bf16-pairs", "byte-quads"};
-    bool direct = schedule->method == MF_METHOD_DIRECT;
-    bool whole = !mf_has_long_sums(problem);
-    (void)snprintf(text, capacity, "%s %s%s%s%s%s%s%s", method_of(problem, schedule),
-                   families[schedule->kernels->arithmetic],
+    const mf_method *method = schedule->method;
+    bool across = strcmp(method->name, "direct") == 0 && schedule->direct.across_batch;
+    (void)snprintf(text, capacity, "%s %s%s%s%s%s%s%s", method->name, schedule->family->name,
                    schedule->set->isa != context->isa ? " half" : "",
-                   whole && problem->left != MF_A ? " transposed" : "",
-                   schedule->dots && schedule->dots == schedule->kernels->lone_dot ? " lone" : "",
-                   direct && schedule->direct.lone ? " one-call" : "",
-                   direct && schedule->direct.across_batch ? " across-batch" : "",
-                   whole && !direct && schedule->blocking.round_blocks ? " split-k" : "");
+                   problem->left != MF_A ? " transposed" : "",
+                   schedule->dots && schedule->dots == schedule->family->lone_dot ? " lone" : "",
+                   schedule->one_call ? " one-call" : "", across ? " across-batch" : "",
+                   method->sweep && schedule->partition.round_blocks ? " split-k" : "");
 }
 
 static mf_tensor matrices(mf_dtype dtype, int64_t count, int64_t rows, int64_t columns,

@@ -1,6 +1,7 @@
 /* The promises about bits: what a result does not depend on. */
 #include "core/arithmetic.h"
-#include "cpu/machine.h"
+#include "core/stage.h"
+#include "cpu/platform/machine.h"
 #include "support/cases.h"
 #include "support/contexts.h"
 #include "support/random.h"
@@ -69,7 +70,7 @@ static const mf_machine *tune_for_other_maker(int64_t l2_bytes) {
     static mf_machine other;
     const mf_machine *own = mf_machine_get();
     other = *own;
-    other.is_amd = !own->is_amd;
+    other.tuning.fetch ^= MF_FETCH_MANY | MF_FETCH_FEW;
     other.l2_bytes = l2_bytes;
     atomic_store(&mf_machine_known, &other);
     return own;

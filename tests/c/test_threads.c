@@ -1,7 +1,7 @@
 /* Teams and the pool, and then products that run on them. */
 #include "core/compiler.h"
-#include "cpu/float_mode.h"
-#include "cpu/team.h"
+#include "cpu/platform/float_mode.h"
+#include "cpu/threads/team.h"
 #include "support/contexts.h"
 #include "support/flags.h"
 #include "support/random.h"

@@ -1,7 +1,7 @@
 /* Computes the nodes that depend on no input. A view of a constant stays a view of its memory. */
-#include "core/memory.h"
 #include "graph/compute.h"
 #include "graph/passes/passes.h"
+#include "ops/result.h"
 
 /* A result may have this many elements more than its inputs hold. A larger one, such as a mask made
  * by broadcasting, is cheaper to compute than to keep and read. */

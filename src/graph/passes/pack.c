@@ -1,6 +1,6 @@
 /* Packs each constant matrix that is a product's right factor. Products and graphs that pack the
  * same weights in the same way share one copy. */
-#include "cpu/select.h"
+#include "cpu/platform/sets.h"
 #include "graph/passes/passes.h"
 #include "graph/steps.h"
 #include "graph/weight.h"

@@ -4,7 +4,7 @@
 #define VECTOR_NAME "avx2"
 #define VECTOR_ISA MF_ISA_AVX2
 #define VECTOR_FEATURES MF_FEATURE_AVX2
-#define VECTOR_FUSED 1
+#define VECTOR_FMA 1
 #define VECTOR_BYTES 32
 
 /* 6 rows of 2 vectors take 12 of the 16 registers. */

@@ -8,7 +8,7 @@
 
 #define VECTOR_NAME "avx512"
 #define VECTOR_FEATURES (MF_FEATURE_AVX2 | MF_FEATURE_AVX512)
-#define VECTOR_FUSED 1
+#define VECTOR_FMA 1
 
 #if MF_REAL_BITS == 32
 #define X86(operation) _mm512_##operation##_ps

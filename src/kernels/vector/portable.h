@@ -15,8 +15,8 @@
 #define VECTOR_FEATURES 0
 
 /* A fused multiply-add in software is many times slower, so only reproducible mode asks for it. */
-#ifndef VECTOR_FUSED
-#define VECTOR_FUSED 0
+#ifndef VECTOR_FMA
+#define VECTOR_FMA 0
 #endif
 
 #include "types.h"
@@ -42,7 +42,7 @@ LANE_BY_LANE vector fused_multiply_add(vector a, vector b, vector c) {
 }
 
 MF_INLINE vector vector_multiply_add(vector a, vector b, vector c) {
-    return VECTOR_FUSED ? fused_multiply_add(a, b, c) : a * b + c;
+    return VECTOR_FMA ? fused_multiply_add(a, b, c) : a * b + c;
 }
 
 MF_INLINE vector vector_accumulate(vector a, vector b, vector c) {

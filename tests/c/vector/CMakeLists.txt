@@ -20,11 +20,11 @@ endfunction()
 if(MATFUSE_X86)
   add_operations(avx2 avx2.h ${MATFUSE_AVX2_FLAGS})
   add_operations(avx512 avx512.h ${MATFUSE_AVX512_FLAGS} -mavx512vnni -mavx512bf16)
-  add_operations(portable_avx2 portable.h -DVECTOR_BYTES=32 -DVECTOR_FUSED=1)
-  add_operations(portable_avx512 portable.h -DVECTOR_BYTES=64 -DVECTOR_FUSED=1
+  add_operations(portable_avx2 portable.h -DVECTOR_BYTES=32 -DVECTOR_FMA=1)
+  add_operations(portable_avx512 portable.h -DVECTOR_BYTES=64 -DVECTOR_FMA=1
     -DVECTOR_SIGNED_QUADS=0)
 else()
   add_operations(neon neon.h ${MATFUSE_DOT_PRODUCT_FLAGS})
-  add_operations(portable_neon portable.h -DVECTOR_BYTES=16 -DVECTOR_FUSED=1
+  add_operations(portable_neon portable.h -DVECTOR_BYTES=16 -DVECTOR_FMA=1
     -DVECTOR_SIGNED_QUADS=1)
 endif()

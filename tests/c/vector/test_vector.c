@@ -1,6 +1,6 @@
 /* The vector headers against the portable one, which defines what they must compute. */
 #include "core/compiler.h"
-#include "cpu/linux.h"
+#include "cpu/platform/linux.h"
 #include "operations.h"
 #include "support/guarded.h"
 #include "support/random.h"

@@ -1,0 +1,35 @@
+/* The strided iterator: cuts an iteration into chunks of its last two axes, and shares them out. */
+#pragma once
+
+#include "core/pointwise.h"
+#include "cpu/platform/sets.h"
+#include "cpu/threads/team.h"
+
+/* A rectangle of the last two axes. */
+typedef struct mf_chunk {
+    int64_t rows, columns;
+    mf_matrix operands[MF_MAX_POINTWISE_OPERANDS];
+} mf_chunk;
+
+typedef struct mf_cursor mf_cursor;
+
+typedef struct mf_iterator {
+    const mf_iteration *iteration; /* of rank 2 or more */
+    char *const *data;
+    int64_t rows, columns; /* of the largest chunk */
+    /* Gets a run of chunks from mf_next_chunk. `member` is as for mf_task. */
+    void (*visit)(void *argument, mf_cursor *cursor, int member);
+    void *argument;
+} mf_iterator;
+
+struct mf_cursor {
+    const mf_iterator *iterator;
+    int64_t left;
+    int64_t indices[MF_MAX_RANK]; /* of the next chunk's first element */
+};
+
+/* Returns false at the end of the run. */
+bool mf_next_chunk(mf_cursor *cursor, mf_chunk *chunk);
+
+/* Visits every chunk once. */
+void mf_iterate(const mf_executor *executor, int threads, const mf_iterator *iterator);

@@ -1,0 +1,238 @@
+#include "cpu/platform/machine.h"
+
+#include "core/environment.h"
+#include "cpu/platform/linux.h"
+#include "kernels/features.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+typedef struct registers {
+    uint32_t eax, ebx, ecx, edx;
+} registers;
+
+/* All zeros for a leaf that the processor lacks. */
+static registers ask_cpuid(uint32_t leaf, uint32_t subleaf) {
+    registers answer = {0};
+    __get_cpuid_count(leaf, subleaf, &answer.eax, &answer.ebx, &answer.ecx, &answer.edx);
+    return answer;
+}
+
+static bool has_all(uint32_t bits, uint32_t wanted) { return (bits & wanted) == wanted; }
+
+/* The registers that the system saves when it switches threads. The others must not be used. */
+static uint32_t saved_registers(void) {
+    uint32_t low = 0;
+    __asm__ volatile("xgetbv" : "=a"(low) : "c"(0) : "edx");
+    return low;
+}
+
+static uint32_t detect_features(bool fast_bf16) {
+    enum { SAVES_YMM = 0x06, SAVES_ZMM_AND_MASKS = 0xe0 };
+    const uint32_t avx512 = bit_AVX512F | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW;
+
+    if (!has_all(ask_cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
+    uint32_t saved = saved_registers();
+    uint32_t extended = ask_cpuid(7, 0).ebx;
+    if (!has_all(extended, bit_AVX2) || !has_all(saved, SAVES_YMM)) return 0;
+    if (!has_all(extended, avx512) || !has_all(saved, SAVES_ZMM_AND_MASKS)) return MF_FEATURE_AVX2;
+    uint32_t features = MF_FEATURE_AVX2 | MF_FEATURE_AVX512;
+    if (has_all(ask_cpuid(7, 0).ecx, bit_AVX512VNNI)) features |= MF_FEATURE_VNNI;
+    if (fast_bf16 && has_all(ask_cpuid(7, 1).eax, bit_AVX512BF16)) features |= MF_FEATURE_FAST_BF16;
+    return features;
+}
+
+static void detect_name(mf_machine *machine) {
+    char brand[3 * sizeof(registers) + 1] = "";
+    for (uint32_t part = 0; part < 3; part++) {
+        registers text = ask_cpuid(0x80000002 + part, 0);
+        memcpy(brand + part * sizeof text, &text, sizeof text);
+    }
+    /* Makers pad the name at either end. */
+    const char *name = brand + strspn(brand, " ");
+    int length = (int)strlen(name);
+    while (length > 0 && name[length - 1] == ' ') length--;
+    if (length > 0) (void)snprintf(machine->cpu, sizeof machine->cpu, "%.*s", length, name);
+}
+
+/* Reads a leaf that lists the caches, one in each subleaf. Returns whether it had any. */
+static bool detect_caches(mf_machine *machine, uint32_t leaf) {
+    enum { END_OF_LIST = 0, INSTRUCTION_CACHE = 2, MOST_CACHES = 8 };
+    uint32_t index = 0;
+    for (; index < MOST_CACHES; index++) {
+        registers cache = ask_cpuid(leaf, index);
+        uint32_t type = cache.eax & 0x1f;
+        uint32_t level = (cache.eax >> 5) & 0x7;
+        if (type == END_OF_LIST) break;
+        if (type == INSTRUCTION_CACHE) continue;
+        int64_t ways = (cache.ebx >> 22) + 1;
+        int64_t partitions = ((cache.ebx >> 12) & 0x3ff) + 1;
+        int64_t line_bytes = (cache.ebx & 0xfff) + 1;
+        int64_t bytes = ways * partitions * line_bytes * ((int64_t)cache.ecx + 1);
+        if (level == 1) machine->l1_bytes = bytes;
+        if (level == 2) machine->l2_bytes = bytes;
+    }
+    return index > 0;
+}
+
+static mf_tuning detect_tuning(void) {
+    registers name = ask_cpuid(0, 0);
+    const uint32_t maker[] = {name.ebx, name.edx, name.ecx, 0};
+    uint32_t version = ask_cpuid(1, 0).eax;
+    return mf_find_tuning((const char *)maker, (version >> 8 & 0xf) + (version >> 20 & 0xff));
+}
+
+static void detect_processor(mf_machine *machine) {
+    const uint32_t intel_caches = 4;
+    const uint32_t amd_caches = 0x8000001d;
+    machine->tuning = detect_tuning();
+    machine->features = detect_features(machine->tuning.fast_bf16);
+    detect_name(machine);
+    if (!detect_caches(machine, intel_caches)) detect_caches(machine, amd_caches);
+}
+
+#else
+
+static void detect_processor(mf_machine *machine) {
+    machine->tuning = mf_find_tuning("Arm", 8);
+    machine->features = MF_FEATURE_NEON | (mf_has_dot_product() ? MF_FEATURE_DOT_PRODUCT : 0);
+    (void)snprintf(machine->cpu, sizeof machine->cpu, "64-bit Arm");
+}
+
+#endif
+
+static void name_features(mf_machine *machine) {
+    static const struct {
+        uint32_t feature;
+        const char *words;
+    } names[] = {
+        {MF_FEATURE_AVX2, "avx2 fma f16c"},
+        {MF_FEATURE_AVX512, "avx512f avx512vl avx512dq avx512bw"},
+        {MF_FEATURE_VNNI, "avx512_vnni"},
+        {MF_FEATURE_FAST_BF16, "avx512_bf16"},
+        {MF_FEATURE_NEON, "asimd"},
+        {MF_FEATURE_DOT_PRODUCT, "asimddp"},
+    };
+    for (int i = 0; i < MF_COUNT(names); i++) {
+        if (!(machine->features & names[i].feature)) continue;
+        size_t used = strlen(machine->feature_names);
+        (void)snprintf(machine->feature_names + used, sizeof machine->feature_names - used, "%s%s",
+                       used ? " " : "", names[i].words);
+    }
+}
+
+static bool parse_threads(mf_machine *machine, const char *text) {
+    char *end = NULL;
+    long threads = strtol(text, &end, 10);
+    if (*end || threads < 1 || threads > MF_MAX_THREADS) return false;
+    machine->threads = (int)threads;
+    return true;
+}
+
+/* The first of a list is for the outermost level. The variable is not ours, so a bad value is no
+ * error, and one that was meant for a larger machine starts no more threads than there are CPUs. */
+static bool parse_openmp_threads(mf_machine *machine, const char *text) {
+    char *end = NULL;
+    long threads = strtol(text, &end, 10);
+    end += strspn(end, " \t");
+    if ((!*end || *end == ',') && threads >= 1 && threads < machine->threads)
+        machine->threads = (int)threads;
+    return true;
+}
+
+static bool parse_isa(mf_machine *machine, const char *text) {
+    static const struct {
+        const char *name;
+        mf_isa cap;
+    } sets[] = {
+        {"portable", MF_ISA_PORTABLE},
+        {"avx2", MF_ISA_AVX2},
+        {"avx512", MF_ISA_AVX512},
+        {"neon", MF_ISA_NEON},
+    };
+    for (int i = 0; i < MF_COUNT(sets); i++) {
+        if (!mf_is_among(text, sets[i].name)) continue;
+        machine->isa = sets[i].cap;
+        return true;
+    }
+    return false;
+}
+
+static bool parse_switch(bool *on, const char *text) {
+    *on = mf_is_among(text, "1 true on yes y");
+    return *on || mf_is_among(text, "0 false off no n");
+}
+
+static bool parse_verbose(mf_machine *machine, const char *text) {
+    return parse_switch(&machine->verbose, text);
+}
+
+static bool parse_plain_cublas(mf_machine *machine, const char *text) {
+    return parse_switch(&machine->plain_cublas, text);
+}
+
+static void read_environment(mf_machine *machine) {
+    _Static_assert(MF_MAX_THREADS == 256, "the message below states the limit");
+    static const struct {
+        const char *name;
+        bool (*parse)(mf_machine *machine, const char *text);
+        const char *allowed;
+    } variables[] = {
+        {"OMP_NUM_THREADS", parse_openmp_threads, "anything"}, /* the next overrides it */
+        {"MATFUSE_NUM_THREADS", parse_threads, "a whole number from 1 to 256"},
+        {"MATFUSE_ISA", parse_isa, "portable, avx2, avx512 or neon"},
+        {"MATFUSE_VERBOSE", parse_verbose, "1, true, on or yes, or 0, false, off or no"},
+        {"MATFUSE_DISABLE_CUBLASLT", parse_plain_cublas,
+         "1, true, on or yes, or 0, false, off or no"},
+    };
+    for (int i = 0; i < MF_COUNT(variables); i++) {
+        char text[64];
+        if (!mf_strip(getenv(variables[i].name), text, sizeof text)) continue;
+        if (variables[i].parse(machine, text)) continue;
+        (void)snprintf(machine->fault_text, sizeof machine->fault_text,
+                       "the environment variable %s must be %s, not \"%.40s\"", variables[i].name,
+                       variables[i].allowed, text);
+        machine->fault = machine->fault_text;
+    }
+}
+
+void mf_machine_detect(mf_machine *machine, const char *root) {
+    /* Blocks sized for too small a cache lose little, and for too large a one, much. */
+    *machine = (mf_machine){.cpu = "unknown", .l1_bytes = 32 << 10, .l2_bytes = 256 << 10};
+    detect_processor(machine);
+    name_features(machine);
+
+    machine->affinity = mf_affinity_count();
+    machine->quota = mf_cgroup_quota(root);
+    machine->threads = machine->affinity < MF_MAX_THREADS ? machine->affinity : MF_MAX_THREADS;
+    if (machine->quota > 0 && machine->quota < machine->threads) machine->threads = machine->quota;
+    read_environment(machine);
+}
+
+_Atomic(const mf_machine *) mf_machine_known;
+
+static void detect_this_machine(void) {
+    static mf_machine machine;
+    mf_machine_detect(&machine, "");
+    atomic_store_explicit(&mf_machine_known, &machine, memory_order_release);
+}
+
+const mf_machine *mf_machine_first_look(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, detect_this_machine);
+    return atomic_load_explicit(&mf_machine_known, memory_order_acquire);
+}
+
+int64_t mf_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+double mf_seconds(void) { return 1e-9 * (double)mf_nanoseconds(); }

@@ -1,0 +1,203 @@
+#include "cpu/product/driver.h"
+
+#include "cpu/product/partition.h"
+#include "cpu/product/sweep.h"
+#include "cpu/threads/scratch.h"
+#include "cpu/threads/team.h"
+
+/* Sums one block that starts at `k`, adds `total` if there is one, and stores that at `to`. */
+static void sum_block(const mf_part *part, int64_t term, int64_t k, char *total, mf_matrix to) {
+    const mf_schedule *schedule = part->schedule;
+    int64_t end = mf_min(k + schedule->partition.block, part->problem->k);
+    mf_sweep sweep = {.term = term, .k = k, .family = schedule->family};
+    do {
+        sweep.depth = mf_min(end - sweep.k, schedule->partition.depth);
+        bool ends = sweep.k + sweep.depth == end;
+        sweep.total = ends ? total : NULL;
+        sweep.to = ends ? to : mf_scratch_sums(part, schedule->scratch.chain);
+        schedule->method->sweep(part, &sweep);
+        sweep.start = sweep.to.data;
+        sweep.k += sweep.depth;
+    } while (sweep.k < end);
+}
+
+/* Computes the part's region, epilogue and all. */
+static void compute_region(const mf_part *part) {
+    const mf_problem *problem = part->problem;
+    int64_t block = part->schedule->partition.block;
+    mf_matrix total = mf_scratch_sums(part, part->schedule->scratch.total);
+    for (int64_t term = 0; term < problem->terms; term++) {
+        for (int64_t k = 0; k == 0 || k < problem->k; k += block) {
+            bool last = term == problem->terms - 1 && k + block >= problem->k;
+            sum_block(part, term, k, term || k ? total.data : NULL, last ? (mf_matrix){0} : total);
+        }
+    }
+}
+
+/* Writes the region's sums over one block of k, counted through all the terms, to `sums`. */
+static void compute_block(const mf_part *part, int64_t block, const mf_matrix *sums) {
+    int64_t length = part->schedule->partition.block;
+    int64_t per_term = (part->problem->k - 1) / length + 1;
+    sum_block(part, block / per_term, block % per_term * length, NULL, *sums);
+}
+
+typedef struct parts_job {
+    const mf_problem *problem;
+    const mf_schedule *schedule;
+    char *const *data;
+    char *scratch;
+    /* While the threads share out k: */
+    char *const *origins;
+    int64_t first_block;
+    char *partials;
+} parts_job;
+
+static mf_part begin_part(const parts_job *job, int member) {
+    return (mf_part){.problem = job->problem,
+                     .schedule = job->schedule,
+                     .scratch = job->scratch + member * job->schedule->scratch.end};
+}
+
+/* Which row of parts a thread has a copy of a for, or -1. */
+static int64_t *kept_rows(const parts_job *job, int member) {
+    return (int64_t *)(begin_part(job, member).scratch + job->schedule->scratch.kept);
+}
+
+/* Parts are counted along the rows of parts, so that a thread's next one has the same rows of a. */
+static mf_region find_region(const parts_job *job, char *const origins[], int64_t place) {
+    const mf_problem *problem = job->problem;
+    const mf_partition *partition = &job->schedule->partition;
+    if (partition->row_parts == 1 && partition->column_parts == 1)
+        return (mf_region){origins, 0, problem->m, 0, problem->n};
+    int64_t panel = job->schedule->family->panel;
+    int64_t down = place / partition->column_parts;
+    int64_t across = place % partition->column_parts;
+    int64_t panels = mf_divide_up(problem->n, panel);
+    int64_t row = mf_part_start(problem->m, partition->row_parts, down);
+    int64_t column = mf_part_start(panels, partition->column_parts, across) * panel;
+    int64_t end =
+        mf_min(mf_part_start(panels, partition->column_parts, across + 1) * panel, problem->n);
+    return (mf_region){origins, row,
+                       mf_part_start(problem->m, partition->row_parts, down + 1) - row, column,
+                       end - column};
+}
+
+static void compute_part(void *argument, int64_t index, int member) {
+    const parts_job *job = argument;
+    const mf_problem *problem = job->problem;
+    const mf_schedule *schedule = job->schedule;
+    int64_t parts = schedule->partition.row_parts * schedule->partition.column_parts;
+    int64_t place = index % parts;
+    int64_t matrix =
+        mf_part_start(problem->matrices, schedule->partition.matrix_parts, index / parts);
+    int64_t end =
+        mf_part_start(problem->matrices, schedule->partition.matrix_parts, index / parts + 1);
+    mf_part part = begin_part(job, member);
+    if (schedule->partition.keep_a) {
+        int64_t rows = index / schedule->partition.column_parts;
+        part.a_is_kept = *kept_rows(job, member) == rows;
+        *kept_rows(job, member) = rows;
+    }
+    char *origins[2][MF_MAX_OPERANDS];
+    mf_find_origins(problem, job->data, matrix, origins[matrix & 1]);
+    for (; matrix < end; matrix++) {
+        part.region = find_region(job, origins[matrix & 1], place);
+        mf_region next;
+        part.next = NULL;
+        if (place + 1 < parts) {
+            next = find_region(job, origins[matrix & 1], place + 1);
+            if (next.column != part.region.column) part.next = &next;
+        } else if (matrix + 1 < problem->matrices) {
+            mf_find_origins(problem, job->data, matrix + 1, origins[~matrix & 1]);
+            next = find_region(job, origins[~matrix & 1], 0);
+            part.next = &next;
+        }
+        compute_region(&part);
+    }
+}
+
+/* The sums of one block, for the whole matrix. Place 0 is kept for the total. */
+static mf_matrix partial(const parts_job *job, int64_t place, const mf_region *region) {
+    int64_t size = job->schedule->family->size;
+    int64_t row = job->problem->n * size;
+    return mf_dense_matrix(job->partials + (place * job->problem->m + region->row) * row +
+                               region->column * size,
+                           row, job->schedule->family->sum);
+}
+
+static void compute_partial(void *argument, int64_t index, int member) {
+    const parts_job *job = argument;
+    mf_part part = begin_part(job, member);
+    for (int64_t place = 0; place < job->schedule->partition.column_parts; place++) {
+        part.region = find_region(job, job->origins, place);
+        mf_matrix sums = partial(job, index + (job->first_block > 0), &part.region);
+        compute_block(&part, job->first_block + index, &sums);
+    }
+}
+
+/* The blocks are summed by any thread and added in order by this one, so the bits are as ever. */
+static void compute_by_blocks(const mf_context *context, parts_job *job) {
+    const mf_problem *problem = job->problem;
+    const mf_schedule *schedule = job->schedule;
+    const mf_partition *partition = &schedule->partition;
+    int64_t blocks = mf_block_count(problem, partition);
+    mf_region whole = {job->origins, 0, problem->m, 0, problem->n};
+    mf_matrix total = partial(job, 0, &whole);
+    for (job->first_block = 0; job->first_block < blocks;
+         job->first_block += partition->round_blocks) {
+        int64_t count = mf_min(blocks - job->first_block, partition->round_blocks);
+        mf_team_run(&context->executor, schedule->threads, count, compute_partial, job);
+        for (int64_t place = 1; place < count + (job->first_block > 0); place++) {
+            mf_matrix later = partial(job, place, &whole);
+            mf_add_sums(schedule->set, &total, &total, &later, 1, problem->m * problem->n);
+        }
+    }
+    mf_finish_region(problem, schedule->set, 0, &whole, &total, partial(job, 1, &whole).data);
+}
+
+static void compute(const mf_context *context, parts_job *job) {
+    const mf_schedule *schedule = job->schedule;
+    const mf_partition *partition = &schedule->partition;
+    if (!partition->round_blocks) {
+        for (int member = 0; partition->keep_a && member < schedule->threads; member++)
+            *kept_rows(job, member) = -1;
+        mf_team_run(&context->executor, schedule->threads,
+                    partition->matrix_parts * partition->row_parts * partition->column_parts,
+                    compute_part, job);
+        return;
+    }
+    char *origins[MF_MAX_OPERANDS];
+    job->origins = origins;
+    job->partials = job->scratch + schedule->threads * schedule->scratch.end;
+    for (int64_t matrix = 0; matrix < job->problem->matrices; matrix++) {
+        mf_find_origins(job->problem, job->data, matrix, origins);
+        compute_by_blocks(context, job);
+    }
+    job->origins = NULL;
+}
+
+/* Small products share nothing with other callers, not even the store of scratch memory. */
+enum { STACK_SCRATCH_BYTES = 32 << 10 };
+
+static MF_NOINLINE void compute_on_stack(const mf_context *context, parts_job job) {
+    _Alignas(MF_CACHE_LINE) char scratch[STACK_SCRATCH_BYTES];
+    job.scratch = scratch;
+    compute(context, &job);
+}
+
+mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
+                       const mf_schedule *schedule, char *const data[]) {
+    const mf_partition *partition = &schedule->partition;
+    parts_job job = {.problem = problem, .schedule = schedule, .data = data};
+    int64_t bytes = schedule->threads * schedule->scratch.end;
+    if (partition->round_blocks)
+        bytes += (partition->round_blocks + 1) * problem->m * problem->n * schedule->family->size;
+    if (bytes <= STACK_SCRATCH_BYTES) {
+        compute_on_stack(context, job);
+        return MF_OK;
+    }
+    MF_TRY(mf_take_scratch(problem->function, context, bytes, &job.scratch));
+    compute(context, &job);
+    mf_return_scratch(context, job.scratch);
+    return MF_OK;
+}

@@ -1,0 +1,89 @@
+/* Finds a sweep's share of each factor, and packs a's.
+ *
+ * A family's packer may shift the bytes of a by 128, to give them the sign that its instruction
+ * takes. Every sum is then wrong by what a row of nothing but 128s gives. The functions here that
+ * compensate take that off again, and do nothing for any other a. */
+#pragma once
+
+#include "cpu/product/sweep.h"
+#include "cpu/weights/format.h"
+#include "cpu/weights/panels.h"
+
+/* The rows of a and of sums that compensation needs beyond the product's own. */
+MF_INLINE int mf_extra_rows(const mf_problem *problem, const mf_family *family) {
+    return problem->operands[problem->left].dtype == family->shifted;
+}
+
+/* Whether a's elements lie as the family's words do. */
+static inline bool mf_has_words(const mf_problem *problem, const mf_family *family) {
+    const mf_operand *a = &problem->operands[problem->left];
+    int64_t size = mf_types[family->factor].size;
+    if (!mf_same_bits(a->dtype, family->factor) || a->flags || mf_extra_rows(problem, family))
+        return false;
+    return size == family->word || (a->column == size && problem->k * size % family->word == 0);
+}
+
+/* The sweep's share of a, from one of the region's rows on. */
+static inline mf_matrix mf_share_of_a(const mf_part *part, const mf_sweep *sweep, int64_t row) {
+    const mf_operand *a = &part->problem->operands[part->problem->left];
+    mf_matrix whole = {part->region.origins[part->problem->left] + sweep->term * a->term, a->row,
+                       a->column, a->dtype, a->flags};
+    return mf_matrix_at(whole, part->region.row + row, sweep->k);
+}
+
+/* A region's share of a b that is not in panels. */
+static inline mf_matrix mf_share_of_b(const mf_problem *problem, const mf_region *region,
+                                      int64_t term, int64_t k) {
+    const mf_operand *b = &problem->operands[problem->right];
+    mf_matrix whole = {region->origins[problem->right] + term * b->term, b->row, b->column,
+                       b->dtype, b->flags};
+    return mf_matrix_at(whole, k, region->column);
+}
+
+/* The same for one that is. */
+static inline mf_panels mf_share_of_panels(const mf_part *part, const mf_region *region, int64_t k,
+                                           int64_t depth) {
+    const mf_family *family = part->schedule->family;
+    const char *origin = region->origins[MF_B];
+    mf_panels panels = mf_find_panels(family, &part->problem->packed, origin, k, depth,
+                                      region->column, region->columns);
+    /* From the weight's own header, since a plan may run with another weight than the problem's. */
+    if (family->unflushed)
+        panels.least_exponent = ((const mf_packed *)(origin - MF_CACHE_LINE))->least_exponent;
+    return panels;
+}
+
+/* Where packed rows of a go, from one of the region's rows on. */
+static inline mf_matrix mf_room_for_a(const mf_part *part, const mf_sweep *sweep, int64_t row) {
+    const mf_family *family = part->schedule->family;
+    const mf_partition *partition = &part->schedule->partition;
+    mf_matrix room = mf_dense_matrix(part->scratch + part->schedule->scratch.a,
+                                     mf_words_row(family, sweep->depth), family->factor);
+    if (!partition->keep_a) return room;
+    int64_t k = part->problem->k;
+    int64_t block = sweep->term * mf_divide_up(k, partition->block) + sweep->k / partition->block;
+    room.data += block * partition->rows * mf_words_row(family, mf_min(k, partition->block));
+    return mf_matrix_at(room, row, 0);
+}
+
+/* Packs some rows of the sweep's share of a into that room. */
+static inline mf_matrix mf_pack_a(const mf_part *part, const mf_sweep *sweep, int64_t row,
+                                  int64_t rows) {
+    mf_matrix from = mf_share_of_a(part, sweep, row);
+    mf_matrix to = mf_room_for_a(part, sweep, row);
+    mf_pack_rows(part->schedule->set, part->schedule->family, &to, &from, rows, sweep->depth);
+    return to;
+}
+
+/* Finds all the region's rows of a as words, followed by any extra ones. Returns how many there
+ * are.
+ */
+int64_t mf_find_rows(const mf_part *part, const mf_sweep *sweep, mf_matrix *words);
+
+/* Compensates the sums of those rows, into `to`. It has nothing to do unless there are extra rows.
+ */
+void mf_compensate_sums(const mf_part *part, const mf_matrix *to, const mf_matrix *sums);
+
+/* Has a walk's chains start from the compensation for these panels of b. */
+void mf_compensate_chains(const mf_part *part, const mf_tiling *tiling, const char *b,
+                          mf_walk *walk);

@@ -1,0 +1,108 @@
+/* A method is one way to compute a product. It plans a schedule, which may then be run on any
+ * addresses. schedule.c has the table of methods, and methods/ a file for each. */
+#pragma once
+
+#include "core/problem.h"
+#include "cpu/platform/caches.h"
+#include "cpu/platform/sets.h"
+#include "cpu/product/walker.h"
+
+/* The plan for small matrices, each of which one thread does whole. */
+typedef struct mf_direct {
+    int64_t matrix_parts; /* the runs of matrices that the batch is cut into */
+    bool across_batch;    /* a matrix is one tile, so a microkernel runs along the batch */
+    bool fetches;         /* the batch is so large that its tiles prefetch a later matrix */
+    int64_t b_row;        /* of b's copy on the stack, or 0 if b is read in place */
+    int64_t paces[MF_UPCOMING];
+    mf_cover cover;
+} mf_direct;
+
+/* The plan for a product that is cut into parts of the result, and blocks of k. */
+typedef struct mf_partition {
+    int64_t block;         /* the length of k that one sum covers */
+    int64_t depth;         /* the length of k that one sweep covers; it divides `block` */
+    int64_t rows, columns; /* of the largest part, in whole panels */
+    bool copy_a, copy_b;
+    bool keep_a;     /* a thread keeps its copy of a, for all of k, for the next part in its rows */
+    bool keeps_rows; /* threads do not cut the rows further */
+    bool adds_blocks; /* the kernel adds up the blocks itself */
+
+    /* mf_cut_into_parts fills in these. */
+    int64_t matrix_parts, row_parts, column_parts;
+    int64_t round_blocks; /* if threads share out k: how many blocks are summed at a time */
+    int64_t sums_row;     /* the stride of sums in the scratch memory */
+
+    /* The rest is for sweeps of tiles. */
+    int register_stages;  /* how many of the first stages the microkernels do */
+    int converted_row;    /* the operand of one of those that must be converted first, or 0 */
+    bool buffered;        /* the last sums go to the scratch memory, to be finished from there */
+    bool aligned_b_stays; /* b needs no copy if it starts at a cache line */
+    bool prefetch_a, prefetch_b; /* the next strip of a, and the next block of b */
+    /* The operands that are shaped like out, and are so large that the last tiles prefetch them. */
+    int wanted_count, wanted[MF_MAX_TILE_WANTED];
+    int64_t band; /* the rows that are copied and finished at once */
+} mf_partition;
+
+/* The areas of one thread's scratch memory: their sizes, or where they start. */
+typedef struct mf_scratch {
+    int64_t kept;         /* which rows of a the thread has kept */
+    int64_t b, a;         /* the packed factors */
+    int64_t compensation; /* a row of sums, for an a that its packer shifts */
+    int64_t row;          /* the converted row of the epilogue */
+    int64_t strip;        /* sums that wait for the epilogue */
+    int64_t gathered;     /* an operand of the epilogue, or the sums in its type */
+    int64_t chain;        /* sums within a block */
+    int64_t total;        /* sums of the earlier blocks */
+    int64_t end;
+} mf_scratch;
+
+typedef struct mf_schedule {
+    const struct mf_method *method;
+    const mf_kernel_set *set;
+    const mf_family *family;
+    mf_dot_kernel *dots; /* NULL unless the sums are dot products */
+    int threads;
+    bool one_call; /* one call of a microkernel, from direct.cover, does it all */
+    mf_scratch scratch;
+    union {
+        mf_direct direct;
+        mf_partition partition;
+    };
+} mf_schedule;
+
+/* An order of summation, as docs/numerics.md describes them. It returns whether it takes a problem.
+ * If it does, it may transpose that, and change the schedule's kernels. This is the one choice that
+ * changes a result's bits, so it looks at types, shapes and strides alone. */
+typedef bool mf_order(mf_problem *problem, mf_schedule *schedule, bool reproducible);
+
+struct mf_part;
+struct mf_sweep;
+
+typedef struct mf_method {
+    const char *name;
+    uint32_t types; /* of b, as MF_TYPE_BIT; or 0 for any */
+    mf_order *order;
+    /* NULL if it accepts all that its order takes. Methods of one order give the same bits, so this
+     * may look at the caches. */
+    bool (*accepts)(const mf_problem *problem, const mf_schedule *schedule);
+    /* Roughly how long the work that threads could share takes on one core. */
+    double (*cycles)(const mf_problem *problem, const mf_family *family);
+    void (*plan)(const mf_problem *problem, mf_schedule *schedule); /* for its threads; or NULL */
+    /* Out must not overlap an input, unless it is an epilogue's operand element for element. */
+    mf_status (*run)(const mf_context *context, const mf_problem *problem,
+                     const mf_schedule *schedule, char *const data[]);
+
+    /* For a method whose plan is a partition, and whose run is mf_run_parts: the sizes of the areas
+     * that it needs, apart from those that the driver does, and its work along a stretch of k. */
+    mf_scratch (*scratch)(const mf_problem *problem, const mf_schedule *schedule);
+    void (*sweep)(const struct mf_part *part, struct mf_sweep *sweep);
+} mf_method;
+
+/* The cycles of any method that threads share. */
+static inline double mf_product_cycles(const mf_problem *problem, const mf_family *family) {
+    double m = (double)problem->m;
+    double vectors = (double)mf_vector_count(family, problem->n);
+    double k = (double)mf_steps(family, problem->k) * (double)problem->terms;
+    /* A vector of multiply-adds is half a cycle, and one that comes from the outer caches, two. */
+    return (double)problem->matrices * (vectors * (k * (0.5 * m + 2) + 2 * m) + m * k / 4);
+}

@@ -1,0 +1,33 @@
+#include "cpu/product/methods/batch.h"
+
+#include "cpu/product/epilogue.h"
+
+typedef struct batch_job {
+    const mf_problem *problem;
+    const mf_schedule *schedule;
+    char *const *data;
+    mf_batch_run *run;
+} batch_job;
+
+static void run_task(void *argument, int64_t index, int member) {
+    (void)member;
+    const batch_job *job = argument;
+    const mf_problem *problem = job->problem;
+    int64_t parts = job->schedule->direct.matrix_parts;
+    int64_t length = problem->batch[problem->batch_rank - 1];
+    int64_t end = mf_part_start(problem->matrices, parts, index + 1);
+    for (int64_t matrix = mf_part_start(problem->matrices, parts, index); matrix < end;) {
+        int64_t count = mf_min(end - matrix, length - matrix % length);
+        char *origins[MF_MAX_OPERANDS];
+        mf_find_origins(problem, job->data, matrix, origins);
+        job->run(problem, job->schedule, origins, count);
+        matrix += count;
+    }
+}
+
+void mf_run_batch(const mf_context *context, const mf_problem *problem, const mf_schedule *schedule,
+                  char *const data[], mf_batch_run *run) {
+    batch_job job = {problem, schedule, data, run};
+    mf_team_run(&context->executor, schedule->threads, schedule->direct.matrix_parts, run_task,
+                &job);
+}

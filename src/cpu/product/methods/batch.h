@@ -1,0 +1,29 @@
+/* What the methods for small matrices share. Threads take runs of whole matrices. */
+#pragma once
+
+#include "cpu/product/method.h"
+#include "cpu/threads/team.h"
+
+static inline double mf_batch_cycles(const mf_problem *problem, const mf_family *family) {
+    return problem->matrices == 1 ? 0 : mf_product_cycles(problem, family);
+}
+
+MF_INLINE void mf_cut_batch(const mf_problem *problem, mf_schedule *schedule) {
+    schedule->direct.matrix_parts =
+        schedule->threads == 1
+            ? 1
+            : mf_min(problem->matrices, (int64_t)schedule->threads * MF_TASKS_PER_THREAD);
+}
+
+/* Computes `count` matrices that follow each other on the last batch axis. It may move `origins`,
+ * which are those of the first. */
+typedef void mf_batch_run(const mf_problem *problem, const mf_schedule *schedule, char *origins[],
+                          int64_t count);
+
+void mf_run_batch(const mf_context *context, const mf_problem *problem, const mf_schedule *schedule,
+                  char *const data[], mf_batch_run *run);
+
+MF_INLINE void mf_next_matrix(const mf_problem *problem, char *origins[]) {
+    int axis = problem->batch_rank - 1;
+    for (int i = 0; i < problem->operand_count; i++) origins[i] += problem->operands[i].batch[axis];
+}

@@ -1,0 +1,52 @@
+/* Small dot products with no epilogue, alone or in batches: one call of the kernel for a matrix. */
+#include "cpu/product/methods/batch.h"
+#include "cpu/product/methods/dots.h"
+
+static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
+    const mf_family *family = schedule->family;
+    const mf_operand *out = &problem->operands[MF_OUT];
+    int64_t most = mf_tuning_get()->direct_dot_vectors;
+    return !problem->stage_count && problem->terms == 1 && out->dtype == family->sum &&
+           !out->flags && mf_steps(family, problem->k) <= MF_DOT_BLOCK && problem->n <= most &&
+           problem->m * problem->n * mf_vector_count(family, problem->k) <= most &&
+           mf_dots_read_a(problem, schedule);
+}
+
+static void plan(const mf_problem *problem, mf_schedule *schedule) {
+    mf_cut_batch(problem, schedule);
+}
+
+static void run_matrix(const mf_problem *problem, const mf_schedule *schedule,
+                       char *const origins[]) {
+    const mf_region whole = {.origins = origins};
+    mf_matrix a = mf_region_of(problem, problem->left, &whole);
+    mf_matrix b = mf_region_of(problem, problem->right, &whole);
+    mf_matrix c = mf_region_of(problem, MF_OUT, &whole);
+    schedule->dots(&a, &b, &c, problem->m, problem->n, problem->k);
+}
+
+static void run_matrices(const mf_problem *problem, const mf_schedule *schedule, char *origins[],
+                         int64_t count) {
+    for (;; mf_next_matrix(problem, origins)) {
+        run_matrix(problem, schedule, origins);
+        if (--count == 0) return;
+    }
+}
+
+static mf_status run(const mf_context *context, const mf_problem *problem,
+                     const mf_schedule *schedule, char *const data[]) {
+    if (problem->matrices == 1)
+        run_matrix(problem, schedule, data);
+    else
+        mf_run_batch(context, problem, schedule, data, run_matrices);
+    return MF_OK;
+}
+
+const mf_method mf_method_direct_dots = {
+    .name = "direct-dots",
+    .order = mf_sum_in_lanes,
+    .accepts = accepts,
+    .cycles = mf_batch_cycles,
+    .plan = plan,
+    .run = run,
+};

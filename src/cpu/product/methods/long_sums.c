@@ -1,0 +1,96 @@
+/* Products of bytes with a floating-point result, whose sums could pass the range of i32. Exact i32
+ * products over stretches of k are added in i64, and then go through the epilogue. */
+#include "core/memory.h"
+#include "cpu/product/epilogue.h"
+#include "cpu/product/schedule.h"
+#include "cpu/weights/format.h"
+
+#include <string.h>
+
+/* The most terms that an i32 holds, whatever they are, with an a of u8 and of i8. */
+enum { SAFE_U8_TERMS = INT32_MAX / (255 * 128), SAFE_I8_TERMS = INT32_MAX / (128 * 128) };
+
+/* A power of two, so that each stretch starts at a block of a packed weight. */
+enum { STRETCH = 1 << 16 };
+_Static_assert((int)STRETCH <= (int)SAFE_U8_TERMS, "a stretch's sums must fit i32");
+
+static bool sum_in_i64(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
+    (void)schedule;
+    (void)reproducible;
+    int64_t safe = problem->operands[MF_A].dtype == MF_U8 ? SAFE_U8_TERMS : SAFE_I8_TERMS;
+    return problem->math == MF_F32 && problem->k * problem->terms > safe;
+}
+
+/* Sums a stretch of the terms and of k, from `term` and `k` on, into a dense batch of i32. */
+static mf_status sum_stretch(const mf_context *context, const mf_problem *problem,
+                             const mf_family *family, char *const data[], int64_t term,
+                             int64_t terms, int64_t k, char *sums) {
+    mf_problem shorter = *problem;
+    shorter.math = shorter.operands[MF_OUT].dtype = MF_I32;
+    shorter.operands[MF_OUT].flags = 0;
+    shorter.operand_count = MF_FIRST_EXTRA;
+    shorter.stage_count = shorter.amax = 0;
+    shorter.terms = mf_min(terms, problem->terms - term);
+    shorter.k = mf_min(STRETCH, problem->k - k);
+    mf_make_out_dense(&shorter);
+
+    const mf_operand *a = &shorter.operands[MF_A];
+    const mf_operand *b = &shorter.operands[MF_B];
+    char *a_start = data[MF_A] + term * a->term + k * a->column;
+    char *b_start = mf_has_panels(&shorter)
+                        ? (char *)mf_find_panels(family, &shorter.packed, data[MF_B], k, shorter.k,
+                                                 0, shorter.n)
+                              .data
+                        : data[MF_B] + term * b->term + k * b->row;
+    mf_schedule schedule;
+    mf_cpu_schedule(context, &shorter, &schedule);
+    return mf_cpu_run(context, &shorter, &schedule,
+                      (char *[MF_MAX_OPERANDS]){sums, a_start, b_start});
+}
+
+static mf_status add_stretches(const mf_context *context, const mf_problem *problem,
+                               const mf_family *family, char *const data[], int64_t count,
+                               int64_t *totals, int32_t *sums) {
+    int64_t terms = mf_max(STRETCH / problem->k, 1);
+    memset(totals, 0, (size_t)count * sizeof *totals);
+    for (int64_t term = 0; term < problem->terms; term += terms) {
+        for (int64_t k = 0; k < problem->k; k += STRETCH) {
+            MF_TRY(sum_stretch(context, problem, family, data, term, terms, k, (char *)sums));
+            for (int64_t i = 0; i < count; i++) totals[i] += sums[i];
+        }
+    }
+    return MF_OK;
+}
+
+static mf_status run(const mf_context *context, const mf_problem *problem,
+                     const mf_schedule *schedule, char *const data[]) {
+    int64_t elements = problem->m * problem->n;
+    int64_t count = problem->matrices * elements;
+    void *memory = NULL;
+    MF_TRY(mf_allocate(problem->function, "sums that may pass the range of i32", context,
+                       count * (int64_t)(sizeof(int64_t) + sizeof(int32_t)), MF_CACHE_LINE,
+                       &memory));
+    int64_t *totals = memory;
+    int32_t *sums = (int32_t *)(totals + count);
+
+    /* Nothing is written to out until nothing can fail. */
+    mf_status status = add_stretches(context, problem, schedule->family, data, count, totals, sums);
+    for (int64_t matrix = 0; status == MF_OK && matrix < problem->matrices; matrix++) {
+        char *origins[MF_MAX_OPERANDS];
+        mf_find_origins(problem, data, matrix, origins);
+        mf_region whole = {origins, 0, problem->m, 0, problem->n};
+        mf_matrix exact = mf_dense_matrix((char *)(totals + matrix * elements),
+                                          problem->n * (int64_t)sizeof *totals, MF_I64);
+        mf_finish_region(problem, schedule->set, 0, &whole, &exact, (char *)sums);
+    }
+    mf_release(memory);
+    return status;
+}
+
+const mf_method mf_method_long_sums = {
+    .name = "long-sums",
+    .types = MF_TYPE_BIT(MF_I8) | MF_TYPE_BIT(MF_U8),
+    .order = sum_in_i64,
+    .cycles = mf_product_cycles,
+    .run = run,
+};

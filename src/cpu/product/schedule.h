@@ -1,0 +1,23 @@
+/* Products on the CPU. */
+#pragma once
+
+#include "cpu/product/method.h"
+
+/* Chooses the method for a problem whose result is not empty, and plans it. It may transpose the
+ * problem. */
+void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule *schedule);
+
+/* Runs a schedule that is `one_call`, on the left factor and the right. */
+MF_INLINE void mf_run_one_call(const mf_schedule *schedule, const char *a, const char *b, char *c) {
+    mf_walk_one_call(&schedule->direct.cover, a, b, c);
+}
+
+MF_INLINE mf_status mf_cpu_run(const mf_context *context, const mf_problem *problem,
+                               const mf_schedule *schedule, char *const data[]) {
+    if (!schedule->one_call) return schedule->method->run(context, problem, schedule, data);
+    mf_run_one_call(schedule, data[problem->left], data[problem->right], data[MF_OUT]);
+    return MF_OK;
+}
+
+/* Whether a weight with this header is to be packed into panels, and not into plain columns. */
+bool mf_wants_panels(const mf_context *context, const mf_packed *header);

@@ -1,0 +1,109 @@
+/* The tile walker, which alone calls microkernels. A rectangle's tiles are listed once, and may
+ * then be walked at any addresses. */
+#pragma once
+
+#include "kernels/family.h"
+
+/* A product of rows x depth by depth x columns, with no addresses. The depth is in steps. */
+typedef struct mf_tiling {
+    int64_t rows, columns, depth;
+    int64_t a_row, a_step, b_step, c_row;
+    int64_t b_column; /* on average, if b is in panels */
+    bool panels;      /* it is, so a tile may not reach from one into the next */
+    bool down; /* a strip of b is to stay in L1 while the tiles go down it, and not one of a */
+} mf_tiling;
+
+/* A grid of equal tiles. One call runs along it, and the calls go the other way. */
+typedef struct mf_tile_group {
+    mf_microkernel kernel;
+    mf_tile_run run;
+    int64_t row, column;                            /* of the first */
+    int64_t next_rows, next_columns, next_matrices; /* from one tile of a run to the next */
+    int64_t calls, call_rows, call_columns;
+    int64_t b_column, c_column;
+} mf_tile_group;
+
+typedef struct mf_cover {
+    int count;
+    mf_tile_group groups[6]; /* whole strips and up to two narrower ones, each in two heights */
+} mf_cover;
+
+/* Something that is shaped like c, from the same corner. It has no data if it is left out. */
+typedef struct mf_beside {
+    const char *data;
+    int64_t row, column, matrix;
+} mf_beside;
+
+/* What the tiles do beside their sums. The walker puts the addresses in `extras`. */
+typedef struct mf_walk {
+    mf_tile_extras extras;
+    mf_beside start, total, addends[MF_MAX_TILE_ADDENDS], wanted[MF_MAX_TILE_WANTED];
+    int64_t row;             /* of the rectangle's corner, in all of those */
+    mf_prefetch *prefetches; /* each call goes on with the first that is not done */
+    int prefetch_count;
+    mf_upcoming *upcoming; /* or else this, for reals */
+} mf_walk;
+
+MF_INLINE mf_beside mf_beside_of(mf_matrix matrix) {
+    return (mf_beside){matrix.data, matrix.row, matrix.column, 0};
+}
+
+/* Starts a walk with nothing but sums. An initialiser would take longer than a small tile does. */
+MF_INLINE void mf_begin_walk(mf_walk *walk) {
+    walk->extras.scaled = false;
+    walk->extras.addend_count = walk->extras.relu_place = walk->extras.wanted_count = 0;
+    walk->start.data = walk->total.data = NULL;
+    walk->row = walk->prefetch_count = 0;
+    walk->upcoming = NULL;
+}
+
+/* Rows as `count` tiles, of which the first `taller` have one row more than `height`. Two heights
+ * leave no thin tile, which would wait on its few chains. */
+typedef struct mf_heights {
+    int64_t count, height, taller;
+} mf_heights;
+
+MF_INLINE mf_heights mf_cut_rows(int64_t rows, int64_t tallest) {
+    if (rows <= tallest) return (mf_heights){1, rows, 0};
+    int64_t count = mf_divide_up(rows, tallest);
+    return (mf_heights){count, rows / count, rows % count};
+}
+
+/* Lists the tiles of a rectangle that is not empty. */
+void mf_cover_tiles(const mf_family *family, const mf_tiling *tiling, mf_cover *cover);
+
+/* One call of mf_walk_group's, whose first tile is at this row and column. */
+void mf_run_tiles(const mf_tile_group *group, const char *a, const char *b, char *c, mf_walk *walk,
+                  int64_t row, int64_t column);
+
+/* c = a @ b. `walk` may be NULL if there are only sums, and the depth is not 0. */
+MF_INLINE void mf_walk_group(const mf_tile_group *group, const char *a, const char *b, char *c,
+                             mf_walk *walk) {
+    int64_t row = group->row;
+    int64_t column = group->column;
+    for (int64_t left = group->calls; left; left--) {
+        const char *rows = a + row * group->run.a_row;
+        const char *columns = b + column * group->b_column;
+        char *corner = c + row * group->run.c_row + column * group->c_column;
+        if (walk)
+            mf_run_tiles(group, rows, columns, corner, walk, walk->row + row, column);
+        else
+            group->kernel.plain(&group->run, rows, columns, corner);
+        row += group->call_rows;
+        column += group->call_columns;
+    }
+}
+
+MF_INLINE void mf_walk_tiles(const mf_cover *cover, const char *a, const char *b, char *c,
+                             mf_walk *walk) {
+    for (int i = 0; i < cover->count; i++) mf_walk_group(&cover->groups[i], a, b, c, walk);
+}
+
+MF_INLINE bool mf_is_one_call(const mf_cover *cover) {
+    return cover->count == 1 && cover->groups[0].calls == 1;
+}
+
+/* mf_walk_tiles, for such a cover and with no `walk`. */
+MF_INLINE void mf_walk_one_call(const mf_cover *cover, const char *a, const char *b, char *c) {
+    cover->groups[0].kernel.plain(&cover->groups[0].run, a, b, c);
+}

@@ -1,0 +1,35 @@
+/* Shares a range of tasks among threads: the library's pool, or the host's executor. */
+#pragma once
+
+#include "cpu/platform/machine.h"
+
+/* `member` is below the team's size, and no two tasks that run at once have the same one, so it
+ * can pick working memory. */
+typedef void mf_task(void *argument, int64_t index, int member);
+
+/* Runs task(argument, index, member) for every index below `count`, on at most `size` threads, the
+ * caller's among them, all in the caller's floating-point mode. The flags that they raise are the
+ * caller's. Each member starts with its own run of consecutive indices, in rising order, and then
+ * helps the others. This cannot fail: if no thread can be had, the caller does it all. A team of
+ * one touches no shared state. */
+void mf_team_run(const mf_executor *executor, int size, int64_t count, mf_task *task,
+                 void *argument);
+
+/* The most threads that a call with this context uses. */
+int mf_cpu_threads(const mf_context *context);
+
+/* Sets the default for that; 0 restores the machine's. */
+void mf_cpu_set_threads(int threads);
+
+/* As many threads as have enough to do. */
+MF_INLINE int mf_team_size(const mf_context *context, double cycles) {
+    const double share = (double)mf_tuning_get()->thread_cycles;
+    if (cycles < 2 * share) return 1;
+    /* A division would raise the caller's "inexact" flag. */
+    int size = 1;
+    for (int most = mf_cpu_threads(context); size < most && cycles >= (size + 1) * share;) size++;
+    return size;
+}
+
+/* Tasks for each thread, so that one that starts late or is interrupted can be helped. */
+enum { MF_TASKS_PER_THREAD = 4 };

@@ -1,0 +1,24 @@
+/* Packs the factors of a product into the words of a family of microkernels. */
+#pragma once
+
+#include "kernels/set.h"
+
+/* A b that is read along its rows is read this many at a time: about what the hardware prefetches.
+ */
+enum { MF_ROWWISE_DEPTH = 16 };
+
+/* The stride of packed rows of `depth` elements. The extra line holds their padding, and keeps them
+ * out of each other's cache sets. */
+static inline int64_t mf_words_row(const mf_family *family, int64_t depth) {
+    return (depth * mf_types[family->factor].size + 2 * (int64_t)MF_CACHE_LINE - 1) &
+           -MF_CACHE_LINE;
+}
+
+/* Packs rows of `depth` elements of a into rows of whole words. */
+void mf_pack_rows(const mf_kernel_set *set, const mf_family *family, const mf_matrix *to,
+                  const mf_matrix *from, int64_t rows, int64_t depth);
+
+/* Packs `depth` rows of b into panels that are `panel_bytes` apart. A panel has a row of words for
+ * each step, as wide as the fastest tile. */
+void mf_pack_panels(const mf_kernel_set *set, const mf_family *family, char *to,
+                    int64_t panel_bytes, const mf_matrix *from, int64_t depth, int64_t columns);

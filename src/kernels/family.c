@@ -1,0 +1,206 @@
+/* The family of microkernels for one arithmetic. The build compiles this once for each, in each
+ * set. */
+#include "kernels/exponents.h"
+#include "kernels/exports.h"
+#include "kernels/microkernel.h"
+
+#if ARITHMETIC != INTEGERS
+#include "kernels/stream.h"
+#endif
+#if ARITHMETIC == REALS
+#include "kernels/lone_dot.h"
+#endif
+
+/* The members that follow from the vector's shape, for results of `parts` reals. */
+#define SHAPE(parts)                                                                   \
+    .word = sizeof(real), .size = (parts) * sizeof(real), .lanes = LANES / (parts),    \
+    .lane_shift = __builtin_ctz(LANES / (parts)), .tile_vectors = TILE_VECTORS,        \
+    .panel = TILE_VECTORS * LANES / (parts),                                           \
+    .tile_rows = {TALLEST_TILE(1), TALLEST_TILE(2), TALLEST_TILE(3), TALLEST_TILE(4)}, \
+    .microkernels = microkernels
+#define OR_TYPE(dtype) | MF_TYPE_BIT(dtype)
+#define BY_SIZE(narrow, wide) (MF_REAL_BITS == 32 ? (narrow) : (wide))
+
+#if ARITHMETIC == REALS
+
+static void times_i(const mf_matrix *to, const mf_matrix *from, int64_t rows, int64_t columns) {
+    for (int64_t r = 0; r < rows; r++) {
+        real *restrict target = (real *)(to->data + r * to->row);
+        const real *restrict source = (const real *)(from->data + r * from->row);
+        for (int64_t j = 0; j < 2 * columns; j += 2) {
+            target[j] = -source[j + 1];
+            target[j + 1] = source[j];
+        }
+    }
+}
+
+const mf_family SIZED(real) = {
+    .name = BY_SIZE("f32", "f64"),
+    .types = BY_SIZE(MF_TYPE_BIT(MF_F32) EACH_NARROW_TYPE(OR_TYPE), MF_TYPE_BIT(MF_F64)),
+    .factor = BY_SIZE(MF_F32, MF_F64),
+    .sum = BY_SIZE(MF_F32, MF_F64),
+    SHAPE(1),
+    .dots = IN_ARITHMETIC(dots),
+    .lone_dot = lone_real_dot,
+    .stream = stream,
+};
+
+const mf_family SIZED(complex) = {
+    .name = BY_SIZE("c64", "c128"),
+    .types = MF_TYPE_BIT(BY_SIZE(MF_C64, MF_C128)),
+    .factor = BY_SIZE(MF_C64, MF_C128),
+    .sum = BY_SIZE(MF_C64, MF_C128),
+    SHAPE(2),
+    .dots = IN_ARITHMETIC(dots),
+    .lone_dot = lone_complex_dot,
+    .stream = stream,
+    .times_i = times_i,
+};
+
+#elif ARITHMETIC == INTEGERS
+
+const mf_family SIZED(integer) = {
+    .name = BY_SIZE("i32", "i64"),
+    .types = BY_SIZE(MF_TYPE_BIT(MF_U16) | MF_TYPE_BIT(MF_I32) | MF_TYPE_BIT(MF_U32),
+                     MF_TYPE_BIT(MF_I64) | MF_TYPE_BIT(MF_U64)),
+    .factor = BY_SIZE(MF_I32, MF_I64),
+    .sum = BY_SIZE(MF_I32, MF_I64),
+    SHAPE(1),
+    .dots = IN_ARITHMETIC(dots),
+};
+
+#elif ARITHMETIC == BF16_FMA
+
+const mf_family IN_SET(bf16_fma) = {
+    .name = "bf16-fma",
+    .factor = MF_BF16,
+    .sum = MF_F32,
+    SHAPE(1),
+    .dots = IN_ARITHMETIC(dots),
+    .stream = stream,
+};
+
+#else
+
+/* The words of `count` columns, from `rows` rows of elements and zeros for the rest. */
+MF_INLINE vector_bits gather_words(const char *from, int64_t row, int64_t rows, int64_t count) {
+    enum { ELEMENT_BYTES = 4 / WORD_ELEMENTS };
+    vector_bits words = {0};
+    MF_UNROLL
+    for (int i = 0; i < WORD_ELEMENTS; i++) {
+        if (i >= rows) continue;
+        const void *source = from + i * row;
+        vector padded;
+        if (count < LANES) {
+            padded = vector_load_bytes(source, (int)count * ELEMENT_BYTES, LANES * ELEMENT_BYTES);
+            source = &padded;
+        }
+        words |=
+            (ELEMENT_BYTES == 1 ? vector_widen_8(source, false) : vector_widen_16(source, false))
+            << (8 * ELEMENT_BYTES * i);
+    }
+    return words;
+}
+
+/* Words of `rows` rows each, for some steps of a strip: whole vectors, or one of `count` columns.
+ */
+MF_INLINE void interleave_strip(mf_matrix to, mf_matrix from, int64_t steps, int64_t rows,
+                                int vectors, int64_t count) {
+    for (; steps > 0; steps--, to.data += to.row, from.data += WORD_ELEMENTS * from.row) {
+        MF_UNROLL
+        for (int64_t v = 0; v < vectors; v++)
+            vector_store(to.data + v * VECTOR_BYTES,
+                         (vector)gather_words(from.data + v * (VECTOR_BYTES / WORD_ELEMENTS),
+                                              from.row, rows, count));
+    }
+}
+
+static void interleave(const mf_matrix *target, const mf_matrix *source, int64_t rows,
+                       int64_t columns) {
+    int64_t steps = rows / WORD_ELEMENTS;
+    bool whole_panel = columns == (int64_t)TILE_VECTORS * LANES;
+    if (whole_panel) interleave_strip(*target, *source, steps, WORD_ELEMENTS, TILE_VECTORS, LANES);
+    if (whole_panel && rows == steps * WORD_ELEMENTS) return;
+    for (int64_t j = 0; j < columns; j += LANES) {
+        mf_matrix to = *target;
+        to.data += j * (int64_t)sizeof(real);
+        mf_matrix from = mf_matrix_at(*source, 0, j);
+        if (columns - j < LANES)
+            interleave_strip(to, from, steps, WORD_ELEMENTS, 1, columns - j);
+        else if (!whole_panel)
+            interleave_strip(to, from, steps, WORD_ELEMENTS, 1, LANES);
+        if (rows > steps * WORD_ELEMENTS)
+            interleave_strip(mf_matrix_at(to, steps, 0),
+                             mf_matrix_at(from, steps * WORD_ELEMENTS, 0), 1, rows % WORD_ELEMENTS,
+                             1, columns - j);
+    }
+}
+
+#if ARITHMETIC == I16_PAIRS
+const mf_family IN_SET(i16_pairs) = {
+    .name = "i16-pairs",
+    .types = MF_TYPE_BIT(MF_I16) EACH_NARROW_TYPE(OR_TYPE),
+    .factor = MF_I16,
+    .sum = MF_I32,
+    SHAPE(1),
+    .dots = IN_ARITHMETIC(dots),
+    .stream = stream,
+    .pack_b = interleave,
+};
+#else
+static void pack_rows(const mf_matrix *target, const mf_matrix *source, int64_t rows,
+                      int64_t depth) {
+    const mf_matrix to = *target;
+    const mf_matrix from = *source;
+    const vector_bits flip = (vector_bits){0} + (to.dtype == from.dtype ? 0 : 0x80808080);
+    const int64_t bytes = depth * (4 / WORD_ELEMENTS);
+    const int64_t whole = (bytes - 1) & -VECTOR_BYTES;
+    const int rest = (int)(bytes - whole);
+    const vector_bits last_flip = (vector_bits)vector_load_bytes(&flip, rest, VECTOR_BYTES);
+    for (int64_t r = 0; r < rows; r++) {
+        char *row = to.data + r * to.row;
+        const char *given = from.data + r * from.row;
+        for (int64_t j = 0; j < whole; j += VECTOR_BYTES)
+            vector_store(row + j, (vector)((vector_bits)vector_load(given + j) ^ flip));
+        vector last = rest <= VECTOR_BYTES / 4
+                          ? vector_load_bytes(given + whole, rest, VECTOR_BYTES / 4)
+                          : vector_load_bytes(given + whole, rest, VECTOR_BYTES);
+        vector_store(row + whole, (vector)((vector_bits)last ^ last_flip));
+    }
+}
+
+#if ARITHMETIC == BF16_PAIRS
+const mf_family IN_SET(bf16_pairs) = {
+    .name = "bf16-pairs",
+    .features = VECTOR_HAS_BF16_PAIRS,
+    .types = MF_TYPE_BIT(MF_BF16),
+    /* FP8 is exact in bf16, but a packed weight would then be twice the size. */
+    .copied_types = MF_TYPE_BIT(MF_F8_E4M3FN) | MF_TYPE_BIT(MF_F8_E5M2),
+    .factor = MF_BF16,
+    .sum = MF_F32,
+    SHAPE(1),
+    .dots = IN_ARITHMETIC(dots),
+    .stream = stream,
+    .pack_b = interleave,
+    .pack_a = pack_rows,
+    .unflushed = &IN_SET(bf16_fma),
+    .least_exponent = least_exponent,
+};
+#else
+const mf_family IN_SET(byte_quads) = {
+    .name = "byte-quads",
+    .features = VECTOR_HAS_QUADS,
+    .types = MF_TYPE_BIT(MF_I8),
+    .factor = MF_I8,
+    .shifted = VECTOR_SIGNED_QUADS ? MF_U8 : MF_I8,
+    .sum = MF_I32,
+    SHAPE(1),
+    .dots = IN_ARITHMETIC(dots),
+    .stream = stream,
+    .pack_b = interleave,
+    .pack_a = pack_rows,
+};
+#endif
+
+#endif
+#endif

@@ -1,0 +1,78 @@
+/* The kernels of one instruction set. */
+#pragma once
+
+#include "core/rows.h"
+#include "core/stage.h"
+#include "kernels/family.h"
+
+/* to = stage(from, operands), for contiguous rows. `to` may be any of the others. The f32 kernel
+ * also takes bf16 or f16 throughout, except in an activation. For reals, an input may have one
+ * value for a whole row. */
+typedef void mf_stage_kernel(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
+                             const mf_matrix *operands, int64_t rows, int64_t columns);
+
+/* Contiguous rows for a row operator. A matrix that is not given has no data. `to` may be `from` or
+ * `residual`. */
+typedef struct mf_row_work {
+    mf_row_kind kind;
+    double eps;
+    bool divides; /* by a norm's root, which is slower than its reciprocal but exact */
+    mf_matrix to, from, residual;
+    const char *weight, *bias;
+    int64_t rows, columns;
+} mf_row_work;
+
+typedef void mf_row_kernel(const mf_row_work *work);
+
+enum { MF_MAX_SCORE_ROWS = 32 };
+
+/* What an online softmax knows of each row, from the blocks of scores so far. */
+typedef struct mf_softmax_state {
+    float largest[MF_MAX_SCORE_ROWS]; /* never below -FLT_MAX */
+    float totals[MF_MAX_SCORE_ROWS];  /* of exp(score - largest) */
+    float factors[MF_MAX_SCORE_ROWS]; /* by which the last block shrank the earlier weights */
+} mf_softmax_state;
+
+/* A block of scores, in rows with room for whole vectors. */
+typedef struct mf_score_block {
+    float *scores;
+    int64_t score_row; /* in floats */
+    int64_t rows, columns;
+    int64_t first_sees, sees_more; /* row r sees only its first first_sees + r * sees_more scores */
+    mf_matrix mask;                /* contiguous rows of u8 or f32, or with no type */
+    int64_t mask_columns;          /* that may be read: at least `columns` */
+    mf_softmax_state *running;
+} mf_score_block;
+
+/* Turns each score into exp(score + mask - largest), or into 0 if it is hidden. */
+typedef void mf_online_softmax_kernel(const mf_score_block *work);
+
+/* All that is built for one instruction set. */
+typedef struct mf_kernel_set {
+    const char *name;
+    mf_isa isa;
+    uint32_t features;                 /* that it needs */
+    bool has_fma;                      /* whether a multiply-add rounds once */
+    mf_copy_kernel *copy_32, *copy_64; /* elements of that many bits, with any strides */
+    mf_copy_kernel
+        *convert; /* contiguous rows, between real types; a narrow float's partner is f32 */
+    /* From contiguous columns of bf16 or f16 to rows of f32, at least a vector each way. */
+    mf_copy_kernel *widen_columns;
+    void (*write_around)(char *to, const char *from,
+                         int64_t bytes); /* a copy that bypasses the caches */
+    mf_row_kernel *rows_32, *rows_64;
+    mf_online_softmax_kernel *online_softmax;
+    mf_stage_kernel *stages[MF_TYPE_COUNT]; /* by accumulator */
+    const mf_family *f32;                   /* the family that attention and most products take */
+    const mf_family *const *families;       /* all of them, the fastest for a type first */
+} mf_kernel_set;
+
+extern MF_HIDDEN const mf_kernel_set mf_set_portable, mf_set_portable_fma, mf_set_avx2,
+    mf_set_avx512, mf_set_neon;
+
+/* Makes what write_around wrote visible to other threads. */
+static inline void mf_fence_writes(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_sfence();
+#endif
+}
