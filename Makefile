@@ -111,7 +111,7 @@ fuzz: package
 	.venv/bin/python -m pip install --quiet atheris
 	cd build/fuzz && mkdir -p tensors graph paddle && \
 	    tests/fuzz/fuzz_tensors tensors $(FUZZ) && tests/fuzz/fuzz_graph graph $(FUZZ) && \
-	    PYTHONPATH=$(CURDIR)/tests/python $(CURDIR)/.venv/bin/python \
+	    PYTHONPATH=$(CURDIR)/tests/support $(CURDIR)/.venv/bin/python \
 	        $(CURDIR)/tests/fuzz/fuzz_paddle.py paddle $(FUZZ) $(PADDLE_FUZZ_ARGS)
 
 coverage: .venv/ready cmocka

@@ -37,7 +37,7 @@ FILES = [
 def run_exporter(script, release, folder):
     python = ENVIRONMENTS / release / "bin" / "python"
     assert python.exists(), "Paddle is not installed: run make test-paddle"
-    subprocess.run([python, "-W", "ignore", HERE / script, folder], check=True)
+    subprocess.run([python, "-W", "ignore", HERE / "support" / script, folder], check=True)
     return folder
 
 

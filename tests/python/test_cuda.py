@@ -201,9 +201,8 @@ matfuse.relu(cuda_producers.Standard(numpy.ones(2, "f4")))
 """
     environment = os.environ | {"MATFUSE_CUDA_MODULE": str(module)}
     command = [sys.executable, "-c", script]
-    done = subprocess.run(
-        command, cwd=Path(__file__).parent, env=environment, capture_output=True, check=False
-    )
+    support = Path(cuda_double.__file__).parent
+    done = subprocess.run(command, cwd=support, env=environment, capture_output=True, check=False)
     return done.stderr.decode().splitlines()[-1]
 
 
