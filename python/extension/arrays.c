@@ -1,6 +1,9 @@
 #include "arrays.h"
 
+#include "dlpack.h"
+#include "numpy.h"
 #include "packed.h"
+#include "torch.h"
 #include "values.h"
 
 static PyObject *convert_foreign(PyObject *made, PyObject *like) {
@@ -19,31 +22,42 @@ static bool read_exported(PyObject *object, site where, bool to_write, array *vi
         return start_torch() && read_torch(object, where, to_write, view);
     }
     view->keeper = exported;
-    view->kind = PyObject_TypeCheck(object, numpy_type) ? &numpy_kind : &foreign_kind;
+    if (PyObject_TypeCheck(object, numpy_type)) view->kind = &numpy_kind;
     if (PyLong_CheckExact(exported)) {
         view->tensor.flags = 0;
         place_on_gpu(&view->tensor, (int32_t)PyLong_AsLong(exported));
         return !PyErr_Occurred();
     }
-    return Py_IS_TYPE(exported, numpy_type) ? read_numpy(exported, where, &view->tensor)
+    return Py_IS_TYPE(exported, numpy_type) ? read_numpy(exported, where, to_write, view)
                                             : read_capsule(exported, where, &view->tensor);
 }
 
+typedef struct reader {
+    PyTypeObject *const *type; /* where the exact type is kept, once its library has been met */
+    const array_kind *kind;    /* `read` may choose another */
+    bool (*read)(PyObject *object, site where, bool to_write, array *view);
+} reader;
+
+/* The last row takes whatever is left. */
+static const reader readers[] = {
+    {&numpy_type, &numpy_kind, read_numpy},
+    {&torch_tensor_type, &torch_kind, read_torch},
+    {&torch_parameter_type, &torch_kind, read_torch},
+    {&(PyTypeObject *const){&packed_type}, &numpy_kind, read_packed},
+    {NULL, &foreign_kind, read_exported},
+};
+
+static const reader *reader_of(PyObject *object) {
+    const reader *row = readers;
+    while (row->type && !Py_IS_TYPE(object, *row->type)) row++;
+    return row;
+}
+
 static bool read_any(PyObject *object, site where, bool to_write, array *view) {
-    PyTypeObject *type = Py_TYPE(object);
+    const reader *row = reader_of(object);
     view->keeper = NULL;
-    view->kind = &numpy_kind;
-    if (type == numpy_type) return read_numpy(object, where, &view->tensor);
-    if (type == &packed_type) {
-        view->tensor = ((packed_weight *)object)->tensor;
-        view->tensor.owner = NULL;
-        return true;
-    }
-    bool is_torch = type == torch_tensor_type || type == torch_parameter_type;
-    if (is_torch) view->kind = &torch_kind;
-    if (is_torch ? read_torch(object, where, to_write, view)
-                 : read_exported(object, where, to_write, view))
-        return true;
+    view->kind = row->kind;
+    if (row->read(object, where, to_write, view)) return true;
     release_array(view);
     return false;
 }
@@ -66,9 +80,7 @@ bool read_mask_array(PyObject *object, site where, array *view) {
 
 /* is_number, without its slow path for the usual arrays. */
 static int is_number_not_array(PyObject *object) {
-    PyTypeObject *type = Py_TYPE(object);
-    if (type == numpy_type || type == torch_tensor_type || type == torch_parameter_type) return 0;
-    return is_number(object);
+    return reader_of(object)->type ? 0 : is_number(object);
 }
 
 bool read_scale_array(PyObject *object, site where, array *view) {
@@ -94,4 +106,12 @@ bool read_operand_array(PyObject *object, site where, array *view) {
     }
     view->tensor = mf_wrap_scalar(&view->operand);
     return true;
+}
+
+bool read_cpu_array(array_reader *read, PyObject *object, site where, array *view) {
+    if (!read(object, where, view)) return false;
+    if (view->tensor.device == MF_DEVICE_CPU) return true;
+    release_array(view);
+    refuse(PyExc_ValueError, where, "is on a GPU, but graphs run on the CPU");
+    return false;
 }

@@ -1,5 +1,4 @@
-/* The operator attention(). */
-#include "operators.h"
+#include "attention.h"
 
 static mf_status call_attention(entry_point Py_UNUSED(entry), const mf_context *context,
                                 mf_tensor *out, const arguments *given) {

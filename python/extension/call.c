@@ -1,6 +1,8 @@
-/* One call of an operator: convert the arguments, run the library, hand back the result. */
+#include "call.h"
+
+#include "arrays.h"
 #include "cuda_call.h"
-#include "function.h"
+#include "numpy.h"
 #include "settings.h"
 
 /* Multiply-adds or elements from which a call gives up the GIL: some microseconds of work. For

@@ -1,5 +1,8 @@
 #include "cuda_call.h"
 
+#include "dlpack.h"
+#include "torch.h"
+
 /* Consumes an integer that holds a cudaStream_t. */
 static bool take_stream(cuda_call *self, PyObject *stream) {
     if (!stream) return false;

@@ -2,7 +2,7 @@
  * stream, and that framework makes the result. */
 #pragma once
 
-#include "arrays.h"
+#include "view.h"
 
 typedef struct cuda_call {
     PyObject *leader; /* borrowed; NULL until a CUDA array is met */

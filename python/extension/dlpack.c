@@ -1,5 +1,4 @@
-/* DLPack views and capsules. */
-#include "arrays.h"
+#include "dlpack.h"
 
 static bool read_dl_view(const dl_view *view, site where, mf_tensor *tensor) {
     int32_t device = view->device.device_type;
@@ -24,7 +23,6 @@ static bool read_dl_view(const dl_view *view, site where, mf_tensor *tensor) {
     return true;
 }
 
-/* The capsule is borrowed, not consumed, so it is its own destructor that calls the deleter. */
 bool read_capsule(PyObject *capsule, site where, mf_tensor *tensor) {
     const dl_view *view = NULL;
     bool writable = false; /* before DLPack 1.0, a producer had no way to forbid writing */

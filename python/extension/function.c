@@ -1,5 +1,10 @@
 #include "function.h"
 
+#include "attention.h"
+#include "call.h"
+#include "pointwise.h"
+#include "products.h"
+
 static int find_keyword(const function *self, PyObject *keyword) {
     for (int i = 0; i < self->count; i++)
         if (self->keywords[i] == keyword) return i;

@@ -1,8 +1,18 @@
 /* Values and sizes are the library's integers here. matfuse.graph wraps them. */
 #include "graph.h"
 
+#include "arrays.h"
+#include "graph_run.h"
 #include "settings.h"
+#include "torch.h"
 #include "values.h"
+
+typedef struct graph_handle {
+    PyObject ob_base;
+    mf_graph *graph;
+    PyObject *weights; /* a list of the weights whose memory it may read */
+    int users;         /* the calls that are reading it, and that another thread may interrupt */
+} graph_handle;
 
 typedef struct weight_handle {
     PyObject ob_base;
@@ -15,14 +25,6 @@ static PyTypeObject graph_type;
 static bool succeeded(mf_status status, const char *function) {
     if (status != MF_OK) raise_status(status, (site){function, "out"});
     return status == MF_OK;
-}
-
-bool read_cpu_array(array_reader *read, PyObject *object, site where, array *view) {
-    if (!read(object, where, view)) return false;
-    if (view->tensor.device == MF_DEVICE_CPU) return true;
-    release_array(view);
-    refuse(PyExc_ValueError, where, "is on a GPU, but graphs run on the CPU");
-    return false;
 }
 
 static PyObject *new_weight(PyTypeObject *type, PyObject *arguments,
@@ -319,6 +321,14 @@ static PyObject *explain(PyObject *self, PyObject *arguments) {
                                 .format = (mf_format)format});
 }
 
+static PyObject *run(PyObject *self, PyObject *arguments) {
+    graph_handle *handle = (graph_handle *)self;
+    handle->users++;
+    PyObject *results = run_graph(handle->graph, arguments);
+    handle->users--;
+    return results;
+}
+
 static PyMethodDef methods[] = {
     {"size", add_size, METH_VARARGS, NULL},
     {"combine_sizes", combine_sizes, METH_VARARGS, NULL},
@@ -329,7 +339,7 @@ static PyMethodDef methods[] = {
     {"node", (PyCFunction)(void (*)(void))add_node, METH_VARARGS | METH_KEYWORDS, NULL},
     {"output", add_output, METH_VARARGS, NULL},
     {"optimize", optimize, METH_VARARGS, NULL},
-    {"run", run_graph, METH_VARARGS, NULL},
+    {"run", run, METH_VARARGS, NULL},
     {"count", count_values, METH_NOARGS, NULL},
     {"describe", describe_value, METH_VARARGS, NULL},
     {"explain", explain, METH_VARARGS, NULL},

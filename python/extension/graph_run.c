@@ -1,7 +1,10 @@
-/* One run of a graph: view the inputs, make the results, and compute without the GIL. */
-#include "graph.h"
+#include "graph_run.h"
+
+#include "arrays.h"
+#include "numpy.h"
 #include "openmp.h"
 #include "settings.h"
+#include "torch.h"
 
 static const char function[] = "run";
 
@@ -134,9 +137,8 @@ static bool prepare(run *self, PyObject *outs, bool timed) {
     return (self->tensors && self->holds && (self->seconds || !timed)) || PyErr_NoMemory();
 }
 
-PyObject *run_graph(PyObject *self, PyObject *arguments) {
-    graph_handle *handle = (graph_handle *)self;
-    run state = {.graph = handle->graph};
+PyObject *run_graph(const mf_graph *graph, PyObject *arguments) {
+    run state = {.graph = graph};
     PyObject *outs = NULL;
     PyObject *seconds = NULL;
     PyObject *parallel = NULL;
@@ -145,13 +147,11 @@ PyObject *run_graph(PyObject *self, PyObject *arguments) {
         return NULL;
     state.parallel = PyLong_AsVoidPtr(parallel);
     if (PyErr_Occurred()) return NULL;
-    handle->users++;
     (void)mf_graph_get_info(state.graph, &state.info);
     PyObject *result = NULL;
     if (prepare(&state, outs, seconds != Py_None) && take_arrays(&state) && compute(&state) &&
         hand_over(&state) && list_seconds(&state, seconds))
         result = Py_NewRef(state.results);
-    handle->users--;
     for (int i = 0; state.holds && i < state.info.input_count + state.info.output_count; i++)
         Py_XDECREF(state.holds[i].keeper);
     Py_XDECREF(state.results);

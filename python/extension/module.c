@@ -1,7 +1,7 @@
 /* matfuse._native. */
-#include "arrays.h"
 #include "function.h"
 #include "graph.h"
+#include "numpy.h"
 #include "packed.h"
 #include "settings.h"
 #include "torch_mark.h"

@@ -1,5 +1,5 @@
-/* NumPy arrays. */
-#include "arrays.h"
+#include "numpy.h"
+
 #include "numpy_abi.h"
 
 PyTypeObject *numpy_type;
@@ -18,7 +18,8 @@ bool start_numpy(void) {
     return true;
 }
 
-bool read_numpy(PyObject *object, site where, mf_tensor *tensor) {
+bool read_numpy(PyObject *object, site where, bool Py_UNUSED(to_write), array *view) {
+    mf_tensor *tensor = &view->tensor;
     const numpy_array *source = (const numpy_array *)object;
     const element_type *type = type_of_object(source->descr, where, "has type");
     if (!type || !begin_tensor(tensor, source->data, type, source->nd, where)) return false;

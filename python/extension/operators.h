@@ -81,6 +81,7 @@ typedef struct family {
     PyObject *(*wrap)(mf_tensor *out, const arguments *given);
 } family;
 
+/* A table of these ends with one whose name is NULL. */
 typedef struct operator_row {
     const char *name;
     const char *operands[MAX_OPERANDS];
@@ -90,10 +91,7 @@ typedef struct operator_row {
 } operator_row;
 
 /* Calls an entry point that takes two tensors and no options. */
-mf_status call_plain(entry_point entry, const mf_context *context, mf_tensor *out,
-                     const arguments *given);
-
-/* Each table ends with a row whose name is NULL. */
-extern const operator_row product_operators[];
-extern const operator_row pointwise_operators[];
-extern const operator_row attention_operators[];
+static inline mf_status call_plain(entry_point entry, const mf_context *context, mf_tensor *out,
+                                   const arguments *given) {
+    return entry.plain(context, out, given->tensors[0], given->tensors[1]);
+}

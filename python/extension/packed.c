@@ -1,12 +1,19 @@
 #include "packed.h"
 
-#include "types.h"
+#include "values.h"
+
+typedef struct packed_weight {
+    PyObject ob_base;
+    mf_tensor tensor;
+    mf_quantization quantize;
+    PyObject *base; /* in a transposed view, the weight that owns the memory */
+} packed_weight;
 
 static mf_tensor *tensor_of(PyObject *self) { return &((packed_weight *)self)->tensor; }
 
 static mf_quantization quantize_of(PyObject *self) { return ((packed_weight *)self)->quantize; }
 
-static PyObject *make_packed(mf_tensor *tensor, mf_quantization quantize) {
+PyObject *make_packed(mf_tensor *tensor, mf_quantization quantize) {
     PyObject *self = PyType_GenericAlloc(&packed_type, 0);
     if (!self) {
         mf_free(tensor);
@@ -17,8 +24,10 @@ static PyObject *make_packed(mf_tensor *tensor, mf_quantization quantize) {
     return self;
 }
 
-PyObject *wrap_packed(mf_tensor *tensor, const arguments *given) {
-    return make_packed(tensor, given->quantize);
+bool read_packed(PyObject *object, site Py_UNUSED(where), bool Py_UNUSED(to_write), array *view) {
+    view->tensor = *tensor_of(object);
+    view->tensor.owner = NULL;
+    return true;
 }
 
 static void destroy(PyObject *self) {

@@ -1,5 +1,5 @@
-/* The table of the pointwise operators and the row operators. */
-#include "operators.h"
+#include "pointwise.h"
+
 #include "types.h"
 
 /* What most of the families here share. */

@@ -1,12 +1,6 @@
-/* The table of the products, and of pack(). */
-#include "operators.h"
+#include "products.h"
 
 #include "packed.h"
-
-mf_status call_plain(entry_point entry, const mf_context *context, mf_tensor *out,
-                     const arguments *given) {
-    return entry.plain(context, out, given->tensors[0], given->tensors[1]);
-}
 
 static const family plain = {.call = call_plain};
 
@@ -74,6 +68,10 @@ static mf_status call_pack(entry_point Py_UNUSED(entry), const mf_context *conte
                            const arguments *given) {
     mf_pack_options options = {.quantize = given->quantize, .group_size = given->group_size};
     return mf_pack(context, out, given->tensors[0], &options);
+}
+
+static PyObject *wrap_packed(mf_tensor *tensor, const arguments *given) {
+    return make_packed(tensor, given->quantize);
 }
 
 static const family pack = {

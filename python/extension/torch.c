@@ -1,4 +1,6 @@
-/* PyTorch tensors. Their memory says nothing of gradients or lazy bits, so those are asked for. */
+#include "torch.h"
+
+#include "dlpack.h"
 #include "torch_shortcut.h"
 
 enum { ALIGNMENT = 64 }; /* that of PyTorch's own tensors */

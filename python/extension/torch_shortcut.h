@@ -1,8 +1,8 @@
-/* Reads an ordinary PyTorch tensor through PyTorch's stable C functions. Asking through DLPack and
- * Python's methods costs more for one tensor than a small operator does. */
+/* Reads an ordinary PyTorch tensor through PyTorch's stable C functions. DLPack's would take each
+ * read for a write, and omit the lazy bits, to ask for which costs more than a small operator. */
 #pragma once
 
-#include "arrays.h"
+#include "view.h"
 
 /* Takes what matfuse._torch.find_shortcut found. With None, or if PyTorch lacks one of the
  * functions, every tensor takes the long way. */

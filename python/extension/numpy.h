@@ -1,0 +1,13 @@
+/* NumPy arrays. */
+#pragma once
+
+#include "view.h"
+
+extern PyTypeObject *numpy_type;
+extern const array_kind numpy_kind;
+
+bool start_numpy(void);
+
+bool read_numpy(PyObject *object, site where, bool to_write, array *view);
+
+PyObject *make_numpy(mf_tensor *tensor);

@@ -1,0 +1,20 @@
+/* PyTorch tensors. Their memory says nothing of gradients or lazy bits, so those are asked for. */
+#pragma once
+
+#include "view.h"
+
+/* NULL until start_torch, which is for the first tensor that is met. */
+extern PyTypeObject *torch_tensor_type;
+extern PyTypeObject *torch_parameter_type;
+
+extern const array_kind torch_kind;
+
+bool start_torch(void);
+
+bool read_torch(PyObject *object, site where, bool to_write, array *view);
+
+/* The current one, as an integer. */
+PyObject *torch_cuda_stream(int32_t device);
+
+/* From PyTorch's own allocator, with the device, type, shape and strides of `tensor`. */
+PyObject *torch_empty(const mf_tensor *tensor);
