@@ -111,16 +111,30 @@ static void test_a_row_does_not_depend_on_its_batch(mf_dtype dtype, mf_context *
     check_row_alone(context, &weight);
 }
 
+static void compare_one_thread_with_six(mf_dtype dtype, mf_context context, int64_t n, int64_t k) {
+    mf_tensor x = random_dense(dtype, MF_SHAPE(k));
+    mf_tensor weight = random_dense(dtype, MF_SHAPE(n, k));
+    mf_tensor on_one = full(dtype, MF_SHAPE(n), 1);
+    context.threads = 1;
+    assert_ok(mf_linear(&context, &on_one, &x, &weight, NULL));
+    context.threads = 6;
+    const mf_executor executors[] = {{0}, threaded_executor};
+    for (int i = 0; i < MF_COUNT(executors); i++) {
+        mf_tensor on_six = full(dtype, MF_SHAPE(n), 6);
+        context.executor = executors[i];
+        assert_ok(mf_linear(&context, &on_six, &x, &weight, NULL));
+        assert_same_bits(&on_six, &on_one);
+    }
+}
+
+/* The input that showed the fault is too small for a second thread here, so a larger one follows.
+ */
 static void test_a_result_does_not_depend_on_threads(mf_dtype dtype, mf_context *context) {
-    mf_tensor x = random_dense(dtype, MF_SHAPE(56));
-    mf_tensor weight = random_dense(dtype, MF_SHAPE(444, 56));
-    mf_tensor on_one = full(dtype, MF_SHAPE(444), 1);
-    mf_tensor on_six = full(dtype, MF_SHAPE(444), 6);
-    context->threads = 1;
-    assert_ok(mf_linear(context, &on_one, &x, &weight, NULL));
-    context->threads = 6;
-    assert_ok(mf_linear(context, &on_six, &x, &weight, NULL));
-    assert_same_bits(&on_six, &on_one);
+    compare_one_thread_with_six(dtype, *context, 444, 56);
+    if (INSTRUMENTED && !is_in(dtype, TYPE(MF_F32) | TYPE(MF_I8))) return;
+    int64_t uses = executor_uses();
+    compare_one_thread_with_six(dtype, *context, 444, 3000);
+    assert_true(executor_uses() > uses);
 }
 
 static mf_tensor ones_at(mf_dtype dtype, int64_t rows, int64_t columns, bool transposed,
