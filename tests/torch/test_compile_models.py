@@ -1,5 +1,6 @@
 """Small models of real architectures, with random weights, through torch.compile."""
 
+import copy
 import os
 import socket
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 import torch
 import transformers
 
-from compiling import assert_matches, compiled, mlp, randomize
+from compiling import assert_matches, compiled, error_of, mlp, randomize
 
 WORDS = 50
 SIZES = {
@@ -21,8 +22,6 @@ SIZES = {
     "initializer_range": 0.2,
 }
 TEXT = {"vocab_size": WORDS, "bos_token_id": None, "eos_token_id": None, "pad_token_id": 0}
-# Eager mode rounds to bf16's 8 bits after every operator, and matfuse only after a fused one.
-BF16_TOLERANCE = 2**-4
 
 
 def build(name, attention="sdpa"):
@@ -47,13 +46,26 @@ def inputs(name, batch=2, length=7):
     return {"input_ids": torch.randint(1, WORDS, (batch, length)), "attention_mask": mask}
 
 
-def check(fast, model, given, tolerance=1e-4):
-    ours, theirs = (
-        [value for value in run(**given).values() if isinstance(value, torch.Tensor)]
-        for run in (fast, model)
-    )
-    assert theirs
-    assert_matches(ours, theirs, tolerance)
+def outputs(model, given):
+    tensors = [value for value in model(**given).values() if isinstance(value, torch.Tensor)]
+    assert tensors
+    return tensors
+
+
+def check(fast, model, given):
+    assert_matches(outputs(fast, given), outputs(model, given))
+
+
+def check_as_close_to_f32_as_eager(fast, model, given):
+    """Two results in bf16 differ by the errors of both, so each is compared with one in f32."""
+    with torch.autocast("cpu", enabled=False):
+        references = outputs(copy.deepcopy(model).float(), given)
+    for ours, eager, f32 in zip(
+        outputs(fast, given), outputs(model, given), references, strict=True
+    ):
+        assert (ours.dtype, ours.shape, ours.stride()) == (eager.dtype, eager.shape, eager.stride())
+        assert torch.dist(ours.float(), f32) <= 1.15 * torch.dist(eager.float(), f32)
+        assert error_of(ours, f32) <= 2 * error_of(eager, f32)  # the largest varies more
 
 
 @pytest.mark.parametrize("pack", [False, True])
@@ -100,7 +112,7 @@ def test_generate_with_a_cache(record, name, pack):
 @pytest.mark.parametrize(("name", "pack"), [("bert", False), ("llama", True)])
 def test_bf16(record, name, pack):
     model = build(name).bfloat16()
-    check(compiled(model, pack=pack), model, inputs(name), BF16_TOLERANCE)
+    check_as_close_to_f32_as_eager(compiled(model, pack=pack), model, inputs(name, batch=64))
     record.assert_ran_products()
 
 
@@ -108,7 +120,7 @@ def test_bf16(record, name, pack):
 def test_autocast(record, name, pack):
     model = build(name)
     with torch.autocast("cpu", torch.bfloat16):
-        check(compiled(model, pack=pack), model, inputs(name), BF16_TOLERANCE)
+        check_as_close_to_f32_as_eager(compiled(model, pack=pack), model, inputs(name, batch=64))
     record.assert_ran_products()
 
 
