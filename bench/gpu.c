@@ -1,6 +1,6 @@
 /* Times matfuse on the first GPU: products beside a bare cublasGemmEx, and addcmul beside a copy.
  * The two take turns on one stream. A time includes the host's work, if the GPU waits for that. */
-#define _POSIX_C_SOURCE 200809L // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+#define _POSIX_C_SOURCE 200809L // NOLINT(bugprone-reserved-identifier)
 #include "clock.h"
 #include "require.h"
 

@@ -54,7 +54,7 @@ static void replace_live(void *old, void *with) {
     }
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
 __typeof__(posix_memalign) __real_posix_memalign, __wrap_posix_memalign;
 __typeof__(free) __real_free, __wrap_free;
 __typeof__(pthread_create) __real_pthread_create, __wrap_pthread_create;
@@ -75,7 +75,7 @@ int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
     return is_refused(THREAD) ? EAGAIN
                               : __real_pthread_create(thread, attributes, function, argument);
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTEND(bugprone-reserved-identifier)
 
 /* With this priority it follows the library's. */
 __attribute__((destructor(101))) static void count_leaks(void) {

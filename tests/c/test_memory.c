@@ -39,7 +39,7 @@ static void replace_live(const void *old, void *memory, int64_t bytes) {
     pthread_mutex_unlock(&lock);
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
 __typeof__(posix_memalign) __real_posix_memalign, __wrap_posix_memalign;
 __typeof__(free) __real_free, __wrap_free;
 int64_t __wrap_mf_nanoseconds(void);
@@ -56,7 +56,7 @@ void __wrap_free(void *memory) {
 }
 
 int64_t __wrap_mf_nanoseconds(void) { return clock_seconds * 1000000000; }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTEND(bugprone-reserved-identifier)
 
 /* `user` counts the blocks that are out. */
 static void *host_allocate(void *user, size_t bytes, size_t alignment) {

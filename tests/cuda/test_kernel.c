@@ -27,7 +27,7 @@ static MF_PRINTF(2) void fail(int line, const char *format, ...) {
 }
 
 /* The linker sends map.c's launches through here. */
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTBEGIN(bugprone-reserved-identifier)
 cudaError_t __real_mf_cuda_launch(cudaStream_t stream, const mf_launch *launch);
 cudaError_t __wrap_mf_cuda_launch(cudaStream_t stream, const mf_launch *launch);
 cudaError_t __wrap_mf_cuda_launch(cudaStream_t stream, const mf_launch *launch) {
@@ -35,7 +35,7 @@ cudaError_t __wrap_mf_cuda_launch(cudaStream_t stream, const mf_launch *launch) 
     kernels_seen |= 1U << launch->kernel;
     return __real_mf_cuda_launch(stream, launch);
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTEND(bugprone-reserved-identifier)
 
 /* `tensors` has the target, the source and the stages' operands, with any flags of an operand. */
 static void run_terms(mf_pointwise problem, const mf_tensor *tensors, int count,
