@@ -1,5 +1,6 @@
 /* What a fused epilogue adds to a linear layer of 128 x 3072 x 768 in f32. The forms take turns,
- * and each cost is the median, over the turns, of its time over the bare product's. */
+ * and each cost is the median, over the turns, of its time over the bare product's.
+ * Usage: epilogues [TURNS] */
 #include "clock.h"
 #include "require.h"
 
@@ -16,7 +17,7 @@ static mf_tensor matrix(int64_t rows, int64_t columns) {
     return made;
 }
 
-static void compare(int threads, const char *kind, const mf_tensor *weight) {
+static void compare(int turns, int threads, const char *kind, const mf_tensor *weight) {
     mf_context context = {.threads = threads};
     mf_tensor x = matrix(M, K);
     mf_tensor y = matrix(M, N);
@@ -31,7 +32,7 @@ static void compare(int threads, const char *kind, const mf_tensor *weight) {
         {.bias = &bias, .activation = MF_RELU, .residual = &residual},
     };
     double ratios[FORMS][TURNS];
-    for (int turn = 0; turn < TURNS; turn++) {
+    for (int turn = 0; turn < turns; turn++) {
         double seconds[FORMS];
         for (int i = 0; i < FORMS; i++) {
             int form = (turn + i) % FORMS;
@@ -43,7 +44,7 @@ static void compare(int threads, const char *kind, const mf_tensor *weight) {
     }
     printf("%d thread(s), %-8s", threads, kind);
     for (int form = 1; form < FORMS; form++)
-        printf("  %s %+.1f%%", names[form], 100 * (median(ratios[form], TURNS) - 1));
+        printf("  %s %+.1f%%", names[form], 100 * (median(ratios[form], turns) - 1));
     printf("\n");
     mf_free(&x);
     mf_free(&y);
@@ -51,13 +52,15 @@ static void compare(int threads, const char *kind, const mf_tensor *weight) {
     mf_free(&residual);
 }
 
-int main(void) {
+int main(int count, char **arguments) {
+    require(count <= 2, "usage: epilogues [TURNS]");
+    int turns = count == 2 ? require_count("TURNS", arguments[1], TURNS) : TURNS;
     mf_tensor weight = matrix(N, K);
     mf_tensor packed;
     check(mf_pack(NULL, &packed, &weight, NULL));
     for (int threads = 1; threads <= 2; threads++) {
-        compare(threads, "packed", &packed);
-        compare(threads, "unpacked", &weight);
+        compare(turns, threads, "packed", &packed);
+        compare(turns, threads, "unpacked", &weight);
     }
     mf_free(&weight);
     mf_free(&packed);

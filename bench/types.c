@@ -1,4 +1,4 @@
-/* The types that the scoreboard lacks. Usage: types THREADS LIBOPENBLAS
+/* The types that the scoreboard lacks. Usage: types THREADS LIBOPENBLAS [ROUNDS]
  *
  *   1. FP8 scaled_mm against our bf16.
  *   2. Complex products against OpenBLAS.
@@ -23,6 +23,7 @@
 enum { ROUNDS = 9, CHECKED_ELEMENTS = 200, MAX_WAYS = 4, MAX_COPIES = 24 };
 enum { COLD_BYTES = 192 << 20 }; /* of each way's weights, which is past any L3 */
 static const double TURN_SECONDS = 0.02;
+static int rounds = ROUNDS;
 
 extern char **environ;
 
@@ -145,7 +146,7 @@ static void compare(const char *label, way *ways, int count, mf_dtype result, un
     double seconds[MAX_WAYS][ROUNDS];
     double ratios[MAX_WAYS][ROUNDS];
     for (int i = 0; i < count; i++) check_way(&ways[i], result);
-    for (int round = 0; round < ROUNDS; round++)
+    for (int round = 0; round < rounds; round++)
         for (int i = 0; i < count; i++) {
             if (pause) usleep(pause);
             seconds[i][round] = seconds_a_product(&ways[i]);
@@ -155,10 +156,10 @@ static void compare(const char *label, way *ways, int count, mf_dtype result, un
     double operations = (result == MF_C64 || result == MF_C128 ? 8 : 2) *
                         (double)(sizes[0] * sizes[1] * ways->a.sizes[1]);
     for (int i = 0; i < count; i++) {
-        double time = median(seconds[i], ROUNDS);
+        double time = median(seconds[i], rounds);
         printf("%-22s %-24s %10.1f %8.1f", i ? "" : label, ways[i].name, time * 1e6,
                operations / time * 1e-9);
-        if (i) printf(" %7.2f", median(ratios[i], ROUNDS));
+        if (i) printf(" %7.2f", median(ratios[i], rounds));
         putchar('\n');
         free_way(&ways[i]);
     }
@@ -323,15 +324,14 @@ static void compare_quantized(void) {
 }
 
 int main(int count, char **arguments) {
-    require(count == 3, "usage: types THREADS LIBOPENBLAS");
-    char *end = NULL;
-    long threads = strtol(arguments[1], &end, 10);
-    require(!*end && threads >= 1 && threads <= MF_MAX_THREADS, "THREADS must be from 1 to 256");
-    check(mf_set_num_threads((int)threads));
-    const char *core = open_openblas(arguments[2], (int)threads);
+    require(count == 3 || count == 4, "usage: types THREADS LIBOPENBLAS [ROUNDS]");
+    int threads = require_count("THREADS", arguments[1], MF_MAX_THREADS);
+    if (count == 4) rounds = require_count("ROUNDS", arguments[3], ROUNDS);
+    check(mf_set_num_threads(threads));
+    const char *core = open_openblas(arguments[2], threads);
     mf_info info;
     check(mf_get_info(NULL, &info));
-    printf("%s, %ld thread(s); kernels: matfuse %s, OpenBLAS %s\n", info.cpu, threads, info.kernels,
+    printf("%s, %d thread(s); kernels: matfuse %s, OpenBLAS %s\n", info.cpu, threads, info.kernels,
            core);
 
     print_heading("FP8 scaled_mm against bf16 mm, into bf16");
