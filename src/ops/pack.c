@@ -1,5 +1,6 @@
 #include "ops/pack.h"
 
+#include "cpu/product/methods/dots.h"
 #include "cpu/weights/pack.h"
 #include "ops/run.h"
 

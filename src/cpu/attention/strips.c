@@ -100,18 +100,6 @@ static void fetch(attender *at, int which, mf_matrix from, int64_t rows, int64_t
         (mf_prefetch){start, start, MF_CACHE_LINE, from.row, lines, lines, lines ? rows : 0};
 }
 
-/* c = a @ b, or c += a @ b. `tiling` has the shape and b's strides. */
-MF_INLINE void multiply(attender *at, mf_tiling tiling, mf_matrix a, const char *b, mf_matrix c,
-                        bool adding) {
-    tiling.a_row = a.row;
-    tiling.a_step = FLOAT_BYTES;
-    tiling.c_row = c.row;
-    mf_cover cover;
-    mf_cover_tiles(at->family, &tiling, &cover);
-    at->walk.total = adding ? mf_beside_of(c) : (mf_beside){0};
-    mf_walk_tiles(&cover, a.data, b, c.data, &at->walk);
-}
-
 /* Values as f32 in contiguous rows: copied, unless they are like that and `may_stay`. */
 static mf_matrix read_values(const attender *at, int64_t first, int64_t count, bool may_stay) {
     const mf_attention_plan *plan = at->plan;
@@ -147,11 +135,18 @@ static void find_scores(attender *at, mf_matrix queries, int64_t rows, key_range
                         .columns =
                             (keys.end - keys.begin + at->family->lanes - 1) & -at->family->lanes,
                         .depth = depth,
+                        .a_row = queries.row,
+                        .a_step = FLOAT_BYTES,
                         .b_step = (int64_t)at->family->panel * FLOAT_BYTES,
+                        .c_row = scores.row,
                         .b_column = depth * FLOAT_BYTES,
                         .panels = true};
-    multiply(at, tiling, queries, at->scratch + (keys.begin - at->block.begin) * tiling.b_column,
-             scores, false);
+    mf_cover cover;
+    mf_cover_tiles(at->family, &tiling, &cover);
+    at->walk.total.data = NULL;
+    mf_walk_tiles(&cover, queries.data,
+                  at->scratch + (keys.begin - at->block.begin) * tiling.b_column, scores.data,
+                  &at->walk);
 }
 
 static void prefetch_values(const attender *at, int64_t first, int64_t end) {
@@ -166,19 +161,24 @@ static void add_values(attender *at, mf_matrix weights, int64_t rows, key_range 
                        mf_matrix sums, bool adding) {
     const mf_attention_plan *plan = at->plan;
     int64_t run = plan->few_rows ? value_run(plan) : MF_KEY_BLOCK;
+    mf_tiling tiling = {.rows = rows,
+                        .columns = plan->width,
+                        .a_row = weights.row,
+                        .a_step = FLOAT_BYTES,
+                        .c_row = sums.row,
+                        .b_column = FLOAT_BYTES};
+    mf_cover cover;
     for (int64_t first = keys.begin; first < keys.end; first += run) {
         int64_t count = mf_min(run, keys.end - first);
         if (plan->few_rows) prefetch_values(at, first + run, mf_min(first + 2 * run, keys.end));
         mf_matrix values = plan->few_rows
                                ? read_values(at, first, count, true)
                                : mf_matrix_at(at->block_values, first - at->block.begin, 0);
-        mf_tiling tiling = {.rows = rows,
-                            .columns = plan->width,
-                            .depth = count,
-                            .b_step = values.row,
-                            .b_column = FLOAT_BYTES};
-        multiply(at, tiling, mf_matrix_at(weights, 0, first - keys.begin), values.data, sums,
-                 adding || first > keys.begin);
+        tiling.b_step = values.row;
+        mf_cover_depth(at->family, &tiling, count, &cover);
+        at->walk.total = adding || first > keys.begin ? mf_beside_of(sums) : (mf_beside){0};
+        mf_walk_tiles(&cover, mf_matrix_at(weights, 0, first - keys.begin).data, values.data,
+                      sums.data, &at->walk);
     }
 }
 

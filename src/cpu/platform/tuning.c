@@ -19,7 +19,6 @@ static const mf_tuning common = {
     .long_column_bytes = 1024, /* with 256 on Ice Lake, many runs are a fifth slower than four */
     .streamed_rows = 48,       /* on Zen 3 */
     .fewest_chains = 4,
-    .busy_chains = 8, /* Zen 3 has two FMA units, and each takes 4 cycles */
     .strip_bytes = 2048,
     .unbuffered_bytes = 16 << 10, /* with a short k on Ice Lake, 2048 is a quarter slower */
     .run_bytes = 8192,

@@ -16,7 +16,6 @@ typedef struct mf_tuning {
     int64_t long_column_bytes;  /* the least for which dots follow MF_FETCH_MANY */
     int64_t streamed_rows;      /* the most against a packed weight that repay streaming it */
     int64_t fewest_chains;      /* with which a microkernel keeps up with L2 */
-    int64_t busy_chains;        /* and with which it keeps the multipliers busy */
     int64_t strip_bytes;        /* in a row of a part, so that the epilogue's strip stays in L1 */
     int64_t unbuffered_bytes;   /* the same with no such strip */
     int64_t run_bytes;          /* of each row of b that is read at once, if b is read by rows */

@@ -1,7 +1,6 @@
 #include "cpu/product/driver.h"
 
 #include "cpu/product/partition.h"
-#include "cpu/product/sweep.h"
 #include "cpu/threads/scratch.h"
 #include "cpu/threads/team.h"
 

@@ -1,7 +1,41 @@
-/* Hands the parts of a partition to the threads, and takes each through its sweeps. */
+/* Hands the parts of a partition to the threads. Each part goes to its method in sweeps, one for
+ * each stretch of k. */
 #pragma once
 
-#include "cpu/product/method.h"
+#include "cpu/product/epilogue.h"
+
+typedef struct mf_part {
+    const mf_problem *problem;
+    const mf_schedule *schedule;
+    char *scratch;
+    mf_region region;
+    bool a_is_kept;        /* the scratch memory holds a copy of the region's rows of a */
+    const mf_region *next; /* the region that this thread is likely to do next, or NULL */
+} mf_part;
+
+typedef struct mf_sweep {
+    int64_t term, k, depth;
+    char *start;  /* the chains so far, if the stretch begins inside a block */
+    char *total;  /* the earlier blocks' sums, if they are to be added */
+    mf_matrix to; /* where the sums go; no data if they are final */
+    /* The schedule's, but a sweep may change it for the rest of its block. */
+    const mf_family *family;
+} mf_sweep;
 
 mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
                        const mf_schedule *schedule, char *const data[]);
+
+/* Sums that lie in the scratch memory. */
+static inline mf_matrix mf_sums_at(const mf_part *part, char *data) {
+    return mf_dense_matrix(data, part->schedule->partition.sums_row, part->schedule->family->sum);
+}
+
+static inline mf_matrix mf_scratch_sums(const mf_part *part, int64_t offset) {
+    return mf_sums_at(part, part->scratch + offset);
+}
+
+static inline void mf_finish_sums(const mf_part *part, int first_stage, const mf_region *region,
+                                  const mf_matrix *sums) {
+    mf_finish_region(part->problem, part->schedule->set, first_stage, region, sums,
+                     part->scratch + part->schedule->scratch.gathered);
+}

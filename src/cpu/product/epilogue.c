@@ -14,7 +14,7 @@ int mf_count_register_stages(const mf_problem *problem, const mf_family *family,
                              int *converted_row) {
     const mf_stage *next = problem->stages;
     const mf_stage *end = next + problem->stage_count;
-    if (mf_types[family->sum].kind != MF_FLOAT) return 0;
+    if (family->sum != MF_F32 && family->sum != MF_F64) return 0;
     if (next < end && next->kind == MF_STAGE_SCALE) next++;
     for (int addends = 0, relus = 0; next < end; next++) {
         if (is_relu(next) && !relus++) continue;

@@ -5,7 +5,7 @@
  * compensate take that off again, and do nothing for any other a. */
 #pragma once
 
-#include "cpu/product/sweep.h"
+#include "cpu/product/driver.h"
 #include "cpu/weights/format.h"
 #include "cpu/weights/panels.h"
 

@@ -75,13 +75,22 @@ typedef struct mf_schedule {
  * changes a result's bits, so it looks at types, shapes and strides alone. */
 typedef bool mf_order(mf_problem *problem, mf_schedule *schedule, bool reproducible);
 
+mf_order mf_sum_in_chains; /* one chain in rising k, for each block; it takes any problem */
+mf_order mf_sum_in_lanes;  /* one chain in each lane; it sets the schedule's dots */
+mf_order mf_sum_by_parts;  /* chains for the real and for the imaginary parts of a */
+mf_order mf_sum_in_i64;    /* exact, past the range of i32 */
+
+MF_INLINE bool mf_is_row_major(const mf_problem *problem, int64_t size) {
+    const mf_operand *operands = problem->operands;
+    return operands[MF_A].column == size && operands[MF_B].column == size &&
+           operands[MF_OUT].column == size;
+}
+
 struct mf_part;
 struct mf_sweep;
 
 typedef struct mf_method {
     const char *name;
-    uint32_t types; /* of b, as MF_TYPE_BIT; or 0 for any */
-    mf_order *order;
     /* NULL if it accepts all that its order takes. Methods of one order give the same bits, so this
      * may look at the caches. */
     bool (*accepts)(const mf_problem *problem, const mf_schedule *schedule);

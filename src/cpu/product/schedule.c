@@ -1,37 +1,51 @@
 #include "cpu/product/schedule.h"
 
-#include "cpu/product/methods/dots.h"
 #include "cpu/threads/team.h"
 #include "cpu/weights/format.h"
 
-/* A product takes the first that will have it. Those of one order of summation stand together, and
- * the last takes anything. Each is defined in methods/. */
-#define EACH_METHOD(X)                                                 \
-    X(mf_method_long_sums)   /* bytes whose sums could pass i32 */     \
-    X(mf_method_direct_dots) /* small, with b contiguous along k */    \
-    X(mf_method_dots)        /* a few rows against such a b */         \
-    X(mf_method_split)       /* a few complex rows against b's rows */ \
-    X(mf_method_stream)      /* a few rows against a packed weight */  \
-    X(mf_method_direct)      /* small */                               \
-    X(mf_method_rowwise)     /* a few rows against b's rows */         \
-    X(mf_method_tiles)
+/* The kinds of b that a method may be for. */
+enum {
+    PANELS = MF_TYPE_BIT(MF_DTYPE_NONE), /* a weight of any type that is packed into those */
+    BYTES = MF_TYPE_BIT(MF_I8) | MF_TYPE_BIT(MF_U8),
+    REALS = MF_TYPE_BIT(MF_F32) | MF_TYPE_BIT(MF_F64),
+    COMPLEX = MF_TYPE_BIT(MF_C64) | MF_TYPE_BIT(MF_C128),
+    ANY = -1,
+};
 
-#define DECLARE(method) extern MF_HIDDEN const mf_method method;
-#define ENTRY(method) &(method),
+/* A product takes the first row whose kind of b it has, whose order of summation takes it, and
+ * whose method accepts it. Rows of one order stand together, and the last row takes anything. */
+#define EACH_METHOD(X)                                                                  \
+    X(BYTES, mf_sum_in_i64, mf_method_long_sums)   /* sums that could pass i32 */       \
+    X(ANY, mf_sum_in_lanes, mf_method_direct_dots) /* small, and contiguous along k */  \
+    X(ANY, mf_sum_in_lanes, mf_method_dots)        /* a few rows against b's columns */ \
+    X(COMPLEX, mf_sum_by_parts, mf_method_split)   /* a few rows against b's rows */    \
+    X(PANELS, mf_sum_in_chains, mf_method_stream)  /* a few rows */                     \
+    X(REALS, mf_sum_in_chains, mf_method_direct)   /* small */                          \
+    X(ANY, mf_sum_in_chains, mf_method_rowwise)    /* a few rows against b's rows */    \
+    X(ANY, mf_sum_in_chains, mf_method_tiles)
+
+#define DECLARE(kinds, order, method) extern MF_HIDDEN const mf_method method;
+#define ROW(kinds, order, method) {(kinds), (order), &(method)},
 EACH_METHOD(DECLARE)
-static const mf_method *const methods[] = {EACH_METHOD(ENTRY)};
+static const struct {
+    uint32_t kinds;
+    mf_order *order;
+    const mf_method *method;
+} rows[] = {EACH_METHOD(ROW)};
 
+/* The compiler unrolls the table into plain tests and calls, which the smallest products need. */
 static const mf_method *choose_method(mf_problem *problem, mf_schedule *schedule,
                                       bool reproducible) {
-    uint32_t type = MF_TYPE_BIT(problem->operands[problem->right].dtype);
+    uint32_t kind = MF_TYPE_BIT(problem->operands[problem->right].dtype) |
+                    (mf_has_panels(problem) ? PANELS : 0);
     mf_order *asked = NULL;
     bool taken = false;
     MF_UNROLL
-    for (int i = 0; i < MF_COUNT(methods); i++) {
-        const mf_method *method = methods[i];
-        if (method->types && !(method->types & type)) continue;
-        if (method->order != asked) taken = method->order(problem, schedule, reproducible);
-        asked = method->order;
+    for (int i = 0; i < MF_COUNT(rows); i++) {
+        if (!(rows[i].kinds & kind)) continue;
+        if (rows[i].order != asked) taken = rows[i].order(problem, schedule, reproducible);
+        asked = rows[i].order;
+        const mf_method *method = rows[i].method;
         if (taken && (!method->accepts || method->accepts(problem, schedule))) return method;
     }
     __builtin_unreachable();
@@ -48,13 +62,4 @@ void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule
     schedule->method = method;
     schedule->threads = mf_team_size(context, method->cycles(problem, schedule->family));
     if (method->plan) method->plan(problem, schedule);
-}
-
-/* A few columns would leave most lanes of a tile idle. They stay contiguous along k, for dots,
- * which reproducible mode does not have. */
-bool mf_wants_panels(const mf_context *context, const mf_packed *header) {
-    const mf_family *family = mf_family_of_packed(mf_cpu_kernel_set(context, header->isa), header);
-    return context->reproducible || header->format || mf_is_complex(header->dtype) ||
-           header->dtype == MF_U16 || !header->n || !mf_dots_repay(family, header->n, header->k) ||
-           mf_fills_vectors(family, header->n);
 }

@@ -18,6 +18,3 @@ MF_INLINE mf_status mf_cpu_run(const mf_context *context, const mf_problem *prob
     mf_run_one_call(schedule, data[problem->left], data[problem->right], data[MF_OUT]);
     return MF_OK;
 }
-
-/* Whether a weight with this header is to be packed into panels, and not into plain columns. */
-bool mf_wants_panels(const mf_context *context, const mf_packed *header);

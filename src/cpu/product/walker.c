@@ -1,7 +1,5 @@
 #include "cpu/product/walker.h"
 
-#include "cpu/platform/machine.h"
-
 /* `count` equal stretches of rows or of columns. */
 typedef struct stretches {
     int64_t first, count, length;
@@ -12,7 +10,7 @@ MF_INLINE void add_group(const mf_family *family, const mf_tiling *tiling, mf_co
     mf_tile_group *group = &cover->groups[cover->count++];
     bool down = rows.count > 1 && (tiling->down || columns.count == 1);
     group->kernel =
-        family->microkernels[mf_vector_count(family, columns.length) - 1][rows.length - 1];
+        &family->microkernels[mf_vector_count(family, columns.length) - 1][rows.length - 1];
     group->row = rows.first;
     group->column = columns.first;
     group->next_rows = down ? rows.length : 0;
@@ -37,8 +35,8 @@ MF_INLINE void add_group(const mf_family *family, const mf_tiling *tiling, mf_co
     };
 }
 
-static void add_strips(const mf_family *family, const mf_tiling *tiling, mf_cover *cover,
-                       stretches columns) {
+MF_INLINE void add_strips(const mf_family *family, const mf_tiling *tiling, mf_cover *cover,
+                          stretches columns) {
     mf_heights cut =
         mf_cut_rows(tiling->rows, family->tile_rows[mf_vector_count(family, columns.length) - 1]);
     if (cut.taller)
@@ -50,21 +48,23 @@ static void add_strips(const mf_family *family, const mf_tiling *tiling, mf_cove
 
 static MF_NOINLINE void list_strips(const mf_family *family, const mf_tiling *tiling,
                                     mf_cover *cover, int widest) {
-    /* With few rows, only a wider tile has chains enough. */
-    int vectors = family->tile_vectors;
-    while (vectors < widest && tiling->rows <= family->tile_rows[vectors] &&
-           tiling->rows * vectors < mf_tuning_get()->busy_chains)
-        vectors++;
+    /* With few rows, only a wider tile has chains enough. Past those, the unrolled one is faster.
+     */
+    int vectors = widest;
+    while (vectors > family->tile_vectors &&
+           (tiling->rows > family->tile_rows[vectors - 1] || tiling->rows > 3))
+        vectors--;
     int64_t width = (int64_t)vectors * family->lanes;
-    int64_t count = tiling->columns / width;
+    int64_t count = vectors & (vectors - 1) ? tiling->columns / width
+                                            : tiling->columns >> __builtin_ctzll((uint64_t)width);
     /* One vector left over has too few chains. It joins the last strip, which is cut in two if
-     * there is no microkernel that wide. */
+     * no microkernel is that wide and tall. */
     bool joins =
         count && mf_vector_count(family, tiling->columns) - count * vectors == 1 && !tiling->panels;
     count -= joins;
     if (count) add_strips(family, tiling, cover, (stretches){0, count, width});
     int64_t done = count * width;
-    if (joins && vectors == widest) {
+    if (joins && (vectors == widest || vectors > family->tile_vectors)) {
         add_strips(family, tiling, cover, (stretches){done, 1, width - family->lanes});
         done += width - family->lanes;
     }
@@ -81,43 +81,4 @@ void mf_cover_tiles(const mf_family *family, const mf_tiling *tiling, mf_cover *
                   (stretches){0, 1, tiling->columns});
     else
         list_strips(family, tiling, cover, widest);
-}
-
-MF_INLINE mf_tile_operand locate(const mf_tile_group *group, const mf_beside *beside, int64_t row,
-                                 int64_t column) {
-    return (mf_tile_operand){beside->data + row * beside->row + column * beside->column,
-                             beside->row,
-                             group->next_rows * beside->row + group->next_columns * beside->column +
-                                 group->next_matrices * beside->matrix};
-}
-
-void mf_run_tiles(const mf_tile_group *group, const char *a, const char *b, char *c, mf_walk *walk,
-                  int64_t row, int64_t column) {
-    mf_tile_extras *extras = &walk->extras;
-    extras->start.data = extras->total.data = NULL;
-    if (walk->start.data) extras->start = locate(group, &walk->start, row, column);
-    if (walk->total.data) extras->total = locate(group, &walk->total, row, column);
-    for (int i = 0; i < extras->addend_count; i++)
-        extras->addends[i] = locate(group, &walk->addends[i], row, column);
-    for (int i = 0; i < extras->wanted_count; i++)
-        extras->wanted[i] = locate(group, &walk->wanted[i], row, column);
-    bool bare = !walk->start.data && !walk->total.data && !extras->scaled &&
-                !(extras->addend_count | extras->relu_place | extras->wanted_count);
-
-    if (walk->upcoming) {
-        group->kernel.fetching(&group->run, a, b, c, bare ? NULL : extras, walk->upcoming);
-        return;
-    }
-    for (int i = 0; i < walk->prefetch_count; i++) {
-        if (!walk->prefetches[i].runs_left) continue;
-        extras->prefetch = walk->prefetches[i];
-        group->kernel.full(&group->run, a, b, c, extras);
-        walk->prefetches[i] = extras->prefetch;
-        return;
-    }
-    extras->prefetch.runs_left = 0;
-    if (bare && group->run.depth)
-        group->kernel.plain(&group->run, a, b, c);
-    else
-        group->kernel.full(&group->run, a, b, c, extras);
 }

@@ -15,7 +15,7 @@ typedef struct mf_tiling {
 
 /* A grid of equal tiles. One call runs along it, and the calls go the other way. */
 typedef struct mf_tile_group {
-    mf_microkernel kernel;
+    const mf_microkernel *kernel;
     mf_tile_run run;
     int64_t row, column;                            /* of the first */
     int64_t next_rows, next_columns, next_matrices; /* from one tile of a run to the next */
@@ -72,9 +72,53 @@ MF_INLINE mf_heights mf_cut_rows(int64_t rows, int64_t tallest) {
 /* Lists the tiles of a rectangle that is not empty. */
 void mf_cover_tiles(const mf_family *family, const mf_tiling *tiling, mf_cover *cover);
 
+/* The same for a new depth, unless they are listed for it already. The first depth is not 0. */
+MF_INLINE void mf_cover_depth(const mf_family *family, mf_tiling *tiling, int64_t depth,
+                              mf_cover *cover) {
+    if (depth == tiling->depth) return;
+    tiling->depth = depth;
+    mf_cover_tiles(family, tiling, cover);
+}
+
+MF_INLINE mf_tile_operand mf_locate(const mf_tile_group *group, const mf_beside *beside,
+                                    int64_t row, int64_t column) {
+    return (mf_tile_operand){beside->data + row * beside->row + column * beside->column,
+                             beside->row,
+                             group->next_rows * beside->row + group->next_columns * beside->column +
+                                 group->next_matrices * beside->matrix};
+}
+
 /* One call of mf_walk_group's, whose first tile is at this row and column. */
-void mf_run_tiles(const mf_tile_group *group, const char *a, const char *b, char *c, mf_walk *walk,
-                  int64_t row, int64_t column);
+MF_INLINE void mf_run_tiles(const mf_tile_group *group, const char *a, const char *b, char *c,
+                            mf_walk *walk, int64_t row, int64_t column) {
+    mf_tile_extras *extras = &walk->extras;
+    extras->start.data = extras->total.data = NULL;
+    if (walk->start.data) extras->start = mf_locate(group, &walk->start, row, column);
+    if (walk->total.data) extras->total = mf_locate(group, &walk->total, row, column);
+    for (int i = 0; i < extras->addend_count; i++)
+        extras->addends[i] = mf_locate(group, &walk->addends[i], row, column);
+    for (int i = 0; i < extras->wanted_count; i++)
+        extras->wanted[i] = mf_locate(group, &walk->wanted[i], row, column);
+    bool bare = !walk->start.data && !walk->total.data && !extras->scaled &&
+                !(extras->addend_count | extras->relu_place | extras->wanted_count);
+
+    if (walk->upcoming) {
+        group->kernel->fetching(&group->run, a, b, c, bare ? NULL : extras, walk->upcoming);
+        return;
+    }
+    for (int i = 0; i < walk->prefetch_count; i++) {
+        if (!walk->prefetches[i].runs_left) continue;
+        extras->prefetch = walk->prefetches[i];
+        group->kernel->full(&group->run, a, b, c, extras);
+        walk->prefetches[i] = extras->prefetch;
+        return;
+    }
+    extras->prefetch.runs_left = 0;
+    if (bare && group->run.depth)
+        group->kernel->plain(&group->run, a, b, c);
+    else
+        group->kernel->full(&group->run, a, b, c, extras);
+}
 
 /* c = a @ b. `walk` may be NULL if there are only sums, and the depth is not 0. */
 MF_INLINE void mf_walk_group(const mf_tile_group *group, const char *a, const char *b, char *c,
@@ -88,7 +132,7 @@ MF_INLINE void mf_walk_group(const mf_tile_group *group, const char *a, const ch
         if (walk)
             mf_run_tiles(group, rows, columns, corner, walk, walk->row + row, column);
         else
-            group->kernel.plain(&group->run, rows, columns, corner);
+            group->kernel->plain(&group->run, rows, columns, corner);
         row += group->call_rows;
         column += group->call_columns;
     }
@@ -105,5 +149,5 @@ MF_INLINE bool mf_is_one_call(const mf_cover *cover) {
 
 /* mf_walk_tiles, for such a cover and with no `walk`. */
 MF_INLINE void mf_walk_one_call(const mf_cover *cover, const char *a, const char *b, char *c) {
-    cover->groups[0].kernel.plain(&cover->groups[0].run, a, b, c);
+    cover->groups[0].kernel->plain(&cover->groups[0].run, a, b, c);
 }

@@ -34,23 +34,23 @@ static int64_t block_steps(const mf_packed *packed) {
     return packed->group_size ? packed->group_size : MF_CHAIN_BLOCK;
 }
 
-static int64_t step_bits(const mf_family *family, const mf_packed *packed) {
+static int64_t step_bytes(const mf_family *family, const mf_packed *packed) {
     int bits = formats[packed->format]->bits;
     if (!bits) bits = 8 * mf_types[mf_stored_type(family, packed)].size;
-    return packed->row * bits >> __builtin_ctz((unsigned)mf_types[family->factor].size);
+    return packed->row / 8 * bits >> __builtin_ctz((unsigned)mf_types[family->factor].size);
 }
 
 int64_t mf_panel_bytes(const mf_family *family, const mf_packed *packed, int64_t steps) {
     const mf_weight_format *format = formats[packed->format];
     int64_t scales = format->scaled ? mf_divide_up(steps, block_steps(packed)) : 0;
     if (format->input_steps) steps = mf_round_up(steps, format->input_steps);
-    return scales * packed->row + steps * (step_bits(family, packed) / 8);
+    return scales * packed->row + steps * step_bytes(family, packed);
 }
 
 mf_panels mf_find_panels(const mf_family *family, const mf_packed *packed, const char *origin,
                          int64_t k, int64_t depth, int64_t column, int64_t columns) {
     mf_dtype stored = mf_stored_type(family, packed);
-    int64_t step_bytes = step_bits(family, packed) / 8;
+    int64_t bytes = step_bytes(family, packed);
     return (mf_panels){
         .data = origin + column * packed->column +
                 (k ? mf_panel_bytes(family, packed, mf_steps(family, k)) : 0),
@@ -60,9 +60,8 @@ mf_panels mf_find_panels(const mf_family *family, const mf_packed *packed, const
         .format = packed->format,
         .depth = mf_steps(family, depth),
         .block = block_steps(packed),
-        .block_bytes =
-            formats[packed->format]->scaled * packed->row + block_steps(packed) * step_bytes,
-        .step_bytes = step_bytes,
+        .block_bytes = formats[packed->format]->scaled * packed->row + block_steps(packed) * bytes,
+        .step_bytes = bytes,
         .fetch = mf_fetch_of(packed->n, packed->k, stored),
     };
 }

@@ -1,7 +1,5 @@
 /* Chooses which way round chains run. That changes no real sum, but it swaps the two products in
  * each term of an imaginary part, so the estimates here are the same on every CPU. */
-#include "cpu/product/methods/chains.h"
-
 #include "cpu/product/epilogue.h"
 
 enum { COPY_START_CYCLES = 60 }; /* on Ice Lake */

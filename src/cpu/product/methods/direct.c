@@ -3,7 +3,6 @@
  * shorter ways: one call for a whole product, and one that runs along a batch of single tiles. */
 #include "cpu/product/epilogue.h"
 #include "cpu/product/methods/batch.h"
-#include "cpu/product/methods/chains.h"
 
 /* The most for a copy of b, or for a strip of b that several tiles read, so that it stays in any
  * first-level cache beside a's rows. */
@@ -189,8 +188,6 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
 
 const mf_method mf_method_direct = {
     .name = "direct",
-    .types = MF_TYPE_BIT(MF_F32) | MF_TYPE_BIT(MF_F64),
-    .order = mf_sum_in_chains,
     .accepts = accepts,
     .cycles = mf_batch_cycles,
     .plan = plan,

@@ -44,7 +44,6 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
 
 const mf_method mf_method_direct_dots = {
     .name = "direct-dots",
-    .order = mf_sum_in_lanes,
     .accepts = accepts,
     .cycles = mf_batch_cycles,
     .plan = plan,

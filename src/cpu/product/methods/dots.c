@@ -8,6 +8,18 @@ enum {
     LONE_DOT_DEPTH = 16
 }; /* a real tile of one element is quicker to start, but has one chain */
 
+/* Whether so few rows repay dots. Each result costs a sum across lanes, which a long k
+ * hides. */
+static bool dots_repay(const mf_family *family, int64_t rows, int64_t k) {
+    return rows <= MF_MAX_DOT_ROWS &&
+           mf_steps(family, k) >= rows * (family->lanes * family->size / family->word);
+}
+
+/* Whether so many columns use three quarters of their vectors' lanes. */
+static bool fills_vectors(const mf_family *family, int64_t columns) {
+    return 4 * columns >= 3 * mf_vector_count(family, columns) * family->lanes;
+}
+
 static bool suits_lone_dot(const mf_problem *problem, const mf_family *family) {
     return problem->m == 1 && problem->n == 1 && family->lone_dot && !problem->packed.isa &&
            problem->operands[MF_A].dtype == family->factor &&
@@ -19,7 +31,7 @@ static bool suits_lone_dot(const mf_problem *problem, const mf_family *family) {
 static bool suits_dots(const mf_family *family, int64_t rows, int64_t columns, int64_t k,
                        const mf_operand *b, int64_t b_step) {
     return b_step == mf_types[b->dtype].size && b->dtype != MF_U16 && !(b->flags & MF_NEGATE) &&
-           rows <= columns && mf_dots_repay(family, rows, k);
+           rows <= columns && dots_repay(family, rows, k);
 }
 
 /* Whether the rows, which dots would first transpose, lie side by side and nearly fill a tile's
@@ -27,14 +39,14 @@ static bool suits_dots(const mf_family *family, int64_t rows, int64_t columns, i
 static bool fills_tiles(const mf_family *family, int64_t rows, int64_t columns,
                         const mf_operand *factor, int64_t row_stride) {
     return row_stride == family->size && factor->dtype == family->sum && columns < 8 * rows &&
-           mf_fills_vectors(family, rows);
+           fills_vectors(family, rows);
 }
 
 /* Whether the many rows of a, as they lie, meet columns enough for tiles of two vectors. Those need
  * no sums across lanes, and are twice as fast on Ice Lake if the rows are not aligned. */
 static bool suits_tall_tiles(const mf_problem *problem, const mf_family *family) {
     return problem->operands[problem->left].dtype == family->sum && problem->n > family->lanes &&
-           mf_fills_vectors(family, problem->n) && problem->m >= 4 * problem->n;
+           fills_vectors(family, problem->n) && problem->m >= 4 * problem->n;
 }
 
 static MF_NOINLINE bool take_either_way(mf_problem *problem, mf_schedule *schedule) {
@@ -59,6 +71,7 @@ static MF_NOINLINE bool take_either_way(mf_problem *problem, mf_schedule *schedu
     return true;
 }
 
+/* One row by one column gets the family's lone dot, which has more chains. */
 bool mf_sum_in_lanes(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
     const mf_family *family = schedule->family;
     /* Integers have the same sums in any order. */
@@ -67,9 +80,18 @@ bool mf_sum_in_lanes(mf_problem *problem, mf_schedule *schedule, bool reproducib
         schedule->dots = family->lone_dot;
         return true;
     }
-    /* The smallest products cannot afford the time to weigh a choice that is plain. */
-    return (problem->k >= family->lanes || problem->packed.isa) &&
-           take_either_way(problem, schedule);
+    /* Small products cannot afford the time to weigh a choice that is plain. */
+    bool may_repay = problem->k >> family->lane_shift >= mf_min(problem->m, problem->n);
+    return (may_repay || problem->packed.isa) && take_either_way(problem, schedule);
+}
+
+/* A few columns would leave most lanes of a tile idle. They stay contiguous along k, for dots,
+ * which reproducible mode does not have. */
+bool mf_wants_panels(const mf_context *context, const mf_packed *header) {
+    const mf_family *family = mf_family_of_packed(mf_cpu_kernel_set(context, header->isa), header);
+    return context->reproducible || header->format || mf_is_complex(header->dtype) ||
+           header->dtype == MF_U16 || !header->n || !dots_repay(family, header->n, header->k) ||
+           fills_vectors(family, header->n);
 }
 
 static void plan(const mf_problem *problem, mf_schedule *schedule) {
@@ -126,7 +148,6 @@ static void run_sweep(const mf_part *part, mf_sweep *sweep) {
 
 const mf_method mf_method_dots = {
     .name = "dots",
-    .order = mf_sum_in_lanes,
     .cycles = mf_product_cycles,
     .plan = plan,
     .run = mf_run_parts,

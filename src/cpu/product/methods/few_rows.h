@@ -2,7 +2,6 @@
  * and then finishes it. */
 #pragma once
 
-#include "cpu/product/driver.h"
 #include "cpu/product/factors.h"
 #include "cpu/product/partition.h"
 

@@ -14,7 +14,7 @@ enum { SAFE_U8_TERMS = INT32_MAX / (255 * 128), SAFE_I8_TERMS = INT32_MAX / (128
 enum { STRETCH = 1 << 16 };
 _Static_assert((int)STRETCH <= (int)SAFE_U8_TERMS, "a stretch's sums must fit i32");
 
-static bool sum_in_i64(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
+bool mf_sum_in_i64(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
     (void)schedule;
     (void)reproducible;
     int64_t safe = problem->operands[MF_A].dtype == MF_U8 ? SAFE_U8_TERMS : SAFE_I8_TERMS;
@@ -37,11 +37,9 @@ static mf_status sum_stretch(const mf_context *context, const mf_problem *proble
     const mf_operand *a = &shorter.operands[MF_A];
     const mf_operand *b = &shorter.operands[MF_B];
     char *a_start = data[MF_A] + term * a->term + k * a->column;
-    char *b_start = mf_has_panels(&shorter)
-                        ? (char *)mf_find_panels(family, &shorter.packed, data[MF_B], k, shorter.k,
-                                                 0, shorter.n)
-                              .data
-                        : data[MF_B] + term * b->term + k * b->row;
+    char *b_start = data[MF_B] + (mf_has_panels(problem) ? mf_panel_bytes(family, &problem->packed,
+                                                                          mf_steps(family, k))
+                                                         : term * b->term + k * b->row);
     mf_schedule schedule;
     mf_cpu_schedule(context, &shorter, &schedule);
     return mf_cpu_run(context, &shorter, &schedule,
@@ -89,8 +87,6 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
 
 const mf_method mf_method_long_sums = {
     .name = "long-sums",
-    .types = MF_TYPE_BIT(MF_I8) | MF_TYPE_BIT(MF_U8),
-    .order = sum_in_i64,
     .cycles = mf_product_cycles,
     .run = run,
 };

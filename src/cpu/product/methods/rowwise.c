@@ -1,6 +1,5 @@
 /* A few rows against a large b with contiguous rows. They are too few to hide the wait for a block
  * of b, so it is read along its rows, a few at a time. */
-#include "cpu/product/methods/chains.h"
 #include "cpu/product/methods/strips.h"
 
 /* Where a word is four bytes of b, so few rows are too few steps for a tile. */
@@ -26,7 +25,6 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
 
 const mf_method mf_method_rowwise = {
     .name = "rowwise",
-    .order = mf_sum_in_chains,
     .accepts = accepts,
     .cycles = mf_product_cycles,
     .plan = plan,

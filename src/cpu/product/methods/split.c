@@ -2,7 +2,6 @@
  * parts of a row are two rows of a real tile, so b needs none of the packing that a few rows cannot
  * repay.
  */
-#include "cpu/product/methods/chains.h"
 #include "cpu/product/methods/few_rows.h"
 
 enum { MOST_ROWS = 8 };
@@ -11,7 +10,7 @@ static bool suits(const mf_family *family, int64_t rows, int64_t columns, int64_
     return b_column == family->size && rows <= MOST_ROWS && rows <= columns;
 }
 
-static bool sum_by_parts(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
+bool mf_sum_by_parts(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
     const mf_family *family = schedule->family;
     bool tiny = problem->k < family->lanes && mf_is_row_major(problem, family->size);
     if (reproducible || mf_has_panels(problem) || tiny) return false;
@@ -52,10 +51,7 @@ static void multiply_parts(const mf_part *part, int64_t depth, const mf_matrix *
     mf_walk walk;
     mf_begin_walk(&walk);
     for (int64_t k = 0; k < depth; k += tiling.depth) {
-        if (k == 0 || depth - k < tiling.depth) {
-            tiling.depth = mf_min(depth - k, MF_ROWWISE_DEPTH);
-            mf_cover_tiles(family, &tiling, &cover);
-        }
+        mf_cover_depth(family, &tiling, mf_min(depth - k, MF_ROWWISE_DEPTH), &cover);
         if (k) walk.start = mf_beside_of(*pairs);
         for (walk.row = 0; walk.row < 2 * part->region.rows; walk.row += 2)
             mf_walk_tiles(&cover, mf_matrix_at(*a, walk.row / 2, k).data, b->data + k * b->row,
@@ -85,8 +81,6 @@ static void run_sweep(const mf_part *part, mf_sweep *sweep) {
 
 const mf_method mf_method_split = {
     .name = "split",
-    .types = MF_TYPE_BIT(MF_C64) | MF_TYPE_BIT(MF_C128),
-    .order = sum_by_parts,
     .cycles = mf_product_cycles,
     .plan = plan,
     .run = mf_run_parts,

@@ -1,5 +1,4 @@
 /* A few rows against a packed weight, which is read once and widened in registers. */
-#include "cpu/product/methods/chains.h"
 #include "cpu/product/methods/few_rows.h"
 
 #include <string.h>
@@ -7,7 +6,6 @@
 /* Streaming works on whole panels and through scratch memory, which a narrow or a small weight does
  * not repay. */
 static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
-    if (!mf_has_panels(problem)) return false;
     if (!mf_find_format(problem->packed.format)->expand) return true;
     const mf_family *family = schedule->family;
     const mf_tuning *tuning = mf_tuning_get();
@@ -67,7 +65,6 @@ static void run_sweep(const mf_part *part, mf_sweep *sweep) {
 
 const mf_method mf_method_stream = {
     .name = "stream",
-    .order = mf_sum_in_chains,
     .accepts = accepts,
     .cycles = mf_product_cycles,
     .plan = plan,

@@ -3,7 +3,6 @@
  * sums. */
 #pragma once
 
-#include "cpu/product/driver.h"
 #include "cpu/product/factors.h"
 #include "cpu/product/partition.h"
 

@@ -1,6 +1,5 @@
 /* Any product, in blocks for the caches. A strip of a stays in L1 while a block of b passes from
  * L2, where the next block is arriving. */
-#include "cpu/product/methods/chains.h"
 #include "cpu/product/methods/strips.h"
 
 /* These two bound a thread's scratch memory. */
@@ -75,7 +74,6 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
 
 const mf_method mf_method_tiles = {
     .name = "tiles",
-    .order = mf_sum_in_chains,
     .cycles = mf_product_cycles,
     .plan = plan,
     .run = mf_run_parts,
