@@ -1,6 +1,7 @@
 /* The public functions that add to a graph. This is where their arguments are checked. */
 #include "graph/frame.h"
 #include "graph/infer.h"
+#include "graph/make.h"
 #include "graph/weight.h"
 
 #include <inttypes.h>
@@ -129,8 +130,9 @@ mf_value mf_graph_weight(mf_graph *graph, mf_weight *weight) {
                   status == MF_OK ? mf_add_constant(graph, weight, &weight->tensor) : NULL);
 }
 
-static mf_status read_attributes(const mf_graph *graph, unsigned reads, const mf_attributes *given,
+static mf_status read_attributes(const mf_graph *graph, mf_op op, const mf_attributes *given,
                                  mf_node_attributes *kept) {
+    unsigned reads = mf_ops[op].reads;
     MF_TRY(mf_check_reserved(graph->function, "the attributes", given->reserved,
                              MF_COUNT(given->reserved)));
     if (reads & (MF_READS_SIZES | MF_READS_AXES)) {
@@ -147,8 +149,9 @@ static mf_status read_attributes(const mf_graph *graph, unsigned reads, const mf
     }
     if (reads & MF_READS_AXIS) kept->axis = given->axis;
     if (reads & MF_READS_STEP) kept->step = given->step;
-    if (reads & (MF_READS_NUMBER | MF_READS_ACTIVATION)) kept->numbers[0] = given->numbers[0];
-    if (reads & (MF_READS_BETA | MF_READS_ACTIVATION)) kept->numbers[1] = given->numbers[1];
+    for (int i = 0; i < 2; i++)
+        if (mf_ops[op].numbers[i] || reads & MF_READS_ACTIVATION)
+            kept->numbers[i] = given->numbers[i];
     if (reads & MF_READS_ACTIVATION) kept->activation = given->activation;
     if (reads & MF_READS_DTYPE) kept->dtype = given->dtype;
     if (reads & MF_READS_CAUSAL) kept->causal = given->causal;
@@ -161,22 +164,24 @@ static mf_status check_operator(const mf_graph *graph, mf_op op, int count,
                                 const mf_value *inputs) {
     const char *function = graph->function;
     if (!mf_op_name(op)) return MF_FAIL(MF_ERROR_VALUE, function, "unknown op %d", (int)op);
-    const mf_op_rules *rules = &mf_ops[op];
-    if (mf_is_given(op) || mf_is_fused(op))
-        return MF_FAIL(MF_ERROR_VALUE, function, "%s is made by %s", rules->name,
-                       mf_is_given(op) ? "a function of its own" : "the optimiser alone");
-    int most = op == MF_OP_CONCAT ? MF_MAX_GRAPH_VALUES : rules->most_inputs;
-    if (count < rules->least_inputs || count > most)
+    const mf_op_record *record = &mf_ops[op];
+    if (record->given || record->internal)
+        return MF_FAIL(MF_ERROR_VALUE, function, "%s is made by %s", record->name,
+                       record->given ? "a function of its own" : "the optimiser alone");
+    int most = record->joins_any ? MF_MAX_GRAPH_VALUES : record->most_inputs;
+    if (count < record->least_inputs || count > most)
         return MF_FAIL(MF_ERROR_VALUE, function, "%s takes from %d to %d inputs, but is given %d",
-                       rules->name, rules->least_inputs, most, count);
+                       record->name, record->least_inputs, most, count);
     if (count && !inputs) return MF_FAIL(MF_ERROR_VALUE, function, "inputs is NULL");
     for (int i = 0; i < count; i++) MF_TRY(check_value(graph, inputs[i], true));
     return MF_OK;
 }
 
 static mf_node *add_composite(mf_graph *graph, mf_node *draft) {
+    if (!draft->inputs[MF_LEFT] || !draft->inputs[MF_RIGHT])
+        return MF_REFUSE_NODE(graph, draft, MF_ERROR_VALUE, "both factors are needed");
     int first = graph->count;
-    mf_node *meaning = mf_add_meaning(graph, draft);
+    mf_node *meaning = mf_ops[draft->op].meaning(graph, draft);
     if (!meaning) return NULL;
     for (int i = first; i < graph->count; i++) graph->nodes[i]->inner = true;
     for (int i = draft->input_count++; i > 0; i--) draft->inputs[i] = draft->inputs[i - 1];
@@ -184,25 +189,20 @@ static mf_node *add_composite(mf_graph *graph, mf_node *draft) {
     return mf_add_node(graph, draft);
 }
 
-static void take_inputs(const mf_graph *graph, mf_node *draft, int count, const mf_value *inputs) {
-    draft->input_count = count;
-    for (int i = 0; i < count; i++)
-        draft->inputs[i] = inputs[i] ? graph->nodes[inputs[i] - 1] : NULL;
-}
-
-/* As a tree, so that no element is copied more than a few times. */
+/* Too many inputs for a node make a tree, so that no element is copied more than a few times. */
 // NOLINTNEXTLINE(misc-no-recursion): at most 6 deep
-static mf_node *add_concat(mf_graph *graph, const mf_node *draft, int count,
-                           const mf_value *inputs) {
+static mf_node *add_tree(mf_graph *graph, const mf_node *draft, int count, const mf_value *inputs) {
     mf_node whole = *draft;
     if (count <= MF_NODE_INPUTS) {
-        take_inputs(graph, &whole, count, inputs);
-        return mf_add_node(graph, &whole);
+        for (int i = 0; i < count; i++)
+            whole.inputs[whole.input_count++] = inputs[i] ? graph->nodes[inputs[i] - 1] : NULL;
+        return mf_is_composite(whole.op) ? add_composite(graph, &whole)
+                                         : mf_add_node(graph, &whole);
     }
     int share = (int)mf_max(mf_divide_up(count, MF_NODE_INPUTS), MF_NODE_INPUTS);
     for (int first = 0; first < count; first += share)
         whole.inputs[whole.input_count++] =
-            add_concat(graph, draft, (int)mf_min(share, count - first), inputs + first);
+            add_tree(graph, draft, (int)mf_min(share, count - first), inputs + first);
     return mf_add_node(graph, &whole);
 }
 
@@ -210,14 +210,9 @@ static mf_status add_node(mf_graph *graph, mf_op op, int count, const mf_value *
                           const mf_attributes *attributes, mf_node **node) {
     MF_TRY(check_operator(graph, op, count, inputs));
     mf_node draft = {.op = op};
-    MF_TRY(read_attributes(graph, mf_ops[op].reads, attributes ? attributes : &(mf_attributes){0},
+    MF_TRY(read_attributes(graph, op, attributes ? attributes : &(mf_attributes){0},
                            &draft.attributes));
-    if (op == MF_OP_CONCAT) {
-        *node = add_concat(graph, &draft, count, inputs);
-        return MF_OK;
-    }
-    take_inputs(graph, &draft, count, inputs);
-    *node = mf_is_composite(op) ? add_composite(graph, &draft) : mf_add_node(graph, &draft);
+    *node = add_tree(graph, &draft, count, inputs);
     return MF_OK;
 }
 

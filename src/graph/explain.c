@@ -1,7 +1,5 @@
 /* A graph as text or for Graphviz, with what each product took in and why it took no more. */
 #include "core/memory.h"
-#include "core/step.h"
-#include "graph/infer.h"
 #include "graph/match.h"
 #include "graph/steps.h"
 
@@ -32,11 +30,11 @@ static void write_value(writer *state, const char *before, const mf_node *node) 
         mf_write(&state->text, "%s%%%d", before, node->label);
 }
 
-static void write_number(writer *state, const char *name, const mf_scalar *number) {
-    if (!number->kind) return;
+static void write_number(writer *state, const char *name, const char *sign, mf_scalar number) {
+    if (!number.kind) return;
     begin_item(state);
-    mf_write(&state->text, "%s%g", name,
-             number->kind == MF_SCALAR_INTEGER ? (double)number->integer : number->real);
+    mf_write(&state->text, "%s%s%g", name, sign,
+             number.kind == MF_SCALAR_INTEGER ? (double)number.integer : number.real);
 }
 
 static void write_activation(writer *state, mf_activation activation,
@@ -45,19 +43,20 @@ static void write_activation(writer *state, mf_activation activation,
     begin_item(state);
     mf_write(&state->text, "%s", mf_activation_name(activation));
     state->separator = "(";
-    write_number(state, "", &parameters[0]);
-    write_number(state, parameters[0].kind ? "" : "p1=", &parameters[1]);
+    write_number(state, "", "", parameters[0]);
+    write_number(state, "", parameters[0].kind ? "" : "p1=", parameters[1]);
     if (parameters[0].kind || parameters[1].kind) mf_write(&state->text, ")");
     state->separator = ", ";
 }
 
-static void write_steps(writer *state, const mf_node *node, int input) {
+static void write_steps(writer *state, const mf_node *node) {
     static const char *const signs[] = {
         [MF_STEP_ADD] = "+ ", [MF_STEP_MUL] = "* ", [MF_STEP_SUB] = "- ", [MF_STEP_DIV] = "/ "};
-    for (int i = 0; i < node->fusion.step_count; i++) {
+    for (int i = 0; i < node->step_count; i++) {
         mf_step step = mf_step_of(node, i);
-        if (mf_step_has_tensor(&step)) write_value(state, signs[step.kind], node->inputs[input++]);
-        if (step.kind == MF_STEP_SCALE) write_number(state, "* ", &step.scale);
+        if (node->steps[i].input)
+            write_value(state, signs[step.kind], node->inputs[node->steps[i].input]);
+        if (step.kind == MF_STEP_SCALE) write_number(state, "", "* ", step.scale);
         if (step.kind == MF_STEP_ACTIVATION)
             write_activation(state, step.activation, step.activation_parameters);
     }
@@ -73,8 +72,7 @@ static void write_attributes(writer *state, const mf_node *node) {
     const mf_size_table *sizes = &state->graph->sizes;
     unsigned reads = mf_ops[node->op].reads;
     mf_text *text = &state->text;
-    if (reads & MF_READS_AXIS)
-        write_number(state, "axis=", &(mf_scalar){MF_SCALAR_INTEGER, {given->axis}, 0});
+    if (reads & MF_READS_AXIS) write_number(state, "axis", "=", mf_integer(given->axis));
     if (reads & MF_READS_AXES) write_words(state, mf_format_list(given->count, given->list).text);
     if (reads & MF_READS_RANGE) {
         begin_item(state);
@@ -88,20 +86,15 @@ static void write_attributes(writer *state, const mf_node *node) {
     if (given->causal)
         write_words(state, given->causal == MF_CAUSAL_UPPER_LEFT ? "causal"
                                                                  : "causal from the lower right");
-    if (reads & MF_READS_NUMBER)
-        write_number(state,
-                     node->op == MF_OP_ATTENTION ? "scale="
-                     : mf_is_norm(node->op)      ? "eps="
-                                                 : "alpha=",
-                     &given->numbers[0]);
-    if (reads & MF_READS_BETA) write_number(state, "beta=", &given->numbers[1]);
+    for (int i = 0; i < 2; i++)
+        if (mf_ops[node->op].numbers[i])
+            write_number(state, mf_ops[node->op].numbers[i], "=", given->numbers[i]);
     if (reads & MF_READS_ACTIVATION) write_activation(state, given->activation, given->numbers);
 }
 
+/* A fused product's bias and steps are in its notes. */
 static int count_shown_inputs(const mf_node *node) {
-    int count = node->op == MF_OP_FUSED_MATMUL ? 2
-                : node->op == MF_OP_CHAIN      ? 1
-                                               : node->input_count;
+    int count = mf_is_product(node) ? MF_FUSED_BIAS : mf_own_input_count(node);
     while (count && !node->inputs[count - 1]) count--;
     return count;
 }
@@ -122,7 +115,7 @@ static void write_node(writer *state, const mf_node *node) {
     for (int i = mf_is_composite(node->op); i < count_shown_inputs(node); i++)
         write_value(state, "", node->inputs[i]);
     write_attributes(state, node);
-    if (node->op == MF_OP_CHAIN) write_steps(state, node, 1);
+    if (!mf_is_product(node)) write_steps(state, node);
     mf_write(text, ")");
 }
 
@@ -132,24 +125,19 @@ static void begin_note(writer *state, const char *title) {
 }
 
 static void write_fused(writer *state, const mf_node *node) {
-    mf_node fused = mf_draft_fused(node);
     begin_note(state, "fused: ");
-    if (fused.fusion.merged > 1) {
+    if (node->fusion.merged > 1) {
         begin_item(state);
-        mf_write(&state->text, "%d products merged", fused.fusion.merged);
+        mf_write(&state->text, "%d products merged", node->fusion.merged);
     }
     for (int i = MF_LEFT; i <= MF_RIGHT; i++)
         if (node->inputs[i]->op == MF_OP_PERMUTE)
             write_value(state, "strides of ", node->inputs[i]);
     if (mf_is_packed(node->inputs[MF_RIGHT])) write_words(state, "packed weight");
-    if (fused.fusion.alpha != 1)
-        write_number(state,
-                     "alpha=", &(mf_scalar){.kind = MF_SCALAR_REAL, .real = fused.fusion.alpha});
-    if (fused.fusion.beta != 1)
-        write_number(state,
-                     "beta=", &(mf_scalar){.kind = MF_SCALAR_REAL, .real = fused.fusion.beta});
-    if (fused.inputs[MF_FUSED_BIAS]) write_value(state, "bias ", fused.inputs[MF_FUSED_BIAS]);
-    write_steps(state, &fused, MF_FIRST_STEP_INPUT);
+    if (node->fusion.alpha != 1) write_number(state, "alpha", "=", mf_real(node->fusion.alpha));
+    if (node->fusion.beta != 1) write_number(state, "beta", "=", mf_real(node->fusion.beta));
+    if (node->inputs[MF_FUSED_BIAS]) write_value(state, "bias ", node->inputs[MF_FUSED_BIAS]);
+    write_steps(state, node);
     if (node->ordered) write_words(state, "the permutation of its result");
     if (!*state->separator) write_words(state, "nothing");
 }
@@ -159,7 +147,7 @@ static const char *why_apart(const mf_node *product, const mf_node *next) {
         next->inputs[MF_RIGHT] != product)
         return "took the node that joins them";
     if (next->op == MF_OP_CHAIN) return "starts with a step that cannot be fused";
-    const char *reason = mf_why_no_step(product, product->fusion.step_count, next);
+    const char *reason = mf_why_no_step(product, product->step_count, next);
     return reason ? reason : "may change the shape, or its pass is off";
 }
 
@@ -169,7 +157,7 @@ static void write_unfused(writer *state, const mf_node *node) {
     begin_note(state, "not fused: ");
     if (!next) {
         mf_write(text, "the result is an output");
-    } else if (node->op == MF_OP_FUSED_MATMUL && node->fusion.merged > 1) {
+    } else if (node->fusion.merged > 1) {
         mf_write(text, "each part of the result has readers of its own");
     } else if (node->readers > 1) {
         mf_write(text, "the result is used %d times", node->readers);

@@ -2,6 +2,7 @@
 
 #include "core/memory.h"
 #include "cpu/threads/store.h"
+#include "graph/operator.h"
 
 #include <stdatomic.h>
 #include <string.h>

@@ -1,9 +1,7 @@
-/* A graph's nodes. Builders and passes add them in the same way, and each is inferred as it comes.
- */
+/* What a graph is made of, and the memory that holds it. */
 #pragma once
 
 #include "core/tensor.h"
-#include "graph/sizes.h"
 
 typedef struct mf_node mf_node;
 
@@ -21,24 +19,22 @@ typedef struct mf_node_attributes {
     bool spelled; /* a recognised attention or norm that needs the operator of ops/spelled.h */
 } mf_node_attributes;
 
-/* The places of a fused product's inputs. Its steps' tensors follow, in order, as a chain's follow
- * its first input. */
+/* The places of a fused product's inputs. Its steps' tensors follow, in order. */
 enum { MF_LEFT, MF_RIGHT, MF_FUSED_BIAS, MF_FIRST_STEP_INPUT };
 
-/* An mf_step without its tensor, in a quarter of the room. The size of a node decides how large a
- * graph can be optimised within the caches. */
+/* An mf_step in a quarter of the room. The size of a node decides how large a graph
+ * can be optimised within the caches. */
 typedef struct mf_kept_step {
     uint8_t kind, activation;
+    uint8_t input; /* the place of its tensor among the node's inputs, or 0 if it has none */
     bool given[2];
     double numbers[2]; /* the activation's parameters, or the scale */
 } mf_kept_step;
 
-/* What only a fused product or a chain has. */
+/* What has been fused into a product. In a plain one, all are 1. */
 typedef struct mf_fusion {
     double alpha, beta; /* of the sums, and of the bias */
     int merged;         /* how many products it stands for */
-    int step_count;
-    mf_kept_step steps[MF_MAX_STEPS];
 } mf_fusion;
 
 typedef struct mf_constant {
@@ -63,7 +59,7 @@ struct mf_node {
     mf_node *link;                   /* for a list of nodes that one function makes and uses */
     mf_node *inputs[MF_NODE_INPUTS]; /* NULL for an optional one that is left out */
     mf_size sizes[MF_MAX_RANK];
-    int label;
+    int label, step_count;
     bool inner;   /* a part of the meaning of a composite */
     bool ordered; /* its axes lie in memory in `order`, from the outermost */
     int8_t order[MF_MAX_RANK];
@@ -71,9 +67,43 @@ struct mf_node {
     union {
         char *name; /* an input's */
         mf_constant constant;
-        mf_fusion fusion;
+        struct {
+            mf_fusion fusion;
+            mf_kept_step steps[MF_MAX_STEPS];
+        };
     };
 };
+
+/* One of the sizes that only a run knows. sizes.h works with them. */
+typedef struct mf_term {
+    int kind;
+    mf_size left, right; /* earlier terms or numbers; a symbol has its own index as `left` */
+    char *name;          /* a symbol's, or NULL */
+} mf_term;
+
+typedef enum mf_relation {
+    MF_EQUALS,
+    MF_AT_MOST,
+    MF_STRETCHES_TO, /* is 1, or equals */
+    MF_BROADCASTS_WITH,
+} mf_relation;
+
+/* What a node needs of two sizes. */
+typedef struct mf_size_check {
+    mf_relation relation;
+    mf_size left, right;
+    const char *what; /* such as "inner sizes" */
+    mf_op op;
+    int label;
+} mf_size_check;
+
+typedef struct mf_size_table {
+    mf_term *terms;
+    int count, capacity;
+    int *buckets; /* twice the capacity; each is 0, or one more than an index */
+    mf_size_check *checks;
+    int check_count, check_capacity;
+} mf_size_table;
 
 typedef struct mf_value_list {
     mf_value *items;
@@ -92,12 +122,12 @@ struct mf_graph {
     bool rewriting;
     mf_node **nodes; /* each after its inputs */
     int count, capacity, labels;
-    struct mf_slab *slab; /* the latest of those that hold the nodes */
-    mf_node *spare;       /* freed nodes, by their links */
+    struct mf_node_chunk *chunk; /* the latest of those that hold the nodes */
+    mf_node *spare;              /* freed nodes, by their links */
     mf_value_list inputs, outputs;
     mf_size_table sizes;
     struct mf_store *store; /* which lends each run its buffers */
-    _Atomic bool ran_large; /* some run has needed a large block of it */
+    _Atomic bool ran_large; /* some run has needed a large slab of it */
     _Atomic(struct mf_frame *) frames[MF_KEPT_FRAMES];
 };
 
@@ -124,9 +154,8 @@ bool mf_graph_grow(mf_graph *graph, void *items, int count, int *capacity, size_
 
 bool mf_append_value(mf_graph *graph, mf_value_list *list, mf_value value);
 
-/* Infers and adds a copy of `draft`. It fails if an input that it needs is NULL, so calls can nest.
- */
-mf_node *mf_add_node(mf_graph *graph, const mf_node *draft);
+/* Lists a copy of `draft` as it is, and takes a hold of what that refers to. */
+mf_node *mf_append_node(mf_graph *graph, const mf_node *draft);
 
 /* Frees a node that is in no list. */
 void mf_free_node(mf_graph *graph, mf_node *node);
@@ -134,28 +163,8 @@ void mf_free_node(mf_graph *graph, mf_node *node);
 /* Removes the last nodes. */
 void mf_truncate(mf_graph *graph, int count);
 
-mf_status mf_copy_graph(const char *function, const mf_context *context, const mf_graph *graph,
-                        mf_graph **copy);
-
-/* make.c: the ways in which nodes are commonly made. */
-mf_node *mf_add_binary(mf_graph *graph, mf_op op, mf_node *x, mf_node *y);
-mf_node *mf_add_reshape(mf_graph *graph, mf_node *x, int rank, const mf_size *sizes);
-mf_node *mf_add_transpose(mf_graph *graph, mf_node *x);
-mf_node *mf_add_scale(mf_graph *graph, mf_node *x, double factor);
-mf_node *mf_add_activation(mf_graph *graph, mf_node *x, mf_activation activation,
-                           mf_scalar parameter);
-
-/* A node like `node`, but for its first input. */
-mf_node *mf_add_like(mf_graph *graph, const mf_node *node, mf_node *input);
-
-/* A constant that views the memory of `weight`. */
-mf_node *mf_add_constant(mf_graph *graph, mf_weight *weight, const mf_tensor *tensor);
-
-/* A constant that takes over what `tensor` owns, in a graph that has not failed. */
-mf_node *mf_adopt_constant(mf_graph *graph, const mf_tensor *tensor);
-
-/* A constant with a copy of `tensor`, in the type `dtype`. */
-mf_node *mf_add_copy(mf_graph *graph, const mf_tensor *tensor, mf_dtype dtype);
+/* Frees every node, and their list. */
+void mf_free_nodes(mf_graph *graph);
 
 static inline mf_size mf_size_from_end(const mf_node *node, int place) {
     return place <= node->rank ? node->sizes[node->rank - place] : 1;
@@ -180,18 +189,7 @@ static inline bool mf_is_product(const mf_node *node) {
     return node->op == MF_OP_MATMUL || node->op == MF_OP_FUSED_MATMUL;
 }
 
-/* An input or a constant: no run computes it, or finds memory for it. */
-static inline bool mf_is_given(mf_op op) { return op <= MF_OP_CONSTANT; }
-
-/* Paddle's products and addmm. The first input of each is its meaning, in the other operators. */
-static inline bool mf_is_composite(mf_op op) {
-    return (op >= MF_OP_LEGACY_MATMUL && op <= MF_OP_FC) || op == MF_OP_ADDMM;
-}
-
-/* Whether the node has a fusion. */
-static inline bool mf_is_fused(mf_op op) { return op == MF_OP_FUSED_MATMUL || op == MF_OP_CHAIN; }
-
-/* Whether the node's elements are its first input's, unless it is a reshape that must copy. */
-static inline bool mf_is_view(mf_op op) {
-    return (op >= MF_OP_RESHAPE && op <= MF_OP_EXPAND) || mf_is_composite(op);
+/* f64, f32, bf16 or f16. In the others, a node's wrapping or coarse rounding is its meaning. */
+static inline bool mf_is_plain_float(mf_dtype dtype) {
+    return mf_types[dtype].kind == MF_FLOAT && !mf_is_fp8(dtype);
 }

@@ -1,5 +1,5 @@
 /* The public functions that describe a graph's values. */
-#include "graph/graph.h"
+#include "graph/operator.h"
 
 #include <inttypes.h>
 

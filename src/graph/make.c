@@ -1,17 +1,28 @@
-/* The ways in which nodes are commonly made. */
-#include "graph/graph.h"
+#include "graph/make.h"
+
+#include "graph/infer.h"
 #include "graph/weight.h"
 
+mf_node *mf_add_node(mf_graph *graph, const mf_node *draft) {
+    mf_node inferred = *draft;
+    if (!inferred.input_count) inferred.input_count = mf_ops[draft->op].least_inputs;
+    if (graph->status != MF_OK || !mf_infer(graph, &inferred)) return NULL;
+    inferred.readers = 0;
+    inferred.replacement = NULL;
+    inferred.label = ++graph->labels;
+    int count = graph->count;
+    mf_node *node = mf_append_node(graph, &inferred);
+    for (int i = 0; graph->count > count && i < inferred.input_count; i++)
+        if (draft->inputs[i]) draft->inputs[i]->readers++;
+    return node;
+}
+
 mf_node *mf_add_binary(mf_graph *graph, mf_op op, mf_node *x, mf_node *y) {
-    return mf_add_node(graph, &(mf_node){.op = op, .input_count = 2, .inputs = {x, y}});
+    return mf_add_node(graph, &(mf_node){.op = op, .inputs = {x, y}});
 }
 
 mf_node *mf_add_reshape(mf_graph *graph, mf_node *x, int rank, const mf_size *sizes) {
-    mf_node draft = {.op = MF_OP_RESHAPE,
-                     .input_count = 1,
-                     .inputs = {x},
-                     .attributes.count = rank,
-                     .rank = rank};
+    mf_node draft = {.op = MF_OP_RESHAPE, .inputs = {x}, .attributes.count = rank, .rank = rank};
     for (int axis = 0; axis < rank; axis++)
         draft.attributes.list[axis] = draft.sizes[axis] = sizes[axis];
     return x && mf_same_shape(x, &draft) ? x : mf_add_node(graph, &draft);
@@ -19,8 +30,7 @@ mf_node *mf_add_reshape(mf_graph *graph, mf_node *x, int rank, const mf_size *si
 
 mf_node *mf_add_transpose(mf_graph *graph, mf_node *x) {
     if (!x) return NULL;
-    mf_node draft = {
-        .op = MF_OP_PERMUTE, .input_count = 1, .inputs = {x}, .attributes.count = x->rank};
+    mf_node draft = {.op = MF_OP_PERMUTE, .inputs = {x}, .attributes.count = x->rank};
     int64_t *axes = draft.attributes.list;
     for (int axis = 0; axis < x->rank; axis++) axes[axis] = axis;
     mf_swap(&axes[x->rank - 2], &axes[x->rank - 1]);
@@ -35,12 +45,10 @@ mf_node *mf_add_scale(mf_graph *graph, mf_node *x, double factor) {
 }
 
 mf_node *mf_add_activation(mf_graph *graph, mf_node *x, mf_activation activation,
-                           mf_scalar parameter) {
-    return mf_add_node(
-        graph, &(mf_node){.op = MF_OP_ACTIVATION,
-                          .input_count = 1,
-                          .inputs = {x},
-                          .attributes = {.activation = activation, .numbers = {parameter}}});
+                           const mf_scalar numbers[2]) {
+    mf_node draft = {.op = MF_OP_ACTIVATION, .inputs = {x}, .attributes.activation = activation};
+    for (int i = 0; numbers && i < 2; i++) draft.attributes.numbers[i] = numbers[i];
+    return mf_add_node(graph, &draft);
 }
 
 mf_node *mf_add_like(mf_graph *graph, const mf_node *node, mf_node *input) {

@@ -9,14 +9,9 @@ bool mf_match_number(const mf_node *node, double *value) {
     return true;
 }
 
-bool mf_is_number_of(const mf_node *node, double value) {
-    double found = 0;
-    return mf_match_number(node, &found) && found == value;
-}
-
 mf_node *mf_match_with_number(const mf_node *node, mf_op op, double *value) {
-    if (!mf_is(node, op) || !mf_is_fusable_type(node->dtype)) return NULL;
-    for (int side = 0; side <= (op == MF_OP_ADD || op == MF_OP_MUL); side++) {
+    if (!mf_is(node, op) || !mf_is_plain_float(node->dtype)) return NULL;
+    for (int side = 0; side <= mf_ops[op].commutes; side++) {
         mf_node *x = node->inputs[side];
         if (x->dtype == node->dtype && x->rank == node->rank && !mf_is_number(x) &&
             mf_match_number(node->inputs[!side], value))

@@ -1,7 +1,7 @@
 /* The patterns that passes share. Each takes NULL as a node that does not match. */
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/make.h"
 
 static inline bool mf_is(const mf_node *node, mf_op op) { return node && node->op == op; }
 
@@ -16,12 +16,6 @@ static inline bool mf_is_activation(const mf_node *node, mf_activation activatio
 
 static inline bool mf_is_norm(mf_op op) { return op == MF_OP_LAYER_NORM || op == MF_OP_RMS_NORM; }
 
-/* The types that are fused. For the others, each node's wrapping or coarse rounding is its meaning.
- */
-static inline bool mf_is_fusable_type(mf_dtype dtype) {
-    return mf_types[dtype].kind == MF_FLOAT && !mf_is_fp8(dtype);
-}
-
 /* Whether the node is a constant with one real element. */
 static inline bool mf_is_single(const mf_node *node) {
     return mf_is(node, MF_OP_CONSTANT) && node->constant.single;
@@ -30,7 +24,9 @@ static inline bool mf_is_single(const mf_node *node) {
 /* The same, and then its value. */
 bool mf_match_number(const mf_node *node, double *value);
 
-bool mf_is_number_of(const mf_node *node, double value);
+static inline bool mf_is_number_of(const mf_node *node, double value) {
+    return mf_is_single(node) && node->constant.value == value;
+}
 
 /* If the node is `op` of some x and a number, in that order unless it commutes, and has x's type
  * and rank, returns x. */

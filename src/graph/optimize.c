@@ -25,25 +25,28 @@ enum {
  */
 enum { MOST_REPEATS = 32 };
 
-static const struct {
+typedef struct pass_record {
     const char *name;
     unsigned rounds;
+    mf_rule *rule; /* to sweep the graph with, or else */
     void (*run)(mf_rewriter *rewriter);
-} passes[] = {
-    [MF_PASS_FOLD_CONSTANTS] = {"fold_constants", EARLY | FOLD, mf_fold_constants},
-    [MF_PASS_SIMPLIFY] = {"simplify", EARLY | FUSE, mf_simplify_nodes},
-    [MF_PASS_SHARE] = {"share", SHARE | SHARE_AGAIN, mf_share_nodes},
-    [MF_PASS_ACTIVATIONS] = {"activations", RECOGNISE, mf_recognise_activations},
-    [MF_PASS_NORMS] = {"norms", RECOGNISE, mf_recognise_norms},
-    [MF_PASS_ATTENTION] = {"attention", ATTEND, mf_recognise_attention},
-    [MF_PASS_SCALES] = {"scales", SCALE, mf_fold_scales},
-    [MF_PASS_VIEWS] = {"views", RECOGNISE | ATTEND | SCALE | FUSE, mf_fold_views},
-    [MF_PASS_BIAS] = {"bias", SCALE, mf_fuse_biases},
-    [MF_PASS_MERGE] = {"merge", MERGE, mf_merge_products},
-    [MF_PASS_EPILOGUE] = {"epilogue", FUSE, mf_fuse_epilogues},
-    [MF_PASS_CHAINS] = {"chains", LOWER, mf_join_chains},
-    [MF_PASS_LAYOUTS] = {"layouts", LOWER, mf_choose_layouts},
-    [MF_PASS_PACK] = {"pack", LOWER, mf_pack_weights},
+} pass_record;
+
+static const pass_record passes[] = {
+    [MF_PASS_FOLD_CONSTANTS] = {"fold_constants", EARLY | FOLD, .rule = mf_fold_constants},
+    [MF_PASS_SIMPLIFY] = {"simplify", EARLY | FUSE, .rule = mf_simplify_nodes},
+    [MF_PASS_SHARE] = {"share", SHARE | SHARE_AGAIN, .run = mf_share_nodes},
+    [MF_PASS_ACTIVATIONS] = {"activations", RECOGNISE, .rule = mf_recognise_activations},
+    [MF_PASS_NORMS] = {"norms", RECOGNISE, .rule = mf_recognise_norms},
+    [MF_PASS_ATTENTION] = {"attention", ATTEND, .rule = mf_recognise_attention},
+    [MF_PASS_SCALES] = {"scales", SCALE, .rule = mf_fold_scales},
+    [MF_PASS_VIEWS] = {"views", RECOGNISE | ATTEND | SCALE | FUSE, .rule = mf_fold_views},
+    [MF_PASS_BIAS] = {"bias", SCALE, .rule = mf_fuse_biases},
+    [MF_PASS_MERGE] = {"merge", MERGE, .run = mf_merge_products},
+    [MF_PASS_EPILOGUE] = {"epilogue", FUSE, .rule = mf_fuse_epilogues},
+    [MF_PASS_CHAINS] = {"chains", LOWER, .rule = mf_join_chains},
+    [MF_PASS_LAYOUTS] = {"layouts", LOWER, .rule = mf_choose_layouts},
+    [MF_PASS_PACK] = {"pack", LOWER, .rule = mf_pack_weights},
 };
 
 enum { PASS_COUNT = MF_COUNT(passes) - 1 };
@@ -55,13 +58,14 @@ const char *mf_pass_name(mf_pass pass) {
 }
 
 /* Returns whether the pass changed the graph. */
-static bool run_pass(mf_rewriter *rewriter, const char *name, void (*run)(mf_rewriter *)) {
+static bool run_pass(mf_rewriter *rewriter, const pass_record *pass) {
     mf_graph *graph = rewriter->graph;
     int count = graph->count;
     rewriter->changed = false;
-    if (graph->status == MF_OK) run(rewriter);
+    if (pass->rule) mf_sweep(rewriter, pass->rule);
+    if (pass->run && graph->status == MF_OK) pass->run(rewriter);
     if (rewriter->changed || graph->count != count) mf_drop_dead_nodes(graph);
-    if (rewriter->options->verify) mf_verify(graph, name);
+    if (rewriter->options->verify) mf_verify(graph, pass->name);
     return rewriter->changed && graph->status == MF_OK;
 }
 
@@ -74,7 +78,7 @@ static void settle(mf_rewriter *rewriter, unsigned round) {
         going = options->passes[i] == MF_PASS_SIMPLIFY;
     going &= (passes[MF_PASS_SIMPLIFY].rounds & round) != 0;
     for (int repeat = 0; going && repeat < MOST_REPEATS; repeat++)
-        going = run_pass(rewriter, passes[MF_PASS_SIMPLIFY].name, passes[MF_PASS_SIMPLIFY].run);
+        going = run_pass(rewriter, &passes[MF_PASS_SIMPLIFY]);
 }
 
 static void run_round(mf_rewriter *rewriter, unsigned round) {
@@ -86,7 +90,7 @@ static void run_round(mf_rewriter *rewriter, unsigned round) {
         for (int i = 0; i < (options->passes ? options->pass_count : PASS_COUNT); i++) {
             int pass = options->passes ? (int)options->passes[i] : i + 1;
             if (pass == MF_PASS_SIMPLIFY || !(passes[pass].rounds & round) ||
-                !run_pass(rewriter, passes[pass].name, passes[pass].run))
+                !run_pass(rewriter, &passes[pass]))
                 continue;
             changed = true;
             settle(rewriter, round);
@@ -122,7 +126,7 @@ mf_status mf_graph_optimize(const mf_context *context, mf_graph **optimized, con
     rewriter.graph->rewriting = true;
     mf_drop_dead_nodes(rewriter.graph);
     rewriter.fold_budget = mf_fold_budget(rewriter.graph);
-    run_pass(&rewriter, "canonicalize", mf_canonicalize);
+    run_pass(&rewriter, &(pass_record){"canonicalize", .rule = mf_canonicalize});
     for (unsigned round = CLEAN; round <= FOLD; round *= 2) run_round(&rewriter, round);
     rewriter.graph->rewriting = false;
     mf_status status = rewriter.graph->status;

@@ -30,6 +30,10 @@ static inline mf_node *mf_current(mf_node *node) {
     return node;
 }
 
+/* The copy of a graph that the passes change. */
+mf_status mf_copy_graph(const char *function, const mf_context *context, const mf_graph *graph,
+                        mf_graph **copy);
+
 /* Lists the inputs and all that the outputs need, each after its own inputs, and frees the rest.
  * The order follows from the graph's form alone, so not from the order of the passes. */
 void mf_drop_dead_nodes(mf_graph *graph);

@@ -1,8 +1,7 @@
 /* The executor. It first works out every tensor's shape, strides and place, which is where bad
  * sizes show, and only then computes. */
-#include "graph/compute.h"
 #include "graph/frame.h"
-#include "graph/infer.h"
+#include "graph/operator.h"
 #include "ops/call.h"
 #include "ops/result.h"
 
@@ -214,7 +213,8 @@ static mf_status compute_node(const run *state, const mf_context *context, int i
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) inputs[i] = &frame->slots[node->inputs[i]->index].tensor;
     double start = seconds ? mf_seconds() : 0;
-    MF_TRY(mf_compute(function, context, node, frame->values, inputs, &slot->tensor));
+    MF_TRY(mf_ops[node->op].compute(
+        &(mf_work){function, context, node, frame->values, inputs, &slot->tensor}));
     if (seconds) *seconds = fmax(mf_seconds() - start, DBL_MIN);
     return MF_OK;
 }

@@ -1,5 +1,6 @@
+#include "graph/sizes.h"
+
 #include "core/memory.h"
-#include "graph/graph.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -156,7 +157,7 @@ mf_size mf_combine(mf_graph *graph, int kind, mf_size left, mf_size right) {
             return join(graph, &list);
     }
     if (kind == MF_SIZE_ADD && (!left || !right)) return left + right;
-    if (kind >= MF_SIZE_MINIMUM && left == right) return left;
+    if (kind != MF_SIZE_ADD && kind != MF_SIZE_MUL && left == right) return left;
     return pair(graph, kind, mf_min(left, right), mf_max(left, right));
 }
 
@@ -178,7 +179,7 @@ void mf_evaluate_sizes(const mf_size_table *table, int64_t *values) {
 bool mf_relation_holds(mf_relation relation, int64_t left, int64_t right) {
     if (left < 0 || right < 0) return false;
     return left == right || (relation == MF_AT_MOST && left < right) ||
-           (relation >= MF_STRETCHES_TO && left == 1) ||
+           (mf_lets_left_be_one(relation) && left == 1) ||
            (relation == MF_BROADCASTS_WITH && right == 1);
 }
 

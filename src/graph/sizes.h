@@ -2,40 +2,11 @@
  * and products and broadcasts in one order, so sizes that are plainly equal have one handle. */
 #pragma once
 
+#include "graph/graph.h"
 #include "graph/text.h"
 
 /* The kinds of term beside those of mf_size_op. */
 enum { MF_SIZE_SYMBOL = 0, MF_SIZE_BROADCAST = MF_SIZE_MAXIMUM + 1 };
-
-typedef struct mf_term {
-    int kind;
-    mf_size left, right; /* earlier terms or numbers; a symbol has its own index as `left` */
-    char *name;          /* a symbol's, or NULL */
-} mf_term;
-
-typedef enum mf_relation {
-    MF_EQUALS,
-    MF_AT_MOST,
-    MF_STRETCHES_TO, /* is 1, or equals */
-    MF_BROADCASTS_WITH,
-} mf_relation;
-
-/* What a node needs of two sizes. */
-typedef struct mf_size_check {
-    mf_relation relation;
-    mf_size left, right;
-    const char *what; /* such as "inner sizes" */
-    mf_op op;
-    int label;
-} mf_size_check;
-
-typedef struct mf_size_table {
-    mf_term *terms;
-    int count, capacity;
-    int *buckets; /* twice the capacity; each is 0, or one more than an index */
-    mf_size_check *checks;
-    int check_count, check_capacity;
-} mf_size_table;
 
 /* The value of a term that overflows, divides by 0, or has a symbol that no input gives. */
 #define MF_NO_SIZE INT64_MIN
@@ -49,6 +20,10 @@ static inline bool mf_is_size(const mf_size_table *table, mf_size size) {
 /* `values` has one for each term, and may be NULL for a size that is a number. */
 static inline int64_t mf_size_value(const int64_t *values, mf_size size) {
     return size >= 0 ? size : values ? values[mf_term_index(size)] : MF_NO_SIZE;
+}
+
+static inline bool mf_lets_left_be_one(mf_relation relation) {
+    return relation == MF_STRETCHES_TO || relation == MF_BROADCASTS_WITH;
 }
 
 /* If these two fail, they leave the cause in the graph's status and return 0. A symbol with no name

@@ -4,22 +4,27 @@
 
 mf_node mf_draft_fused(const mf_node *product) {
     mf_node draft = *product;
-    if (product->op == MF_OP_FUSED_MATMUL) return draft;
     draft.op = MF_OP_FUSED_MATMUL;
-    draft.input_count = MF_FIRST_STEP_INPUT;
-    draft.inputs[MF_FUSED_BIAS] = NULL;
-    draft.fusion = (mf_fusion){.alpha = 1, .beta = 1, .merged = 1};
+    draft.input_count = (int)mf_max(draft.input_count, MF_FIRST_STEP_INPUT);
     return draft;
 }
 
 mf_step mf_step_of(const mf_node *node, int index) {
-    const mf_kept_step *kept = &node->fusion.steps[index];
+    const mf_kept_step *kept = &node->steps[index];
     mf_step step = {.kind = (mf_step_kind)kept->kind,
                     .activation = (mf_activation)kept->activation};
     mf_scalar *numbers = step.kind == MF_STEP_SCALE ? &step.scale : step.activation_parameters;
     for (int i = 0; i < 2; i++)
         if (kept->given[i]) numbers[i] = mf_real(kept->numbers[i]);
     return step;
+}
+
+void mf_bind_steps(const mf_work *work, mf_step steps[MF_MAX_STEPS]) {
+    for (int i = 0; i < work->node->step_count; i++) {
+        steps[i] = mf_step_of(work->node, i);
+        int input = work->node->steps[i].input;
+        if (input) steps[i].tensor = work->inputs[input];
+    }
 }
 
 static mf_kept_step scale_step(double factor) {
@@ -46,16 +51,17 @@ static bool may_hold(const mf_node *host, const mf_node *node) {
 }
 
 const char *mf_why_no_step(const mf_node *host, int step_count, const mf_node *node) {
-    if (!mf_may_be_step(node->op)) return "is not an activation, add, sub, mul or div";
+    mf_step_kind kind = mf_ops[node->op].step;
+    if (!kind) return "is not an activation, add, sub, mul or div";
     bool second = node->inputs[0] != host;
-    const mf_node *other = node->op == MF_OP_ACTIVATION ? NULL : node->inputs[!second];
-    if (!mf_is_fusable_type(host->dtype)) return "is not of f64, f32, bf16 or f16";
+    const mf_node *other = kind == MF_STEP_ACTIVATION ? NULL : node->inputs[!second];
+    if (!mf_is_plain_float(host->dtype)) return "is not of f64, f32, bf16 or f16";
     if (node->dtype != host->dtype ||
         (other && other->dtype != host->dtype && !mf_is_single(other)))
         return "brings in another type";
     if (!may_hold(host, node)) return "broadcasts it to a larger shape";
-    if (second && node->op == MF_OP_DIV) return "divides by it";
-    if (step_count + (second && node->op == MF_OP_SUB) >= MF_MAX_STEPS)
+    if (second && kind == MF_STEP_DIV) return "divides by it";
+    if (step_count + (second && kind == MF_STEP_SUB) >= MF_MAX_STEPS)
         return "would be past the limit of 8 steps";
     return NULL;
 }
@@ -68,11 +74,10 @@ mf_node *mf_as_operand(mf_graph *graph, mf_node *operand, mf_dtype dtype) {
 }
 
 bool mf_append_steps(mf_graph *graph, mf_node *draft, const mf_node *node, int side) {
-    static const mf_step_kind kinds[] = {MF_STEP_ADD, MF_STEP_SUB, MF_STEP_MUL, MF_STEP_DIV};
-    mf_fusion *fusion = &draft->fusion;
-    mf_kept_step *step = &fusion->steps[fusion->step_count++];
+    mf_step_kind kind = mf_ops[node->op].step;
+    mf_kept_step *step = &draft->steps[draft->step_count++];
     double factor = 1;
-    if (node->op == MF_OP_ACTIVATION) {
+    if (kind == MF_STEP_ACTIVATION) {
         *step = activation_step(&node->attributes);
         return true;
     }
@@ -80,11 +85,12 @@ bool mf_append_steps(mf_graph *graph, mf_node *draft, const mf_node *node, int s
         *step = scale_step(factor);
         return true;
     }
-    *step = (mf_kept_step){.kind = (uint8_t)kinds[node->op - MF_OP_ADD]};
-    if (side && node->op == MF_OP_SUB) {
+    if (side && kind == MF_STEP_SUB) {
         *step = scale_step(-1);
-        fusion->steps[fusion->step_count++] = (mf_kept_step){.kind = MF_STEP_ADD};
+        step = &draft->steps[draft->step_count++];
+        kind = MF_STEP_ADD;
     }
+    *step = (mf_kept_step){.kind = (uint8_t)kind, .input = (uint8_t)draft->input_count};
     mf_node *operand = mf_as_operand(graph, node->inputs[!side], node->dtype);
     draft->inputs[draft->input_count++] = operand;
     return operand != NULL;

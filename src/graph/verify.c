@@ -1,19 +1,14 @@
 #include "core/memory.h"
-#include "core/step.h"
 #include "graph/infer.h"
 #include "graph/rewrite.h"
-#include "graph/steps.h"
 
 static bool is_listed(const mf_graph *graph, const mf_node *node, int before) {
     return node->index >= 0 && node->index < before && graph->nodes[node->index] == node;
 }
 
 static bool has_its_tensors(const mf_node *node) {
-    int count = node->op == MF_OP_CHAIN ? 1 : MF_FIRST_STEP_INPUT;
-    for (int i = 0; i < node->fusion.step_count; i++) {
-        mf_step step = mf_step_of(node, i);
-        count += mf_step_has_tensor(&step);
-    }
+    int count = mf_own_input_count(node);
+    for (int i = 0; i < node->step_count; i++) count += node->steps[i].input == count;
     return count == node->input_count;
 }
 
@@ -30,12 +25,11 @@ static const char *find_fault(mf_graph *graph, const mf_node *node, int readers)
         if (mf_is_packed(node->inputs[i]) && !(fused && i == MF_RIGHT))
             return "reads a packed weight";
     }
-    if (mf_is_fused(node->op)) {
-        if (!has_its_tensors(node)) return "lacks a step's tensor, or has one too many";
-    } else if (!mf_is_given(node->op) && (node->fusion.alpha != 0 || node->fusion.step_count ||
-                                          (node->ordered && node->op != MF_OP_ATTENTION))) {
-        return "has fused attributes";
-    }
+    if ((node->step_count && !mf_ops[node->op].first_step_input) ||
+        (node->ordered && !mf_ops[node->op].any_order) ||
+        (!mf_is_product(node) && !mf_is_given(node->op) && node->fusion.alpha != 0))
+        return "has attributes that are not its operator's";
+    if (!has_its_tensors(node)) return "lacks a step's tensor, or has one too many";
     mf_node again = *node;
     if (!mf_infer(graph, &again) || again.dtype != node->dtype || !mf_same_shape(&again, node))
         return "does not have the type and shape that its inputs give";

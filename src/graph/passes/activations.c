@@ -31,7 +31,8 @@ static bool multiply(polynomial *product, polynomial by) {
 }
 
 static bool is_arithmetic(const mf_node *node) {
-    return (node->op >= MF_OP_ADD && node->op <= MF_OP_DIV) || node->op == MF_OP_POW;
+    return node->op == MF_OP_ADD || node->op == MF_OP_SUB || node->op == MF_OP_MUL ||
+           node->op == MF_OP_DIV || node->op == MF_OP_POW;
 }
 
 /* Reads a node as a polynomial in x, of degree 3 at most. */
@@ -75,8 +76,8 @@ static bool is_near(double value, double wanted, mf_dtype dtype) {
 
 static mf_node *add_swish(mf_graph *graph, mf_node *x, double slope) {
     if (!mf_is_normal_in_f32(slope)) return NULL;
-    return mf_add_activation(graph, x, slope == 1 ? MF_SILU : MF_SWISH,
-                             slope == 1 ? (mf_scalar){0} : mf_real(slope));
+    if (slope == 1) return mf_add_activation(graph, x, MF_SILU, NULL);
+    return mf_add_activation(graph, x, MF_SWISH, (mf_scalar[2]){mf_real(slope)});
 }
 
 /* The activation of x whose gate is made of f, which is a function of a polynomial in x. */
@@ -92,7 +93,7 @@ static mf_node *add_gated(mf_graph *graph, mf_node *x, const mf_node *f) {
     if (!is_near(linear, is_tanh ? sqrt(2 / M_PI) : M_SQRT1_2, x->dtype) ||
         (is_tanh && !is_near(inside.terms[3], 0.044715 * linear, x->dtype)))
         return NULL;
-    return mf_add_activation(graph, x, is_tanh ? MF_GELU_TANH : MF_GELU, (mf_scalar){0});
+    return mf_add_activation(graph, x, is_tanh ? MF_GELU_TANH : MF_GELU, NULL);
 }
 
 /* How many times an activation's own gate this line in f is, or 0 if it is no gate. */
@@ -123,8 +124,8 @@ static mf_node *recognise_pair(mf_graph *graph, mf_node *scaled, mf_node *gate, 
     return NULL;
 }
 
-static mf_node *recognise(mf_rewriter *rewriter, mf_node *node) {
-    if ((node->op != MF_OP_MUL && node->op != MF_OP_DIV) || !mf_is_fusable_type(node->dtype))
+mf_node *mf_recognise_activations(mf_rewriter *rewriter, mf_node *node) {
+    if ((node->op != MF_OP_MUL && node->op != MF_OP_DIV) || !mf_is_plain_float(node->dtype))
         return NULL;
     mf_node *found =
         recognise_pair(rewriter->graph, node->inputs[0], node->inputs[1], node->op == MF_OP_DIV);
@@ -132,5 +133,3 @@ static mf_node *recognise(mf_rewriter *rewriter, mf_node *node) {
                ? found
                : recognise_pair(rewriter->graph, node->inputs[1], node->inputs[0], false);
 }
-
-void mf_recognise_activations(mf_rewriter *rewriter) { mf_sweep(rewriter, recognise); }

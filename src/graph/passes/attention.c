@@ -2,7 +2,6 @@
  * Attention then takes in the scales of its query and key, and the copies that repeat their heads.
  */
 #include "graph/passes/passes.h"
-#include "graph/steps.h"
 
 #include <math.h>
 
@@ -22,7 +21,7 @@ static bool suits_query(double scale) { return fabs(scale) >= 0x1p-20 && fabs(sc
 static bool may_be_scores(const mf_node *node) {
     return mf_is_product(node) && node->inputs[MF_LEFT]->rank > 1 &&
            node->inputs[MF_RIGHT]->rank > 1 && !mf_is_packed(node->inputs[MF_RIGHT]) &&
-           (node->op == MF_OP_MATMUL || !node->fusion.step_count);
+           !node->step_count;
 }
 
 /* If the node is such a product with no bias, perhaps scaled, returns that. */
@@ -31,8 +30,8 @@ static mf_node *match_scores(mf_node *node, mf_dtype dtype, double *scale) {
     *scale = 1;
     while ((node = behind_casts(node, dtype)) && node->readers == 1) {
         if (may_be_scores(node)) {
-            *scale *= mf_alpha_of(node);
-            return mf_bias_of(node) ? NULL : node;
+            *scale *= node->fusion.alpha;
+            return node->inputs[MF_FUSED_BIAS] ? NULL : node;
         }
         node = mf_match_factor(node, &factor);
         if (!node) break;
@@ -49,9 +48,10 @@ static mf_node *add_negation(mf_graph *graph, mf_node *truth) {
 /* Finds the product behind a mask, and fills in the draft's mask and scale. */
 static mf_node *match_masked(mf_graph *graph, mf_node *node, mf_dtype dtype, mf_node *draft) {
     double *scale = &draft->attributes.numbers[0].real;
-    if (node->readers == 1 && may_be_scores(node) && mf_bias_of(node) && node->fusion.beta == 1) {
+    if (node->readers == 1 && may_be_scores(node) && node->inputs[MF_FUSED_BIAS] &&
+        node->fusion.beta == 1) {
         *scale = node->fusion.alpha;
-        draft->inputs[3] = mf_bias_of(node);
+        draft->inputs[3] = node->inputs[MF_FUSED_BIAS];
         return node;
     }
     bool adds = mf_is_only(node, MF_OP_ADD);
@@ -136,9 +136,7 @@ static mf_node *take_inputs(mf_graph *graph, const mf_node *node) {
     return same ? NULL : mf_add_node(graph, &draft);
 }
 
-static mf_node *recognise(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_recognise_attention(mf_rewriter *rewriter, mf_node *node) {
     if (node->op == MF_OP_ATTENTION) return take_inputs(rewriter->graph, node);
     return node->op == MF_OP_MATMUL ? recognise_product(rewriter->graph, node) : NULL;
 }
-
-void mf_recognise_attention(mf_rewriter *rewriter) { mf_sweep(rewriter, recognise); }

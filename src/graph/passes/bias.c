@@ -1,8 +1,7 @@
 /* Makes a row that is added straight after a product its bias. */
 #include "graph/passes/passes.h"
-#include "graph/steps.h"
 
-static mf_node *fuse(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_fuse_biases(mf_rewriter *rewriter, mf_node *node) {
     for (int side = 0; node->op == MF_OP_ADD && side < 2; side++) {
         const mf_node *product = node->inputs[side];
         mf_node *bias = node->inputs[!side];
@@ -10,11 +9,9 @@ static mf_node *fuse(mf_rewriter *rewriter, mf_node *node) {
             mf_is_product(bias) || mf_why_no_step(product, 0, node))
             continue;
         mf_node draft = mf_draft_fused(product);
-        if (draft.inputs[MF_FUSED_BIAS] || draft.fusion.step_count) continue;
+        if (draft.inputs[MF_FUSED_BIAS] || draft.step_count) continue;
         draft.inputs[MF_FUSED_BIAS] = mf_as_operand(rewriter->graph, bias, node->dtype);
         return mf_add_node(rewriter->graph, &draft);
     }
     return NULL;
 }
-
-void mf_fuse_biases(mf_rewriter *rewriter) { mf_sweep(rewriter, fuse); }

@@ -2,7 +2,6 @@
  * residuals and scales. */
 #include "graph/infer.h"
 #include "graph/passes/passes.h"
-#include "graph/steps.h"
 
 /* A node that treats all elements alike can go before the views, to meet the product. */
 static mf_node *fuse_side(mf_graph *graph, mf_node *node, int side) {
@@ -18,16 +17,14 @@ static mf_node *fuse_side(mf_graph *graph, mf_node *node, int side) {
         moved.inputs[side] = product;
     }
     mf_node draft = mf_draft_fused(product);
-    if (mf_why_no_step(product, draft.fusion.step_count, &moved) ||
+    if (mf_why_no_step(product, draft.step_count, &moved) ||
         !mf_append_steps(graph, &draft, &moved, side))
         return NULL;
     return mf_add_same_views(graph, viewed, mf_add_node(graph, &draft));
 }
 
-static mf_node *fuse(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_fuse_epilogues(mf_rewriter *rewriter, mf_node *node) {
     if (!mf_may_be_step(node->op)) return NULL;
     mf_node *fused = fuse_side(rewriter->graph, node, 0);
     return fused || node->input_count == 1 ? fused : fuse_side(rewriter->graph, node, 1);
 }
-
-void mf_fuse_epilogues(mf_rewriter *rewriter) { mf_sweep(rewriter, fuse); }

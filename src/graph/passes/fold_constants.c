@@ -1,5 +1,4 @@
 /* Computes the nodes that depend on no input. A view of a constant stays a view of its memory. */
-#include "graph/compute.h"
 #include "graph/passes/passes.h"
 #include "ops/result.h"
 
@@ -19,8 +18,8 @@ bool mf_evaluate(mf_rewriter *rewriter, const mf_node *node, mf_tensor *result) 
     *result = (mf_tensor){0};
     mf_status status = mf_describe_result(graph->function, graph, node, NULL, result);
     if (status == MF_OK) status = mf_allocate_tensor(graph->function, rewriter->context, result);
-    if (status == MF_OK && mf_dense_bytes(result))
-        status = mf_compute(graph->function, rewriter->context, node, NULL, inputs, result);
+    mf_work work = {graph->function, rewriter->context, node, NULL, inputs, result};
+    if (status == MF_OK && mf_dense_bytes(result)) status = mf_ops[node->op].compute(&work);
     if (status != MF_OK) mf_free(result);
     graph->status = status;
     return status == MF_OK;
@@ -87,7 +86,7 @@ static mf_node *evaluate(mf_rewriter *rewriter, mf_node *node) {
     return mf_evaluate(rewriter, node, &result) ? mf_adopt_constant(graph, &result) : NULL;
 }
 
-static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_fold_constants(mf_rewriter *rewriter, mf_node *node) {
     mf_node *folded = evaluate(rewriter, node);
     if (!folded) return NULL;
     folded->constant.of_numbers = true;
@@ -98,5 +97,3 @@ static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {
     }
     return folded;
 }
-
-void mf_fold_constants(mf_rewriter *rewriter) { mf_sweep(rewriter, fold); }

@@ -1,12 +1,11 @@
 /* Has a product or an attention write its result in the order of the permutation that follows it. A
  * reshape after that, or an output, is then no copy. */
 #include "graph/passes/passes.h"
-#include "graph/steps.h"
 
-static mf_node *choose(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_choose_layouts(mf_rewriter *rewriter, mf_node *node) {
     const mf_node *writer = node->op == MF_OP_PERMUTE ? node->inputs[0] : NULL;
     if (!writer || writer->ordered || writer->readers > 1 ||
-        !(mf_is_product(writer) || writer->op == MF_OP_ATTENTION))
+        !(mf_is_product(writer) || mf_ops[writer->op].any_order))
         return NULL;
     /* Kernels store whole vectors only along the last axis. */
     const int64_t *axes = node->attributes.list;
@@ -18,5 +17,3 @@ static mf_node *choose(mf_rewriter *rewriter, mf_node *node) {
     if (ordered) ordered->label = writer->label;
     return mf_add_like(rewriter->graph, node, ordered);
 }
-
-void mf_choose_layouts(mf_rewriter *rewriter) { mf_sweep(rewriter, choose); }

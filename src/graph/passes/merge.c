@@ -3,7 +3,6 @@
  */
 #include "core/memory.h"
 #include "graph/passes/passes.h"
-#include "graph/steps.h"
 
 typedef struct group {
     int count;
@@ -11,11 +10,11 @@ typedef struct group {
 } group;
 
 static bool can_merge(const mf_node *node) {
-    if (!mf_is_product(node) || !mf_is_fusable_type(node->dtype) || node->ordered ||
-        (node->op == MF_OP_FUSED_MATMUL && node->fusion.step_count))
+    if (!mf_is_product(node) || !mf_is_plain_float(node->dtype) || node->ordered ||
+        node->step_count)
         return false;
     const mf_node *weight = node->inputs[MF_RIGHT];
-    const mf_node *bias = mf_bias_of(node);
+    const mf_node *bias = node->inputs[MF_FUSED_BIAS];
     return weight->op == MF_OP_CONSTANT && weight->rank == 2 && !mf_is_packed(weight) &&
            !mf_is_inflated(weight) &&
            (!bias ||
@@ -24,14 +23,15 @@ static bool can_merge(const mf_node *node) {
 }
 
 static bool go_together(const mf_node *one, const mf_node *other) {
-    return mf_alpha_of(one) == mf_alpha_of(other) &&
+    return one->fusion.alpha == other->fusion.alpha &&
            one->inputs[MF_RIGHT]->sizes[0] == other->inputs[MF_RIGHT]->sizes[0];
 }
 
 /* -0 is the number that changes no sum, not even the sign of a zero. */
 static mf_node *add_bias(mf_graph *graph, const mf_node *product) {
     const mf_size *length = &product->inputs[MF_RIGHT]->sizes[1];
-    if (mf_bias_of(product)) return mf_add_reshape(graph, mf_bias_of(product), 1, length);
+    mf_node *bias = product->inputs[MF_FUSED_BIAS];
+    if (bias) return mf_add_reshape(graph, bias, 1, length);
     mf_tensor zero = mf_wrap(&(double){-0.0}, MF_F64, 0, NULL);
     mf_tensor zeros = mf_expand(&zero, 1, length);
     return mf_add_copy(graph, &zeros, product->dtype);
@@ -42,7 +42,8 @@ static void merge(mf_rewriter *rewriter, const group *products) {
     mf_node weights = {.op = MF_OP_CONCAT, .input_count = products->count, .attributes.axis = 1};
     mf_node biases = {.op = MF_OP_CONCAT, .input_count = products->count};
     bool biased = false;
-    for (int i = 0; i < products->count; i++) biased |= mf_bias_of(products->members[i]) != NULL;
+    for (int i = 0; i < products->count; i++)
+        biased |= products->members[i]->inputs[MF_FUSED_BIAS] != NULL;
     for (int i = 0; i < products->count; i++) {
         weights.inputs[i] = products->members[i]->inputs[MF_RIGHT];
         if (biased) biases.inputs[i] = add_bias(graph, products->members[i]);
@@ -52,10 +53,8 @@ static void merge(mf_rewriter *rewriter, const group *products) {
     draft.inputs[MF_LEFT] = mf_current(draft.inputs[MF_LEFT]);
     draft.inputs[MF_RIGHT] = mf_add_node(graph, &weights);
     draft.inputs[MF_FUSED_BIAS] = biased ? mf_add_node(graph, &biases) : NULL;
-    mf_node slice = {.op = MF_OP_SLICE,
-                     .input_count = 1,
-                     .inputs = {mf_add_node(graph, &draft)},
-                     .attributes.axis = -1};
+    mf_node slice = {
+        .op = MF_OP_SLICE, .inputs = {mf_add_node(graph, &draft)}, .attributes.axis = -1};
     for (int i = 0; i < products->count; i++) {
         slice.attributes.start = slice.attributes.stop;
         slice.attributes.stop += weights.inputs[i]->sizes[1];

@@ -85,7 +85,7 @@ static mf_node *take_cast(mf_graph *graph, const mf_node *norm) {
     return mf_add_node(graph, &draft);
 }
 
-static mf_node *recognise(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_recognise_norms(mf_rewriter *rewriter, mf_node *node) {
     mf_graph *graph = rewriter->graph;
     if (mf_is_norm(node->op)) return take_input(graph, node);
     if (node->op == MF_OP_CAST) return take_cast(graph, node->inputs[0]);
@@ -95,5 +95,3 @@ static mf_node *recognise(mf_rewriter *rewriter, mf_node *node) {
                ? found
                : recognise_pair(graph, node, node->inputs[1], node->inputs[0]);
 }
-
-void mf_recognise_norms(mf_rewriter *rewriter) { mf_sweep(rewriter, recognise); }

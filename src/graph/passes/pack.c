@@ -2,7 +2,6 @@
  * same weights in the same way share one copy. */
 #include "cpu/platform/sets.h"
 #include "graph/passes/passes.h"
-#include "graph/steps.h"
 #include "graph/weight.h"
 
 /* The factor is a constant, or constants that merging put side by side. */
@@ -50,8 +49,8 @@ static mf_weight *pack_anew(mf_rewriter *rewriter, const mf_node *factor, const 
     return weight;
 }
 
-static mf_node *pack(mf_rewriter *rewriter, mf_node *node) {
-    if (!mf_is_product(node) || !mf_is_fusable_type(node->dtype)) return NULL;
+mf_node *mf_pack_weights(mf_rewriter *rewriter, mf_node *node) {
+    if (!mf_is_product(node) || !mf_is_plain_float(node->dtype)) return NULL;
     mf_node *factor = node->inputs[MF_RIGHT];
     mf_pack_key key;
     /* A lone column, once packed, could not stretch to an epilogue's width. */
@@ -65,5 +64,3 @@ static mf_node *pack(mf_rewriter *rewriter, mf_node *node) {
     mf_weight_free(packed);
     return mf_add_node(rewriter->graph, &draft);
 }
-
-void mf_pack_weights(mf_rewriter *rewriter) { mf_sweep(rewriter, pack); }

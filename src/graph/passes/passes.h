@@ -3,22 +3,15 @@
 
 #include "graph/match.h"
 #include "graph/rewrite.h"
+#include "graph/steps.h"
 
-void mf_canonicalize(mf_rewriter *rewriter);
-void mf_fold_constants(mf_rewriter *rewriter);
-void mf_simplify_nodes(mf_rewriter *rewriter);
+mf_rule mf_canonicalize, mf_choose_layouts, mf_fold_constants, mf_fold_scales, mf_fold_views,
+    mf_fuse_biases, mf_fuse_epilogues, mf_join_chains, mf_pack_weights, mf_recognise_activations,
+    mf_recognise_attention, mf_recognise_norms, mf_simplify_nodes;
+
+/* These need more than a sweep. */
 void mf_share_nodes(mf_rewriter *rewriter);
-void mf_recognise_activations(mf_rewriter *rewriter);
-void mf_recognise_norms(mf_rewriter *rewriter);
-void mf_recognise_attention(mf_rewriter *rewriter);
-void mf_fold_scales(mf_rewriter *rewriter);
-void mf_fold_views(mf_rewriter *rewriter);
-void mf_fuse_biases(mf_rewriter *rewriter);
 void mf_merge_products(mf_rewriter *rewriter);
-void mf_fuse_epilogues(mf_rewriter *rewriter);
-void mf_join_chains(mf_rewriter *rewriter);
-void mf_choose_layouts(mf_rewriter *rewriter);
-void mf_pack_weights(mf_rewriter *rewriter);
 
 /* Computes a node whose inputs are constants and whose sizes are numbers. The result is the
  * caller's to free. Returns false if that fails. */

@@ -2,17 +2,14 @@
  * and is left to become a step. One before the product stays there, since it may be what keeps the
  * sums in range, or makes the factor whole. */
 #include "graph/passes/passes.h"
-#include "graph/steps.h"
 
-static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_fold_scales(mf_rewriter *rewriter, mf_node *node) {
     double factor = 1;
     const mf_node *product = mf_match_scale(node, &factor);
     if (!product || !mf_is_product(product) || product->readers > 1) return NULL;
     mf_node draft = mf_draft_fused(product);
-    if (draft.inputs[MF_FUSED_BIAS] || draft.fusion.step_count ||
+    if (draft.inputs[MF_FUSED_BIAS] || draft.step_count ||
         !mf_join_factors(&draft.fusion.alpha, factor))
         return NULL;
     return mf_add_node(rewriter->graph, &draft);
 }
-
-void mf_fold_scales(mf_rewriter *rewriter) { mf_sweep(rewriter, fold); }

@@ -35,8 +35,8 @@ static void describe_constant(signature *made, const mf_constant *constant) {
 static void describe(signature *made, const mf_node *node) {
     const mf_node_attributes *given = &node->attributes;
     made->count = 0;
-    add_word(made, (int64_t)node->op << 24 | (int64_t)node->dtype << 16 | node->rank << 8 |
-                       node->input_count);
+    add_word(made, node->op);
+    add_word(made, (int64_t)node->dtype << 16 | node->rank << 8 | node->input_count);
     for (int axis = 0; axis < node->rank; axis++) add_word(made, node->sizes[axis]);
     if (node->op == MF_OP_CONSTANT) {
         describe_constant(made, &node->constant);
@@ -45,8 +45,13 @@ static void describe(signature *made, const mf_node *node) {
     for (int i = 0; i < node->input_count; i++)
         add_word(made, node->inputs[i] ? node->inputs[i]->index : -1);
     for (int i = 0; i < given->count; i++) add_word(made, given->list[i]);
-    const int64_t rest[] = {given->axis,       given->start,  given->stop,   given->step,
-                            given->activation, given->causal, given->spelled};
+    const int64_t rest[] = {given->axis,
+                            given->start,
+                            given->stop,
+                            given->step,
+                            given->activation,
+                            given->causal,
+                            given->spelled | given->transpose[0] << 1 | given->transpose[1] << 2};
     for (int i = 0; i < MF_COUNT(rest); i++) add_word(made, rest[i]);
     for (int i = 0; i < 2; i++) {
         add_word(made, given->numbers[i].kind);
@@ -90,9 +95,7 @@ void mf_share_nodes(mf_rewriter *rewriter) {
     for (int index = 0; buckets && index < graph->count; index++) {
         mf_node *node = mf_walk_to(graph, index, sizeof *node);
         for (int i = 0; i < node->input_count; i++) node->inputs[i] = mf_current(node->inputs[i]);
-        if (node->op == MF_OP_INPUT || node->ordered ||
-            (mf_is_fused(node->op) && node->fusion.step_count))
-            continue;
+        if (node->op == MF_OP_INPUT || node->ordered || node->step_count) continue;
         bucket *found = find_bucket(buckets, (uint64_t)bucket_count, node);
         if (!mf_replace(rewriter, node, found->node)) found->node = node;
     }

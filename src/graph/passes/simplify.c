@@ -35,7 +35,7 @@ static mf_node *simplify_scale(mf_graph *graph, mf_node *node) {
 }
 
 /* An input that has another type or shape than the node is not taken in its place. */
-static mf_node *simplify(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_simplify_nodes(mf_rewriter *rewriter, mf_node *node) {
     mf_graph *graph = rewriter->graph;
     double power = 0;
     switch (node->op) {
@@ -55,5 +55,3 @@ static mf_node *simplify(mf_rewriter *rewriter, mf_node *node) {
     default: return NULL;
     }
 }
-
-void mf_simplify_nodes(mf_rewriter *rewriter) { mf_sweep(rewriter, simplify); }

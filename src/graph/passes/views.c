@@ -13,7 +13,7 @@ static mf_node *refit(mf_graph *graph, mf_node *operand, const mf_node *product,
                : NULL;
 }
 
-static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_fold_views(mf_rewriter *rewriter, mf_node *node) {
     mf_graph *graph = rewriter->graph;
     const mf_node *product = node->op == MF_OP_RESHAPE ? node->inputs[0] : NULL;
     if (!product || !mf_is_product(product) || product->readers > 1 || product->ordered ||
@@ -42,5 +42,3 @@ static mf_node *fold(mf_rewriter *rewriter, mf_node *node) {
     }
     return mf_add_node(graph, &draft);
 }
-
-void mf_fold_views(mf_rewriter *rewriter) { mf_sweep(rewriter, fold); }

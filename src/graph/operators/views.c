@@ -1,5 +1,5 @@
-/* The shapes of the operators that only pick and place elements. */
-#include "graph/infer.h"
+/* The operators whose results may be their input's elements, with other strides. */
+#include "graph/operators/operators.h"
 
 #include <inttypes.h>
 
@@ -8,7 +8,6 @@ bool mf_infer_reshape(mf_graph *graph, mf_node *node) {
     mf_size *sizes = node->attributes.list;
     mf_size count = mf_size_product(graph, x->rank, x->sizes);
     mf_size *open = NULL;
-    node->dtype = x->dtype;
     node->rank = node->attributes.count;
     for (int axis = 0; axis < node->rank; axis++) {
         if (sizes[axis] != MF_ANY_SIZE) continue;
@@ -28,11 +27,39 @@ bool mf_infer_reshape(mf_graph *graph, mf_node *node) {
                       mf_size_product(graph, node->rank, sizes));
 }
 
+/* From the last axis, each of the result's takes its stride from a run of the input's that follow
+ * each other in memory, and must end where that run does. */
+bool mf_view_reshape(const mf_work *work, mf_view *view) {
+    const mf_tensor *input = work->inputs[0];
+    int from = input->rank;
+    int64_t left = 1; /* the elements of the run that no axis has taken yet */
+    int64_t stride = 0;
+    for (int axis = work->result->rank - 1; axis >= 0; axis--) {
+        int64_t size = work->result->sizes[axis];
+        while (left % size) {
+            if (input->sizes[--from] == 1) continue;
+            if (left == 1) stride = input->strides[from];
+            if (input->strides[from] != stride * left) return false;
+            left *= input->sizes[from];
+        }
+        view->strides[axis] = stride;
+        stride *= size;
+        left /= size;
+    }
+    return true;
+}
+
+/* The same elements in the same order, in the result's type. */
+mf_status mf_compute_copy(const mf_work *work) {
+    const mf_tensor *x = work->inputs[0];
+    mf_tensor target = mf_wrap(work->result->data, work->result->dtype, x->rank, x->sizes);
+    return mf_copy(work->context, &target, x);
+}
+
 bool mf_infer_permute(mf_graph *graph, mf_node *node) {
     const mf_node *x = node->inputs[0];
     int64_t *axes = node->attributes.list;
     unsigned seen = 0;
-    mf_take_shape(node, x);
     for (int axis = 0; node->attributes.count == x->rank && axis < x->rank; axis++) {
         if (axes[axis] < -x->rank || axes[axis] >= x->rank) break;
         if (axes[axis] < 0) axes[axis] += x->rank;
@@ -44,9 +71,14 @@ bool mf_infer_permute(mf_graph *graph, mf_node *node) {
                      mf_format_list(node->attributes.count, axes).text);
 }
 
+bool mf_view_permute(const mf_work *work, mf_view *view) {
+    for (int axis = 0; axis < work->result->rank; axis++)
+        view->strides[axis] = mf_stride(work->inputs[0], (int)work->node->attributes.list[axis]);
+    return true;
+}
+
 bool mf_infer_slice(mf_graph *graph, mf_node *node) {
     mf_node_attributes *slice = &node->attributes;
-    mf_take_shape(node, node->inputs[0]);
     if (!mf_find_axis(graph, node, node->rank)) return false;
     mf_size *size = &node->sizes[slice->axis];
     if (slice->step < 0 || slice->step > MF_MAX_ELEMENTS)
@@ -65,10 +97,17 @@ bool mf_infer_slice(mf_graph *graph, mf_node *node) {
     return true;
 }
 
+bool mf_view_slice(const mf_work *work, mf_view *view) {
+    const mf_node_attributes *slice = &work->node->attributes;
+    mf_view_expand(work, view);
+    view->offset = mf_size_value(work->values, slice->start) * view->strides[slice->axis];
+    if (work->result->sizes[slice->axis] > 1) view->strides[slice->axis] *= slice->step;
+    return true;
+}
+
 bool mf_infer_expand(mf_graph *graph, mf_node *node) {
     const mf_node *x = node->inputs[0];
     mf_size *sizes = node->attributes.list;
-    node->dtype = x->dtype;
     node->rank = node->attributes.count;
     int added = node->rank - x->rank;
     if (added < 0)
@@ -85,43 +124,9 @@ bool mf_infer_expand(mf_graph *graph, mf_node *node) {
     return true;
 }
 
-bool mf_infer_gather(mf_graph *graph, mf_node *node) {
-    const mf_node *x = node->inputs[0];
-    const mf_node *indices = node->inputs[1];
-    if (!mf_find_axis(graph, node, x->rank)) return false;
-    if (indices->dtype != MF_I32 && indices->dtype != MF_I64)
-        return mf_refuse(graph, node, MF_ERROR_TYPE, "the indices must be i32 or i64");
-    if (x->rank - 1 + indices->rank > MF_MAX_RANK)
-        return mf_refuse(graph, node, MF_ERROR_LIMIT, "the result would have more than %d axes",
-                         MF_MAX_RANK);
-    node->dtype = x->dtype;
-    node->rank = 0;
-    for (int axis = 0; axis < x->rank; axis++) {
-        if (axis != node->attributes.axis) node->sizes[node->rank++] = x->sizes[axis];
-        for (int i = 0; axis == node->attributes.axis && i < indices->rank; i++)
-            node->sizes[node->rank++] = indices->sizes[i];
-    }
-    return true;
-}
-
-bool mf_infer_concat(mf_graph *graph, mf_node *node) {
-    mf_take_shape(node, node->inputs[0]);
-    if (!mf_find_axis(graph, node, node->rank)) return false;
-    for (int i = 1; i < node->input_count; i++) {
-        const mf_node *part = node->inputs[i];
-        if (part->dtype != node->dtype)
-            return mf_refuse(graph, node, MF_ERROR_TYPE, "they must have one type: cast them");
-        if (part->rank != node->rank)
-            return mf_refuse(graph, node, MF_ERROR_SHAPE, "they must have one rank");
-        for (int axis = 0; axis < node->rank; axis++) {
-            mf_size *size = &node->sizes[axis];
-            if (axis == node->attributes.axis)
-                *size = mf_combine(graph, MF_SIZE_ADD, *size, part->sizes[axis]);
-            else if (!mf_require(graph, node, "sizes", *size, MF_EQUALS, part->sizes[axis]))
-                return false;
-            else if (*size < 0 && part->sizes[axis] >= 0)
-                *size = part->sizes[axis];
-        }
-    }
+bool mf_view_expand(const mf_work *work, mf_view *view) {
+    const mf_tensor *x = work->inputs[0];
+    int added = work->result->rank - x->rank;
+    for (int axis = 0; axis < x->rank; axis++) view->strides[added + axis] = mf_stride(x, axis);
     return true;
 }

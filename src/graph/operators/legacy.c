@@ -1,5 +1,5 @@
 /* What Paddle's products mean. No other file knows their rules. */
-#include "graph/infer.h"
+#include "graph/operators/operators.h"
 
 #include <inttypes.h>
 
@@ -28,6 +28,10 @@ static mf_node *add_turned(mf_graph *graph, const mf_node *legacy, mf_node *x, m
     return add_product(graph, x, y, alpha, NULL);
 }
 
+mf_node *mf_add_matmul_v2(mf_graph *graph, const mf_node *legacy) {
+    return add_turned(graph, legacy, legacy->inputs[0], legacy->inputs[1], 1);
+}
+
 /* Batches must be equal, or missing on one side. */
 static bool check_batches(mf_graph *graph, const mf_node *legacy) {
     const mf_node *x = legacy->inputs[0];
@@ -43,12 +47,11 @@ static bool check_batches(mf_graph *graph, const mf_node *legacy) {
 
 /* A vector becomes a row or a column before its flag applies. Its axis is dropped from the result
  * only if that has a size of 1. */
-static mf_node *add_legacy_matmul(mf_graph *graph, const mf_node *legacy) {
+mf_node *mf_add_legacy_matmul(mf_graph *graph, const mf_node *legacy) {
     mf_node *x = legacy->inputs[0];
     mf_node *y = legacy->inputs[1];
     double alpha = 1;
-    graph->status = mf_read_real(graph->function, "alpha", &legacy->attributes.numbers[0], &alpha);
-    if (graph->status != MF_OK || !check_batches(graph, legacy)) return NULL;
+    if (!mf_read_attribute(graph, legacy, 0, &alpha) || !check_batches(graph, legacy)) return NULL;
     mf_node *row = x->rank == 1 ? mf_add_reshape(graph, x, MF_SHAPE(1, x->sizes[0])) : x;
     mf_node *column = y->rank == 1 ? mf_add_reshape(graph, y, MF_SHAPE(y->sizes[0], 1)) : y;
     mf_node *product = add_turned(graph, legacy, row, column, alpha);
@@ -63,12 +66,10 @@ static mf_node *add_legacy_matmul(mf_graph *graph, const mf_node *legacy) {
 }
 
 static mf_node *as_matrix(mf_graph *graph, const mf_node *legacy, mf_node *x, int64_t leading) {
-    if (leading < 1 || leading >= x->rank) {
-        mf_refuse(graph, legacy, MF_ERROR_SHAPE,
-                  "the rows of a tensor of rank %d cannot be %" PRId64 " of its axes", x->rank,
-                  leading);
-        return NULL;
-    }
+    if (leading < 1 || leading >= x->rank)
+        return MF_REFUSE_NODE(graph, legacy, MF_ERROR_SHAPE,
+                              "the rows of a tensor of rank %d cannot be %" PRId64 " of its axes",
+                              x->rank, leading);
     mf_size rows = mf_size_product(graph, (int)leading, x->sizes);
     mf_size columns = mf_size_product(graph, x->rank - (int)leading, x->sizes + leading);
     return mf_add_reshape(graph, x, MF_SHAPE(rows, columns));
@@ -81,11 +82,9 @@ static mf_node *add_flattened(mf_graph *graph, const mf_node *legacy, int64_t x_
     mf_node *left = as_matrix(graph, legacy, x, x_leading);
     mf_node *product = add_product(graph, left, as_matrix(graph, legacy, y, y_leading), 1, bias);
     if (!product) return NULL;
-    if (x_leading + y->rank - y_leading > MF_MAX_RANK) {
-        mf_refuse(graph, legacy, MF_ERROR_LIMIT, "the result would have more than %d axes",
-                  MF_MAX_RANK);
-        return NULL;
-    }
+    if (x_leading + y->rank - y_leading > MF_MAX_RANK)
+        return MF_REFUSE_NODE(graph, legacy, MF_ERROR_LIMIT,
+                              "the result would have more than %d axes", MF_MAX_RANK);
     mf_size sizes[MF_MAX_RANK];
     int rank = 0;
     for (int64_t axis = 0; axis < x_leading; axis++) sizes[rank++] = x->sizes[axis];
@@ -93,38 +92,20 @@ static mf_node *add_flattened(mf_graph *graph, const mf_node *legacy, int64_t x_
     return mf_add_reshape(graph, product, rank, sizes);
 }
 
-static mf_node *add_fc(mf_graph *graph, const mf_node *legacy) {
+mf_node *mf_add_legacy_mul(mf_graph *graph, const mf_node *legacy) {
+    const mf_node_attributes *given = &legacy->attributes;
+    return add_flattened(graph, legacy, given->count > 0 ? given->list[0] : 1,
+                         given->count > 1 ? given->list[1] : 1, NULL);
+}
+
+mf_node *mf_add_fc(mf_graph *graph, const mf_node *legacy) {
     const mf_node_attributes *given = &legacy->attributes;
     const mf_node *weight = legacy->inputs[1];
-    mf_node *bias = legacy->input_count > 2 ? legacy->inputs[2] : NULL;
-    if (weight->rank != 2) {
-        mf_refuse(graph, legacy, MF_ERROR_SHAPE, "the weight must have 2 axes");
-        return NULL;
-    }
+    mf_node *bias = legacy->inputs[2];
+    if (weight->rank != 2)
+        return MF_REFUSE_NODE(graph, legacy, MF_ERROR_SHAPE, "the weight must have 2 axes");
     if (bias) bias = mf_add_reshape(graph, bias, 1, &weight->sizes[1]);
     mf_node *result = add_flattened(graph, legacy, given->axis ? given->axis : 1, 1, bias);
     if (!given->activation) return result;
-    mf_node activation = {.op = MF_OP_ACTIVATION,
-                          .input_count = 1,
-                          .inputs = {result},
-                          .attributes = {.activation = given->activation,
-                                         .numbers = {given->numbers[0], given->numbers[1]}}};
-    return mf_add_node(graph, &activation);
-}
-
-mf_node *mf_add_meaning(mf_graph *graph, mf_node *legacy) {
-    const mf_node_attributes *given = &legacy->attributes;
-    if (!legacy->inputs[0] || !legacy->inputs[1]) {
-        mf_refuse(graph, legacy, MF_ERROR_VALUE, "both factors are needed");
-        return NULL;
-    }
-    switch (legacy->op) {
-    case MF_OP_ADDMM: return mf_add_addmm(graph, legacy);
-    case MF_OP_LEGACY_MATMUL: return add_legacy_matmul(graph, legacy);
-    case MF_OP_MATMUL_V2: return add_turned(graph, legacy, legacy->inputs[0], legacy->inputs[1], 1);
-    case MF_OP_LEGACY_MUL:
-        return add_flattened(graph, legacy, given->count > 0 ? given->list[0] : 1,
-                             given->count > 1 ? given->list[1] : 1, NULL);
-    default: return add_fc(graph, legacy);
-    }
+    return mf_add_activation(graph, result, given->activation, given->numbers);
 }

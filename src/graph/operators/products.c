@@ -1,9 +1,9 @@
-/* The shapes of products, attention and the row operators. */
-#include "graph/infer.h"
+/* Products, plain and fused, and attention. */
+#include "graph/operators/operators.h"
+#include "graph/steps.h"
+#include "ops/spelled.h"
 
-#include <math.h>
-
-/* A fused tensor may stretch any axis that is not known to be 1, and then a run stretches the
+/* An epilogue's tensor may stretch any axis that is not known to be 1, and then a run stretches the
  * factors to match. That is beyond a vector, whose axis is gone, and beyond a packed weight. */
 static bool take_in_epilogue(mf_graph *graph, mf_node *node) {
     const mf_node bare = *node;
@@ -40,14 +40,42 @@ bool mf_infer_product(mf_graph *graph, mf_node *node) {
         return false;
     if (a->rank > 1) node->sizes[node->rank++] = mf_size_from_end(a, 2);
     if (b->rank > 1) node->sizes[node->rank++] = mf_size_from_end(b, 1);
-    return node->input_count <= MF_FUSED_BIAS || take_in_epilogue(graph, node);
+    if (node->op == MF_OP_FUSED_MATMUL) return take_in_epilogue(graph, node);
+    node->fusion = (mf_fusion){.alpha = 1, .beta = 1, .merged = 1};
+    return true;
 }
 
-static bool check_number(mf_graph *graph, const mf_node *node, const char *name) {
-    double value = 0;
-    graph->status = mf_read_real(graph->function, name, &node->attributes.numbers[0], &value);
-    return graph->status == MF_OK &&
-           (!isnan(value) || mf_refuse(graph, node, MF_ERROR_VALUE, "%s is NaN", name));
+/* A view of a batch of matrices that has all of the result's axes but the last. */
+static mf_tensor stretch_rows(const mf_tensor *input, const mf_tensor *result) {
+    mf_tensor shape = *result;
+    shape.sizes[shape.rank - 1] = input->sizes[input->rank - 1];
+    return mf_expand(input, shape.rank, shape.sizes);
+}
+
+/* The same for one axis, counted from the end, if that has another size. */
+static mf_tensor stretch_axis(const mf_tensor *input, int place, int64_t size) {
+    mf_tensor shape = *input;
+    if (shape.sizes[shape.rank - place] == size) return shape;
+    shape.sizes[shape.rank - place] = size;
+    return mf_expand(input, shape.rank, shape.sizes);
+}
+
+mf_status mf_compute_fused(const mf_work *work) {
+    const mf_node *node = work->node;
+    mf_step steps[MF_MAX_STEPS];
+    mf_bind_steps(work, steps);
+    mf_product_options options = {.alpha = mf_real(node->fusion.alpha),
+                                  .beta = mf_real(node->fusion.beta),
+                                  .addend = work->inputs[MF_FUSED_BIAS],
+                                  .steps = steps,
+                                  .step_count = node->step_count};
+    mf_tensor a = *work->inputs[MF_LEFT];
+    mf_tensor b = *work->inputs[MF_RIGHT];
+    if (a.rank > 1 && b.rank > 1) {
+        a = stretch_rows(&a, work->result);
+        b = stretch_axis(&b, 1, work->result->sizes[node->rank - 1]);
+    }
+    return mf_product(work->context, work->result, &a, &b, &options);
 }
 
 /* Heads that each serve a group of the query's count as all of them. */
@@ -74,7 +102,6 @@ bool mf_infer_attention(mf_graph *graph, mf_node *node) {
     const mf_node *query = node->inputs[0];
     const mf_node *key = node->inputs[1];
     const mf_node *value = node->inputs[2];
-    node->dtype = query->dtype;
     node->rank = (int)mf_max(query->rank, mf_max(key->rank, value->rank));
     if ((node->dtype != MF_F32 && node->dtype != MF_BF16 && node->dtype != MF_F16) ||
         key->dtype != node->dtype || value->dtype != node->dtype)
@@ -87,43 +114,23 @@ bool mf_infer_attention(mf_graph *graph, mf_node *node) {
                          (int)node->attributes.causal);
     for (int axis = 0; axis < node->rank; axis++) node->sizes[axis] = 1;
     node->sizes[node->rank - 1] = mf_size_from_end(value, 1);
-    return check_number(graph, node, "scale") &&
+    return mf_check_not_nan(graph, node) &&
            mf_require(graph, node, "widths of query and key", mf_size_from_end(query, 1), MF_EQUALS,
                       mf_size_from_end(key, 1)) &&
            mf_require(graph, node, "lengths of key and value", mf_size_from_end(key, 2), MF_EQUALS,
                       mf_size_from_end(value, 2)) &&
            mf_broadcast(graph, node, node->rank - 1, query, query->rank - 1) &&
            take_in_batch(graph, node, key) && take_in_batch(graph, node, value) &&
-           (node->input_count < 4 || !node->inputs[3] ||
-            take_in_mask(graph, node, node->inputs[3]));
+           (!node->inputs[3] || take_in_mask(graph, node, node->inputs[3]));
 }
 
-bool mf_infer_softmax(mf_graph *graph, mf_node *node) {
-    mf_take_shape(node, node->inputs[0]);
-    if (mf_types[node->dtype].kind != MF_FLOAT || mf_is_fp8(node->dtype))
-        return mf_refuse(graph, node, MF_ERROR_TYPE,
-                         "the input must be f64, f32, bf16 or f16: cast it");
-    return mf_find_axis(graph, node, (int)mf_max(node->rank, node->op == MF_OP_SOFTMAX));
-}
-
-bool mf_infer_norm(mf_graph *graph, mf_node *node) {
-    if (!mf_infer_softmax(graph, node) || !check_number(graph, node, "eps")) return false;
-    int first = node->attributes.axis;
-    for (int i = 1; i < node->input_count; i++) {
-        const mf_node *row = node->inputs[i];
-        if (!row) continue;
-        if (row->dtype != node->dtype && row->dtype != mf_types[node->dtype].accumulator)
-            return mf_refuse(graph, node, MF_ERROR_TYPE,
-                             "the weight and the bias must have the input's type: cast them");
-        if (row->rank != node->rank - first)
-            return mf_refuse(graph, node, MF_ERROR_SHAPE,
-                             "the weight and the bias must have a row's %d axes",
-                             node->rank - first);
-        for (int axis = 0; axis < row->rank; axis++)
-            if (!mf_require(graph, node, "sizes of a row", node->sizes[first + axis], MF_EQUALS,
-                            row->sizes[axis]))
-                return false;
-    }
-    if (node->attributes.dtype) node->dtype = node->attributes.dtype;
-    return true;
+mf_status mf_compute_attention(const mf_work *work) {
+    const mf_node_attributes *given = &work->node->attributes;
+    const mf_tensor *value = work->inputs[2];
+    mf_tensor query = stretch_rows(work->inputs[0], work->result);
+    mf_tensor key = stretch_axis(work->inputs[1], 2, value->sizes[value->rank - 2]);
+    mf_attention_options options = {
+        .mask = work->inputs[3], .causal = given->causal, .scale = given->numbers[0]};
+    return (given->spelled ? mf_spelled_attention : mf_attention)(work->context, work->result,
+                                                                  &query, &key, value, &options);
 }
