@@ -73,7 +73,8 @@ typedef enum mf_op {
     MF_OP_RMS_NORM = 22,
     MF_OP_ATTENTION = 23, /* query, key, value, [mask]; causal, numbers[0]: scale */
 
-    /* What models need round their products. These are plain loops, on real types. */
+    /* What models need round their products. All but gather and concat take only real types.
+     * docs/numerics.md has their error bounds. */
     MF_OP_EXP = 24, /* x. Integers give f32 */
     MF_OP_LOG = 25,
     MF_OP_ERF = 26,
