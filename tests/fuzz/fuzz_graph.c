@@ -84,7 +84,9 @@ static mf_value add_constant(building *state) {
 }
 
 static mf_value add_node(building *state) {
-    mf_op op = (mf_op)mostly_between(MF_OP_SIZE, MF_OP_SCALED_ADD);
+    int last = MF_OP_SIZE;
+    while (mf_op_name((mf_op)(last + 1))) last++;
+    mf_op op = (mf_op)mostly_between(MF_OP_SIZE, last);
     mf_value inputs[MF_MAX_NODE_INPUTS + 2];
     int count = choose(8) == 7 ? choose(MF_COUNT(inputs) + 1) : 1 + choose(3);
     for (int i = 0; i < count; i++) inputs[i] = any_value(state);
