@@ -55,10 +55,8 @@ static void detect_name(mf_machine *machine) {
         memcpy(brand + part * sizeof text, &text, sizeof text);
     }
     /* Makers pad the name at either end. */
-    const char *name = brand + strspn(brand, " ");
-    int length = (int)strlen(name);
-    while (length > 0 && name[length - 1] == ' ') length--;
-    if (length > 0) (void)snprintf(machine->cpu, sizeof machine->cpu, "%.*s", length, name);
+    if (!mf_strip(brand, machine->cpu, sizeof machine->cpu))
+        (void)snprintf(machine->cpu, sizeof machine->cpu, "unknown");
 }
 
 /* Reads a leaf that lists the caches, one in each subleaf. Returns whether it had any. */
@@ -127,84 +125,69 @@ static void name_features(mf_machine *machine) {
     }
 }
 
-static bool parse_threads(mf_machine *machine, const char *text) {
+enum { LONGEST_VALUE = 64 };
+
+static void refuse(mf_machine *machine, const char *name, const char *allowed, const char *text) {
+    (void)snprintf(machine->fault_text, sizeof machine->fault_text,
+                   "the environment variable %s must be %s, not \"%.40s\"", name, allowed, text);
+    machine->fault = machine->fault_text;
+}
+
+static void read_threads(mf_machine *machine, const char *name) {
+    _Static_assert(MF_MAX_THREADS == 256, "the message below states the limit");
+    char text[LONGEST_VALUE];
+    if (!mf_strip(getenv(name), text, sizeof text)) return;
     char *end = NULL;
     long threads = strtol(text, &end, 10);
-    if (*end || threads < 1 || threads > MF_MAX_THREADS) return false;
-    machine->threads = (int)threads;
-    return true;
+    if (*end || threads < 1 || threads > MF_MAX_THREADS)
+        refuse(machine, name, "a whole number from 1 to 256", text);
+    else
+        machine->threads = (int)threads;
 }
 
 /* The first of a list is for the outermost level. The variable is not ours, so a bad value is no
  * error, and one that was meant for a larger machine starts no more threads than there are CPUs. */
-static bool parse_openmp_threads(mf_machine *machine, const char *text) {
+static void read_openmp_threads(mf_machine *machine) {
+    char text[LONGEST_VALUE];
+    if (!mf_strip(getenv("OMP_NUM_THREADS"), text, sizeof text)) return;
     char *end = NULL;
     long threads = strtol(text, &end, 10);
     end += strspn(end, " \t");
     if ((!*end || *end == ',') && threads >= 1 && threads < machine->threads)
         machine->threads = (int)threads;
-    return true;
 }
 
-static bool parse_isa(mf_machine *machine, const char *text) {
-    static const struct {
-        const char *name;
-        mf_isa cap;
-    } sets[] = {
-        {"portable", MF_ISA_PORTABLE},
-        {"avx2", MF_ISA_AVX2},
-        {"avx512", MF_ISA_AVX512},
-        {"neon", MF_ISA_NEON},
-    };
-    for (int i = 0; i < MF_COUNT(sets); i++) {
-        if (!mf_is_among(text, sets[i].name)) continue;
-        machine->isa = sets[i].cap;
-        return true;
-    }
-    return false;
+/* Which of `choices` the variable names, or else 0. Each lists its words, and NULL ends them. */
+static int read_choice(mf_machine *machine, const char *name, const char *const choices[],
+                       const char *allowed) {
+    char text[LONGEST_VALUE];
+    if (!mf_strip(getenv(name), text, sizeof text)) return 0;
+    for (int i = 0; choices[i]; i++)
+        if (mf_is_among(text, choices[i])) return i;
+    refuse(machine, name, allowed, text);
+    return 0;
 }
 
-static bool parse_switch(bool *on, const char *text) {
-    *on = mf_is_among(text, "1 true on yes y");
-    return *on || mf_is_among(text, "0 false off no n");
-}
-
-static bool parse_verbose(mf_machine *machine, const char *text) {
-    return parse_switch(&machine->verbose, text);
-}
-
-static bool parse_plain_cublas(mf_machine *machine, const char *text) {
-    return parse_switch(&machine->plain_cublas, text);
+static bool read_switch(mf_machine *machine, const char *name) {
+    static const char *const states[] = {"0 false off no n", "1 true on yes y", NULL};
+    return read_choice(machine, name, states, "1, true, on or yes, or 0, false, off or no");
 }
 
 static void read_environment(mf_machine *machine) {
-    _Static_assert(MF_MAX_THREADS == 256, "the message below states the limit");
-    static const struct {
-        const char *name;
-        bool (*parse)(mf_machine *machine, const char *text);
-        const char *allowed;
-    } variables[] = {
-        {"OMP_NUM_THREADS", parse_openmp_threads, "anything"}, /* the next overrides it */
-        {"MATFUSE_NUM_THREADS", parse_threads, "a whole number from 1 to 256"},
-        {"MATFUSE_ISA", parse_isa, "portable, avx2, avx512 or neon"},
-        {"MATFUSE_VERBOSE", parse_verbose, "1, true, on or yes, or 0, false, off or no"},
-        {"MATFUSE_DISABLE_CUBLASLT", parse_plain_cublas,
-         "1, true, on or yes, or 0, false, off or no"},
-    };
-    for (int i = 0; i < MF_COUNT(variables); i++) {
-        char text[64];
-        if (!mf_strip(getenv(variables[i].name), text, sizeof text)) continue;
-        if (variables[i].parse(machine, text)) continue;
-        (void)snprintf(machine->fault_text, sizeof machine->fault_text,
-                       "the environment variable %s must be %s, not \"%.40s\"", variables[i].name,
-                       variables[i].allowed, text);
-        machine->fault = machine->fault_text;
-    }
+    static const char *const sets[] = {
+        [MF_ISA_BEST] = "",         [MF_ISA_PORTABLE] = "portable", [MF_ISA_AVX2] = "avx2",
+        [MF_ISA_AVX512] = "avx512", [MF_ISA_NEON] = "neon",         NULL};
+    read_openmp_threads(machine); /* the next overrides it */
+    read_threads(machine, "MATFUSE_NUM_THREADS");
+    machine->isa =
+        (mf_isa)read_choice(machine, "MATFUSE_ISA", sets, "portable, avx2, avx512 or neon");
+    machine->verbose = read_switch(machine, "MATFUSE_VERBOSE");
+    machine->plain_cublas = read_switch(machine, "MATFUSE_DISABLE_CUBLASLT");
 }
 
 void mf_machine_detect(mf_machine *machine, const char *root) {
     /* Blocks sized for too small a cache lose little, and for too large a one, much. */
-    *machine = (mf_machine){.cpu = "unknown", .l1_bytes = 32 << 10, .l2_bytes = 256 << 10};
+    *machine = (mf_machine){.l1_bytes = 32 << 10, .l2_bytes = 256 << 10};
     detect_processor(machine);
     name_features(machine);
 
