@@ -137,88 +137,72 @@ static char *unescape(char *text) {
     return text;
 }
 
-typedef struct cgroup_mount {
-    const char *top;   /* the group that is mounted: in a container, often not the root */
-    const char *point; /* the folder where it appears */
+typedef struct cgroup {
+    const char *root; /* as for mf_cgroup_quota */
+    const char *name;
     bool version2;
-} cgroup_mount;
+} cgroup;
 
-/* Splits a line of mountinfo, and returns whether it is a mount that can hold a CPU quota. A line
- * is "id parent device top point options [tags] - type source controllers". */
-static bool parse_mount(char *line, cgroup_mount *mount) {
-    char *tail = strstr(line, " - ");
-    if (!tail) return false;
-    *tail = '\0';
-    tail += strlen(" - ");
-    mount->version2 = strncmp(tail, "cgroup2 ", strlen("cgroup2 ")) == 0;
-    if (!mount->version2 && strcmp(strsep(&tail, " "), "cgroup") != 0) return false;
-    if (!mount->version2 && !(strsep(&tail, " ") && lists_cpu(strsep(&tail, "\n")))) return false;
-
-    char *fields[5];
-    for (int i = 0; i < 5; i++) {
-        fields[i] = strsep(&line, " ");
-        if (!fields[i]) return false;
-    }
-    mount->top = unescape(fields[3]);
-    mount->point = unescape(fields[4]);
-    return true;
+/* The tightest of the quotas that the lines of a file lead to. */
+static int tightest_of_lines(const char *path, int (*quota_of)(char *, cgroup), cgroup group) {
+    FILE *file = open_under(group.root, path);
+    if (!file) return 0;
+    int quota = 0;
+    char *line = NULL;
+    size_t capacity = 0;
+    while (getline(&line, &capacity, file) > 0) quota = tighter(quota, quota_of(line, group));
+    free(line);
+    (void)fclose(file);
+    return quota;
 }
 
-/* The tightest limit of a group and of those of its ancestors that a mount shows. */
-static int quota_in_mount(const char *root, const cgroup_mount *mount, const char *group) {
-    size_t hidden = strcmp(mount->top, "/") == 0 ? 0 : strlen(mount->top);
-    if (strncmp(group, mount->top, hidden) != 0) return 0;
-    const char *below = group + hidden;
+/* The tightest limit of a group and of those of its ancestors that a mount shows. `top` is the
+ * group that is mounted, which in a container is often not the root, and `point` is its folder. */
+static int quota_in_mount(cgroup group, const char *top, const char *point) {
+    size_t hidden = strcmp(top, "/") == 0 ? 0 : strlen(top);
+    if (strncmp(group.name, top, hidden) != 0) return 0;
+    const char *below = group.name + hidden;
     if (*below != '/' && *below != '\0') return 0;
     /* This is how a group outside the process's cgroup namespace is written. */
     if (strcmp(below, "/..") == 0 || strncmp(below, "/../", strlen("/../")) == 0) return 0;
 
     char folder[PATH_MAX];
-    int length = snprintf(folder, sizeof folder, "%s%s%s", root, mount->point, below);
+    int length = snprintf(folder, sizeof folder, "%s%s%s", group.root, point, below);
     if (length < 0 || length >= PATH_MAX) return 0;
     char *groups = folder + length - strlen(below);
-    int quota = group_quota(folder, mount->version2);
+    int quota = group_quota(folder, group.version2);
     for (char *slash = strrchr(groups, '/'); slash; slash = strrchr(groups, '/')) {
         *slash = '\0';
-        quota = tighter(quota, group_quota(folder, mount->version2));
+        quota = tighter(quota, group_quota(folder, group.version2));
     }
     return quota;
 }
 
-static int quota_in_hierarchy(const char *root, const char *group, bool version2) {
-    FILE *mounts = open_under(root, "proc/self/mountinfo");
-    if (!mounts) return 0;
-    int quota = 0;
-    char *line = NULL;
-    size_t capacity = 0;
-    while (getline(&line, &capacity, mounts) > 0) {
-        cgroup_mount mount;
-        if (parse_mount(line, &mount) && mount.version2 == version2)
-            quota = tighter(quota, quota_in_mount(root, &mount, group));
-    }
-    free(line);
-    (void)fclose(mounts);
-    return quota;
+/* A line is "id parent device top point options [tags] - type source controllers". */
+static int quota_of_mount_line(char *line, cgroup group) {
+    const char *type = group.version2 ? " - cgroup2 " : " - cgroup ";
+    char *tail = strstr(line, " - ");
+    if (!tail || strncmp(tail, type, strlen(type)) != 0) return 0;
+    *tail = '\0';
+    tail += strlen(type);
+    if (!group.version2 && !(strsep(&tail, " ") && lists_cpu(strsep(&tail, "\n")))) return 0;
+
+    char *fields[5];
+    for (int i = 0; i < 5; i++) fields[i] = strsep(&line, " ");
+    return fields[4] ? quota_in_mount(group, unescape(fields[3]), unescape(fields[4])) : 0;
+}
+
+/* A line is "number:controllers:group", and that of version 2 has no controllers. */
+static int quota_of_group_line(char *line, cgroup group) {
+    strsep(&line, ":");
+    char *controllers = strsep(&line, ":");
+    group.name = strsep(&line, "\n");
+    if (!group.name) return 0;
+    group.version2 = *controllers == '\0';
+    if (!group.version2 && !lists_cpu(controllers)) return 0;
+    return tightest_of_lines("proc/self/mountinfo", quota_of_mount_line, group);
 }
 
 int mf_cgroup_quota(const char *root) {
-    FILE *groups = open_under(root, "proc/self/cgroup");
-    if (!groups) return 0;
-    int quota = 0;
-    char *line = NULL;
-    size_t capacity = 0;
-    /* A line is "number:controllers:group", and that of version 2 has no controllers. */
-    while (getline(&line, &capacity, groups) > 0) {
-        char *rest = line;
-        strsep(&rest, ":");
-        char *controllers = strsep(&rest, ":");
-        const char *group = strsep(&rest, "\n");
-        if (!group) continue;
-        bool version2 = *controllers == '\0';
-        if (version2 || lists_cpu(controllers))
-            quota = tighter(quota, quota_in_hierarchy(root, group, version2));
-    }
-    free(line);
-    (void)fclose(groups);
-    return quota;
+    return tightest_of_lines("proc/self/cgroup", quota_of_group_line, (cgroup){.root = root});
 }
