@@ -64,7 +64,7 @@ static inline mf_entry mf_enter(const mf_context *context) {
     mf_entry entry = {0, mf_machine_get()->verbose ? mf_seconds() : 0};
     if (!context->flush_denormal) return entry;
     entry.mode = mf_float_mode_get();
-    mf_float_mode_set(mf_float_mode_flushing(entry.mode));
+    mf_float_mode_set(entry.mode | MF_FLOAT_FLUSHING);
     return entry;
 }
 

@@ -185,7 +185,7 @@ static void test_workers_block_signals_but_not_faults(void **state) {
 static void expect_mode(const mf_executor *executor, int rounding, bool flush) {
     meeting m = {.size = 3};
     mf_float_mode usual = mf_float_mode_get();
-    if (flush) mf_float_mode_set(mf_float_mode_flushing(usual));
+    if (flush) mf_float_mode_set(usual | MF_FLOAT_FLUSHING);
     fesetround(rounding);
     meet(executor, &m);
     fesetround(FE_TONEAREST);

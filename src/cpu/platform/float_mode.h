@@ -10,6 +10,7 @@
 typedef uint32_t mf_float_mode; /* MXCSR */
 
 enum { MF_FLOAT_FLAGS = 0x3f };
+#define MF_FLOAT_FLUSHING (1U << 6 | 1U << 15) /* subnormal inputs, and results, are zero */
 
 static inline mf_float_mode mf_float_mode_get(void) {
     mf_float_mode mode = 0;
@@ -21,17 +22,12 @@ static inline void mf_float_mode_set(mf_float_mode mode) {
     __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory");
 }
 
-/* `mode`, but reading and writing subnormal numbers as zero. */
-static inline mf_float_mode mf_float_mode_flushing(mf_float_mode mode) {
-    enum { FLUSH_INPUTS = 1 << 6, FLUSH_RESULTS = 1 << 15 };
-    return mode | FLUSH_INPUTS | FLUSH_RESULTS;
-}
-
 #elif defined(__aarch64__)
 
 typedef uint64_t mf_float_mode; /* FPCR, and below it FPSR */
 
 enum { MF_FLOAT_FLAGS = 0x9f };
+#define MF_FLOAT_FLUSHING (UINT64_C(1) << 24 << 32) /* FPCR has one bit for both */
 
 static inline mf_float_mode mf_float_mode_get(void) {
     uint64_t control = 0;
@@ -45,12 +41,6 @@ static inline void mf_float_mode_set(mf_float_mode mode) {
     if (mode >> 32 != mf_float_mode_get() >> 32)
         __asm__ volatile("msr fpcr, %0" : : "r"(mode >> 32) : "memory");
     __asm__ volatile("msr fpsr, %0" : : "r"(mode & UINT32_MAX) : "memory");
-}
-
-/* `mode`, but reading and writing subnormal numbers as zero. */
-static inline mf_float_mode mf_float_mode_flushing(mf_float_mode mode) {
-    enum { FLUSH_INPUTS_AND_RESULTS = 1 << 24 };
-    return mode | (mf_float_mode)FLUSH_INPUTS_AND_RESULTS << 32;
 }
 
 #else
