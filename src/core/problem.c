@@ -111,14 +111,8 @@ static bool lie_side_by_side(const mf_problem *problem, char *const data[], int 
 }
 
 bool mf_out_may_share_elements(const mf_problem *problem, char *const data[]) {
-    mf_span out = problem->operands[MF_OUT].span;
-    for (int i = MF_A; i < problem->operand_count; i++) {
-        bool is_out =
-            i >= MF_FIRST_EXTRA && data[i] == data[MF_OUT] && mf_same_layout(problem, MF_OUT, i);
-        if (!is_out &&
-            mf_are_near(data[MF_OUT], data[i], mf_find_nearness(out, problem->operands[i].span)) &&
-            !lie_side_by_side(problem, data, i))
+    for (int i = MF_A; i < problem->operand_count; i++)
+        if (mf_out_overlaps_operand(problem, data, i) && !lie_side_by_side(problem, data, i))
             return true;
-    }
     return false;
 }

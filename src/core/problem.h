@@ -92,26 +92,25 @@ int64_t mf_make_out_dense(mf_problem *problem);
 /* Whether two of the operands that are shaped like out have the same type and strides. */
 bool mf_same_layout(const mf_problem *problem, int first, int second);
 
-/* Whether writing out could change an operand of the epilogue before it is read. One that is out,
+/* Whether writing out could change an operand before it is read. One of the epilogue that is out,
  * element for element, is safe. */
+MF_INLINE bool mf_out_overlaps_operand(const mf_problem *problem, char *const data[], int i) {
+    mf_nearness nearness =
+        mf_find_nearness(problem->operands[MF_OUT].span, problem->operands[i].span);
+    return mf_are_near(data[MF_OUT], data[i], nearness) &&
+           (i < MF_FIRST_EXTRA || data[i] != data[MF_OUT] || !mf_same_layout(problem, MF_OUT, i));
+}
+
 MF_INLINE bool mf_out_overlaps_epilogue(const mf_problem *problem, char *const data[]) {
-    mf_span out = problem->operands[MF_OUT].span;
-    for (int i = MF_FIRST_EXTRA; i < problem->operand_count; i++) {
-        if (!mf_are_near(data[MF_OUT], data[i], mf_find_nearness(out, problem->operands[i].span)))
-            continue;
-        if (data[i] != data[MF_OUT] || !mf_same_layout(problem, MF_OUT, i)) return true;
-    }
+    for (int i = MF_FIRST_EXTRA; i < problem->operand_count; i++)
+        if (mf_out_overlaps_operand(problem, data, i)) return true;
     return false;
 }
 
 /* The same, for any input. */
 MF_INLINE bool mf_out_overlaps(const mf_problem *problem, char *const data[]) {
-    mf_span out = problem->operands[MF_OUT].span;
-    return mf_are_near(data[MF_OUT], data[MF_A],
-                       mf_find_nearness(out, problem->operands[MF_A].span)) ||
-           mf_are_near(data[MF_OUT], data[MF_B],
-                       mf_find_nearness(out, problem->operands[MF_B].span)) ||
-           mf_out_overlaps_epilogue(problem, data);
+    return mf_out_overlaps_operand(problem, data, MF_A) ||
+           mf_out_overlaps_operand(problem, data, MF_B) || mf_out_overlaps_epilogue(problem, data);
 }
 
 /* A slower look, for when the spans meet. It can tell that blocks of one matrix are apart. */
