@@ -48,10 +48,7 @@ mf_tensor mf_wrap_const(const void *data, mf_dtype dtype, int rank, const int64_
 
 mf_tensor mf_wrap_strided(void *data, mf_dtype dtype, int rank, const int64_t *sizes,
                           const int64_t *strides) {
-    if (rank > 0 && !strides) {
-        mf_set_error("wrap_strided", "strides is NULL");
-        return invalid;
-    }
+    if (rank > 0 && !strides) return MF_FAIL(invalid, "wrap_strided", "strides is NULL");
     return wrap("wrap_strided", data, dtype, rank, sizes, strides);
 }
 
@@ -69,10 +66,9 @@ mf_tensor mf_wrap_scalar(const mf_scalar *scalar) {
         [MF_SCALAR_INTEGER] = MF_I64, [MF_SCALAR_REAL] = MF_F64, [MF_SCALAR_COMPLEX] = MF_C128};
     _Static_assert(offsetof(mf_scalar, imaginary) == offsetof(mf_scalar, real) + sizeof(double),
                    "a c128");
-    if (!scalar || scalar->kind == MF_SCALAR_NONE || (unsigned)scalar->kind >= MF_COUNT(by_kind)) {
-        mf_set_error("wrap_scalar", scalar ? "the scalar holds no number" : "the scalar is NULL");
-        return invalid;
-    }
+    if (!scalar || scalar->kind == MF_SCALAR_NONE || (unsigned)scalar->kind >= MF_COUNT(by_kind))
+        return MF_FAIL(invalid, "wrap_scalar",
+                       scalar ? "the scalar holds no number" : "the scalar is NULL");
     return (mf_tensor){.data = (void *)&scalar->real,
                        .dtype = by_kind[scalar->kind],
                        .flags = MF_READ_ONLY | MF_NUMBER};
@@ -83,10 +79,8 @@ mf_tensor mf_transpose(const mf_tensor *tensor, int axis0, int axis1) {
     if (begin_view("transpose", &view, tensor, MF_WEIGHT_FLAGS) ||
         find_axis("transpose", tensor, &axis0) || find_axis("transpose", tensor, &axis1))
         return invalid;
-    view.sizes[axis0] = tensor->sizes[axis1];
-    view.sizes[axis1] = tensor->sizes[axis0];
-    view.strides[axis0] = tensor->strides[axis1];
-    view.strides[axis1] = tensor->strides[axis0];
+    mf_swap(&view.sizes[axis0], &view.sizes[axis1]);
+    mf_swap(&view.strides[axis0], &view.strides[axis1]);
     return view;
 }
 
@@ -97,13 +91,11 @@ mf_tensor mf_slice(const mf_tensor *tensor, int axis, int64_t start, int64_t sto
     int64_t size = tensor->sizes[axis];
     bool forwards = step > 0 && 0 <= start && start <= stop && stop <= size;
     bool backwards = step < 0 && size > start && start >= stop && stop >= -1;
-    if (!forwards && !backwards) {
-        mf_set_error("slice",
-                     "start %" PRId64 ", stop %" PRId64 " and step %" PRId64
-                     " do not fit axis %d of shape %s",
-                     start, stop, step, axis, mf_format_shape(tensor).text);
-        return invalid;
-    }
+    if (!forwards && !backwards)
+        return MF_FAIL(invalid, "slice",
+                       "start %" PRId64 ", stop %" PRId64 " and step %" PRId64
+                       " do not fit axis %d of shape %s",
+                       start, stop, step, axis, mf_format_shape(tensor).text);
     int64_t count = start == stop ? 0 : (stop - start + (forwards ? -1 : 1)) / step + 1;
     view.sizes[axis] = count;
     if (count > 1) view.strides[axis] *= step;
@@ -117,11 +109,9 @@ mf_tensor mf_expand(const mf_tensor *tensor, int rank, const int64_t *sizes) {
     if (begin_view("expand", &view, tensor, MF_INPUT_FLAGS) ||
         mf_check_shape("expand", "the view", rank, sizes))
         return invalid;
-    if (!mf_broadcasts_to(tensor, rank, sizes)) {
-        mf_set_error("expand", "shape %s does not broadcast to %s", mf_format_shape(tensor).text,
-                     mf_format_list(rank, sizes).text);
-        return invalid;
-    }
+    if (!mf_broadcasts_to(tensor, rank, sizes))
+        return MF_FAIL(invalid, "expand", "shape %s does not broadcast to %s",
+                       mf_format_shape(tensor).text, mf_format_list(rank, sizes).text);
     view.rank = rank;
     for (int axis = 0; axis < rank; axis++) {
         int source = axis - (rank - tensor->rank);
