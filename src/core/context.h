@@ -22,5 +22,5 @@ MF_INLINE mf_status mf_check_context(const char *function, const mf_context **co
     if (!given->allocator.allocate != !given->allocator.release)
         return MF_FAIL(MF_ERROR_VALUE, function,
                        "the context's allocator needs both allocate and release, or neither");
-    return mf_check_reserved(function, "the context", given->reserved, MF_COUNT(given->reserved));
+    return MF_CHECK_RESERVED(function, "the context", given);
 }

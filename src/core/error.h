@@ -41,3 +41,6 @@ MF_INLINE mf_status mf_check_reserved(const char *function, const char *name,
         return MF_FAIL(MF_ERROR_VALUE, function, "the reserved fields of %s must be zero", name);
     return MF_OK;
 }
+
+#define MF_CHECK_RESERVED(function, name, given) \
+    mf_check_reserved(function, name, (given)->reserved, MF_COUNT((given)->reserved))

@@ -13,9 +13,7 @@ mf_status mf_check_steps(const char *function, const mf_step *steps, int count) 
                        "step_count is %d, but must be from 0 to %d", count, MF_MAX_STEPS);
     if (count && !steps)
         return MF_FAIL(MF_ERROR_VALUE, function, "step_count is %d, but steps is NULL", count);
-    for (int i = 0; i < count; i++)
-        MF_TRY(
-            mf_check_reserved(function, "a step", steps[i].reserved, MF_COUNT(steps[i].reserved)));
+    for (int i = 0; i < count; i++) MF_TRY(MF_CHECK_RESERVED(function, "a step", &steps[i]));
     return MF_OK;
 }
 

@@ -114,7 +114,7 @@ mf_status mf_diagnose_tensor(const char *function, const char *name, const mf_te
     if (!tensor) return MF_FAIL(MF_ERROR_VALUE, function, "%s is NULL", name);
     MF_TRY(mf_check_type(function, name, tensor->dtype));
     MF_TRY(mf_check_shape(function, name, tensor->rank, tensor->sizes));
-    MF_TRY(mf_check_reserved(function, name, tensor->reserved, MF_COUNT(tensor->reserved)));
+    MF_TRY(MF_CHECK_RESERVED(function, name, tensor));
     MF_TRY(check_place(function, name, tensor, place));
     if (tensor->flags & ~(uint32_t)MF_WEIGHT_FLAGS)
         return MF_FAIL(MF_ERROR_VALUE, function, "%s has the unknown flags %#x", name,

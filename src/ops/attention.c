@@ -218,8 +218,7 @@ static mf_status attend(const mf_context *context, mf_tensor *out, const mf_tens
     static const mf_attention_options defaults;
     if (!options) options = &defaults;
     MF_TRY(mf_begin_call(function, &context));
-    MF_TRY(
-        mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
+    MF_TRY(MF_CHECK_RESERVED(function, "the options", options));
     attention_call call;
     call.problem.function = function;
     call.problem.blind = blind;

@@ -200,9 +200,7 @@ MF_INLINE mf_status describe(mf_dtype bare, const mf_operator *op, const mf_tens
                              const mf_product_options *options, mf_call *call) {
     mf_problem *problem = &call->problem;
     mf_result_shape shape;
-    if (options)
-        MF_TRY(mf_check_reserved(op->name, "the options", options->reserved,
-                                 MF_COUNT(options->reserved)));
+    if (options) MF_TRY(MF_CHECK_RESERVED(op->name, "the options", options));
     mf_place place = call->place = mf_place_of(bare ? NULL : a, op->a);
     MF_TRY(describe_factors(bare, op, a, b, options && options->sum_batch, place, problem, &shape));
     MF_TRY(describe_out(bare, op, out, a, b, options && (options->scale_a || options->scale_b),

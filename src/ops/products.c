@@ -58,8 +58,7 @@ static mf_status add_product(const mf_operator *op, const mf_context *context, m
                              bool sum_batch) {
     static const mf_addmm_options defaults;
     if (!options) options = &defaults;
-    MF_TRY(
-        mf_check_reserved(op->name, "the options", options->reserved, MF_COUNT(options->reserved)));
+    MF_TRY(MF_CHECK_RESERVED(op->name, "the options", options));
     if (!arguments[0]) return MF_FAIL(MF_ERROR_VALUE, op->name, "input is NULL");
     mf_step step = activation_step(options->activation, options->activation_parameters);
     mf_product_options general = {.alpha = options->alpha,
@@ -105,8 +104,7 @@ mf_status mf_linear(const mf_context *context, mf_tensor *out, const mf_tensor *
     const char *names[3] = {"activation"};
     const mf_operator op = {"linear", "input", "weight", .b_transposed = true, .steps = names};
     if (!options) return mf_call_operator(&op, context, out, input, weight, NULL);
-    MF_TRY(
-        mf_check_reserved(op.name, "the options", options->reserved, MF_COUNT(options->reserved)));
+    MF_TRY(MF_CHECK_RESERVED(op.name, "the options", options));
     mf_step steps[3];
     int count = 0;
     steps[count++] = activation_step(options->activation, options->activation_parameters);
@@ -134,8 +132,7 @@ mf_status mf_scaled_mm(const mf_context *context, mf_tensor *out, const mf_tenso
     static const mf_operator op = {"scaled_mm", "input",     "mat2",
                                    .a_rank = 2, .b_rank = 2, .types = MF_SCALED_TYPES};
     if (!options) return mf_call_operator(&op, context, out, input, mat2, NULL);
-    MF_TRY(
-        mf_check_reserved(op.name, "the options", options->reserved, MF_COUNT(options->reserved)));
+    MF_TRY(MF_CHECK_RESERVED(op.name, "the options", options));
     mf_product_options general = {.use_fast_accum = options->use_fast_accum,
                                   .scale_a = options->scale_a,
                                   .scale_b = options->scale_b,

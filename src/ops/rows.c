@@ -206,8 +206,7 @@ static mf_status norm(mf_row_kind kind, bool divides, const mf_context *context,
     call.problem.kind = kind;
     call.problem.divides = divides;
     MF_TRY(mf_begin_call(function, &context));
-    MF_TRY(
-        mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
+    MF_TRY(MF_CHECK_RESERVED(function, "the options", options));
     MF_TRY(check_input(&call, input));
     call.axis = input->rank - 1;
     call.axis_count = options->axis_count ? options->axis_count : 1;
