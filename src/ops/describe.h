@@ -26,11 +26,9 @@ typedef struct mf_call {
     mf_problem problem;
     mf_place place;
     char *data[MF_MAX_OPERANDS];
-    int8_t places[MF_MAX_OPERANDS]; /* of each of the epilogue's operands, among the options'
-                                       tensors */
-
-    bool empty;       /* the result has no elements */
-    mf_tensor result; /* if out is to be allocated: all of it but the data */
+    int8_t places[MF_MAX_OPERANDS]; /* of the epilogue's operands, among the options' tensors */
+    bool empty;                     /* the result has no elements */
+    mf_tensor result;               /* if out is to be allocated: all of it but the data */
 } mf_call;
 
 /* If out is to be made, its address is left for the caller to fill in. */

@@ -54,26 +54,26 @@ static mf_step activation_step(mf_activation activation, const mf_scalar paramet
 }
 
 static mf_status add_product(const mf_operator *op, const mf_context *context, mf_tensor *out,
-                             const mf_tensor *const arguments[3], const mf_addmm_options *options,
-                             bool sum_batch) {
+                             const mf_tensor *input, const mf_tensor *a, const mf_tensor *b,
+                             const mf_addmm_options *options, bool sum_batch) {
     static const mf_addmm_options defaults;
     if (!options) options = &defaults;
     MF_TRY(MF_CHECK_RESERVED(op->name, "the options", options));
-    if (!arguments[0]) return MF_FAIL(MF_ERROR_VALUE, op->name, "input is NULL");
+    if (!input) return MF_FAIL(MF_ERROR_VALUE, op->name, "input is NULL");
     mf_step step = activation_step(options->activation, options->activation_parameters);
     mf_product_options general = {.alpha = options->alpha,
                                   .beta = options->beta,
-                                  .addend = arguments[0],
+                                  .addend = input,
                                   .steps = &step,
                                   .step_count = 1,
                                   .sum_batch = sum_batch};
-    return mf_call_operator(op, context, out, arguments[1], arguments[2], &general);
+    return mf_call_operator(op, context, out, a, b, &general);
 }
 
 mf_status mf_addmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                    const mf_tensor *mat1, const mf_tensor *mat2, const mf_addmm_options *options) {
     static const mf_operator op = {"addmm", "mat1", "mat2", "input", .a_rank = 2, .b_rank = 2};
-    return add_product(&op, context, out, (const mf_tensor *[]){input, mat1, mat2}, options, false);
+    return add_product(&op, context, out, input, mat1, mat2, options, false);
 }
 
 mf_status mf_baddbmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
@@ -81,22 +81,20 @@ mf_status mf_baddbmm(const mf_context *context, mf_tensor *out, const mf_tensor 
                      const mf_addmm_options *options) {
     static const mf_operator op = {"baddbmm", "batch1",    "batch2",
                                    "input",   .a_rank = 3, .b_rank = 3};
-    return add_product(&op, context, out, (const mf_tensor *[]){input, batch1, batch2}, options,
-                       false);
+    return add_product(&op, context, out, input, batch1, batch2, options, false);
 }
 
 mf_status mf_addbmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                     const mf_tensor *batch1, const mf_tensor *batch2,
                     const mf_addmm_options *options) {
     static const mf_operator op = {"addbmm", "batch1", "batch2", "input", .a_rank = 3, .b_rank = 3};
-    return add_product(&op, context, out, (const mf_tensor *[]){input, batch1, batch2}, options,
-                       true);
+    return add_product(&op, context, out, input, batch1, batch2, options, true);
 }
 
 mf_status mf_addmv(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                    const mf_tensor *mat, const mf_tensor *vec, const mf_addmm_options *options) {
     static const mf_operator op = {"addmv", "mat", "vec", "input", .a_rank = 2, .b_rank = 1};
-    return add_product(&op, context, out, (const mf_tensor *[]){input, mat, vec}, options, false);
+    return add_product(&op, context, out, input, mat, vec, options, false);
 }
 
 mf_status mf_linear(const mf_context *context, mf_tensor *out, const mf_tensor *input,

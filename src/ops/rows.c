@@ -18,7 +18,6 @@ typedef struct row_call {
     const mf_tensor *tensors[MF_ROW_OPERANDS];
     mf_span spans[MF_ROW_OPERANDS];
     mf_tensor copies[MF_ROW_OPERANDS]; /* dense stand-ins, where a tensor cannot be used as it is */
-    unsigned copied;                   /* a bit for each of those */
 } row_call;
 
 static mf_status check_input(row_call *call, const mf_tensor *input) {
@@ -31,7 +30,6 @@ static mf_status check_input(row_call *call, const mf_tensor *input) {
     call->problem.math = mf_types[input->dtype].accumulator;
     for (int i = 0; i < MF_ROW_OPERANDS; i++) call->tensors[i] = NULL;
     call->tensors[MF_SOURCE] = input;
-    call->copied = 0;
     return MF_OK;
 }
 
@@ -102,9 +100,8 @@ static mf_status use_copy(const mf_context *context, row_call *call, int operand
     MF_TRY(mf_describe_dense(call->problem.function, names[operand], copy, given->dtype,
                              shape->rank, shape->sizes));
     MF_TRY(mf_allocate_tensor(call->problem.function, context, copy));
-    call->copied |= 1U << operand;
-    if (operand != MF_TARGET) MF_TRY(mf_copy_checked(call->problem.function, context, copy, given));
     call->tensors[operand] = copy;
+    if (operand != MF_TARGET) MF_TRY(mf_copy_checked(call->problem.function, context, copy, given));
     (void)mf_measure(copy, &call->spans[operand]);
     mf_bind_layout(&call->problem.iteration, operand, copy, call->spans[operand]);
     return MF_OK;
@@ -126,8 +123,8 @@ static mf_status bind_and_run(const mf_context *context, row_call *call, int *th
         iteration->sizes[axis] = input->rank ? input->sizes[axis] : 1;
     int64_t strides[MF_ROW_OPERANDS] = {0};
     char *data[MF_ROW_OPERANDS] = {0};
-    for (int i = MF_ROW_OPERANDS - 1; i >= 0;
-         i--) { /* out last, since it is compared with the rest */
+    /* out comes last, since it is compared with the rest. */
+    for (int i = MF_ROW_OPERANDS - 1; i >= 0; i--) {
         iteration->operands[i] = (mf_layout){0};
         if (!call->tensors[i]) continue;
         mf_bind_layout(iteration, i, call->tensors[i], call->spans[i]);
@@ -156,7 +153,7 @@ static mf_status run(const mf_context *context, row_call *call, const mf_tensor 
     if (status == MF_OK && call->tensors[MF_TARGET] != out)
         status = mf_copy_checked(call->problem.function, context, out, call->tensors[MF_TARGET]);
     for (int i = 0; i < MF_ROW_OPERANDS; i++)
-        if (call->copied >> i & 1) mf_free(&call->copies[i]);
+        if (call->tensors[i] == &call->copies[i]) mf_free(&call->copies[i]);
     if (mf_leave(context, &entry) && status == MF_OK)
         mf_log_call(context, call->problem.function, out, "rows", threads, entry.seconds);
     return status;

@@ -11,10 +11,9 @@ typedef struct epilogue {
 
 static const mf_number one = {1, 0, 1};
 
-static mf_stage *add_stage(const epilogue *state, mf_stage stage) {
+static void add_stage(const epilogue *state, mf_stage stage) {
     mf_problem *problem = &state->call->problem;
-    problem->stages[problem->stage_count] = stage;
-    return &problem->stages[problem->stage_count++];
+    problem->stages[problem->stage_count++] = stage;
 }
 
 static void add_scale(const epilogue *state, mf_number factor) {
