@@ -3,30 +3,30 @@
 
 float cblas_sdot(int n, const float *x, int incx, const float *y, int incy) {
     float result = 0;
-    mf_blas_dot(__func__, MF_F32, (mf_dot_arguments){n, x, incx, y, incy, false}, &result);
+    mf_blas_dot(__func__, MF_F32, n, x, incx, y, incy, false, &result);
     return result;
 }
 
 double cblas_ddot(int n, const double *x, int incx, const double *y, int incy) {
     double result = 0;
-    mf_blas_dot(__func__, MF_F64, (mf_dot_arguments){n, x, incx, y, incy, false}, &result);
+    mf_blas_dot(__func__, MF_F64, n, x, incx, y, incy, false, &result);
     return result;
 }
 
 void cblas_cdotu_sub(int n, const void *x, int incx, const void *y, int incy, void *result) {
-    mf_blas_dot(__func__, MF_C64, (mf_dot_arguments){n, x, incx, y, incy, false}, result);
+    mf_blas_dot(__func__, MF_C64, n, x, incx, y, incy, false, result);
 }
 
 void cblas_cdotc_sub(int n, const void *x, int incx, const void *y, int incy, void *result) {
-    mf_blas_dot(__func__, MF_C64, (mf_dot_arguments){n, x, incx, y, incy, true}, result);
+    mf_blas_dot(__func__, MF_C64, n, x, incx, y, incy, true, result);
 }
 
 void cblas_zdotu_sub(int n, const void *x, int incx, const void *y, int incy, void *result) {
-    mf_blas_dot(__func__, MF_C128, (mf_dot_arguments){n, x, incx, y, incy, false}, result);
+    mf_blas_dot(__func__, MF_C128, n, x, incx, y, incy, false, result);
 }
 
 void cblas_zdotc_sub(int n, const void *x, int incx, const void *y, int incy, void *result) {
-    mf_blas_dot(__func__, MF_C128, (mf_dot_arguments){n, x, incx, y, incy, true}, result);
+    mf_blas_dot(__func__, MF_C128, n, x, incx, y, incy, true, result);
 }
 
 void cblas_sgemv(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans, int m, int n, float alpha,

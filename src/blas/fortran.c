@@ -14,20 +14,20 @@ static int form_of(const char *letter) {
 
 double ddot_(const int *n, const double *x, const int *incx, const double *y, const int *incy) {
     double result = 0;
-    mf_blas_dot("DDOT  ", MF_F64, (mf_dot_arguments){*n, x, *incx, y, *incy, false}, &result);
+    mf_blas_dot("DDOT  ", MF_F64, *n, x, *incx, y, *incy, false, &result);
     return result;
 }
 
-void sgemv_(const char *trans, const int *m, const int *n, const float *alpha, const float *a,
-            const int *lda, const float *x, const int *incx, const float *beta, float *y,
+void sgemv_(const char *trans, const int *m, const int *n, const void *alpha, const void *a,
+            const int *lda, const void *x, const int *incx, const void *beta, void *y,
             const int *incy) {
     mf_blas_gemv("SGEMV ", MF_F32,
                  &(mf_gemv){CblasColMajor, form_of(trans), *m, *n, alpha, a, *lda, x, *incx, beta,
                             y, *incy});
 }
 
-void dgemv_(const char *trans, const int *m, const int *n, const double *alpha, const double *a,
-            const int *lda, const double *x, const int *incx, const double *beta, double *y,
+void dgemv_(const char *trans, const int *m, const int *n, const void *alpha, const void *a,
+            const int *lda, const void *x, const int *incx, const void *beta, void *y,
             const int *incy) {
     mf_blas_gemv("DGEMV ", MF_F64,
                  &(mf_gemv){CblasColMajor, form_of(trans), *m, *n, alpha, a, *lda, x, *incx, beta,
@@ -51,16 +51,16 @@ void zgemv_(const char *trans, const int *m, const int *n, const void *alpha, co
 }
 
 void sgemm_(const char *trans_a, const char *trans_b, const int *m, const int *n, const int *k,
-            const float *alpha, const float *a, const int *lda, const float *b, const int *ldb,
-            const float *beta, float *c, const int *ldc) {
+            const void *alpha, const void *a, const int *lda, const void *b, const int *ldb,
+            const void *beta, void *c, const int *ldc) {
     mf_blas_gemm("SGEMM ", MF_F32,
                  &(mf_gemm){CblasColMajor, form_of(trans_a), form_of(trans_b), *m, *n, *k, alpha, a,
                             *lda, b, *ldb, beta, c, *ldc});
 }
 
 void dgemm_(const char *trans_a, const char *trans_b, const int *m, const int *n, const int *k,
-            const double *alpha, const double *a, const int *lda, const double *b, const int *ldb,
-            const double *beta, double *c, const int *ldc) {
+            const void *alpha, const void *a, const int *lda, const void *b, const int *ldb,
+            const void *beta, void *c, const int *ldc) {
     mf_blas_gemm("DGEMM ", MF_F64,
                  &(mf_gemm){CblasColMajor, form_of(trans_a), form_of(trans_b), *m, *n, *k, alpha, a,
                             *lda, b, *ldb, beta, c, *ldc});

@@ -215,15 +215,16 @@ void mf_blas_gemv(const char *name, mf_dtype dtype, const mf_gemv *given) {
     if (bad) mf_blas_refuse(name, bad, mirrored ? GEMV_M + GEMV_N - bad : bad);
 }
 
-void mf_blas_dot(const char *name, mf_dtype dtype, mf_dot_arguments given, void *result) {
-    mf_blas_matrix x = vector_of(given.x, dtype, given.n, given.incx);
+void mf_blas_dot(const char *name, mf_dtype dtype, int n, const void *x, int incx, const void *y,
+                 int incy, bool conjugate, void *result) {
+    mf_blas_matrix left = vector_of(x, dtype, n, incx);
     mf_blas_product product = {.dtype = dtype,
                                .count = 1,
                                .m = 1,
                                .n = 1,
-                               .k = given.n > 0 ? given.n : 0,
-                               .a = {x.data, 0, x.row, 0, given.conjugate},
-                               .b = vector_of(given.y, dtype, given.n, given.incy),
+                               .k = n > 0 ? n : 0,
+                               .a = {left.data, 0, left.row, 0, conjugate},
+                               .b = vector_of(y, dtype, n, incy),
                                .c = {.data = result},
                                .alpha = 1};
     int bad = find_null(&product, DOT_X, DOT_Y, DOT_RESULT);

@@ -46,17 +46,9 @@ typedef struct mf_gemv {
     int incy;
 } mf_gemv;
 
-typedef struct mf_dot_arguments {
-    int n;
-    const void *x;
-    int incx;
-    const void *y;
-    int incy;
-    bool conjugate;
-} mf_dot_arguments;
-
 void mf_blas_gemm(const char *name, mf_dtype dtype, const mf_gemm *given);
 void mf_blas_gemm_strided(const char *name, mf_dtype dtype, const mf_gemm *given, mf_strided batch);
 void mf_blas_gemm_groups(const char *name, mf_dtype dtype, const mf_groups *given);
 void mf_blas_gemv(const char *name, mf_dtype dtype, const mf_gemv *given);
-void mf_blas_dot(const char *name, mf_dtype dtype, mf_dot_arguments given, void *result);
+void mf_blas_dot(const char *name, mf_dtype dtype, int n, const void *x, int incx, const void *y,
+                 int incy, bool conjugate, void *result);
