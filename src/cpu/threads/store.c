@@ -6,7 +6,6 @@
 #include "core/memory.h"
 #include "cpu/platform/linux.h"
 #include "cpu/platform/machine.h"
-#include "cpu/threads/scratch.h"
 
 typedef struct mf_slab {
     int64_t capacity;
@@ -28,6 +27,21 @@ enum {
 static const int64_t PATIENT_NANOSECONDS = 2000000000;
 
 mf_store mf_default_store;
+
+/* The advice must come before the first write, which would bring in a small page. */
+static void *allocate_huge(void *user, size_t bytes, size_t alignment) {
+    void *memory = mf_system_allocator.allocate(user, bytes, alignment);
+    if (memory) mf_advise_huge_pages(memory, bytes);
+    return memory;
+}
+
+mf_status mf_allocate_large(const char *function, const char *purpose, const mf_context *context,
+                            int64_t bytes, void **memory) {
+    if (bytes + MF_CACHE_LINE < MF_HUGE_PAGE || context->allocator.allocate)
+        return mf_allocate(function, purpose, context, bytes, MF_CACHE_LINE, memory);
+    mf_context huge = {.allocator = {allocate_huge, mf_system_allocator.release, NULL}};
+    return mf_allocate(function, purpose, &huge, bytes, MF_HUGE_PAGE, memory);
+}
 
 static bool is_hosts(const mf_store *store) { return store != &mf_default_store; }
 

@@ -34,6 +34,10 @@ typedef struct mf_store {
 
 extern MF_HIDDEN mf_store mf_default_store;
 
+/* mf_allocate, on huge pages if the block is large enough to fill one. */
+mf_status mf_allocate_large(const char *function, const char *purpose, const mf_context *context,
+                            int64_t bytes, void **memory);
+
 /* The store of the context's allocator, which lasts until the last of its users has left. */
 mf_status mf_join_store(const char *function, const mf_context *context, mf_store **store);
 void mf_leave_store(mf_store *store);
