@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/gpu.h"
-#include "cuda/planner.h"
+#include "cuda/plan.h"
 
 /* Makes the GPU's handles, which all threads share, unless it has them. */
 mf_status mf_blas_start(const mf_visit *visit);

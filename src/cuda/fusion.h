@@ -1,7 +1,7 @@
 /* Which epilogues cuBLAS and cuBLASLt do themselves. */
 #pragma once
 
-#include "cuda/planner.h"
+#include "cuda/plan.h"
 
 /* If the plan's routine can do every stage, for a d that is out where it lies, puts them in its
  * gemm and returns true. Otherwise it changes nothing. */

@@ -1,7 +1,7 @@
 /* Which strided matrices cuBLAS can use where they lie. */
 #pragma once
 
-#include "cuda/planner.h"
+#include "cuda/plan.h"
 
 /* What cuBLAS is to see in an operand of `rows` x `columns`, which is its transpose. */
 typedef struct mf_cuda_demand {

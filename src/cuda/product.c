@@ -2,6 +2,7 @@
 
 #include "cuda/blas.h"
 #include "cuda/map.h"
+#include "cuda/planner.h"
 
 /* For a classic call that cannot do without one. NVIDIA advises this size before Hopper. */
 enum { SPARE_WORKSPACE_BYTES = 4 << 20 };
