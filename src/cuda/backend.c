@@ -6,16 +6,14 @@
 static mf_status allocate(const mf_queue *queue, int64_t bytes, void **memory, void **record) {
     mf_visit visit;
     MF_TRY(mf_gpu_enter(queue, &visit));
-    mf_status status = mf_gpu_allocate(&visit, bytes, memory, record);
-    mf_gpu_leave(&visit);
-    return status;
+    return mf_gpu_leave(&visit, mf_gpu_allocate(&visit, bytes, memory, record));
 }
 
 static void release(const mf_queue *queue, void *record) {
     mf_visit visit;
     if (mf_gpu_enter(queue, &visit) != MF_OK) return;
     mf_gpu_release(&visit, record);
-    mf_gpu_leave(&visit);
+    (void)mf_gpu_leave(&visit, MF_OK);
 }
 
 /* A wait would spoil a capture, so it is refused before it is tried. */
@@ -41,26 +39,21 @@ static mf_status transfer(const mf_queue *queue, void *to, int to_index, const v
                           int64_t bytes) {
     mf_visit visit;
     MF_TRY(mf_gpu_enter(queue, &visit));
-    mf_status status = copy_and_wait(&visit, to, to_index, from, bytes);
-    mf_gpu_leave(&visit);
-    return status;
+    return mf_gpu_leave(&visit, copy_and_wait(&visit, to, to_index, from, bytes));
 }
 
 static mf_status product(const mf_queue *queue, const mf_problem *problem, char *const data[],
                          const char **method) {
     mf_visit visit;
     MF_TRY(mf_gpu_enter(queue, &visit));
-    mf_status status = mf_cuda_product(&visit, problem, data, method);
-    mf_gpu_leave(&visit);
-    return status;
+    return mf_gpu_leave(&visit, mf_cuda_product(&visit, problem, data, method));
 }
 
 static mf_status pointwise(const mf_queue *queue, mf_pointwise *problem, char *const data[]) {
     mf_visit visit;
     MF_TRY(mf_gpu_enter(queue, &visit));
     cudaError_t error = mf_cuda_map(queue->stream, problem, data, (mf_cuda_terms){1, 0});
-    mf_gpu_leave(&visit);
-    return mf_gpu_check(queue, error, "launch a kernel");
+    return mf_gpu_leave(&visit, mf_gpu_check(queue, error, "launch a kernel"));
 }
 
 MF_API extern const mf_backend mf_cuda_backend;

@@ -186,17 +186,17 @@ mf_status mf_gpu_enter(const mf_queue *queue, mf_visit *visit) {
     mf_status status =
         mf_gpu_check(queue, cudaSetDevice(queue->index), "become the current device");
     if (status == MF_OK && !ready) status = first_visit(queue, visit->gpu);
-    if (status != MF_OK) {
-        mf_gpu_leave(visit);
-        return status;
-    }
+    if (status != MF_OK) return mf_gpu_leave(visit, status);
     visit->capability = visit->gpu->capability;
     visit->capture = capture_of(queue->stream);
     if (!visit->capture && visit->gpu->waiting) free_waiting(visit);
     return MF_OK;
 }
 
-void mf_gpu_leave(const mf_visit *visit) { (void)set_context(visit->previous); }
+mf_status mf_gpu_leave(const mf_visit *visit, mf_status status) {
+    (void)set_context(visit->previous);
+    return status;
+}
 
 static mf_status allocate(const mf_visit *visit, cudaMemPool_t pool, int64_t bytes, void **memory) {
     const mf_queue *queue = visit->queue;

@@ -21,7 +21,7 @@ typedef struct mf_visit {
 
 /* Says which is missing, if there is no driver or no such GPU. */
 mf_status mf_gpu_enter(const mf_queue *queue, mf_visit *visit);
-void mf_gpu_leave(const mf_visit *visit);
+mf_status mf_gpu_leave(const mf_visit *visit, mf_status status); /* returns `status` */
 
 /* Turns the runtime's answer into a status and a message. `action` is what was being done. */
 mf_status mf_gpu_check(const mf_queue *queue, cudaError_t error, const char *action);
