@@ -54,27 +54,26 @@ static mf_step activation_step(mf_activation activation, const mf_scalar paramet
 }
 
 static mf_status add_product(const mf_operator *op, const mf_context *context, mf_tensor *out,
-                             const mf_tensor *const arguments[3], const mf_addmm_options *options,
-                             bool sum_batch) {
+                             const mf_tensor *input, const mf_tensor *a, const mf_tensor *b,
+                             const mf_addmm_options *options, bool sum_batch) {
     static const mf_addmm_options defaults;
     if (!options) options = &defaults;
-    MF_TRY(
-        mf_check_reserved(op->name, "the options", options->reserved, MF_COUNT(options->reserved)));
-    if (!arguments[0]) return MF_FAIL(MF_ERROR_VALUE, op->name, "input is NULL");
+    MF_TRY(MF_CHECK_RESERVED(op->name, "the options", options));
+    if (!input) return MF_FAIL(MF_ERROR_VALUE, op->name, "input is NULL");
     mf_step step = activation_step(options->activation, options->activation_parameters);
     mf_product_options general = {.alpha = options->alpha,
                                   .beta = options->beta,
-                                  .addend = arguments[0],
+                                  .addend = input,
                                   .steps = &step,
                                   .step_count = 1,
                                   .sum_batch = sum_batch};
-    return mf_call_operator(op, context, out, arguments[1], arguments[2], &general);
+    return mf_call_operator(op, context, out, a, b, &general);
 }
 
 mf_status mf_addmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                    const mf_tensor *mat1, const mf_tensor *mat2, const mf_addmm_options *options) {
     static const mf_operator op = {"addmm", "mat1", "mat2", "input", .a_rank = 2, .b_rank = 2};
-    return add_product(&op, context, out, (const mf_tensor *[]){input, mat1, mat2}, options, false);
+    return add_product(&op, context, out, input, mat1, mat2, options, false);
 }
 
 mf_status mf_baddbmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
@@ -82,22 +81,20 @@ mf_status mf_baddbmm(const mf_context *context, mf_tensor *out, const mf_tensor 
                      const mf_addmm_options *options) {
     static const mf_operator op = {"baddbmm", "batch1",    "batch2",
                                    "input",   .a_rank = 3, .b_rank = 3};
-    return add_product(&op, context, out, (const mf_tensor *[]){input, batch1, batch2}, options,
-                       false);
+    return add_product(&op, context, out, input, batch1, batch2, options, false);
 }
 
 mf_status mf_addbmm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                     const mf_tensor *batch1, const mf_tensor *batch2,
                     const mf_addmm_options *options) {
     static const mf_operator op = {"addbmm", "batch1", "batch2", "input", .a_rank = 3, .b_rank = 3};
-    return add_product(&op, context, out, (const mf_tensor *[]){input, batch1, batch2}, options,
-                       true);
+    return add_product(&op, context, out, input, batch1, batch2, options, true);
 }
 
 mf_status mf_addmv(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                    const mf_tensor *mat, const mf_tensor *vec, const mf_addmm_options *options) {
     static const mf_operator op = {"addmv", "mat", "vec", "input", .a_rank = 2, .b_rank = 1};
-    return add_product(&op, context, out, (const mf_tensor *[]){input, mat, vec}, options, false);
+    return add_product(&op, context, out, input, mat, vec, options, false);
 }
 
 mf_status mf_linear(const mf_context *context, mf_tensor *out, const mf_tensor *input,
@@ -105,8 +102,7 @@ mf_status mf_linear(const mf_context *context, mf_tensor *out, const mf_tensor *
     const char *names[3] = {"activation"};
     const mf_operator op = {"linear", "input", "weight", .b_transposed = true, .steps = names};
     if (!options) return mf_call_operator(&op, context, out, input, weight, NULL);
-    MF_TRY(
-        mf_check_reserved(op.name, "the options", options->reserved, MF_COUNT(options->reserved)));
+    MF_TRY(MF_CHECK_RESERVED(op.name, "the options", options));
     mf_step steps[3];
     int count = 0;
     steps[count++] = activation_step(options->activation, options->activation_parameters);
@@ -134,8 +130,7 @@ mf_status mf_scaled_mm(const mf_context *context, mf_tensor *out, const mf_tenso
     static const mf_operator op = {"scaled_mm", "input",     "mat2",
                                    .a_rank = 2, .b_rank = 2, .types = MF_SCALED_TYPES};
     if (!options) return mf_call_operator(&op, context, out, input, mat2, NULL);
-    MF_TRY(
-        mf_check_reserved(op.name, "the options", options->reserved, MF_COUNT(options->reserved)));
+    MF_TRY(MF_CHECK_RESERVED(op.name, "the options", options));
     mf_product_options general = {.use_fast_accum = options->use_fast_accum,
                                   .scale_a = options->scale_a,
                                   .scale_b = options->scale_b,
