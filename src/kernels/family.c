@@ -11,13 +11,13 @@
 #include "kernels/lone_dot.h"
 #endif
 
-/* The members that follow from the vector's shape, for results of `parts` reals. */
-#define SHAPE(parts)                                                                   \
+/* The members that every family has in the same way, for results of `parts` reals. */
+#define COMMON(parts)                                                                  \
     .word = sizeof(real), .size = (parts) * sizeof(real), .lanes = LANES / (parts),    \
     .lane_shift = __builtin_ctz(LANES / (parts)), .tile_vectors = TILE_VECTORS,        \
     .panel = TILE_VECTORS * LANES / (parts),                                           \
     .tile_rows = {TALLEST_TILE(1), TALLEST_TILE(2), TALLEST_TILE(3), TALLEST_TILE(4)}, \
-    .microkernels = microkernels
+    .microkernels = microkernels, .dots = IN_ARITHMETIC(dots)
 #define OR_TYPE(dtype) | MF_TYPE_BIT(dtype)
 #define BY_SIZE(narrow, wide) (MF_REAL_BITS == 32 ? (narrow) : (wide))
 
@@ -39,8 +39,7 @@ const mf_family SIZED(real) = {
     .types = BY_SIZE(MF_TYPE_BIT(MF_F32) EACH_NARROW_TYPE(OR_TYPE), MF_TYPE_BIT(MF_F64)),
     .factor = BY_SIZE(MF_F32, MF_F64),
     .sum = BY_SIZE(MF_F32, MF_F64),
-    SHAPE(1),
-    .dots = IN_ARITHMETIC(dots),
+    COMMON(1),
     .lone_dot = lone_real_dot,
     .stream = stream,
 };
@@ -50,8 +49,7 @@ const mf_family SIZED(complex) = {
     .types = MF_TYPE_BIT(BY_SIZE(MF_C64, MF_C128)),
     .factor = BY_SIZE(MF_C64, MF_C128),
     .sum = BY_SIZE(MF_C64, MF_C128),
-    SHAPE(2),
-    .dots = IN_ARITHMETIC(dots),
+    COMMON(2),
     .lone_dot = lone_complex_dot,
     .stream = stream,
     .times_i = times_i,
@@ -65,8 +63,7 @@ const mf_family SIZED(integer) = {
                      MF_TYPE_BIT(MF_I64) | MF_TYPE_BIT(MF_U64)),
     .factor = BY_SIZE(MF_I32, MF_I64),
     .sum = BY_SIZE(MF_I32, MF_I64),
-    SHAPE(1),
-    .dots = IN_ARITHMETIC(dots),
+    COMMON(1),
 };
 
 #elif ARITHMETIC == BF16_FMA
@@ -75,8 +72,7 @@ const mf_family IN_SET(bf16_fma) = {
     .name = "bf16-fma",
     .factor = MF_BF16,
     .sum = MF_F32,
-    SHAPE(1),
-    .dots = IN_ARITHMETIC(dots),
+    COMMON(1),
     .stream = stream,
 };
 
@@ -142,8 +138,7 @@ const mf_family IN_SET(i16_pairs) = {
     .types = MF_TYPE_BIT(MF_I16) EACH_NARROW_TYPE(OR_TYPE),
     .factor = MF_I16,
     .sum = MF_I32,
-    SHAPE(1),
-    .dots = IN_ARITHMETIC(dots),
+    COMMON(1),
     .stream = stream,
     .pack_b = interleave,
 };
@@ -178,8 +173,7 @@ const mf_family IN_SET(bf16_pairs) = {
     .copied_types = MF_TYPE_BIT(MF_F8_E4M3FN) | MF_TYPE_BIT(MF_F8_E5M2),
     .factor = MF_BF16,
     .sum = MF_F32,
-    SHAPE(1),
-    .dots = IN_ARITHMETIC(dots),
+    COMMON(1),
     .stream = stream,
     .pack_b = interleave,
     .pack_a = pack_rows,
@@ -194,8 +188,7 @@ const mf_family IN_SET(byte_quads) = {
     .factor = MF_I8,
     .shifted = VECTOR_SIGNED_QUADS ? MF_U8 : MF_I8,
     .sum = MF_I32,
-    SHAPE(1),
-    .dots = IN_ARITHMETIC(dots),
+    COMMON(1),
     .stream = stream,
     .pack_b = interleave,
     .pack_a = pack_rows,

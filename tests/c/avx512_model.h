@@ -6,4 +6,4 @@
 #define VECTOR_NAME "avx512-model"
 #define VECTOR_FMA 1
 
-#include "kernels/vector/portable.h"
+#include "vector/model.h"

@@ -131,7 +131,8 @@ static const pinned table[] = {
 static void describe_path(const mf_context *context, const mf_problem *problem,
                           const mf_schedule *schedule, char *text, size_t capacity) {
     const mf_method *method = schedule->method;
-    bool across = strcmp(method->name, "direct") == 0 && schedule->direct.across_batch;
+    bool across =
+        strcmp(method->name, "direct") == 0 && schedule->direct.cover.groups[0].across_batch;
     (void)snprintf(text, capacity, "%s %s%s%s%s%s%s%s", method->name, schedule->family->name,
                    schedule->set->isa != context->isa ? " half" : "",
                    problem->left != MF_A ? " transposed" : "",

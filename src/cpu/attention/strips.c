@@ -176,7 +176,7 @@ static void add_values(attender *at, mf_matrix weights, int64_t rows, key_range 
                                : mf_matrix_at(at->block_values, first - at->block.begin, 0);
         tiling.b_step = values.row;
         mf_cover_depth(at->family, &tiling, count, &cover);
-        at->walk.total = adding || first > keys.begin ? mf_beside_of(sums) : (mf_beside){0};
+        at->walk.total = adding || first > keys.begin ? sums : (mf_matrix){0};
         mf_walk_tiles(&cover, mf_matrix_at(weights, 0, first - keys.begin).data, values.data,
                       sums.data, &at->walk);
     }

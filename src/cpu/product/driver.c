@@ -13,7 +13,7 @@ static void sum_block(const mf_part *part, int64_t term, int64_t k, char *total,
         sweep.depth = mf_min(end - sweep.k, schedule->partition.depth);
         bool ends = sweep.k + sweep.depth == end;
         sweep.total = ends ? total : NULL;
-        sweep.to = ends ? to : mf_scratch_sums(part, schedule->scratch.chain);
+        sweep.to = ends ? to : mf_scratch_sums(part, MF_AREA_CHAIN);
         schedule->method->sweep(part, &sweep);
         sweep.start = sweep.to.data;
         sweep.k += sweep.depth;
@@ -24,20 +24,13 @@ static void sum_block(const mf_part *part, int64_t term, int64_t k, char *total,
 static void compute_region(const mf_part *part) {
     const mf_problem *problem = part->problem;
     int64_t block = part->schedule->partition.block;
-    mf_matrix total = mf_scratch_sums(part, part->schedule->scratch.total);
+    mf_matrix total = mf_scratch_sums(part, MF_AREA_TOTAL);
     for (int64_t term = 0; term < problem->terms; term++) {
         for (int64_t k = 0; k == 0 || k < problem->k; k += block) {
             bool last = term == problem->terms - 1 && k + block >= problem->k;
             sum_block(part, term, k, term || k ? total.data : NULL, last ? (mf_matrix){0} : total);
         }
     }
-}
-
-/* Writes the region's sums over one block of k, counted through all the terms, to `sums`. */
-static void compute_block(const mf_part *part, int64_t block, const mf_matrix *sums) {
-    int64_t length = part->schedule->partition.block;
-    int64_t per_term = (part->problem->k - 1) / length + 1;
-    sum_block(part, block / per_term, block % per_term * length, NULL, *sums);
 }
 
 typedef struct parts_job {
@@ -54,12 +47,12 @@ typedef struct parts_job {
 static mf_part begin_part(const parts_job *job, int member) {
     return (mf_part){.problem = job->problem,
                      .schedule = job->schedule,
-                     .scratch = job->scratch + member * job->schedule->scratch.end};
+                     .scratch = job->scratch + member * job->schedule->scratch_bytes};
 }
 
 /* Which row of parts a thread has a copy of a for, or -1. */
 static int64_t *kept_rows(const parts_job *job, int member) {
-    return (int64_t *)(begin_part(job, member).scratch + job->schedule->scratch.kept);
+    return (int64_t *)(begin_part(job, member).scratch + job->schedule->areas[MF_AREA_KEPT]);
 }
 
 /* Parts are counted along the rows of parts, so that a thread's next one has the same rows of a. */
@@ -84,16 +77,14 @@ static mf_region find_region(const parts_job *job, char *const origins[], int64_
 static void compute_part(void *argument, int64_t index, int member) {
     const parts_job *job = argument;
     const mf_problem *problem = job->problem;
-    const mf_schedule *schedule = job->schedule;
-    int64_t parts = schedule->partition.row_parts * schedule->partition.column_parts;
+    const mf_partition *partition = &job->schedule->partition;
+    int64_t parts = partition->row_parts * partition->column_parts;
     int64_t place = index % parts;
-    int64_t matrix =
-        mf_part_start(problem->matrices, schedule->partition.matrix_parts, index / parts);
-    int64_t end =
-        mf_part_start(problem->matrices, schedule->partition.matrix_parts, index / parts + 1);
+    int64_t matrix = mf_part_start(problem->matrices, partition->matrix_parts, index / parts);
+    int64_t end = mf_part_start(problem->matrices, partition->matrix_parts, index / parts + 1);
     mf_part part = begin_part(job, member);
-    if (schedule->partition.keep_a) {
-        int64_t rows = index / schedule->partition.column_parts;
+    if (partition->keep_a) {
+        int64_t rows = index / partition->column_parts;
         part.a_is_kept = *kept_rows(job, member) == rows;
         *kept_rows(job, member) = rows;
     }
@@ -126,11 +117,14 @@ static mf_matrix partial(const parts_job *job, int64_t place, const mf_region *r
 
 static void compute_partial(void *argument, int64_t index, int member) {
     const parts_job *job = argument;
+    int64_t length = job->schedule->partition.block;
+    int64_t per_term = mf_divide_up(job->problem->k, length);
+    int64_t block = job->first_block + index; /* counted through all the terms */
     mf_part part = begin_part(job, member);
     for (int64_t place = 0; place < job->schedule->partition.column_parts; place++) {
         part.region = find_region(job, job->origins, place);
         mf_matrix sums = partial(job, index + (job->first_block > 0), &part.region);
-        compute_block(&part, job->first_block + index, &sums);
+        sum_block(&part, block / per_term, block % per_term * length, NULL, sums);
     }
 }
 
@@ -167,7 +161,7 @@ static void compute(const mf_context *context, parts_job *job) {
     }
     char *origins[MF_MAX_OPERANDS];
     job->origins = origins;
-    job->partials = job->scratch + schedule->threads * schedule->scratch.end;
+    job->partials = job->scratch + schedule->threads * schedule->scratch_bytes;
     for (int64_t matrix = 0; matrix < job->problem->matrices; matrix++) {
         mf_find_origins(job->problem, job->data, matrix, origins);
         compute_by_blocks(context, job);
@@ -188,7 +182,7 @@ mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
                        const mf_schedule *schedule, char *const data[]) {
     const mf_partition *partition = &schedule->partition;
     parts_job job = {.problem = problem, .schedule = schedule, .data = data};
-    int64_t bytes = schedule->threads * schedule->scratch.end;
+    int64_t bytes = schedule->threads * schedule->scratch_bytes;
     if (partition->round_blocks)
         bytes += (partition->round_blocks + 1) * problem->m * problem->n * schedule->family->size;
     if (bytes <= STACK_SCRATCH_BYTES) {

@@ -25,17 +25,21 @@ typedef struct mf_sweep {
 mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
                        const mf_schedule *schedule, char *const data[]);
 
+static inline char *mf_area_of(const mf_part *part, mf_area area) {
+    return part->scratch + part->schedule->areas[area];
+}
+
 /* Sums that lie in the scratch memory. */
 static inline mf_matrix mf_sums_at(const mf_part *part, char *data) {
     return mf_dense_matrix(data, part->schedule->partition.sums_row, part->schedule->family->sum);
 }
 
-static inline mf_matrix mf_scratch_sums(const mf_part *part, int64_t offset) {
-    return mf_sums_at(part, part->scratch + offset);
+static inline mf_matrix mf_scratch_sums(const mf_part *part, mf_area area) {
+    return mf_sums_at(part, mf_area_of(part, area));
 }
 
 static inline void mf_finish_sums(const mf_part *part, int first_stage, const mf_region *region,
                                   const mf_matrix *sums) {
     mf_finish_region(part->problem, part->schedule->set, first_stage, region, sums,
-                     part->scratch + part->schedule->scratch.gathered);
+                     mf_area_of(part, MF_AREA_GATHERED));
 }

@@ -55,13 +55,14 @@ MF_INLINE void mf_set_register_stages(mf_walk *walk, const mf_problem *problem, 
             extras->scaled = true;
             extras->scale = stage->factor.real;
         } else if (stage->kind == MF_STAGE_ADD) {
-            mf_beside *addend = &walk->addends[extras->addend_count];
-            *addend = mf_beside_of(row && stage->operand == converted
-                                       ? *row
-                                       : mf_region_of(problem, stage->operand, region));
+            int i = extras->addend_count++;
+            walk->addends[i] = row && stage->operand == converted
+                                   ? *row
+                                   : mf_region_of(problem, stage->operand, region);
             if (problem->batch_rank)
-                addend->matrix = problem->operands[stage->operand].batch[problem->batch_rank - 1];
-            extras->factors[extras->addend_count++] = stage->factor.real;
+                walk->addend_strides[i] =
+                    problem->operands[stage->operand].batch[problem->batch_rank - 1];
+            extras->factors[i] = stage->factor.real;
         } else {
             extras->relu_place = 1 + extras->addend_count;
             extras->relu_drops_nan = stage->activation == MF_RELU_FMAX;

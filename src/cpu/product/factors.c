@@ -27,7 +27,7 @@ void mf_compensate_chains(const mf_part *part, const mf_tiling *tiling, const ch
                           mf_walk *walk) {
     if (!is_shifted(part)) return;
     static const uint32_t shifts = 0x80808080;
-    mf_matrix excess = mf_scratch_sums(part, part->schedule->scratch.compensation);
+    mf_matrix excess = mf_scratch_sums(part, MF_AREA_COMPENSATION);
     mf_tiling one_row = *tiling;
     one_row.rows = 1;
     one_row.a_row = one_row.a_step = excess.row = 0;
@@ -37,5 +37,5 @@ void mf_compensate_chains(const mf_part *part, const mf_tiling *tiling, const ch
     mf_begin_walk(&bare);
     mf_walk_tiles(&cover, (const char *)&shifts, b, excess.data, &bare);
     mf_flip(&excess, MF_NEGATE, 1, tiling->columns);
-    walk->start = mf_beside_of(excess);
+    walk->start = excess;
 }

@@ -57,7 +57,7 @@ static inline mf_panels mf_share_of_panels(const mf_part *part, const mf_region 
 static inline mf_matrix mf_room_for_a(const mf_part *part, const mf_sweep *sweep, int64_t row) {
     const mf_family *family = part->schedule->family;
     const mf_partition *partition = &part->schedule->partition;
-    mf_matrix room = mf_dense_matrix(part->scratch + part->schedule->scratch.a,
+    mf_matrix room = mf_dense_matrix(mf_area_of(part, MF_AREA_A),
                                      mf_words_row(family, sweep->depth), family->factor);
     if (!partition->keep_a) return room;
     int64_t k = part->problem->k;

@@ -10,7 +10,6 @@
 /* The plan for small matrices, each of which one thread does whole. */
 typedef struct mf_direct {
     int64_t matrix_parts; /* the runs of matrices that the batch is cut into */
-    bool across_batch;    /* a matrix is one tile, so a microkernel runs along the batch */
     bool fetches;         /* the batch is so large that its tiles prefetch a later matrix */
     int64_t b_row;        /* of b's copy on the stack, or 0 if b is read in place */
     int64_t paces[MF_UPCOMING];
@@ -43,18 +42,19 @@ typedef struct mf_partition {
     int64_t band; /* the rows that are copied and finished at once */
 } mf_partition;
 
-/* The areas of one thread's scratch memory: their sizes, or where they start. */
-typedef struct mf_scratch {
-    int64_t kept;         /* which rows of a the thread has kept */
-    int64_t b, a;         /* the packed factors */
-    int64_t compensation; /* a row of sums, for an a that its packer shifts */
-    int64_t row;          /* the converted row of the epilogue */
-    int64_t strip;        /* sums that wait for the epilogue */
-    int64_t gathered;     /* an operand of the epilogue, or the sums in its type */
-    int64_t chain;        /* sums within a block */
-    int64_t total;        /* sums of the earlier blocks */
-    int64_t end;
-} mf_scratch;
+/* The areas of one thread's scratch memory. */
+typedef enum mf_area {
+    MF_AREA_KEPT, /* which rows of a the thread has kept */
+    MF_AREA_B,
+    MF_AREA_A,
+    MF_AREA_COMPENSATION, /* a row of sums, for an a that its packer shifts */
+    MF_AREA_ROW,          /* the converted row of the epilogue */
+    MF_AREA_STRIP,        /* sums that wait for the epilogue */
+    MF_AREA_GATHERED,     /* an operand of the epilogue, or the sums in its type */
+    MF_AREA_CHAIN,        /* sums within a block */
+    MF_AREA_TOTAL,        /* sums of the earlier blocks */
+    MF_AREA_COUNT,
+} mf_area;
 
 typedef struct mf_schedule {
     const struct mf_method *method;
@@ -63,7 +63,7 @@ typedef struct mf_schedule {
     mf_dot_kernel *dots; /* NULL unless the sums are dot products */
     int threads;
     bool one_call; /* one call of a microkernel, from direct.cover, does it all */
-    mf_scratch scratch;
+    int64_t areas[MF_AREA_COUNT], scratch_bytes; /* where each starts, and where they end */
     union {
         mf_direct direct;
         mf_partition partition;
@@ -103,7 +103,7 @@ typedef struct mf_method {
 
     /* For a method whose plan is a partition, and whose run is mf_run_parts: the sizes of the areas
      * that it needs, apart from those that the driver does, and its work along a stretch of k. */
-    mf_scratch (*scratch)(const mf_problem *problem, const mf_schedule *schedule);
+    void (*scratch)(const mf_problem *problem, const mf_schedule *schedule, int64_t sizes[]);
     void (*sweep)(const struct mf_part *part, struct mf_sweep *sweep);
 } mf_method;
 

@@ -66,27 +66,17 @@ void mf_cut_into_parts(const mf_problem *problem, mf_schedule *schedule) {
     partition->sums_row = partition->columns * family->size;
 }
 
-static int64_t reserve(mf_scratch *layout, int64_t bytes) {
-    int64_t start = layout->end;
-    layout->end += (bytes + MF_CACHE_LINE - 1) & -MF_CACHE_LINE;
-    return start;
-}
-
 void mf_lay_out_scratch(const mf_problem *problem, mf_schedule *schedule) {
     const mf_partition *partition = &schedule->partition;
-    const mf_scratch sizes = schedule->method->scratch(problem, schedule);
-    bool gathers =
-        problem->operand_count > MF_FIRST_EXTRA || problem->math != schedule->family->sum;
-    bool totals = mf_block_count(problem, partition) > 1 && !partition->adds_blocks;
-    mf_scratch *layout = &schedule->scratch;
-    layout->end = 0;
-    layout->kept = reserve(layout, partition->keep_a ? sizeof(int64_t) : 0);
-    layout->b = reserve(layout, sizes.b);
-    layout->a = reserve(layout, sizes.a);
-    layout->compensation = reserve(layout, sizes.compensation);
-    layout->row = reserve(layout, sizes.row);
-    layout->strip = reserve(layout, sizes.strip);
-    layout->gathered = reserve(layout, gathers ? sizes.strip : 0);
-    layout->chain = reserve(layout, sizes.chain);
-    layout->total = reserve(layout, totals ? partition->rows * partition->sums_row : 0);
+    int64_t sizes[MF_AREA_COUNT] = {[MF_AREA_KEPT] = partition->keep_a ? sizeof(int64_t) : 0};
+    schedule->method->scratch(problem, schedule, sizes);
+    if (problem->operand_count > MF_FIRST_EXTRA || problem->math != schedule->family->sum)
+        sizes[MF_AREA_GATHERED] = sizes[MF_AREA_STRIP];
+    if (mf_block_count(problem, partition) > 1 && !partition->adds_blocks)
+        sizes[MF_AREA_TOTAL] = partition->rows * partition->sums_row;
+    schedule->scratch_bytes = 0;
+    for (int area = 0; area < MF_AREA_COUNT; area++) {
+        schedule->areas[area] = schedule->scratch_bytes;
+        schedule->scratch_bytes += (sizes[area] + MF_CACHE_LINE - 1) & -MF_CACHE_LINE;
+    }
 }

@@ -15,7 +15,7 @@ MF_INLINE void add_group(const mf_family *family, const mf_tiling *tiling, mf_co
     group->column = columns.first;
     group->next_rows = down ? rows.length : 0;
     group->next_columns = down ? 0 : columns.length;
-    group->next_matrices = 0;
+    group->across_batch = false;
     group->calls = down ? columns.count : rows.count;
     group->call_rows = rows.length - group->next_rows;
     group->call_columns = columns.length - group->next_columns;
@@ -48,15 +48,13 @@ MF_INLINE void add_strips(const mf_family *family, const mf_tiling *tiling, mf_c
 
 static MF_NOINLINE void list_strips(const mf_family *family, const mf_tiling *tiling,
                                     mf_cover *cover, int widest) {
-    /* With few rows, only a wider tile has chains enough. Past those, the unrolled one is faster.
-     */
+    /* Up to 3 rows have chains enough only in a wider tile. From 4 on, the fastest is unrolled. */
     int vectors = widest;
     while (vectors > family->tile_vectors &&
            (tiling->rows > family->tile_rows[vectors - 1] || tiling->rows > 3))
         vectors--;
     int64_t width = (int64_t)vectors * family->lanes;
-    int64_t count = vectors & (vectors - 1) ? tiling->columns / width
-                                            : tiling->columns >> __builtin_ctzll((uint64_t)width);
+    int64_t count = tiling->columns / width;
     /* One vector left over has too few chains. It joins the last strip, which is cut in two if
      * no microkernel is that wide and tall. */
     bool joins =

@@ -17,10 +17,11 @@ typedef struct mf_tiling {
 typedef struct mf_tile_group {
     const mf_microkernel *kernel;
     mf_tile_run run;
-    int64_t row, column;                            /* of the first */
-    int64_t next_rows, next_columns, next_matrices; /* from one tile of a run to the next */
+    int64_t row, column;             /* of the first */
+    int64_t next_rows, next_columns; /* from one tile of a run to the next */
     int64_t calls, call_rows, call_columns;
     int64_t b_column, c_column;
+    bool across_batch; /* each tile of a run is in the next matrix instead */
 } mf_tile_group;
 
 typedef struct mf_cover {
@@ -28,25 +29,17 @@ typedef struct mf_cover {
     mf_tile_group groups[6]; /* whole strips and up to two narrower ones, each in two heights */
 } mf_cover;
 
-/* Something that is shaped like c, from the same corner. It has no data if it is left out. */
-typedef struct mf_beside {
-    const char *data;
-    int64_t row, column, matrix;
-} mf_beside;
-
 /* What the tiles do beside their sums. The walker puts the addresses in `extras`. */
 typedef struct mf_walk {
     mf_tile_extras extras;
-    mf_beside start, total, addends[MF_MAX_TILE_ADDENDS], wanted[MF_MAX_TILE_WANTED];
-    int64_t row;             /* of the rectangle's corner, in all of those */
+    /* Shaped like c, from the same corner. The first two have no data if they are left out. */
+    mf_matrix start, total, addends[MF_MAX_TILE_ADDENDS], wanted[MF_MAX_TILE_WANTED];
+    int64_t addend_strides[MF_MAX_TILE_ADDENDS]; /* from one matrix of a batch to the next */
+    int64_t row;                                 /* of the rectangle's corner, in all of those */
     mf_prefetch *prefetches; /* each call goes on with the first that is not done */
     int prefetch_count;
     mf_upcoming *upcoming; /* or else this, for reals */
 } mf_walk;
-
-MF_INLINE mf_beside mf_beside_of(mf_matrix matrix) {
-    return (mf_beside){matrix.data, matrix.row, matrix.column, 0};
-}
 
 /* Starts a walk with nothing but sums. An initialiser would take longer than a small tile does. */
 MF_INLINE void mf_begin_walk(mf_walk *walk) {
@@ -80,12 +73,10 @@ MF_INLINE void mf_cover_depth(const mf_family *family, mf_tiling *tiling, int64_
     mf_cover_tiles(family, tiling, cover);
 }
 
-MF_INLINE mf_tile_operand mf_locate(const mf_tile_group *group, const mf_beside *beside,
+MF_INLINE mf_tile_operand mf_locate(const mf_tile_group *group, const mf_matrix *matrix,
                                     int64_t row, int64_t column) {
-    return (mf_tile_operand){beside->data + row * beside->row + column * beside->column,
-                             beside->row,
-                             group->next_rows * beside->row + group->next_columns * beside->column +
-                                 group->next_matrices * beside->matrix};
+    return (mf_tile_operand){mf_matrix_at(*matrix, row, column).data, matrix->row,
+                             group->next_rows * matrix->row + group->next_columns * matrix->column};
 }
 
 /* One call of mf_walk_group's, whose first tile is at this row and column. */
@@ -95,8 +86,10 @@ MF_INLINE void mf_run_tiles(const mf_tile_group *group, const char *a, const cha
     extras->start.data = extras->total.data = NULL;
     if (walk->start.data) extras->start = mf_locate(group, &walk->start, row, column);
     if (walk->total.data) extras->total = mf_locate(group, &walk->total, row, column);
-    for (int i = 0; i < extras->addend_count; i++)
+    for (int i = 0; i < extras->addend_count; i++) {
         extras->addends[i] = mf_locate(group, &walk->addends[i], row, column);
+        if (group->across_batch) extras->addends[i].next = walk->addend_strides[i];
+    }
     for (int i = 0; i < extras->wanted_count; i++)
         extras->wanted[i] = mf_locate(group, &walk->wanted[i], row, column);
     bool bare = !walk->start.data && !walk->total.data && !extras->scaled &&
@@ -143,11 +136,7 @@ MF_INLINE void mf_walk_tiles(const mf_cover *cover, const char *a, const char *b
     for (int i = 0; i < cover->count; i++) mf_walk_group(&cover->groups[i], a, b, c, walk);
 }
 
-MF_INLINE bool mf_is_one_call(const mf_cover *cover) {
-    return cover->count == 1 && cover->groups[0].calls == 1;
-}
-
-/* mf_walk_tiles, for such a cover and with no `walk`. */
+/* The same with no `walk`, for a cover that is one call. */
 MF_INLINE void mf_walk_one_call(const mf_cover *cover, const char *a, const char *b, char *c) {
     cover->groups[0].kernel->plain(&cover->groups[0].run, a, b, c);
 }

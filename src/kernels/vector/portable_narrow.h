@@ -78,33 +78,3 @@ vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits sums) {
     return sums + signed_field(a, 0, 16) * signed_field(b, 0, 16) +
            signed_field(a, 16, 16) * signed_field(b, 16, 16);
 }
-
-/* The rest only models hardware for the tests: it needs no feature, and gains no speed. */
-#ifdef VECTOR_SIGNED_QUADS
-
-#define VECTOR_HAS_QUADS 0
-LANE_BY_LANE vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums) {
-    for (int first = 0; first < 32; first += 8)
-        sums += (signed_field(a, first, 8) & (VECTOR_SIGNED_QUADS ? ~0U : 0xff)) *
-                signed_field(b, first, 8);
-    return sums;
-}
-
-MF_INLINE vector flushed(vector_bits bits) {
-    return (vector)select_bits((vector_integers)(bits & 0x7f800000) == 0, bits & 0x80000000, bits);
-}
-
-#define VECTOR_HAS_BF16_PAIRS 0
-LANE_BY_LANE vector vector_dot_bf16(vector_bits a, vector_bits b, vector sums) {
-    sums = fused_multiply_add(flushed(a & 0xffff0000), flushed(b & 0xffff0000),
-                              flushed((vector_bits)sums));
-    return flushed((vector_bits)fused_multiply_add(flushed(a << 16), flushed(b << 16),
-                                                   flushed((vector_bits)sums)));
-}
-
-LANE_BY_LANE vector_bits vector_min_halves(vector_bits a, vector_bits b) {
-    return (select_bits(a < b, a, b) & 0xffff0000) |
-           (select_bits(a << 16 < b << 16, a, b) & 0xffff);
-}
-
-#endif

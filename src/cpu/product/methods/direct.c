@@ -68,19 +68,16 @@ static void pace_prefetches(const mf_problem *problem, mf_schedule *schedule) {
     direct->fetches = mf_is_in_memory((double)fetched * (double)problem->matrices);
 }
 
-static MF_NOINLINE void plan_batch(const mf_problem *problem, mf_schedule *schedule) {
-    mf_direct *direct = &schedule->direct;
-    mf_tile_group *group = direct->cover.groups;
+static MF_NOINLINE void plan_batch(const mf_problem *problem, mf_schedule *schedule,
+                                   bool one_call) {
+    mf_tile_group *group = schedule->direct.cover.groups;
     mf_cut_batch(problem, schedule);
-    direct->across_batch =
-        mf_is_one_call(&direct->cover) && group->run.count == 1 && !direct->b_row;
-    if (!direct->across_batch) {
+    if (!one_call || group->run.count > 1) {
         pace_prefetches(problem, schedule);
         return;
     }
     int axis = problem->batch_rank - 1;
-    group->next_columns = 0;
-    group->next_matrices = 1;
+    group->across_batch = true;
     group->run.a_next = problem->operands[problem->left].batch[axis];
     group->run.b_next = problem->operands[problem->right].batch[axis];
     group->run.c_next = problem->operands[MF_OUT].batch[axis];
@@ -93,7 +90,7 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
     mf_direct *direct = &schedule->direct;
     bool panels = mf_has_panels(problem);
     direct->b_row = reads_b_in_place(problem, family) ? 0 : vector_bytes(problem, family);
-    direct->across_batch = direct->fetches = false;
+    direct->fetches = false;
     mf_tiling tiling = {.rows = problem->m,
                         .columns = problem->n,
                         .depth = problem->k,
@@ -105,11 +102,10 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
                         .panels = panels,
                         .down = true};
     mf_cover_tiles(family, &tiling, &direct->cover);
-    if (problem->matrices > 1)
-        plan_batch(problem, schedule);
-    else
-        schedule->one_call =
-            mf_is_one_call(&direct->cover) && !direct->b_row && !problem->stage_count;
+    bool one_call =
+        direct->cover.count == 1 && direct->cover.groups[0].calls == 1 && !direct->b_row;
+    schedule->one_call = one_call && problem->matrices == 1 && !problem->stage_count;
+    if (problem->matrices > 1) plan_batch(problem, schedule, one_call);
 }
 
 /* Returns NULL if the tiles have nothing but sums to do. */
@@ -182,7 +178,8 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
         run_matrix(problem, schedule, data, NULL);
     else
         mf_run_batch(context, problem, schedule, data,
-                     schedule->direct.across_batch ? run_across_batch : run_matrices);
+                     schedule->direct.cover.groups[0].across_batch ? run_across_batch
+                                                                   : run_matrices);
     return MF_OK;
 }
 

@@ -104,10 +104,9 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
     mf_plan_few_rows(problem, schedule, MF_DOT_BLOCK);
 }
 
-static mf_scratch scratch(const mf_problem *problem, const mf_schedule *schedule) {
-    mf_scratch sizes = mf_few_rows_scratch(problem, schedule);
-    if (mf_is_complex(schedule->family->factor)) sizes.a *= 2;
-    return sizes;
+static void scratch(const mf_problem *problem, const mf_schedule *schedule, int64_t sizes[]) {
+    mf_few_rows_scratch(problem, schedule, sizes);
+    if (mf_is_complex(schedule->family->factor)) sizes[MF_AREA_A] *= 2;
 }
 
 /* Two real rows for each complex one, whose dots with b are the real and the imaginary part. */

@@ -6,16 +6,12 @@ void mf_plan_few_rows(const mf_problem *problem, mf_schedule *schedule, int64_t 
     mf_lay_out_scratch(problem, schedule);
 }
 
-mf_scratch mf_few_rows_scratch(const mf_problem *problem, const mf_schedule *schedule) {
+void mf_few_rows_scratch(const mf_problem *problem, const mf_schedule *schedule, int64_t sizes[]) {
     const mf_partition *partition = &schedule->partition;
     int64_t rows = partition->rows + mf_extra_rows(problem, schedule->family);
     int64_t words_row = mf_words_row(schedule->family, mf_min(problem->k, partition->depth));
-    return (mf_scratch){.a = partition->copy_a ? rows * words_row : 0,
-                        .strip = rows * partition->sums_row};
-}
-
-static mf_matrix strip_of(const mf_part *part) {
-    return mf_scratch_sums(part, part->schedule->scratch.strip);
+    sizes[MF_AREA_A] = partition->copy_a ? rows * words_row : 0;
+    sizes[MF_AREA_STRIP] = rows * partition->sums_row;
 }
 
 static mf_matrix last_place(const mf_part *part, const mf_sweep *sweep) {
@@ -24,7 +20,8 @@ static mf_matrix last_place(const mf_part *part, const mf_sweep *sweep) {
     bool bare =
         !problem->stage_count &&
         mf_is_native(&problem->operands[MF_OUT], part->schedule->family->sum, part->region.columns);
-    return bare ? mf_region_of(problem, MF_OUT, &part->region) : strip_of(part);
+    return bare ? mf_region_of(problem, MF_OUT, &part->region)
+                : mf_scratch_sums(part, MF_AREA_STRIP);
 }
 
 static bool goes_through_strip(const mf_part *part, const mf_sweep *sweep) {
@@ -32,7 +29,8 @@ static bool goes_through_strip(const mf_part *part, const mf_sweep *sweep) {
 }
 
 mf_matrix mf_place_for_sums(const mf_part *part, const mf_sweep *sweep) {
-    return goes_through_strip(part, sweep) ? strip_of(part) : last_place(part, sweep);
+    return goes_through_strip(part, sweep) ? mf_scratch_sums(part, MF_AREA_STRIP)
+                                           : last_place(part, sweep);
 }
 
 void mf_deliver_sums(const mf_part *part, const mf_sweep *sweep, const mf_matrix *sums) {
@@ -46,5 +44,5 @@ void mf_deliver_sums(const mf_part *part, const mf_sweep *sweep, const mf_matrix
         mf_matrix total = mf_sums_at(part, sweep->total);
         mf_add_sums(part->schedule->set, &to, &total, sums, region->rows, region->columns);
     }
-    if (to.data == strip_of(part).data) mf_finish_sums(part, 0, region, &to);
+    if (to.data == mf_area_of(part, MF_AREA_STRIP)) mf_finish_sums(part, 0, region, &to);
 }

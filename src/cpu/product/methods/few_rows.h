@@ -9,7 +9,7 @@
 void mf_plan_few_rows(const mf_problem *problem, mf_schedule *schedule, int64_t steps);
 
 /* Room for a part's rows of a, and for its sums. */
-mf_scratch mf_few_rows_scratch(const mf_problem *problem, const mf_schedule *schedule);
+void mf_few_rows_scratch(const mf_problem *problem, const mf_schedule *schedule, int64_t sizes[]);
 
 /* Where a sweep puts its sums: straight in their place, if nothing is left to do to them. */
 mf_matrix mf_place_for_sums(const mf_part *part, const mf_sweep *sweep);

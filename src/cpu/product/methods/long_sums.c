@@ -21,39 +21,33 @@ bool mf_sum_in_i64(mf_problem *problem, mf_schedule *schedule, bool reproducible
     return problem->math == MF_F32 && problem->k * problem->terms > safe;
 }
 
-/* Sums a stretch of the terms and of k, from `term` and `k` on, into a dense batch of i32. */
-static mf_status sum_stretch(const mf_context *context, const mf_problem *problem,
-                             const mf_family *family, char *const data[], int64_t term,
-                             int64_t terms, int64_t k, char *sums) {
-    mf_problem shorter = *problem;
-    shorter.math = shorter.operands[MF_OUT].dtype = MF_I32;
-    shorter.operands[MF_OUT].flags = 0;
-    shorter.operand_count = MF_FIRST_EXTRA;
-    shorter.stage_count = shorter.amax = 0;
-    shorter.terms = mf_min(terms, problem->terms - term);
-    shorter.k = mf_min(STRETCH, problem->k - k);
-    mf_make_out_dense(&shorter);
-
-    const mf_operand *a = &shorter.operands[MF_A];
-    const mf_operand *b = &shorter.operands[MF_B];
-    char *a_start = data[MF_A] + term * a->term + k * a->column;
-    char *b_start = data[MF_B] + (mf_has_panels(problem) ? mf_panel_bytes(family, &problem->packed,
-                                                                          mf_steps(family, k))
-                                                         : term * b->term + k * b->row);
-    mf_schedule schedule;
-    mf_cpu_schedule(context, &shorter, &schedule);
-    return mf_cpu_run(context, &shorter, &schedule,
-                      (char *[MF_MAX_OPERANDS]){sums, a_start, b_start});
-}
-
+/* Adds up each stretch of the terms and of k, through a dense batch of i32. */
 static mf_status add_stretches(const mf_context *context, const mf_problem *problem,
                                const mf_family *family, char *const data[], int64_t count,
                                int64_t *totals, int32_t *sums) {
+    const mf_operand *a = &problem->operands[MF_A];
+    const mf_operand *b = &problem->operands[MF_B];
+    mf_problem exact = *problem;
+    exact.math = exact.operands[MF_OUT].dtype = MF_I32;
+    exact.operands[MF_OUT].flags = 0;
+    exact.operand_count = MF_FIRST_EXTRA;
+    exact.stage_count = exact.amax = 0;
+    mf_make_out_dense(&exact);
     int64_t terms = mf_max(STRETCH / problem->k, 1);
     memset(totals, 0, (size_t)count * sizeof *totals);
     for (int64_t term = 0; term < problem->terms; term += terms) {
         for (int64_t k = 0; k < problem->k; k += STRETCH) {
-            MF_TRY(sum_stretch(context, problem, family, data, term, terms, k, (char *)sums));
+            mf_problem shorter = exact;
+            shorter.terms = mf_min(terms, problem->terms - term);
+            shorter.k = mf_min(STRETCH, problem->k - k);
+            int64_t into_b = mf_has_panels(problem)
+                                 ? mf_panel_bytes(family, &problem->packed, mf_steps(family, k))
+                                 : term * b->term + k * b->row;
+            char *starts[MF_MAX_OPERANDS] = {
+                (char *)sums, data[MF_A] + term * a->term + k * a->column, data[MF_B] + into_b};
+            mf_schedule schedule;
+            mf_cpu_schedule(context, &shorter, &schedule);
+            MF_TRY(mf_cpu_run(context, &shorter, &schedule, starts));
             for (int64_t i = 0; i < count; i++) totals[i] += sums[i];
         }
     }

@@ -30,10 +30,9 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
     mf_plan_few_rows(problem, schedule, MF_CHAIN_BLOCK);
 }
 
-static mf_scratch scratch(const mf_problem *problem, const mf_schedule *schedule) {
-    mf_scratch sizes = mf_few_rows_scratch(problem, schedule);
-    sizes.chain = 2 * sizes.strip;
-    return sizes;
+static void scratch(const mf_problem *problem, const mf_schedule *schedule, int64_t sizes[]) {
+    mf_few_rows_scratch(problem, schedule, sizes);
+    sizes[MF_AREA_CHAIN] = 2 * sizes[MF_AREA_STRIP];
 }
 
 /* Two rows of sums for each row of a: its real parts times b, and its imaginary parts times b. */
@@ -52,7 +51,7 @@ static void multiply_parts(const mf_part *part, int64_t depth, const mf_matrix *
     mf_begin_walk(&walk);
     for (int64_t k = 0; k < depth; k += tiling.depth) {
         mf_cover_depth(family, &tiling, mf_min(depth - k, MF_ROWWISE_DEPTH), &cover);
-        if (k) walk.start = mf_beside_of(*pairs);
+        if (k) walk.start = *pairs;
         for (walk.row = 0; walk.row < 2 * part->region.rows; walk.row += 2)
             mf_walk_tiles(&cover, mf_matrix_at(*a, walk.row / 2, k).data, b->data + k * b->row,
                           pairs->data + walk.row * pairs->row, &walk);
@@ -65,14 +64,14 @@ static void run_sweep(const mf_part *part, mf_sweep *sweep) {
     int64_t columns = part->region.columns;
     mf_matrix a = mf_share_of_a(part, sweep, 0);
     mf_matrix b = mf_share_of_b(part->problem, &part->region, sweep->term, sweep->k);
-    mf_matrix pairs = mf_scratch_sums(part, schedule->scratch.chain);
+    mf_matrix pairs = mf_scratch_sums(part, MF_AREA_CHAIN);
     multiply_parts(part, sweep->depth, &a, &b, &pairs);
 
     mf_matrix by_real = mf_dense_matrix(pairs.data, 2 * pairs.row, pairs.dtype);
     mf_matrix by_imaginary = mf_dense_matrix(pairs.data + pairs.row, by_real.row, pairs.dtype);
     if (b.flags) mf_flip(&pairs, MF_CONJUGATE, 2 * rows, columns);
     if (a.flags) mf_flip(&by_imaginary, MF_NEGATE, rows, columns);
-    mf_matrix turned = mf_scratch_sums(part, schedule->scratch.strip);
+    mf_matrix turned = mf_scratch_sums(part, MF_AREA_STRIP);
     mf_matrix sums = mf_place_for_sums(part, sweep);
     schedule->family->times_i(&turned, &by_imaginary, rows, columns);
     mf_add_sums(schedule->set, &sums, &by_real, &turned, rows, columns);

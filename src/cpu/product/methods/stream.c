@@ -56,7 +56,7 @@ static void run_sweep(const mf_part *part, mf_sweep *sweep) {
     for (int64_t r = 0; zeros && r < rows; r++)
         memset(mf_matrix_at(a, r, sweep->depth).data, 0, (size_t)(zeros * a.column));
     mf_panels b = mf_share_of_panels(part, region, sweep->k, sweep->depth);
-    mf_matrix strip = mf_scratch_sums(part, part->schedule->scratch.strip);
+    mf_matrix strip = mf_scratch_sums(part, MF_AREA_STRIP);
     sweep->family->stream(&a, &b, &strip, rows, sweep->total);
     if (sweep->to.data) return;
     mf_compensate_sums(part, &strip, &strip);

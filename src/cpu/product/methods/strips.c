@@ -29,21 +29,20 @@ void mf_end_strips(const mf_problem *problem, mf_schedule *schedule) {
     mf_lay_out_scratch(problem, schedule);
 }
 
-mf_scratch mf_strips_scratch(const mf_problem *problem, const mf_schedule *schedule) {
+void mf_strips_scratch(const mf_problem *problem, const mf_schedule *schedule, int64_t sizes[]) {
     const mf_family *family = schedule->family;
     const mf_partition *partition = &schedule->partition;
     int64_t depth = mf_min(problem->k, partition->depth);
     int64_t row = partition->sums_row;
     int64_t packed_rows = partition->keep_a ? partition->rows * mf_block_count(problem, partition)
                                             : mf_min(partition->rows, MF_PACKED_ROWS);
-    return (mf_scratch){
-        .b = partition->copy_b ? mf_steps(family, depth) * partition->columns * family->size : 0,
-        .a = partition->copy_a ? packed_rows * mf_words_row(family, depth) : 0,
-        .compensation = mf_extra_rows(problem, family) * row,
-        .row = partition->converted_row ? row : 0,
-        .strip = partition->buffered ? mf_min(partition->rows, partition->band) * row : 0,
-        .chain = depth < mf_min(problem->k, partition->block) ? partition->rows * row : 0,
-    };
+    sizes[MF_AREA_B] =
+        partition->copy_b ? mf_steps(family, depth) * partition->columns * family->size : 0;
+    sizes[MF_AREA_A] = partition->copy_a ? packed_rows * mf_words_row(family, depth) : 0;
+    sizes[MF_AREA_COMPENSATION] = mf_extra_rows(problem, family) * row;
+    sizes[MF_AREA_ROW] = partition->converted_row ? row : 0;
+    sizes[MF_AREA_STRIP] = partition->buffered ? mf_min(partition->rows, partition->band) * row : 0;
+    sizes[MF_AREA_CHAIN] = depth < mf_min(problem->k, partition->block) ? partition->rows * row : 0;
 }
 
 /* What the bands of one sweep share. */
@@ -62,7 +61,7 @@ static const char *find_b(const mf_part *part, const mf_sweep *sweep, mf_tiling 
     const mf_schedule *schedule = part->schedule;
     const mf_family *family = schedule->family;
     const mf_packed *packed = &part->problem->packed;
-    char *copy = part->scratch + schedule->scratch.b;
+    char *copy = mf_area_of(part, MF_AREA_B);
     tiling->b_column = tiling->depth * family->size;
     if (mf_has_panels(part->problem)) {
         mf_panels panels = mf_share_of_panels(part, &part->region, sweep->k, sweep->depth);
@@ -95,8 +94,8 @@ static void plan_walk(const mf_part *part, const mf_sweep *sweep, bands *all) {
     mf_walk *walk = &all->walk;
     bool last = !sweep->to.data;
     mf_begin_walk(walk);
-    walk->start = mf_beside_of(mf_sums_at(part, sweep->start));
-    walk->total = mf_beside_of(mf_sums_at(part, sweep->total));
+    walk->start = mf_sums_at(part, sweep->start);
+    walk->total = mf_sums_at(part, sweep->total);
     walk->prefetches = &all->prefetch;
     walk->prefetch_count = 1;
     all->prefetch.runs_left = 0;
@@ -104,12 +103,12 @@ static void plan_walk(const mf_part *part, const mf_sweep *sweep, bands *all) {
 
     walk->extras.wanted_count = last ? partition->wanted_count : partition->wanted_count > 0;
     for (int i = 0; i < walk->extras.wanted_count; i++) {
-        walk->wanted[i] = mf_beside_of(
-            last ? mf_region_of(problem, partition->wanted[i], &part->region) : sweep->to);
+        walk->wanted[i] =
+            last ? mf_region_of(problem, partition->wanted[i], &part->region) : sweep->to;
         walk->extras.wanted_bytes[i] = sweep->family->panel * walk->wanted[i].column;
     }
     if (!last) return;
-    mf_matrix row = mf_scratch_sums(part, part->schedule->scratch.row);
+    mf_matrix row = mf_scratch_sums(part, MF_AREA_ROW);
     row.row = 0;
     if (partition->converted_row) {
         mf_matrix given = mf_region_of(problem, partition->converted_row, &part->region);
@@ -123,7 +122,7 @@ static void begin_bands(const mf_part *part, const mf_sweep *sweep, bands *all) 
     const mf_schedule *schedule = part->schedule;
     all->buffered = !sweep->to.data && schedule->partition.buffered;
     all->to = sweep->to.data  ? sweep->to
-              : all->buffered ? mf_scratch_sums(part, schedule->scratch.strip)
+              : all->buffered ? mf_scratch_sums(part, MF_AREA_STRIP)
                               : mf_region_of(part->problem, MF_OUT, &part->region);
     all->tiling = (mf_tiling){.columns = part->region.columns,
                               .depth = mf_steps(sweep->family, sweep->depth),

@@ -22,6 +22,6 @@ static inline bool mf_has_dense_b(const mf_problem *problem, const mf_family *fa
 void mf_begin_strips(const mf_problem *problem, mf_schedule *schedule);
 void mf_end_strips(const mf_problem *problem, mf_schedule *schedule);
 
-mf_scratch mf_strips_scratch(const mf_problem *problem, const mf_schedule *schedule);
+void mf_strips_scratch(const mf_problem *problem, const mf_schedule *schedule, int64_t sizes[]);
 
 void mf_sweep_strips(const mf_part *part, mf_sweep *sweep);
