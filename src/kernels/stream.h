@@ -11,7 +11,7 @@ enum {
     STREAM_PANELS = 4,
     /* 16 lets one row read four panels with AVX-512. On Ice Lake, two are up to 18% slower. */
     STREAM_SUMS = FREE_REGISTERS - 3 < 16 ? FREE_REGISTERS - 3 : 16,
-    STREAM_CHUNK = MF_INT4_STEPS, /* steps between prefetches */
+    STREAM_BURST = MF_INT4_STEPS, /* steps between prefetches */
     TURN_ROWS = 4,                /* past this, arithmetic hides the wait for one stream */
     PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES,
 };
@@ -31,7 +31,7 @@ typedef struct stream_work {
     int64_t a_row;
     const char *b[STREAM_PANELS];
     int64_t steps;
-    int64_t ahead, pace; /* where the prefetch starts, from b, and how far it moves in a chunk */
+    int64_t ahead, pace; /* where the prefetch starts, from b, and how far it moves in a burst */
     char *c;
     int64_t c_row, panel_count;
     bool adding, prefetches;
@@ -40,13 +40,13 @@ typedef struct stream_work {
     int64_t b_next;       /* from one panel to the next */
 } stream_work;
 
-MF_INLINE int64_t chunk_bytes(stream_shape shape) {
+MF_INLINE int64_t burst_bytes(stream_shape shape) {
     return shape.format == MF_QUANTIZE_INT4
                ? PANEL_BYTES
-               : stored_bytes(shape.stored) * TILE_VECTORS * STREAM_CHUNK;
+               : stored_bytes(shape.stored) * TILE_VECTORS * STREAM_BURST;
 }
 
-/* Vector `v` of one step. A lane of int4 has a chunk's steps, from the low bits up, and `from` is
+/* Vector `v` of one step. A lane of int4 has a burst's steps, from the low bits up, and `from` is
  * at this step's byte. A load that is a few bytes off and one operation bring the `upper` or the
  * lower half of that byte to the top of the lane, so the value is 2^28 too large. */
 MF_INLINE vector stream_load(stream_shape shape, const char *from, int64_t v, bool upper) {
@@ -86,15 +86,15 @@ MF_INLINE void stream_panel(stream_shape shape, stream_sums sums, const stream_c
     }
 }
 
-MF_INLINE void stream_chunk(stream_shape shape, stream_sums sums, stream_cursor *at, int64_t steps,
+MF_INLINE void stream_burst(stream_shape shape, stream_sums sums, stream_cursor *at, int64_t steps,
                             bool spreads) {
     bool pairs = shape.format == MF_QUANTIZE_INT4;
-    int64_t left = pairs ? STREAM_CHUNK / 2 : steps;
+    int64_t left = pairs ? STREAM_BURST / 2 : steps;
     MF_NO_UNROLL
     do {
         if (spreads) {
             MF_UNROLL
-            for (int64_t line = 0; line < chunk_bytes(shape) / STREAM_CHUNK / 2;
+            for (int64_t line = 0; line < burst_bytes(shape) / STREAM_BURST / 2;
                  line += MF_CACHE_LINE)
                 prefetch_line(at->ahead + line, true);
             at->ahead = opaque(at->ahead + at->pace);
@@ -108,7 +108,7 @@ MF_INLINE void stream_chunk(stream_shape shape, stream_sums sums, stream_cursor 
         at->offset =
             opaque_stride(at->offset + (pairs ? 1 : TILE_VECTORS * stored_bytes(shape.stored)));
     } while (--left);
-    if (pairs) at->offset += PANEL_BYTES - STREAM_CHUNK / 2;
+    if (pairs) at->offset += PANEL_BYTES - STREAM_BURST / 2;
 }
 
 MF_INLINE void stream_store(stream_shape shape, stream_sums sums, const stream_work *work) {
@@ -133,8 +133,8 @@ MF_INLINE void stream_prefetch(stream_shape shape, const stream_cursor *at, int6
     MF_UNROLL
     for (int p = 0; p < shape.panels; p++) {
         MF_UNROLL
-        for (int64_t line = 0; line < chunk_bytes(shape); line += MF_CACHE_LINE) {
-            /* Tiles that share out a block fetch only their part of a long chunk. */
+        for (int64_t line = 0; line < burst_bytes(shape); line += MF_CACHE_LINE) {
+            /* Tiles that share out a block fetch only their part of a long burst. */
             if (shape.rows > 2 && line && line % 512 == 0 && line >= pace) break;
             prefetch_line(at->b[p] + ahead + line, false);
         }
@@ -156,13 +156,13 @@ MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
     if (VECTOR_BYTES >= MF_CACHE_LINE && shape.rows > 2 && shape.format != MF_QUANTIZE_INT4 &&
         work->spreads) {
         at.ahead = at.b[0] + at.offset + ahead;
-        at.pace = work->pace / STREAM_CHUNK;
-        stream_chunk(shape, sums, &at, work->steps, true);
+        at.pace = work->pace / STREAM_BURST;
+        stream_burst(shape, sums, &at, work->steps, true);
     } else {
-        for (int64_t left = work->steps; left > 0; left -= STREAM_CHUNK, ahead += work->pace) {
+        for (int64_t left = work->steps; left > 0; left -= STREAM_BURST, ahead += work->pace) {
             if (VECTOR_BYTES < MF_CACHE_LINE || work->prefetches)
                 stream_prefetch(shape, &at, ahead, work->pace);
-            stream_chunk(shape, sums, &at, mf_min(left, STREAM_CHUNK), false);
+            stream_burst(shape, sums, &at, mf_min(left, STREAM_BURST), false);
         }
     }
     stream_store(shape, sums, work);
@@ -170,7 +170,7 @@ MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
 
 /* The same sums for more panels than the registers hold, which take turns a few steps at a time. */
 MF_INLINE void stream_in_turns(stream_shape shape, const stream_work *work) {
-    const int64_t step_bytes = chunk_bytes(shape) / STREAM_CHUNK;
+    const int64_t step_bytes = burst_bytes(shape) / STREAM_BURST;
     const int64_t turn = STREAM_AHEAD / step_bytes;
     vector kept[MF_MANY_STREAMS][TURN_ROWS][TILE_VECTORS];
     stream_work one = *work;
@@ -189,7 +189,7 @@ MF_INLINE void stream_in_turns(stream_shape shape, const stream_work *work) {
             MF_UNROLL
             for (int line = 0; line < STREAM_AHEAD; line += MF_CACHE_LINE)
                 __builtin_prefetch(at.b[0] + at.offset + STREAM_AHEAD + line, 0, 3);
-            stream_chunk(shape, sums, &at, mf_min(turn, work->steps - step), false);
+            stream_burst(shape, sums, &at, mf_min(turn, work->steps - step), false);
             MF_UNROLL
             for (int i = 0; i < shape.rows * TILE_VECTORS; i++)
                 kept[p][i / TILE_VECTORS][i % TILE_VECTORS] =
@@ -253,8 +253,12 @@ static stream_function *choose_stream(const mf_panels *b) {
     static stream_function *const by_type[MF_TYPE_COUNT] = {STREAM_ENTRY(MF_DTYPE_NONE)
                                                                 EACH_NARROW_TYPE(STREAM_ENTRY)};
 #if ARITHMETIC == REALS && MF_REAL_BITS == 32
-    if (b->format == MF_QUANTIZE_INT8) return stream_int8;
-    if (b->format == MF_QUANTIZE_INT4) return stream_int4;
+    switch (b->format) { /* with no default, so that the compiler asks about a new format */
+    case MF_QUANTIZE_INT8: return stream_int8;
+    case MF_QUANTIZE_INT4: return stream_int4;
+    case MF_QUANTIZE_NONE:
+    case MF_QUANTIZE_BF16: break;
+    }
 #endif
     return by_type[by_type[b->dtype] ? b->dtype : MF_DTYPE_NONE];
 }
@@ -287,7 +291,7 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
     int64_t taller = rows % tile_count;
     stream_function *stream_tile = choose_stream(b);
     int64_t block_bytes = b->block_bytes;
-    int64_t pace = b->step_bytes * STREAM_CHUNK / tile_count;
+    int64_t pace = b->step_bytes * STREAM_BURST / tile_count;
     stream_work work = {.a_row = a->row, .pace = pace, .c_row = c->row, .b_next = b->next};
     int at_once = choose_reading(&work, a, b, rows);
     for (int64_t panel = 0; panel < b->count; panel += at_once) {
@@ -308,7 +312,7 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
                 work.c = c->data + row * c->row + panel * PANEL_BYTES;
                 stream_tile(&work, height + (tile < taller));
                 row += height + (tile < taller);
-                work.ahead += pace * (work.steps / STREAM_CHUNK);
+                work.ahead += pace * (work.steps / STREAM_BURST);
             }
             for (int p = 0; p < STREAM_PANELS; p++) work.b[p] += block_bytes;
         }

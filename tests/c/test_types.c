@@ -81,6 +81,19 @@ static void test_a_float_result_of_bytes_does_not_wrap(mf_dtype dtype, mf_contex
     }
 }
 
+/* Two unsigned factors have the largest terms, so their sums pass i32 first. */
+static void test_a_float_result_of_unsigned_bytes_does_not_wrap(mf_dtype dtype,
+                                                                mf_context *context) {
+    static const int64_t lengths[] = {33025, 33026, 70000};
+    for (int i = 0; i < MF_COUNT(lengths); i++) {
+        mf_tensor a = full(dtype, MF_SHAPE(2, lengths[i]), 255);
+        mf_tensor b = mf_transpose(&a, 0, 1);
+        mf_tensor out = full(MF_F32, MF_SHAPE(2, 2), NAN);
+        assert_ok(mf_mm(context, &out, &a, &b));
+        assert_all(&out, (float)(255.0 * 255 * (double)lengths[i]));
+    }
+}
+
 /* Each term is short, but not their sum. An i32 result wraps, and an f32 one does not. */
 static void test_a_summed_batch_of_bytes_wraps_only_in_i32(mf_dtype dtype, mf_context *context) {
     mf_tensor values = literal(dtype, MF_SHAPE(2, 1, 1), VALUES(127, 126));
@@ -340,6 +353,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TYPED_TEST(test_bytes_do_not_saturate_at_16_bits, BYTE_TYPES),
         TYPED_TEST(test_a_float_result_of_bytes_does_not_wrap, BYTE_TYPES),
+        TYPED_TEST(test_a_float_result_of_unsigned_bytes_does_not_wrap, TYPE(MF_U8)),
         TYPED_TEST(test_a_summed_batch_of_bytes_wraps_only_in_i32, BYTE_TYPES),
         TYPED_TEST(test_int_mm_ignores_a_stride_on_an_axis_of_size_1, BYTE_TYPES),
         TYPED_TEST(test_the_sums_of_16_bit_integers_wrap, TYPE(MF_I16) | TYPE(MF_U16)),

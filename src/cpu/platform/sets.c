@@ -32,6 +32,5 @@ const mf_kernel_set *mf_cpu_kernel_set(const mf_context *context, mf_isa isa) {
 }
 
 const mf_kernel_set *mf_cpu_half_set(const mf_kernel_set *set) {
-
     return sets[1]->features & ~mf_machine_get()->features ? set : sets[1];
 }

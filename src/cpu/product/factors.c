@@ -2,21 +2,17 @@
 
 #include <string.h>
 
-static bool is_shifted(const mf_part *part) {
-    return mf_extra_rows(part->problem, part->schedule->family);
-}
-
 int64_t mf_find_rows(const mf_part *part, const mf_sweep *sweep, mf_matrix *words) {
     int64_t rows = part->region.rows;
     *words = part->schedule->partition.copy_a ? mf_pack_a(part, sweep, 0, rows)
                                               : mf_share_of_a(part, sweep, 0);
-    if (!is_shifted(part)) return rows;
+    if (!mf_extra_rows(part->problem, part->schedule->family)) return rows;
     memset(words->data + rows * words->row, 0x80, (size_t)words->row);
     return rows + 1;
 }
 
 void mf_compensate_sums(const mf_part *part, const mf_matrix *to, const mf_matrix *sums) {
-    if (!is_shifted(part)) return;
+    if (!mf_extra_rows(part->problem, part->schedule->family)) return;
     mf_matrix excess = mf_matrix_at(*sums, part->region.rows, 0);
     excess.row = 0;
     mf_flip(&excess, MF_NEGATE, 1, part->region.columns);
@@ -25,7 +21,7 @@ void mf_compensate_sums(const mf_part *part, const mf_matrix *to, const mf_matri
 
 void mf_compensate_chains(const mf_part *part, const mf_tiling *tiling, const char *b,
                           mf_walk *walk) {
-    if (!is_shifted(part)) return;
+    if (!mf_extra_rows(part->problem, part->schedule->family)) return;
     static const uint32_t shifts = 0x80808080;
     mf_matrix excess = mf_scratch_sums(part, MF_AREA_COMPENSATION);
     mf_tiling one_row = *tiling;

@@ -9,9 +9,8 @@
 
 /* The plan for small matrices, each of which one thread does whole. */
 typedef struct mf_direct {
-    int64_t matrix_parts; /* the runs of matrices that the batch is cut into */
-    bool fetches;         /* the batch is so large that its tiles prefetch a later matrix */
-    int64_t b_row;        /* of b's copy on the stack, or 0 if b is read in place */
+    bool fetches;  /* the batch is so large that its tiles prefetch a later matrix */
+    int64_t b_row; /* of b's copy on the stack, or 0 if b is read in place */
     int64_t paces[MF_UPCOMING];
     mf_cover cover;
 } mf_direct;
@@ -75,10 +74,10 @@ typedef struct mf_schedule {
  * changes a result's bits, so it looks at types, shapes and strides alone. */
 typedef bool mf_order(mf_problem *problem, mf_schedule *schedule, bool reproducible);
 
-mf_order mf_sum_in_chains; /* one chain in rising k, for each block; it takes any problem */
-mf_order mf_sum_in_lanes;  /* one chain in each lane; it sets the schedule's dots */
-mf_order mf_sum_by_parts;  /* chains for the real and for the imaginary parts of a */
-mf_order mf_sum_in_i64;    /* exact, past the range of i32 */
+mf_order mf_sum_in_chains; /* in chains.c; it takes any problem */
+mf_order mf_sum_in_lanes;  /* in methods/dots.c; it sets the schedule's dots */
+mf_order mf_sum_split;     /* in methods/split.c */
+mf_order mf_sum_in_i64;    /* in methods/long_sums.c */
 
 MF_INLINE bool mf_is_row_major(const mf_problem *problem, int64_t size) {
     const mf_operand *operands = problem->operands;

@@ -13,12 +13,13 @@ enum {
 };
 
 /* A product takes the first row whose kind of b it has, whose order of summation takes it, and
- * whose method accepts it. Rows of one order stand together, and the last row takes anything. */
+ * whose method accepts it. An order may change the problem, so its rows stand together, and the
+ * last of them accepts anything. */
 #define EACH_METHOD(X)                                                                  \
     X(BYTES, mf_sum_in_i64, mf_method_long_sums)   /* sums that could pass i32 */       \
     X(ANY, mf_sum_in_lanes, mf_method_direct_dots) /* small, and contiguous along k */  \
     X(ANY, mf_sum_in_lanes, mf_method_dots)        /* a few rows against b's columns */ \
-    X(COMPLEX, mf_sum_by_parts, mf_method_split)   /* a few rows against b's rows */    \
+    X(COMPLEX, mf_sum_split, mf_method_split)      /* a few rows against b's rows */    \
     X(PANELS, mf_sum_in_chains, mf_method_stream)  /* a few rows */                     \
     X(REALS, mf_sum_in_chains, mf_method_direct)   /* small */                          \
     X(ANY, mf_sum_in_chains, mf_method_rowwise)    /* a few rows against b's rows */    \

@@ -8,7 +8,7 @@ typedef struct stretches {
 MF_INLINE void add_group(const mf_family *family, const mf_tiling *tiling, mf_cover *cover,
                          stretches rows, stretches columns) {
     mf_tile_group *group = &cover->groups[cover->count++];
-    bool down = rows.count > 1 && (tiling->down || columns.count == 1);
+    bool down = rows.count > 1 && (tiling->small || columns.count == 1);
     group->kernel =
         &family->microkernels[mf_vector_count(family, columns.length) - 1][rows.length - 1];
     group->row = rows.first;
@@ -56,9 +56,10 @@ static MF_NOINLINE void list_strips(const mf_family *family, const mf_tiling *ti
     int64_t width = (int64_t)vectors * family->lanes;
     int64_t count = tiling->columns / width;
     /* One vector left over has too few chains. It joins the last strip, which is cut in two if
-     * no microkernel is that wide and tall. */
-    bool joins =
-        count && mf_vector_count(family, tiling->columns) - count * vectors == 1 && !tiling->panels;
+     * no microkernel is that wide and tall. Those do not prefetch, so a large product does without.
+     */
+    bool joins = tiling->small && !tiling->panels && count &&
+                 mf_vector_count(family, tiling->columns) - count * vectors == 1;
     count -= joins;
     if (count) add_strips(family, tiling, cover, (stretches){0, count, width});
     int64_t done = count * width;
@@ -72,7 +73,8 @@ static MF_NOINLINE void list_strips(const mf_family *family, const mf_tiling *ti
 
 void mf_cover_tiles(const mf_family *family, const mf_tiling *tiling, mf_cover *cover) {
     int64_t vectors = mf_vector_count(family, tiling->columns);
-    int widest = tiling->panels ? family->tile_vectors : MF_MAX_TILE_VECTORS;
+    bool widens = !tiling->panels && family->tile_rows[MF_MAX_TILE_VECTORS - 1];
+    int widest = widens ? MF_MAX_TILE_VECTORS : family->tile_vectors;
     cover->count = 0;
     if (vectors <= widest && tiling->rows <= family->tile_rows[vectors - 1])
         add_group(family, tiling, cover, (stretches){0, 1, tiling->rows},

@@ -10,7 +10,9 @@ typedef struct mf_tiling {
     int64_t a_row, a_step, b_step, c_row;
     int64_t b_column; /* on average, if b is in panels */
     bool panels;      /* it is, so a tile may not reach from one into the next */
-    bool down; /* a strip of b is to stay in L1 while the tiles go down it, and not one of a */
+    /* Nothing is prefetched, and a strip of b is to stay in L1 while the tiles go down it.
+     * Otherwise they go across, and one of a stays. */
+    bool small;
 } mf_tiling;
 
 /* A grid of equal tiles. One call runs along it, and the calls go the other way. */

@@ -23,8 +23,9 @@ typedef struct mf_weight_format {
     mf_dtype input;  /* the type that a is converted to, unless it is the weight's own */
     int input_steps; /* steps are stored so many together, so rows of a are padded with zeros */
     void (*pack)(const mf_panel_source *source, const mf_panels *panel);
-    /* Makes panels of words, with `row` bytes for each step. If this is NULL, only the
-     * streaming kernel can read the weight, and it needs whole panels. */
+    /* For elements of a type other than the words': makes panels of words, with `row` bytes for
+     * each step. If this is NULL, only the streaming kernel can read the weight, and it needs whole
+     * panels. */
     void (*expand)(const mf_kernel_set *set, const mf_family *family, char *to, int64_t row,
                    const mf_panels *from);
 } mf_weight_format;

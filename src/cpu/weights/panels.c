@@ -20,7 +20,7 @@ static void make_words(const mf_kernel_set *set, const mf_family *family, const 
         mf_convert(set, to, from, rows, depth);
         bytes = *to;
     }
-    bytes.dtype = shifts ? MF_U8 : to->dtype;
+    bytes.dtype = shifts ? MF_U8 : to->dtype; /* the packer shifts if the two types differ */
     family->pack_a(to, &bytes, rows, depth);
 }
 

@@ -1,8 +1,8 @@
 /* Small real matrices, alone or in batches, with no scratch memory. The tiles that cover one are
  * listed once, so all that is left for each matrix is a few calls of microkernels. There are two
  * shorter ways: one call for a whole product, and one that runs along a batch of single tiles. */
+#include "cpu/product/batch.h"
 #include "cpu/product/epilogue.h"
-#include "cpu/product/methods/batch.h"
 
 /* The most for a copy of b, or for a strip of b that several tiles read, so that it stays in any
  * first-level cache beside a's rows. */
@@ -71,7 +71,6 @@ static void pace_prefetches(const mf_problem *problem, mf_schedule *schedule) {
 static MF_NOINLINE void plan_batch(const mf_problem *problem, mf_schedule *schedule,
                                    bool one_call) {
     mf_tile_group *group = schedule->direct.cover.groups;
-    mf_cut_batch(problem, schedule);
     if (!one_call || group->run.count > 1) {
         pace_prefetches(problem, schedule);
         return;
@@ -100,7 +99,7 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
                         .c_row = problem->operands[MF_OUT].row,
                         .b_column = panels ? b->column : family->size,
                         .panels = panels,
-                        .down = true};
+                        .small = true};
     mf_cover_tiles(family, &tiling, &direct->cover);
     bool one_call =
         direct->cover.count == 1 && direct->cover.groups[0].calls == 1 && !direct->b_row;

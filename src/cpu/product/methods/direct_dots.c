@@ -1,5 +1,5 @@
 /* Small dot products with no epilogue, alone or in batches: one call of the kernel for a matrix. */
-#include "cpu/product/methods/batch.h"
+#include "cpu/product/batch.h"
 #include "cpu/product/methods/dots.h"
 
 static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
@@ -10,10 +10,6 @@ static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
            !out->flags && mf_steps(family, problem->k) <= MF_DOT_BLOCK && problem->n <= most &&
            problem->m * problem->n * mf_vector_count(family, problem->k) <= most &&
            mf_dots_read_a(problem, schedule);
-}
-
-static void plan(const mf_problem *problem, mf_schedule *schedule) {
-    mf_cut_batch(problem, schedule);
 }
 
 static void run_matrix(const mf_problem *problem, const mf_schedule *schedule,
@@ -46,6 +42,5 @@ const mf_method mf_method_direct_dots = {
     .name = "direct-dots",
     .accepts = accepts,
     .cycles = mf_batch_cycles,
-    .plan = plan,
     .run = run,
 };

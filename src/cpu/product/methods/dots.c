@@ -2,7 +2,7 @@
  * once, where it lies. */
 #include "cpu/product/methods/dots.h"
 
-#include "cpu/product/methods/few_rows.h"
+#include "cpu/product/few_rows.h"
 
 enum {
     LONE_DOT_DEPTH = 16

@@ -7,18 +7,21 @@
 
 #include <string.h>
 
-/* The most terms that an i32 holds, whatever they are, with an a of u8 and of i8. */
-enum { SAFE_U8_TERMS = INT32_MAX / (255 * 128), SAFE_I8_TERMS = INT32_MAX / (128 * 128) };
-
 /* A power of two, so that each stretch starts at a block of a packed weight. */
-enum { STRETCH = 1 << 16 };
-_Static_assert((int)STRETCH <= (int)SAFE_U8_TERMS, "a stretch's sums must fit i32");
+enum { STRETCH = 1 << 15 };
+_Static_assert(STRETCH <= INT32_MAX / (UINT8_MAX * UINT8_MAX), "a stretch's sums must fit i32");
+
+static int64_t largest_magnitude(const mf_operand *factor) {
+    return factor->dtype == MF_U8 ? UINT8_MAX : -INT8_MIN;
+}
 
 bool mf_sum_in_i64(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
     (void)schedule;
     (void)reproducible;
-    int64_t safe = problem->operands[MF_A].dtype == MF_U8 ? SAFE_U8_TERMS : SAFE_I8_TERMS;
-    return problem->math == MF_F32 && problem->k * problem->terms > safe;
+    int64_t term =
+        largest_magnitude(&problem->operands[MF_A]) * largest_magnitude(&problem->operands[MF_B]);
+    int64_t length = problem->k * problem->terms;
+    return problem->math == MF_F32 && length > STRETCH && length > INT32_MAX / term;
 }
 
 /* Adds up each stretch of the terms and of k, through a dense batch of i32. */

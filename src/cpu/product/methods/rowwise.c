@@ -1,6 +1,6 @@
 /* A few rows against a large b with contiguous rows. They are too few to hide the wait for a block
  * of b, so it is read along its rows, a few at a time. */
-#include "cpu/product/methods/strips.h"
+#include "cpu/product/strips.h"
 
 /* Where a word is four bytes of b, so few rows are too few steps for a tile. */
 static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {

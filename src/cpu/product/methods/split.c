@@ -2,7 +2,7 @@
  * parts of a row are two rows of a real tile, so b needs none of the packing that a few rows cannot
  * repay.
  */
-#include "cpu/product/methods/few_rows.h"
+#include "cpu/product/few_rows.h"
 
 enum { MOST_ROWS = 8 };
 
@@ -10,7 +10,7 @@ static bool suits(const mf_family *family, int64_t rows, int64_t columns, int64_
     return b_column == family->size && rows <= MOST_ROWS && rows <= columns;
 }
 
-bool mf_sum_by_parts(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
+bool mf_sum_split(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
     const mf_family *family = schedule->family;
     bool tiny = problem->k < family->lanes && mf_is_row_major(problem, family->size);
     if (reproducible || mf_has_panels(problem) || tiny) return false;

@@ -1,5 +1,5 @@
 /* A few rows against a packed weight, which is read once and widened in registers. */
-#include "cpu/product/methods/few_rows.h"
+#include "cpu/product/few_rows.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Any product, in blocks for the caches. A strip of a stays in L1 while a block of b passes from
  * L2, where the next block is arriving. */
-#include "cpu/product/methods/strips.h"
+#include "cpu/product/strips.h"
 
 /* These two bound a thread's scratch memory. */
 enum {

@@ -2,17 +2,9 @@
 #pragma once
 
 #include "cpu/product/method.h"
-#include "cpu/threads/team.h"
 
 static inline double mf_batch_cycles(const mf_problem *problem, const mf_family *family) {
     return problem->matrices == 1 ? 0 : mf_product_cycles(problem, family);
-}
-
-MF_INLINE void mf_cut_batch(const mf_problem *problem, mf_schedule *schedule) {
-    schedule->direct.matrix_parts =
-        schedule->threads == 1
-            ? 1
-            : mf_min(problem->matrices, (int64_t)schedule->threads * MF_TASKS_PER_THREAD);
 }
 
 /* Computes `count` matrices that follow each other on the last batch axis. It may move `origins`,

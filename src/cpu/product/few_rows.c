@@ -1,4 +1,4 @@
-#include "cpu/product/methods/few_rows.h"
+#include "cpu/product/few_rows.h"
 
 void mf_plan_few_rows(const mf_problem *problem, mf_schedule *schedule, int64_t steps) {
     schedule->partition.block = schedule->partition.depth = mf_length_of(schedule->family, steps);

@@ -1,4 +1,4 @@
-#include "cpu/product/methods/strips.h"
+#include "cpu/product/strips.h"
 
 void mf_begin_strips(const mf_problem *problem, mf_schedule *schedule) {
     const mf_family *family = schedule->family;
