@@ -16,17 +16,12 @@ typedef struct mf_node_chunk {
 /* Each doubles the room, up to a huge page. */
 enum { FIRST_CHUNK = 8 << 10, LARGEST_CHUNK = 2 << 20 };
 
-static bool succeeded(mf_graph *graph, mf_status status) {
-    if (graph->status == MF_OK) graph->status = status;
-    return status == MF_OK;
-}
-
 void *mf_graph_allocate(mf_graph *graph, int64_t count, size_t size) {
     void *memory = NULL;
     int64_t bytes = count * (int64_t)size;
     if (graph->status != MF_OK ||
-        !succeeded(graph, mf_allocate(graph->function, "the graph", &graph->memory, bytes,
-                                      MF_CACHE_LINE, &memory)))
+        !mf_succeeded(graph, mf_allocate(graph->function, "the graph", &graph->memory, bytes,
+                                         MF_CACHE_LINE, &memory)))
         return NULL;
     return memset(memory, 0, (size_t)bytes);
 }
@@ -41,7 +36,8 @@ bool mf_graph_grow(mf_graph *graph, void *items, int count, int *capacity, size_
     void *old = NULL;
     memcpy(&old, items, sizeof old);
     if (count > INT32_MAX / 4)
-        return succeeded(graph, MF_FAIL(MF_ERROR_LIMIT, graph->function, "the graph is too large"));
+        return mf_succeeded(graph,
+                            MF_FAIL(MF_ERROR_LIMIT, graph->function, "the graph is too large"));
     int wanted = count ? 2 * count : 16;
     void *grown = mf_graph_allocate(graph, wanted, size);
     if (!grown) return false;
@@ -71,8 +67,8 @@ static mf_node *find_room(mf_graph *graph) {
             mf_clamp(graph->count * (int64_t)sizeof(mf_node), FIRST_CHUNK, LARGEST_CHUNK) -
             MF_CACHE_LINE;
         void *memory = NULL;
-        if (!succeeded(graph, mf_allocate_large(graph->function, "the graph", &graph->memory, bytes,
-                                                &memory)))
+        if (!mf_succeeded(graph, mf_allocate_large(graph->function, "the graph", &graph->memory,
+                                                   bytes, &memory)))
             return NULL;
         graph->chunk = memory;
         *graph->chunk =

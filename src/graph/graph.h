@@ -142,6 +142,12 @@ static inline mf_node *mf_walk_to(const mf_graph *graph, int index, size_t bytes
     return graph->nodes[index];
 }
 
+/* Keeps `status` unless the graph has failed already, and returns whether all is still well. */
+static inline bool mf_succeeded(mf_graph *graph, mf_status status) {
+    if (graph->status == MF_OK) graph->status = status;
+    return graph->status == MF_OK;
+}
+
 /* These return NULL or false if they fail, and leave the cause in the graph's status. */
 
 /* Zeroed memory, to be released with mf_release. */

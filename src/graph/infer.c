@@ -70,9 +70,8 @@ void mf_take_shape(mf_node *node, const mf_node *input) {
 }
 
 bool mf_read_attribute(mf_graph *graph, const mf_node *node, int place, double *value) {
-    graph->status = mf_read_real(graph->function, mf_ops[node->op].numbers[place],
-                                 &node->attributes.numbers[place], value);
-    return graph->status == MF_OK;
+    return mf_succeeded(graph, mf_read_real(graph->function, mf_ops[node->op].numbers[place],
+                                            &node->attributes.numbers[place], value));
 }
 
 bool mf_check_not_nan(mf_graph *graph, const mf_node *node) {

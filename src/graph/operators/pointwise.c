@@ -74,9 +74,8 @@ bool mf_infer_activation(mf_graph *graph, mf_node *node) {
     if (node->dtype == MF_U32 || node->dtype == MF_U64)
         return mf_refuse(graph, node, MF_ERROR_TYPE, "cast to a signed type first");
     mf_stage stage;
-    graph->status =
-        mf_read_activation(graph->function, given->activation, given->numbers, node->dtype, &stage);
-    return graph->status == MF_OK;
+    return mf_succeeded(graph, mf_read_activation(graph->function, given->activation,
+                                                  given->numbers, node->dtype, &stage));
 }
 
 mf_status mf_compute_activation(const mf_work *work) {

@@ -21,8 +21,7 @@ bool mf_evaluate(mf_rewriter *rewriter, const mf_node *node, mf_tensor *result) 
     mf_work work = {graph->function, rewriter->context, node, NULL, inputs, result};
     if (status == MF_OK && mf_dense_bytes(result)) status = mf_ops[node->op].compute(&work);
     if (status != MF_OK) mf_free(result);
-    graph->status = status;
-    return status == MF_OK;
+    return mf_succeeded(graph, status);
 }
 
 static bool is_constant(const mf_node *node) {
@@ -72,8 +71,8 @@ static mf_node *evaluate(mf_rewriter *rewriter, mf_node *node) {
     mf_graph *graph = rewriter->graph;
     mf_tensor result;
     if (!is_constant(node)) return NULL;
-    graph->status = mf_describe_result(graph->function, graph, node, NULL, &result);
-    if (graph->status != MF_OK) return NULL;
+    if (!mf_succeeded(graph, mf_describe_result(graph->function, graph, node, NULL, &result)))
+        return NULL;
     const mf_constant *source = mf_is_view(node->op) ? &node->inputs[0]->constant : NULL;
     int64_t offset = 0;
     if (source && mf_find_view(node, NULL, &source->tensor, &result, &offset)) {
