@@ -117,9 +117,9 @@ struct mf_graph {
     mf_context memory;    /* only its allocator is set */
     const char *function; /* that is changing it, for messages */
     mf_status status;     /* of the first failure in that function */
-    /* In a pass. A node that cannot be inferred is then no error, but a rewrite that does not
-     * apply, and the checks of a run stay those of the graph as it was built. */
-    bool rewriting;
+    /* Only while the passes run. A node that cannot be inferred is then no error, but a rewrite
+     * that does not apply, and the checks of a run stay those of the graph as it was built. */
+    struct mf_rewriter *rewriter;
     mf_node **nodes; /* each after its inputs */
     int count, capacity, labels;
     struct mf_node_chunk *chunk; /* the latest of those that hold the nodes */

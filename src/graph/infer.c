@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 bool mf_refuse(mf_graph *graph, const mf_node *node, mf_status status, const char *format, ...) {
-    if (graph->rewriting || graph->status != MF_OK) return false;
+    if (graph->rewriter || graph->status != MF_OK) return false;
     char cause[400];
     va_list arguments;
     va_start(arguments, format);
@@ -36,7 +36,7 @@ bool mf_require(mf_graph *graph, const mf_node *node, const char *what, mf_size 
         mf_write_failure(&text, table, &check, NULL);
         return mf_refuse(graph, node, MF_ERROR_SHAPE, "%s", cause);
     }
-    if (graph->rewriting) return true;
+    if (graph->rewriter) return true;
     if (!mf_graph_grow(graph, &table->checks, table->check_count, &table->check_capacity,
                        sizeof check))
         return false;

@@ -38,9 +38,8 @@ void mf_graph_free(mf_graph *graph) {
 
 mf_status mf_copy_graph(const char *function, const mf_context *context, const mf_graph *graph,
                         mf_graph **copy) {
-    mf_graph *made = NULL;
-    mf_status status = create(function, context, &made);
-    if (!made) return status;
+    MF_TRY(create(function, context, copy));
+    mf_graph *made = *copy;
     made->labels = graph->labels;
     mf_copy_sizes(made, &graph->sizes);
     for (int i = 0; i < graph->inputs.count; i++)
@@ -53,10 +52,5 @@ mf_status mf_copy_graph(const char *function, const mf_context *context, const m
         for (int j = 0; j < node->input_count; j++)
             if (node->inputs[j]) node->inputs[j] = made->nodes[node->inputs[j]->index];
     }
-    status = made->status;
-    if (status == MF_OK)
-        *copy = made;
-    else
-        mf_graph_free(made);
-    return status;
+    return MF_OK;
 }

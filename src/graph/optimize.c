@@ -29,7 +29,7 @@ typedef struct pass_record {
     const char *name;
     unsigned rounds;
     mf_rule *rule; /* to sweep the graph with, or else */
-    void (*run)(mf_rewriter *rewriter);
+    void (*run)(mf_graph *graph);
 } pass_record;
 
 static const pass_record passes[] = {
@@ -58,49 +58,47 @@ const char *mf_pass_name(mf_pass pass) {
 }
 
 /* Returns whether the pass changed the graph. */
-static bool run_pass(mf_rewriter *rewriter, const pass_record *pass) {
-    mf_graph *graph = rewriter->graph;
+static bool run_pass(mf_graph *graph, const pass_record *pass) {
     int count = graph->count;
-    rewriter->changed = false;
-    if (pass->rule) mf_sweep(rewriter, pass->rule);
-    if (pass->run && graph->status == MF_OK) pass->run(rewriter);
-    if (rewriter->changed || graph->count != count) mf_drop_dead_nodes(graph);
-    if (rewriter->options->verify) mf_verify(graph, pass->name);
-    return rewriter->changed && graph->status == MF_OK;
+    graph->rewriter->changed = false;
+    if (pass->rule) mf_sweep(graph, pass->rule);
+    if (pass->run && graph->status == MF_OK) pass->run(graph);
+    if (graph->rewriter->changed || graph->count != count) mf_drop_dead_nodes(graph);
+    if (graph->rewriter->options->verify) mf_verify(graph, pass->name);
+    return graph->rewriter->changed && graph->status == MF_OK;
 }
 
 /* Simplifying is the one pass that competes with others, for reshapes, so it has no turn of its
  * own. If it is listed at all, every other pass finds a graph that is as simple as it gets. */
-static void settle(mf_rewriter *rewriter, unsigned round) {
-    const mf_optimize_options *options = rewriter->options;
+static void settle(mf_graph *graph, unsigned round) {
+    const mf_optimize_options *options = graph->rewriter->options;
     bool going = !options->passes;
     for (int i = 0; !going && i < options->pass_count; i++)
         going = options->passes[i] == MF_PASS_SIMPLIFY;
     going &= (passes[MF_PASS_SIMPLIFY].rounds & round) != 0;
     for (int repeat = 0; going && repeat < MOST_REPEATS; repeat++)
-        going = run_pass(rewriter, &passes[MF_PASS_SIMPLIFY]);
+        going = run_pass(graph, &passes[MF_PASS_SIMPLIFY]);
 }
 
-static void run_round(mf_rewriter *rewriter, unsigned round) {
-    const mf_optimize_options *options = rewriter->options;
+static void run_round(mf_graph *graph, unsigned round) {
+    const mf_optimize_options *options = graph->rewriter->options;
     bool changed = true;
-    settle(rewriter, round);
+    settle(graph, round);
     for (int repeat = 0; changed && repeat < MOST_REPEATS; repeat++) {
         changed = false;
         for (int i = 0; i < (options->passes ? options->pass_count : PASS_COUNT); i++) {
             int pass = options->passes ? (int)options->passes[i] : i + 1;
             if (pass == MF_PASS_SIMPLIFY || !(passes[pass].rounds & round) ||
-                !run_pass(rewriter, &passes[pass]))
+                !run_pass(graph, &passes[pass]))
                 continue;
             changed = true;
-            settle(rewriter, round);
+            settle(graph, round);
         }
     }
 }
 
 static mf_status check_options(mf_optimize_options *options) {
-    MF_TRY(
-        mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
+    MF_TRY(MF_CHECK_RESERVED(function, "the options", options));
     if (options->pass_count < 0 || options->pass_count > (options->passes ? PASS_COUNT : 0))
         return MF_FAIL(MF_ERROR_VALUE, function,
                        "pass_count is %d, but must be from 0 to %d, and 0 if passes is NULL",
@@ -121,18 +119,19 @@ mf_status mf_graph_optimize(const mf_context *context, mf_graph **optimized, con
     mf_context own = *context;
     own.result_maker = (mf_result_maker){0};
     mf_rewriter rewriter = {.context = &own, .options = &chosen};
-    MF_TRY(mf_copy_graph(function, context, graph, &rewriter.graph));
+    mf_graph *copy = NULL;
+    MF_TRY(mf_copy_graph(function, context, graph, &copy));
 
-    rewriter.graph->rewriting = true;
-    mf_drop_dead_nodes(rewriter.graph);
-    rewriter.fold_budget = mf_fold_budget(rewriter.graph);
-    run_pass(&rewriter, &(pass_record){"canonicalize", .rule = mf_canonicalize});
-    for (unsigned round = CLEAN; round <= FOLD; round *= 2) run_round(&rewriter, round);
-    rewriter.graph->rewriting = false;
-    mf_status status = rewriter.graph->status;
+    copy->rewriter = &rewriter;
+    mf_drop_dead_nodes(copy);
+    rewriter.fold_budget = mf_fold_budget(copy);
+    run_pass(copy, &(pass_record){"canonicalize", .rule = mf_canonicalize});
+    for (unsigned round = CLEAN; round <= FOLD; round *= 2) run_round(copy, round);
+    copy->rewriter = NULL;
+    mf_status status = copy->status;
     if (status == MF_OK)
-        *optimized = rewriter.graph;
+        *optimized = copy;
     else
-        mf_graph_free(rewriter.graph);
+        mf_graph_free(copy);
     return status;
 }

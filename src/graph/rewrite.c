@@ -21,7 +21,7 @@ static void retire(mf_node *node) {
     }
 }
 
-bool mf_replace(mf_rewriter *rewriter, mf_node *node, mf_node *replacement) {
+bool mf_replace(mf_graph *graph, mf_node *node, mf_node *replacement) {
     if (!replacement || replacement == node || replacement->dtype != node->dtype ||
         !mf_same_shape(replacement, node) || mf_is_number(replacement) != mf_is_number(node))
         return false;
@@ -30,19 +30,18 @@ bool mf_replace(mf_rewriter *rewriter, mf_node *node, mf_node *replacement) {
     node->readers = 0;
     node->replacement = replacement;
     retire(node);
-    rewriter->changed = true;
+    graph->rewriter->changed = true;
     return true;
 }
 
-void mf_sweep(mf_rewriter *rewriter, mf_rule *rule) {
-    mf_graph *graph = rewriter->graph;
+void mf_sweep(mf_graph *graph, mf_rule *rule) {
     int count = graph->count;
     for (int index = 0; index < count && graph->status == MF_OK; index++) {
         mf_node *node = mf_walk_to(graph, index, MF_CACHE_LINE);
         if (!node->readers) continue;
         for (int i = 0; i < node->input_count; i++) node->inputs[i] = mf_current(node->inputs[i]);
         int first = graph->count;
-        mf_replace(rewriter, node, rule(rewriter, node));
+        mf_replace(graph, node, rule(graph, node));
         for (int i = graph->count - 1; i >= first; i--)
             if (!graph->nodes[i]->readers) retire(graph->nodes[i]);
     }

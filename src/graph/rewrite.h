@@ -8,21 +8,20 @@
 #include "graph/graph.h"
 
 typedef struct mf_rewriter {
-    mf_graph *graph;
     const mf_context *context;
     const mf_optimize_options *options;
     double fold_budget; /* how many more elements of constants may be computed */
     bool changed;
 } mf_rewriter;
 
-typedef mf_node *mf_rule(mf_rewriter *rewriter, mf_node *node);
+typedef mf_node *mf_rule(mf_graph *graph, mf_node *node);
 
 /* Applies a rule to each live node, in order. Its inputs have been replaced by then, so one sweep
  * follows a whole chain. */
-void mf_sweep(mf_rewriter *rewriter, mf_rule *rule);
+void mf_sweep(mf_graph *graph, mf_rule *rule);
 
 /* Hands a node's readers to another, if that can stand for it. */
-bool mf_replace(mf_rewriter *rewriter, mf_node *node, mf_node *replacement);
+bool mf_replace(mf_graph *graph, mf_node *node, mf_node *replacement);
 
 /* The node that now stands for this one. */
 static inline mf_node *mf_current(mf_node *node) {
@@ -30,7 +29,7 @@ static inline mf_node *mf_current(mf_node *node) {
     return node;
 }
 
-/* The copy of a graph that the passes change. */
+/* The copy of a graph that the passes change. If it is made but not filled, its status says so. */
 mf_status mf_copy_graph(const char *function, const mf_context *context, const mf_graph *graph,
                         mf_graph **copy);
 

@@ -124,12 +124,11 @@ static mf_node *recognise_pair(mf_graph *graph, mf_node *scaled, mf_node *gate, 
     return NULL;
 }
 
-mf_node *mf_recognise_activations(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_recognise_activations(mf_graph *graph, mf_node *node) {
     if ((node->op != MF_OP_MUL && node->op != MF_OP_DIV) || !mf_is_plain_float(node->dtype))
         return NULL;
-    mf_node *found =
-        recognise_pair(rewriter->graph, node->inputs[0], node->inputs[1], node->op == MF_OP_DIV);
+    mf_node *found = recognise_pair(graph, node->inputs[0], node->inputs[1], node->op == MF_OP_DIV);
     return found || node->op == MF_OP_DIV
                ? found
-               : recognise_pair(rewriter->graph, node->inputs[1], node->inputs[0], false);
+               : recognise_pair(graph, node->inputs[1], node->inputs[0], false);
 }

@@ -136,7 +136,7 @@ static mf_node *take_inputs(mf_graph *graph, const mf_node *node) {
     return same ? NULL : mf_add_node(graph, &draft);
 }
 
-mf_node *mf_recognise_attention(mf_rewriter *rewriter, mf_node *node) {
-    if (node->op == MF_OP_ATTENTION) return take_inputs(rewriter->graph, node);
-    return node->op == MF_OP_MATMUL ? recognise_product(rewriter->graph, node) : NULL;
+mf_node *mf_recognise_attention(mf_graph *graph, mf_node *node) {
+    if (node->op == MF_OP_ATTENTION) return take_inputs(graph, node);
+    return node->op == MF_OP_MATMUL ? recognise_product(graph, node) : NULL;
 }

@@ -1,7 +1,7 @@
 /* Makes a row that is added straight after a product its bias. */
 #include "graph/passes/passes.h"
 
-mf_node *mf_fuse_biases(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_fuse_biases(mf_graph *graph, mf_node *node) {
     for (int side = 0; node->op == MF_OP_ADD && side < 2; side++) {
         const mf_node *product = node->inputs[side];
         mf_node *bias = node->inputs[!side];
@@ -10,8 +10,8 @@ mf_node *mf_fuse_biases(mf_rewriter *rewriter, mf_node *node) {
             continue;
         mf_node draft = mf_draft_fused(product);
         if (draft.inputs[MF_FUSED_BIAS] || draft.step_count) continue;
-        draft.inputs[MF_FUSED_BIAS] = mf_as_operand(rewriter->graph, bias, node->dtype);
-        return mf_add_node(rewriter->graph, &draft);
+        draft.inputs[MF_FUSED_BIAS] = mf_as_operand(graph, bias, node->dtype);
+        return mf_add_node(graph, &draft);
     }
     return NULL;
 }

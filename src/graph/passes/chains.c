@@ -15,16 +15,15 @@ static bool draft_chain(mf_graph *graph, const mf_node *node, mf_node *draft) {
     return false;
 }
 
-mf_node *mf_join_chains(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_join_chains(mf_graph *graph, mf_node *node) {
     if (!mf_may_be_step(node->op)) return NULL;
     for (int side = 0; side < node->input_count; side++) {
         const mf_node *earlier = node->inputs[side];
         mf_node draft;
-        if (earlier->readers > 1 || !draft_chain(rewriter->graph, earlier, &draft) ||
+        if (earlier->readers > 1 || !draft_chain(graph, earlier, &draft) ||
             mf_why_no_step(earlier, draft.step_count, node))
             continue;
-        if (mf_append_steps(rewriter->graph, &draft, node, side))
-            return mf_add_node(rewriter->graph, &draft);
+        if (mf_append_steps(graph, &draft, node, side)) return mf_add_node(graph, &draft);
     }
     return NULL;
 }

@@ -5,13 +5,8 @@
 /* A node's index while the new list is being made. */
 enum { UNSEEN = -1 };
 
-typedef struct listing {
-    mf_node **nodes;
-    int count;
-} listing;
-
 /* Depth first, with the links as the stack, since a graph may be deeper than a thread's. */
-static mf_value list_from(listing *list, mf_node *root) {
+static mf_value list_from(mf_graph *graph, mf_node *root) {
     root->link = NULL;
     for (mf_node *node = root->index == UNSEEN ? root : NULL; node;) {
         mf_node *next = NULL;
@@ -26,8 +21,8 @@ static mf_value list_from(listing *list, mf_node *root) {
         }
         for (int i = 0; i < node->input_count; i++)
             if (node->inputs[i]) node->inputs[i]->readers++;
-        node->index = list->count;
-        list->nodes[list->count++] = node;
+        node->index = graph->count;
+        graph->nodes[graph->count++] = node;
         node = node->link;
     }
     return root->index + 1;
@@ -35,24 +30,25 @@ static mf_value list_from(listing *list, mf_node *root) {
 
 void mf_drop_dead_nodes(mf_graph *graph) {
     mf_node **old = graph->nodes;
-    listing list = {mf_graph_allocate(graph, graph->count, sizeof(mf_node *)), 0};
-    if (!list.nodes) return;
-    for (int i = 0; i < graph->count; i++) {
+    int count = graph->count;
+    mf_node **nodes = mf_graph_allocate(graph, count, sizeof(mf_node *));
+    if (!nodes) return;
+    for (int i = 0; i < count; i++) {
         mf_node *node = mf_walk_to(graph, i, MF_CACHE_LINE);
         node->index = UNSEEN;
         node->readers = 0;
     }
+    graph->nodes = nodes;
+    graph->capacity = count;
+    graph->count = 0;
     for (int i = 0; i < graph->inputs.count; i++)
-        graph->inputs.items[i] = list_from(&list, old[graph->inputs.items[i] - 1]);
+        graph->inputs.items[i] = list_from(graph, old[graph->inputs.items[i] - 1]);
     for (int i = 0; i < graph->outputs.count; i++) {
         mf_node *output = mf_current(old[graph->outputs.items[i] - 1]);
-        graph->outputs.items[i] = list_from(&list, output);
+        graph->outputs.items[i] = list_from(graph, output);
         output->readers++;
     }
-    for (int i = 0; i < graph->count; i++)
+    for (int i = 0; i < count; i++)
         if (old[i]->index == UNSEEN) mf_free_node(graph, old[i]);
     mf_release(old);
-    graph->nodes = list.nodes;
-    graph->capacity = graph->count;
-    graph->count = list.count;
 }

@@ -23,8 +23,8 @@ static mf_node *fuse_side(mf_graph *graph, mf_node *node, int side) {
     return mf_add_same_views(graph, viewed, mf_add_node(graph, &draft));
 }
 
-mf_node *mf_fuse_epilogues(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_fuse_epilogues(mf_graph *graph, mf_node *node) {
     if (!mf_may_be_step(node->op)) return NULL;
-    mf_node *fused = fuse_side(rewriter->graph, node, 0);
-    return fused || node->input_count == 1 ? fused : fuse_side(rewriter->graph, node, 1);
+    mf_node *fused = fuse_side(graph, node, 0);
+    return fused || node->input_count == 1 ? fused : fuse_side(graph, node, 1);
 }

@@ -10,15 +10,15 @@ enum { MOST_GROWTH = 1 << 20 };
  * number more. Without a total, a few nodes that each double a constant would use up the memory. */
 enum { BUDGET_TIMES = 8, BUDGET_MORE = 1 << 26 };
 
-bool mf_evaluate(mf_rewriter *rewriter, const mf_node *node, mf_tensor *result) {
-    mf_graph *graph = rewriter->graph;
+bool mf_evaluate(mf_graph *graph, const mf_node *node, mf_tensor *result) {
     const mf_tensor *inputs[MF_NODE_INPUTS] = {0};
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) inputs[i] = &node->inputs[i]->constant.tensor;
     *result = (mf_tensor){0};
     mf_status status = mf_describe_result(graph->function, graph, node, NULL, result);
-    if (status == MF_OK) status = mf_allocate_tensor(graph->function, rewriter->context, result);
-    mf_work work = {graph->function, rewriter->context, node, NULL, inputs, result};
+    if (status == MF_OK)
+        status = mf_allocate_tensor(graph->function, graph->rewriter->context, result);
+    mf_work work = {graph->function, graph->rewriter->context, node, NULL, inputs, result};
     if (status == MF_OK && mf_dense_bytes(result)) status = mf_ops[node->op].compute(&work);
     if (status != MF_OK) mf_free(result);
     return mf_succeeded(graph, status);
@@ -67,8 +67,7 @@ static bool is_worth_keeping(const mf_node *node, const mf_tensor *result) {
     return element_count(result) <= held;
 }
 
-static mf_node *evaluate(mf_rewriter *rewriter, mf_node *node) {
-    mf_graph *graph = rewriter->graph;
+static mf_node *evaluate(mf_graph *graph, mf_node *node) {
     mf_tensor result;
     if (!is_constant(node)) return NULL;
     if (!mf_succeeded(graph, mf_describe_result(graph->function, graph, node, NULL, &result)))
@@ -80,13 +79,13 @@ static mf_node *evaluate(mf_rewriter *rewriter, mf_node *node) {
         return mf_add_constant(graph, source->weight, &result);
     }
     double elements = (double)element_count(&result);
-    if (!is_worth_keeping(node, &result) || elements > rewriter->fold_budget) return NULL;
-    rewriter->fold_budget -= elements;
-    return mf_evaluate(rewriter, node, &result) ? mf_adopt_constant(graph, &result) : NULL;
+    if (!is_worth_keeping(node, &result) || elements > graph->rewriter->fold_budget) return NULL;
+    graph->rewriter->fold_budget -= elements;
+    return mf_evaluate(graph, node, &result) ? mf_adopt_constant(graph, &result) : NULL;
 }
 
-mf_node *mf_fold_constants(mf_rewriter *rewriter, mf_node *node) {
-    mf_node *folded = evaluate(rewriter, node);
+mf_node *mf_fold_constants(mf_graph *graph, mf_node *node) {
+    mf_node *folded = evaluate(graph, node);
     if (!folded) return NULL;
     folded->constant.of_numbers = true;
     for (int i = 0; i < node->input_count; i++) {

@@ -2,7 +2,7 @@
  * reshape after that, or an output, is then no copy. */
 #include "graph/passes/passes.h"
 
-mf_node *mf_choose_layouts(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_choose_layouts(mf_graph *graph, mf_node *node) {
     const mf_node *writer = node->op == MF_OP_PERMUTE ? node->inputs[0] : NULL;
     if (!writer || writer->ordered || writer->readers > 1 ||
         !(mf_is_product(writer) || mf_ops[writer->op].any_order))
@@ -13,7 +13,7 @@ mf_node *mf_choose_layouts(mf_rewriter *rewriter, mf_node *node) {
     mf_node draft = mf_is_product(writer) ? mf_draft_fused(writer) : *writer;
     draft.ordered = true;
     for (int axis = 0; axis < node->rank; axis++) draft.order[axis] = (int8_t)axes[axis];
-    mf_node *ordered = mf_add_node(rewriter->graph, &draft);
+    mf_node *ordered = mf_add_node(graph, &draft);
     if (ordered) ordered->label = writer->label;
-    return mf_add_like(rewriter->graph, node, ordered);
+    return mf_add_like(graph, node, ordered);
 }

@@ -37,8 +37,7 @@ static mf_node *add_bias(mf_graph *graph, const mf_node *product) {
     return mf_add_copy(graph, &zeros, product->dtype);
 }
 
-static void merge(mf_rewriter *rewriter, const group *products) {
-    mf_graph *graph = rewriter->graph;
+static void merge(mf_graph *graph, const group *products) {
     mf_node weights = {.op = MF_OP_CONCAT, .input_count = products->count, .attributes.axis = 1};
     mf_node biases = {.op = MF_OP_CONCAT, .input_count = products->count};
     bool biased = false;
@@ -58,12 +57,12 @@ static void merge(mf_rewriter *rewriter, const group *products) {
     for (int i = 0; i < products->count; i++) {
         slice.attributes.start = slice.attributes.stop;
         slice.attributes.stop += weights.inputs[i]->sizes[1];
-        mf_replace(rewriter, products->members[i], mf_add_node(graph, &slice));
+        mf_replace(graph, products->members[i], mf_add_node(graph, &slice));
     }
 }
 
 /* `next` leads from each product to the following one with the same left factor. */
-static void merge_readers(mf_rewriter *rewriter, mf_node *first, mf_node *const next[]) {
+static void merge_readers(mf_graph *graph, mf_node *first, mf_node *const next[]) {
     /* A few groups are open at a time, which bounds the search. */
     group groups[4] = {0};
     for (mf_node *node = first; node; node = next[node->index]) {
@@ -73,17 +72,16 @@ static void merge_readers(mf_rewriter *rewriter, mf_node *first, mf_node *const 
             found++;
         if (found == groups + MF_COUNT(groups)) continue;
         if (found->count == MF_NODE_INPUTS) {
-            merge(rewriter, found);
+            merge(graph, found);
             found->count = 0;
         }
         found->members[found->count++] = node;
     }
     for (int i = 0; i < MF_COUNT(groups); i++)
-        if (groups[i].count > 1) merge(rewriter, &groups[i]);
+        if (groups[i].count > 1) merge(graph, &groups[i]);
 }
 
-void mf_merge_products(mf_rewriter *rewriter) {
-    mf_graph *graph = rewriter->graph;
+void mf_merge_products(mf_graph *graph) {
     int count = graph->count;
     mf_node **first = mf_graph_allocate(graph, 2 * (int64_t)count, sizeof(mf_node *));
     if (!first) return;
@@ -96,6 +94,6 @@ void mf_merge_products(mf_rewriter *rewriter) {
         first[node->inputs[MF_LEFT]->index] = node;
     }
     for (int i = 0; i < count; i++)
-        if (first[i]) merge_readers(rewriter, first[i], next);
+        if (first[i]) merge_readers(graph, first[i], next);
     mf_release(first);
 }

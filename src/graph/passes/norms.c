@@ -85,8 +85,7 @@ static mf_node *take_cast(mf_graph *graph, const mf_node *norm) {
     return mf_add_node(graph, &draft);
 }
 
-mf_node *mf_recognise_norms(mf_rewriter *rewriter, mf_node *node) {
-    mf_graph *graph = rewriter->graph;
+mf_node *mf_recognise_norms(mf_graph *graph, mf_node *node) {
     if (mf_is_norm(node->op)) return take_input(graph, node);
     if (node->op == MF_OP_CAST) return take_cast(graph, node->inputs[0]);
     if (node->op != MF_OP_ADD && node->op != MF_OP_MUL && node->op != MF_OP_DIV) return NULL;

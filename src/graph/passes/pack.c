@@ -5,12 +5,12 @@
 #include "graph/weight.h"
 
 /* The factor is a constant, or constants that merging put side by side. */
-static bool make_key(const mf_rewriter *rewriter, mf_node *factor, mf_pack_key *key) {
-    const mf_pack_options *options = &rewriter->options->pack;
+static bool make_key(const mf_graph *graph, mf_node *factor, mf_pack_key *key) {
+    const mf_pack_options *options = &graph->rewriter->options->pack;
     bool joined = factor->op == MF_OP_CONCAT && factor->attributes.axis == 1;
     mf_node *const *parts = joined ? factor->inputs : &factor;
-    *key = (mf_pack_key){.isa = mf_cpu_kernel_set(rewriter->context, MF_ISA_BEST)->isa,
-                         .reproducible = rewriter->context->reproducible,
+    *key = (mf_pack_key){.isa = mf_cpu_kernel_set(graph->rewriter->context, MF_ISA_BEST)->isa,
+                         .reproducible = graph->rewriter->context->reproducible,
                          .quantize = options->quantize,
                          .group_size = options->group_size};
     for (int i = 0; i < (joined ? factor->input_count : 1); i++) {
@@ -25,8 +25,7 @@ static bool make_key(const mf_rewriter *rewriter, mf_node *factor, mf_pack_key *
     return true;
 }
 
-static mf_weight *pack_anew(mf_rewriter *rewriter, const mf_node *factor, const mf_pack_key *key) {
-    mf_graph *graph = rewriter->graph;
+static mf_weight *pack_anew(mf_graph *graph, const mf_node *factor, const mf_pack_key *key) {
     mf_tensor matrix = {0};
     if (factor->op == MF_OP_CONSTANT) {
         matrix = factor->constant.tensor;
@@ -36,31 +35,32 @@ static mf_weight *pack_anew(mf_rewriter *rewriter, const mf_node *factor, const 
         joined.ordered = factor->inputs[0]->constant.tensor.strides[0] == 1;
         joined.order[0] = 1;
         joined.order[1] = 0;
-        if (!mf_evaluate(rewriter, &joined, &matrix)) return NULL;
+        if (!mf_evaluate(graph, &joined, &matrix)) return NULL;
     }
     mf_tensor by_output = mf_transpose(&matrix, 0, 1);
     mf_tensor packed;
     mf_weight *weight = NULL;
-    graph->status = mf_pack(rewriter->context, &packed, &by_output,
-                            key->quantize ? &rewriter->options->pack : NULL);
+    graph->status = mf_pack(graph->rewriter->context, &packed, &by_output,
+                            key->quantize ? &graph->rewriter->options->pack : NULL);
     mf_free(&matrix);
     if (graph->status == MF_OK)
-        graph->status = mf_adopt_tensor(graph->function, rewriter->context, &packed, &weight);
+        graph->status =
+            mf_adopt_tensor(graph->function, graph->rewriter->context, &packed, &weight);
     return weight;
 }
 
-mf_node *mf_pack_weights(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_pack_weights(mf_graph *graph, mf_node *node) {
     if (!mf_is_product(node) || !mf_is_plain_float(node->dtype)) return NULL;
     mf_node *factor = node->inputs[MF_RIGHT];
     mf_pack_key key;
     /* A lone column, once packed, could not stretch to an epilogue's width. */
-    if (factor->rank != 2 || factor->sizes[1] < 2 || !make_key(rewriter, factor, &key)) return NULL;
+    if (factor->rank != 2 || factor->sizes[1] < 2 || !make_key(graph, factor, &key)) return NULL;
     mf_weight *packed = mf_find_packed(&key);
-    if (!packed && (packed = pack_anew(rewriter, factor, &key))) mf_list_packed(&key, packed);
+    if (!packed && (packed = pack_anew(graph, factor, &key))) mf_list_packed(&key, packed);
     if (!packed) return NULL;
     mf_tensor view = mf_transpose(&packed->tensor, 0, 1);
     mf_node draft = mf_draft_fused(node);
-    draft.inputs[MF_RIGHT] = mf_add_constant(rewriter->graph, packed, &view);
+    draft.inputs[MF_RIGHT] = mf_add_constant(graph, packed, &view);
     mf_weight_free(packed);
-    return mf_add_node(rewriter->graph, &draft);
+    return mf_add_node(graph, &draft);
 }

@@ -10,12 +10,12 @@ mf_rule mf_canonicalize, mf_choose_layouts, mf_fold_constants, mf_fold_scales, m
     mf_recognise_attention, mf_recognise_norms, mf_simplify_nodes;
 
 /* These need more than a sweep. */
-void mf_share_nodes(mf_rewriter *rewriter);
-void mf_merge_products(mf_rewriter *rewriter);
+void mf_share_nodes(mf_graph *graph);
+void mf_merge_products(mf_graph *graph);
 
 /* Computes a node whose inputs are constants and whose sizes are numbers. The result is the
  * caller's to free. Returns false if that fails. */
-bool mf_evaluate(mf_rewriter *rewriter, const mf_node *node, mf_tensor *result);
+bool mf_evaluate(mf_graph *graph, const mf_node *node, mf_tensor *result);
 
 /* Whether a constant is a broadcast of far fewer elements. No pass reads one through, so that a few
  * bytes of a model cannot take hours to optimise. */

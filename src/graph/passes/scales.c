@@ -3,7 +3,7 @@
  * sums in range, or makes the factor whole. */
 #include "graph/passes/passes.h"
 
-mf_node *mf_fold_scales(mf_rewriter *rewriter, mf_node *node) {
+mf_node *mf_fold_scales(mf_graph *graph, mf_node *node) {
     double factor = 1;
     const mf_node *product = mf_match_scale(node, &factor);
     if (!product || !mf_is_product(product) || product->readers > 1) return NULL;
@@ -11,5 +11,5 @@ mf_node *mf_fold_scales(mf_rewriter *rewriter, mf_node *node) {
     if (draft.inputs[MF_FUSED_BIAS] || draft.step_count ||
         !mf_join_factors(&draft.fusion.alpha, factor))
         return NULL;
-    return mf_add_node(rewriter->graph, &draft);
+    return mf_add_node(graph, &draft);
 }

@@ -88,8 +88,7 @@ static bucket *find_bucket(bucket *buckets, uint64_t bucket_count, const mf_node
     }
 }
 
-void mf_share_nodes(mf_rewriter *rewriter) {
-    mf_graph *graph = rewriter->graph;
+void mf_share_nodes(mf_graph *graph) {
     int64_t bucket_count = 2 * (int64_t)graph->count + 1;
     bucket *buckets = mf_graph_allocate(graph, bucket_count, sizeof *buckets);
     for (int index = 0; buckets && index < graph->count; index++) {
@@ -97,7 +96,7 @@ void mf_share_nodes(mf_rewriter *rewriter) {
         for (int i = 0; i < node->input_count; i++) node->inputs[i] = mf_current(node->inputs[i]);
         if (node->op == MF_OP_INPUT || node->ordered || node->step_count) continue;
         bucket *found = find_bucket(buckets, (uint64_t)bucket_count, node);
-        if (!mf_replace(rewriter, node, found->node)) found->node = node;
+        if (!mf_replace(graph, node, found->node)) found->node = node;
     }
     mf_release(buckets);
 }

@@ -35,8 +35,7 @@ static mf_node *simplify_scale(mf_graph *graph, mf_node *node) {
 }
 
 /* An input that has another type or shape than the node is not taken in its place. */
-mf_node *mf_simplify_nodes(mf_rewriter *rewriter, mf_node *node) {
-    mf_graph *graph = rewriter->graph;
+mf_node *mf_simplify_nodes(mf_graph *graph, mf_node *node) {
     double power = 0;
     switch (node->op) {
     case MF_OP_RESHAPE: return simplify_reshape(graph, node);

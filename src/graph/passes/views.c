@@ -13,8 +13,7 @@ static mf_node *refit(mf_graph *graph, mf_node *operand, const mf_node *product,
                : NULL;
 }
 
-mf_node *mf_fold_views(mf_rewriter *rewriter, mf_node *node) {
-    mf_graph *graph = rewriter->graph;
+mf_node *mf_fold_views(mf_graph *graph, mf_node *node) {
     const mf_node *product = node->op == MF_OP_RESHAPE ? node->inputs[0] : NULL;
     if (!product || !mf_is_product(product) || product->readers > 1 || product->ordered ||
         node->rank < 2)
