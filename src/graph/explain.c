@@ -20,12 +20,11 @@ static void begin_item(writer *state) {
 }
 
 static void write_value(writer *state, const char *before, const mf_node *node) {
-    double number = 0;
     begin_item(state);
     if (!node)
         mf_write(&state->text, "none");
-    else if (mf_match_number(node, &number) && !node->rank)
-        mf_write(&state->text, "%s%g", before, number);
+    else if (mf_is_single(node) && !node->rank)
+        mf_write(&state->text, "%s%g", before, node->constant.value);
     else
         mf_write(&state->text, "%s%%%d", before, node->label);
 }

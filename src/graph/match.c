@@ -3,19 +3,18 @@
 #include <float.h>
 #include <math.h>
 
-bool mf_match_number(const mf_node *node, double *value) {
-    if (!mf_is_single(node)) return false;
-    *value = node->constant.value;
-    return true;
-}
+/* The most views that a pattern looks through. */
+enum { MOST_VIEWS = 6 };
 
 mf_node *mf_match_with_number(const mf_node *node, mf_op op, double *value) {
     if (!mf_is(node, op) || !mf_is_plain_float(node->dtype)) return NULL;
     for (int side = 0; side <= mf_ops[op].commutes; side++) {
         mf_node *x = node->inputs[side];
-        if (x->dtype == node->dtype && x->rank == node->rank && !mf_is_number(x) &&
-            mf_match_number(node->inputs[!side], value))
-            return x;
+        if (x->dtype != node->dtype || x->rank != node->rank || mf_is_number(x) ||
+            !mf_is_single(node->inputs[!side]))
+            continue;
+        *value = node->inputs[!side]->constant.value;
+        return x;
     }
     return NULL;
 }
@@ -50,26 +49,19 @@ bool mf_join_factors(double *factor, double other) {
     return joins;
 }
 
-static int list_views(mf_node *node, mf_node *views[MF_MOST_VIEWS + 1]) {
-    int count = 0;
-    for (; count < MF_MOST_VIEWS &&
-           (mf_is_only(node, MF_OP_RESHAPE) || mf_is_only(node, MF_OP_PERMUTE));
-         node = node->inputs[0])
-        views[count++] = node;
-    views[count] = node;
-    return count;
-}
-
 mf_node *mf_behind_views(mf_node *node) {
-    mf_node *views[MF_MOST_VIEWS + 1];
-    return views[list_views(node, views)];
+    for (int depth = 0; depth < MOST_VIEWS; depth++) {
+        if (!mf_is_only(node, MF_OP_RESHAPE) && !mf_is_only(node, MF_OP_PERMUTE)) break;
+        node = node->inputs[0];
+    }
+    return node;
 }
 
-mf_node *mf_add_same_views(mf_graph *graph, mf_node *node, mf_node *base) {
-    mf_node *views[MF_MOST_VIEWS + 1];
-    for (int i = list_views(node, views) - 1; i >= 0; i--)
-        base = mf_add_like(graph, views[i], base);
-    return base;
+// NOLINTNEXTLINE(misc-no-recursion): at most MOST_VIEWS deep
+mf_node *mf_add_same_views(mf_graph *graph, const mf_node *node, const mf_node *behind,
+                           mf_node *base) {
+    if (node == behind) return base;
+    return mf_add_like(graph, node, mf_add_same_views(graph, node->inputs[0], behind, base));
 }
 
 bool mf_is_row(const mf_node *node) {

@@ -21,9 +21,6 @@ static inline bool mf_is_single(const mf_node *node) {
     return mf_is(node, MF_OP_CONSTANT) && node->constant.single;
 }
 
-/* The same, and then its value. */
-bool mf_match_number(const mf_node *node, double *value);
-
 static inline bool mf_is_number_of(const mf_node *node, double value) {
     return mf_is_single(node) && node->constant.value == value;
 }
@@ -46,15 +43,13 @@ mf_node *mf_match_scale(const mf_node *node, double *factor);
 /* Multiplies `factor` by `other`, if one multiplication then rounds as the two would. */
 bool mf_join_factors(double *factor, double other);
 
-/* The most views that a pattern looks through. */
-enum { MF_MOST_VIEWS = 6 };
-
 /* The node that this is a reshape or permutation of, through any that have one reader; or itself.
  */
 mf_node *mf_behind_views(mf_node *node);
 
-/* The same views of `base` as `node` is of mf_behind_views(node). */
-mf_node *mf_add_same_views(mf_graph *graph, mf_node *node, mf_node *base);
+/* The same views of `base` as `node` is of `behind`, which mf_behind_views has found. */
+mf_node *mf_add_same_views(mf_graph *graph, const mf_node *node, const mf_node *behind,
+                           mf_node *base);
 
 /* Whether the node has at most one value for each column: all its other axes have a size of 1. */
 bool mf_is_row(const mf_node *node);

@@ -40,7 +40,10 @@ static bool is_arithmetic(const mf_node *node) {
 static bool read_polynomial(const mf_node *node, const mf_node *x, int depth, polynomial *result) {
     *result = (polynomial){{0, node == x}};
     if (node == x) return true;
-    if (mf_match_number(node, &result->terms[0])) return isfinite(result->terms[0]);
+    if (mf_is_single(node)) {
+        result->terms[0] = node->constant.value;
+        return isfinite(node->constant.value);
+    }
     polynomial right;
     if (!depth || !is_arithmetic(node) || node->dtype != x->dtype ||
         !read_polynomial(node->inputs[0], x, depth - 1, result) ||
@@ -52,8 +55,8 @@ static bool read_polynomial(const mf_node *node, const mf_node *x, int depth, po
         return true;
     }
     if (node->op == MF_OP_MUL) return multiply(result, right);
-    double number = 0;
-    if (!mf_match_number(node->inputs[1], &number)) return false;
+    if (!mf_is_single(node->inputs[1])) return false;
+    double number = node->inputs[1]->constant.value;
     if (node->op == MF_OP_DIV) return multiply(result, (polynomial){{1 / number}});
     polynomial base = *result;
     return (number == 2 || number == 3) && multiply(result, base) &&
@@ -127,8 +130,8 @@ static mf_node *recognise_pair(mf_graph *graph, mf_node *scaled, mf_node *gate, 
 mf_node *mf_recognise_activations(mf_graph *graph, mf_node *node) {
     if ((node->op != MF_OP_MUL && node->op != MF_OP_DIV) || !mf_is_plain_float(node->dtype))
         return NULL;
-    mf_node *found = recognise_pair(graph, node->inputs[0], node->inputs[1], node->op == MF_OP_DIV);
-    return found || node->op == MF_OP_DIV
-               ? found
-               : recognise_pair(graph, node->inputs[1], node->inputs[0], false);
+    bool divides = node->op == MF_OP_DIV;
+    mf_node *found = recognise_pair(graph, node->inputs[0], node->inputs[1], divides);
+    return found || divides ? found
+                            : recognise_pair(graph, node->inputs[1], node->inputs[0], false);
 }

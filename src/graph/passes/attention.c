@@ -112,10 +112,11 @@ static mf_node *without_repeats(mf_graph *graph, mf_node *node) {
  * as it would be without. Otherwise it returns the node. */
 static mf_node *without_scale(mf_graph *graph, mf_node *node, double *scale) {
     double own = 1;
-    mf_node *x = mf_match_factor(mf_behind_views(node), &own);
+    const mf_node *scaled = mf_behind_views(node);
+    mf_node *x = mf_match_factor(scaled, &own);
     if (!x || !suits_query(*scale * own)) return node;
     *scale *= own;
-    return mf_add_same_views(graph, node, x);
+    return mf_add_same_views(graph, node, scaled, x);
 }
 
 static mf_node *take_inputs(mf_graph *graph, const mf_node *node) {

@@ -54,12 +54,11 @@ static mf_node *take_row(mf_graph *graph, const mf_node *norm, mf_node *row, int
     return draft.inputs[place] ? mf_add_node(graph, &draft) : NULL;
 }
 
-static mf_node *recognise_pair(mf_graph *graph, const mf_node *node, mf_node *x, mf_node *y) {
-    mf_node *norm = node->op == MF_OP_ADD
-                        ? NULL
-                        : recognise_rms(graph, x, y, node->op == MF_OP_MUL ? -0.5 : 0.5);
-    return norm || node->op == MF_OP_DIV ? norm
-                                         : take_row(graph, x, y, node->op == MF_OP_MUL ? 1 : 2);
+static mf_node *recognise_pair(mf_graph *graph, mf_op op, mf_node *x, mf_node *y) {
+    if (op == MF_OP_DIV) return recognise_rms(graph, x, y, 0.5);
+    if (op == MF_OP_ADD) return take_row(graph, x, y, 2);
+    mf_node *norm = recognise_rms(graph, x, y, -0.5);
+    return norm ? norm : take_row(graph, x, y, 1);
 }
 
 static mf_node *take_input(mf_graph *graph, const mf_node *norm) {
@@ -89,8 +88,7 @@ mf_node *mf_recognise_norms(mf_graph *graph, mf_node *node) {
     if (mf_is_norm(node->op)) return take_input(graph, node);
     if (node->op == MF_OP_CAST) return take_cast(graph, node->inputs[0]);
     if (node->op != MF_OP_ADD && node->op != MF_OP_MUL && node->op != MF_OP_DIV) return NULL;
-    mf_node *found = recognise_pair(graph, node, node->inputs[0], node->inputs[1]);
-    return found || node->op == MF_OP_DIV
-               ? found
-               : recognise_pair(graph, node, node->inputs[1], node->inputs[0]);
+    mf_node *found = recognise_pair(graph, node->op, node->inputs[0], node->inputs[1]);
+    if (found || node->op == MF_OP_DIV) return found;
+    return recognise_pair(graph, node->op, node->inputs[1], node->inputs[0]);
 }
