@@ -14,33 +14,37 @@ typedef struct writer {
     const char *separator;   /* before the next item of a list */
 } writer;
 
-static void begin_item(writer *state) {
+/* Begins the next item of a list, and returns where to write it. */
+static mf_text *item(writer *state) {
     mf_write(&state->text, "%s", state->separator);
     state->separator = ", ";
+    return &state->text;
 }
 
+/* A number is shown where it is used. */
+static bool is_inline(const mf_node *node) { return mf_is_single(node) && !node->rank; }
+
+static bool is_shown(const mf_node *node) { return !node->inner && !is_inline(node); }
+
 static void write_value(writer *state, const char *before, const mf_node *node) {
-    begin_item(state);
     if (!node)
-        mf_write(&state->text, "none");
-    else if (mf_is_single(node) && !node->rank)
-        mf_write(&state->text, "%s%g", before, node->constant.value);
+        mf_write(item(state), "none");
+    else if (is_inline(node))
+        mf_write(item(state), "%s%g", before, node->constant.value);
     else
-        mf_write(&state->text, "%s%%%d", before, node->label);
+        mf_write(item(state), "%s%%%d", before, node->label);
 }
 
 static void write_number(writer *state, const char *name, const char *sign, mf_scalar number) {
     if (!number.kind) return;
-    begin_item(state);
-    mf_write(&state->text, "%s%s%g", name, sign,
+    mf_write(item(state), "%s%s%g", name, sign,
              number.kind == MF_SCALAR_INTEGER ? (double)number.integer : number.real);
 }
 
 static void write_activation(writer *state, mf_activation activation,
                              const mf_scalar parameters[2]) {
     if (!activation) return;
-    begin_item(state);
-    mf_write(&state->text, "%s", mf_activation_name(activation));
+    mf_write(item(state), "%s", mf_activation_name(activation));
     state->separator = "(";
     write_number(state, "", "", parameters[0]);
     write_number(state, "", parameters[0].kind ? "" : "p1=", parameters[1]);
@@ -51,40 +55,36 @@ static void write_activation(writer *state, mf_activation activation,
 static void write_steps(writer *state, const mf_node *node) {
     static const char *const signs[] = {
         [MF_STEP_ADD] = "+ ", [MF_STEP_MUL] = "* ", [MF_STEP_SUB] = "- ", [MF_STEP_DIV] = "/ "};
-    for (int i = 0; i < node->step_count; i++) {
-        mf_step step = mf_step_of(node, i);
-        if (node->steps[i].input)
-            write_value(state, signs[step.kind], node->inputs[node->steps[i].input]);
-        if (step.kind == MF_STEP_SCALE) write_number(state, "", "* ", step.scale);
-        if (step.kind == MF_STEP_ACTIVATION)
-            write_activation(state, step.activation, step.activation_parameters);
+    for (const mf_kept_step *step = node->steps; step < node->steps + node->step_count; step++) {
+        if (step->input)
+            write_value(state, signs[step->kind], node->inputs[step->input]);
+        else if (step->kind == MF_STEP_SCALE)
+            mf_write(item(state), "* %g", step->numbers[0]);
+        else
+            write_activation(state, step->activation,
+                             (mf_scalar[]){mf_step_number(step, 0), mf_step_number(step, 1)});
     }
-}
-
-static void write_words(writer *state, const char *words) {
-    begin_item(state);
-    mf_write(&state->text, "%s", words);
 }
 
 static void write_attributes(writer *state, const mf_node *node) {
     const mf_node_attributes *given = &node->attributes;
     const mf_size_table *sizes = &state->graph->sizes;
     unsigned reads = mf_ops[node->op].reads;
-    mf_text *text = &state->text;
-    if (reads & MF_READS_AXIS) write_number(state, "axis", "=", mf_integer(given->axis));
-    if (reads & MF_READS_AXES) write_words(state, mf_format_list(given->count, given->list).text);
+    if (reads & MF_READS_AXIS) mf_write(item(state), "axis=%d", given->axis);
+    if (reads & MF_READS_AXES)
+        mf_write(item(state), "%s", mf_format_list(given->count, given->list).text);
     if (reads & MF_READS_RANGE) {
-        begin_item(state);
+        mf_text *text = item(state);
         if (node->op != MF_OP_SIZE) mf_write_size(text, sizes, given->start);
         if (node->op != MF_OP_SIZE) mf_write(text, ":");
         mf_write_size(text, sizes, given->stop);
         if (given->step > 1) mf_write(text, ":%" PRId64, given->step);
     }
-    if (given->transpose[0]) write_words(state, "transpose_x");
-    if (given->transpose[1]) write_words(state, "transpose_y");
-    if (given->causal)
-        write_words(state, given->causal == MF_CAUSAL_UPPER_LEFT ? "causal"
-                                                                 : "causal from the lower right");
+    if (given->transpose[0]) mf_write(item(state), "transpose_x");
+    if (given->transpose[1]) mf_write(item(state), "transpose_y");
+    if (given->causal == MF_CAUSAL_UPPER_LEFT) mf_write(item(state), "causal");
+    if (given->causal == MF_CAUSAL_LOWER_RIGHT)
+        mf_write(item(state), "causal from the lower right");
     for (int i = 0; i < 2; i++)
         if (mf_ops[node->op].numbers[i])
             write_number(state, mf_ops[node->op].numbers[i], "=", given->numbers[i]);
@@ -125,20 +125,17 @@ static void begin_note(writer *state, const char *title) {
 
 static void write_fused(writer *state, const mf_node *node) {
     begin_note(state, "fused: ");
-    if (node->fusion.merged > 1) {
-        begin_item(state);
-        mf_write(&state->text, "%d products merged", node->fusion.merged);
-    }
+    if (node->fusion.merged > 1) mf_write(item(state), "%d products merged", node->fusion.merged);
     for (int i = MF_LEFT; i <= MF_RIGHT; i++)
         if (node->inputs[i]->op == MF_OP_PERMUTE)
             write_value(state, "strides of ", node->inputs[i]);
-    if (mf_is_packed(node->inputs[MF_RIGHT])) write_words(state, "packed weight");
-    if (node->fusion.alpha != 1) write_number(state, "alpha", "=", mf_real(node->fusion.alpha));
-    if (node->fusion.beta != 1) write_number(state, "beta", "=", mf_real(node->fusion.beta));
+    if (mf_is_packed(node->inputs[MF_RIGHT])) mf_write(item(state), "packed weight");
+    if (node->fusion.alpha != 1) mf_write(item(state), "alpha=%g", node->fusion.alpha);
+    if (node->fusion.beta != 1) mf_write(item(state), "beta=%g", node->fusion.beta);
     if (node->inputs[MF_FUSED_BIAS]) write_value(state, "bias ", node->inputs[MF_FUSED_BIAS]);
     write_steps(state, node);
-    if (node->ordered) write_words(state, "the permutation of its result");
-    if (!*state->separator) write_words(state, "nothing");
+    if (node->ordered) mf_write(item(state), "the permutation of its result");
+    if (!*state->separator) mf_write(item(state), "nothing");
 }
 
 static const char *why_apart(const mf_node *product, const mf_node *next) {
@@ -154,15 +151,14 @@ static void write_unfused(writer *state, const mf_node *node) {
     const mf_node *next = state->readers[node->index];
     mf_text *text = &state->text;
     begin_note(state, "not fused: ");
-    if (!next) {
+    if (!next)
         mf_write(text, "the result is an output");
-    } else if (node->fusion.merged > 1) {
+    else if (node->fusion.merged > 1)
         mf_write(text, "each part of the result has readers of its own");
-    } else if (node->readers > 1) {
+    else if (node->readers > 1)
         mf_write(text, "the result is used %d times", node->readers);
-    } else {
+    else
         mf_write(text, "%%%d = %s %s", next->label, mf_ops[next->op].name, why_apart(node, next));
-    }
 }
 
 static void write_with_notes(writer *state, const mf_node *node) {
@@ -170,11 +166,6 @@ static void write_with_notes(writer *state, const mf_node *node) {
     if (!state->readers || !mf_is_product(node)) return;
     write_fused(state, node);
     write_unfused(state, node);
-}
-
-/* A number is shown where it is used. */
-static bool is_shown(const mf_node *node) {
-    return !node->inner && !(mf_is_single(node) && !node->rank);
 }
 
 static void write_text(writer *state, const char *title) {
@@ -232,7 +223,8 @@ static mf_status find_readers(const mf_graph *graph, const mf_node ***readers) {
 
 mf_status mf_graph_explain(const mf_graph *graph, const mf_graph *optimized, mf_format format,
                            char *text, size_t capacity, size_t *length) {
-    MF_TRY(mf_check_text_arguments(function, graph, text, capacity));
+    if (!graph || (capacity && !text))
+        return MF_FAIL(MF_ERROR_VALUE, function, "%s is NULL", graph ? "text" : "graph");
     if ((unsigned)format > MF_FORMAT_GRAPHVIZ)
         return MF_FAIL(MF_ERROR_VALUE, function, "unknown format %d", (int)format);
     const mf_node **readers = NULL;

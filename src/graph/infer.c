@@ -11,8 +11,7 @@ bool mf_refuse(mf_graph *graph, const mf_node *node, mf_status status, const cha
     va_start(arguments, format);
     (void)vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    char inputs[500];
-    mf_text text = mf_begin_text(inputs, sizeof inputs);
+    mf_text text = MF_LOCAL_TEXT(500);
     for (int i = 0; i < node->input_count; i++) {
         const mf_node *input = node->inputs[i];
         if (!input) continue;
@@ -20,7 +19,7 @@ bool mf_refuse(mf_graph *graph, const mf_node *node, mf_status status, const cha
         mf_write_shape(&text, &graph->sizes, input->rank, input->sizes);
     }
     graph->status =
-        MF_FAIL(status, graph->function, "%s%s: %s", mf_ops[node->op].name, inputs, cause);
+        MF_FAIL(status, graph->function, "%s%s: %s", mf_ops[node->op].name, text.bytes, cause);
     return false;
 }
 
@@ -31,10 +30,9 @@ bool mf_require(mf_graph *graph, const mf_node *node, const char *what, mf_size 
     if (left == right || (mf_lets_left_be_one(relation) && left == 1)) return true;
     if (left >= 0 && right >= 0) {
         if (mf_relation_holds(relation, left, right)) return true;
-        char cause[200];
-        mf_text text = mf_begin_text(cause, sizeof cause);
-        mf_write_failure(&text, table, &check, NULL);
-        return mf_refuse(graph, node, MF_ERROR_SHAPE, "%s", cause);
+        mf_text cause = MF_LOCAL_TEXT(200);
+        mf_write_failure(&cause, table, &check, NULL);
+        return mf_refuse(graph, node, MF_ERROR_SHAPE, "%s", cause.bytes);
     }
     if (graph->rewriter) return true;
     if (!mf_graph_grow(graph, &table->checks, table->check_count, &table->check_capacity,

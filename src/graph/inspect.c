@@ -38,7 +38,8 @@ mf_status mf_graph_get_value(const mf_graph *graph, mf_value value, mf_value_inf
 mf_status mf_graph_format_size(const mf_graph *graph, mf_size size, char *text, size_t capacity,
                                size_t *length) {
     static const char function[] = "graph_format_size";
-    MF_TRY(mf_check_text_arguments(function, graph, text, capacity));
+    if (!graph || (capacity && !text))
+        return MF_FAIL(MF_ERROR_VALUE, function, "%s is NULL", graph ? "text" : "graph");
     if (!mf_is_size(&graph->sizes, size))
         return MF_FAIL(MF_ERROR_VALUE, function, "%" PRId64 " is no size of this graph", size);
     mf_text written = mf_begin_text(text, capacity);

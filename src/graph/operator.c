@@ -2,11 +2,10 @@
 
 static MF_COLD mf_status refuse_size(const char *function, const mf_graph *graph,
                                      const mf_node *node, mf_size size, int64_t value) {
-    char name[200];
-    mf_text text = mf_begin_text(name, sizeof name);
-    mf_write_size(&text, &graph->sizes, size);
+    mf_text name = MF_LOCAL_TEXT(200);
+    mf_write_size(&name, &graph->sizes, size);
     return MF_FAIL(MF_ERROR_SHAPE, function, "%%%d = %s: the size %s %s", node->label,
-                   mf_ops[node->op].name, name,
+                   mf_ops[node->op].name, name.bytes,
                    value == MF_NO_SIZE
                        ? "has no value: no input gives it, or it overflows or divides by 0"
                        : "is negative");

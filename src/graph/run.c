@@ -19,19 +19,6 @@ typedef struct run {
     int delivered; /* the outputs that have been made, or found to be given */
 } run;
 
-typedef struct argument_name {
-    char text[120];
-} argument_name;
-
-static MF_COLD argument_name name_argument(const char *kind, int place, const char *name) {
-    argument_name made;
-    mf_text text = mf_begin_text(made.text, sizeof made.text);
-    mf_write(&text, "%s %d%s", kind, place, name ? " (" : "");
-    if (name) mf_write_name(&text, name);
-    if (name) mf_write(&text, ")");
-    return made;
-}
-
 static const mf_node *input_node(const mf_graph *graph, int place) {
     return graph->nodes[graph->inputs.items[place] - 1];
 }
@@ -39,22 +26,27 @@ static const mf_node *input_node(const mf_graph *graph, int place) {
 static MF_COLD mf_status refuse_input(const run *state, int place, bool sized) {
     const mf_node *node = input_node(state->graph, place);
     const mf_tensor *input = &state->inputs[place];
-    argument_name name = name_argument("input", place, node->name);
-    MF_TRY(mf_check_tensor(function, name.text, input, MF_INPUT_FLAGS, &(mf_span){0}));
+    mf_text name = MF_LOCAL_TEXT(120);
+    mf_write(&name, "input %d", place);
+    if (node->name) {
+        mf_write(&name, " (");
+        mf_write_name(&name, node->name);
+        mf_write(&name, ")");
+    }
+    MF_TRY(mf_check_tensor(function, name.bytes, input, MF_INPUT_FLAGS, &(mf_span){0}));
     if (input->dtype != node->dtype)
-        return MF_FAIL(MF_ERROR_TYPE, function, "%s is %s, but must be %s: cast it", name.text,
+        return MF_FAIL(MF_ERROR_TYPE, function, "%s is %s, but must be %s: cast it", name.bytes,
                        mf_dtype_name(input->dtype), mf_dtype_name(node->dtype));
-    char wanted[500];
-    mf_text text = mf_begin_text(wanted, sizeof wanted);
-    mf_write_shape(&text, &state->graph->sizes, node->rank, node->sizes);
+    mf_text wanted = MF_LOCAL_TEXT(500);
+    mf_write_shape(&wanted, &state->graph->sizes, node->rank, node->sizes);
     mf_tensor here;
     bool varies = false;
     for (int axis = 0; axis < node->rank; axis++) varies |= node->sizes[axis] < 0;
     if (sized && varies &&
         mf_describe_result(function, state->graph, node, state->frame->values, &here) == MF_OK)
-        mf_write(&text, ", which here is %s", mf_format_shape(&here).text);
-    return MF_FAIL(MF_ERROR_SHAPE, function, "%s has shape %s, but must have %s", name.text,
-                   mf_format_shape(input).text, wanted);
+        mf_write(&wanted, ", which here is %s", mf_format_shape(&here).text);
+    return MF_FAIL(MF_ERROR_SHAPE, function, "%s has shape %s, but must have %s", name.bytes,
+                   mf_format_shape(input).text, wanted.bytes);
 }
 
 static mf_status check_relations(const mf_size_table *table, const int64_t *values) {
@@ -63,11 +55,10 @@ static mf_status check_relations(const mf_size_table *table, const int64_t *valu
         if (mf_relation_holds(check->relation, mf_size_value(values, check->left),
                               mf_size_value(values, check->right)))
             continue;
-        char cause[500];
-        mf_text text = mf_begin_text(cause, sizeof cause);
-        mf_write_failure(&text, table, check, values);
+        mf_text cause = MF_LOCAL_TEXT(500);
+        mf_write_failure(&cause, table, check, values);
         return MF_FAIL(MF_ERROR_SHAPE, function, "%%%d = %s: %s", check->label,
-                       mf_ops[check->op].name, cause);
+                       mf_ops[check->op].name, cause.bytes);
     }
     return MF_OK;
 }
@@ -264,9 +255,7 @@ mf_status mf_graph_run(const mf_context *context, const mf_graph *graph, int out
                        const mf_run_options *options) {
     MF_TRY(mf_begin_call(function, &context));
     if (!graph) return MF_FAIL(MF_ERROR_VALUE, function, "graph is NULL");
-    if (options)
-        MF_TRY(mf_check_reserved(function, "the options", options->reserved,
-                                 MF_COUNT(options->reserved)));
+    if (options) MF_TRY(MF_CHECK_RESERVED(function, "the options", options));
     MF_TRY(check_count("inputs", input_count, inputs, graph->inputs.count));
     MF_TRY(check_count("outputs", output_count, outputs, graph->outputs.count));
     run state = {.context = context, .graph = graph, .inputs = inputs, .outputs = outputs};

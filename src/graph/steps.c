@@ -9,26 +9,20 @@ mf_node mf_draft_fused(const mf_node *product) {
     return draft;
 }
 
-mf_step mf_step_of(const mf_node *node, int index) {
-    const mf_kept_step *kept = &node->steps[index];
-    mf_step step = {.kind = (mf_step_kind)kept->kind,
-                    .activation = (mf_activation)kept->activation};
-    mf_scalar *numbers = step.kind == MF_STEP_SCALE ? &step.scale : step.activation_parameters;
-    for (int i = 0; i < 2; i++)
-        if (kept->given[i]) numbers[i] = mf_real(kept->numbers[i]);
-    return step;
-}
-
 void mf_bind_steps(const mf_work *work, mf_step steps[MF_MAX_STEPS]) {
     for (int i = 0; i < work->node->step_count; i++) {
-        steps[i] = mf_step_of(work->node, i);
-        int input = work->node->steps[i].input;
-        if (input) steps[i].tensor = work->inputs[input];
+        const mf_kept_step *kept = &work->node->steps[i];
+        steps[i] = (mf_step){.kind = kept->kind,
+                             .activation = kept->activation,
+                             .tensor = kept->input ? work->inputs[kept->input] : NULL};
+        if (kept->kind == MF_STEP_SCALE) steps[i].scale = mf_real(kept->numbers[0]);
+        for (int j = 0; kept->kind == MF_STEP_ACTIVATION && j < 2; j++)
+            steps[i].activation_parameters[j] = mf_step_number(kept, j);
     }
 }
 
 static mf_kept_step scale_step(double factor) {
-    return (mf_kept_step){.kind = MF_STEP_SCALE, .given = {true}, .numbers = {factor}};
+    return (mf_kept_step){.kind = MF_STEP_SCALE, .numbers = {factor}};
 }
 
 static mf_kept_step activation_step(const mf_node_attributes *attributes) {

@@ -6,10 +6,11 @@
 /* A fused product, not yet added, that does the same as `product`, which may be a plain one. */
 mf_node mf_draft_fused(const mf_node *product);
 
-/* One of a node's steps, without its tensor. */
-mf_step mf_step_of(const mf_node *node, int index);
+static inline mf_scalar mf_step_number(const mf_kept_step *step, int place) {
+    return step->given[place] ? mf_real(step->numbers[place]) : (mf_scalar){0};
+}
 
-/* All of them, with their tensors. */
+/* A node's steps, with their tensors. */
 void mf_bind_steps(const mf_work *work, mf_step steps[MF_MAX_STEPS]);
 
 /* Why `node` cannot become the next steps of `host`, which is one of its inputs; or NULL if it can.

@@ -14,13 +14,10 @@ static inline mf_text mf_begin_text(char *bytes, size_t capacity) {
     return (mf_text){.bytes = bytes, .capacity = capacity};
 }
 
+/* Text for a message, in a buffer that lasts to the end of the block. */
+#define MF_LOCAL_TEXT(capacity) mf_begin_text((char[capacity]){0}, capacity)
+
 MF_PRINTF(2) void mf_write(mf_text *text, const char *format, ...);
 
 /* Writes a user's name so that it stays text: it can end neither a line nor a string. */
 void mf_write_name(mf_text *text, const char *name);
-
-static inline mf_status mf_check_text_arguments(const char *function, const mf_graph *graph,
-                                                const char *text, size_t capacity) {
-    if (graph && (text || !capacity)) return MF_OK;
-    return MF_FAIL(MF_ERROR_VALUE, function, "%s is NULL", graph ? "text" : "graph");
-}
