@@ -28,8 +28,7 @@ static mf_status make_frame(const char *function, const mf_graph *graph, mf_fram
     size_t outputs = (size_t)graph->outputs.count;
     size_t terms = (size_t)graph->sizes.count;
     size_t bytes = sizeof(mf_frame) + slots * sizeof(mf_slot) + outputs * sizeof(mf_delivery) +
-                   terms * sizeof(int64_t) + slots * sizeof(mf_lease) +
-                   (slots + 1) * sizeof(mf_extent);
+                   terms * sizeof(int64_t) + (slots + 1) * sizeof(mf_extent);
     void *memory = NULL;
     MF_TRY(mf_allocate(function, "a run's tensors", &graph->memory, (int64_t)bytes, MF_CACHE_LINE,
                        &memory));
@@ -37,8 +36,7 @@ static mf_status make_frame(const char *function, const mf_graph *graph, mf_fram
     *frame = (mf_frame){.slots = (mf_slot *)(frame + 1)};
     frame->deliveries = (mf_delivery *)(frame->slots + slots);
     frame->values = (int64_t *)(frame->deliveries + outputs);
-    frame->leases = (mf_lease *)(frame->values + terms);
-    frame->gaps = (mf_extent *)(frame->leases + slots);
+    frame->gaps = (mf_extent *)(frame->values + terms);
     find_last_uses(graph, frame->slots);
     return MF_OK;
 }
@@ -71,7 +69,8 @@ void mf_drop_frames(mf_graph *graph) {
         if (atomic_load(&graph->frames[i])) mf_release(atomic_exchange(&graph->frames[i], NULL));
 }
 
-static void add_gap(mf_frame *frame, mf_extent gap) {
+void mf_end_lease(mf_frame *frame, const mf_slot *root) {
+    mf_extent gap = {root->offset, root->offset + mf_round_up(root->bytes, MF_CACHE_LINE)};
     mf_extent *gaps = frame->gaps;
     int first = 0;
     while (first < frame->gap_count && gaps[first].end < gap.start) first++;
@@ -83,38 +82,28 @@ static void add_gap(mf_frame *frame, mf_extent gap) {
     frame->gap_count += 1 - (end - first);
 }
 
-void mf_clear_leases(mf_frame *frame, int node_count) {
-    for (int i = 0; i < node_count; i++) frame->slots[i].first_ending = NULL;
-    frame->node_count = node_count;
-    frame->lease_count = frame->now = 0;
+void mf_clear_leases(mf_frame *frame) {
     frame->gap_count = 1;
     frame->gaps[0] = (mf_extent){0, MF_MAX_ELEMENTS};
     frame->needed = 0;
 }
 
-int64_t mf_lease_bytes(mf_frame *frame, int64_t bytes, int now, int last_use) {
-    for (; frame->now < now; frame->now++)
-        for (const mf_lease *over = frame->slots[frame->now].first_ending; over; over = over->next)
-            add_gap(frame, over->extent);
-    if (!bytes) return 0;
+mf_status mf_lease(const char *function, mf_frame *frame, int64_t bytes, int64_t *offset) {
     bytes = mf_round_up(bytes, MF_CACHE_LINE);
     mf_extent *gap = frame->gaps;
     mf_extent *end = gap + frame->gap_count;
     while (gap < end && gap->end - gap->start < bytes) gap++;
-    if (gap == end) return -1;
-    mf_extent taken = {gap->start, gap->start + bytes};
-    gap->start = taken.end;
+    if (gap == end)
+        return MF_FAIL(MF_ERROR_LIMIT, function,
+                       "the graph's buffers would be past the limit of 2^56 bytes");
+    *offset = gap->start;
+    gap->start += bytes;
     if (gap->start == gap->end) {
         memmove(gap, gap + 1, (size_t)(end - gap - 1) * sizeof *gap);
         frame->gap_count--;
     }
-    if (last_use < frame->node_count) {
-        mf_lease *lease = &frame->leases[frame->lease_count++];
-        *lease = (mf_lease){taken, frame->slots[last_use].first_ending};
-        frame->slots[last_use].first_ending = lease;
-    }
-    frame->needed = mf_max(frame->needed, taken.end);
-    return taken.start;
+    frame->needed = mf_max(frame->needed, *offset + bytes);
+    return MF_OK;
 }
 
 mf_status mf_take_arena(const char *function, const mf_graph *graph, mf_frame *frame) {
@@ -124,17 +113,4 @@ mf_status mf_take_arena(const char *function, const mf_graph *graph, mf_frame *f
     /* Every call counts in the default store. A host's allocator is called only for its graphs. */
     if (graph->store != &mf_default_store) mf_age_store(graph->store, 1);
     return MF_OK;
-}
-
-static void *lend(void *store, size_t bytes, size_t alignment) {
-    char *memory = NULL;
-    if (alignment <= MF_CACHE_LINE)
-        (void)mf_take_slab("graph_run", store, MF_FOR_OPERATOR, (int64_t)bytes, &memory);
-    return memory;
-}
-
-static void take_back(void *store, void *memory) { mf_return_slab(store, MF_FOR_OPERATOR, memory); }
-
-mf_allocator mf_lending_allocator(const mf_graph *graph) {
-    return (mf_allocator){lend, take_back, graph->store};
 }

@@ -9,19 +9,16 @@ typedef struct mf_extent {
     int64_t start, end;
 } mf_extent;
 
-typedef struct mf_lease {
-    mf_extent extent;
-    const struct mf_lease *next; /* that ends with the same node */
-} mf_lease;
-
 /* One value. */
 typedef struct mf_slot {
     mf_tensor tensor;
-    int last_use;                 /* the last node that reads it or a view of it; -1 if none does */
-    int root;                     /* the node whose memory it is in; itself, unless it is a view */
-    int output;                   /* the output whose memory a root has, or -1 */
-    int64_t offset;               /* of a root in the arena, or of a view from its root */
-    const mf_lease *first_ending; /* of those that this node is the last to use */
+    int64_t bytes;  /* if it were dense; 0 if it is given, or nothing reads it */
+    int last_use;   /* the last node that reads it or a view of it; -1 if none does */
+    int root;       /* the node whose memory it is in; itself, unless it is a view */
+    int output;     /* the output whose memory a root has, or -1 */
+    int64_t offset; /* of a root in the arena, or of a view from its root */
+    /* The roots in the arena that this node is the last to use, as a list. */
+    const struct mf_slot *first_ending, *next_ending;
 } mf_slot;
 
 /* One output. */
@@ -34,9 +31,8 @@ typedef struct mf_frame {
     mf_slot *slots;
     mf_delivery *deliveries;
     int64_t *values; /* of the terms */
-    mf_lease *leases;
-    mf_extent *gaps; /* what is free at node `now`, in the order of its addresses */
-    int lease_count, gap_count, now, node_count;
+    mf_extent *gaps; /* what is free, in the order of its addresses */
+    int gap_count;
     int64_t needed; /* the arena's bytes */
     char *arena;
 } mf_frame;
@@ -49,15 +45,13 @@ void mf_return_frame(const mf_graph *graph, mf_frame *frame);
 /* Before a graph changes. */
 void mf_drop_frames(mf_graph *graph);
 
-void mf_clear_leases(mf_frame *frame, int node_count);
+void mf_clear_leases(mf_frame *frame);
 
-/* Finds the lowest place in the arena that is free from node `now` to node `last_use`, or -1 if the
- * arena would be too large. Calls come in the order of `now`. */
-int64_t mf_lease_bytes(mf_frame *frame, int64_t bytes, int now, int last_use);
+/* Finds the lowest place in the arena that is free. */
+mf_status mf_lease(const char *function, mf_frame *frame, int64_t bytes, int64_t *offset);
+
+/* Frees the place of a root. */
+void mf_end_lease(mf_frame *frame, const mf_slot *root);
 
 /* Borrows the arena that the leases need from the graph's store. */
 mf_status mf_take_arena(const char *function, const mf_graph *graph, mf_frame *frame);
-
-/* Lends the operators working memory from the graph's store, where it would come from the host's
- * allocator each time. */
-mf_allocator mf_lending_allocator(const mf_graph *graph);

@@ -99,9 +99,12 @@ static mf_status find_strides(const run *state) {
         mf_slot *slot = &frame->slots[i];
         slot->root = i;
         slot->output = -1;
+        slot->bytes = 0;
+        slot->first_ending = NULL;
         if (node->op == MF_OP_CONSTANT) slot->tensor = node->constant.tensor;
         if (slot->last_use < 0 || mf_is_given(node->op)) continue;
         MF_TRY(mf_describe_result(function, graph, node, frame->values, &slot->tensor));
+        slot->bytes = mf_dense_bytes(&slot->tensor);
         const mf_slot *source = mf_is_view(node->op) ? &frame->slots[node->inputs[0]->index] : NULL;
         if (!source ||
             !mf_find_view(node, frame->values, &source->tensor, &slot->tensor, &slot->offset))
@@ -134,41 +137,42 @@ static void claim_root(const run *state, int place) {
     mf_slot *root = &state->frame->slots[slot->root];
     if (mf_is_to_be_made(&state->outputs[place]) &&
         !mf_is_given(state->graph->nodes[slot->root]->op) && root->output < 0 &&
-        mf_is_plain(&slot->tensor) &&
-        mf_dense_bytes(&slot->tensor) == mf_dense_bytes(&root->tensor))
+        mf_is_plain(&slot->tensor) && slot->bytes == root->bytes)
         root->output = place;
 }
 
-static mf_status lease(mf_frame *frame, const mf_tensor *tensor, int now, int last_use,
-                       int64_t *offset) {
-    *offset = mf_lease_bytes(frame, mf_dense_bytes(tensor), now, last_use);
-    return *offset >= 0 ? MF_OK
-                        : MF_FAIL(MF_ERROR_LIMIT, function,
-                                  "the graph's buffers would be past the limit of 2^56 bytes");
+/* Gives a node's result a place, if it needs one, and then frees what that node last reads. */
+static mf_status lease_node(mf_frame *frame, int index, int node_count) {
+    mf_slot *slot = &frame->slots[index];
+    if (slot->bytes && slot->root == index && slot->output < 0) {
+        MF_TRY(mf_lease(function, frame, slot->bytes, &slot->offset));
+        if (slot->last_use < node_count) {
+            slot->next_ending = frame->slots[slot->last_use].first_ending;
+            frame->slots[slot->last_use].first_ending = slot;
+        }
+    }
+    for (const mf_slot *over = slot->first_ending; over; over = over->next_ending)
+        mf_end_lease(frame, over);
+    return MF_OK;
 }
 
 static mf_status find_places(const run *state) {
     const mf_graph *graph = state->graph;
     mf_frame *frame = state->frame;
-    mf_clear_leases(frame, graph->count);
+    mf_clear_leases(frame);
     for (int i = 0; i < graph->outputs.count; i++) {
         MF_TRY(check_output(state, i));
         claim_root(state, i);
     }
-    for (int i = 0; i < graph->count; i++) {
-        mf_slot *slot = &frame->slots[i];
-        if (slot->last_use >= 0 && slot->root == i && slot->output < 0 &&
-            !mf_is_given(graph->nodes[i]->op))
-            MF_TRY(lease(frame, &slot->tensor, i, slot->last_use, &slot->offset));
-    }
+    for (int i = 0; i < graph->count; i++) MF_TRY(lease_node(frame, i, graph->count));
     /* An output that is a view of an input must be read before any is written. */
     for (int i = 0; i < graph->outputs.count; i++) {
         const mf_slot *slot = output_slot(state, i);
         frame->deliveries[i].stop = -1;
+        int64_t bytes = mf_dense_bytes(&slot->tensor);
         if (graph->nodes[slot->root]->op == MF_OP_INPUT && !mf_is_to_be_made(&state->outputs[i]) &&
-            mf_dense_bytes(&slot->tensor))
-            MF_TRY(lease(frame, &slot->tensor, graph->count, graph->count,
-                         &frame->deliveries[i].stop));
+            bytes)
+            MF_TRY(mf_lease(function, frame, bytes, &frame->deliveries[i].stop));
     }
     return mf_take_arena(function, graph, frame);
 }
@@ -192,8 +196,7 @@ static mf_status compute_node(const run *state, const mf_context *context, int i
     mf_frame *frame = state->frame;
     mf_slot *slot = &frame->slots[index];
     if (seconds) *seconds = 0;
-    if (slot->last_use < 0 || mf_is_given(node->op)) return MF_OK;
-    if (!mf_dense_bytes(&slot->tensor)) return MF_OK;
+    if (!slot->bytes) return MF_OK;
     if (slot->root != index) {
         slot->tensor.data = (char *)frame->slots[slot->root].tensor.data + slot->offset;
         return MF_OK;
@@ -230,13 +233,25 @@ static mf_status deliver(const run *state, const mf_context *context, bool given
     return MF_OK;
 }
 
+/* The operators' working memory comes from the graph's store, and not from the host's allocator
+ * each time. */
+static void *lend(void *store, size_t bytes, size_t alignment) {
+    char *memory = NULL;
+    if (alignment <= MF_CACHE_LINE)
+        (void)mf_take_slab(function, store, MF_FOR_OPERATOR, (int64_t)bytes, &memory);
+    return memory;
+}
+
+static void take_back(void *store, void *memory) { mf_return_slab(store, MF_FOR_OPERATOR, memory); }
+
 static mf_status execute(run *state, double *seconds) {
     MF_TRY(bind_sizes(state));
     MF_TRY(find_strides(state));
     MF_TRY(find_places(state));
     MF_TRY(make_outputs(state));
     mf_context context = *state->context;
-    if (context.allocator.allocate) context.allocator = mf_lending_allocator(state->graph);
+    if (context.allocator.allocate)
+        context.allocator = (mf_allocator){lend, take_back, state->graph->store};
     for (int i = 0; i < state->graph->count; i++)
         MF_TRY(compute_node(state, &context, i, seconds ? &seconds[i] : NULL));
     MF_TRY(deliver(state, &context, false));
