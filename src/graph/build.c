@@ -13,6 +13,13 @@ typedef struct change {
     int count, labels, check_count;
 } change;
 
+/* MF_TRY, for a function that returns a value and has added nothing yet. */
+#define TRY_VALUE(call)                              \
+    do {                                             \
+        mf_status tried = (call);                    \
+        if (tried != MF_OK) return -(mf_value)tried; \
+    } while (0)
+
 static mf_status begin(const char *function, mf_graph *graph, change *state) {
     if (!graph) return MF_FAIL(MF_ERROR_VALUE, function, "graph is NULL");
     mf_drop_frames(graph);
@@ -22,19 +29,16 @@ static mf_status begin(const char *function, mf_graph *graph, change *state) {
     return MF_OK;
 }
 
-static mf_value finish(const change *state, mf_status status, const mf_node *node) {
+static mf_value finish(const change *state, const mf_node *node) {
     mf_graph *graph = state->graph;
-    if (status == MF_OK) status = graph->status;
-    if (status == MF_OK && graph->count > MF_MAX_GRAPH_VALUES)
-        status = MF_FAIL(MF_ERROR_LIMIT, graph->function, "the graph is at its limit of %d values",
-                         MF_MAX_GRAPH_VALUES);
-    if (status == MF_OK && node) return node->index + 1;
-    if (graph) {
-        mf_truncate(graph, state->count);
-        graph->labels = state->labels;
-        graph->sizes.check_count = state->check_count;
-    }
-    return -(mf_value)status;
+    if (graph->status == MF_OK && graph->count > MF_MAX_GRAPH_VALUES)
+        graph->status = MF_FAIL(MF_ERROR_LIMIT, graph->function,
+                                "the graph is at its limit of %d values", MF_MAX_GRAPH_VALUES);
+    if (graph->status == MF_OK && node) return node->index + 1;
+    mf_truncate(graph, state->count);
+    graph->labels = state->labels;
+    graph->sizes.check_count = state->check_count;
+    return -(mf_value)graph->status;
 }
 
 static mf_status check_sizes(const mf_graph *graph, const char *name, int count,
@@ -88,53 +92,41 @@ mf_status mf_graph_combine_sizes(mf_graph *graph, mf_size *size, mf_size_op op, 
     return give_size(graph, size, mf_combine(graph, (int)op, left, right));
 }
 
-static mf_status add_input(mf_graph *graph, const char *name, mf_dtype dtype, int rank,
-                           const mf_size *sizes, mf_node **node) {
-    MF_TRY(mf_check_type(graph->function, "the input", dtype));
-    MF_TRY(check_list(graph, "the shape", rank, sizes));
-    MF_TRY(check_sizes(graph, "the shape", rank, sizes, true));
+mf_value mf_graph_input(mf_graph *graph, const char *name, mf_dtype dtype, int rank,
+                        const mf_size *sizes) {
+    change state;
+    TRY_VALUE(begin("graph_input", graph, &state));
+    TRY_VALUE(mf_check_type(graph->function, "the input", dtype));
+    TRY_VALUE(check_list(graph, "the shape", rank, sizes));
+    TRY_VALUE(check_sizes(graph, "the shape", rank, sizes, true));
     mf_node draft = {.op = MF_OP_INPUT, .dtype = dtype, .rank = rank, .name = (char *)name};
     for (int axis = 0; axis < rank; axis++)
         draft.sizes[axis] = sizes[axis] == MF_ANY_SIZE ? mf_size_symbol(graph, NULL) : sizes[axis];
-    *node = mf_add_node(graph, &draft);
-    if (*node && graph->count <= MF_MAX_GRAPH_VALUES)
+    const mf_node *node = mf_add_node(graph, &draft);
+    if (node && graph->count <= MF_MAX_GRAPH_VALUES)
         mf_append_value(graph, &graph->inputs, graph->count);
-    return MF_OK;
-}
-
-mf_value mf_graph_input(mf_graph *graph, const char *name, mf_dtype dtype, int rank,
-                        const mf_size *sizes) {
-    change state = {0};
-    mf_node *node = NULL;
-    mf_status status = begin("graph_input", graph, &state);
-    if (status == MF_OK) status = add_input(graph, name, dtype, rank, sizes, &node);
-    return finish(&state, status, node);
+    return finish(&state, node);
 }
 
 mf_value mf_graph_constant(mf_graph *graph, const mf_tensor *tensor) {
-    change state = {0};
-    mf_status status = begin("graph_constant", graph, &state);
-    if (status == MF_OK)
-        status =
-            mf_check_tensor(graph->function, "the tensor", tensor, MF_INPUT_FLAGS, &(mf_span){0});
-    return finish(&state, status,
-                  status == MF_OK ? mf_add_copy(graph, tensor, tensor->dtype) : NULL);
+    change state;
+    TRY_VALUE(begin("graph_constant", graph, &state));
+    TRY_VALUE(
+        mf_check_tensor(graph->function, "the tensor", tensor, MF_INPUT_FLAGS, &(mf_span){0}));
+    return finish(&state, mf_add_copy(graph, tensor, tensor->dtype));
 }
 
 mf_value mf_graph_weight(mf_graph *graph, mf_weight *weight) {
-    change state = {0};
-    mf_status status = begin("graph_weight", graph, &state);
-    if (status == MF_OK && !weight)
-        status = MF_FAIL(MF_ERROR_VALUE, graph->function, "weight is NULL");
-    return finish(&state, status,
-                  status == MF_OK ? mf_add_constant(graph, weight, &weight->tensor) : NULL);
+    change state;
+    TRY_VALUE(begin("graph_weight", graph, &state));
+    if (!weight) return MF_FAIL(-MF_ERROR_VALUE, graph->function, "weight is NULL");
+    return finish(&state, mf_add_constant(graph, weight, &weight->tensor));
 }
 
 static mf_status read_attributes(const mf_graph *graph, mf_op op, const mf_attributes *given,
                                  mf_node_attributes *kept) {
     unsigned reads = mf_ops[op].reads;
-    MF_TRY(mf_check_reserved(graph->function, "the attributes", given->reserved,
-                             MF_COUNT(given->reserved)));
+    MF_TRY(MF_CHECK_RESERVED(graph->function, "the attributes", given));
     if (reads & (MF_READS_SIZES | MF_READS_AXES)) {
         MF_TRY(check_list(graph, "the list", given->count, given->list));
         if (reads & MF_READS_SIZES)
@@ -206,23 +198,15 @@ static mf_node *add_tree(mf_graph *graph, const mf_node *draft, int count, const
     return mf_add_node(graph, &whole);
 }
 
-static mf_status add_node(mf_graph *graph, mf_op op, int count, const mf_value *inputs,
-                          const mf_attributes *attributes, mf_node **node) {
-    MF_TRY(check_operator(graph, op, count, inputs));
-    mf_node draft = {.op = op};
-    MF_TRY(read_attributes(graph, op, attributes ? attributes : &(mf_attributes){0},
-                           &draft.attributes));
-    *node = add_tree(graph, &draft, count, inputs);
-    return MF_OK;
-}
-
 mf_value mf_graph_node(mf_graph *graph, mf_op op, int input_count, const mf_value *inputs,
                        const mf_attributes *attributes) {
-    change state = {0};
-    mf_node *node = NULL;
-    mf_status status = begin("graph_node", graph, &state);
-    if (status == MF_OK) status = add_node(graph, op, input_count, inputs, attributes, &node);
-    return finish(&state, status, node);
+    change state;
+    TRY_VALUE(begin("graph_node", graph, &state));
+    TRY_VALUE(check_operator(graph, op, input_count, inputs));
+    mf_node draft = {.op = op};
+    TRY_VALUE(read_attributes(graph, op, attributes ? attributes : &(mf_attributes){0},
+                              &draft.attributes));
+    return finish(&state, add_tree(graph, &draft, input_count, inputs));
 }
 
 mf_status mf_graph_output(mf_graph *graph, mf_value value) {

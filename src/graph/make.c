@@ -10,9 +10,8 @@ mf_node *mf_add_node(mf_graph *graph, const mf_node *draft) {
     inferred.readers = 0;
     inferred.replacement = NULL;
     inferred.label = ++graph->labels;
-    int count = graph->count;
     mf_node *node = mf_append_node(graph, &inferred);
-    for (int i = 0; graph->count > count && i < inferred.input_count; i++)
+    for (int i = 0; node && i < inferred.input_count; i++)
         if (draft->inputs[i]) draft->inputs[i]->readers++;
     return node;
 }
