@@ -76,7 +76,7 @@ mf_node *mf_add_constant(mf_graph *graph, mf_weight *weight, const mf_tensor *te
 
 mf_node *mf_adopt_constant(mf_graph *graph, const mf_tensor *tensor) {
     mf_weight *weight = NULL;
-    graph->status = mf_adopt_tensor(graph->function, &graph->memory, tensor, &weight);
+    graph->status = mf_adopt_tensor(graph->function, &graph->memory, tensor, NULL, &weight);
     mf_node *node = weight ? mf_add_constant(graph, weight, tensor) : NULL;
     mf_weight_free(weight);
     return node;

@@ -60,9 +60,7 @@ typedef struct mf_op_record {
     /* For pointwise operators and reductions. */
     mf_dtype gives, integers_give; /* the result's type, where it is not the inputs' */
     bool takes_complex;
-    bool selects; /* its first input is a condition, which is not promoted */
-    bool picks;   /* it needs at least one element */
-    bool scans;   /* its axis keeps its size */
+    bool picks; /* it needs at least one element */
     /* What a computation that serves several operators is to call. */
     mf_function function;
     mf_reduction reduction;

@@ -12,56 +12,6 @@ static _Atomic uint64_t serials;
  * guards these, and every weight's count and links. */
 static mf_weight *buckets[1 << 15];
 
-mf_status mf_adopt_tensor(const char *function, const mf_context *context, const mf_tensor *tensor,
-                          mf_weight **weight) {
-    void *memory = NULL;
-    size_t bytes = sizeof **weight + (tensor->flags & MF_PACKED ? sizeof(mf_pack_key) : 0);
-    mf_status status =
-        mf_allocate(function, "a constant", context, (int64_t)bytes, MF_CACHE_LINE, &memory);
-    if (status != MF_OK) {
-        mf_release(tensor->owner);
-        return status;
-    }
-    *weight = memory;
-    **weight = (mf_weight){.tensor = *tensor, .serial = ++serials, .users = 1};
-    return MF_OK;
-}
-
-mf_status mf_weight_create(const mf_context *context, mf_weight **weight, const mf_tensor *tensor) {
-    static const char function[] = "weight_create";
-    MF_TRY(mf_check_context(function, &context));
-    if (!weight) return MF_FAIL(MF_ERROR_VALUE, function, "weight is NULL");
-    mf_span span;
-    MF_TRY(mf_check_tensor(function, "the tensor", tensor, MF_INPUT_FLAGS, &span));
-    mf_tensor view = *tensor;
-    view.owner = NULL;
-    return mf_adopt_tensor(function, context, &view, weight);
-}
-
-void mf_hold_weight(mf_weight *weight) {
-    mf_lock();
-    weight->users++;
-    mf_unlock();
-}
-
-static void unlink_weight(mf_weight *weight) {
-    mf_weight **link = weight->bucket;
-    if (!link) return;
-    while (*link != weight) link = &(*link)->next;
-    *link = weight->next;
-}
-
-void mf_weight_free(mf_weight *weight) {
-    if (!weight) return;
-    mf_lock();
-    bool last = --weight->users == 0;
-    if (last) unlink_weight(weight);
-    mf_unlock();
-    if (!last) return;
-    mf_free(&weight->tensor);
-    mf_release(weight);
-}
-
 static mf_weight **bucket_of(const mf_pack_key *key) {
     uint64_t hash = 0;
     for (int i = 0; i < MF_MAX_NODE_INPUTS && key->sources[i].serial; i++) {
@@ -74,6 +24,62 @@ static mf_weight **bucket_of(const mf_pack_key *key) {
     return &buckets[hash % MF_COUNT(buckets)];
 }
 
+mf_status mf_adopt_tensor(const char *function, const mf_context *context, const mf_tensor *tensor,
+                          const mf_pack_key *key, mf_weight **weight) {
+    void *memory = NULL;
+    size_t bytes = sizeof **weight + (key ? sizeof *key : 0);
+    mf_status status =
+        mf_allocate(function, "a constant", context, (int64_t)bytes, MF_CACHE_LINE, &memory);
+    if (status != MF_OK) {
+        mf_release(tensor->owner);
+        return status;
+    }
+    *weight = memory;
+    **weight = (mf_weight){.tensor = *tensor, .serial = ++serials, .users = 1};
+    if (!key) return MF_OK;
+    *(*weight)->key = *key;
+    mf_weight **bucket = bucket_of(key);
+    mf_lock();
+    (*weight)->next = *bucket;
+    *bucket = *weight;
+    mf_unlock();
+    return MF_OK;
+}
+
+mf_status mf_weight_create(const mf_context *context, mf_weight **weight, const mf_tensor *tensor) {
+    static const char function[] = "weight_create";
+    MF_TRY(mf_check_context(function, &context));
+    if (!weight) return MF_FAIL(MF_ERROR_VALUE, function, "weight is NULL");
+    mf_span span;
+    MF_TRY(mf_check_tensor(function, "the tensor", tensor, MF_INPUT_FLAGS, &span));
+    mf_tensor view = *tensor;
+    view.owner = NULL;
+    return mf_adopt_tensor(function, context, &view, NULL, weight);
+}
+
+void mf_hold_weight(mf_weight *weight) {
+    mf_lock();
+    weight->users++;
+    mf_unlock();
+}
+
+static void unlink_weight(mf_weight *weight) {
+    mf_weight **link = bucket_of(weight->key);
+    while (*link != weight) link = &(*link)->next;
+    *link = weight->next;
+}
+
+void mf_weight_free(mf_weight *weight) {
+    if (!weight) return;
+    mf_lock();
+    bool last = --weight->users == 0;
+    if (last && weight->tensor.flags & MF_PACKED) unlink_weight(weight);
+    mf_unlock();
+    if (!last) return;
+    mf_free(&weight->tensor);
+    mf_release(weight);
+}
+
 mf_weight *mf_find_packed(const mf_pack_key *key) {
     mf_lock();
     mf_weight *packed = *bucket_of(key);
@@ -81,13 +87,4 @@ mf_weight *mf_find_packed(const mf_pack_key *key) {
     if (packed) packed->users++;
     mf_unlock();
     return packed;
-}
-
-void mf_list_packed(const mf_pack_key *key, mf_weight *packed) {
-    *packed->key = *key;
-    mf_lock();
-    packed->bucket = bucket_of(key);
-    packed->next = *packed->bucket;
-    *packed->bucket = packed;
-    mf_unlock();
 }

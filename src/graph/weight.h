@@ -22,19 +22,17 @@ struct mf_weight {
     mf_tensor tensor;
     uint64_t serial; /* no other weight ever has it, as one might have its address */
     int users;
-    mf_weight **bucket, *next; /* where a packed weight is listed, while it lasts */
-    mf_pack_key key[];         /* only in a packed one */
+    mf_weight *next;   /* in its bucket, if it is packed */
+    mf_pack_key key[]; /* only in a packed one */
 };
 
-/* Makes a weight with one user, which takes over what `tensor` owns. That is freed on failure. */
+/* Makes a weight with one user, which takes over what `tensor` owns. That is freed on failure. A
+ * packed tensor, and no other, has a key, by which mf_find_packed finds it while it lasts. */
 mf_status mf_adopt_tensor(const char *function, const mf_context *context, const mf_tensor *tensor,
-                          mf_weight **weight);
+                          const mf_pack_key *key, mf_weight **weight);
 
 /* Adds a user. mf_weight_free takes one away. */
 void mf_hold_weight(mf_weight *weight);
 
 /* The packed weight with this key, with one more user, or NULL. */
 mf_weight *mf_find_packed(const mf_pack_key *key);
-
-/* Lists a packed weight, for mf_find_packed. */
-void mf_list_packed(const mf_pack_key *key, mf_weight *packed);

@@ -8,7 +8,8 @@
 /* The type that the inputs are promoted to, or MF_DTYPE_INVALID. */
 static mf_dtype common_type(const mf_node *node) {
     mf_type_tally tally = {0};
-    for (int i = mf_ops[node->op].selects; i < node->input_count; i++) {
+    /* A condition takes no part. */
+    for (int i = node->op == MF_OP_WHERE; i < node->input_count; i++) {
         const mf_node *x = node->inputs[i];
         if (!mf_tally_type(&tally, x->dtype, x->rank, mf_is_number(x))) return MF_DTYPE_INVALID;
     }
@@ -27,7 +28,7 @@ bool mf_infer_broadcast(mf_graph *graph, mf_node *node) {
 }
 
 bool mf_infer_pointwise(mf_graph *graph, mf_node *node) {
-    if (mf_ops[node->op].selects && node->inputs[0]->dtype != MF_U8)
+    if (node->op == MF_OP_WHERE && node->inputs[0]->dtype != MF_U8)
         return mf_refuse(graph, node, MF_ERROR_TYPE, "the condition must be u8");
     node->dtype = common_type(node);
     if (node->dtype == MF_DTYPE_INVALID)

@@ -52,7 +52,7 @@ mf_status mf_compute_norm(const mf_work *work) {
 bool mf_infer_reduction(mf_graph *graph, mf_node *node) {
     if (!mf_find_axis(graph, node, node->rank) || !mf_settle_type(graph, node)) return false;
     mf_size length = node->sizes[node->attributes.axis];
-    if (!mf_ops[node->op].scans) node->sizes[node->attributes.axis] = 1;
+    if (node->op != MF_OP_CUMSUM) node->sizes[node->attributes.axis] = 1;
     return !mf_ops[node->op].picks ||
            mf_require(graph, node, "least length and the length", 1, MF_AT_MOST, length);
 }

@@ -45,7 +45,7 @@ ROW(MF_OP_EQUAL, "equal", 2, 2, FUNCTION(MF_FUNCTION_EQUAL), .gives = MF_U8)
 ROW(MF_OP_NOT_EQUAL, "not_equal", 2, 2, FUNCTION(MF_FUNCTION_NOT_EQUAL), .gives = MF_U8)
 ROW(MF_OP_LESS, "less", 2, 2, FUNCTION(MF_FUNCTION_LESS), .gives = MF_U8)
 ROW(MF_OP_LESS_EQUAL, "less_equal", 2, 2, FUNCTION(MF_FUNCTION_LESS_EQUAL), .gives = MF_U8)
-ROW(MF_OP_WHERE, "where", 3, 3, FUNCTION(MF_FUNCTION_WHERE), .selects = true)
+ROW(MF_OP_WHERE, "where", 3, 3, FUNCTION(MF_FUNCTION_WHERE))
 
 ROW(MF_OP_SOFTMAX, "softmax", 1, 1, mf_infer_softmax, mf_compute_softmax, .reads = MF_READS_AXIS)
 ROW(MF_OP_LAYER_NORM, "layer_norm", 1, 3, mf_infer_norm, mf_compute_norm, .reads = MF_READS_AXIS,
@@ -56,8 +56,7 @@ ROW(MF_OP_SUM, "sum", 1, 1, REDUCTION(MF_REDUCE_SUM), .integers_give = MF_I64)
 ROW(MF_OP_MEAN, "mean", 1, 1, REDUCTION(MF_REDUCE_MEAN), .integers_give = MF_F32)
 ROW(MF_OP_AMAX, "amax", 1, 1, REDUCTION(MF_REDUCE_AMAX), .picks = true)
 ROW(MF_OP_ARGMAX, "argmax", 1, 1, REDUCTION(MF_REDUCE_ARGMAX), .picks = true, .gives = MF_I64)
-ROW(MF_OP_CUMSUM, "cumsum", 1, 1, REDUCTION(MF_REDUCE_CUMSUM), .scans = true,
-    .integers_give = MF_I64)
+ROW(MF_OP_CUMSUM, "cumsum", 1, 1, REDUCTION(MF_REDUCE_CUMSUM), .integers_give = MF_I64)
 
 ROW(MF_OP_MATMUL, "matmul", 2, 2, mf_infer_product, mf_compute_binary, .binary = mf_matmul)
 ROW(MF_OP_FUSED_MATMUL, "fused_matmul", 2, MF_NODE_INPUTS, mf_infer_product, mf_compute_fused,

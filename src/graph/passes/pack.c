@@ -45,7 +45,7 @@ static mf_weight *pack_anew(mf_graph *graph, const mf_node *factor, const mf_pac
     mf_free(&matrix);
     if (graph->status == MF_OK)
         graph->status =
-            mf_adopt_tensor(graph->function, graph->rewriter->context, &packed, &weight);
+            mf_adopt_tensor(graph->function, graph->rewriter->context, &packed, key, &weight);
     return weight;
 }
 
@@ -56,7 +56,7 @@ mf_node *mf_pack_weights(mf_graph *graph, mf_node *node) {
     /* A lone column, once packed, could not stretch to an epilogue's width. */
     if (factor->rank != 2 || factor->sizes[1] < 2 || !make_key(graph, factor, &key)) return NULL;
     mf_weight *packed = mf_find_packed(&key);
-    if (!packed && (packed = pack_anew(graph, factor, &key))) mf_list_packed(&key, packed);
+    if (!packed) packed = pack_anew(graph, factor, &key);
     if (!packed) return NULL;
     mf_tensor view = mf_transpose(&packed->tensor, 0, 1);
     mf_node draft = mf_draft_fused(node);
