@@ -1,6 +1,6 @@
 /* Builds a graph from any calls, then optimises, explains and runs it. Whatever the builder
  * accepts, the optimiser must keep sound, and with the same types and shapes of outputs. */
-#include "core/compiler.h"
+#include "graph/operator.h"
 #include "input.h"
 
 #include <string.h>
@@ -83,32 +83,48 @@ static mf_value add_constant(building *state) {
     return value;
 }
 
+/* Mostly an operator, and rarely any number. One that is given has a function of its own. */
+static mf_op any_op(void) {
+    int count = 0;
+    while (mf_op_name((mf_op)(count + 1))) count++;
+    int op = mostly_between(1, count);
+    while (mf_op_name((mf_op)op) && mf_is_given((mf_op)op)) op = op % count + 1;
+    return (mf_op)op;
+}
+
+static void choose_attributes(building *state, const mf_op_record *row, mf_attributes *given,
+                              int64_t list[MF_MAX_RANK + 1]) {
+    if (row->reads & MF_READS_AXIS) given->axis = mostly_between(-2, 2);
+    if (row->reads & (MF_READS_SIZES | MF_READS_AXES))
+        given->count = rarely() ? choose(MF_MAX_RANK + 2) : choose(5);
+    for (int i = 0; i < given->count; i++) list[i] = any_size(state);
+    if (row->reads & MF_READS_RANGE) {
+        given->start = choose(2) ? any_size(state) : 0;
+        given->stop = any_size(state);
+    }
+    if (row->reads & MF_READS_STEP) given->step = rarely() ? extreme() : choose(3);
+    for (int i = 0; i < 2; i++) {
+        if ((row->numbers[i] || row->reads & MF_READS_ACTIVATION) && choose(4) == 3)
+            given->numbers[i] = any_scalar();
+        if (row->reads & MF_READS_TRANSPOSE) given->transpose[i] = choose(2);
+    }
+    if (row->reads & MF_READS_ACTIVATION)
+        given->activation = (mf_activation)mostly_between(0, MF_RELU_FMAX);
+    if (row->reads & MF_READS_DTYPE) given->dtype = (mf_dtype)mostly_between(0, MF_U64);
+    if (row->reads & MF_READS_CAUSAL)
+        given->causal = (mf_causal)mostly_between(0, MF_CAUSAL_LOWER_RIGHT);
+}
+
 static mf_value add_node(building *state) {
-    int last = MF_OP_SIZE;
-    while (mf_op_name((mf_op)(last + 1))) last++;
-    mf_op op = (mf_op)mostly_between(MF_OP_SIZE, last);
+    mf_op op = any_op();
     mf_value inputs[MF_MAX_NODE_INPUTS + 2];
-    int count = choose(8) == 7 ? choose(MF_COUNT(inputs) + 1) : 1 + choose(3);
+    const mf_op_record *row = mf_op_name(op) ? &mf_ops[op] : &(mf_op_record){0};
+    int usual = (int)mf_min(row->least_inputs + choose(3), row->most_inputs);
+    int count = choose(8) == 7 ? choose(MF_COUNT(inputs) + 1) : usual;
     for (int i = 0; i < count; i++) inputs[i] = any_value(state);
     int64_t list[MF_MAX_RANK + 1];
     mf_attributes given = {.list = list};
-    given.axis = mostly_between(-2, 2);
-    if (op <= MF_OP_FC) given.count = rarely() ? choose(MF_COUNT(list) + 1) : choose(5);
-    for (int i = 0; i < given.count; i++) list[i] = any_size(state);
-    if (op <= MF_OP_SLICE) {
-        given.start = choose(2) ? any_size(state) : 0;
-        given.stop = any_size(state);
-        given.step = rarely() ? extreme() : choose(3);
-    }
-    for (int i = 0;
-         i < 2 && op >= MF_OP_LEGACY_MATMUL && (op <= MF_OP_ATTENTION || op >= MF_OP_ADDMM); i++) {
-        if (choose(4) == 3) given.numbers[i] = any_scalar();
-        given.transpose[i] = choose(2);
-    }
-    if (op == MF_OP_FC || op == MF_OP_ACTIVATION)
-        given.activation = (mf_activation)mostly_between(0, MF_RELU_FMAX);
-    if (op == MF_OP_CAST) given.dtype = (mf_dtype)mostly_between(0, MF_U64);
-    if (op == MF_OP_ATTENTION) given.causal = (mf_causal)mostly_between(0, MF_CAUSAL_LOWER_RIGHT);
+    choose_attributes(state, row, &given, list);
     return mf_graph_node(state->graph, op, count, inputs, &given);
 }
 
