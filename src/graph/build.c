@@ -35,7 +35,12 @@ static mf_value finish(const change *state, const mf_node *node) {
         graph->status = MF_FAIL(MF_ERROR_LIMIT, graph->function,
                                 "the graph is at its limit of %d values", MF_MAX_GRAPH_VALUES);
     if (graph->status == MF_OK && node) return node->index + 1;
-    mf_truncate(graph, state->count);
+    while (graph->count > state->count) {
+        mf_node *last = graph->nodes[--graph->count];
+        for (int i = 0; i < last->input_count; i++)
+            if (last->inputs[i]) last->inputs[i]->readers--;
+        mf_free_node(graph, last);
+    }
     graph->labels = state->labels;
     graph->sizes.check_count = state->check_count;
     return -(mf_value)graph->status;

@@ -91,33 +91,6 @@ static void write_attributes(writer *state, const mf_node *node) {
     if (reads & MF_READS_ACTIVATION) write_activation(state, given->activation, given->numbers);
 }
 
-/* A fused product's bias and steps are in its notes. */
-static int count_shown_inputs(const mf_node *node) {
-    int count = mf_is_product(node) ? MF_FUSED_BIAS : mf_own_input_count(node);
-    while (count && !node->inputs[count - 1]) count--;
-    return count;
-}
-
-static void write_node(writer *state, const mf_node *node) {
-    mf_text *text = &state->text;
-    mf_write(text, "%%%d: %s ", node->label, mf_dtype_name(node->dtype));
-    mf_write_shape(text, &state->graph->sizes, node->rank, node->sizes);
-    mf_write(text, " = %s%s", mf_is_packed(node) ? "packed " : "", mf_ops[node->op].name);
-    if (node->op == MF_OP_INPUT && node->name) {
-        mf_write(text, " ");
-        mf_write_name(text, node->name);
-    }
-    if (mf_is_single(node)) mf_write(text, " %g", node->constant.value);
-    if (mf_is_given(node->op)) return;
-    state->separator = "";
-    mf_write(text, "(");
-    for (int i = mf_is_composite(node->op); i < count_shown_inputs(node); i++)
-        write_value(state, "", node->inputs[i]);
-    write_attributes(state, node);
-    if (!mf_is_product(node)) write_steps(state, node);
-    mf_write(text, ")");
-}
-
 static void begin_note(writer *state, const char *title) {
     mf_write(&state->text, "%s%s", state->text.quoted ? "\\l  " : "\n        ", title);
     state->separator = "";
@@ -161,8 +134,31 @@ static void write_unfused(writer *state, const mf_node *node) {
         mf_write(text, "%%%d = %s %s", next->label, mf_ops[next->op].name, why_apart(node, next));
 }
 
-static void write_with_notes(writer *state, const mf_node *node) {
-    write_node(state, node);
+/* A fused product's bias and steps are in its notes. */
+static int count_shown_inputs(const mf_node *node) {
+    int count = mf_is_product(node) ? MF_FUSED_BIAS : mf_own_input_count(node);
+    while (count && !node->inputs[count - 1]) count--;
+    return count;
+}
+
+static void write_node(writer *state, const mf_node *node) {
+    mf_text *text = &state->text;
+    mf_write(text, "%%%d: %s ", node->label, mf_dtype_name(node->dtype));
+    mf_write_shape(text, &state->graph->sizes, node->rank, node->sizes);
+    mf_write(text, " = %s%s", mf_is_packed(node) ? "packed " : "", mf_ops[node->op].name);
+    if (node->op == MF_OP_INPUT && node->name) {
+        mf_write(text, " ");
+        mf_write_name(text, node->name);
+    }
+    if (mf_is_single(node)) mf_write(text, " %g", node->constant.value);
+    if (mf_is_given(node->op)) return;
+    state->separator = "";
+    mf_write(text, "(");
+    for (int i = mf_is_composite(node->op); i < count_shown_inputs(node); i++)
+        write_value(state, "", node->inputs[i]);
+    write_attributes(state, node);
+    if (!mf_is_product(node)) write_steps(state, node);
+    mf_write(text, ")");
     if (!state->readers || !mf_is_product(node)) return;
     write_fused(state, node);
     write_unfused(state, node);
@@ -174,7 +170,7 @@ static void write_text(writer *state, const char *title) {
     for (int i = 0; i < graph->count; i++) {
         if (!is_shown(graph->nodes[i])) continue;
         mf_write(&state->text, "  ");
-        write_with_notes(state, graph->nodes[i]);
+        write_node(state, graph->nodes[i]);
         mf_write(&state->text, "\n");
     }
     mf_write(&state->text, "  outputs:");
@@ -193,7 +189,7 @@ static void write_cluster(writer *state, const char *title) {
         if (!is_shown(node)) continue;
         mf_write(text, "    %s%d [label=\"", title, index);
         text->quoted = true;
-        write_with_notes(state, node);
+        write_node(state, node);
         text->quoted = false;
         mf_write(text, "\\l\"%s];\n",
                  mf_is_product(node) || mf_is_composite(node->op) ? ", style=filled" : "");

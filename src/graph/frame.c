@@ -51,7 +51,11 @@ mf_status mf_take_frame(const char *function, const mf_graph *graph, mf_frame **
     for (int i = 0; i < MF_KEPT_FRAMES && !*frame; i++)
         if (atomic_load_explicit(&kept_frames(graph)[i], memory_order_relaxed))
             *frame = atomic_exchange(&kept_frames(graph)[i], NULL);
-    return *frame ? MF_OK : make_frame(function, graph, frame);
+    if (!*frame) MF_TRY(make_frame(function, graph, frame));
+    (*frame)->gaps[0] = (mf_extent){0, MF_MAX_ELEMENTS};
+    (*frame)->gap_count = 1;
+    (*frame)->needed = 0;
+    return MF_OK;
 }
 
 void mf_return_frame(const mf_graph *graph, mf_frame *frame) {
@@ -80,12 +84,6 @@ void mf_end_lease(mf_frame *frame, const mf_slot *root) {
     memmove(&gaps[first + 1], &gaps[end], (size_t)(frame->gap_count - end) * sizeof gap);
     gaps[first] = gap;
     frame->gap_count += 1 - (end - first);
-}
-
-void mf_clear_leases(mf_frame *frame) {
-    frame->gap_count = 1;
-    frame->gaps[0] = (mf_extent){0, MF_MAX_ELEMENTS};
-    frame->needed = 0;
 }
 
 mf_status mf_lease(const char *function, mf_frame *frame, int64_t bytes, int64_t *offset) {

@@ -37,6 +37,7 @@ typedef struct mf_frame {
     char *arena;
 } mf_frame;
 
+/* All of its arena is free. */
 mf_status mf_take_frame(const char *function, const mf_graph *graph, mf_frame **frame);
 
 /* Returns its arena too. */
@@ -44,8 +45,6 @@ void mf_return_frame(const mf_graph *graph, mf_frame *frame);
 
 /* Before a graph changes. */
 void mf_drop_frames(mf_graph *graph);
-
-void mf_clear_leases(mf_frame *frame);
 
 /* Finds the lowest place in the arena that is free. */
 mf_status mf_lease(const char *function, mf_frame *frame, int64_t bytes, int64_t *offset);

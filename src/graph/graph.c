@@ -97,15 +97,6 @@ void mf_free_node(mf_graph *graph, mf_node *node) {
     graph->spare = node;
 }
 
-void mf_truncate(mf_graph *graph, int count) {
-    while (graph->count > count) {
-        mf_node *node = graph->nodes[--graph->count];
-        for (int i = 0; i < node->input_count; i++)
-            if (node->inputs[i]) node->inputs[i]->readers--;
-        mf_free_node(graph, node);
-    }
-}
-
 void mf_free_nodes(mf_graph *graph) {
     for (int i = 0; i < graph->count; i++) mf_free_node(graph, graph->nodes[i]);
     for (mf_node_chunk *chunk = graph->chunk, *earlier = NULL; chunk; chunk = earlier) {

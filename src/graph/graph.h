@@ -166,9 +166,6 @@ mf_node *mf_append_node(mf_graph *graph, const mf_node *draft);
 /* Frees a node that is in no list. */
 void mf_free_node(mf_graph *graph, mf_node *node);
 
-/* Removes the last nodes. */
-void mf_truncate(mf_graph *graph, int count);
-
 /* Frees every node, and their list. */
 void mf_free_nodes(mf_graph *graph);
 

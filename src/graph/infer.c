@@ -61,12 +61,6 @@ bool mf_find_axis(mf_graph *graph, mf_node *node, int rank) {
     return true;
 }
 
-void mf_take_shape(mf_node *node, const mf_node *input) {
-    node->dtype = input->dtype;
-    node->rank = input->rank;
-    for (int axis = 0; axis < input->rank; axis++) node->sizes[axis] = input->sizes[axis];
-}
-
 bool mf_read_attribute(mf_graph *graph, const mf_node *node, int place, double *value) {
     return mf_succeeded(graph, mf_read_real(graph->function, mf_ops[node->op].numbers[place],
                                             &node->attributes.numbers[place], value));
@@ -108,7 +102,12 @@ bool mf_infer(mf_graph *graph, mf_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (!node->inputs[i] && !is_optional(node, i))
             return mf_refuse(graph, node, MF_ERROR_VALUE, "input %d is left out, but is needed", i);
-    if (node->inputs[0]) mf_take_shape(node, node->inputs[0]);
+    const mf_node *first = node->inputs[0];
+    if (first) {
+        node->dtype = first->dtype;
+        node->rank = first->rank;
+        for (int axis = 0; axis < first->rank; axis++) node->sizes[axis] = first->sizes[axis];
+    }
     mf_inference *infer = mf_ops[node->op].infer;
     return (!infer || infer(graph, node)) && graph->status == MF_OK && check_limit(graph, node);
 }

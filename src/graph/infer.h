@@ -34,5 +34,3 @@ bool mf_check_not_nan(mf_graph *graph, const mf_node *node);
 
 /* Turns the node's type from that of its inputs into the one that its record gives for them. */
 bool mf_settle_type(mf_graph *graph, mf_node *node);
-
-void mf_take_shape(mf_node *node, const mf_node *input);

@@ -159,7 +159,6 @@ static mf_status lease_node(mf_frame *frame, int index, int node_count) {
 static mf_status find_places(const run *state) {
     const mf_graph *graph = state->graph;
     mf_frame *frame = state->frame;
-    mf_clear_leases(frame);
     for (int i = 0; i < graph->outputs.count; i++) {
         MF_TRY(check_output(state, i));
         claim_root(state, i);

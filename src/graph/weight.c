@@ -50,8 +50,7 @@ mf_status mf_weight_create(const mf_context *context, mf_weight **weight, const 
     static const char function[] = "weight_create";
     MF_TRY(mf_check_context(function, &context));
     if (!weight) return MF_FAIL(MF_ERROR_VALUE, function, "weight is NULL");
-    mf_span span;
-    MF_TRY(mf_check_tensor(function, "the tensor", tensor, MF_INPUT_FLAGS, &span));
+    MF_TRY(mf_check_tensor(function, "the tensor", tensor, MF_INPUT_FLAGS, &(mf_span){0}));
     mf_tensor view = *tensor;
     view.owner = NULL;
     return mf_adopt_tensor(function, context, &view, NULL, weight);

@@ -43,11 +43,11 @@ mf_status mf_compute_function(const mf_work *work) {
                              common_type(node), work->result, node->input_count, work->inputs);
 }
 
+/* It has the rules and the messages of a plain sum. */
 bool mf_infer_scaled_add(mf_graph *graph, mf_node *node) {
-    mf_node sum = *node;
-    sum.op = MF_OP_ADD;
-    if (!mf_infer_pointwise(graph, &sum)) return false;
-    mf_take_shape(node, &sum);
+    node->op = MF_OP_ADD;
+    if (!mf_infer_pointwise(graph, node)) return false;
+    node->op = MF_OP_SCALED_ADD;
     const mf_scalar *alpha = &node->attributes.numbers[0];
     if (mf_is_integer(node->dtype) && alpha->kind != MF_SCALAR_INTEGER && alpha->kind)
         return mf_refuse(graph, node, MF_ERROR_TYPE, "for integers, alpha must be an integer");

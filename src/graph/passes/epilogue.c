@@ -2,22 +2,20 @@
  * residuals and scales. */
 #include "graph/passes/passes.h"
 
-/* A node that treats all elements alike can go before the views, to meet the product. */
-static mf_node *fuse_side(mf_graph *graph, mf_node *node, int side) {
-    mf_node *viewed = node->inputs[side];
-    mf_node *product = mf_behind_views(viewed);
-    if (!mf_is_product(product) || product->readers > 1) return NULL;
-    const mf_node *other = node->inputs[!side];
-    if (product != viewed && other && (other->rank || !mf_is_single(other))) return NULL;
-    mf_node draft = mf_draft_fused(product);
-    if (mf_why_no_step(viewed, draft.step_count, node) ||
-        !mf_append_steps(graph, &draft, node, side))
-        return NULL;
-    return mf_add_same_views(graph, viewed, product, mf_add_node(graph, &draft));
-}
-
 mf_node *mf_fuse_epilogues(mf_graph *graph, mf_node *node) {
-    if (!mf_may_be_step(node->op)) return NULL;
-    mf_node *fused = fuse_side(graph, node, 0);
-    return fused || node->input_count == 1 ? fused : fuse_side(graph, node, 1);
+    for (int side = 0; mf_may_be_step(node->op) && side < node->input_count; side++) {
+        mf_node *viewed = node->inputs[side];
+        const mf_node *product = mf_behind_views(viewed);
+        const mf_node *other = node->inputs[!side];
+        if (!mf_is_product(product) || product->readers > 1) continue;
+        /* A node that treats all elements alike can go before the views, to meet the product. */
+        if (product != viewed && other && (other->rank || !mf_is_single(other))) continue;
+        mf_node draft = mf_draft_fused(product);
+        if (mf_why_no_step(viewed, draft.step_count, node) ||
+            !mf_append_steps(graph, &draft, node, side))
+            continue;
+        mf_node *fused = mf_add_same_views(graph, viewed, product, mf_add_node(graph, &draft));
+        if (fused) return fused;
+    }
+    return NULL;
 }
