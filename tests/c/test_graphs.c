@@ -133,6 +133,24 @@ static void test_each_allocation_may_fail(void **state) {
     }
 }
 
+/* With each count of sizes before it, so that the broadcast is what outgrows their table. */
+static void test_a_node_whose_sizes_found_no_memory_fails(void **state) {
+    (void)state;
+    for (int earlier = 0; earlier < 20; earlier++) {
+        ledger record = {0};
+        mf_graph *graph = new_graph(&(mf_context){.allocator = ledger_allocator(&record)});
+        mf_value x = mf_graph_input(graph, "x", MF_F32, MF_SHAPE(MF_ANY_SIZE, MF_ANY_SIZE));
+        mf_value y = mf_graph_input(graph, "y", MF_F32, MF_SHAPE(MF_ANY_SIZE));
+        assert_true(mf_graph_node(graph, MF_OP_ADD, MF_VALUES(x, y), NULL) > 0);
+        for (int i = 0; i < earlier; i++)
+            y = mf_graph_input(graph, NULL, MF_F32, MF_SHAPE(MF_ANY_SIZE));
+        record.refused_request = record.requests + 1;
+        mf_value sum = mf_graph_node(graph, MF_OP_SCALED_ADD, MF_VALUES(x, y), NULL);
+        assert_int_equal(sum == -MF_ERROR_MEMORY, record.requests >= record.refused_request);
+        mf_graph_free(graph);
+    }
+}
+
 static void test_graphs_share_a_packed_weight(void **state) {
     (void)state;
     ledger record = {0};
@@ -386,6 +404,7 @@ int main(void) {
         TEST(test_a_steady_state_allocates_nothing),
         TEST(test_buffers_are_reused_by_lifetime),
         TEST(test_each_allocation_may_fail),
+        TEST(test_a_node_whose_sizes_found_no_memory_fails),
         TEST(test_graphs_share_a_packed_weight),
         TEST(test_outputs_may_be_the_inputs_swapped),
         TEST(test_a_run_that_fails_midway_writes_nothing),

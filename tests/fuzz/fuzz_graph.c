@@ -83,13 +83,10 @@ static mf_value add_constant(building *state) {
     return value;
 }
 
-/* Mostly an operator, and rarely any number. One that is given has a function of its own. */
 static mf_op any_op(void) {
     int count = 0;
     while (mf_op_name((mf_op)(count + 1))) count++;
-    int op = mostly_between(1, count);
-    while (mf_op_name((mf_op)op) && mf_is_given((mf_op)op)) op = op % count + 1;
-    return (mf_op)op;
+    return (mf_op)mostly_between(1, count);
 }
 
 static void choose_attributes(building *state, const mf_op_record *row, mf_attributes *given,
