@@ -117,9 +117,9 @@ struct mf_graph {
     mf_context memory;    /* only its allocator is set */
     const char *function; /* that is changing it, for messages */
     mf_status status;     /* of the first failure in that function */
-    /* In a pass. A node that cannot be inferred is then no error, but a rewrite that does not
-     * apply, and the checks of a run stay those of the graph as it was built. */
-    bool rewriting;
+    /* Only while the passes run. A node that cannot be inferred is then no error, but a rewrite
+     * that does not apply, and the checks of a run stay those of the graph as it was built. */
+    struct mf_rewriter *rewriter;
     mf_node **nodes; /* each after its inputs */
     int count, capacity, labels;
     struct mf_node_chunk *chunk; /* the latest of those that hold the nodes */
@@ -142,6 +142,12 @@ static inline mf_node *mf_walk_to(const mf_graph *graph, int index, size_t bytes
     return graph->nodes[index];
 }
 
+/* Keeps `status` unless the graph has failed already, and returns whether all is still well. */
+static inline bool mf_succeeded(mf_graph *graph, mf_status status) {
+    if (graph->status == MF_OK) graph->status = status;
+    return graph->status == MF_OK;
+}
+
 /* These return NULL or false if they fail, and leave the cause in the graph's status. */
 
 /* Zeroed memory, to be released with mf_release. */
@@ -159,9 +165,6 @@ mf_node *mf_append_node(mf_graph *graph, const mf_node *draft);
 
 /* Frees a node that is in no list. */
 void mf_free_node(mf_graph *graph, mf_node *node);
-
-/* Removes the last nodes. */
-void mf_truncate(mf_graph *graph, int count);
 
 /* Frees every node, and their list. */
 void mf_free_nodes(mf_graph *graph);

@@ -5,14 +5,13 @@
 #include <stdio.h>
 
 bool mf_refuse(mf_graph *graph, const mf_node *node, mf_status status, const char *format, ...) {
-    if (graph->rewriting || graph->status != MF_OK) return false;
+    if (graph->rewriter || graph->status != MF_OK) return false;
     char cause[400];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    char inputs[500];
-    mf_text text = mf_begin_text(inputs, sizeof inputs);
+    mf_text text = MF_LOCAL_TEXT(500);
     for (int i = 0; i < node->input_count; i++) {
         const mf_node *input = node->inputs[i];
         if (!input) continue;
@@ -20,7 +19,7 @@ bool mf_refuse(mf_graph *graph, const mf_node *node, mf_status status, const cha
         mf_write_shape(&text, &graph->sizes, input->rank, input->sizes);
     }
     graph->status =
-        MF_FAIL(status, graph->function, "%s%s: %s", mf_ops[node->op].name, inputs, cause);
+        MF_FAIL(status, graph->function, "%s%s: %s", mf_ops[node->op].name, text.bytes, cause);
     return false;
 }
 
@@ -31,12 +30,11 @@ bool mf_require(mf_graph *graph, const mf_node *node, const char *what, mf_size 
     if (left == right || (mf_lets_left_be_one(relation) && left == 1)) return true;
     if (left >= 0 && right >= 0) {
         if (mf_relation_holds(relation, left, right)) return true;
-        char cause[200];
-        mf_text text = mf_begin_text(cause, sizeof cause);
-        mf_write_failure(&text, table, &check, NULL);
-        return mf_refuse(graph, node, MF_ERROR_SHAPE, "%s", cause);
+        mf_text cause = MF_LOCAL_TEXT(200);
+        mf_write_failure(&cause, table, &check, NULL);
+        return mf_refuse(graph, node, MF_ERROR_SHAPE, "%s", cause.bytes);
     }
-    if (graph->rewriting) return true;
+    if (graph->rewriter) return true;
     if (!mf_graph_grow(graph, &table->checks, table->check_count, &table->check_capacity,
                        sizeof check))
         return false;
@@ -63,16 +61,9 @@ bool mf_find_axis(mf_graph *graph, mf_node *node, int rank) {
     return true;
 }
 
-void mf_take_shape(mf_node *node, const mf_node *input) {
-    node->dtype = input->dtype;
-    node->rank = input->rank;
-    for (int axis = 0; axis < input->rank; axis++) node->sizes[axis] = input->sizes[axis];
-}
-
 bool mf_read_attribute(mf_graph *graph, const mf_node *node, int place, double *value) {
-    graph->status = mf_read_real(graph->function, mf_ops[node->op].numbers[place],
-                                 &node->attributes.numbers[place], value);
-    return graph->status == MF_OK;
+    return mf_succeeded(graph, mf_read_real(graph->function, mf_ops[node->op].numbers[place],
+                                            &node->attributes.numbers[place], value));
 }
 
 bool mf_check_not_nan(mf_graph *graph, const mf_node *node) {
@@ -111,7 +102,12 @@ bool mf_infer(mf_graph *graph, mf_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (!node->inputs[i] && !is_optional(node, i))
             return mf_refuse(graph, node, MF_ERROR_VALUE, "input %d is left out, but is needed", i);
-    if (node->inputs[0]) mf_take_shape(node, node->inputs[0]);
+    const mf_node *first = node->inputs[0];
+    if (first) {
+        node->dtype = first->dtype;
+        node->rank = first->rank;
+        for (int axis = 0; axis < first->rank; axis++) node->sizes[axis] = first->sizes[axis];
+    }
     mf_inference *infer = mf_ops[node->op].infer;
     return (!infer || infer(graph, node)) && graph->status == MF_OK && check_limit(graph, node);
 }

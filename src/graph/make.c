@@ -10,9 +10,8 @@ mf_node *mf_add_node(mf_graph *graph, const mf_node *draft) {
     inferred.readers = 0;
     inferred.replacement = NULL;
     inferred.label = ++graph->labels;
-    int count = graph->count;
     mf_node *node = mf_append_node(graph, &inferred);
-    for (int i = 0; graph->count > count && i < inferred.input_count; i++)
+    for (int i = 0; node && i < inferred.input_count; i++)
         if (draft->inputs[i]) draft->inputs[i]->readers++;
     return node;
 }
@@ -77,7 +76,7 @@ mf_node *mf_add_constant(mf_graph *graph, mf_weight *weight, const mf_tensor *te
 
 mf_node *mf_adopt_constant(mf_graph *graph, const mf_tensor *tensor) {
     mf_weight *weight = NULL;
-    graph->status = mf_adopt_tensor(graph->function, &graph->memory, tensor, &weight);
+    graph->status = mf_adopt_tensor(graph->function, &graph->memory, tensor, NULL, &weight);
     mf_node *node = weight ? mf_add_constant(graph, weight, tensor) : NULL;
     mf_weight_free(weight);
     return node;

@@ -19,19 +19,6 @@ typedef struct run {
     int delivered; /* the outputs that have been made, or found to be given */
 } run;
 
-typedef struct argument_name {
-    char text[120];
-} argument_name;
-
-static MF_COLD argument_name name_argument(const char *kind, int place, const char *name) {
-    argument_name made;
-    mf_text text = mf_begin_text(made.text, sizeof made.text);
-    mf_write(&text, "%s %d%s", kind, place, name ? " (" : "");
-    if (name) mf_write_name(&text, name);
-    if (name) mf_write(&text, ")");
-    return made;
-}
-
 static const mf_node *input_node(const mf_graph *graph, int place) {
     return graph->nodes[graph->inputs.items[place] - 1];
 }
@@ -39,22 +26,27 @@ static const mf_node *input_node(const mf_graph *graph, int place) {
 static MF_COLD mf_status refuse_input(const run *state, int place, bool sized) {
     const mf_node *node = input_node(state->graph, place);
     const mf_tensor *input = &state->inputs[place];
-    argument_name name = name_argument("input", place, node->name);
-    MF_TRY(mf_check_tensor(function, name.text, input, MF_INPUT_FLAGS, &(mf_span){0}));
+    mf_text name = MF_LOCAL_TEXT(120);
+    mf_write(&name, "input %d", place);
+    if (node->name) {
+        mf_write(&name, " (");
+        mf_write_name(&name, node->name);
+        mf_write(&name, ")");
+    }
+    MF_TRY(mf_check_tensor(function, name.bytes, input, MF_INPUT_FLAGS, &(mf_span){0}));
     if (input->dtype != node->dtype)
-        return MF_FAIL(MF_ERROR_TYPE, function, "%s is %s, but must be %s: cast it", name.text,
+        return MF_FAIL(MF_ERROR_TYPE, function, "%s is %s, but must be %s: cast it", name.bytes,
                        mf_dtype_name(input->dtype), mf_dtype_name(node->dtype));
-    char wanted[500];
-    mf_text text = mf_begin_text(wanted, sizeof wanted);
-    mf_write_shape(&text, &state->graph->sizes, node->rank, node->sizes);
+    mf_text wanted = MF_LOCAL_TEXT(500);
+    mf_write_shape(&wanted, &state->graph->sizes, node->rank, node->sizes);
     mf_tensor here;
     bool varies = false;
     for (int axis = 0; axis < node->rank; axis++) varies |= node->sizes[axis] < 0;
     if (sized && varies &&
         mf_describe_result(function, state->graph, node, state->frame->values, &here) == MF_OK)
-        mf_write(&text, ", which here is %s", mf_format_shape(&here).text);
-    return MF_FAIL(MF_ERROR_SHAPE, function, "%s has shape %s, but must have %s", name.text,
-                   mf_format_shape(input).text, wanted);
+        mf_write(&wanted, ", which here is %s", mf_format_shape(&here).text);
+    return MF_FAIL(MF_ERROR_SHAPE, function, "%s has shape %s, but must have %s", name.bytes,
+                   mf_format_shape(input).text, wanted.bytes);
 }
 
 static mf_status check_relations(const mf_size_table *table, const int64_t *values) {
@@ -63,11 +55,10 @@ static mf_status check_relations(const mf_size_table *table, const int64_t *valu
         if (mf_relation_holds(check->relation, mf_size_value(values, check->left),
                               mf_size_value(values, check->right)))
             continue;
-        char cause[500];
-        mf_text text = mf_begin_text(cause, sizeof cause);
-        mf_write_failure(&text, table, check, values);
+        mf_text cause = MF_LOCAL_TEXT(500);
+        mf_write_failure(&cause, table, check, values);
         return MF_FAIL(MF_ERROR_SHAPE, function, "%%%d = %s: %s", check->label,
-                       mf_ops[check->op].name, cause);
+                       mf_ops[check->op].name, cause.bytes);
     }
     return MF_OK;
 }
@@ -108,9 +99,12 @@ static mf_status find_strides(const run *state) {
         mf_slot *slot = &frame->slots[i];
         slot->root = i;
         slot->output = -1;
+        slot->bytes = 0;
+        slot->first_ending = NULL;
         if (node->op == MF_OP_CONSTANT) slot->tensor = node->constant.tensor;
         if (slot->last_use < 0 || mf_is_given(node->op)) continue;
         MF_TRY(mf_describe_result(function, graph, node, frame->values, &slot->tensor));
+        slot->bytes = mf_dense_bytes(&slot->tensor);
         const mf_slot *source = mf_is_view(node->op) ? &frame->slots[node->inputs[0]->index] : NULL;
         if (!source ||
             !mf_find_view(node, frame->values, &source->tensor, &slot->tensor, &slot->offset))
@@ -143,41 +137,41 @@ static void claim_root(const run *state, int place) {
     mf_slot *root = &state->frame->slots[slot->root];
     if (mf_is_to_be_made(&state->outputs[place]) &&
         !mf_is_given(state->graph->nodes[slot->root]->op) && root->output < 0 &&
-        mf_is_plain(&slot->tensor) &&
-        mf_dense_bytes(&slot->tensor) == mf_dense_bytes(&root->tensor))
+        mf_is_plain(&slot->tensor) && slot->bytes == root->bytes)
         root->output = place;
 }
 
-static mf_status lease(mf_frame *frame, const mf_tensor *tensor, int now, int last_use,
-                       int64_t *offset) {
-    *offset = mf_lease_bytes(frame, mf_dense_bytes(tensor), now, last_use);
-    return *offset >= 0 ? MF_OK
-                        : MF_FAIL(MF_ERROR_LIMIT, function,
-                                  "the graph's buffers would be past the limit of 2^56 bytes");
+/* Gives a node's result a place, if it needs one, and then frees what that node last reads. */
+static mf_status lease_node(mf_frame *frame, int index, int node_count) {
+    mf_slot *slot = &frame->slots[index];
+    if (slot->bytes && slot->root == index && slot->output < 0) {
+        MF_TRY(mf_lease(function, frame, slot->bytes, &slot->offset));
+        if (slot->last_use < node_count) {
+            slot->next_ending = frame->slots[slot->last_use].first_ending;
+            frame->slots[slot->last_use].first_ending = slot;
+        }
+    }
+    for (const mf_slot *over = slot->first_ending; over; over = over->next_ending)
+        mf_end_lease(frame, over);
+    return MF_OK;
 }
 
 static mf_status find_places(const run *state) {
     const mf_graph *graph = state->graph;
     mf_frame *frame = state->frame;
-    mf_clear_leases(frame, graph->count);
     for (int i = 0; i < graph->outputs.count; i++) {
         MF_TRY(check_output(state, i));
         claim_root(state, i);
     }
-    for (int i = 0; i < graph->count; i++) {
-        mf_slot *slot = &frame->slots[i];
-        if (slot->last_use >= 0 && slot->root == i && slot->output < 0 &&
-            !mf_is_given(graph->nodes[i]->op))
-            MF_TRY(lease(frame, &slot->tensor, i, slot->last_use, &slot->offset));
-    }
+    for (int i = 0; i < graph->count; i++) MF_TRY(lease_node(frame, i, graph->count));
     /* An output that is a view of an input must be read before any is written. */
     for (int i = 0; i < graph->outputs.count; i++) {
         const mf_slot *slot = output_slot(state, i);
         frame->deliveries[i].stop = -1;
+        int64_t bytes = mf_dense_bytes(&slot->tensor);
         if (graph->nodes[slot->root]->op == MF_OP_INPUT && !mf_is_to_be_made(&state->outputs[i]) &&
-            mf_dense_bytes(&slot->tensor))
-            MF_TRY(lease(frame, &slot->tensor, graph->count, graph->count,
-                         &frame->deliveries[i].stop));
+            bytes)
+            MF_TRY(mf_lease(function, frame, bytes, &frame->deliveries[i].stop));
     }
     return mf_take_arena(function, graph, frame);
 }
@@ -201,8 +195,7 @@ static mf_status compute_node(const run *state, const mf_context *context, int i
     mf_frame *frame = state->frame;
     mf_slot *slot = &frame->slots[index];
     if (seconds) *seconds = 0;
-    if (slot->last_use < 0 || mf_is_given(node->op)) return MF_OK;
-    if (!mf_dense_bytes(&slot->tensor)) return MF_OK;
+    if (!slot->bytes) return MF_OK;
     if (slot->root != index) {
         slot->tensor.data = (char *)frame->slots[slot->root].tensor.data + slot->offset;
         return MF_OK;
@@ -239,13 +232,25 @@ static mf_status deliver(const run *state, const mf_context *context, bool given
     return MF_OK;
 }
 
+/* The operators' working memory comes from the graph's store, and not from the host's allocator
+ * each time. */
+static void *lend(void *store, size_t bytes, size_t alignment) {
+    char *memory = NULL;
+    if (alignment <= MF_CACHE_LINE)
+        (void)mf_take_slab(function, store, MF_FOR_OPERATOR, (int64_t)bytes, &memory);
+    return memory;
+}
+
+static void take_back(void *store, void *memory) { mf_return_slab(store, MF_FOR_OPERATOR, memory); }
+
 static mf_status execute(run *state, double *seconds) {
     MF_TRY(bind_sizes(state));
     MF_TRY(find_strides(state));
     MF_TRY(find_places(state));
     MF_TRY(make_outputs(state));
     mf_context context = *state->context;
-    if (context.allocator.allocate) context.allocator = mf_lending_allocator(state->graph);
+    if (context.allocator.allocate)
+        context.allocator = (mf_allocator){lend, take_back, state->graph->store};
     for (int i = 0; i < state->graph->count; i++)
         MF_TRY(compute_node(state, &context, i, seconds ? &seconds[i] : NULL));
     MF_TRY(deliver(state, &context, false));
@@ -264,9 +269,7 @@ mf_status mf_graph_run(const mf_context *context, const mf_graph *graph, int out
                        const mf_run_options *options) {
     MF_TRY(mf_begin_call(function, &context));
     if (!graph) return MF_FAIL(MF_ERROR_VALUE, function, "graph is NULL");
-    if (options)
-        MF_TRY(mf_check_reserved(function, "the options", options->reserved,
-                                 MF_COUNT(options->reserved)));
+    if (options) MF_TRY(MF_CHECK_RESERVED(function, "the options", options));
     MF_TRY(check_count("inputs", input_count, inputs, graph->inputs.count));
     MF_TRY(check_count("outputs", output_count, outputs, graph->outputs.count));
     run state = {.context = context, .graph = graph, .inputs = inputs, .outputs = outputs};

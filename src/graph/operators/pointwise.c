@@ -8,7 +8,8 @@
 /* The type that the inputs are promoted to, or MF_DTYPE_INVALID. */
 static mf_dtype common_type(const mf_node *node) {
     mf_type_tally tally = {0};
-    for (int i = mf_ops[node->op].selects; i < node->input_count; i++) {
+    /* A condition takes no part. */
+    for (int i = node->op == MF_OP_WHERE; i < node->input_count; i++) {
         const mf_node *x = node->inputs[i];
         if (!mf_tally_type(&tally, x->dtype, x->rank, mf_is_number(x))) return MF_DTYPE_INVALID;
     }
@@ -27,7 +28,7 @@ bool mf_infer_broadcast(mf_graph *graph, mf_node *node) {
 }
 
 bool mf_infer_pointwise(mf_graph *graph, mf_node *node) {
-    if (mf_ops[node->op].selects && node->inputs[0]->dtype != MF_U8)
+    if (node->op == MF_OP_WHERE && node->inputs[0]->dtype != MF_U8)
         return mf_refuse(graph, node, MF_ERROR_TYPE, "the condition must be u8");
     node->dtype = common_type(node);
     if (node->dtype == MF_DTYPE_INVALID)
@@ -42,11 +43,11 @@ mf_status mf_compute_function(const mf_work *work) {
                              common_type(node), work->result, node->input_count, work->inputs);
 }
 
+/* It has the rules and the messages of a plain sum. */
 bool mf_infer_scaled_add(mf_graph *graph, mf_node *node) {
-    mf_node sum = *node;
-    sum.op = MF_OP_ADD;
-    if (!mf_infer_pointwise(graph, &sum)) return false;
-    mf_take_shape(node, &sum);
+    node->op = MF_OP_ADD;
+    if (!mf_infer_pointwise(graph, node)) return false;
+    node->op = MF_OP_SCALED_ADD;
     const mf_scalar *alpha = &node->attributes.numbers[0];
     if (mf_is_integer(node->dtype) && alpha->kind != MF_SCALAR_INTEGER && alpha->kind)
         return mf_refuse(graph, node, MF_ERROR_TYPE, "for integers, alpha must be an integer");
@@ -74,9 +75,8 @@ bool mf_infer_activation(mf_graph *graph, mf_node *node) {
     if (node->dtype == MF_U32 || node->dtype == MF_U64)
         return mf_refuse(graph, node, MF_ERROR_TYPE, "cast to a signed type first");
     mf_stage stage;
-    graph->status =
-        mf_read_activation(graph->function, given->activation, given->numbers, node->dtype, &stage);
-    return graph->status == MF_OK;
+    return mf_succeeded(graph, mf_read_activation(graph->function, given->activation,
+                                                  given->numbers, node->dtype, &stage));
 }
 
 mf_status mf_compute_activation(const mf_work *work) {

@@ -112,10 +112,11 @@ static mf_node *without_repeats(mf_graph *graph, mf_node *node) {
  * as it would be without. Otherwise it returns the node. */
 static mf_node *without_scale(mf_graph *graph, mf_node *node, double *scale) {
     double own = 1;
-    mf_node *x = mf_match_factor(mf_behind_views(node), &own);
+    const mf_node *scaled = mf_behind_views(node);
+    mf_node *x = mf_match_factor(scaled, &own);
     if (!x || !suits_query(*scale * own)) return node;
     *scale *= own;
-    return mf_add_same_views(graph, node, x);
+    return mf_add_same_views(graph, node, scaled, x);
 }
 
 static mf_node *take_inputs(mf_graph *graph, const mf_node *node) {
@@ -136,7 +137,7 @@ static mf_node *take_inputs(mf_graph *graph, const mf_node *node) {
     return same ? NULL : mf_add_node(graph, &draft);
 }
 
-mf_node *mf_recognise_attention(mf_rewriter *rewriter, mf_node *node) {
-    if (node->op == MF_OP_ATTENTION) return take_inputs(rewriter->graph, node);
-    return node->op == MF_OP_MATMUL ? recognise_product(rewriter->graph, node) : NULL;
+mf_node *mf_recognise_attention(mf_graph *graph, mf_node *node) {
+    if (node->op == MF_OP_ATTENTION) return take_inputs(graph, node);
+    return node->op == MF_OP_MATMUL ? recognise_product(graph, node) : NULL;
 }
