@@ -1,15 +1,16 @@
 # matfuse_add_kernels(<name> <set> <header> [BASE <set>] [FLAGS ...]
 #                     [WITH <arithmetic>...] [<arithmetic>_FLAGS ...])
 # Compiles the kernel bodies over one vector header into the table mf_set_<set>. With BASE, the
-# integer kernels are that set's. WITH adds BYTE_QUADS or BF16_PAIRS, which not every CPU has.
+# kernels that have no multiply-add of reals are that set's. WITH adds BYTE_QUADS or BF16_PAIRS,
+# which not every CPU has.
 function(matfuse_add_kernels name set header)
   cmake_parse_arguments(PARSE_ARGV 3 given "" BASE "FLAGS;WITH;BYTE_QUADS_FLAGS;BF16_PAIRS_FLAGS")
   # Each part is a source file, an arithmetic and a size of word.
   set(parts set:REALS:32 family:REALS:32 family:REALS:64 elements:REALS:32 elements:REALS:64
-    online_softmax:REALS:32)
+    functions:REALS:32 online_softmax:REALS:32)
   if(NOT given_BASE)
     set(given_BASE ${set})
-    list(APPEND parts convert:REALS:32 family:I16_PAIRS:32
+    list(APPEND parts convert:REALS:32 reductions:REALS:32 family:I16_PAIRS:32
       family:INTEGERS:32 family:INTEGERS:64 elements:INTEGERS:32 elements:INTEGERS:64)
   endif()
   foreach(arithmetic ${given_WITH})
@@ -33,9 +34,10 @@ function(matfuse_add_kernels name set header)
     target_compile_definitions(${target} PRIVATE MF_VECTOR_HEADER="${header}" MF_SET=${set}
       MF_BASE_SET=${given_BASE} ARITHMETIC=${arithmetic} MF_REAL_BITS=${bits})
     # Vectors are passed only between static functions, so their calling convention is no concern.
+    # A stage or an activation that a switch leaves out would run no loop.
     # Allotting registers loop by loop, GCC spills the sums of a tile.
-    target_compile_options(${target} PRIVATE -Wno-psabi $<$<C_COMPILER_ID:GNU>:-fira-region=one>
-      ${given_FLAGS} ${given_${arithmetic}_FLAGS})
+    target_compile_options(${target} PRIVATE -Wno-psabi -Werror=switch
+      $<$<C_COMPILER_ID:GNU>:-fira-region=one> ${given_FLAGS} ${given_${arithmetic}_FLAGS})
     if(file STREQUAL dots)
       # Their tallest tile needs every one of AVX2's registers, and GCC would waste one on a copy.
       target_compile_options(${target} PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-tree-coalesce-vars>)

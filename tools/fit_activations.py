@@ -1,4 +1,4 @@
-"""Fit the coefficients of the activations, and print src/kernels/coefficients.h.
+"""Fit the coefficients of the activations and functions, and print src/kernels/coefficients.h.
 
     python tools/fit_activations.py > src/kernels/coefficients.h
 
@@ -145,11 +145,16 @@ def fit_tail_ratio() -> Fit:
     return fit
 
 
-def print_table(name: str, coefficients: Sequence[Number], bits: int) -> None:
+def fit_relative(function: Function, share: Function, ends: tuple[Any, Any], degree: int) -> Fit:
+    """Fit a term of some result, of which a unit of the term is `share`."""
+    return minimax(function, lambda x: abs(share(x)), chebyshev_grid(*map(mp.mpf, ends)), degree)
+
+
+def print_table(name: str, coefficients: Sequence[Number], bits: int, kind: str = "real") -> None:
     """Print a C array, with a comment on each line that keeps clang-format from joining them."""
     literals = [f"{to_f32(c):.8e}F," if bits == 32 else f"{float(c):.16e}," for c in coefficients]
     width = max(map(len, literals))
-    print(f"static const real {name}[] = {{")
+    print(f"static const {kind} {name}[] = {{")
     for power, literal in enumerate(literals):
         print(f"    {literal:{width}} /* {power} */")
     print("};")
@@ -163,10 +168,80 @@ def print_exponential(degree: int, bits: int) -> None:
     print_table("exponential_terms", fit.numerator, bits)
 
 
+def print_fit(name: str, meaning: str, fit: Fit, bits: int = 32) -> None:
+    """Print a table of an f32 function, which is of doubles if it has 64 bits."""
+    print(f"\n/* {meaning}.\n * Relative error of the function {float(fit.error):.1e}. */")
+    print_table(name, fit.numerator, bits, "real" if bits == 32 else "double")
+
+
+def print_functions() -> None:
+    """Fit and print the tables of the functions, which only f32 has."""
+    root = mp.sqrt
+    print_fit(
+        "logarithm_terms",
+        "(log(1 + f) - f) / f^2 for sqrt(1 / 2) <= 1 + f <= sqrt(2)",
+        fit_relative(
+            lambda f: (mp.log1p(f) - f) / f**2,
+            lambda f: f**2 / mp.log1p(f),
+            (root(0.5) - 1, root(2) - 1),
+            8,
+        ),
+    )
+    print_fit(
+        "small_erf_terms",
+        "erf(a) / a - 1 in s = a^2, for a <= 1",
+        fit_relative(
+            lambda s: mp.erf(root(s)) / root(s) - 1, lambda s: root(s) / mp.erf(root(s)), (0, 1), 6
+        ),
+    )
+    print_fit(
+        "large_erf_terms",
+        "The fourth root of erfc(1 + d), for 0 <= d <= 3",
+        fit_relative(
+            lambda d: mp.root(mp.erfc(1 + d), 4),
+            lambda d: 4 * mp.erfc(1 + d) ** 0.75 / mp.erf(1 + d),
+            (0, 3),
+            8,
+        ),
+    )
+    # More than (pi / 4)^2, since the multiple of pi / 2 comes from a rounded product.
+    quadrant = (0, "0.765")
+    print_fit(
+        "sine_terms",
+        "(sin(r) - r) / r^3 in s = r^2, for |r| <= 0.874",
+        fit_relative(
+            lambda s: (mp.sinc(root(s)) - 1) / s, lambda s: s / mp.sinc(root(s)), quadrant, 2
+        ),
+    )
+    print_fit(
+        "cosine_terms",
+        "(cos(r) - 1) / r^2, likewise",
+        fit_relative(
+            lambda s: (mp.cos(root(s)) - 1) / s, lambda s: s / mp.cos(root(s)), quadrant, 3
+        ),
+    )
+
+    def slope(s: Number) -> Number:
+        return 2 * mp.atanh(root(s)) / root(s) / mp.log(2)
+
+    print_fit(
+        "power_log_terms",
+        "log2((1 + q) / (1 - q)) / q in s = q^2, for |q| <= 3 - sqrt(8)",
+        fit_relative(slope, lambda s: 1 / slope(s), (0, (3 - root(8)) ** 2), 4),
+        64,
+    )
+    print_fit(
+        "power_exp_terms",
+        "2^r for |r| <= 1 / 2",
+        fit_relative(lambda r: 2**r, lambda r: 2**-r, ("-0.5001", "0.5001"), 6),
+        64,
+    )
+
+
 def main() -> None:
     """Print the header."""
     mp.mp.dps = 60
-    print("/* Polynomials of the activations, constant term first. Written by")
+    print("/* Polynomials of the activations and functions, constant term first. Written by")
     print(" * tools/fit_activations.py. The errors are those of the fits, before any rounding. */")
     print('#pragma once\n\n#include "vector.h"\n\n#if MF_REAL_BITS == 32\n')
     print_exponential(4, 32)
@@ -174,6 +249,7 @@ def main() -> None:
     print("\n/* The fourth root of erfc(a / sqrt(2)) / 2 for 0 <= a <= 5.4; negative at a = 6.")
     print(f" * Absolute error of its fourth power {float(root.error):.1e}. */")
     print_table("tail_root_terms", root.numerator, 32)
+    print_functions()
     print("\n#else\n")
     print_exponential(9, 64)
     ratio = fit_tail_ratio()

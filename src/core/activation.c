@@ -8,10 +8,11 @@
 static const struct {
     const char *name;
     int parameter_count;
-    bool on_integers;
+    bool on_integers; /* the kernels take any such, but abs, for a clip */
     double defaults[2];
+    bool cheap;
 } activations[] = {
-    [MF_RELU] = {.name = "relu", .on_integers = true},
+    [MF_RELU] = {.name = "relu", .on_integers = true, .cheap = true},
     [MF_GELU] = {.name = "gelu"},
     [MF_GELU_TANH] = {.name = "gelu_tanh"},
     [MF_SILU] = {.name = "silu"},
@@ -19,16 +20,20 @@ static const struct {
     [MF_SIGMOID] = {.name = "sigmoid"},
     [MF_TANH] = {.name = "tanh"},
     [MF_LEAKY_RELU] = {"leaky_relu", 1, false, {0.01}},
-    [MF_CLIP] = {"clip", 2, true, {-INFINITY, INFINITY}},
-    [MF_RELU6] = {.name = "relu6", .on_integers = true},
+    [MF_CLIP] = {"clip", 2, true, {-INFINITY, INFINITY}, .cheap = true},
+    [MF_RELU6] = {.name = "relu6", .on_integers = true, .cheap = true},
     [MF_HARD_SIGMOID] = {"hard_sigmoid", 2, false, {1.0 / 6, 0.5}},
     [MF_HARD_SWISH] = {.name = "hard_swish"},
     [MF_MISH] = {.name = "mish"},
-    [MF_ABS] = {.name = "abs", .on_integers = true},
+    [MF_ABS] = {.name = "abs", .on_integers = true, .cheap = true},
     [MF_SQRT] = {.name = "sqrt"},
-    [MF_RELU_FMAX] = {"relu_fmax", 1, false, {0}},
+    [MF_RELU_FMAX] = {"relu_fmax", 1, false, {0}, .cheap = true},
 };
-_Static_assert(MF_COUNT(activations) == MF_LAST_ACTIVATION + 1, "the kernels would miss one");
+#define ONE(activation) 1,
+_Static_assert(MF_COUNT(activations) == 1 + sizeof((char[]){MF_EACH_ACTIVATION(ONE)}),
+               "each activation needs a row");
+
+bool mf_is_cheap_activation(mf_activation activation) { return activations[activation].cheap; }
 
 const char *mf_activation_name(mf_activation activation) {
     return (unsigned)activation < MF_COUNT(activations) ? activations[activation].name : NULL;

@@ -3,6 +3,9 @@
 
 #include "core/stage.h"
 
+/* Whether it takes no longer than an addition. */
+bool mf_is_cheap_activation(mf_activation activation);
+
 /* Whether an activation of integers gives integers. `given` may hold anything. */
 bool mf_keeps_integers(mf_activation activation, const mf_scalar given[2]);
 

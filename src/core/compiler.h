@@ -28,6 +28,7 @@
 /* For a loop of any length, whose body is no longer than its counting. */
 #define MF_UNROLL_BY_FOUR _Pragma("GCC unroll 4")
 
+#define MF_CASE(value) case value:
 #define MF_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 enum { MF_CACHE_LINE = 64 };

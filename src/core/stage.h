@@ -1,13 +1,24 @@
 /* One step of arithmetic on a value t, element by element. */
 #pragma once
 
+#include "core/functions.h"
 #include "core/types.h"
 
 /* The steps, with three scales, the addend, the bias, amax and scale_result. */
 enum { MF_MAX_STAGES = MF_MAX_STEPS + 7 };
 
-/* Kernels unroll a loop up to this, so that each activation is a constant in its own copy. */
-enum { MF_LAST_ACTIVATION = MF_RELU_FMAX };
+/* Kernels make a case of each, so that it is a constant in a loop of its own. Their switches have
+ * no default, so an activation or a kind of stage that no list has does not compile. */
+/* clang-format off */
+#define MF_EACH_ACTIVATION(X) \
+    X(MF_RELU) X(MF_GELU) X(MF_GELU_TANH) X(MF_SILU) X(MF_SWISH) X(MF_SIGMOID) X(MF_TANH) \
+    X(MF_LEAKY_RELU) X(MF_CLIP) X(MF_RELU6) X(MF_HARD_SIGMOID) X(MF_HARD_SWISH) X(MF_MISH) \
+    X(MF_ABS) X(MF_SQRT) X(MF_RELU_FMAX)
+#define MF_EACH_ARITHMETIC(X) \
+    X(MF_STAGE_SCALE) X(MF_STAGE_ADD) X(MF_STAGE_MULTIPLY) X(MF_STAGE_DIVIDE) \
+    X(MF_STAGE_ADD_PRODUCT) X(MF_STAGE_ADD_QUOTIENT) X(MF_STAGE_LERP)
+#define MF_EACH_OTHER_STAGE(X) X(MF_STAGE_ACTIVATION) X(MF_STAGE_AMAX) X(MF_STAGE_FUNCTION)
+/* clang-format on */
 
 /* Flags that a description's operands may have beside a tensor's own. */
 enum {
@@ -27,6 +38,7 @@ typedef enum mf_stage_kind {
     MF_STAGE_LERP,         /* t + second * (operand - t) */
     MF_STAGE_ACTIVATION,   /* activation(t), with `parameters` */
     MF_STAGE_AMAX,         /* t, whose largest magnitude goes to the operand */
+    MF_STAGE_FUNCTION,     /* function(t, operand, second): on the CPU, and with no other stage */
 } mf_stage_kind;
 
 typedef struct mf_stage {
@@ -36,11 +48,34 @@ typedef struct mf_stage {
     union {
         mf_number factor;
         double parameters[2];
+        struct {
+            mf_function function;
+            mf_dtype common; /* the type that its inputs are promoted to */
+        };
     };
 } mf_stage;
 
-/* How many operands a stage reads beside t. */
+/* How many operands a stage reads beside t. A function may read fewer. */
 MF_SHARED int mf_stage_operands(mf_stage_kind kind) {
-    if (kind == MF_STAGE_SCALE || kind >= MF_STAGE_ACTIVATION) return 0;
-    return kind <= MF_STAGE_DIVIDE ? 1 : 2;
+    switch (kind) {
+    case MF_STAGE_SCALE:
+    case MF_STAGE_ACTIVATION:
+    case MF_STAGE_AMAX: break;
+    case MF_STAGE_ADD:
+    case MF_STAGE_MULTIPLY:
+    case MF_STAGE_DIVIDE: return 1;
+    case MF_STAGE_ADD_PRODUCT:
+    case MF_STAGE_ADD_QUOTIENT:
+    case MF_STAGE_LERP:
+    case MF_STAGE_FUNCTION: return 2;
+    }
+    return 0;
+}
+
+MF_SHARED bool mf_is_arithmetic(mf_stage_kind kind) {
+    switch (kind) {
+        MF_EACH_ARITHMETIC(MF_CASE) return true;
+        MF_EACH_OTHER_STAGE(MF_CASE) break;
+    }
+    return false;
 }

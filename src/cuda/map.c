@@ -181,7 +181,7 @@ static void choose_early_inputs(draft *work) {
 static mf_cuda_kernel group_kernel(const draft *work) {
     const mf_launch *launch = &work->launch;
     mf_dtype dtype = launch->target.dtype;
-    bool dense = launch->stage_count == 1 && launch->stages[0].kind < MF_STAGE_ACTIVATION &&
+    bool dense = launch->stage_count == 1 && mf_is_arithmetic(launch->stages[0].kind) &&
                  launch->rank == 2 && work->counts[1] == 1 && !mf_is_fp8(dtype);
     for (int i = 0; i < work->input_count; i++)
         dense = dense && launch->inputs[i].dtype == dtype && launch->inputs[i].strides[0];

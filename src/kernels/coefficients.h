@@ -1,4 +1,4 @@
-/* Polynomials of the activations, constant term first. Written by
+/* Polynomials of the activations and functions, constant term first. Written by
  * tools/fit_activations.py. The errors are those of the fits, before any rounding. */
 #pragma once
 
@@ -28,6 +28,85 @@ static const real tail_root_terms[] = {
     -3.07689043e-04F, /* 6 */
     5.84505069e-05F,  /* 7 */
     -3.40142151e-06F, /* 8 */
+};
+
+/* (log(1 + f) - f) / f^2 for sqrt(1 / 2) <= 1 + f <= sqrt(2).
+ * Relative error of the function 4.1e-09. */
+static const real logarithm_terms[] = {
+    -4.99999881e-01F, /* 0 */
+    3.33333254e-01F,  /* 1 */
+    -2.50015825e-01F, /* 2 */
+    2.00019732e-01F,  /* 3 */
+    -1.66090831e-01F, /* 4 */
+    1.41818285e-01F,  /* 5 */
+    -1.32429898e-01F, /* 6 */
+    1.29044130e-01F,  /* 7 */
+    -7.62175098e-02F, /* 8 */
+};
+
+/* erf(a) / a - 1 in s = a^2, for a <= 1.
+ * Relative error of the function 1.2e-09. */
+static const real small_erf_terms[] = {
+    1.28379166e-01F,  /* 0 */
+    -3.76126260e-01F, /* 1 */
+    1.12835854e-01F,  /* 2 */
+    -2.68538129e-02F, /* 3 */
+    5.18832821e-03F,  /* 4 */
+    -8.01019603e-04F, /* 5 */
+    7.85386947e-05F,  /* 6 */
+};
+
+/* The fourth root of erfc(1 + d), for 0 <= d <= 3.
+ * Relative error of the function 8.8e-09. */
+static const real large_erf_terms[] = {
+    6.29769504e-01F,  /* 0 */
+    -4.15486246e-01F, /* 1 */
+    4.33322834e-03F,  /* 2 */
+    5.07705919e-02F,  /* 3 */
+    -3.64387105e-03F, /* 4 */
+    -5.59009984e-03F, /* 5 */
+    1.38934725e-03F,  /* 6 */
+    2.41434645e-06F,  /* 7 */
+    -2.25768053e-05F, /* 8 */
+};
+
+/* (sin(r) - r) / r^3 in s = r^2, for |r| <= 0.874.
+ * Relative error of the function 9.1e-09. */
+static const real sine_terms[] = {
+    -1.66666433e-01F, /* 0 */
+    8.33152793e-03F,  /* 1 */
+    -1.94371416e-04F, /* 2 */
+};
+
+/* (cos(r) - 1) / r^2, likewise.
+ * Relative error of the function 2.0e-10. */
+static const real cosine_terms[] = {
+    -5.00000000e-01F, /* 0 */
+    4.16665785e-02F,  /* 1 */
+    -1.38854666e-03F, /* 2 */
+    2.42817459e-05F,  /* 3 */
+};
+
+/* log2((1 + q) / (1 - q)) / q in s = q^2, for |q| <= 3 - sqrt(8).
+ * Relative error of the function 4.2e-12. */
+static const double power_log_terms[] = {
+    2.8853900817900806e+00, /* 0 */
+    9.6179667334995156e-01, /* 1 */
+    5.7708358327854781e-01, /* 2 */
+    4.1167282669431882e-01, /* 3 */
+    3.4072800809887216e-01, /* 4 */
+};
+
+/* 2^r for |r| <= 1 / 2.
+ * Relative error of the function 1.9e-09. */
+static const double power_exp_terms[] = {
+    1.0000000005551444e+00, /* 0 */
+    6.9314720576736022e-01, /* 1 */
+    2.4022646885947185e-01, /* 2 */
+    5.5503287117230619e-02, /* 3 */
+    9.6184892500800426e-03, /* 4 */
+    1.3399957614453272e-03, /* 5 */
+    1.5345788205186356e-04, /* 6 */
 };
 
 #else

@@ -58,7 +58,9 @@ MF_INLINE complex_number complex_value(mf_stage_kind kind, complex_number factor
     case MF_STAGE_ADD_PRODUCT: return complex_sum(t, complex_product(complex_scaled(factor, x), y));
     case MF_STAGE_ADD_QUOTIENT:
         return complex_sum(t, complex_scaled(factor, complex_quotient(x, y)));
-    default: break;
+    case MF_STAGE_LERP: break;
+    case MF_STAGE_SCALE: /* these two are in vectors, below */
+    case MF_STAGE_ADD: MF_EACH_OTHER_STAGE(MF_CASE) __builtin_unreachable();
     }
     bool nearer_start = y.re * y.re + y.im * y.im < (real)0.25;
     complex_number span = {x.re - t.re, x.im - t.im};
@@ -116,6 +118,12 @@ MF_INLINE void apply_complex_scale(complex_number factor, bool adds, const mf_ma
     scale_complex_rows((vector_factor){re, im, false}, adds, *to, *t, *x, rows, columns);
 }
 
+#define COMPLEX_LOOP(kind)                                             \
+    case kind:                                                         \
+        for (int64_t j = 0; j < columns; j++)                          \
+            target[j] = complex_value(kind, factor, t[j], x[j], y[j]); \
+        break;
+
 MF_INLINE void apply_complex_stage(const mf_stage *stage, const mf_matrix *to,
                                    const mf_matrix *from, const mf_matrix *operands, int64_t rows,
                                    int64_t columns) {
@@ -133,11 +141,9 @@ MF_INLINE void apply_complex_stage(const mf_stage *stage, const mf_matrix *to,
         const complex_number *t = complex_row(from, r);
         const complex_number *x = complex_row(operands, r);
         const complex_number *y = complex_row(&operands[mf_stage_operands(stage->kind) == 2], r);
-        MF_UNROLL
-        for (int kind = MF_STAGE_MULTIPLY; kind < MF_STAGE_ACTIVATION; kind++) {
-            if (kind != (int)stage->kind) continue;
-            for (int64_t j = 0; j < columns; j++)
-                target[j] = complex_value((mf_stage_kind)kind, factor, t[j], x[j], y[j]);
+        switch (stage->kind) {
+            MF_EACH_ARITHMETIC(COMPLEX_LOOP)
+            MF_EACH_OTHER_STAGE(MF_CASE) break;
         }
     }
 }

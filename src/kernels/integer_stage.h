@@ -18,8 +18,12 @@ MF_INLINE integer integer_bound(double bound) {
                                            : (integer)bound;
 }
 
-MF_INLINE void clip_integers(const mf_stage *stage, real_bits *to, const real_bits *from,
-                             int64_t columns) {
+MF_INLINE void activate_integers(const mf_stage *stage, real_bits *to, const real_bits *from,
+                                 int64_t columns) {
+    if (stage->activation == MF_ABS) {
+        for (int64_t j = 0; j < columns; j++) to[j] = (integer)from[j] < 0 ? -from[j] : from[j];
+        return;
+    }
     bool clips = stage->activation == MF_CLIP;
     integer low = clips ? integer_bound(stage->parameters[0]) : 0;
     integer high = integer_bound(clips                           ? stage->parameters[1]
@@ -34,18 +38,25 @@ MF_INLINE void clip_integers(const mf_stage *stage, real_bits *to, const real_bi
 MF_INLINE void integer_row(const mf_stage *stage, real_bits *to, const real_bits *from,
                            const real_bits *operand, const real_bits *second, int64_t columns) {
     real_bits factor = (real_bits)stage->factor.integer;
-    if (stage->kind == MF_STAGE_SCALE) {
+    switch (stage->kind) {
+    case MF_STAGE_SCALE:
         for (int64_t j = 0; j < columns; j++) to[j] = from[j] * factor;
-    } else if (stage->kind == MF_STAGE_ADD) {
+        break;
+    case MF_STAGE_ADD:
         for (int64_t j = 0; j < columns; j++) to[j] = from[j] + factor * operand[j];
-    } else if (stage->kind == MF_STAGE_MULTIPLY) {
+        break;
+    case MF_STAGE_MULTIPLY:
         for (int64_t j = 0; j < columns; j++) to[j] = from[j] * operand[j];
-    } else if (stage->kind == MF_STAGE_ADD_PRODUCT) {
+        break;
+    case MF_STAGE_ADD_PRODUCT:
         for (int64_t j = 0; j < columns; j++) to[j] = from[j] + factor * operand[j] * second[j];
-    } else if (stage->activation == MF_ABS) {
-        for (int64_t j = 0; j < columns; j++) to[j] = (integer)from[j] < 0 ? -from[j] : from[j];
-    } else {
-        clip_integers(stage, to, from, columns);
+        break;
+    case MF_STAGE_ACTIVATION: activate_integers(stage, to, from, columns); break;
+    case MF_STAGE_DIVIDE: /* no operator sends these here */
+    case MF_STAGE_ADD_QUOTIENT:
+    case MF_STAGE_LERP:
+    case MF_STAGE_AMAX:
+    case MF_STAGE_FUNCTION: break;
     }
 }
 

@@ -17,6 +17,10 @@ static inline mf_matrix mf_matrix_at(mf_matrix matrix, int64_t row, int64_t colu
     return matrix;
 }
 
+static inline void *mf_row_of(const mf_matrix *matrix, int64_t row) {
+    return matrix->data + row * matrix->row;
+}
+
 static inline mf_matrix mf_transposed(mf_matrix matrix) {
     return (mf_matrix){matrix.data, matrix.column, matrix.row, matrix.dtype, matrix.flags};
 }

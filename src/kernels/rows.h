@@ -46,10 +46,12 @@ MF_INLINE row_totals row_start(row_pass pass) {
     return (row_totals){vector_splat(pass == LARGEST ? -__builtin_inff() : 0), vector_splat(0)};
 }
 
+MF_INLINE vector row_combine(row_pass pass, vector one, vector other) {
+    return pass == LARGEST || pass == MAGNITUDE ? vector_max(one, other) : one + other;
+}
+
 MF_INLINE row_totals row_merge(row_pass pass, row_totals one, row_totals other) {
-    return (row_totals){pass <= MAGNITUDE ? vector_max(one.first, other.first)
-                                          : one.first + other.first,
-                        one.squares + other.squares};
+    return (row_totals){row_combine(pass, one.first, other.first), one.squares + other.squares};
 }
 
 /* Merges the lanes, so that each holds the result. */
@@ -83,8 +85,9 @@ MF_INLINE void row_step(row_pass pass, row_view at, int64_t offset, int count, v
     if (pass == EXPONENTIALS) x = exp_of_negative(x - shift);
     if (pass == EXPONENTIALS || pass == WITH_RESIDUAL) row_store(at.to + offset, x, count);
     if (count < LANES) x = first_lanes_or(x, count, row_start(pass).first);
-    totals->first = pass <= MAGNITUDE ? vector_max(x, totals->first) : totals->first + x;
-    if (pass >= MOMENTS) totals->squares = vector_multiply_add(x, x, totals->squares);
+    totals->first = row_combine(pass, x, totals->first);
+    if (pass == MOMENTS || pass == SQUARES)
+        totals->squares = vector_multiply_add(x, x, totals->squares);
 }
 
 MF_INLINE row_totals row_reduce(row_pass pass, row_view at, vector shift) {

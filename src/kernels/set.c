@@ -27,6 +27,9 @@ const mf_kernel_set IN_SET(set) = {
     .write_around = IN_SET(write_around),
     .rows_32 = IN_SET(rows_32),
     .rows_64 = IN_SET(rows_64),
+    .function = IN_SET(function),
+    .sum = IN_BASE_SET(sum),
+    .largest = IN_BASE_SET(largest),
     .online_softmax = IN_SET(online_softmax),
     .stages =
         {

@@ -11,6 +11,27 @@
 typedef void mf_stage_kernel(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
                              const mf_matrix *operands, int64_t rows, int64_t columns);
 
+/* A sum takes its terms in blocks, and those of a block in interleaved chains. */
+enum { MF_SUM_BLOCK = 256, MF_SUM_CHAINS = 16, MF_MAX_LINES = 512 };
+
+/* What a reduction knows of some lines, from their elements so far. */
+typedef struct mf_line_totals {
+    union {
+        double reals[MF_MAX_LINES]; /* the sum, or the largest */
+        uint64_t integers[MF_MAX_LINES];
+    };
+    union {
+        int64_t places[MF_MAX_LINES]; /* of the largest */
+        double errors[MF_MAX_LINES];  /* of a sum of f64 */
+    };
+} mf_line_totals;
+
+/* Takes `length` more elements of each line, the first of which is `start`, a multiple of
+ * MF_SUM_BLOCK. Lines are the columns of `from`, which is f32, bf16 or f16, and contiguous one way.
+ * `length` is under 2^31. */
+typedef void mf_reduction_kernel(mf_line_totals *totals, const mf_matrix *from, int64_t start,
+                                 int64_t length, int64_t lines);
+
 /* Contiguous rows for a row operator. A matrix that is not given has no data. `to` may be `from` or
  * `residual`. */
 typedef struct mf_row_work {
@@ -61,6 +82,8 @@ typedef struct mf_kernel_set {
     void (*write_around)(char *to, const char *from,
                          int64_t bytes); /* a copy that bypasses the caches */
     mf_row_kernel *rows_32, *rows_64;
+    mf_stage_kernel *function; /* MF_STAGE_FUNCTION in f32; no value stands for a row */
+    mf_reduction_kernel *sum, *largest;
     mf_online_softmax_kernel *online_softmax;
     mf_stage_kernel *stages[MF_TYPE_COUNT]; /* by accumulator */
     const mf_family *f32;                   /* the family that attention and most products take */

@@ -38,8 +38,11 @@ MF_INLINE vector stage_value(stage_form form, const stage_work *work, vector t, 
     case MF_STAGE_ADD_PRODUCT: return vector_multiply_add(factor * x, y, t);
     case MF_STAGE_ADD_QUOTIENT: return vector_multiply_add(factor, x / y, t);
     case MF_STAGE_LERP: return interpolate(t, x, y);
-    default: return activate(form.activation, t, work->values[0], work->values[1]);
+    case MF_STAGE_ACTIVATION: return activate(form.activation, t, work->values[0], work->values[1]);
+    case MF_STAGE_AMAX:
+    case MF_STAGE_FUNCTION: break;
     }
+    return t;
 }
 
 /* Works on one vector's bytes of each row, or on the first `bytes` of that. */
@@ -57,7 +60,8 @@ MF_INLINE void stage_step(stage_form form, const stage_work *work, char *to,
         else
             in[i] = vector_load_first(from[i] + offset, mask);
         /* The factor may be infinite. */
-        if (bytes != VECTOR_BYTES && !form.stored && form.kind <= MF_STAGE_ADD)
+        if (bytes != VECTOR_BYTES && !form.stored &&
+            (form.kind == MF_STAGE_SCALE || form.kind == MF_STAGE_ADD))
             in[i] = vector_pad_quietly(in[i], mask);
     }
     vector result = form.stored ? in[0] : stage_value(form, work, in[0], in[1], in[2]);
@@ -134,21 +138,28 @@ MF_INLINE void stage_loop(stage_form form, const stage_work *work) {
     }
 }
 
-/* Unrolled, these are a loop of its own for each kind of stage, and for each activation. */
+#define ARITHMETIC_LOOP(kind)                                              \
+    case kind:                                                             \
+        stage_loop((stage_form){kind, MF_ACTIVATION_NONE, stored}, &work); \
+        break;
+#define ACTIVATION_LOOP(activation)                                                      \
+    case activation:                                                                     \
+        stage_loop((stage_form){MF_STAGE_ACTIVATION, activation, MF_DTYPE_NONE}, &work); \
+        break;
+
 MF_INLINE void arithmetic_loops(mf_dtype stored, mf_stage_kind wanted, stage_work work) {
-    MF_UNROLL
-    for (int kind = MF_STAGE_SCALE; kind < MF_STAGE_ACTIVATION; kind++)
-        if (kind == (int)wanted)
-            stage_loop((stage_form){(mf_stage_kind)kind, MF_ACTIVATION_NONE, stored}, &work);
+    switch (wanted) {
+        MF_EACH_ARITHMETIC(ARITHMETIC_LOOP)
+        MF_EACH_OTHER_STAGE(MF_CASE) break;
+    }
 }
 
 static MF_NOINLINE void activation_loops(mf_activation wanted, const stage_work *shared) {
     const stage_work work = *shared;
-    MF_UNROLL
-    for (int activation = MF_RELU; activation <= MF_LAST_ACTIVATION; activation++)
-        if (activation == (int)wanted)
-            stage_loop((stage_form){MF_STAGE_ACTIVATION, (mf_activation)activation, MF_DTYPE_NONE},
-                       &work);
+    switch (wanted) {
+        MF_EACH_ACTIVATION(ACTIVATION_LOOP)
+    case MF_ACTIVATION_NONE: break;
+    }
 }
 
 static MF_NOINLINE void narrow_loops(mf_stage_kind wanted, const stage_work *work) {

@@ -116,14 +116,9 @@ mf_status mf_copy_checked(const char *function, const mf_context *context, const
     mf_elementwise_call call;
     call.problem.function = function;
     call.place = mf_place_of(to, NULL);
-    mf_iteration *iteration = &call.problem.iteration;
     call.problem.math = to->dtype;
     call.problem.stage_count = 0;
-    iteration->rank = to->rank;
-    iteration->operand_count = 2;
-    for (int axis = 0; axis < to->rank; axis++) iteration->sizes[axis] = to->sizes[axis];
-    bind_tensor(&call, MF_TARGET, to);
-    bind_tensor(&call, MF_SOURCE, from);
+    mf_bind_tensors(&call.problem.iteration, call.data, to, 2, (const mf_tensor *[]){to, from});
     return compute(context, &call, &(int){0});
 }
 

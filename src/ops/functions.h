@@ -8,8 +8,8 @@
 #include "core/functions.h"
 #include "matfuse.h"
 
-/* The inputs broadcast to out's shape. Apart from a condition and an exponent, their values are
- * first rounded to `common`, the type that they are promoted to. */
+/* The inputs broadcast to out's shape. A function that compares or picks first rounds their
+ * values to `common`, the type that they are promoted to. */
 mf_status mf_apply_function(const char *name, const mf_context *context, mf_function function,
                             mf_dtype common, const mf_tensor *out, int input_count,
                             const mf_tensor *const inputs[]);

@@ -1,98 +1,53 @@
-/* Functions of one, two or three elements, in f64 or i64. */
-#include "cpu/elementwise/loops.h"
+#include "cpu/elementwise/functions.h"
+
+#include "kernels/selections.h"
 
 #include <math.h>
 
-typedef struct function_job {
-    const mf_kernel_set *set;
-    mf_function op;
-    mf_dtype common;
-    int input_count;
-    bool whole; /* the arithmetic is in i64 */
-} function_job;
+MF_DEFINE_SELECTIONS(select_reals, double)
+MF_DEFINE_SELECTIONS(select_signed, int64_t)
+MF_DEFINE_SELECTIONS(select_unsigned, uint64_t)
 
-static double apply_real(mf_function op, double x, double y) {
-    switch (op) {
-    case MF_FUNCTION_EXP: return exp(x);
-    case MF_FUNCTION_LOG: return log(x);
-    case MF_FUNCTION_ERF: return erf(x);
-    case MF_FUNCTION_RSQRT: return 1 / sqrt(x);
-    case MF_FUNCTION_SIN: return sin(x);
-    case MF_FUNCTION_COS: return cos(x);
-    case MF_FUNCTION_POW: return pow(x, y);
-    case MF_FUNCTION_MINIMUM: return x < y || isnan(x) ? x : y;
-    case MF_FUNCTION_MAXIMUM: return x > y || isnan(x) ? x : y;
-    case MF_FUNCTION_EQUAL: return x == y;
-    case MF_FUNCTION_NOT_EQUAL: return x != y;
-    case MF_FUNCTION_LESS: return x < y;
-    default: return x <= y;
+static void compute_reals(mf_function function, void *to, const double *t, const double *x,
+                          const double *y, int64_t columns) {
+    switch (function) {
+        MF_EACH_SELECTION(MF_CASE) select_reals(function, to, t, x, y, columns);
+        break;
+    case MF_FUNCTION_EXP: MF_FILL_ROW(double, exp(a));
+    case MF_FUNCTION_LOG: MF_FILL_ROW(double, log(a));
+    case MF_FUNCTION_ERF: MF_FILL_ROW(double, erf(a));
+    case MF_FUNCTION_RSQRT: MF_FILL_ROW(double, 1 / sqrt(a));
+    case MF_FUNCTION_SIN: MF_FILL_ROW(double, sin(a));
+    case MF_FUNCTION_COS: MF_FILL_ROW(double, cos(a));
+    case MF_FUNCTION_POW: MF_FILL_ROW(double, pow(a, b));
     }
 }
 
 /* It wraps. As in PyTorch, a negative power is the whole part of the true one. */
-static uint64_t whole_power(mf_wide base, mf_wide exponent, bool is_signed) {
-    if (is_signed && exponent.integer < 0 && base.integer != 1 && base.integer != -1) return 0;
+static uint64_t whole_power(uint64_t base, uint64_t exponent, bool is_signed) {
+    if (is_signed && exponent >> 63 && base != 1 && base != UINT64_MAX) return 0;
     uint64_t result = 1;
-    for (; exponent.bits; exponent.bits >>= 1, base.bits *= base.bits)
-        if (exponent.bits & 1) result *= base.bits;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) result *= base;
     return result;
 }
 
-static uint64_t apply_whole(const function_job *job, mf_wide x, mf_wide y) {
-    bool is_signed = job->common != MF_U64;
-    bool less = is_signed ? x.integer < y.integer : x.bits < y.bits;
-    switch (job->op) {
-    case MF_FUNCTION_POW: return whole_power(x, y, is_signed);
-    case MF_FUNCTION_MINIMUM: return less ? x.bits : y.bits;
-    case MF_FUNCTION_MAXIMUM: return less ? y.bits : x.bits;
-    case MF_FUNCTION_EQUAL: return x.bits == y.bits;
-    case MF_FUNCTION_NOT_EQUAL: return x.bits != y.bits;
-    case MF_FUNCTION_LESS: return less;
-    default: return less || x.bits == y.bits;
+void mf_wide_function(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
+                      const mf_matrix *operands, int64_t rows, int64_t columns) {
+    for (int64_t r = 0; r < rows; r++) {
+        void *target = mf_row_of(to, r);
+        const void *t = mf_row_of(from, r);
+        const void *x = mf_row_of(&operands[0], r);
+        const void *y = mf_row_of(&operands[1], r);
+        if (from->dtype == MF_F64)
+            compute_reals(stage->function, target, t, x, y, columns);
+        else if (stage->function == MF_FUNCTION_POW)
+            for (int64_t j = 0; j < columns; j++)
+                ((uint64_t *)target)[j] = whole_power(
+                    ((const uint64_t *)t)[j], ((const uint64_t *)x)[j], stage->common != MF_U64);
+        else if (stage->common == MF_U64)
+            select_unsigned(stage->function, target, t, x, y, columns);
+        else
+            select_signed(stage->function, target, t, x, y, columns);
     }
-}
-
-/* An exponent is not rounded, since in bf16 it would be another number. */
-static void read_input(const function_job *job, const mf_chunk *chunk, int input, mf_wide *values) {
-    bool condition = job->op == MF_FUNCTION_WHERE && input == 0;
-    mf_matrix from = chunk->operands[MF_SOURCE + input];
-    mf_wide room[MF_WIDE_RUN];
-    if (from.dtype != job->common && !condition && job->op > MF_FUNCTION_POW) {
-        mf_matrix rounded = mf_dense_matrix((char *)room, 0, job->common);
-        mf_convert(job->set, &rounded, &from, 1, chunk->columns);
-        from = rounded;
-    }
-    mf_matrix to = mf_wide_row(values, job->whole || condition);
-    mf_convert(job->set, &to, &from, 1, chunk->columns);
-}
-
-static void visit(void *argument, mf_cursor *cursor, int member) {
-    (void)member;
-    const function_job *job = argument;
-    mf_wide values[3][MF_WIDE_RUN] = {0};
-    mf_wide *x = values[0];
-    const mf_wide *y = values[job->input_count > 1];
-    mf_chunk chunk;
-    while (mf_next_chunk(cursor, &chunk)) {
-        for (int i = 0; i < job->input_count; i++) read_input(job, &chunk, i, values[i]);
-        for (int64_t j = 0; j < chunk.columns; j++) {
-            if (job->op == MF_FUNCTION_WHERE)
-                x[j] = x[j].bits ? y[j] : values[2][j];
-            else if (job->whole)
-                x[j].bits = apply_whole(job, x[j], y[j]);
-            else
-                x[j].real = apply_real(job->op, x[j].real, y[j].real);
-        }
-        mf_matrix results = mf_wide_row(x, job->whole);
-        mf_convert(job->set, &chunk.operands[MF_TARGET], &results, 1, chunk.columns);
-    }
-}
-
-void mf_loop_function(const mf_context *context, mf_function op, mf_dtype common,
-                      const mf_tensor *out, int input_count, const mf_tensor *const inputs[]) {
-    function_job job = {mf_cpu_kernel_set(context, MF_ISA_BEST), op, common, input_count,
-                        mf_is_integer(common) && op >= MF_FUNCTION_POW};
-    const mf_tensor *tensors[] = {out, inputs[0], inputs[1], inputs[2]};
-    mf_visit_runs(context, out, 1 + input_count, tensors, op <= MF_FUNCTION_POW ? 40 : 5, visit,
-                  &job);
 }

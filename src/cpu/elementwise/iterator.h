@@ -31,5 +31,13 @@ struct mf_cursor {
 /* Returns false at the end of the run. */
 bool mf_next_chunk(mf_cursor *cursor, mf_chunk *chunk);
 
+/* The threads that an iteration repays, if an element has `size` bytes and a KiB takes `cycles`. */
+MF_INLINE int mf_team_for_bytes(const mf_context *context, const mf_iteration *iteration,
+                                int64_t size, int64_t cycles) {
+    double bytes = (double)size;
+    for (int axis = 0; axis < iteration->rank; axis++) bytes *= (double)iteration->sizes[axis];
+    return mf_team_size(context, bytes * (double)cycles / 1024);
+}
+
 /* Visits every chunk once. */
 void mf_iterate(const mf_executor *executor, int threads, const mf_iterator *iterator);

@@ -2,23 +2,23 @@
  * kernels cannot read where it lies is first converted into a buffer. */
 #include "cpu/elementwise/pointwise.h"
 
+#include "core/activation.h"
 #include "cpu/elementwise/convert.h"
+#include "cpu/elementwise/functions.h"
 #include "cpu/elementwise/iterator.h"
 
-enum {
-    BUFFER_BYTES = 8192,
-    BYPASS_BYTES = 12 << 20, /* of out: with its inputs, more than a 32 MiB cache holds */
-    BARE_BYTES = 64 << 10,   /* in a chunk that needs no buffer: just enough to share out */
-    SHORT_ROW_BYTES = 128,   /* shorter rows are joined up, so that vectors are full */
-};
+enum { BUFFER_BYTES = 8192 };
 
 typedef struct pointwise_job {
     const mf_pointwise *problem;
     const mf_kernel_set *set;
-    mf_dtype
-        held;    /* the type in which kernels read and write: the stages' own, or a 16-bit float */
-    bool joined; /* kernels see each chunk as one row */
-    bool bypasses; /* out is written past the caches */
+    mf_stage_kernel *kernel;
+    mf_dtype held;    /* the type that the kernel reads: the stages' own, or a 16-bit float */
+    mf_dtype made;    /* and that it writes: the same, or u8 */
+    mf_dtype rounded; /* a narrower one that the inputs pass through first, if any */
+    bool repeats;     /* the kernel takes one value for a whole row */
+    bool joined;      /* it sees each chunk as one row */
+    bool bypasses;    /* out is written past the caches */
 } pointwise_job;
 
 /* It remembers its source, so that a broadcast is converted once for many chunks. */
@@ -30,31 +30,40 @@ typedef struct buffer {
 } buffer;
 
 static bool repeats_in_kernel(const pointwise_job *job, const mf_matrix *matrix) {
-    return matrix->column == 0 && !job->joined && job->problem->stage_count &&
-           mf_types[job->held].kind == MF_FLOAT;
+    return matrix->column == 0 && !job->joined && job->repeats;
 }
 
-static bool is_ready(const pointwise_job *job, const mf_matrix *matrix, int64_t columns) {
-    int64_t size = mf_types[job->held].size;
-    return mf_same_bits(matrix->dtype, job->held) && !matrix->flags &&
+static bool is_ready(const pointwise_job *job, int operand, const mf_matrix *matrix,
+                     int64_t columns) {
+    mf_dtype dtype = operand == MF_TARGET ? job->made : job->held;
+    int64_t size = mf_types[dtype].size;
+    return mf_same_bits(matrix->dtype, dtype) && (!job->rounded || operand == MF_TARGET) &&
+           !matrix->flags &&
            (matrix->column == size || columns == 1 || repeats_in_kernel(job, matrix)) &&
            (!job->joined || matrix->row == columns * size);
 }
 
-static mf_matrix buffer_matrix(const pointwise_job *job, buffer *room, int64_t columns) {
-    return mf_dense_matrix(room->bytes, columns * mf_types[job->held].size, job->held);
+static mf_matrix buffer_matrix(buffer *room, mf_dtype dtype, int64_t columns) {
+    return mf_dense_matrix(room->bytes, columns * mf_types[dtype].size, dtype);
 }
 
+/* `spare` is free if the inputs are rounded, since then there is only one stage. */
 static mf_matrix read_operand(const pointwise_job *job, const mf_chunk *chunk, int operand,
-                              buffer *room) {
+                              buffer *room, buffer *spare) {
     const mf_matrix *from = &chunk->operands[operand];
-    if (is_ready(job, from, chunk->columns)) return *from;
+    if (is_ready(job, operand, from, chunk->columns)) return *from;
     int64_t rows = from->row || job->joined ? chunk->rows : 1;
     int64_t columns = repeats_in_kernel(job, from) ? 1 : chunk->columns;
-    mf_matrix to = buffer_matrix(job, room, columns);
+    mf_matrix to = buffer_matrix(room, job->held, columns);
     if (room->source != from->data || room->operand != operand || room->rows != rows ||
-        room->columns != columns)
-        mf_convert(job->set, &to, from, rows, columns);
+        room->columns != columns) {
+        mf_matrix source = *from;
+        if (job->rounded && job->rounded != from->dtype) {
+            source = buffer_matrix(spare, job->rounded, columns);
+            mf_convert(job->set, &source, from, rows, columns);
+        }
+        mf_convert(job->set, &to, &source, rows, columns);
+    }
     room->source = from->data;
     room->operand = operand;
     room->rows = rows;
@@ -72,18 +81,19 @@ static void write_around(const pointwise_job *job, const mf_chunk *chunk, const 
 static void run_stages(const pointwise_job *job, const mf_chunk *chunk, buffer buffers[4]) {
     const mf_pointwise *problem = job->problem;
     const mf_matrix *out = &chunk->operands[MF_TARGET];
-    bool stores = !job->bypasses && is_ready(job, out, chunk->columns);
-    mf_matrix values = buffer_matrix(job, &buffers[3], chunk->columns);
-    mf_matrix from = read_operand(job, chunk, MF_SOURCE, &buffers[2]);
+    bool stores = !job->bypasses && is_ready(job, MF_TARGET, out, chunk->columns);
+    buffer *last = &buffers[3];
+    mf_matrix values = buffer_matrix(last, job->made, chunk->columns);
+    mf_matrix from = read_operand(job, chunk, MF_SOURCE, &buffers[2], last);
     for (int i = 0; i < problem->stage_count; i++) {
         const mf_stage *stage = &problem->stages[i];
         mf_matrix operands[2] = {from, from};
-        if (stage->operand) operands[0] = read_operand(job, chunk, stage->operand, &buffers[0]);
-        if (stage->second) operands[1] = read_operand(job, chunk, stage->second, &buffers[1]);
+        if (stage->operand)
+            operands[0] = read_operand(job, chunk, stage->operand, &buffers[0], last);
+        if (stage->second) operands[1] = read_operand(job, chunk, stage->second, &buffers[1], last);
         const mf_matrix *to = stores && i == problem->stage_count - 1 ? out : &values;
-        job->set->stages[problem->math](stage, to, &from, operands, job->joined ? 1 : chunk->rows,
-                                        job->joined ? chunk->rows * chunk->columns
-                                                    : chunk->columns);
+        job->kernel(stage, to, &from, operands, job->joined ? 1 : chunk->rows,
+                    job->joined ? chunk->rows * chunk->columns : chunk->columns);
         from = values;
     }
     if (job->bypasses)
@@ -124,10 +134,7 @@ static bool pair_with_transposed(mf_iteration *iteration) {
         int64_t size = mf_types[layout->dtype].size;
         for (int axis = last - 1; axis >= 0 && mf_abs(layout->strides[last]) > size; axis--) {
             if (mf_abs(layout->strides[axis]) != size) continue;
-            mf_swap(&iteration->sizes[axis], &iteration->sizes[last - 1]);
-            for (int j = 0; j < iteration->operand_count; j++)
-                mf_swap(&iteration->operands[j].strides[axis],
-                        &iteration->operands[j].strides[last - 1]);
+            mf_swap_axes(iteration, axis, last - 1);
             return true;
         }
     }
@@ -144,7 +151,7 @@ static bool all_ready(const pointwise_job *job, int64_t columns) {
     const mf_iteration *iteration = &job->problem->iteration;
     for (int i = 0; i < iteration->operand_count; i++) {
         mf_matrix matrix = corner_of(iteration, i);
-        if (!is_ready(job, &matrix, columns)) return false;
+        if (!is_ready(job, i, &matrix, columns)) return false;
     }
     return true;
 }
@@ -156,7 +163,7 @@ static mf_dtype choose_held_type(const mf_pointwise *problem) {
     if (!problem->stage_count)
         return mf_types[out].size >= mf_types[problem->math].size ? out : problem->math;
     if ((out != MF_BF16 && out != MF_F16) || problem->stage_count > 1 ||
-        problem->stages[0].kind == MF_STAGE_ACTIVATION)
+        !mf_is_arithmetic(problem->stages[0].kind))
         return problem->math;
     for (int i = MF_SOURCE; i < iteration->operand_count; i++)
         if (iteration->operands[i].dtype != out) return problem->math;
@@ -165,33 +172,52 @@ static mf_dtype choose_held_type(const mf_pointwise *problem) {
 
 /* An ordinary store first reads its line from memory. That is wasted on a dense out that is too
  * large to stay in the caches, unless it is an input too. */
-static bool suits_bypassing(const pointwise_job *job, char *const data[]) {
+static bool suits_bypassing(const pointwise_job *job, const mf_tuning *tuning, char *const data[]) {
     const mf_iteration *iteration = &job->problem->iteration;
     mf_span span = iteration->operands[MF_TARGET].span;
-    if (span.high - span.low < BYPASS_BYTES) return false;
+    if (span.high - span.low < tuning->bypass_bytes) return false;
     int64_t columns = iteration->sizes[iteration->rank - 1];
     pointwise_job dense = *job;
     dense.joined = iteration->sizes[iteration->rank - 2] > 1;
     for (int i = 0; i < iteration->operand_count; i++) {
         mf_matrix matrix = corner_of(iteration, i);
         if (i != MF_TARGET && data[i] == data[MF_TARGET]) return false;
-        if ((i == MF_TARGET || !job->problem->stage_count) && !is_ready(&dense, &matrix, columns))
+        if ((i == MF_TARGET || !job->problem->stage_count) &&
+            !is_ready(&dense, i, &matrix, columns))
             return false;
     }
-    return columns * mf_types[job->held].size >= SHORT_ROW_BYTES || dense.joined;
+    return columns * mf_types[job->held].size >= tuning->short_row_bytes || dense.joined;
 }
 
-/* Roughly how long the problem takes on one core, from figures for Zen 3. */
-static double estimate_cycles(const mf_pointwise *problem, int64_t size, bool buffered) {
-    const mf_iteration *iteration = &problem->iteration;
-    double per_byte = iteration->operand_count * (buffered ? 1.0 / 16 : 1.0 / 48);
-    for (int i = 0; i < problem->stage_count; i++)
-        if (problem->stages[i].kind == MF_STAGE_ACTIVATION &&
-            problem->stages[i].activation != MF_RELU)
-            per_byte += 0.25;
-    double bytes = (double)size;
-    for (int axis = 0; axis < iteration->rank; axis++) bytes *= (double)iteration->sizes[axis];
-    return bytes * per_byte;
+/* Roughly what a KiB takes on one core. */
+static int64_t estimate_cycles(const mf_pointwise *problem, const mf_tuning *tuning,
+                               bool buffered) {
+    int64_t cycles = problem->iteration.operand_count *
+                     (buffered ? tuning->buffered_cycles : tuning->bare_cycles);
+    for (int i = 0; i < problem->stage_count; i++) {
+        const mf_stage *stage = &problem->stages[i];
+        if ((stage->kind == MF_STAGE_ACTIVATION && !mf_is_cheap_activation(stage->activation)) ||
+            (stage->kind == MF_STAGE_FUNCTION && mf_is_computed(stage->function)))
+            cycles += tuning->function_cycles;
+    }
+    return cycles;
+}
+
+/* Chooses the kernel, and the types that it works in. */
+static pointwise_job begin_job(const mf_context *context, const mf_pointwise *problem) {
+    const mf_kernel_set *set = mf_cpu_kernel_set(context, MF_ISA_BEST);
+    const mf_stage *first = &problem->stages[0];
+    mf_dtype held = choose_held_type(problem);
+    pointwise_job job = {problem, set, set->stages[problem->math], .held = held, .made = held};
+    if (!problem->stage_count || first->kind != MF_STAGE_FUNCTION) {
+        job.repeats = problem->stage_count && mf_types[held].kind == MF_FLOAT;
+        return job;
+    }
+    job.kernel = held == MF_F32 ? set->function : mf_wide_function;
+    if (mf_compares(first->function)) job.made = MF_U8;
+    if (!mf_is_computed(first->function) && !mf_same_bits(first->common, held))
+        job.rounded = first->common;
+    return job;
 }
 
 int mf_cpu_pointwise(const mf_context *context, mf_pointwise *problem, char *const data[]) {
@@ -200,17 +226,19 @@ int mf_cpu_pointwise(const mf_context *context, mf_pointwise *problem, char *con
     bool transposed = pair_with_transposed(iteration);
     int64_t rows = iteration->sizes[iteration->rank - 2];
     int64_t columns = iteration->sizes[iteration->rank - 1];
-    mf_dtype held = choose_held_type(problem);
-    int64_t size = mf_types[held].size;
-    pointwise_job job = {problem, mf_cpu_kernel_set(context, MF_ISA_BEST), held,
-                         rows > 1 && columns * size < SHORT_ROW_BYTES, false};
-    job.bypasses = !transposed && suits_bypassing(&job, data);
+    const mf_tuning *tuning = mf_tuning_get();
+    pointwise_job job = begin_job(context, problem);
+    int64_t size = mf_types[job.held].size;
+    job.joined = rows > 1 && columns * size < tuning->short_row_bytes;
+    job.bypasses = !transposed && suits_bypassing(&job, tuning, data);
     bool buffered = transposed || problem->stage_count > 1 ||
                     (problem->stage_count && !all_ready(&job, columns));
 
     int shift = __builtin_ctzll((uint64_t)size);
     int64_t room =
-        (buffered || (job.bypasses && problem->stage_count) ? BUFFER_BYTES : BARE_BYTES) >> shift;
+        (buffered || (job.bypasses && problem->stage_count) ? BUFFER_BYTES
+                                                            : tuning->bare_chunk_bytes) >>
+        shift;
     mf_iterator iterator = {
         iteration, data, 1, mf_min(columns, room), problem->stage_count ? visit_stages : visit_cast,
         &job};
@@ -219,7 +247,8 @@ int mf_cpu_pointwise(const mf_context *context, mf_pointwise *problem, char *con
     if (transposed)
         iterator.columns = mf_min(columns, room / mf_min(rows, mf_max(job.set->f32->lanes, 8)));
     if (rows > 1) iterator.rows = room / iterator.columns;
-    int threads = mf_team_size(context, estimate_cycles(problem, size, buffered));
+    int threads =
+        mf_team_for_bytes(context, iteration, size, estimate_cycles(problem, tuning, buffered));
     mf_iterate(&context->executor, threads, &iterator);
     return threads;
 }

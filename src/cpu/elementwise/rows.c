@@ -7,7 +7,6 @@
 #include "cpu/threads/scratch.h"
 
 enum {
-    CHUNK_BYTES = 8192,   /* of short rows that are worked on together */
     TRANSPOSED_ROWS = 16, /* to use all of each line, if rows run across the lines */
     MOST_CHUNK_BYTES = 4 << 20,
 };
@@ -104,18 +103,19 @@ mf_status mf_cpu_rows(const mf_context *context, mf_rows *problem, char *const d
     bool all_ready = true;
     for (int i = 0; i < MF_ROW_OPERANDS; i++) all_ready &= !data[i] || is_ready(problem, i);
 
+    const mf_tuning *tuning = mf_tuning_get();
     rows_job job = {.problem = problem, .set = mf_cpu_kernel_set(context, MF_ISA_BEST)};
     mf_iterator iterator = {
-        iteration,  data, mf_max(CHUNK_BYTES / row_bytes, 1), iteration->sizes[last],
+        iteration,  data, mf_max(tuning->row_chunk_bytes / row_bytes, 1), iteration->sizes[last],
         visit_rows, &job};
     const int64_t *source = iteration->operands[MF_SOURCE].strides;
     if (mf_abs(source[last]) > mf_abs(source[last - 1]))
         iterator.rows =
             mf_max(iterator.rows, mf_min(TRANSPOSED_ROWS, MOST_CHUNK_BYTES / row_bytes));
     iterator.rows = mf_min(iterator.rows, iteration->sizes[last - 1]);
-    /* A byte takes about a quarter of a cycle in a softmax on Zen 3, and half that in a norm. */
+    int64_t pace = problem->kind == MF_ROW_SOFTMAX ? tuning->function_cycles : tuning->norm_cycles;
     double cycles =
-        (double)count * (40 + (double)row_bytes * (problem->kind == MF_ROW_SOFTMAX ? 0.25 : 0.125));
+        (double)count * ((double)tuning->row_cycles + (double)row_bytes * (double)pace / 1024);
     *threads = (int)mf_min(mf_team_size(context, cycles), count);
 
     char *shared = NULL;

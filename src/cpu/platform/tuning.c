@@ -13,6 +13,16 @@ static const mf_tuning common = {
      * at no more than the rate of f32. */
     .fetch = MF_FETCH_MANY,
 
+    .bypass_bytes = 12 << 20,     /* with its inputs, more than Zen 3's 32 MiB cache holds */
+    .bare_chunk_bytes = 64 << 10, /* this and the rest on Zen 3 */
+    .short_row_bytes = 128,
+    .row_chunk_bytes = 8192,
+    .row_cycles = 40,
+    .bare_cycles = 21,
+    .buffered_cycles = 64,
+    .function_cycles = 256,
+    .norm_cycles = 128,
+
     .direct_vectors = 40000,
     .direct_dot_vectors = 8000,
     .matrices_ahead = 2,       /* for 12 cubed on Zen 5, 1 is a tenth slower */

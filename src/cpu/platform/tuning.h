@@ -9,6 +9,17 @@ typedef struct mf_tuning {
     int64_t fast_bf16;     /* whether a dot product of bf16 beats widening */
     int64_t fetch;         /* MF_FETCH_MANY or MF_FETCH_FEW, for a b that is read once */
 
+    /* Elementwise work */
+    int64_t bypass_bytes;     /* the least out that is written past the caches */
+    int64_t bare_chunk_bytes; /* in a chunk that needs no buffer: just enough to share out */
+    int64_t short_row_bytes;  /* shorter rows are joined up, so that vectors are full */
+    int64_t row_chunk_bytes;  /* of short rows that a row operator takes together */
+    int64_t row_cycles;       /* that such an operator takes for a row, apart from its elements */
+    /* The cycles that a KiB takes: */
+    int64_t bare_cycles, buffered_cycles; /* of each operand, where it lies or through a buffer */
+    int64_t function_cycles;              /* in a function, or an activation or softmax with one */
+    int64_t norm_cycles;                  /* in a norm, or a reduction's kernel */
+
     /* Products */
     int64_t direct_vectors;     /* of multiply-adds, past which a matrix is worth cutting up */
     int64_t direct_dot_vectors; /* the same for dots, which wait on their loads */

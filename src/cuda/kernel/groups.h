@@ -106,29 +106,35 @@ DEVICE void store_group(int lanes, const mf_launch_operand *target, int64_t offs
     }
 }
 
-/* Unrolled, these are a loop of its own for each activation, and for each kind of stage. */
+#define ACTIVATE_LANES(activation)                                          \
+    case activation:                                                        \
+        DEVICE_UNROLL                                                       \
+        for (int lane = 0; lane < lanes; lane++)                            \
+            t->lanes[lane] = activatef(activation, t->lanes[lane], p0, p1); \
+        break;
+#define COMBINE_LANES(kind)                                                             \
+    case kind:                                                                          \
+        DEVICE_UNROLL                                                                   \
+        for (int lane = 0; lane < lanes; lane++)                                        \
+            t->lanes[lane] =                                                            \
+                combinef(kind, factor, t->lanes[lane], x->lanes[lane], y->lanes[lane]); \
+        break;
+
 DEVICE void activate_group(int lanes, const mf_launch_stage *stage, group *t) {
     float p0 = from_bitsf(stage->constant.first);
     float p1 = from_bitsf(stage->constant.second);
-    DEVICE_UNROLL
-    for (int activation = MF_RELU; activation <= MF_LAST_ACTIVATION; activation++) {
-        if (activation != (int)stage->activation) continue;
-        DEVICE_UNROLL
-        for (int lane = 0; lane < lanes; lane++)
-            t->lanes[lane] = activatef((mf_activation)activation, t->lanes[lane], p0, p1);
+    switch (stage->activation) {
+        MF_EACH_ACTIVATION(ACTIVATE_LANES)
+    case MF_ACTIVATION_NONE: break;
     }
 }
 
 DEVICE void combine_groups(int lanes, const mf_launch_stage *stage, group *t, const group *x,
                            const group *y) {
     float factor = from_bitsf(stage->constant.first);
-    DEVICE_UNROLL
-    for (int kind = MF_STAGE_SCALE; kind < MF_STAGE_ACTIVATION; kind++) {
-        if (kind != (int)stage->kind) continue;
-        DEVICE_UNROLL
-        for (int lane = 0; lane < lanes; lane++)
-            t->lanes[lane] = combinef((mf_stage_kind)kind, factor, t->lanes[lane], x->lanes[lane],
-                                      y->lanes[lane]);
+    switch (stage->kind) {
+        MF_EACH_ARITHMETIC(COMBINE_LANES)
+        MF_EACH_OTHER_STAGE(MF_CASE) break;
     }
 }
 

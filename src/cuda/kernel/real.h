@@ -69,8 +69,7 @@ DEVICE real REAL(activate)(mf_activation activation, real x, real p0, real p1) {
     return x;
 }
 
-/* Any stage before MF_STAGE_ACTIVATION. A lerp starts from the nearer end, so that both are exact.
- */
+/* Any stage of arithmetic. A lerp starts from the nearer end, so that both are exact. */
 DEVICE real REAL(combine)(mf_stage_kind kind, real factor, real t, real x, real y) {
     switch (kind) {
     case MF_STAGE_SCALE: return t * factor;
@@ -79,8 +78,9 @@ DEVICE real REAL(combine)(mf_stage_kind kind, real factor, real t, real x, real 
     case MF_STAGE_DIVIDE: return t / x;
     case MF_STAGE_ADD_PRODUCT: return REAL(fma)(factor * x, y, t);
     case MF_STAGE_ADD_QUOTIENT: return REAL(fma)(factor, x / y, t);
-    default: return REAL(fabs)(y) < (real)0.5 ? REAL(fma)(y, x - t, t) : REAL(fma)(y - 1, x - t, x);
+    case MF_STAGE_LERP: MF_EACH_OTHER_STAGE(MF_CASE) break;
     }
+    return REAL(fabs)(y) < (real)0.5 ? REAL(fma)(y, x - t, t) : REAL(fma)(y - 1, x - t, x);
 }
 
 DEVICE uint64_t REAL(real_stage)(const mf_launch_stage *stage, uint64_t t, uint64_t x, uint64_t y) {
@@ -145,7 +145,7 @@ DEVICE number REAL(combine_complex)(mf_stage_kind kind, number factor, number t,
     case MF_STAGE_DIVIDE: return REAL(over)(t, x);
     case MF_STAGE_ADD_PRODUCT: return REAL(plus)(t, REAL(times)(REAL(scaled)(factor, x), y));
     case MF_STAGE_ADD_QUOTIENT: return REAL(plus)(t, REAL(scaled)(factor, REAL(over)(x, y)));
-    default: break;
+    case MF_STAGE_LERP: MF_EACH_OTHER_STAGE(MF_CASE) break;
     }
     number span = REAL(from_parts)(x.re - t.re, x.im - t.im);
     if (y.re * y.re + y.im * y.im < (real)0.25) return REAL(plus)(t, REAL(times)(y, span));
