@@ -30,7 +30,7 @@ mf_stage_kernel IN_SET(real_stage_32), IN_SET(real_stage_64), IN_SET(complex_sta
     IN_SET(complex_stage_64);
 mf_stage_kernel IN_BASE_SET(integer_stage_32), IN_BASE_SET(integer_stage_64);
 mf_stage_kernel IN_SET(function);
-mf_reduction_kernel IN_BASE_SET(sum), IN_BASE_SET(largest);
+mf_reduction_kernel IN_BASE_SET(reduce);
 mf_row_kernel IN_SET(rows_32), IN_SET(rows_64);
 mf_online_softmax_kernel IN_SET(online_softmax);
 mf_dot_kernel IN_ARITHMETIC(dots);

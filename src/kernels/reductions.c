@@ -6,100 +6,148 @@
 
 #include <math.h>
 
-/* A group is MF_SUM_CHAINS neighbours in memory: one for each chain of a line, or for as many
- * lines. */
-enum { GROUP = MF_SUM_CHAINS, GROUP_VECTORS = GROUP / LANES, LARGEST_ROWS = 8 };
+/* A group is neighbours in memory: one element of each chain of a line, or of as many lines. A run
+ * is four terms of each chain. */
+enum { GROUP = MF_SUM_CHAINS, GROUP_VECTORS = GROUP / LANES, RUN = 4 * GROUP };
 
-/* A group that is not whole is filled up with `padding`. */
-MF_INLINE void load_group(vector group[GROUP_VECTORS], mf_dtype dtype, const char *from,
-                          int64_t count, real padding) {
-    static const int32_t lanes[GROUP] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    MF_UNROLL
+static const uint32_t lane_numbers[GROUP] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+MF_INLINE vector load_part(mf_dtype dtype, const char *group, int64_t v) {
+    return load_as_f32(dtype, group + v * LANES * bytes_of(dtype));
+}
+
+/* The last `count` elements of a line, as a group of f32 that is filled up with `padding`. */
+static MF_NOINLINE const char *pad_group(vector group[GROUP_VECTORS], mf_dtype dtype,
+                                         const char *from, int64_t count, real padding) {
     for (int64_t v = 0; v < GROUP_VECTORS; v++) {
-        const char *source = from + mf_min(v * LANES, count) * bytes_of(dtype);
-        int64_t left = count - v * LANES;
-        if (left >= LANES) {
-            group[v] = load_as_f32(dtype, source);
-            continue;
-        }
-        vector some = {0};
-        if (left > 0)
-            some = load_first_words(dtype == MF_F32 ? MF_DTYPE_NONE : dtype, source, (int)left);
-        group[v] = (vector)select_bits((vector_integers)vector_load(lanes) < (int32_t)left,
-                                       (vector_bits)some, (vector_bits)vector_splat(padding));
+        int left = (int)mf_min(count - v * LANES, LANES);
+        group[v] = vector_splat(padding);
+        if (left <= 0) continue;
+        const char *part = from + v * LANES * bytes_of(dtype);
+        vector some = dtype == MF_F32    ? load_first_words(MF_DTYPE_NONE, part, left)
+                      : dtype == MF_BF16 ? load_first_words(MF_BF16, part, left)
+                                         : load_first_words(MF_F16, part, left);
+        group[v] = (vector)select_bits((vector_integers)vector_lanes(vector_first(left)),
+                                       (vector_bits)some, (vector_bits)group[v]);
     }
+    return (const char *)group;
 }
 
-typedef union group_sums {
-    doubles halves[2 * GROUP_VECTORS];
-    double lanes[GROUP];
-} group_sums;
+/* The totals of a group's chains: maxima in f32, or sums in f64. */
+typedef struct chains {
+    vector largest[GROUP_VECTORS];
+    doubles sums[GROUP_VECTORS][2];
+} chains;
 
-/* Minus zero changes no sum. */
-MF_INLINE void clear_sums(group_sums *sums) {
-    MF_UNROLL
-    for (int h = 0; h < 2 * GROUP_VECTORS; h++) sums->halves[h] = -(doubles){0};
+/* What changes no total. */
+MF_INLINE real neutral(bool picks) { return picks ? -INFINITY : -0.0F; }
+
+/* With every bit set, a lane is NaN. */
+MF_INLINE vector combine(bool picks, vector a, vector b) {
+    vector_integers is_nan = a != a; // NOLINT(misc-redundant-expression)
+    return picks ? (vector)((vector_integers)vector_max(a, b) | is_nan) : a + b;
 }
 
-MF_INLINE void add_group(group_sums *sums, mf_dtype dtype, const char *from, int64_t count) {
-    vector group[GROUP_VECTORS];
-    load_group(group, dtype, from, count, -0.0F);
+MF_INLINE void clear_chains(bool picks, chains *all) {
     MF_UNROLL
     for (int v = 0; v < GROUP_VECTORS; v++) {
-        doubles terms[2];
-        widen(terms, group[v]);
-        MF_UNROLL
-        for (int h = 0; h < 2; h++) sums->halves[2 * v + h] += terms[h];
+        all->largest[v] = vector_splat(neutral(picks));
+        widen(all->sums[v], all->largest[v]);
     }
 }
 
-MF_INLINE double sum_along(double total, mf_dtype dtype, const char *from, int64_t length) {
-    for (int64_t i = 0; i < length;) {
-        group_sums sums;
-        clear_sums(&sums);
-        int64_t end = mf_min(i + MF_SUM_BLOCK, length);
-        for (; i + GROUP <= end; i += GROUP)
-            add_group(&sums, dtype, from + i * bytes_of(dtype), GROUP);
-        if (i < end) add_group(&sums, dtype, from + i * bytes_of(dtype), (end - i) & (GROUP - 1));
-        i = end;
+/* Takes one group, or four that are `stride` bytes apart. On Zen 1, widening each of the four takes
+ * twice as long. */
+MF_INLINE void take_groups(bool picks, mf_dtype dtype, chains *all, const char *from,
+                           int64_t stride, int groups) {
+    MF_UNROLL
+    for (int v = 0; v < GROUP_VECTORS; v++) {
+        vector term = load_part(dtype, from, v);
+        if (groups == 4)
+            term = combine(picks, combine(picks, term, load_part(dtype, from + stride, v)),
+                           combine(picks, load_part(dtype, from + 2 * stride, v),
+                                   load_part(dtype, from + 3 * stride, v)));
+        doubles halves[2];
+        widen(halves, term);
+        if (picks) all->largest[v] = combine(picks, term, all->largest[v]);
         MF_UNROLL
-        for (int chain = 0; chain < GROUP; chain++) total += sums.lanes[chain];
+        for (int h = 0; h < 2; h++)
+            if (!picks) all->sums[v][h] += halves[h];
+    }
+}
+
+MF_INLINE double add_chains(const chains *all, double total) {
+    MF_UNROLL
+    for (int i = 0; i < GROUP; i++)
+        total += all->sums[i / LANES][i % LANES / (LANES / 2)][i % (LANES / 2)];
+    return total;
+}
+
+MF_INLINE double largest_chain(const chains *all, double total) {
+    vector largest = vector_splat((real)total);
+    MF_UNROLL
+    for (int v = 0; v < GROUP_VECTORS; v++) largest = combine(true, largest, all->largest[v]);
+    MF_UNROLL
+    for (int bytes = VECTOR_BYTES / 2; bytes >= (int)sizeof(real); bytes /= 2)
+        largest = combine(true, largest, vector_swap(largest, bytes));
+    return largest[0];
+}
+
+MF_INLINE double fold_along(bool picks, mf_dtype dtype, double total, const char *from,
+                            int64_t length) {
+    const int64_t size = bytes_of(dtype);
+    vector room[GROUP_VECTORS];
+    const char *last = length % GROUP ? pad_group(room, dtype, from + length / GROUP * GROUP * size,
+                                                  length % GROUP, neutral(picks))
+                                      : NULL;
+    for (int64_t i = 0, end = 0; end < length;) {
+        chains all;
+        clear_chains(picks, &all);
+        end = picks ? length : mf_min(i + MF_SUM_BLOCK, length);
+        MF_NO_UNROLL
+        for (; i + RUN <= end; i += RUN)
+            take_groups(picks, dtype, &all, from + i * size, GROUP * size, 4);
+        MF_NO_UNROLL
+        for (; i + GROUP <= end; i += GROUP) take_groups(picks, dtype, &all, from + i * size, 0, 1);
+        if (last && end == length) take_groups(picks, MF_F32, &all, last, 0, 1);
+        total = picks ? largest_chain(&all, total) : add_chains(&all, total);
     }
     return total;
 }
 
-/* Adds one chain, whose terms are `stride` bytes apart, to each total of a group of lines. */
-MF_INLINE void sum_chain(double *totals, mf_dtype dtype, const char *from, int64_t stride,
-                         int64_t terms, int64_t lines) {
-    group_sums sums;
-    clear_sums(&sums);
-    for (int64_t i = 0; i < terms; i++) add_group(&sums, dtype, from + i * stride, lines);
+/* Takes one chain of each of a group of lines. The first `fours` of its terms go four at a time. */
+MF_INLINE void fold_chain(bool picks, mf_dtype dtype, double *totals, const char *from,
+                          int64_t stride, int64_t fours, int64_t terms) {
+    chains all;
+    clear_chains(picks, &all);
+    MF_NO_UNROLL
+    for (int64_t i = 0; i < fours; i += 4)
+        take_groups(picks, dtype, &all, from + i * stride, stride, 4);
+    MF_NO_UNROLL
+    for (int64_t i = fours; i < terms; i++)
+        take_groups(picks, dtype, &all, from + i * stride, 0, 1);
     MF_UNROLL
-    for (int64_t h = 0; h < (int64_t)2 * GROUP_VECTORS; h++) {
-        double *to = totals + h * (LANES / 2);
-        vector_store(to, (vector)((doubles)vector_load(to) + sums.halves[h]));
+    for (int v = 0; v < GROUP_VECTORS; v++, totals += LANES) {
+        doubles halves[2] = {(doubles)vector_load(totals),
+                             (doubles)vector_load(totals + LANES / 2)};
+        if (picks) widen(halves, combine(picks, narrow(halves), all.largest[v]));
+        vector_store(totals, (vector)(picks ? halves[0] : halves[0] + all.sums[v][0]));
+        vector_store(totals + LANES / 2, (vector)(picks ? halves[1] : halves[1] + all.sums[v][1]));
     }
 }
 
-MF_INLINE void sum_lines(mf_dtype dtype, double *totals, mf_matrix from, int64_t length,
-                         int64_t lines) {
-    if (from.column != bytes_of(dtype)) {
-        for (int64_t j = 0; j < lines; j++)
-            totals[j] = sum_along(totals[j], dtype, from.data + j * from.column, length);
-        return;
-    }
-    for (int64_t block = 0; block < length; block += MF_SUM_BLOCK) {
-        int64_t end = mf_min(block + MF_SUM_BLOCK, length);
-        for (int64_t i = block; i < mf_min(block + MF_SUM_CHAINS, end); i++) {
-            int64_t terms = (end - i - 1) / MF_SUM_CHAINS + 1;
-            int64_t stride = MF_SUM_CHAINS * from.row;
-            int64_t j = 0;
-            for (; j + GROUP <= lines; j += GROUP)
-                sum_chain(totals + j, dtype, mf_matrix_at(from, i, j).data, stride, terms, GROUP);
-            if (j < lines)
-                sum_chain(totals + j, dtype, mf_matrix_at(from, i, j).data, stride, terms,
-                          (lines - j) & (GROUP - 1));
-        }
+/* A maximum has no order to keep, so its chain is neighbouring rows. */
+MF_INLINE void fold_across(bool picks, mf_dtype dtype, double *totals, mf_matrix from,
+                           int64_t length, int64_t lines) {
+    const int64_t count = picks ? 1 : MF_SUM_CHAINS;
+    const int64_t most = picks ? GROUP : MF_SUM_BLOCK;
+    for (int64_t block = 0; block < length; block += most) {
+        int64_t rows = mf_min(most, length - block);
+        for (int64_t i = 0; i < mf_min(count, rows); i++)
+            for (int64_t j = 0; j < lines; j += GROUP)
+                fold_chain(picks, dtype, totals + j,
+                           mf_matrix_at(from, block + i, mf_min(j, lines - GROUP)).data,
+                           count * from.row, rows / (4 * count) * 4, (rows - i - 1) / count + 1);
     }
 }
 
@@ -127,39 +175,49 @@ MF_INLINE leader merge_leaders(leader one, leader other) {
                          one, other);
 }
 
-MF_INLINE void challenge(leader leaders[GROUP_VECTORS], mf_dtype dtype, const char *from,
-                         int64_t count, int64_t place) {
-    vector group[GROUP_VECTORS];
-    load_group(group, dtype, from, count, -INFINITY);
-    MF_UNROLL
-    for (int v = 0; v < GROUP_VECTORS; v++)
-        leaders[v] =
-            choose_leader(is_larger(group[v], leaders[v].value),
-                          (leader){group[v], (vector_bits){0} + (uint32_t)place}, leaders[v]);
-}
-
-MF_INLINE void record(mf_line_totals *totals, int64_t line, double value, int64_t place) {
-    if (value <= totals->reals[line] || isnan(totals->reals[line])) return;
-    totals->reals[line] = value;
-    totals->places[line] = place;
-}
-
-MF_INLINE leader largest_along(mf_dtype dtype, const char *from, int64_t length) {
-    static const uint32_t lanes[GROUP] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+MF_INLINE void challenge_as(mf_dtype dtype, leader kept[GROUP_VECTORS], const char *from,
+                            int64_t stride, int64_t first, int64_t count) {
     leader leaders[GROUP_VECTORS];
     MF_UNROLL
+    for (int v = 0; v < GROUP_VECTORS; v++) leaders[v] = kept[v];
+    for (int64_t i = 0; i < count; i++) {
+        MF_UNROLL
+        for (int v = 0; v < GROUP_VECTORS; v++) {
+            leader next = {load_part(dtype, from + i * stride, v),
+                           (vector_bits){0} + (uint32_t)(first + i)};
+            leaders[v] = choose_leader(is_larger(next.value, leaders[v].value), next, leaders[v]);
+        }
+    }
+    MF_UNROLL
+    for (int v = 0; v < GROUP_VECTORS; v++) kept[v] = leaders[v];
+}
+
+/* Takes `count` groups, whose places run from `first`. */
+static MF_NOINLINE void challenge(mf_dtype dtype, leader *kept, const char *from, int64_t stride,
+                                  int64_t first, int64_t count) {
+    if (dtype == MF_F32) challenge_as(MF_F32, kept, from, stride, first, count);
+    if (dtype == MF_BF16) challenge_as(MF_BF16, kept, from, stride, first, count);
+    if (dtype == MF_F16) challenge_as(MF_F16, kept, from, stride, first, count);
+}
+
+static leader lead_along(mf_dtype dtype, leader leaders[GROUP_VECTORS], const char *from,
+                         int64_t length) {
+    int64_t stride = GROUP * bytes_of(dtype);
+    int64_t whole = length / GROUP;
+    vector room[GROUP_VECTORS];
     for (int v = 0; v < GROUP_VECTORS; v++) leaders[v] = (leader){vector_splat(-INFINITY), {0}};
-    int64_t i = 0;
-    for (; i + GROUP <= length; i += GROUP)
-        challenge(leaders, dtype, from + i * bytes_of(dtype), GROUP, i);
-    if (i < length)
-        challenge(leaders, dtype, from + i * bytes_of(dtype), (length - i) & (GROUP - 1), i);
+    challenge(dtype, leaders, from, stride, 0, whole);
+    if (length % GROUP)
+        challenge(MF_F32, leaders,
+                  pad_group(room, dtype, from + whole * stride, length % GROUP, -INFINITY), 0,
+                  whole, 1);
+    leader all = leaders[0];
     MF_UNROLL
     for (int64_t v = 0; v < GROUP_VECTORS; v++) {
-        leaders[v].place += (vector_bits)vector_load(lanes + v * LANES);
-        if (v) leaders[0] = merge_leaders(leaders[0], leaders[v]);
+        leaders[v].place =
+            leaders[v].place * GROUP + (vector_bits)vector_load(lane_numbers + v * LANES);
+        all = v ? merge_leaders(all, leaders[v]) : leaders[v];
     }
-    leader all = leaders[0];
     MF_UNROLL
     for (int bytes = VECTOR_BYTES / 2; bytes >= (int)sizeof(real); bytes /= 2)
         all = merge_leaders(all, (leader){vector_swap(all.value, bytes),
@@ -167,54 +225,64 @@ MF_INLINE leader largest_along(mf_dtype dtype, const char *from, int64_t length)
     return all;
 }
 
-MF_INLINE void challenge_rows(leader *kept, mf_dtype dtype, mf_matrix from, int64_t first,
-                              int64_t end, int64_t lines) {
-    leader leaders[GROUP_VECTORS];
-    MF_UNROLL
-    for (int v = 0; v < GROUP_VECTORS; v++) leaders[v] = kept[v];
-    for (int64_t i = first; i < end; i++)
-        challenge(leaders, dtype, from.data + i * from.row, lines, i);
-    MF_UNROLL
-    for (int v = 0; v < GROUP_VECTORS; v++) kept[v] = leaders[v];
+static void record(mf_line_totals *totals, int64_t line, double value, int64_t place) {
+    if (value <= totals->reals[line] || isnan(totals->reals[line])) return;
+    totals->reals[line] = value;
+    totals->places[line] = place;
 }
 
-MF_INLINE void largest_lines(mf_dtype dtype, mf_line_totals *totals, mf_matrix from, int64_t start,
-                             int64_t length, int64_t lines) {
-    if (from.column != bytes_of(dtype)) {
+static MF_NOINLINE void lead_lines(mf_line_totals *totals, mf_matrix from, int64_t start,
+                                   int64_t length, int64_t lines, bool across) {
+    leader leaders[MF_MAX_LINES / LANES];
+    if (!across) {
         for (int64_t j = 0; j < lines; j++) {
-            leader found = largest_along(dtype, from.data + j * from.column, length);
+            leader found = lead_along(from.dtype, leaders, from.data + j * from.column, length);
             record(totals, j, found.value[0], start + found.place[0]);
         }
         return;
     }
-    leader leaders[MF_MAX_LINES / LANES];
     for (int64_t v = 0; v < mf_round_up(lines, GROUP) / LANES; v++)
         leaders[v] = (leader){vector_splat(-INFINITY), {0}};
-    for (int64_t i = 0; i < length; i += LARGEST_ROWS) {
-        int64_t end = mf_min(i + LARGEST_ROWS, length);
-        int64_t j = 0;
-        for (; j + GROUP <= lines; j += GROUP)
-            challenge_rows(leaders + j / LANES, dtype, mf_matrix_at(from, 0, j), i, end, GROUP);
-        if (j < lines)
-            challenge_rows(leaders + j / LANES, dtype, mf_matrix_at(from, 0, j), i, end,
-                           (lines - j) & (GROUP - 1));
+    for (int64_t i = 0; i < length; i += GROUP)
+        for (int64_t j = 0; j < lines; j += GROUP)
+            challenge(from.dtype, leaders + j / LANES,
+                      mf_matrix_at(from, i, mf_min(j, lines - GROUP)).data, from.row, i,
+                      mf_min(GROUP, length - i));
+    for (int64_t j = 0; j < lines; j++) {
+        int64_t lane = j < lines / GROUP * GROUP ? j : j + mf_round_up(lines, GROUP) - lines;
+        record(totals, j, leaders[lane / LANES].value[lane % LANES],
+               start + leaders[lane / LANES].place[lane % LANES]);
     }
-    for (int64_t j = 0; j < lines; j++)
-        record(totals, j, leaders[j / LANES].value[j % LANES],
-               start + leaders[j / LANES].place[j % LANES]);
 }
 
-void IN_SET(sum)(mf_line_totals *totals, const mf_matrix *from, int64_t start, int64_t length,
-                 int64_t lines) {
-    (void)start;
-    if (from->dtype == MF_F32) sum_lines(MF_F32, totals->reals, *from, length, lines);
-    if (from->dtype == MF_BF16) sum_lines(MF_BF16, totals->reals, *from, length, lines);
-    if (from->dtype == MF_F16) sum_lines(MF_F16, totals->reals, *from, length, lines);
+MF_INLINE void fold_as(bool picks, mf_dtype dtype, double *totals, mf_matrix from, int64_t length,
+                       int64_t lines, bool across) {
+    if (across) fold_across(picks, dtype, totals, from, length, lines);
+    for (int64_t j = 0; !across && j < lines; j++)
+        totals[j] = fold_along(picks, dtype, totals[j], from.data + j * from.column, length);
 }
 
-void IN_SET(largest)(mf_line_totals *totals, const mf_matrix *from, int64_t start, int64_t length,
-                     int64_t lines) {
-    if (from->dtype == MF_F32) largest_lines(MF_F32, totals, *from, start, length, lines);
-    if (from->dtype == MF_BF16) largest_lines(MF_BF16, totals, *from, start, length, lines);
-    if (from->dtype == MF_F16) largest_lines(MF_F16, totals, *from, start, length, lines);
+MF_INLINE void fold(bool picks, double *totals, mf_matrix from, int64_t length, int64_t lines,
+                    bool across) {
+    /* Across lines, the last group overlaps the one before, so for now its totals lie after those.
+     */
+    double *last = across ? totals + lines - GROUP : NULL;
+    double *apart = totals + (lines - 1) / GROUP * GROUP;
+    if (across) memmove(apart, last, GROUP * sizeof *last);
+    if (from.dtype == MF_F32) fold_as(picks, MF_F32, totals, from, length, lines, across);
+    if (from.dtype == MF_BF16) fold_as(picks, MF_BF16, totals, from, length, lines, across);
+    if (from.dtype == MF_F16) fold_as(picks, MF_F16, totals, from, length, lines, across);
+    if (across) memmove(last, apart, GROUP * sizeof *last);
+}
+
+void IN_SET(reduce)(mf_reduction reduction, mf_line_totals *totals, const mf_matrix *from,
+                    int64_t start, int64_t length, int64_t lines) {
+    bool across = from->column == bytes_of(from->dtype) && lines >= GROUP;
+    switch (reduction) {
+    case MF_REDUCE_SUM:
+    case MF_REDUCE_MEAN: fold(false, totals->reals, *from, length, lines, across); break;
+    case MF_REDUCE_AMAX: fold(true, totals->reals, *from, length, lines, across); break;
+    case MF_REDUCE_ARGMAX: lead_lines(totals, *from, start, length, lines, across); break;
+    case MF_REDUCE_CUMSUM: break;
+    }
 }

@@ -28,8 +28,7 @@ const mf_kernel_set IN_SET(set) = {
     .rows_32 = IN_SET(rows_32),
     .rows_64 = IN_SET(rows_64),
     .function = IN_SET(function),
-    .sum = IN_BASE_SET(sum),
-    .largest = IN_BASE_SET(largest),
+    .reduce = IN_BASE_SET(reduce),
     .online_softmax = IN_SET(online_softmax),
     .stages =
         {

@@ -26,11 +26,13 @@ typedef struct mf_line_totals {
     };
 } mf_line_totals;
 
-/* Takes `length` more elements of each line, the first of which is `start`, a multiple of
- * MF_SUM_BLOCK. Lines are the columns of `from`, which is f32, bf16 or f16, and contiguous one way.
- * `length` is under 2^31. */
-typedef void mf_reduction_kernel(mf_line_totals *totals, const mf_matrix *from, int64_t start,
-                                 int64_t length, int64_t lines);
+/* Takes `length` more elements of each line, under 2^31, from `start`, a multiple of MF_SUM_BLOCK.
+ * Lines are the columns of `from`, in f32, bf16 or f16. Each is contiguous, or else MF_SUM_CHAINS
+ * or more lie side by side. There is no running sum, and MF_REDUCE_ARGMAX leaves the largest too.
+ */
+typedef void mf_reduction_kernel(mf_reduction reduction, mf_line_totals *totals,
+                                 const mf_matrix *from, int64_t start, int64_t length,
+                                 int64_t lines);
 
 /* Contiguous rows for a row operator. A matrix that is not given has no data. `to` may be `from` or
  * `residual`. */
@@ -83,7 +85,7 @@ typedef struct mf_kernel_set {
                          int64_t bytes); /* a copy that bypasses the caches */
     mf_row_kernel *rows_32, *rows_64;
     mf_stage_kernel *function; /* MF_STAGE_FUNCTION in f32; no value stands for a row */
-    mf_reduction_kernel *sum, *largest;
+    mf_reduction_kernel *reduce;
     mf_online_softmax_kernel *online_softmax;
     mf_stage_kernel *stages[MF_TYPE_COUNT]; /* by accumulator */
     const mf_family *f32;                   /* the family that attention and most products take */

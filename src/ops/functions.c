@@ -37,6 +37,7 @@ mf_status mf_apply_function(const char *name, const mf_context *context, mf_func
     mf_pointwise problem;
     problem.function = name;
     problem.math = mf_is_integer(dtype) ? MF_I64 : mf_types[dtype].accumulator;
+    if (!mf_is_computed(function) && (dtype == MF_U8 || dtype == MF_I32)) problem.math = dtype;
     problem.stage_count = 1;
     problem.stages[0] =
         (mf_stage){MF_STAGE_FUNCTION, .operand = input_count > 1 ? 2 : 0,

@@ -37,17 +37,25 @@ static void assert_same(double actual, double expected) {
         fail_msg("%a is not %a", actual, expected);
 }
 
+static double sum_chain(const double *values, line at, int64_t first) {
+    double sum = -0.0;
+    for (int64_t i = first; i < first + 256 && i < at.length; i += 16) {
+        const double *term = values + at.first + i * at.step;
+        int64_t step = 16 * at.step;
+        if (i >= at.length / 64 * 64)
+            sum += *term;
+        else if (i % 64 < 16)
+            sum += ((float)term[0] + (float)term[step]) +
+                   ((float)term[2 * step] + (float)term[3 * step]);
+    }
+    return sum;
+}
+
 /* The order of docs/numerics.md. */
 static double sum_in_order(const double *values, line at) {
     double total = -0.0;
-    for (int64_t block = 0; block < at.length; block += 256) {
-        for (int64_t chain = block; chain < block + 16; chain++) {
-            double sum = -0.0;
-            for (int64_t i = chain; i < block + 256 && i < at.length; i += 16)
-                sum += values[at.first + i * at.step];
-            total += sum;
-        }
-    }
+    for (int64_t block = 0; block < at.length; block += 256)
+        for (int64_t chain = 0; chain < 16; chain++) total += sum_chain(values, at, block + chain);
     return total;
 }
 
@@ -156,7 +164,7 @@ static void reduces(const void *argument) {
     int64_t sizes[3];
     for (int axis = 0; axis < rank; axis++) sizes[axis] = random_between(1, 3);
     sizes[random_index(rank)] = random_between(1, 40);
-    sizes[random_index(rank)] = random_between(1, random_one_in(5) ? 700 : 40);
+    sizes[random_index(rank)] = random_between(1, random_one_in(4) ? 700 : 70);
     mf_tensor input = draw_input(
         random_type(random_one_in(2) ? TYPE(MF_F32) | HALF_TYPES : EVERY_TYPE & ~COMPLEX_TYPES),
         rank, sizes);
@@ -183,12 +191,23 @@ static void test_no_terms_sum_to_zero(mf_dtype dtype, mf_context *context) {
     }
 }
 
+static void test_a_sum_overflows_only_at_its_end(mf_dtype dtype, mf_context *context) {
+    mf_tensor input = full(dtype, MF_SHAPE(128, 19), 0x1p127);
+    mf_tensor lower = mf_slice(&input, 0, 64, 128, 1);
+    fill(&lower, -0x1p127);
+    mf_tensor sums = reduce(context, MF_REDUCE_SUM, &input, 0);
+    mf_tensor means = reduce(context, MF_REDUCE_MEAN, &lower, 0);
+    assert_all(&sums, 0);
+    assert_all(&means, -0x1p127);
+}
+
 static void test_unused_lanes_raise_no_flags(mf_dtype dtype, mf_context *context) {
-    mf_tensor input = full(dtype, MF_SHAPE(19, 21), INFINITY);
+    mf_tensor input = full(dtype, MF_SHAPE(19, 21), -1.5);
     for (int axis = 0; axis < 2; axis++) {
         set_flags(0);
         reduce(context, MF_REDUCE_MEAN, &input, axis);
         reduce(context, MF_REDUCE_AMAX, &input, axis);
+        reduce(context, MF_REDUCE_ARGMAX, &input, axis);
         assert_flags(fetestexcept(FE_ALL_EXCEPT & ~FE_INEXACT), 0);
     }
 }
@@ -253,6 +272,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TYPED_TEST(test_reductions_keep_their_order_in_any_layout, TYPE(MF_F32)),
         TYPED_TEST(test_no_terms_sum_to_zero, F32_AND_F64 | TYPE(MF_BF16) | TYPE(MF_I8)),
+        TYPED_TEST(test_a_sum_overflows_only_at_its_end, TYPE(MF_F32) | TYPE(MF_BF16)),
         TYPED_TEST(test_unused_lanes_raise_no_flags, TYPE(MF_F32) | HALF_TYPES),
         TEST(test_gather_copies_slices_or_names_the_first_bad_index),
     };

@@ -5,6 +5,8 @@
 #include <math.h>
 
 MF_DEFINE_SELECTIONS(select_reals, double)
+MF_DEFINE_SELECTIONS(select_bytes, uint8_t)
+MF_DEFINE_SELECTIONS(select_words, int32_t)
 MF_DEFINE_SELECTIONS(select_signed, int64_t)
 MF_DEFINE_SELECTIONS(select_unsigned, uint64_t)
 
@@ -32,8 +34,8 @@ static uint64_t whole_power(uint64_t base, uint64_t exponent, bool is_signed) {
     return result;
 }
 
-void mf_wide_function(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
-                      const mf_matrix *operands, int64_t rows, int64_t columns) {
+void mf_plain_function(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
+                       const mf_matrix *operands, int64_t rows, int64_t columns) {
     for (int64_t r = 0; r < rows; r++) {
         void *target = mf_row_of(to, r);
         const void *t = mf_row_of(from, r);
@@ -45,6 +47,10 @@ void mf_wide_function(const mf_stage *stage, const mf_matrix *to, const mf_matri
             for (int64_t j = 0; j < columns; j++)
                 ((uint64_t *)target)[j] = whole_power(
                     ((const uint64_t *)t)[j], ((const uint64_t *)x)[j], stage->common != MF_U64);
+        else if (stage->common == MF_U8)
+            select_bytes(stage->function, target, t, x, y, columns);
+        else if (stage->common == MF_I32)
+            select_words(stage->function, target, t, x, y, columns);
         else if (stage->common == MF_U64)
             select_unsigned(stage->function, target, t, x, y, columns);
         else

@@ -213,7 +213,7 @@ static pointwise_job begin_job(const mf_context *context, const mf_pointwise *pr
         job.repeats = problem->stage_count && mf_types[held].kind == MF_FLOAT;
         return job;
     }
-    job.kernel = held == MF_F32 ? set->function : mf_wide_function;
+    job.kernel = held == MF_F32 ? set->function : mf_plain_function;
     if (mf_compares(first->function)) job.made = MF_U8;
     if (!mf_is_computed(first->function) && !mf_same_bits(first->common, held))
         job.rounded = first->common;

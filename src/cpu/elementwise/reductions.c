@@ -1,6 +1,5 @@
 /* A line is the elements that differ only along the axis, and a chunk's columns are lines. f32 and
- * the narrow floats have kernels. The other types, and running sums, go across lines in f64 or i64.
- */
+ * the narrow floats have a kernel. The other types, and running sums, take loops in f64 or i64. */
 #include "cpu/elementwise/reductions.h"
 
 #include "cpu/elementwise/convert.h"
@@ -14,8 +13,7 @@ enum { INPUT, OUT, BUFFER_BYTES = MF_SUM_BLOCK * MF_SUM_CHAINS * 4, LONGEST_PIEC
 typedef struct reduction_job {
     const mf_kernel_set *set;
     mf_reduction reduction;
-    bool picks, in_place;
-    mf_reduction_kernel *kernel;
+    bool picks, has_kernel;
     mf_dtype total;     /* f64 or i64 */
     uint64_t least;     /* of the integers */
     int64_t length;     /* of a line */
@@ -23,73 +21,103 @@ typedef struct reduction_job {
 } reduction_job;
 
 /* What each addition loses is summed too. The first NaN is the largest of all. */
-static void take_reals(const reduction_job *job, mf_line_totals *restrict totals,
-                       double *restrict values, int64_t place, int64_t lines) {
-    double *so_far = totals->reals;
-    for (int64_t j = 0; j < lines; j++) {
-        if (job->reduction == MF_REDUCE_CUMSUM) {
-            values[j] = so_far[j] += values[j];
-        } else if (!job->picks) {
-            double sum = so_far[j] + values[j];
-            double added = sum - so_far[j];
-            totals->errors[j] += (so_far[j] - (sum - added)) + (values[j] - added);
-            so_far[j] = sum;
-        } else if (!(values[j] <= so_far[j]) && !isnan(so_far[j])) {
-            so_far[j] = values[j];
-            totals->places[j] = place;
-        }
+MF_INLINE void take_real(reduction_job job, mf_line_totals *totals, int64_t j, double *value,
+                         int64_t place) {
+    double so_far = totals->reals[j];
+    if (job.reduction == MF_REDUCE_CUMSUM) {
+        totals->reals[j] = *value += so_far;
+    } else if (!job.picks) {
+        double added = (totals->reals[j] += *value) - so_far;
+        totals->errors[j] += (so_far - (totals->reals[j] - added)) + (*value - added);
+    } else if (!(*value <= so_far) && !isnan(so_far)) {
+        totals->reals[j] = *value;
+        totals->places[j] = place;
     }
 }
 
-static void take_integers(const reduction_job *job, mf_line_totals *restrict totals,
-                          uint64_t *restrict values, int64_t place, int64_t lines) {
-    for (int64_t j = 0; j < lines; j++) {
-        if (!job->picks) {
-            values[j] = totals->integers[j] += values[j];
-        } else if (values[j] - job->least > totals->integers[j] - job->least) {
-            totals->integers[j] = values[j];
-            totals->places[j] = place;
-        }
+MF_INLINE void take_integer(reduction_job job, mf_line_totals *totals, int64_t j, uint64_t *value,
+                            int64_t place) {
+    if (!job.picks) {
+        totals->integers[j] = *value += totals->integers[j];
+    } else if (*value - job.least > totals->integers[j] - job.least) {
+        totals->integers[j] = *value;
+        totals->places[j] = place;
     }
 }
 
-static void take_through_buffer(const reduction_job *job, mf_line_totals *totals, mf_matrix to,
-                                mf_matrix from, int64_t lines) {
+MF_INLINE void take_wide(reduction_job job, mf_line_totals *restrict totals, void *restrict values,
+                         int64_t start, int64_t count, int64_t lines) {
+    for (int64_t i = 0; job.total == MF_F64 && i < count; i++)
+        for (int64_t j = 0; j < lines; j++)
+            take_real(job, totals, j, (double *)values + i * lines + j, start + i);
+    for (int64_t i = 0; job.total != MF_F64 && i < count; i++)
+        for (int64_t j = 0; j < lines; j++)
+            take_integer(job, totals, j, (uint64_t *)values + i * lines + j, start + i);
+}
+
+static bool runs_across(const mf_matrix *from, int64_t lines) {
+    return from->column == mf_types[from->dtype].size && lines >= MF_SUM_CHAINS;
+}
+
+static bool is_ready(const reduction_job *job, const mf_matrix *from, int64_t lines) {
+    int64_t size = mf_types[from->dtype].size;
+    return job->has_kernel && size > 1 && !from->flags &&
+           (runs_across(from, lines) || (from->row == size && job->length >= MF_SUM_CHAINS));
+}
+
+static void find_totals(const reduction_job *job, mf_reduction reduction, mf_line_totals *totals,
+                        mf_matrix to, mf_matrix from, int64_t lines) {
+    double zero = job->length ? -0.0 : 0.0; /* minus zero changes no sum */
+    for (int64_t j = 0; j < lines; j++) {
+        totals->reals[j] = job->picks ? -INFINITY : zero;
+        if (job->total != MF_F64) totals->integers[j] = job->picks ? job->least : 0;
+        totals->places[j] = 0;
+    }
     _Alignas(MF_CACHE_LINE) char buffer[BUFFER_BYTES];
-    int64_t most = job->kernel ? MF_SUM_BLOCK : BUFFER_BYTES / 8 / lines;
-    mf_matrix piece = job->kernel ? mf_dense_matrix(buffer, lines * 4, MF_F32)
-                                  : mf_dense_matrix(buffer, lines * 8, job->total);
-    if (job->kernel && lines < MF_SUM_CHAINS && job->length > lines)
-        piece = mf_transposed(mf_dense_matrix(buffer, mf_min(job->length, most) * 4, MF_F32));
-    for (int64_t start = 0; start < job->length; start += most) {
-        int64_t count = mf_min(job->length - start, most);
+    mf_dtype dtype = job->has_kernel ? MF_F32 : job->total;
+    mf_matrix piece = mf_dense_matrix(buffer, lines * mf_types[dtype].size, dtype);
+    if (job->has_kernel && lines < MF_SUM_CHAINS)
+        piece = mf_transposed(mf_dense_matrix(buffer, (int64_t)MF_SUM_BLOCK * 4, dtype));
+    bool ready = is_ready(job, &from, lines);
+    int64_t most = job->has_kernel ? MF_SUM_BLOCK : BUFFER_BYTES / piece.row;
+    for (int64_t start = 0, count = 0; start < job->length; start += count) {
+        count = mf_min(job->length - start, ready ? LONGEST_PIECE : most);
         mf_matrix source = mf_matrix_at(from, start, 0);
         mf_matrix target = mf_matrix_at(to, start, 0);
-        mf_convert(job->set, &piece, &source, count, lines);
-        if (job->kernel) job->kernel(totals, &piece, start, count, lines);
-        for (int64_t i = 0; !job->kernel && i < count; i++)
-            if (job->total == MF_F64)
-                take_reals(job, totals, mf_row_of(&piece, i), start + i, lines);
-            else
-                take_integers(job, totals, mf_row_of(&piece, i), start + i, lines);
-        if (job->reduction == MF_REDUCE_CUMSUM) mf_convert(job->set, &target, &piece, count, lines);
+        if (!ready) mf_convert(job->set, &piece, &source, count, lines);
+        if (job->has_kernel)
+            job->set->reduce(reduction, totals, ready ? &source : &piece, start, count, lines);
+        else if (lines == 1) /* so that its total stays in a register */
+            take_wide(*job, totals, buffer, start, count, 1);
+        else
+            take_wide(*job, totals, buffer, start, count, lines);
+        if (reduction == MF_REDUCE_CUMSUM) mf_convert(job->set, &target, &piece, count, lines);
+    }
+}
+
+/* The kernel's sum may overflow on the way, and its maximum may be the wrong one of two zeros. */
+static void mend_totals(const reduction_job *job, mf_line_totals *totals, mf_matrix to,
+                        mf_matrix from, int64_t lines) {
+    reduction_job wide = *job;
+    wide.has_kernel = false;
+    for (int64_t j = 0; j < lines; j++) {
+        if (job->reduction == MF_REDUCE_AMAX && totals->reals[j] == 0) {
+            find_totals(job, MF_REDUCE_ARGMAX, totals, to, from, lines);
+            return;
+        }
+        if (job->picks || isfinite(totals->reals[j])) continue;
+        mf_line_totals own;
+        find_totals(&wide, job->reduction, &own, to, mf_matrix_at(from, 0, j), 1);
+        totals->reals[j] = own.reals[0];
+        totals->errors[j] = own.errors[0];
     }
 }
 
 static void reduce_lines(const reduction_job *job, mf_matrix to, mf_matrix from, int64_t lines) {
     _Alignas(MF_CACHE_LINE) mf_line_totals totals;
-    double zero = job->length ? -0.0 : 0.0; /* minus zero changes no sum */
-    for (int64_t j = 0; j < mf_round_up(lines, MF_SUM_CHAINS); j++) {
-        totals.reals[j] = job->picks ? -INFINITY : zero;
-        if (job->total != MF_F64) totals.integers[j] = job->picks ? job->least : 0;
-        totals.places[j] = 0;
-    }
-    if (!job->in_place) take_through_buffer(job, &totals, to, from, lines);
-    for (int64_t start = 0; job->in_place && start < job->length; start += LONGEST_PIECE) {
-        mf_matrix piece = mf_matrix_at(from, start, 0);
-        job->kernel(&totals, &piece, start, mf_min(job->length - start, LONGEST_PIECE), lines);
-    }
+    find_totals(job, job->reduction, &totals, to, from, lines);
     if (job->reduction == MF_REDUCE_CUMSUM) return;
+    if (job->has_kernel) mend_totals(job, &totals, to, from, lines);
     for (int64_t j = 0; !job->picks && job->total == MF_F64 && j < lines; j++) {
         if (totals.errors[j] != 0 && isfinite(totals.errors[j]))
             totals.reals[j] += totals.errors[j];
@@ -111,22 +139,29 @@ static void visit_lines(void *argument, mf_cursor *cursor, int member) {
     }
 }
 
+/* A kernel's buffer must hold a block of each line. The loops transpose only short lines. */
+static int64_t most_lines(const reduction_job *job, const mf_matrix *from, int64_t lines) {
+    if (is_ready(job, from, lines) || (!job->has_kernel && runs_across(from, lines)))
+        return MF_MAX_LINES;
+    if (!job->has_kernel && job->length >= MF_SUM_BLOCK / 2 &&
+        mf_abs(from->row) < mf_abs(from->column))
+        return 1;
+    return BUFFER_BYTES / 4 / mf_clamp(job->length, BUFFER_BYTES / 4 / MF_MAX_LINES, MF_SUM_BLOCK);
+}
+
 void mf_cpu_reduce(const mf_context *context, mf_reduction reduction, const mf_tensor *out,
                    const mf_tensor *input, int axis) {
-    int64_t size = mf_types[input->dtype].size;
     reduction_job job = {
         .set = mf_cpu_kernel_set(context, MF_ISA_BEST),
         .reduction = reduction,
         .picks = reduction == MF_REDUCE_AMAX || reduction == MF_REDUCE_ARGMAX,
+        .has_kernel = mf_types[input->dtype].accumulator == MF_F32 && reduction != MF_REDUCE_CUMSUM,
         .total = mf_is_integer(input->dtype) && reduction != MF_REDUCE_MEAN ? MF_I64 : MF_F64,
         .least = input->dtype == MF_U64 ? 0 : (uint64_t)INT64_MIN,
         .length = input->sizes[axis],
-        .strides = {mf_stride(input, axis) * size,
+        .strides = {mf_stride(input, axis) * mf_types[input->dtype].size,
                     mf_stride(out, axis) * mf_types[out->dtype].size},
     };
-    if (mf_types[input->dtype].accumulator == MF_F32 && reduction != MF_REDUCE_CUMSUM)
-        job.kernel = job.picks ? job.set->largest : job.set->sum;
-
     /* The first element of each line. An empty input has no address to step from. */
     mf_tensor starts[2] = {job.length ? *input : *out, *out};
     starts[INPUT].sizes[axis] = starts[OUT].sizes[axis] = 1;
@@ -137,18 +172,18 @@ void mf_cpu_reduce(const mf_context *context, mf_reduction reduction, const mf_t
     int last = iteration.rank - 1;
     if (iteration.sizes[last] < mf_min(iteration.sizes[last - 1], MF_SUM_CHAINS / 2))
         mf_swap_axes(&iteration, last - 1, last);
-    int64_t lines = iteration.sizes[last];
-    bool across = iteration.operands[INPUT].strides[last] == size && lines >= MF_SUM_CHAINS / 2;
-    bool along = job.strides[INPUT] == size && job.length >= MF_SUM_CHAINS;
-    job.in_place = job.kernel && size > 1 && !mf_value_flags(input) && (across || along);
 
+    const mf_layout *layout = &iteration.operands[INPUT];
+    mf_matrix from = {NULL, job.strides[INPUT], layout->strides[last], layout->dtype,
+                      layout->flags};
+    int64_t lines = iteration.sizes[last];
     const mf_tuning *tuning = mf_tuning_get();
     int threads = mf_team_for_bytes(context, &iteration, 4 * job.length + MF_CACHE_LINE,
-                                    job.in_place ? tuning->norm_cycles : tuning->function_cycles);
-    int64_t most = job.in_place || (across && !job.kernel)
-                       ? MF_MAX_LINES
-                       : BUFFER_BYTES / 4 / mf_clamp(job.length, MF_SUM_CHAINS / 2, MF_SUM_BLOCK);
-    int64_t share = mf_round_up(mf_divide_up(lines, threads), across ? MF_SUM_CHAINS : 1);
-    mf_iterator iterator = {&iteration, data, 1, mf_min(most, share), visit_lines, &job};
+                                    is_ready(&job, &from, lines) ? tuning->norm_cycles
+                                                                 : tuning->function_cycles);
+    int64_t share =
+        mf_round_up(mf_divide_up(lines, threads), runs_across(&from, lines) ? MF_SUM_CHAINS : 1);
+    mf_iterator iterator = {&iteration,  data, 1, mf_min(most_lines(&job, &from, lines), share),
+                            visit_lines, &job};
     mf_iterate(&context->executor, threads, &iterator);
 }
