@@ -9,25 +9,25 @@ static const struct {
     const char *name;
     int parameter_count;
     bool on_integers; /* the kernels take any such, but abs, for a clip */
-    double defaults[2];
     bool cheap;
+    double defaults[2];
 } activations[] = {
     [MF_RELU] = {.name = "relu", .on_integers = true, .cheap = true},
     [MF_GELU] = {.name = "gelu"},
     [MF_GELU_TANH] = {.name = "gelu_tanh"},
     [MF_SILU] = {.name = "silu"},
-    [MF_SWISH] = {"swish", 1, false, {1}},
+    [MF_SWISH] = {"swish", 1, .defaults = {1}},
     [MF_SIGMOID] = {.name = "sigmoid"},
     [MF_TANH] = {.name = "tanh"},
-    [MF_LEAKY_RELU] = {"leaky_relu", 1, false, {0.01}},
-    [MF_CLIP] = {"clip", 2, true, {-INFINITY, INFINITY}, .cheap = true},
+    [MF_LEAKY_RELU] = {"leaky_relu", 1, .defaults = {0.01}},
+    [MF_CLIP] = {"clip", 2, .on_integers = true, .cheap = true, .defaults = {-INFINITY, INFINITY}},
     [MF_RELU6] = {.name = "relu6", .on_integers = true, .cheap = true},
-    [MF_HARD_SIGMOID] = {"hard_sigmoid", 2, false, {1.0 / 6, 0.5}},
+    [MF_HARD_SIGMOID] = {"hard_sigmoid", 2, .defaults = {1.0 / 6, 0.5}},
     [MF_HARD_SWISH] = {.name = "hard_swish"},
     [MF_MISH] = {.name = "mish"},
     [MF_ABS] = {.name = "abs", .on_integers = true, .cheap = true},
     [MF_SQRT] = {.name = "sqrt"},
-    [MF_RELU_FMAX] = {"relu_fmax", 1, false, {0}, .cheap = true},
+    [MF_RELU_FMAX] = {"relu_fmax", 1, .cheap = true},
 };
 #define ONE(activation) 1,
 _Static_assert(MF_COUNT(activations) == 1 + sizeof((char[]){MF_EACH_ACTIVATION(ONE)}),

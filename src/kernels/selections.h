@@ -19,8 +19,8 @@
                      const type *y, int64_t columns) {                                      \
         switch (function) {                                                                 \
             MF_EACH_COMPUTED_FUNCTION(MF_CASE) break;                                       \
-        case MF_FUNCTION_MINIMUM: MF_FILL_ROW(type, (a < b) | (a != a) ? a : b);            \
-        case MF_FUNCTION_MAXIMUM: MF_FILL_ROW(type, (a > b) | (a != a) ? a : b);            \
+        case MF_FUNCTION_MINIMUM: MF_FILL_ROW(type, a < b || a != a ? a : b);               \
+        case MF_FUNCTION_MAXIMUM: MF_FILL_ROW(type, a > b || a != a ? a : b);               \
         case MF_FUNCTION_EQUAL: MF_FILL_ROW(uint8_t, a == b);                               \
         case MF_FUNCTION_NOT_EQUAL: MF_FILL_ROW(uint8_t, a != b);                           \
         case MF_FUNCTION_LESS: MF_FILL_ROW(uint8_t, a < b);                                 \

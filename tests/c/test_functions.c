@@ -24,8 +24,8 @@ static const struct {
     double bound;
 } functions[] = {
     {MF_FUNCTION_EXP, "exp", exp, 1},     {MF_FUNCTION_LOG, "log", log, 1},
-    {MF_FUNCTION_ERF, "erf", erf, 1.5},   {MF_FUNCTION_RSQRT, "rsqrt", reciprocal_root, 1},
-    {MF_FUNCTION_SIN, "sin", sin, 1.5},   {MF_FUNCTION_COS, "cos", cos, 1.5},
+    {MF_FUNCTION_ERF, "erf", erf, 1},     {MF_FUNCTION_RSQRT, "rsqrt", reciprocal_root, 1},
+    {MF_FUNCTION_SIN, "sin", sin, 1.25},  {MF_FUNCTION_COS, "cos", cos, 1.25},
     {MF_FUNCTION_POW, "pow", NULL, 0.55},
 };
 enum { POWER = MF_COUNT(functions) - 1 };
@@ -82,7 +82,7 @@ static double check_bound(const mf_context *context, int row, const mf_tensor in
 
 /* One that takes x to anywhere in the range of f32, or a little past it. */
 static float draw_exponent(float x) {
-    double y = random_one_in(2) ? 4 * random_real() : 155 * random_real() / log2(fabsf(x));
+    double y = random_one_in(2) ? 4 * random_real() : 155 * random_real() / log2f(fabsf(x));
     return (float)(random_one_in(3) ? round(y) : y);
 }
 
@@ -111,8 +111,9 @@ static float edge(int index) { return index % 2 ? -edges[index / 2] : edges[inde
 
 static void test_edges_give_what_libm_does(mf_dtype dtype, mf_context *context) {
     enum { COUNT = 2 * MF_COUNT(edges), NEAR = 3 * COUNT };
-    mf_tensor inputs[3] = {full(dtype, MF_SHAPE(NEAR), 0), full(dtype, MF_SHAPE(NEAR), 0)};
-    float *x = inputs[0].data;
+    mf_tensor bases = full(dtype, MF_SHAPE(NEAR), 0);
+    mf_tensor inputs[3] = {bases, full(dtype, MF_SHAPE(NEAR), 0)};
+    float *x = bases.data;
     for (int i = 0; i < NEAR; i++)
         x[i] = i < COUNT ? edge(i)
                          : nextafterf(edge(i % COUNT), i < 2 * COUNT ? 0 : 2 * edge(i % COUNT));
@@ -127,11 +128,11 @@ static void test_edges_give_what_libm_does(mf_dtype dtype, mf_context *context) 
 }
 
 static void test_angles_near_a_zero_keep_their_accuracy(mf_dtype dtype, mf_context *context) {
-    mf_tensor inputs[3] = {full(dtype, MF_SHAPE(BATCH), 0)};
-    inputs[1] = inputs[0];
+    mf_tensor angles = full(dtype, MF_SHAPE(BATCH), 0);
+    mf_tensor inputs[3] = {angles, angles};
     random_seed(first_seed());
     for (int i = 0; i < BATCH; i++)
-        ((float *)inputs[0].data)[i] =
+        ((float *)angles.data)[i] =
             (float)(M_PI_2 * (double)(i % 2 ? i / 2 : random_between(1, 1 << 20)));
     for (int row = 0; row < POWER; row++) check_bound(context, row, inputs, functions[row].bound);
 }

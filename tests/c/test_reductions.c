@@ -67,13 +67,16 @@ static void check_sum(const mf_tensor *input, const double *values, line at, dou
         exact += values[at.first + i * at.step];
         size += fabs(values[at.first + i * at.step]);
     }
-    if (is_in(input->dtype, F32_OR_NARROWER))
-        assert_same(actual, rounded_to(result, sum_in_order(values, at) / divisor));
-    else if (!isfinite(exact) || size == 0)
+    if (is_in(input->dtype, F32_OR_NARROWER)) {
+        double sum = sum_in_order(values, at);
+        assert_same(actual, rounded_to(result, sum / divisor));
+        assert_true(!isfinite(sum) || fabsl(sum - exact) <= 1.001 * FLT_EPSILON * size);
+    } else if (!isfinite(exact) || size == 0) {
         assert_same(actual, (double)exact);
-    else /* the second term is the error of this test's own sum */
+    } else { /* the second term is the error of this test's own sum */
         assert_true(fabsl(actual * (long double)divisor - exact) <=
                     2.01 * roundoff_of(result) * fabsl(exact) + at.length * LDBL_EPSILON * size);
+    }
 }
 
 /* The first NaN, or else the first of the largest. Integers that round to one double have one sign.

@@ -65,14 +65,18 @@ static bool is_ready(const reduction_job *job, const mf_matrix *from, int64_t li
            (runs_across(from, lines) || (from->row == size && job->length >= MF_SUM_CHAINS));
 }
 
-static void find_totals(const reduction_job *job, mf_reduction reduction, mf_line_totals *totals,
-                        mf_matrix to, mf_matrix from, int64_t lines) {
+static void clear_totals(const reduction_job *job, mf_line_totals *totals, int64_t lines) {
     double zero = job->length ? -0.0 : 0.0; /* minus zero changes no sum */
     for (int64_t j = 0; j < lines; j++) {
         totals->reals[j] = job->picks ? -INFINITY : zero;
         if (job->total != MF_F64) totals->integers[j] = job->picks ? job->least : 0;
         totals->places[j] = 0;
     }
+}
+
+static void find_totals(const reduction_job *job, mf_reduction reduction, mf_line_totals *totals,
+                        mf_matrix to, mf_matrix from, int64_t lines) {
+    clear_totals(job, totals, lines);
     _Alignas(MF_CACHE_LINE) char buffer[BUFFER_BYTES];
     mf_dtype dtype = job->has_kernel ? MF_F32 : job->total;
     mf_matrix piece = mf_dense_matrix(buffer, lines * mf_types[dtype].size, dtype);
@@ -87,7 +91,7 @@ static void find_totals(const reduction_job *job, mf_reduction reduction, mf_lin
         if (!ready) mf_convert(job->set, &piece, &source, count, lines);
         if (job->has_kernel)
             job->set->reduce(reduction, totals, ready ? &source : &piece, start, count, lines);
-        else if (lines == 1) /* so that its total stays in a register */
+        else if (lines == 1) /* so that the inner loop is the long one */
             take_wide(*job, totals, buffer, start, count, 1);
         else
             take_wide(*job, totals, buffer, start, count, lines);
@@ -139,13 +143,10 @@ static void visit_lines(void *argument, mf_cursor *cursor, int member) {
     }
 }
 
-/* A kernel's buffer must hold a block of each line. The loops transpose only short lines. */
+/* The kernel's buffer must hold a block of each line. */
 static int64_t most_lines(const reduction_job *job, const mf_matrix *from, int64_t lines) {
     if (is_ready(job, from, lines) || (!job->has_kernel && runs_across(from, lines)))
         return MF_MAX_LINES;
-    if (!job->has_kernel && job->length >= MF_SUM_BLOCK / 2 &&
-        mf_abs(from->row) < mf_abs(from->column))
-        return 1;
     return BUFFER_BYTES / 4 / mf_clamp(job->length, BUFFER_BYTES / 4 / MF_MAX_LINES, MF_SUM_BLOCK);
 }
 
