@@ -258,3 +258,29 @@ def test_corner(record, name):
     assert_matches(compiled(apply)(*arguments), apply(*arguments), 1e-5)
     assert record.runs
     assert not record.fallbacks
+
+
+@pytest.mark.parametrize("rows", [2, 5000])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_what_stays_with_pytorch_does_not_follow_the_size(record, dtype, rows):
+    def apply(x, w):
+        y = x @ w
+        return y.abs() ** 1.5, y.mean(-1), y.exp(), y.sin(), y.sum(-1), y.amax(0)
+
+    x, w = torch.randn(rows, 4, dtype=dtype), torch.randn(4, 8, dtype=dtype) / 4
+    assert_matches(compiled(apply)(x, w), apply(x, w), 1e-5)
+    record.assert_ran_products()
+    assert record.left == ({"exp", "sin", "sum", "amax"} if dtype == torch.float64 else set())
+
+
+@pytest.mark.parametrize("length", [7, 100, 5000])
+def test_sums_are_no_less_accurate_than_eager_modes(record, length):
+    def apply(x, identity):
+        return (x @ identity).sum(0), (identity @ x.T).sum(1)
+
+    x = torch.randn(length, 256)
+    exact = x.double().sum(0)
+    eager = min((sums - exact).norm() for sums in (x.sum(0), x.T.contiguous().sum(1)))
+    for sums in compiled(apply)(x, torch.eye(256)):
+        assert (sums - exact).norm() <= eager
+    assert not record.left

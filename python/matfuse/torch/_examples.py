@@ -6,7 +6,6 @@ again for each length. Its expression and its hint are safe to read.
 
 from __future__ import annotations
 
-import math
 import operator
 from typing import Any
 
@@ -49,10 +48,6 @@ def guess_float(node: Node) -> float:
     example = example_of(node)
     number = example.node.hint if isinstance(example, torch.SymFloat) else example
     return 0.5 if number is None else float(number)
-
-
-def count_elements(example: torch.Tensor) -> int:
-    return math.prod(map(hint, example.shape))
 
 
 def check_tensor(example: Any) -> None:

@@ -9,20 +9,16 @@ from typing import Any
 import torch
 
 from matfuse.graph import Size, Value
-from matfuse.torch._examples import count_elements
 from matfuse.torch._rules import Call, Operator, Table, gathered, require, require_numbers
 
 TABLE = Table()
 
 
-# A graph's plain loops take about 10 ns an element on Zen 3, and PyTorch's vector kernels 1. Past
-# this many, that costs more than to end the stretch.
-MOST_LOOP_ELEMENTS = 1 << 14
-
-
-def _require_small(call: Call, times: Any = 1) -> None:
-    count = count_elements(call.result) * (times if isinstance(times, int) else 1)
-    require(count <= MOST_LOOP_ELEMENTS, "PyTorch's kernel is faster at this size")
+def _require_kernel(call: Call) -> None:
+    """For the operators that are plain loops in other types, which PyTorch's vectors beat."""
+    dtype = call.result.dtype
+    has_kernel = dtype.is_floating_point and dtype != torch.float64
+    require(has_kernel, f"PyTorch's kernel for {dtype} is faster")
 
 
 def _require_fit(call: Call, *operands: Any) -> None:
@@ -48,8 +44,6 @@ def _sub(call: Call, input: Any, other: Any, *, alpha: Any = 1) -> Value:
 def _pow(call: Call, input: Any, exponent: Any) -> Value:
     _require_fit(call, exponent)
     number = exponent if isinstance(exponent, int | float) else None
-    if number not in (2, 3):  # as norms and GELU have
-        _require_small(call)
     # PyTorch takes these as roots, which differ from powers at minus zero and minus infinity.
     if number in (0.5, -0.5) and call.result.dtype != torch.float16:
         return call.graph.activate(input, "sqrt") if exponent > 0 else call.graph.rsqrt(input)
@@ -60,8 +54,8 @@ def _method(name: str, call: Call, *operands: Any) -> Any:
     return getattr(call.graph, name)(*operands)
 
 
-def _loop(name: str, call: Call, input: Value) -> Any:
-    _require_small(call)
+def _function(name: str, call: Call, input: Value) -> Any:
+    _require_kernel(call)
     return _method(name, call, input)
 
 
@@ -80,7 +74,7 @@ def _reduce(
     axis, *others = gathered((dim,)) or [None]
     require(isinstance(axis, int) and not others and input.ndim, "it is not along one axis")
     if (name, axis % input.ndim) != ("mean", input.ndim - 1):  # as norms have
-        _require_small(call, input.shape[axis])
+        _require_kernel(call)
     return getattr(call.graph, name)(input if dtype is None else call.cast(input), axis, keepdim)
 
 
@@ -112,7 +106,7 @@ _add_named(
         "rsqrt": "rsqrt",
     },
 )
-_add_named(_loop, {name: name for name in ("exp", "log", "sin", "cos")})
+_add_named(_function, {name: name for name in ("exp", "log", "sin", "cos")})
 _add_named(_logical, {"mul": "operator.and_", "maximum": "operator.or_"})
 _add_named(_reduce, {name: name for name in ("sum", "mean", "amax")})
 TABLE.add("neg operator.neg", Operator(lambda call, x: -x))
