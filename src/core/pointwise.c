@@ -12,19 +12,6 @@ void mf_bind_layout(mf_iteration *iteration, int operand, const mf_tensor *tenso
                                                                    mf_types[tensor->dtype].size;
 }
 
-void mf_bind_tensors(mf_iteration *iteration, char *data[], const mf_tensor *shape, int count,
-                     const mf_tensor *const tensors[]) {
-    iteration->rank = shape->rank;
-    iteration->operand_count = count;
-    for (int axis = 0; axis < shape->rank; axis++) iteration->sizes[axis] = shape->sizes[axis];
-    for (int i = 0; i < count; i++) {
-        mf_span span = {0, 0};
-        (void)mf_measure(tensors[i], &span);
-        mf_bind_layout(iteration, i, tensors[i], span);
-        data[i] = tensors[i]->data;
-    }
-}
-
 void mf_swap_axes(mf_iteration *iteration, int one, int other) {
     mf_swap(&iteration->sizes[one], &iteration->sizes[other]);
     for (int i = 0; i < iteration->operand_count; i++)

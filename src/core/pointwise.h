@@ -37,10 +37,6 @@ typedef struct mf_pointwise {
 /* Fills in an operand from a tensor that broadcasts to the iteration's sizes. */
 void mf_bind_layout(mf_iteration *iteration, int operand, const mf_tensor *tensor, mf_span span);
 
-/* Fills in all of an iteration, and its data, from sound tensors that broadcast to `shape`. */
-void mf_bind_tensors(mf_iteration *iteration, char *data[], const mf_tensor *shape, int count,
-                     const mf_tensor *const tensors[]);
-
 void mf_swap_axes(mf_iteration *iteration, int one, int other);
 
 /* Lists the axes from the outermost in memory to the innermost. The first operand, from `first` on,

@@ -1,6 +1,7 @@
 #include "ops/elementwise.h"
 
 #include "core/overlap.h"
+#include "cpu/elementwise/iterator.h"
 #include "cpu/elementwise/pointwise.h"
 #include "ops/device.h"
 #include "ops/log.h"

@@ -2,9 +2,9 @@
 
 #include "cpu/elementwise/convert.h"
 #include "cpu/elementwise/gather.h"
+#include "cpu/elementwise/iterator.h"
 #include "cpu/elementwise/pointwise.h"
 #include "cpu/elementwise/reductions.h"
-#include "cpu/platform/sets.h"
 
 #include <inttypes.h>
 #include <math.h>

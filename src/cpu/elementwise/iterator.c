@@ -2,6 +2,19 @@
 
 #include "cpu/threads/team.h"
 
+void mf_bind_tensors(mf_iteration *iteration, char *data[], const mf_tensor *shape, int count,
+                     const mf_tensor *const tensors[]) {
+    iteration->rank = shape->rank;
+    iteration->operand_count = count;
+    for (int axis = 0; axis < shape->rank; axis++) iteration->sizes[axis] = shape->sizes[axis];
+    for (int i = 0; i < count; i++) {
+        mf_span span = {0, 0};
+        (void)mf_measure(tensors[i], &span);
+        mf_bind_layout(iteration, i, tensors[i], span);
+        data[i] = tensors[i]->data;
+    }
+}
+
 /* How far one chunk reaches along an axis. */
 static int64_t extent(const mf_iterator *iterator, int axis) {
     int from_last = iterator->iteration->rank - 1 - axis;

@@ -28,6 +28,10 @@ struct mf_cursor {
     int64_t indices[MF_MAX_RANK]; /* of the next chunk's first element */
 };
 
+/* Fills in all of an iteration, and its data, from sound tensors that broadcast to `shape`. */
+void mf_bind_tensors(mf_iteration *iteration, char *data[], const mf_tensor *shape, int count,
+                     const mf_tensor *const tensors[]);
+
 /* Returns false at the end of the run. */
 bool mf_next_chunk(mf_cursor *cursor, mf_chunk *chunk);
 
