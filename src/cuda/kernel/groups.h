@@ -106,36 +106,32 @@ DEVICE void store_group(int lanes, const mf_launch_operand *target, int64_t offs
     }
 }
 
-#define ACTIVATE_LANES(activation)                                          \
-    case activation:                                                        \
-        DEVICE_UNROLL                                                       \
-        for (int lane = 0; lane < lanes; lane++)                            \
-            t->lanes[lane] = activatef(activation, t->lanes[lane], p0, p1); \
-        break;
-#define COMBINE_LANES(kind)                                                             \
-    case kind:                                                                          \
-        DEVICE_UNROLL                                                                   \
-        for (int lane = 0; lane < lanes; lane++)                                        \
-            t->lanes[lane] =                                                            \
-                combinef(kind, factor, t->lanes[lane], x->lanes[lane], y->lanes[lane]); \
-        break;
+/* A loop of its own for each activation, and for each kind of stage. A switch would take up to
+ * seven more registers on sm_90. */
+#define ACTIVATE_LANES(wanted)                                          \
+    if (stage->activation == (wanted)) {                                \
+        DEVICE_UNROLL                                                   \
+        for (int lane = 0; lane < lanes; lane++)                        \
+            t->lanes[lane] = activatef(wanted, t->lanes[lane], p0, p1); \
+    }
+#define COMBINE_LANES(wanted)                                                             \
+    if (stage->kind == (wanted)) {                                                        \
+        DEVICE_UNROLL                                                                     \
+        for (int lane = 0; lane < lanes; lane++)                                          \
+            t->lanes[lane] =                                                              \
+                combinef(wanted, factor, t->lanes[lane], x->lanes[lane], y->lanes[lane]); \
+    }
 
 DEVICE void activate_group(int lanes, const mf_launch_stage *stage, group *t) {
     float p0 = from_bitsf(stage->constant.first);
     float p1 = from_bitsf(stage->constant.second);
-    switch (stage->activation) {
-        MF_EACH_ACTIVATION(ACTIVATE_LANES)
-    case MF_ACTIVATION_NONE: break;
-    }
+    MF_EACH_ACTIVATION(ACTIVATE_LANES)
 }
 
 DEVICE void combine_groups(int lanes, const mf_launch_stage *stage, group *t, const group *x,
                            const group *y) {
     float factor = from_bitsf(stage->constant.first);
-    switch (stage->kind) {
-        MF_EACH_ARITHMETIC(COMBINE_LANES)
-        MF_EACH_OTHER_STAGE(MF_CASE) break;
-    }
+    MF_EACH_ARITHMETIC(COMBINE_LANES)
 }
 
 /* Returns what map_element does. */
