@@ -172,7 +172,10 @@ static void reduces(const void *argument) {
         random_type(random_one_in(2) ? TYPE(MF_F32) | HALF_TYPES : EVERY_TYPE & ~COMPLEX_TYPES),
         rank, sizes);
     int axis = random_index(rank);
-    for (mf_reduction reduction = MF_REDUCE_SUM; reduction <= MF_REDUCE_CUMSUM; reduction++) {
+    static const mf_reduction all[] = {MF_REDUCE_SUM, MF_REDUCE_MEAN, MF_REDUCE_AMAX,
+                                       MF_REDUCE_ARGMAX, MF_REDUCE_CUMSUM};
+    for (int i = 0; i < MF_COUNT(all); i++) {
+        mf_reduction reduction = all[i];
         note("reduction %d of axis %d\n", (int)reduction, axis);
         mf_tensor out = reduce(&context, reduction, &input, axis);
         check_reduction(reduction, &out, &input, axis);
@@ -255,13 +258,15 @@ static void gathers(const void *argument) {
     assert_ok(mf_gather("test", &context, &out, &input, &indices, axis));
     check_slices(&out, &input, &indices, axis);
 
-    int64_t wrong = random_one_in(2) ? -1 : sizes[axis];
-    store_bits(index_type, element_at(&indices, element_count(&indices) - 1),
-               (uint64_t)(sign * 99999));
-    store_bits(index_type, element_at(&indices, random_between(0, element_count(&indices) - 1)),
-               (uint64_t)(sign * wrong));
+    const int64_t wrongs[] = {-1, sizes[axis], 99999};
+    for (int i = 0; i < 2; i++) {
+        char *element = element_at(&indices, random_between(0, element_count(&indices) - 1));
+        store_bits(index_type, element, (uint64_t)(sign * wrongs[random_index(3)]));
+    }
+    const uint64_t *first = integers_of(&indices);
+    while (*first < (uint64_t)sizes[axis]) first++;
     char phrase[40];
-    (void)snprintf(phrase, sizeof phrase, "the index %d is outside", (int)wrong);
+    (void)snprintf(phrase, sizeof phrase, "the index %d is outside", (int)*first);
     assert_refused(mf_gather("test", &context, &out, &input, &indices, axis), MF_ERROR_VALUE,
                    "test", phrase);
 }
