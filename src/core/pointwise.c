@@ -12,6 +12,12 @@ void mf_bind_layout(mf_iteration *iteration, int operand, const mf_tensor *tenso
                                                                    mf_types[tensor->dtype].size;
 }
 
+void mf_swap_axes(mf_iteration *iteration, int one, int other) {
+    mf_swap(&iteration->sizes[one], &iteration->sizes[other]);
+    for (int i = 0; i < iteration->operand_count; i++)
+        mf_swap(&iteration->operands[i].strides[one], &iteration->operands[i].strides[other]);
+}
+
 /* Positive if `one` lies outside `other`, negative if inside, and 0 if no operand says. */
 static int compare_axes(const mf_iteration *iteration, int first, int one, int other) {
     for (int i = first; i < iteration->operand_count; i++) {

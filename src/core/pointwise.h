@@ -37,6 +37,8 @@ typedef struct mf_pointwise {
 /* Fills in an operand from a tensor that broadcasts to the iteration's sizes. */
 void mf_bind_layout(mf_iteration *iteration, int operand, const mf_tensor *tensor, mf_span span);
 
+void mf_swap_axes(mf_iteration *iteration, int one, int other);
+
 /* Lists the axes from the outermost in memory to the innermost. The first operand, from `first` on,
  * that steps along both of two axes decides their order. */
 void mf_order_axes(const mf_iteration *iteration, int first, int order[MF_MAX_RANK]);

@@ -27,6 +27,8 @@ const mf_kernel_set IN_SET(set) = {
     .write_around = IN_SET(write_around),
     .rows_32 = IN_SET(rows_32),
     .rows_64 = IN_SET(rows_64),
+    .function = IN_SET(function),
+    .reduce = IN_BASE_SET(reduce),
     .online_softmax = IN_SET(online_softmax),
     .stages =
         {

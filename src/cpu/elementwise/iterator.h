@@ -28,8 +28,20 @@ struct mf_cursor {
     int64_t indices[MF_MAX_RANK]; /* of the next chunk's first element */
 };
 
+/* Fills in all of an iteration, and its data, from sound tensors that broadcast to `shape`. */
+void mf_bind_tensors(mf_iteration *iteration, char *data[], const mf_tensor *shape, int count,
+                     const mf_tensor *const tensors[]);
+
 /* Returns false at the end of the run. */
 bool mf_next_chunk(mf_cursor *cursor, mf_chunk *chunk);
+
+/* The threads that an iteration repays, if an element has `size` bytes and a KiB takes `cycles`. */
+MF_INLINE int mf_team_for_bytes(const mf_context *context, const mf_iteration *iteration,
+                                int64_t size, int64_t cycles) {
+    double bytes = (double)size;
+    for (int axis = 0; axis < iteration->rank; axis++) bytes *= (double)iteration->sizes[axis];
+    return mf_team_size(context, bytes * (double)cycles / 1024);
+}
 
 /* Visits every chunk once. */
 void mf_iterate(const mf_executor *executor, int threads, const mf_iterator *iterator);
