@@ -155,6 +155,7 @@ bench: bench-setup build/bench/calls build/bench/threads build/bench/types build
 	build/torch/bin/python bench/quantization.py
 	build/torch/bin/python bench/pointwise.py --threads 1
 	build/torch/bin/python bench/pointwise.py --threads 2
+	build/torch/bin/python bench/compiled.py
 	build/torch/bin/python bench/attention.py --threads 1
 	build/torch/bin/python bench/attention.py --threads 2
 	build/torch/bin/python bench/encoder.py --threads 1

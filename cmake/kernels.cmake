@@ -6,24 +6,24 @@
 function(matfuse_add_kernels name set header)
   cmake_parse_arguments(PARSE_ARGV 3 given "" BASE "FLAGS;WITH;BYTE_QUADS_FLAGS;BF16_PAIRS_FLAGS")
   # Each part is a source file, an arithmetic and a size of word.
-  set(parts set:REALS:32 family:REALS:32 family:REALS:64 elements:REALS:32 elements:REALS:64
+  set(parts table:REALS:32 families:REALS:32 families:REALS:64 elements:REALS:32 elements:REALS:64
     functions:REALS:32 online_softmax:REALS:32)
   if(NOT given_BASE)
     set(given_BASE ${set})
-    list(APPEND parts convert:REALS:32 reductions:REALS:32 family:I16_PAIRS:32
-      family:INTEGERS:32 family:INTEGERS:64 elements:INTEGERS:32 elements:INTEGERS:64)
+    list(APPEND parts convert:REALS:32 reductions:REALS:32 families:I16_PAIRS:32
+      families:INTEGERS:32 families:INTEGERS:64 elements:INTEGERS:32 elements:INTEGERS:64)
   endif()
   foreach(arithmetic ${given_WITH})
-    list(APPEND parts family:${arithmetic}:32)
+    list(APPEND parts families:${arithmetic}:32)
     list(APPEND given_FLAGS -DSET_HAS_${arithmetic})
   endforeach()
   if(BF16_PAIRS IN_LIST given_WITH)
-    list(APPEND parts family:BF16_FMA:32)
+    list(APPEND parts families:BF16_FMA:32)
   endif()
 
   set(dot_parts ${parts})
-  list(FILTER dot_parts INCLUDE REGEX "^family:")
-  list(TRANSFORM dot_parts REPLACE "^family" dots)
+  list(FILTER dot_parts INCLUDE REGEX "^families:")
+  list(TRANSFORM dot_parts REPLACE "^families" dots)
 
   foreach(part ${parts} ${dot_parts})
     string(REPLACE ":" ";" fields ${part})
