@@ -7,14 +7,14 @@
 mf_status mf_complete_pack_options(const char *function, mf_pack_options *options, mf_dtype dtype) {
     MF_TRY(
         mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
-    const mf_weight_format *format = mf_find_format(options->quantize);
-    if (!format)
+    if ((unsigned)options->quantize >= mf_format_count)
         return MF_FAIL(MF_ERROR_VALUE, function, "unknown quantize %d", (int)options->quantize);
     if (options->quantize && (mf_types[dtype].kind != MF_FLOAT || mf_is_fp8(dtype)))
         return MF_FAIL(MF_ERROR_TYPE, function,
                        "weight is %s, but only f64, f32, bf16 and f16 can be quantised: cast it, "
                        "or pack it as it is",
                        mf_dtype_name(dtype));
+    const mf_weight_format *format = mf_formats[options->quantize];
     int group = options->group_size;
     if (group && !format->group_size)
         return MF_FAIL(MF_ERROR_VALUE, function, "group_size is %d, but only int4 has groups",

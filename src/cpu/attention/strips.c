@@ -39,6 +39,7 @@ typedef struct attender {
     mf_matrix block_values; /* as f32; no data until the block's keys are in panels */
     mf_prefetch fetches[FETCH_COUNT];
     mf_walk walk;
+    mf_last_cover score_tiles, value_tiles;
     bool again; /* this is the second pass, for rows whose sums overflowed */
 } attender;
 
@@ -141,10 +142,8 @@ static void find_scores(attender *at, mf_matrix queries, int64_t rows, key_range
                         .c_row = scores.row,
                         .b_column = depth * FLOAT_BYTES,
                         .panels = true};
-    mf_cover cover;
-    mf_cover_tiles(at->family, &tiling, &cover);
     at->walk.total.data = NULL;
-    mf_walk_tiles(&cover, queries.data,
+    mf_walk_tiles(mf_cover_again(&at->score_tiles, at->family, &tiling), queries.data,
                   at->scratch + (keys.begin - at->block.begin) * tiling.b_column, scores.data,
                   &at->walk);
 }
@@ -161,24 +160,24 @@ static void add_values(attender *at, mf_matrix weights, int64_t rows, key_range 
                        mf_matrix sums, bool adding) {
     const mf_attention_plan *plan = at->plan;
     int64_t run = plan->few_rows ? value_run(plan) : MF_KEY_BLOCK;
-    mf_tiling tiling = {.rows = rows,
-                        .columns = plan->width,
-                        .a_row = weights.row,
-                        .a_step = FLOAT_BYTES,
-                        .c_row = sums.row,
-                        .b_column = FLOAT_BYTES};
-    mf_cover cover;
     for (int64_t first = keys.begin; first < keys.end; first += run) {
         int64_t count = mf_min(run, keys.end - first);
         if (plan->few_rows) prefetch_values(at, first + run, mf_min(first + 2 * run, keys.end));
         mf_matrix values = plan->few_rows
                                ? read_values(at, first, count, true)
                                : mf_matrix_at(at->block_values, first - at->block.begin, 0);
-        tiling.b_step = values.row;
-        mf_cover_depth(at->family, &tiling, count, &cover);
+        mf_tiling tiling = {rows,
+                            plan->width,
+                            count,
+                            .a_row = weights.row,
+                            .a_step = FLOAT_BYTES,
+                            .b_step = values.row,
+                            .c_row = sums.row,
+                            .b_column = FLOAT_BYTES};
         at->walk.total = adding || first > keys.begin ? sums : (mf_matrix){0};
-        mf_walk_tiles(&cover, mf_matrix_at(weights, 0, first - keys.begin).data, values.data,
-                      sums.data, &at->walk);
+        mf_walk_tiles(mf_cover_again(&at->value_tiles, at->family, &tiling),
+                      mf_matrix_at(weights, 0, first - keys.begin).data, values.data, sums.data,
+                      &at->walk);
     }
 }
 
@@ -361,6 +360,7 @@ static bool run_pass(const mf_attention_plan *plan, const mf_attention_task *tas
     at.scratch = scratch;
     at.block.end = 0;
     at.again = again;
+    at.score_tiles.family = at.value_tiles.family = NULL;
     mf_begin_walk(&at.walk);
     at.walk.prefetches = at.fetches;
     at.walk.prefetch_count = FETCH_COUNT;

@@ -20,6 +20,7 @@ static bool is_under(mf_isa isa, mf_isa cap) {
 
 const mf_kernel_set *mf_cpu_kernel_set(const mf_context *context, mf_isa isa) {
     const mf_machine *machine = mf_machine_get();
+    MF_UNROLL
     for (int i = 0; i < MF_COUNT(sets) - 1; i++) {
         const mf_kernel_set *set = sets[i];
         if (set->features & ~machine->features) continue;

@@ -3,10 +3,6 @@
 
 #include "cpu/product/method.h"
 
-static inline double mf_batch_cycles(const mf_problem *problem, const mf_family *family) {
-    return problem->matrices == 1 ? 0 : mf_product_cycles(problem, family);
-}
-
 /* Computes `count` matrices that follow each other on the last batch axis. It may move `origins`,
  * which are those of the first. */
 typedef void mf_batch_run(const mf_problem *problem, const mf_schedule *schedule, char *origins[],

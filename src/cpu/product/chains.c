@@ -65,10 +65,10 @@ static MF_NOINLINE bool suits_transposing(const mf_problem *problem, const mf_fa
 }
 
 bool mf_sum_in_chains(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
-    const mf_family *family = schedule->family;
     if (mf_has_panels(problem)) return true;
-    if (!mf_is_row_major(problem, family->size) &&
-        !(reproducible && mf_is_complex(family->factor)) && suits_transposing(problem, family))
+    if (!mf_is_row_major(problem, schedule->family->size) &&
+        !(reproducible && mf_is_complex(schedule->family->factor)) &&
+        suits_transposing(problem, schedule->family))
         mf_transpose_problem(problem);
     mf_fit_to_columns(&schedule->set, &schedule->family, problem->n);
     return true;

@@ -44,19 +44,22 @@ typedef struct parts_job {
     char *partials;
 } parts_job;
 
-static mf_part begin_part(const parts_job *job, int member) {
+static mf_part begin_part(const parts_job *job, int member, mf_last_cover *tiles) {
+    tiles->family = NULL;
     return (mf_part){.problem = job->problem,
                      .schedule = job->schedule,
-                     .scratch = job->scratch + member * job->schedule->scratch_bytes};
+                     .scratch = job->scratch + member * job->schedule->scratch_bytes,
+                     .tiles = tiles};
 }
 
 /* Which row of parts a thread has a copy of a for, or -1. */
 static int64_t *kept_rows(const parts_job *job, int member) {
-    return (int64_t *)(begin_part(job, member).scratch + job->schedule->areas[MF_AREA_KEPT]);
+    return (int64_t *)(job->scratch + member * job->schedule->scratch_bytes +
+                       job->schedule->areas[MF_AREA_KEPT]);
 }
 
 /* Parts are counted along the rows of parts, so that a thread's next one has the same rows of a. */
-static mf_region find_region(const parts_job *job, char *const origins[], int64_t place) {
+MF_INLINE mf_region find_region(const parts_job *job, char *const origins[], int64_t place) {
     const mf_problem *problem = job->problem;
     const mf_partition *partition = &job->schedule->partition;
     if (partition->row_parts == 1 && partition->column_parts == 1)
@@ -64,7 +67,7 @@ static mf_region find_region(const parts_job *job, char *const origins[], int64_
     int64_t panel = job->schedule->family->panel;
     int64_t down = place / partition->column_parts;
     int64_t across = place % partition->column_parts;
-    int64_t panels = mf_divide_up(problem->n, panel);
+    int64_t panels = mf_panel_count(job->schedule->family, problem->n);
     int64_t row = mf_part_start(problem->m, partition->row_parts, down);
     int64_t column = mf_part_start(panels, partition->column_parts, across) * panel;
     int64_t end =
@@ -79,10 +82,12 @@ static void compute_part(void *argument, int64_t index, int member) {
     const mf_problem *problem = job->problem;
     const mf_partition *partition = &job->schedule->partition;
     int64_t parts = partition->row_parts * partition->column_parts;
-    int64_t place = index % parts;
-    int64_t matrix = mf_part_start(problem->matrices, partition->matrix_parts, index / parts);
-    int64_t end = mf_part_start(problem->matrices, partition->matrix_parts, index / parts + 1);
-    mf_part part = begin_part(job, member);
+    int64_t run = parts == 1 ? index : index / parts; /* of matrices */
+    int64_t place = index - run * parts;
+    int64_t matrix = mf_part_start(problem->matrices, partition->matrix_parts, run);
+    int64_t end = mf_part_start(problem->matrices, partition->matrix_parts, run + 1);
+    mf_last_cover tiles;
+    mf_part part = begin_part(job, member, &tiles);
     if (partition->keep_a) {
         int64_t rows = index / partition->column_parts;
         part.a_is_kept = *kept_rows(job, member) == rows;
@@ -120,7 +125,8 @@ static void compute_partial(void *argument, int64_t index, int member) {
     int64_t length = job->schedule->partition.block;
     int64_t per_term = mf_divide_up(job->problem->k, length);
     int64_t block = job->first_block + index; /* counted through all the terms */
-    mf_part part = begin_part(job, member);
+    mf_last_cover tiles;
+    mf_part part = begin_part(job, member, &tiles);
     for (int64_t place = 0; place < job->schedule->partition.column_parts; place++) {
         part.region = find_region(job, job->origins, place);
         mf_matrix sums = partial(job, index + (job->first_block > 0), &part.region);

@@ -11,6 +11,7 @@ typedef struct mf_part {
     mf_region region;
     bool a_is_kept;        /* the scratch memory holds a copy of the region's rows of a */
     const mf_region *next; /* the region that this thread is likely to do next, or NULL */
+    mf_last_cover *tiles;  /* a task's sweeps mostly have the same */
 } mf_part;
 
 typedef struct mf_sweep {

@@ -20,7 +20,9 @@ int mf_count_register_stages(const mf_problem *problem, const mf_family *family,
         if (is_relu(next) && !relus++) continue;
         if (next->kind != MF_STAGE_ADD || addends++ == MF_MAX_TILE_ADDENDS) break;
         const mf_operand *addend = &problem->operands[next->operand];
-        if (mf_is_native(addend, family->sum, problem->n)) continue;
+        if (addend->dtype == family->sum && !addend->flags &&
+            mf_is_dense(addend->column, problem->n, family->size))
+            continue;
         if (addend->row || *converted_row) break;
         *converted_row = next->operand;
     }

@@ -79,6 +79,11 @@ mf_order mf_sum_in_lanes;  /* in methods/dots.c; it sets the schedule's dots */
 mf_order mf_sum_split;     /* in methods/split.c */
 mf_order mf_sum_in_i64;    /* in methods/long_sums.c */
 
+/* For a power of two. A division takes as long as a small tile. */
+MF_INLINE int64_t mf_over(int64_t count, int power) {
+    return count >> __builtin_ctz((unsigned)power);
+}
+
 MF_INLINE bool mf_is_row_major(const mf_problem *problem, int64_t size) {
     const mf_operand *operands = problem->operands;
     return operands[MF_A].column == size && operands[MF_B].column == size &&
@@ -93,8 +98,7 @@ typedef struct mf_method {
     /* NULL if it accepts all that its order takes. Methods of one order give the same bits, so this
      * may look at the caches. */
     bool (*accepts)(const mf_problem *problem, const mf_schedule *schedule);
-    /* Roughly how long the work that threads could share takes on one core. */
-    double (*cycles)(const mf_problem *problem, const mf_family *family);
+    bool whole_matrices;                                            /* threads cannot share one */
     void (*plan)(const mf_problem *problem, mf_schedule *schedule); /* for its threads; or NULL */
     /* Out must not overlap an input, unless it is an epilogue's operand element for element. */
     mf_status (*run)(const mf_context *context, const mf_problem *problem,
@@ -105,12 +109,3 @@ typedef struct mf_method {
     void (*scratch)(const mf_problem *problem, const mf_schedule *schedule, int64_t sizes[]);
     void (*sweep)(const struct mf_part *part, struct mf_sweep *sweep);
 } mf_method;
-
-/* The cycles of any method that threads share. */
-static inline double mf_product_cycles(const mf_problem *problem, const mf_family *family) {
-    double m = (double)problem->m;
-    double vectors = (double)mf_vector_count(family, problem->n);
-    double k = (double)mf_steps(family, problem->k) * (double)problem->terms;
-    /* A vector of multiply-adds is half a cycle, and one that comes from the outer caches, two. */
-    return (double)problem->matrices * (vectors * (k * (0.5 * m + 2) + 2 * m) + m * k / 4);
-}

@@ -8,7 +8,7 @@
 static void cut_for_threads(const mf_problem *problem, mf_schedule *schedule) {
     mf_partition *partition = &schedule->partition;
     int64_t threads = schedule->threads;
-    int64_t panels = mf_divide_up(problem->n, schedule->family->panel);
+    int64_t panels = mf_panel_count(schedule->family, problem->n);
     int64_t most_row_parts = partition->keeps_rows ? 1 : mf_max(problem->m / 8, 1);
     for (;;) {
         int64_t tasks = problem->matrices * partition->row_parts * partition->column_parts;
@@ -59,9 +59,9 @@ void mf_cut_into_parts(const mf_problem *problem, mf_schedule *schedule) {
     int64_t runs = threads == 1 ? 1 : 4 * threads * MF_TASKS_PER_THREAD;
     partition->matrix_parts = whole ? mf_min(problem->matrices, runs) : problem->matrices;
 
-    partition->rows = mf_divide_up(problem->m, partition->row_parts);
+    partition->rows = mf_part_start(problem->m, partition->row_parts, 1);
     partition->columns =
-        mf_divide_up(mf_divide_up(problem->n, family->panel), partition->column_parts) *
+        mf_part_start(mf_panel_count(family, problem->n), partition->column_parts, 1) *
         family->panel;
     partition->sums_row = partition->columns * family->size;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/product/method.h"
+#include "cpu/weights/panels.h"
 
 /* An a that cannot be read in place is packed this many rows at a time. */
 enum { MF_PACKED_ROWS = 48 };

@@ -6,6 +6,7 @@
 /* The kinds of b that a method may be for. */
 enum {
     PANELS = MF_TYPE_BIT(MF_DTYPE_NONE), /* a weight of any type that is packed into those */
+    PLAIN = MF_TYPE_BIT(MF_TYPE_COUNT),  /* any other b */
     BYTES = MF_TYPE_BIT(MF_I8) | MF_TYPE_BIT(MF_U8),
     REALS = MF_TYPE_BIT(MF_F32) | MF_TYPE_BIT(MF_F64),
     COMPLEX = MF_TYPE_BIT(MF_C64) | MF_TYPE_BIT(MF_C128),
@@ -15,14 +16,14 @@ enum {
 /* A product takes the first row whose kind of b it has, whose order of summation takes it, and
  * whose method accepts it. An order may change the problem, so its rows stand together, and the
  * last of them accepts anything. */
-#define EACH_METHOD(X)                                                                  \
-    X(BYTES, mf_sum_in_i64, mf_method_long_sums)   /* sums that could pass i32 */       \
-    X(ANY, mf_sum_in_lanes, mf_method_direct_dots) /* small, and contiguous along k */  \
-    X(ANY, mf_sum_in_lanes, mf_method_dots)        /* a few rows against b's columns */ \
-    X(COMPLEX, mf_sum_split, mf_method_split)      /* a few rows against b's rows */    \
-    X(PANELS, mf_sum_in_chains, mf_method_stream)  /* a few rows */                     \
-    X(REALS, mf_sum_in_chains, mf_method_direct)   /* small */                          \
-    X(ANY, mf_sum_in_chains, mf_method_rowwise)    /* a few rows against b's rows */    \
+#define EACH_METHOD(X)                                                                    \
+    X(BYTES, mf_sum_in_i64, mf_method_long_sums)     /* sums that could pass i32 */       \
+    X(PLAIN, mf_sum_in_lanes, mf_method_direct_dots) /* small, and contiguous along k */  \
+    X(PLAIN, mf_sum_in_lanes, mf_method_dots)        /* a few rows against b's columns */ \
+    X(COMPLEX, mf_sum_split, mf_method_split)        /* a few rows against b's rows */    \
+    X(PANELS, mf_sum_in_chains, mf_method_stream)    /* a few rows */                     \
+    X(REALS, mf_sum_in_chains, mf_method_direct)     /* small */                          \
+    X(PLAIN, mf_sum_in_chains, mf_method_rowwise)    /* a few rows against b's rows */    \
     X(ANY, mf_sum_in_chains, mf_method_tiles)
 
 #define DECLARE(kinds, order, method) extern MF_HIDDEN const mf_method method;
@@ -38,7 +39,7 @@ static const struct {
 static const mf_method *choose_method(mf_problem *problem, mf_schedule *schedule,
                                       bool reproducible) {
     uint32_t kind = MF_TYPE_BIT(problem->operands[problem->right].dtype) |
-                    (mf_has_panels(problem) ? PANELS : 0);
+                    (mf_has_panels(problem) ? PANELS : PLAIN);
     mf_order *asked = NULL;
     bool taken = false;
     MF_UNROLL
@@ -52,6 +53,15 @@ static const mf_method *choose_method(mf_problem *problem, mf_schedule *schedule
     __builtin_unreachable();
 }
 
+/* Roughly how long a problem takes on one core, by any method. */
+static double estimate_cycles(const mf_problem *problem, const mf_family *family) {
+    double m = (double)problem->m;
+    double vectors = (double)mf_vector_count(family, problem->n);
+    double k = (double)mf_steps(family, problem->k) * (double)problem->terms;
+    /* A vector of multiply-adds is half a cycle, and one that comes from the outer caches, two. */
+    return (double)problem->matrices * (vectors * (k * (0.5 * m + 2) + 2 * m) + m * k / 4);
+}
+
 void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule *schedule) {
     const mf_kernel_set *set = schedule->set = mf_cpu_kernel_set(context, problem->packed.isa);
     schedule->family = problem->packed.isa
@@ -61,6 +71,8 @@ void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule
     schedule->one_call = false;
     const mf_method *method = choose_method(problem, schedule, context->reproducible);
     schedule->method = method;
-    schedule->threads = mf_team_size(context, method->cycles(problem, schedule->family));
+    bool alone = method->whole_matrices && problem->matrices == 1;
+    schedule->threads =
+        alone ? 1 : mf_team_size(context, estimate_cycles(problem, schedule->family));
     if (method->plan) method->plan(problem, schedule);
 }

@@ -8,7 +8,7 @@ void mf_begin_strips(const mf_problem *problem, mf_schedule *schedule) {
     partition->block = partition->depth = mf_length_of(family, MF_CHAIN_BLOCK);
     partition->copy_a = problem->k && (!mf_has_words(problem, family) ||
                                        (mf_abs(a->column) > mf_types[a->dtype].size &&
-                                        mf_abs(a->column) > mf_near_stride(problem, family)));
+                                        mf_is_wide_stride(problem, family, a->column)));
     if (problem->stage_count)
         partition->register_stages =
             mf_count_register_stages(problem, family, &partition->converted_row);
@@ -47,13 +47,12 @@ void mf_strips_scratch(const mf_problem *problem, const mf_schedule *schedule, i
 
 /* What the bands of one sweep share. */
 typedef struct bands {
-    mf_tiling tiling; /* of the last band, whose tiles `cover` lists */
+    mf_tiling tiling;
     const char *b;
     mf_matrix to;  /* the place of the region's sums, or of one band's */
     bool buffered; /* it is one band's */
     mf_prefetch prefetch;
     mf_walk walk;
-    mf_cover cover;
 } bands;
 
 /* Finds b's panels for a sweep, and packs or expands them if need be. */
@@ -70,7 +69,7 @@ static const char *find_b(const mf_part *part, const mf_sweep *sweep, mf_tiling 
             tiling->b_column = packed->column;
             return panels.data;
         }
-        mf_find_format(packed->format)->expand(schedule->set, family, copy, packed->row, &panels);
+        mf_formats[packed->format]->expand(schedule->set, family, copy, packed->row, &panels);
         return copy;
     }
     mf_matrix b = mf_share_of_b(part->problem, &part->region, sweep->term, sweep->k);
@@ -135,15 +134,11 @@ static void begin_bands(const mf_part *part, const mf_sweep *sweep, bands *all) 
 static void multiply_band(const mf_part *part, const mf_sweep *sweep, bands *all,
                           const mf_matrix *a, int64_t row, int64_t rows) {
     const mf_family *family = sweep->family;
-    if (rows != all->tiling.rows) {
-        all->tiling.rows = rows;
-        all->tiling.a_row = a->row;
-        all->tiling.a_step =
-            mf_types[family->factor].size == family->word ? a->column : family->word;
-        mf_cover_tiles(family, &all->tiling, &all->cover);
-    }
+    all->tiling.rows = rows;
+    all->tiling.a_row = a->row;
+    all->tiling.a_step = mf_types[family->factor].size == family->word ? a->column : family->word;
     all->walk.row = row;
-    mf_walk_tiles(&all->cover, a->data, all->b,
+    mf_walk_tiles(mf_cover_again(part->tiles, family, &all->tiling), a->data, all->b,
                   all->to.data + (all->buffered ? 0 : row * all->to.row), &all->walk);
     if (!all->buffered) return;
     mf_region band = part->region;
@@ -173,13 +168,11 @@ static int least_exponent_of_b(const mf_part *part, const bands *all) {
 
 /* Turns to the family that keeps subnormal numbers, if these rows of words need it. It stays for
  * the rest of the block, whose chains may now hold one. */
-static void keep_subnormals(mf_sweep *sweep, bands *all, const mf_matrix *a, int64_t rows,
-                            int b_exponent) {
+static void keep_subnormals(mf_sweep *sweep, const mf_matrix *a, int64_t rows, int b_exponent) {
     const mf_family *family = sweep->family;
-    int64_t bytes = all->tiling.depth * family->word;
-    if (!mf_may_flush(family->least_exponent(a->data, a->row, rows, bytes), b_exponent)) return;
-    sweep->family = family->unflushed;
-    all->tiling.rows = 0;
+    int64_t bytes = mf_steps(family, sweep->depth) * family->word;
+    if (mf_may_flush(family->least_exponent(a->data, a->row, rows, bytes), b_exponent))
+        sweep->family = family->unflushed;
 }
 
 typedef struct lines {
@@ -232,7 +225,7 @@ static int64_t strips_in_band(const mf_part *part, const bands *all, mf_heights 
     const mf_partition *partition = &part->schedule->partition;
     bool gains =
         partition->copy_a || all->buffered || part->region.columns <= part->schedule->family->panel;
-    return gains ? partition->band / (cut.height + (cut.taller > 0)) : 1;
+    return gains && cut.count > 1 ? partition->band / (cut.height + (cut.taller > 0)) : 1;
 }
 
 void mf_sweep_strips(const mf_part *part, mf_sweep *sweep) {
@@ -247,7 +240,7 @@ void mf_sweep_strips(const mf_part *part, mf_sweep *sweep) {
 
     /* The prefetch starts as late as it can, so that its lines are still there when they are used.
      */
-    int64_t panels = region->columns >> __builtin_ctz((unsigned)family->panel);
+    int64_t panels = mf_over(region->columns, family->panel);
     int64_t rounds = panels * (all.tiling.depth / MF_TILE_ROUND);
     mf_prefetch next_b = paced(family, next_block_of_b(part, sweep), rounds * cut.count);
     int64_t first_for_b =
@@ -282,7 +275,7 @@ void mf_sweep_strips(const mf_part *part, mf_sweep *sweep) {
             all.prefetch = paced(family, next, rounds * strips);
         }
         mf_matrix band = mf_matrix_at(a, row - a_first, 0);
-        if (flushes(part, sweep)) keep_subnormals(sweep, &all, &band, rows, b_exponent);
+        if (flushes(part, sweep)) keep_subnormals(sweep, &band, rows, b_exponent);
         multiply_band(part, sweep, &all, &band, row, rows);
         row += rows;
     }

@@ -6,9 +6,13 @@
 #include "cpu/product/factors.h"
 #include "cpu/product/partition.h"
 
-/* The longest stride along k that keeps a block of a factor within L1. */
-static inline int64_t mf_near_stride(const mf_problem *problem, const mf_family *family) {
-    return mf_machine_get()->l1_bytes / mf_clamp(mf_steps(family, problem->k), 1, MF_CHAIN_BLOCK);
+/* Whether a block of a factor with this stride along k spreads past L1. */
+static inline bool mf_is_wide_stride(const mf_problem *problem, const mf_family *family,
+                                     int64_t stride) {
+    int64_t most = mf_machine_get()->l1_bytes;
+    return mf_min(mf_abs(stride), most + 1) *
+               mf_clamp(mf_steps(family, problem->k), 1, MF_CHAIN_BLOCK) >
+           most;
 }
 
 /* Whether the rows of a b that is not in panels are words. */

@@ -48,22 +48,25 @@ MF_INLINE void add_strips(const mf_family *family, const mf_tiling *tiling, mf_c
 
 static MF_NOINLINE void list_strips(const mf_family *family, const mf_tiling *tiling,
                                     mf_cover *cover, int widest) {
-    /* Up to 3 rows have chains enough only in a wider tile. From 4 on, the fastest is unrolled. */
+    /* With few rows, only a wider tile has chains enough. For three rows, three vectors make
+     * attention 5% faster on Zen 1, but small products as much slower. */
     int vectors = widest;
     while (vectors > family->tile_vectors &&
-           (tiling->rows > family->tile_rows[vectors - 1] || tiling->rows > 3))
+           (tiling->rows > family->tile_rows[vectors - 1] ||
+            (vectors == 3 && (tiling->rows > 3 || tiling->small))))
         vectors--;
     int64_t width = (int64_t)vectors * family->lanes;
-    int64_t count = tiling->columns / width;
+    int64_t whole = tiling->columns >> family->lane_shift;
+    int64_t count = vectors == 3 ? whole / 3 : whole >> __builtin_ctz((unsigned)vectors);
     /* One vector left over has too few chains. It joins the last strip, which is cut in two if
-     * no microkernel is that wide and tall. Those do not prefetch, so a large product does without.
+     * no microkernel is that wide. Those do not prefetch, so a large product does without.
      */
     bool joins = tiling->small && !tiling->panels && count &&
                  mf_vector_count(family, tiling->columns) - count * vectors == 1;
     count -= joins;
     if (count) add_strips(family, tiling, cover, (stretches){0, count, width});
     int64_t done = count * width;
-    if (joins && (vectors == widest || vectors > family->tile_vectors)) {
+    if (joins && vectors == widest) {
         add_strips(family, tiling, cover, (stretches){done, 1, width - family->lanes});
         done += width - family->lanes;
     }

@@ -4,6 +4,8 @@
 
 #include "kernels/family.h"
 
+#include <string.h>
+
 /* A product of rows x depth by depth x columns, with no addresses. The depth is in steps. */
 typedef struct mf_tiling {
     int64_t rows, columns, depth;
@@ -67,12 +69,22 @@ MF_INLINE mf_heights mf_cut_rows(int64_t rows, int64_t tallest) {
 /* Lists the tiles of a rectangle that is not empty. */
 void mf_cover_tiles(const mf_family *family, const mf_tiling *tiling, mf_cover *cover);
 
-/* The same for a new depth, unless they are listed for it already. The first depth is not 0. */
-MF_INLINE void mf_cover_depth(const mf_family *family, mf_tiling *tiling, int64_t depth,
-                              mf_cover *cover) {
-    if (depth == tiling->depth) return;
-    tiling->depth = depth;
-    mf_cover_tiles(family, tiling, cover);
+/* The last rectangle that was covered. It starts with no family. */
+typedef struct mf_last_cover {
+    const mf_family *family;
+    mf_tiling tiling;
+    mf_cover cover;
+} mf_last_cover;
+
+/* Lists the tiles again only if they are not the last's. `panels` and `small` must not change. */
+MF_INLINE const mf_cover *mf_cover_again(mf_last_cover *last, const mf_family *family,
+                                         const mf_tiling *tiling) {
+    if (family != last->family || memcmp(tiling, &last->tiling, offsetof(mf_tiling, panels)) != 0) {
+        last->family = family;
+        last->tiling = *tiling;
+        mf_cover_tiles(family, tiling, &last->cover);
+    }
+    return &last->cover;
 }
 
 MF_INLINE mf_tile_operand mf_locate(const mf_tile_group *group, const mf_matrix *matrix,

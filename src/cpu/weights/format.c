@@ -14,34 +14,21 @@
 #define DECLARE(number, format) extern MF_HIDDEN const mf_weight_format format;
 #define ENTRY(number, format) [number] = &(format),
 EACH_FORMAT(DECLARE)
-static const mf_weight_format *const formats[] = {EACH_FORMAT(ENTRY)};
-
-const mf_weight_format *mf_find_format(mf_quantization format) {
-    return (unsigned)format < MF_COUNT(formats) ? formats[format] : NULL;
-}
-
-const mf_family *mf_family_of_packed(const mf_kernel_set *set, const mf_packed *packed) {
-    mf_dtype input = formats[packed->format]->input;
-    return mf_find_family(set, input ? input : packed->dtype, true);
-}
-
-mf_dtype mf_stored_type(const mf_family *family, const mf_packed *packed) {
-    mf_dtype stored = formats[packed->format]->stored;
-    return stored ? stored : packed->dtype == MF_U16 ? family->factor : packed->dtype;
-}
+const mf_weight_format *const mf_formats[] = {EACH_FORMAT(ENTRY)};
+const unsigned mf_format_count = MF_COUNT(mf_formats);
 
 static int64_t block_steps(const mf_packed *packed) {
     return packed->group_size ? packed->group_size : MF_CHAIN_BLOCK;
 }
 
-static int64_t step_bytes(const mf_family *family, const mf_packed *packed) {
-    int bits = formats[packed->format]->bits;
+MF_INLINE int64_t step_bytes(const mf_family *family, const mf_packed *packed) {
+    int bits = mf_formats[packed->format]->bits;
     if (!bits) bits = 8 * mf_types[mf_stored_type(family, packed)].size;
     return packed->row / 8 * bits >> __builtin_ctz((unsigned)mf_types[family->factor].size);
 }
 
 int64_t mf_panel_bytes(const mf_family *family, const mf_packed *packed, int64_t steps) {
-    const mf_weight_format *format = formats[packed->format];
+    const mf_weight_format *format = mf_formats[packed->format];
     int64_t scales = format->scaled ? mf_divide_up(steps, block_steps(packed)) : 0;
     if (format->input_steps) steps = mf_round_up(steps, format->input_steps);
     return scales * packed->row + steps * step_bytes(family, packed);
@@ -54,13 +41,14 @@ mf_panels mf_find_panels(const mf_family *family, const mf_packed *packed, const
     return (mf_panels){
         .data = origin + column * packed->column +
                 (k ? mf_panel_bytes(family, packed, mf_steps(family, k)) : 0),
-        .count = mf_divide_up(columns, family->panel),
+        .count = mf_panel_count(family, columns),
         .next = packed->column * family->panel,
         .dtype = stored,
         .format = packed->format,
         .depth = mf_steps(family, depth),
         .block = block_steps(packed),
-        .block_bytes = formats[packed->format]->scaled * packed->row + block_steps(packed) * bytes,
+        .block_bytes =
+            mf_formats[packed->format]->scaled * packed->row + block_steps(packed) * bytes,
         .step_bytes = bytes,
         .fetch = mf_fetch_of(packed->n, packed->k, stored),
     };

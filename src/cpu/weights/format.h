@@ -20,7 +20,7 @@ typedef struct mf_weight_format {
     int bits;        /* in one, if it is narrower than that type */
     bool scaled;     /* each block starts with an f32 for each column */
     int group_size;  /* the default length of a block, if a caller may choose one */
-    mf_dtype input;  /* the type that a is converted to, unless it is the weight's own */
+    mf_dtype input;  /* the type that a is converted to, if the weight is quantised */
     int input_steps; /* steps are stored so many together, so rows of a are padded with zeros */
     void (*pack)(const mf_panel_source *source, const mf_panels *panel);
     /* For elements of a type other than the words': makes panels of words, with `row` bytes for
@@ -30,14 +30,21 @@ typedef struct mf_weight_format {
                    const mf_panels *from);
 } mf_weight_format;
 
-/* NULL if there is no such format. */
-const mf_weight_format *mf_find_format(mf_quantization format);
+/* By mf_quantization. */
+extern MF_HIDDEN const mf_weight_format *const mf_formats[];
+extern MF_HIDDEN const unsigned mf_format_count;
 
 /* The family that multiplies by a packed weight. */
-const mf_family *mf_family_of_packed(const mf_kernel_set *set, const mf_packed *packed);
+MF_INLINE const mf_family *mf_family_of_packed(const mf_kernel_set *set, const mf_packed *packed) {
+    return mf_find_family(set, packed->format ? mf_formats[packed->format]->input : packed->dtype,
+                          true);
+}
 
 /* The type of the elements in a weight's panels. */
-mf_dtype mf_stored_type(const mf_family *family, const mf_packed *packed);
+MF_INLINE mf_dtype mf_stored_type(const mf_family *family, const mf_packed *packed) {
+    mf_dtype stored = mf_formats[packed->format]->stored;
+    return stored ? stored : packed->dtype == MF_U16 ? family->factor : packed->dtype;
+}
 
 /* The bytes in the first `steps` of a panel. */
 int64_t mf_panel_bytes(const mf_family *family, const mf_packed *packed, int64_t steps);

@@ -23,7 +23,7 @@ static void pack_panel(void *argument, int64_t index, int member) {
     source.words += member * block_room(source.family);
     mf_panels panel = mf_find_panels(source.family, packed, (const char *)packed + MF_CACHE_LINE, 0,
                                      packed->k, column, 1);
-    mf_find_format(packed->format)->pack(&source, &panel);
+    mf_formats[packed->format]->pack(&source, &panel);
 }
 
 static mf_status allocate_packed(const mf_context *context, const mf_packed *header, int64_t bytes,
@@ -61,7 +61,7 @@ static mf_status pack_panels(const mf_context *context, pack_job *job, mf_packed
     int64_t n = header->n;
     int64_t k = header->k;
     /* A lone panel is only as wide as it must be, unless it is for the streaming kernel alone. */
-    bool narrows = mf_find_format(header->format)->expand;
+    bool narrows = mf_formats[header->format]->expand;
     if (narrows) mf_fit_to_columns(&job->whole.set, &job->whole.family, n);
     const mf_family *family = job->whole.family;
     int64_t columns = narrows ? mf_clamp(n, 1, family->panel) : family->panel;

@@ -14,6 +14,10 @@ static inline int64_t mf_words_row(const mf_family *family, int64_t depth) {
            -MF_CACHE_LINE;
 }
 
+static inline int64_t mf_panel_count(const mf_family *family, int64_t columns) {
+    return (columns + family->panel - 1) >> __builtin_ctz((unsigned)family->panel);
+}
+
 /* Packs rows of `depth` elements of a into rows of whole words. */
 void mf_pack_rows(const mf_kernel_set *set, const mf_family *family, const mf_matrix *to,
                   const mf_matrix *from, int64_t rows, int64_t depth);

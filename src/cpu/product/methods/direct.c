@@ -185,7 +185,7 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
 const mf_method mf_method_direct = {
     .name = "direct",
     .accepts = accepts,
-    .cycles = mf_batch_cycles,
+    .whole_matrices = true,
     .plan = plan,
     .run = run,
 };

@@ -41,6 +41,6 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
 const mf_method mf_method_direct_dots = {
     .name = "direct-dots",
     .accepts = accepts,
-    .cycles = mf_batch_cycles,
+    .whole_matrices = true,
     .run = run,
 };

@@ -12,7 +12,7 @@ enum {
  * hides. */
 static bool dots_repay(const mf_family *family, int64_t rows, int64_t k) {
     return rows <= MF_MAX_DOT_ROWS &&
-           mf_steps(family, k) >= rows * (family->lanes * family->size / family->word);
+           mf_steps(family, k) >= rows * mf_over(family->size, family->word) * family->lanes;
 }
 
 /* Whether so many columns use three quarters of their vectors' lanes. */
@@ -75,7 +75,7 @@ static MF_NOINLINE bool take_either_way(mf_problem *problem, mf_schedule *schedu
 bool mf_sum_in_lanes(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
     const mf_family *family = schedule->family;
     /* Integers have the same sums in any order. */
-    if (mf_has_panels(problem) || (reproducible && !mf_is_integer(family->sum))) return false;
+    if (reproducible && !mf_is_integer(family->sum)) return false;
     if (suits_lone_dot(problem, family)) {
         schedule->dots = family->lone_dot;
         return true;
@@ -97,7 +97,7 @@ bool mf_wants_panels(const mf_context *context, const mf_packed *header) {
 static void plan(const mf_problem *problem, mf_schedule *schedule) {
     schedule->partition = (mf_partition){
         .rows = mf_min(problem->m, MF_MAX_DOT_ROWS),
-        .columns = mf_tuning_get()->strip_bytes / schedule->family->size,
+        .columns = mf_over(mf_tuning_get()->strip_bytes, schedule->family->size),
         .copy_a = !mf_dots_read_a(problem, schedule),
         .keeps_rows = true,
     };
@@ -147,7 +147,6 @@ static void run_sweep(const mf_part *part, mf_sweep *sweep) {
 
 const mf_method mf_method_dots = {
     .name = "dots",
-    .cycles = mf_product_cycles,
     .plan = plan,
     .run = mf_run_parts,
     .scratch = scratch,

@@ -84,6 +84,5 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
 
 const mf_method mf_method_long_sums = {
     .name = "long-sums",
-    .cycles = mf_product_cycles,
     .run = run,
 };

@@ -7,8 +7,8 @@ static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
     const mf_family *family = schedule->family;
     const mf_operand *b = &problem->operands[problem->right];
     return problem->m <= 2 * (int64_t)family->tile_rows[family->tile_vectors - 1] &&
-           !mf_has_panels(problem) && b->column == mf_types[b->dtype].size &&
-           mf_types[family->factor].size > 1 && mf_abs(b->row) > mf_near_stride(problem, family);
+           b->column == mf_types[b->dtype].size && mf_types[family->factor].size > 1 &&
+           mf_is_wide_stride(problem, family, b->row);
 }
 
 static void plan(const mf_problem *problem, mf_schedule *schedule) {
@@ -26,7 +26,6 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
 const mf_method mf_method_rowwise = {
     .name = "rowwise",
     .accepts = accepts,
-    .cycles = mf_product_cycles,
     .plan = plan,
     .run = mf_run_parts,
     .scratch = mf_strips_scratch,

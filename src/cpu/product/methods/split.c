@@ -46,14 +46,14 @@ static void multiply_parts(const mf_part *part, int64_t depth, const mf_matrix *
                         .b_step = b->row,
                         .c_row = pairs->row,
                         .b_column = family->size};
-    mf_cover cover;
     mf_walk walk;
     mf_begin_walk(&walk);
     for (int64_t k = 0; k < depth; k += tiling.depth) {
-        mf_cover_depth(family, &tiling, mf_min(depth - k, MF_ROWWISE_DEPTH), &cover);
+        tiling.depth = mf_min(depth - k, MF_ROWWISE_DEPTH);
+        const mf_cover *cover = mf_cover_again(part->tiles, family, &tiling);
         if (k) walk.start = *pairs;
         for (walk.row = 0; walk.row < 2 * part->region.rows; walk.row += 2)
-            mf_walk_tiles(&cover, mf_matrix_at(*a, walk.row / 2, k).data, b->data + k * b->row,
+            mf_walk_tiles(cover, mf_matrix_at(*a, walk.row / 2, k).data, b->data + k * b->row,
                           pairs->data + walk.row * pairs->row, &walk);
     }
 }
@@ -80,7 +80,6 @@ static void run_sweep(const mf_part *part, mf_sweep *sweep) {
 
 const mf_method mf_method_split = {
     .name = "split",
-    .cycles = mf_product_cycles,
     .plan = plan,
     .run = mf_run_parts,
     .scratch = scratch,

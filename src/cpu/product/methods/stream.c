@@ -6,25 +6,26 @@
 /* Streaming works on whole panels and through scratch memory, which a narrow or a small weight does
  * not repay. */
 static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
-    if (!mf_find_format(problem->packed.format)->expand) return true;
     const mf_family *family = schedule->family;
+    bool words = !problem->packed.format && problem->packed.dtype == family->factor;
+    if (words && problem->n <= family->panel) return false;
+    if (!mf_formats[problem->packed.format]->expand) return true;
     const mf_tuning *tuning = mf_tuning_get();
     int64_t panel = family->panel;
     if (!family->stream || problem->m > tuning->streamed_rows ||
         problem->packed.row < panel * family->size)
         return false;
-    bool small = problem->n * problem->k <= mf_small_b_bytes() / mf_types[family->factor].size;
+    bool small =
+        problem->n * problem->k <= mf_over(mf_small_b_bytes(), mf_types[family->factor].size);
     /* Each tile widens the weight again. */
-    if (mf_stored_type(family, &problem->packed) != family->factor)
-        return !small || problem->m <= 2 * (int64_t)MF_MAX_TILE_ROWS;
-    if (problem->n <= panel) return false;
+    if (!words) return !small || problem->m <= 2 * (int64_t)MF_MAX_TILE_ROWS;
     if (problem->m * family->tile_vectors < tuning->fewest_chains) return true;
     return !small && (problem->m < 3 || 8 * (-problem->n & (panel - 1)) < problem->n);
 }
 
 /* The zeros that the format wants after so many elements of a. */
 static int64_t padding(const mf_problem *problem, int64_t depth) {
-    int steps = mf_find_format(problem->packed.format)->input_steps;
+    int steps = mf_formats[problem->packed.format]->input_steps;
     return steps ? mf_round_up(depth, steps) - depth : 0;
 }
 
@@ -32,7 +33,7 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
     const mf_family *family = schedule->family;
     const mf_operand *a = &problem->operands[problem->left];
     int64_t rows = mf_min(problem->m, MF_PACKED_ROWS);
-    int64_t columns = mf_tuning_get()->strip_bytes / family->size;
+    int64_t columns = mf_over(mf_tuning_get()->strip_bytes, family->size);
     if (problem->m <= MF_MAX_TILE_ROWS / 2)
         columns = mf_max(columns, (int64_t)MF_MANY_STREAMS * family->panel);
     schedule->partition = (mf_partition){
@@ -43,7 +44,7 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
         .adds_blocks = true,
     };
     /* Each panel reads all of these rows, so they must stay in L2. */
-    int64_t blocks = mf_machine_get()->l2_bytes / 4 / (rows * MF_CHAIN_BLOCK * family->word);
+    int64_t blocks = mf_over(mf_machine_get()->l2_bytes / 4 / MF_CHAIN_BLOCK, family->word) / rows;
     mf_plan_few_rows(problem, schedule, mf_max(blocks, 1) * MF_CHAIN_BLOCK);
 }
 
@@ -66,7 +67,6 @@ static void run_sweep(const mf_part *part, mf_sweep *sweep) {
 const mf_method mf_method_stream = {
     .name = "stream",
     .accepts = accepts,
-    .cycles = mf_product_cycles,
     .plan = plan,
     .run = mf_run_parts,
     .scratch = mf_few_rows_scratch,

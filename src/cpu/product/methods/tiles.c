@@ -15,7 +15,7 @@ static void plan_b(const mf_problem *problem, const mf_family *family, mf_partit
     }
     int64_t row = mf_abs(problem->operands[problem->right].row);
     bool dense = mf_has_dense_b(problem, family);
-    partition->copy_b = !dense || row > mf_near_stride(problem, family);
+    partition->copy_b = !dense || mf_is_wide_stride(problem, family, row);
     /* A small b with short rows needs no copy if those are whole cache lines: 6% on Ice Lake. */
     partition->aligned_b_stays = dense && row % MF_CACHE_LINE == 0 &&
                                  family->panel * family->size >= 4 * MF_CACHE_LINE &&
@@ -38,20 +38,21 @@ static void list_wanted(const mf_problem *problem, mf_partition *partition) {
 static void size_parts(const mf_problem *problem, const mf_family *family, bool far_a,
                        mf_partition *partition) {
     const mf_machine *machine = mf_machine_get();
-    int64_t blocks = mf_block_count(problem, partition);
+    int64_t blocks = mf_min(mf_block_count(problem, partition), MOST_KEPT_BYTES);
     /* Fewer rows in a part mean more copies of b, so they must still be many. */
-    int64_t kept_rows = MOST_KEPT_BYTES / mf_max(blocks, 1) /
-                        mf_words_row(family, mf_min(problem->k, partition->block));
-    bool can_keep = partition->copy_a && kept_rows >= mf_min(problem->m, 128);
+    int64_t row_of_a = blocks * mf_words_row(family, mf_min(problem->k, partition->block));
+    bool can_keep = partition->copy_a && row_of_a * mf_min(problem->m, 128) <= MOST_KEPT_BYTES;
 
     /* Wider blocks mean fewer passes over an a that is far away, or is packed for each. */
     int64_t block_bytes = machine->l2_bytes / (far_a || (partition->copy_a && !can_keep) ? 2 : 4);
     int64_t row_bytes = mf_min(
         block_bytes / mf_clamp(mf_steps(family, problem->k), 1, MF_CHAIN_BLOCK),
         partition->buffered ? machine->tuning.strip_bytes : machine->tuning.unbuffered_bytes);
-    partition->columns = mf_max(row_bytes / family->size / family->panel, 1) * family->panel;
+    partition->columns =
+        mf_max(mf_over(row_bytes, family->size * family->panel), 1) * family->panel;
     partition->keep_a = can_keep && problem->n > partition->columns;
-    partition->rows = partition->keep_a ? mf_min(problem->m, kept_rows) : problem->m;
+    partition->rows =
+        partition->keep_a ? mf_min(problem->m, MOST_KEPT_BYTES / row_of_a) : problem->m;
     /* A part's sums are kept while k has more blocks to come. Measured on Zen 3 and Ice Lake. */
     if (blocks > 1)
         partition->rows = mf_min(partition->rows, mf_min(2 * machine->l2_bytes, MOST_TOTAL_BYTES) /
@@ -74,7 +75,6 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
 
 const mf_method mf_method_tiles = {
     .name = "tiles",
-    .cycles = mf_product_cycles,
     .plan = plan,
     .run = mf_run_parts,
     .scratch = mf_strips_scratch,
