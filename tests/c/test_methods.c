@@ -29,7 +29,7 @@ enum {
  * has none of its own. */
 typedef struct pinned {
     mf_dtype dtype;
-    int64_t m, n, k;
+    int m, n, k;
     unsigned traits;
     const char *path, *portable, *avx2, *avx512, *neon;
 } pinned;

@@ -123,7 +123,7 @@ static mf_matrix partial(const parts_job *job, int64_t place, const mf_region *r
 static void compute_partial(void *argument, int64_t index, int member) {
     const parts_job *job = argument;
     int64_t length = job->schedule->partition.block;
-    int64_t per_term = mf_divide_up(job->problem->k, length);
+    int64_t per_term = (job->problem->k - 1) / length + 1;
     int64_t block = job->first_block + index; /* counted through all the terms */
     mf_last_cover tiles;
     mf_part part = begin_part(job, member, &tiles);
