@@ -138,28 +138,29 @@ MF_INLINE void stage_loop(stage_form form, const stage_work *work) {
     }
 }
 
-#define ARITHMETIC_LOOP(kind)                                              \
-    case kind:                                                             \
-        stage_loop((stage_form){kind, MF_ACTIVATION_NONE, stored}, &work); \
-        break;
-#define ACTIVATION_LOOP(activation)                                                      \
-    case activation:                                                                     \
-        stage_loop((stage_form){MF_STAGE_ACTIVATION, activation, MF_DTYPE_NONE}, &work); \
-        break;
+/* Unrolled, these are a loop of its own for each kind of stage, and for each activation. As the
+ * cases of a switch, each would have its own locals under ASan, and outgrow a small stack. */
+#define LISTED(value) value,
 
 MF_INLINE void arithmetic_loops(mf_dtype stored, mf_stage_kind wanted, stage_work work) {
-    switch (wanted) {
-        MF_EACH_ARITHMETIC(ARITHMETIC_LOOP)
-        MF_EACH_OTHER_STAGE(MF_CASE) break;
-    }
+    static const mf_stage_kind kinds[] = {MF_EACH_ARITHMETIC(LISTED)};
+    MF_UNROLL
+    for (int i = 0; i < MF_COUNT(kinds); i++)
+        if (kinds[i] == wanted)
+            stage_loop((stage_form){kinds[i], MF_ACTIVATION_NONE, stored}, &work);
 }
 
 static MF_NOINLINE void activation_loops(mf_activation wanted, const stage_work *shared) {
+    static const mf_activation activations[] = {MF_EACH_ACTIVATION(LISTED)};
     const stage_work work = *shared;
-    switch (wanted) {
-        MF_EACH_ACTIVATION(ACTIVATION_LOOP)
-    case MF_ACTIVATION_NONE: break;
+    switch (wanted) { /* so that the compiler asks for one that the list lacks */
+        MF_EACH_ACTIVATION(MF_CASE) break;
+    case MF_ACTIVATION_NONE: return;
     }
+    MF_UNROLL
+    for (int i = 0; i < MF_COUNT(activations); i++)
+        if (activations[i] == wanted)
+            stage_loop((stage_form){MF_STAGE_ACTIVATION, activations[i], MF_DTYPE_NONE}, &work);
 }
 
 static MF_NOINLINE void narrow_loops(mf_stage_kind wanted, const stage_work *work) {
