@@ -1,176 +1,81 @@
-/* The CBLAS entry points. */
+/* The CBLAS entry points. Each only names its type, and hands on its arguments. */
 #include "blas/routines.h"
 
-float cblas_sdot(int n, const float *x, int incx, const float *y, int incy) {
-    float result = 0;
-    mf_blas_dot(__func__, MF_F32, n, x, incx, y, incy, false, &result);
-    return result;
-}
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types */
 
-double cblas_ddot(int n, const double *x, int incx, const double *y, int incy) {
-    double result = 0;
-    mf_blas_dot(__func__, MF_F64, n, x, incx, y, incy, false, &result);
-    return result;
-}
+#define REAL_DOT(name, dtype, T)                                        \
+    T name(int n, const T *x, int incx, const T *y, int incy) {         \
+        T result = 0;                                                   \
+        mf_blas_dot(#name, dtype, n, x, incx, y, incy, false, &result); \
+        return result;                                                  \
+    }
+REAL_DOT(cblas_sdot, MF_F32, float)
+REAL_DOT(cblas_ddot, MF_F64, double)
 
-void cblas_cdotu_sub(int n, const void *x, int incx, const void *y, int incy, void *result) {
-    mf_blas_dot(__func__, MF_C64, n, x, incx, y, incy, false, result);
-}
+#define COMPLEX_DOT(name, dtype, conjugate)                                            \
+    void name(int n, const void *x, int incx, const void *y, int incy, void *result) { \
+        mf_blas_dot(#name, dtype, n, x, incx, y, incy, conjugate, result);             \
+    }
+COMPLEX_DOT(cblas_cdotu_sub, MF_C64, false)
+COMPLEX_DOT(cblas_cdotc_sub, MF_C64, true)
+COMPLEX_DOT(cblas_zdotu_sub, MF_C128, false)
+COMPLEX_DOT(cblas_zdotc_sub, MF_C128, true)
 
-void cblas_cdotc_sub(int n, const void *x, int incx, const void *y, int incy, void *result) {
-    mf_blas_dot(__func__, MF_C64, n, x, incx, y, incy, true, result);
-}
+/* Elements are of type T, and scalars of type S: a real comes by value, and a complex by address.
+ */
+#define ADDRESS(scalar) _Generic(scalar, const void * : (scalar), default : &(scalar))
 
-void cblas_zdotu_sub(int n, const void *x, int incx, const void *y, int incy, void *result) {
-    mf_blas_dot(__func__, MF_C128, n, x, incx, y, incy, false, result);
-}
+#define GEMV(name, dtype, T, S)                                                              \
+    void name(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans, int m, int n, S alpha, const T *a, \
+              int lda, const T *x, int incx, S beta, T *y, int incy) {                       \
+        mf_blas_gemv(#name, dtype,                                                           \
+                     &(mf_gemv){layout, trans, m, n, ADDRESS(alpha), a, lda, x, incx,        \
+                                ADDRESS(beta), y, incy});                                    \
+    }
+GEMV(cblas_sgemv, MF_F32, float, float)
+GEMV(cblas_dgemv, MF_F64, double, double)
+GEMV(cblas_cgemv, MF_C64, void, const void *)
+GEMV(cblas_zgemv, MF_C128, void, const void *)
 
-void cblas_zdotc_sub(int n, const void *x, int incx, const void *y, int incy, void *result) {
-    mf_blas_dot(__func__, MF_C128, n, x, incx, y, incy, true, result);
-}
+#define GEMM(name, dtype, T, S)                                                                    \
+    void name(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b, int m, int n, \
+              int k, S alpha, const T *a, int lda, const T *b, int ldb, S beta, T *c, int ldc) {   \
+        mf_blas_gemm(#name, dtype,                                                                 \
+                     &(mf_gemm){layout, trans_a, trans_b, m, n, k, ADDRESS(alpha), a, lda, b, ldb, \
+                                ADDRESS(beta), c, ldc});                                           \
+    }
+GEMM(cblas_sgemm, MF_F32, float, float)
+GEMM(cblas_dgemm, MF_F64, double, double)
+GEMM(cblas_cgemm, MF_C64, void, const void *)
+GEMM(cblas_zgemm, MF_C128, void, const void *)
 
-void cblas_sgemv(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans, int m, int n, float alpha,
-                 const float *a, int lda, const float *x, int incx, float beta, float *y,
-                 int incy) {
-    mf_blas_gemv(__func__, MF_F32,
-                 &(mf_gemv){layout, trans, m, n, &alpha, a, lda, x, incx, &beta, y, incy});
-}
+#define STRIDED(name, dtype, T, S)                                                                 \
+    void name(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b, int m, int n, \
+              int k, S alpha, const T *a, int lda, int stride_a, const T *b, int ldb,              \
+              int stride_b, S beta, T *c, int ldc, int stride_c, int batch_size) {                 \
+        mf_blas_gemm_strided(#name, dtype,                                                         \
+                             &(mf_gemm){layout, trans_a, trans_b, m, n, k, ADDRESS(alpha), a, lda, \
+                                        b, ldb, ADDRESS(beta), c, ldc},                            \
+                             (mf_strided){stride_a, stride_b, stride_c, batch_size});              \
+    }
+STRIDED(cblas_sgemm_batch_strided, MF_F32, float, float)
+STRIDED(cblas_dgemm_batch_strided, MF_F64, double, double)
+STRIDED(cblas_cgemm_batch_strided, MF_C64, void, const void *)
+STRIDED(cblas_zgemm_batch_strided, MF_C128, void, const void *)
 
-void cblas_dgemv(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans, int m, int n, double alpha,
-                 const double *a, int lda, const double *x, int incx, double beta, double *y,
-                 int incy) {
-    mf_blas_gemv(__func__, MF_F64,
-                 &(mf_gemv){layout, trans, m, n, &alpha, a, lda, x, incx, &beta, y, incy});
-}
+#define GROUPS(name, dtype, T)                                                                     \
+    void name(CBLAS_LAYOUT layout, const CBLAS_TRANSPOSE *trans_a, const CBLAS_TRANSPOSE *trans_b, \
+              const int *m, const int *n, const int *k, const T *alpha, const T **a,               \
+              const int *lda, const T **b, const int *ldb, const T *beta, T **c, const int *ldc,   \
+              int group_count, const int *group_size) {                                            \
+        mf_blas_gemm_groups(#name, dtype,                                                          \
+                            &(mf_groups){layout, trans_a, trans_b, m, n, k, alpha,                 \
+                                         (const void **)a, lda, (const void **)b, ldb, beta,       \
+                                         (void **)c, ldc, group_count, group_size});               \
+    }
+GROUPS(cblas_sgemm_batch, MF_F32, float)
+GROUPS(cblas_dgemm_batch, MF_F64, double)
+GROUPS(cblas_cgemm_batch, MF_C64, void)
+GROUPS(cblas_zgemm_batch, MF_C128, void)
 
-void cblas_cgemv(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans, int m, int n, const void *alpha,
-                 const void *a, int lda, const void *x, int incx, const void *beta, void *y,
-                 int incy) {
-    mf_blas_gemv(__func__, MF_C64,
-                 &(mf_gemv){layout, trans, m, n, alpha, a, lda, x, incx, beta, y, incy});
-}
-
-void cblas_zgemv(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans, int m, int n, const void *alpha,
-                 const void *a, int lda, const void *x, int incx, const void *beta, void *y,
-                 int incy) {
-    mf_blas_gemv(__func__, MF_C128,
-                 &(mf_gemv){layout, trans, m, n, alpha, a, lda, x, incx, beta, y, incy});
-}
-
-void cblas_sgemm(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b, int m,
-                 int n, int k, float alpha, const float *a, int lda, const float *b, int ldb,
-                 float beta, float *c, int ldc) {
-    mf_blas_gemm(
-        __func__, MF_F32,
-        &(mf_gemm){layout, trans_a, trans_b, m, n, k, &alpha, a, lda, b, ldb, &beta, c, ldc});
-}
-
-void cblas_dgemm(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b, int m,
-                 int n, int k, double alpha, const double *a, int lda, const double *b, int ldb,
-                 double beta, double *c, int ldc) {
-    mf_blas_gemm(
-        __func__, MF_F64,
-        &(mf_gemm){layout, trans_a, trans_b, m, n, k, &alpha, a, lda, b, ldb, &beta, c, ldc});
-}
-
-void cblas_cgemm(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b, int m,
-                 int n, int k, const void *alpha, const void *a, int lda, const void *b, int ldb,
-                 const void *beta, void *c, int ldc) {
-    mf_blas_gemm(
-        __func__, MF_C64,
-        &(mf_gemm){layout, trans_a, trans_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc});
-}
-
-void cblas_zgemm(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b, int m,
-                 int n, int k, const void *alpha, const void *a, int lda, const void *b, int ldb,
-                 const void *beta, void *c, int ldc) {
-    mf_blas_gemm(
-        __func__, MF_C128,
-        &(mf_gemm){layout, trans_a, trans_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc});
-}
-
-void cblas_sgemm_batch_strided(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a,
-                               CBLAS_TRANSPOSE trans_b, int m, int n, int k, float alpha,
-                               const float *a, int lda, int stride_a, const float *b, int ldb,
-                               int stride_b, float beta, float *c, int ldc, int stride_c,
-                               int batch_size) {
-    mf_blas_gemm_strided(
-        __func__, MF_F32,
-        &(mf_gemm){layout, trans_a, trans_b, m, n, k, &alpha, a, lda, b, ldb, &beta, c, ldc},
-        (mf_strided){stride_a, stride_b, stride_c, batch_size});
-}
-
-void cblas_dgemm_batch_strided(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a,
-                               CBLAS_TRANSPOSE trans_b, int m, int n, int k, double alpha,
-                               const double *a, int lda, int stride_a, const double *b, int ldb,
-                               int stride_b, double beta, double *c, int ldc, int stride_c,
-                               int batch_size) {
-    mf_blas_gemm_strided(
-        __func__, MF_F64,
-        &(mf_gemm){layout, trans_a, trans_b, m, n, k, &alpha, a, lda, b, ldb, &beta, c, ldc},
-        (mf_strided){stride_a, stride_b, stride_c, batch_size});
-}
-
-void cblas_cgemm_batch_strided(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a,
-                               CBLAS_TRANSPOSE trans_b, int m, int n, int k, const void *alpha,
-                               const void *a, int lda, int stride_a, const void *b, int ldb,
-                               int stride_b, const void *beta, void *c, int ldc, int stride_c,
-                               int batch_size) {
-    mf_blas_gemm_strided(
-        __func__, MF_C64,
-        &(mf_gemm){layout, trans_a, trans_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc},
-        (mf_strided){stride_a, stride_b, stride_c, batch_size});
-}
-
-void cblas_zgemm_batch_strided(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a,
-                               CBLAS_TRANSPOSE trans_b, int m, int n, int k, const void *alpha,
-                               const void *a, int lda, int stride_a, const void *b, int ldb,
-                               int stride_b, const void *beta, void *c, int ldc, int stride_c,
-                               int batch_size) {
-    mf_blas_gemm_strided(
-        __func__, MF_C128,
-        &(mf_gemm){layout, trans_a, trans_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc},
-        (mf_strided){stride_a, stride_b, stride_c, batch_size});
-}
-
-void cblas_sgemm_batch(CBLAS_LAYOUT layout, const CBLAS_TRANSPOSE *trans_a,
-                       const CBLAS_TRANSPOSE *trans_b, const int *m, const int *n, const int *k,
-                       const float *alpha, const float **a, const int *lda, const float **b,
-                       const int *ldb, const float *beta, float **c, const int *ldc,
-                       int group_count, const int *group_size) {
-    mf_blas_gemm_groups(__func__, MF_F32,
-                        &(mf_groups){layout, trans_a, trans_b, m, n, k, alpha, (const void **)a,
-                                     lda, (const void **)b, ldb, beta, (void **)c, ldc, group_count,
-                                     group_size});
-}
-
-void cblas_dgemm_batch(CBLAS_LAYOUT layout, const CBLAS_TRANSPOSE *trans_a,
-                       const CBLAS_TRANSPOSE *trans_b, const int *m, const int *n, const int *k,
-                       const double *alpha, const double **a, const int *lda, const double **b,
-                       const int *ldb, const double *beta, double **c, const int *ldc,
-                       int group_count, const int *group_size) {
-    mf_blas_gemm_groups(__func__, MF_F64,
-                        &(mf_groups){layout, trans_a, trans_b, m, n, k, alpha, (const void **)a,
-                                     lda, (const void **)b, ldb, beta, (void **)c, ldc, group_count,
-                                     group_size});
-}
-
-void cblas_cgemm_batch(CBLAS_LAYOUT layout, const CBLAS_TRANSPOSE *trans_a,
-                       const CBLAS_TRANSPOSE *trans_b, const int *m, const int *n, const int *k,
-                       const void *alpha, const void **a, const int *lda, const void **b,
-                       const int *ldb, const void *beta, void **c, const int *ldc, int group_count,
-                       const int *group_size) {
-    mf_blas_gemm_groups(__func__, MF_C64,
-                        &(mf_groups){layout, trans_a, trans_b, m, n, k, alpha, a, lda, b, ldb, beta,
-                                     c, ldc, group_count, group_size});
-}
-
-void cblas_zgemm_batch(CBLAS_LAYOUT layout, const CBLAS_TRANSPOSE *trans_a,
-                       const CBLAS_TRANSPOSE *trans_b, const int *m, const int *n, const int *k,
-                       const void *alpha, const void **a, const int *lda, const void **b,
-                       const int *ldb, const void *beta, void **c, const int *ldc, int group_count,
-                       const int *group_size) {
-    mf_blas_gemm_groups(__func__, MF_C128,
-                        &(mf_groups){layout, trans_a, trans_b, m, n, k, alpha, a, lda, b, ldb, beta,
-                                     c, ldc, group_count, group_size});
-}
+/* NOLINTEND(bugprone-macro-parentheses) */

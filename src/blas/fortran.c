@@ -18,66 +18,28 @@ double ddot_(const int *n, const double *x, const int *incx, const double *y, co
     return result;
 }
 
-void sgemv_(const char *trans, const int *m, const int *n, const void *alpha, const void *a,
-            const int *lda, const void *x, const int *incx, const void *beta, void *y,
-            const int *incy) {
-    mf_blas_gemv("SGEMV ", MF_F32,
-                 &(mf_gemv){CblasColMajor, form_of(trans), *m, *n, alpha, a, *lda, x, *incx, beta,
-                            y, *incy});
-}
+#define GEMV(name, label, dtype)                                                                 \
+    void name(const char *trans, const int *m, const int *n, const void *alpha, const void *a,   \
+              const int *lda, const void *x, const int *incx, const void *beta, void *y,         \
+              const int *incy) {                                                                 \
+        mf_blas_gemv(label, dtype,                                                               \
+                     &(mf_gemv){CblasColMajor, form_of(trans), *m, *n, alpha, a, *lda, x, *incx, \
+                                beta, y, *incy});                                                \
+    }
+GEMV(sgemv_, "SGEMV ", MF_F32)
+GEMV(dgemv_, "DGEMV ", MF_F64)
+GEMV(cgemv_, "CGEMV ", MF_C64)
+GEMV(zgemv_, "ZGEMV ", MF_C128)
 
-void dgemv_(const char *trans, const int *m, const int *n, const void *alpha, const void *a,
-            const int *lda, const void *x, const int *incx, const void *beta, void *y,
-            const int *incy) {
-    mf_blas_gemv("DGEMV ", MF_F64,
-                 &(mf_gemv){CblasColMajor, form_of(trans), *m, *n, alpha, a, *lda, x, *incx, beta,
-                            y, *incy});
-}
-
-void cgemv_(const char *trans, const int *m, const int *n, const void *alpha, const void *a,
-            const int *lda, const void *x, const int *incx, const void *beta, void *y,
-            const int *incy) {
-    mf_blas_gemv("CGEMV ", MF_C64,
-                 &(mf_gemv){CblasColMajor, form_of(trans), *m, *n, alpha, a, *lda, x, *incx, beta,
-                            y, *incy});
-}
-
-void zgemv_(const char *trans, const int *m, const int *n, const void *alpha, const void *a,
-            const int *lda, const void *x, const int *incx, const void *beta, void *y,
-            const int *incy) {
-    mf_blas_gemv("ZGEMV ", MF_C128,
-                 &(mf_gemv){CblasColMajor, form_of(trans), *m, *n, alpha, a, *lda, x, *incx, beta,
-                            y, *incy});
-}
-
-void sgemm_(const char *trans_a, const char *trans_b, const int *m, const int *n, const int *k,
-            const void *alpha, const void *a, const int *lda, const void *b, const int *ldb,
-            const void *beta, void *c, const int *ldc) {
-    mf_blas_gemm("SGEMM ", MF_F32,
-                 &(mf_gemm){CblasColMajor, form_of(trans_a), form_of(trans_b), *m, *n, *k, alpha, a,
-                            *lda, b, *ldb, beta, c, *ldc});
-}
-
-void dgemm_(const char *trans_a, const char *trans_b, const int *m, const int *n, const int *k,
-            const void *alpha, const void *a, const int *lda, const void *b, const int *ldb,
-            const void *beta, void *c, const int *ldc) {
-    mf_blas_gemm("DGEMM ", MF_F64,
-                 &(mf_gemm){CblasColMajor, form_of(trans_a), form_of(trans_b), *m, *n, *k, alpha, a,
-                            *lda, b, *ldb, beta, c, *ldc});
-}
-
-void cgemm_(const char *trans_a, const char *trans_b, const int *m, const int *n, const int *k,
-            const void *alpha, const void *a, const int *lda, const void *b, const int *ldb,
-            const void *beta, void *c, const int *ldc) {
-    mf_blas_gemm("CGEMM ", MF_C64,
-                 &(mf_gemm){CblasColMajor, form_of(trans_a), form_of(trans_b), *m, *n, *k, alpha, a,
-                            *lda, b, *ldb, beta, c, *ldc});
-}
-
-void zgemm_(const char *trans_a, const char *trans_b, const int *m, const int *n, const int *k,
-            const void *alpha, const void *a, const int *lda, const void *b, const int *ldb,
-            const void *beta, void *c, const int *ldc) {
-    mf_blas_gemm("ZGEMM ", MF_C128,
-                 &(mf_gemm){CblasColMajor, form_of(trans_a), form_of(trans_b), *m, *n, *k, alpha, a,
-                            *lda, b, *ldb, beta, c, *ldc});
-}
+#define GEMM(name, label, dtype)                                                                  \
+    void name(const char *trans_a, const char *trans_b, const int *m, const int *n, const int *k, \
+              const void *alpha, const void *a, const int *lda, const void *b, const int *ldb,    \
+              const void *beta, void *c, const int *ldc) {                                        \
+        mf_blas_gemm(label, dtype,                                                                \
+                     &(mf_gemm){CblasColMajor, form_of(trans_a), form_of(trans_b), *m, *n, *k,    \
+                                alpha, a, *lda, b, *ldb, beta, c, *ldc});                         \
+    }
+GEMM(sgemm_, "SGEMM ", MF_F32)
+GEMM(dgemm_, "DGEMM ", MF_F64)
+GEMM(cgemm_, "CGEMM ", MF_C64)
+GEMM(zgemm_, "ZGEMM ", MF_C128)
