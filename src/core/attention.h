@@ -8,7 +8,7 @@
 #include "core/pointwise.h"
 
 typedef enum mf_attention_operand {
-    MF_ATTENTION_OUT,
+    MF_ATTENTION_OUT = MF_TARGET,
     MF_ATTENTION_QUERY,
     MF_ATTENTION_KEY,
     MF_ATTENTION_VALUE,
@@ -17,14 +17,12 @@ typedef enum mf_attention_operand {
 } mf_attention_operand;
 
 typedef struct mf_attention_problem {
-    const char *function;           /* for messages alone */
-    int rank;                       /* at least 3 */
-    int64_t sizes[MF_MAX_RANK];     /* of out: any batch axes, heads, queries, a value's length */
-    int64_t keys, depth;            /* how many keys there are, and the length of one */
+    const char *function;   /* for messages alone */
+    mf_iteration iteration; /* out's sizes: any batch axes, heads, queries and a value's length */
+    int64_t keys, depth;    /* how many keys there are, and the length of one */
     int64_t key_group, value_group; /* the neighbouring heads that one of theirs serves */
     float scale;
     float blind; /* the result of a query whose scores are all minus infinity */
     bool causal;
     int64_t first_sees; /* how many keys the first query sees if causal; each next sees one more */
-    mf_layout operands[MF_ATTENTION_OPERANDS];
 } mf_attention_problem;

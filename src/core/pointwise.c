@@ -1,15 +1,28 @@
 #include "core/pointwise.h"
 
-void mf_bind_layout(mf_iteration *iteration, int operand, const mf_tensor *tensor, mf_span span) {
+void mf_bind_layout(mf_iteration *iteration, int operand, const mf_tensor *tensor) {
     mf_layout *layout = &iteration->operands[operand];
-    int missing = iteration->rank - tensor->rank;
+    int missing = layout->span.high ? iteration->rank - tensor->rank : iteration->rank;
     layout->dtype = tensor->dtype;
     layout->flags = mf_value_flags(tensor);
-    layout->span = span;
     for (int axis = 0; axis < iteration->rank; axis++)
-        layout->strides[axis] = axis < missing || !span.high ? 0
-                                                             : mf_stride(tensor, axis - missing) *
-                                                                   mf_types[tensor->dtype].size;
+        layout->strides[axis] =
+            axis < missing ? 0 : mf_stride(tensor, axis - missing) * mf_types[tensor->dtype].size;
+}
+
+char *mf_bind_tensor(mf_iteration *iteration, int operand, const mf_tensor *tensor) {
+    (void)mf_measure(tensor, &iteration->operands[operand].span);
+    mf_bind_layout(iteration, operand, tensor);
+    return tensor->data;
+}
+
+void mf_bind_tensors(mf_iteration *iteration, char *data[], int count,
+                     const mf_tensor *const tensors[]) {
+    iteration->rank = tensors[0]->rank;
+    iteration->operand_count = count;
+    for (int axis = 0; axis < iteration->rank; axis++)
+        iteration->sizes[axis] = tensors[0]->sizes[axis];
+    for (int i = 0; i < count; i++) data[i] = mf_bind_tensor(iteration, i, tensors[i]);
 }
 
 void mf_swap_axes(mf_iteration *iteration, int one, int other) {
@@ -30,15 +43,15 @@ static int compare_axes(const mf_iteration *iteration, int first, int one, int o
 }
 
 /* An insertion sort that steps over the axes that it cannot compare, and leaves them in place. */
-void mf_order_axes(const mf_iteration *iteration, int first, int order[MF_MAX_RANK]) {
+void mf_order_axes(const mf_iteration *iteration, int first, uint8_t order[MF_MAX_RANK]) {
     int rank = iteration->rank;
-    for (int axis = 0; axis < rank; axis++) order[axis] = axis;
+    for (int axis = 0; axis < rank; axis++) order[axis] = (uint8_t)axis;
     for (int start = rank - 2; start >= 0; start--) {
         for (int moving = start, inner = start + 1; inner < rank; inner++) {
             int comparison = compare_axes(iteration, first, order[moving], order[inner]);
             if (comparison > 0) break;
             if (comparison == 0) continue;
-            int kept = order[moving];
+            uint8_t kept = order[moving];
             order[moving] = order[inner];
             order[inner] = kept;
             moving = inner;
@@ -63,7 +76,7 @@ static void select_values(int64_t values[MF_MAX_RANK], const int axes[], int cou
 }
 
 void mf_simplify(mf_iteration *iteration, int least_rank) {
-    int order[MF_MAX_RANK];
+    uint8_t order[MF_MAX_RANK];
     mf_order_axes(iteration, MF_TARGET, order);
     int kept[MF_MAX_RANK];
     int *first = kept + MF_MAX_RANK; /* filled from the innermost */
@@ -83,12 +96,4 @@ void mf_simplify(mf_iteration *iteration, int least_rank) {
     select_values(iteration->sizes, first, count, 1);
     for (int i = 0; i < iteration->operand_count; i++)
         select_values(iteration->operands[i].strides, first, count, 0);
-}
-
-bool mf_same_elements(const mf_iteration *iteration, int first, int second) {
-    const mf_layout *one = &iteration->operands[first];
-    const mf_layout *other = &iteration->operands[second];
-    for (int axis = 0; axis < iteration->rank; axis++)
-        if (one->strides[axis] != other->strides[axis]) return false;
-    return one->dtype == other->dtype;
 }

@@ -34,18 +34,22 @@ typedef struct mf_pointwise {
     mf_iteration iteration;
 } mf_pointwise;
 
-/* Fills in an operand from a tensor that broadcasts to the iteration's sizes. */
-void mf_bind_layout(mf_iteration *iteration, int operand, const mf_tensor *tensor, mf_span span);
+/* Fills in an operand, which has its span already, from a tensor with the iteration's last axes. */
+void mf_bind_layout(mf_iteration *iteration, int operand, const mf_tensor *tensor);
+
+/* The same with the span, for a tensor that is known to be sound. Returns its address. */
+char *mf_bind_tensor(mf_iteration *iteration, int operand, const mf_tensor *tensor);
+
+/* Fills in all of an iteration, and its data, from such tensors. The first has its shape. */
+void mf_bind_tensors(mf_iteration *iteration, char *data[], int count,
+                     const mf_tensor *const tensors[]);
 
 void mf_swap_axes(mf_iteration *iteration, int one, int other);
 
 /* Lists the axes from the outermost in memory to the innermost. The first operand, from `first` on,
  * that steps along both of two axes decides their order. */
-void mf_order_axes(const mf_iteration *iteration, int first, int order[MF_MAX_RANK]);
+void mf_order_axes(const mf_iteration *iteration, int first, uint8_t order[MF_MAX_RANK]);
 
 /* Restates an iteration that is not empty with as few axes as it can, in memory order, but with at
  * least `least_rank`. */
 void mf_simplify(mf_iteration *iteration, int least_rank);
-
-/* Whether two operands name the same elements, if they have the same address. */
-bool mf_same_elements(const mf_iteration *iteration, int first, int second);

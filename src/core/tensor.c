@@ -53,6 +53,12 @@ mf_status mf_describe_dense(const char *function, const char *name, mf_tensor *t
     return MF_OK;
 }
 
+void mf_order_strides(mf_tensor *tensor, const uint8_t order[]) {
+    int64_t stride = 1;
+    for (int i = tensor->rank - 1; i >= 0; stride *= mf_max(tensor->sizes[order[i--]], 1))
+        tensor->strides[order[i]] = stride;
+}
+
 bool mf_measure(const mf_tensor *tensor, mf_span *span) {
     int64_t count = 1;
     int64_t low = 0;
@@ -78,10 +84,14 @@ bool mf_measure(const mf_tensor *tensor, mf_span *span) {
     return true;
 }
 
+int64_t mf_element_count(const mf_tensor *tensor) {
+    int64_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) count *= tensor->sizes[axis];
+    return count;
+}
+
 int64_t mf_dense_bytes(const mf_tensor *tensor) {
-    int64_t bytes = mf_types[tensor->dtype].size;
-    for (int axis = 0; axis < tensor->rank; axis++) bytes *= tensor->sizes[axis];
-    return bytes;
+    return mf_element_count(tensor) * mf_types[tensor->dtype].size;
 }
 
 typedef struct place_text {

@@ -56,7 +56,11 @@ mf_status mf_check_shape(const char *function, const char *name, int rank, const
 mf_status mf_describe_dense(const char *function, const char *name, mf_tensor *tensor,
                             mf_dtype dtype, int rank, const int64_t *sizes);
 
-/* The bytes that a sound tensor would take if it were dense. */
+/* Gives a tensor dense strides, with its axes in this order from the outermost. */
+void mf_order_strides(mf_tensor *tensor, const uint8_t order[]);
+
+/* The elements of a sound tensor, and the bytes that it would take if it were dense. */
+int64_t mf_element_count(const mf_tensor *tensor);
 int64_t mf_dense_bytes(const mf_tensor *tensor);
 
 /* Names what is wrong with a tensor that mf_check_tensor_at refuses. */

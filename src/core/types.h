@@ -27,6 +27,11 @@ MF_SHARED bool mf_is_narrow_float(mf_dtype dtype) {
     return dtype == MF_F16 || dtype == MF_BF16 || mf_is_fp8(dtype);
 }
 
+/* f64, f32, bf16 or f16. In the others, wrapping or coarse rounding is part of the meaning. */
+static inline bool mf_is_plain_float(mf_dtype dtype) {
+    return mf_types[dtype].kind == MF_FLOAT && !mf_is_fp8(dtype);
+}
+
 /* The type of a complex number's parts. Any other type is its own. */
 MF_SHARED mf_dtype mf_part_type(mf_dtype dtype) {
     return dtype == MF_C64 ? MF_F32 : dtype == MF_C128 ? MF_F64 : dtype;

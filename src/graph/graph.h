@@ -62,7 +62,7 @@ struct mf_node {
     int label, step_count;
     bool inner;   /* a part of the meaning of a composite */
     bool ordered; /* its axes lie in memory in `order`, from the outermost */
-    int8_t order[MF_MAX_RANK];
+    uint8_t order[MF_MAX_RANK];
     mf_node_attributes attributes;
     union {
         char *name; /* an input's */
@@ -190,9 +190,4 @@ static inline bool mf_is_packed(const mf_node *node) {
 
 static inline bool mf_is_product(const mf_node *node) {
     return node->op == MF_OP_MATMUL || node->op == MF_OP_FUSED_MATMUL;
-}
-
-/* f64, f32, bf16 or f16. In the others, a node's wrapping or coarse rounding is its meaning. */
-static inline bool mf_is_plain_float(mf_dtype dtype) {
-    return mf_types[dtype].kind == MF_FLOAT && !mf_is_fp8(dtype);
 }

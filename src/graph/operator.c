@@ -26,11 +26,7 @@ mf_status mf_describe_result(const char *function, const mf_graph *graph, const 
     }
     MF_TRY(
         mf_describe_dense(function, mf_ops[node->op].name, result, node->dtype, node->rank, sizes));
-    int64_t stride = 1;
-    for (int i = node->rank - 1; node->ordered && i >= 0; i--) {
-        result->strides[node->order[i]] = stride;
-        stride *= mf_max(sizes[node->order[i]], 1);
-    }
+    if (node->ordered) mf_order_strides(result, node->order);
     return MF_OK;
 }
 

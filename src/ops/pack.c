@@ -5,11 +5,10 @@
 #include "ops/run.h"
 
 mf_status mf_complete_pack_options(const char *function, mf_pack_options *options, mf_dtype dtype) {
-    MF_TRY(
-        mf_check_reserved(function, "the options", options->reserved, MF_COUNT(options->reserved)));
+    MF_TRY(MF_CHECK_RESERVED(function, "the options", options));
     if ((unsigned)options->quantize >= mf_format_count)
         return MF_FAIL(MF_ERROR_VALUE, function, "unknown quantize %d", (int)options->quantize);
-    if (options->quantize && (mf_types[dtype].kind != MF_FLOAT || mf_is_fp8(dtype)))
+    if (options->quantize && !mf_is_plain_float(dtype))
         return MF_FAIL(MF_ERROR_TYPE, function,
                        "weight is %s, but only f64, f32, bf16 and f16 can be quantised: cast it, "
                        "or pack it as it is",

@@ -1,6 +1,5 @@
 /* Plans: a description and its schedule, kept for new addresses. */
 #include "core/memory.h"
-#include "ops/device.h"
 #include "ops/run.h"
 
 struct mf_plan {
@@ -76,8 +75,7 @@ static MF_NOINLINE mf_status run_any(const mf_plan *plan, void *out, const void 
     for (int i = call->empty ? MF_FIRST_EXTRA : 0; i < problem->operand_count; i++)
         if (!mf_is_address(data[i], mf_types[problem->operands[i].dtype].alignment))
             return refuse_address(plan, i, data[i]);
-    if (call->place.device)
-        return mf_device_product(&plan->context, call->place.index, problem, data);
+    if (call->place.device) return mf_device_product(&plan->context, call->place, problem, data);
     if (call->empty) return mf_run_empty(problem, data);
     if (problem->packed.isa) MF_TRY(check_packed(&problem->packed, b));
     data[MF_B] = mf_elements_of_b(problem, data[MF_B]);

@@ -1,6 +1,7 @@
 /* The pointwise operators. Each names its inputs, and lists its stages. */
 #include "core/activation.h"
 #include "core/step.h"
+#include "ops/fill.h"
 #include "ops/promotion.h"
 
 /* What an operator does with inputs that are all integers. */
@@ -16,28 +17,137 @@ typedef struct pointwise_operator {
     bool subtracts;
 } pointwise_operator;
 
+typedef struct argument {
+    const char *name;
+    const mf_tensor *tensor;
+} argument;
+
+typedef struct pointwise_call {
+    mf_fill fill;
+    mf_pointwise problem;
+    char *data[MF_MAX_POINTWISE_OPERANDS];
+} pointwise_call;
+
+static mf_status compute(const mf_context *context, mf_fill *fill, const mf_tensor *out) {
+    (void)out;
+    return mf_run_pointwise(context, fill->place, &((pointwise_call *)fill)->problem, fill->data,
+                            &fill->threads);
+}
+
 static mf_status begin(const char *function, const mf_context **context, const mf_tensor *out,
-                       mf_elementwise_call *call) {
+                       pointwise_call *call) {
     call->problem.function = function;
     call->problem.stage_count = 0;
+    call->fill = (mf_fill){function,
+                           compute,
+                           &call->problem.iteration,
+                           call->data,
+                           .keeps_order = true,
+                           .method = "pointwise"};
     MF_TRY(mf_begin_call(function, context));
-    call->place = out && !mf_is_to_be_made(out) ? mf_place_of(out, "out") : (mf_place){0};
-    return mf_check_out(function, out, call->place,
+    if (out && !mf_is_to_be_made(out)) call->fill.place = mf_place_of(out, "out");
+    return mf_check_out(function, out, call->fill.place,
                         &call->problem.iteration.operands[MF_TARGET].span);
 }
 
-static mf_status finish(const mf_context *context, mf_elementwise_call *call, mf_tensor *out,
-                        mf_dtype result) {
-    if (out->dtype != MF_DTYPE_NONE && out->dtype != result &&
-        mf_type_category(out->dtype) < mf_type_category(result))
-        return MF_FAIL(
-            MF_ERROR_TYPE, call->problem.function,
-            "the result is %s, which out cannot hold, being %s: cast the result afterwards",
-            mf_dtype_name(result), mf_dtype_name(out->dtype));
-    return mf_run_elementwise(context, call, out, result);
+/* Widens the iteration's shape to take in a tensor's. */
+static bool broadcast(mf_iteration *iteration, const mf_tensor *tensor) {
+    int64_t *trailing = iteration->sizes + (iteration->rank - tensor->rank);
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        if (trailing[axis] == 1)
+            trailing[axis] = tensor->sizes[axis];
+        else if (tensor->sizes[axis] != 1 && tensor->sizes[axis] != trailing[axis])
+            return false;
+    }
+    return true;
 }
 
-static mf_status refuse_integers(const pointwise_operator *op, const mf_argument inputs[3]) {
+/* Names an earlier input that the one at `index` does not go with. */
+static MF_COLD mf_status refuse_broadcast(const char *function, const argument inputs[], int index,
+                                          int rank) {
+    int other = 0;
+    for (; other < index - 1; other++) {
+        mf_iteration pair = {.rank = rank};
+        for (int axis = 0; axis < rank; axis++) pair.sizes[axis] = 1;
+        if (!broadcast(&pair, inputs[other].tensor) || !broadcast(&pair, inputs[index].tensor))
+            break;
+    }
+    return MF_FAIL(MF_ERROR_SHAPE, function,
+                   "%s has shape %s and %s has shape %s, which do not broadcast together",
+                   inputs[other].name, mf_format_shape(inputs[other].tensor).text,
+                   inputs[index].name, mf_format_shape(inputs[index].tensor).text);
+}
+
+/* Checks the inputs, which become the operands from MF_SOURCE on, and broadcasts them together and
+ * to `shape`, if that is given. Unless out has chosen the place, they do. */
+static mf_status bind_inputs(pointwise_call *call, const argument inputs[], int count,
+                             const mf_tensor *shape) {
+    const char *function = call->problem.function;
+    mf_iteration *iteration = &call->problem.iteration;
+    mf_layout *layouts = &iteration->operands[MF_SOURCE];
+    iteration->rank = shape ? shape->rank : 0;
+    iteration->operand_count = MF_SOURCE + count;
+    for (int i = 0; i < count && !call->fill.place.witness; i++) {
+        mf_place place = mf_place_of(inputs[i].tensor, inputs[i].name);
+        if (place.device) call->fill.place = place;
+    }
+    for (int i = 0; i < count; i++) {
+        MF_TRY(mf_check_tensor_at(function, inputs[i].name, inputs[i].tensor, MF_INPUT_FLAGS,
+                                  mf_input_place(call->fill.place, inputs[i].tensor),
+                                  &layouts[i].span));
+        if (shape && !mf_broadcasts_to(inputs[i].tensor, shape->rank, shape->sizes))
+            return MF_FAIL(MF_ERROR_SHAPE, function,
+                           "%s has shape %s, which does not broadcast to the shape of out, %s",
+                           inputs[i].name, mf_format_shape(inputs[i].tensor).text,
+                           mf_format_shape(shape).text);
+        iteration->rank = (int)mf_max(iteration->rank, inputs[i].tensor->rank);
+    }
+    call->fill.rank = iteration->rank;
+    for (int axis = 0; axis < iteration->rank; axis++)
+        iteration->sizes[axis] = shape ? shape->sizes[axis] : 1;
+    for (int i = 0; i < count; i++) {
+        if (!broadcast(iteration, inputs[i].tensor))
+            return refuse_broadcast(function, inputs, i, iteration->rank);
+        mf_bind_layout(iteration, MF_SOURCE + i, inputs[i].tensor);
+        if (inputs[i].tensor->device != call->fill.place.device) layouts[i].flags |= MF_ON_HOST;
+        call->data[MF_SOURCE + i] = inputs[i].tensor->data;
+    }
+    return MF_OK;
+}
+
+static mf_status promote_inputs(const char *function, const argument inputs[], int count,
+                                mf_dtype *common) {
+    mf_type_tally tally = {0};
+    for (int i = 0; i < count; i++) {
+        const mf_tensor *tensor = inputs[i].tensor;
+        if (!mf_tally_type(&tally, tensor->dtype, tensor->rank, tensor->flags & MF_NUMBER))
+            return MF_FAIL(
+                MF_ERROR_TYPE, function,
+                "%s is %s, which has no type in common with the %s before it: cast one of them",
+                inputs[i].name, mf_dtype_name(tensor->dtype),
+                mf_dtype_name(tensor->rank ? tally.with_axes : tally.without_axes));
+    }
+    *common = mf_promoted_type(&tally);
+    return MF_OK;
+}
+
+static mf_status finish(const mf_context *context, pointwise_call *call, mf_tensor *out,
+                        mf_dtype result) {
+    if (out->dtype != MF_DTYPE_NONE && out->dtype != result) {
+        if (mf_type_category(out->dtype) < mf_type_category(result))
+            return MF_FAIL(
+                MF_ERROR_TYPE, call->problem.function,
+                "the result is %s, which out cannot hold, being %s: cast the result afterwards",
+                mf_dtype_name(result), mf_dtype_name(out->dtype));
+        /* Integers wrap in their own type, before they become out's. */
+        if (call->problem.stage_count && result != call->problem.math && mf_is_integer(result))
+            call->fill.through = result;
+    }
+    if (call->problem.stage_count) call->fill.in_place = call->problem.iteration.operand_count;
+    return mf_fill_out(context, &call->fill, out, result);
+}
+
+static mf_status refuse_integers(const pointwise_operator *op, const argument inputs[3]) {
     return MF_FAIL(MF_ERROR_TYPE, op->name,
                    "%s is %s and %s is %s, but integers are not taken there: cast one to a "
                    "floating-point type",
@@ -63,16 +173,16 @@ static mf_status read_factor(const pointwise_operator *op, const mf_scalar *give
 static mf_status call_operator(const pointwise_operator *op, const mf_context *context,
                                mf_tensor *out, const mf_tensor *const tensors[],
                                const mf_scalar *factor, const uint64_t reserved[4]) {
-    mf_elementwise_call call;
+    pointwise_call call;
     MF_TRY(begin(op->name, &context, out, &call));
     if (reserved) MF_TRY(mf_check_reserved(op->name, "the options", reserved, 4));
     int count = mf_stage_operands(op->kind) == 2 ? 3 : 2;
-    mf_argument inputs[3];
-    for (int i = 0; i < count; i++) inputs[i] = (mf_argument){op->inputs[i], tensors[i]};
-    MF_TRY(mf_bind_inputs(&call, inputs, count, NULL));
+    argument inputs[3];
+    for (int i = 0; i < count; i++) inputs[i] = (argument){op->inputs[i], tensors[i]};
+    MF_TRY(bind_inputs(&call, inputs, count, NULL));
 
     mf_dtype result = MF_DTYPE_NONE;
-    MF_TRY(mf_promote_inputs(op->name, inputs, count, &result));
+    MF_TRY(promote_inputs(op->name, inputs, count, &result));
     if (op->integers == REFUSE_INTEGERS && count == 3) {
         bool divides = op->kind == MF_STAGE_ADD_QUOTIENT;
         if (divides ? mf_is_integer(tensors[1]->dtype) && mf_is_integer(tensors[2]->dtype)
@@ -158,20 +268,20 @@ static mf_dtype type_after(const mf_step *step, mf_dtype dtype) {
 
 static mf_status run_chain(const char *function, const mf_context *context, mf_tensor *out,
                            const mf_tensor *input, const mf_step *steps, int step_count) {
-    mf_elementwise_call call;
+    pointwise_call call;
     mf_pointwise *problem = &call.problem;
     MF_TRY(begin(function, &context, out, &call));
     MF_TRY(mf_check_steps(function, steps, step_count));
-    mf_argument inputs[1 + MF_MAX_STEPS];
+    argument inputs[1 + MF_MAX_STEPS];
     int count = 0;
-    inputs[count++] = (mf_argument){"input", input};
+    inputs[count++] = (argument){"input", input};
     for (int i = 0; i < step_count; i++)
         if (mf_step_has_tensor(&steps[i]))
-            inputs[count++] = (mf_argument){mf_step_tensor_names[i], steps[i].tensor};
-    MF_TRY(mf_bind_inputs(&call, inputs, count, NULL));
+            inputs[count++] = (argument){mf_step_tensor_names[i], steps[i].tensor};
+    MF_TRY(bind_inputs(&call, inputs, count, NULL));
 
     mf_dtype result = MF_DTYPE_NONE;
-    MF_TRY(mf_promote_inputs(function, inputs, count, &result));
+    MF_TRY(promote_inputs(function, inputs, count, &result));
     for (int i = 0; i < step_count; i++) result = type_after(&steps[i], result);
     problem->math = mf_types[result].accumulator;
     for (int i = 0, operand = MF_SOURCE; i < step_count; i++) {
@@ -196,10 +306,9 @@ mf_status mf_activate(const mf_context *context, mf_tensor *out, const mf_tensor
 }
 
 mf_status mf_copy(const mf_context *context, mf_tensor *out, const mf_tensor *input) {
-    mf_elementwise_call call;
+    pointwise_call call;
     MF_TRY(begin("copy", &context, out, &call));
-    MF_TRY(mf_bind_inputs(&call, &(mf_argument){"input", input}, 1,
-                          mf_is_to_be_made(out) ? NULL : out));
+    MF_TRY(bind_inputs(&call, &(argument){"input", input}, 1, mf_is_to_be_made(out) ? NULL : out));
     call.problem.math = input->dtype;
-    return mf_run_elementwise(context, &call, out, input->dtype);
+    return mf_fill_out(context, &call.fill, out, input->dtype);
 }

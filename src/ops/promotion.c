@@ -47,19 +47,3 @@ bool mf_tally_type(mf_type_tally *tally, mf_dtype dtype, int rank, bool number) 
 mf_dtype mf_promoted_type(const mf_type_tally *tally) {
     return overrule(tally->with_axes, overrule(tally->without_axes, tally->numbers));
 }
-
-mf_status mf_promote_inputs(const char *function, const mf_argument inputs[], int count,
-                            mf_dtype *common) {
-    mf_type_tally tally = {0};
-    for (int i = 0; i < count; i++) {
-        const mf_tensor *tensor = inputs[i].tensor;
-        if (!mf_tally_type(&tally, tensor->dtype, tensor->rank, tensor->flags & MF_NUMBER))
-            return MF_FAIL(
-                MF_ERROR_TYPE, function,
-                "%s is %s, which has no type in common with the %s before it: cast one of them",
-                inputs[i].name, mf_dtype_name(tensor->dtype),
-                mf_dtype_name(tensor->rank ? tally.with_axes : tally.without_axes));
-    }
-    *common = mf_promoted_type(&tally);
-    return MF_OK;
-}

@@ -1,7 +1,7 @@
 /* PyTorch's rules for the type of a pointwise result. */
 #pragma once
 
-#include "ops/elementwise.h"
+#include "core/types.h"
 
 /* Integer, floating-point and complex, in rising order. */
 static inline int mf_type_category(mf_dtype dtype) {
@@ -18,9 +18,5 @@ bool mf_tally_type(mf_type_tally *tally, mf_dtype dtype, int rank, bool number);
 
 mf_dtype mf_promoted_type(const mf_type_tally *tally);
 
-/* The type that checked inputs have in common. */
-mf_status mf_promote_inputs(const char *function, const mf_argument inputs[], int count,
-                            mf_dtype *common);
-
-/* The same for a result of type `dtype` and a plain number of the given category. */
+/* The same for one tensor of type `dtype`, and a plain number of the given category. */
 mf_dtype mf_promote_with_number(mf_dtype dtype, int category);

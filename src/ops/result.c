@@ -1,7 +1,6 @@
 #include "ops/result.h"
 
 #include "core/context.h"
-#include "core/tensor.h"
 #include "cpu/platform/module.h"
 
 /* What the owner of a device's memory holds. It lies on the CPU, after a header like any other. */
@@ -47,6 +46,16 @@ mf_status mf_allocate_tensor(const char *function, const mf_context *context, mf
     return MF_OK;
 }
 
+mf_status mf_make_dense(const char *function, const mf_context *context, mf_place place,
+                        mf_dtype dtype, int rank, const int64_t *sizes, mf_tensor *tensor) {
+    mf_tensor made;
+    MF_TRY(mf_describe_dense(function, "out", &made, dtype, rank, sizes));
+    mf_put_at(&made, place);
+    MF_TRY(mf_allocate_tensor(function, context, &made));
+    *tensor = made;
+    return MF_OK;
+}
+
 mf_status mf_allocate_result(const char *function, const mf_context *context, mf_tensor *result) {
     const mf_result_maker *maker = &context->result_maker;
     if (!maker->make) return mf_allocate_tensor(function, context, result);
@@ -71,10 +80,6 @@ mf_status mf_empty_on(const mf_context *context, mf_tensor *out, mf_device devic
     MF_TRY(mf_check_context("empty", &context));
     MF_TRY(mf_check_device("empty", "out", device, device_index));
     if (!out) return MF_FAIL(MF_ERROR_VALUE, "empty", "out is NULL");
-    mf_tensor tensor;
-    MF_TRY(mf_describe_dense("empty", "out", &tensor, dtype, rank, sizes));
-    mf_put_at(&tensor, (mf_place){device, device_index, NULL});
-    MF_TRY(mf_allocate_tensor("empty", context, &tensor));
-    *out = tensor;
-    return MF_OK;
+    return mf_make_dense("empty", context, (mf_place){device, device_index, NULL}, dtype, rank,
+                         sizes, out);
 }

@@ -2,9 +2,15 @@
 #pragma once
 
 #include "core/memory.h"
+#include "core/tensor.h"
 
 /* Gives a tensor from mf_describe_dense memory of its own, on its device. */
 mf_status mf_allocate_tensor(const char *function, const mf_context *context, mf_tensor *tensor);
 
-/* The same for an operator's result, which the context's result maker may want to make. */
+/* Makes such a tensor of this type and shape, with its memory. */
+mf_status mf_make_dense(const char *function, const mf_context *context, mf_place place,
+                        mf_dtype dtype, int rank, const int64_t *sizes, mf_tensor *tensor);
+
+/* mf_allocate_tensor for an operator's result, which the context's result maker may want to make.
+ */
 mf_status mf_allocate_result(const char *function, const mf_context *context, mf_tensor *result);

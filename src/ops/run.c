@@ -1,11 +1,54 @@
 #include "ops/run.h"
 
 #include "cpu/elementwise/convert.h"
-#include "ops/device.h"
-#include "ops/log.h"
+#include "cpu/platform/module.h"
+#include "ops/fill.h"
 #include "ops/result.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
+
+static void log_product(const mf_problem *problem, const char *kernels, const char *method,
+                        int threads, double seconds) {
+    bool turned = problem->left != MF_A;
+    (void)fprintf(stderr,
+                  "matfuse: %s %s batch=%" PRId64 " m=%" PRId64 " n=%" PRId64 " k=%" PRId64
+                  "%s stages=%d kernel=%s/%s threads=%d time=%.1fus\n",
+                  problem->function, mf_dtype_name(problem->operands[MF_A].dtype),
+                  problem->matrices * problem->terms, turned ? problem->n : problem->m,
+                  turned ? problem->m : problem->n, problem->k,
+                  problem->packed.isa ? " packed" : "", problem->stage_count, kernels, method,
+                  threads, seconds * 1e6);
+}
+
+/* The result has no elements, so nothing is larger than 0. */
+static mf_status clear_amax(const mf_context *context, mf_place place, const mf_problem *problem,
+                            char *amax) {
+    static const float zero = 0;
+    mf_pointwise copy = {
+        .function = problem->function,
+        .math = MF_F32,
+        .iteration = {.operand_count = 2,
+                      .operands = {{.dtype = MF_F32}, {.dtype = MF_F32, .flags = MF_ON_HOST}}}};
+    return mf_run_pointwise(context, place, &copy, (char *[]){amax, (char *)&zero}, &(int){0});
+}
+
+mf_status mf_device_product(const mf_context *context, mf_place place, const mf_problem *problem,
+                            char *const data[]) {
+    if (!problem->operands[MF_OUT].span.high)
+        return problem->amax ? clear_amax(context, place, problem, data[problem->amax]) : MF_OK;
+    const mf_backend *backend = NULL;
+    MF_TRY(mf_load_backend(problem->function, &backend));
+    const mf_machine *machine = mf_machine_get();
+    mf_queue queue = mf_make_queue(problem->function, context, place.index);
+    queue.plain = machine->plain_cublas;
+    double start = machine->verbose ? mf_seconds() : 0;
+    const char *method = NULL;
+    MF_TRY(mf_relay(backend, backend->product(&queue, problem, data, &method)));
+    if (machine->verbose) log_product(problem, "cuda", method, 1, mf_seconds() - start);
+    return MF_OK;
+}
 
 /* Copies a dense result into the problem's out. */
 static void copy_result(const mf_problem *problem, const mf_kernel_set *set, char *out,
@@ -54,14 +97,14 @@ mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
     if (problem->amax && status == MF_OK)
         memcpy(data[problem->amax], &(int32_t){amax}, sizeof(float));
     if (mf_leave(context, &entry) && status == MF_OK)
-        mf_log_product(problem, schedule->set->name, schedule->method->name, schedule->threads,
-                       entry.seconds);
+        log_product(problem, schedule->set->name, schedule->method->name, schedule->threads,
+                    entry.seconds);
     return status;
 }
 
 MF_INLINE mf_status schedule_and_run(const mf_context *context, mf_call *call) {
     if (MF_UNLIKELY(call->place.device))
-        return mf_device_product(context, call->place.index, &call->problem, call->data);
+        return mf_device_product(context, call->place, &call->problem, call->data);
     if (call->empty) return mf_run_empty(&call->problem, call->data);
     mf_schedule schedule;
     mf_cpu_schedule(context, &call->problem, &schedule);

@@ -5,8 +5,11 @@
 #include "cpu/product/schedule.h"
 #include "ops/describe.h"
 
-/* mf_run_product, for a call that overlaps, has an amax, flushes subnormal numbers or
- * is logged. */
+/* Hands it to a GPU's back end, even if it is empty. */
+mf_status mf_device_product(const mf_context *context, mf_place place, const mf_problem *problem,
+                            char *const data[]);
+
+/* mf_run_product, for a call that overlaps, has an amax, flushes subnormal numbers or is logged. */
 mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
                            const mf_schedule *schedule, char *const data[]);
 

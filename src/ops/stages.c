@@ -86,12 +86,6 @@ static mf_status add_step(epilogue *state, const mf_step *step, int index) {
     return MF_OK;
 }
 
-static bool has_one_element(const mf_tensor *tensor) {
-    for (int axis = 0; axis < tensor->rank; axis++)
-        if (tensor->sizes[axis] != 1) return false;
-    return true;
-}
-
 /* A scale has one element, or else a size of 1 on the axis of k, `k_axis` from its last. Other
  * shapes are kept for scales by blocks of k. */
 static mf_status add_scale_tensor(epilogue *state, const char *name, const mf_tensor *scale,
@@ -107,7 +101,7 @@ static mf_status add_scale_tensor(epilogue *state, const char *name, const mf_te
                        mf_dtype_name(scale->dtype), mf_dtype_name(problem->operands[MF_A].dtype),
                        mf_dtype_name(wanted));
     mf_tensor view = *scale;
-    if (has_one_element(scale))
+    if (mf_element_count(scale) == 1)
         view.rank = 0;
     else if (!k_axis || scale->rank < 2 || scale->sizes[scale->rank - k_axis] != 1 ||
              !state->shape->has_rows || !state->shape->has_columns)
@@ -128,7 +122,7 @@ static mf_status add_amax(epilogue *state, const mf_tensor *amax) {
         return MF_FAIL(MF_ERROR_TYPE, function,
                        "amax needs an epilogue in f32, but that of this product is in %s",
                        mf_dtype_name(problem->math));
-    if (!has_one_element(amax))
+    if (mf_element_count(amax) != 1)
         return MF_FAIL(MF_ERROR_SHAPE, function, "amax has shape %s, but must have one element",
                        mf_format_shape(amax).text);
     /* It is written last of all, so it needs no span. */

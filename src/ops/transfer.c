@@ -1,17 +1,16 @@
 /* Copies between devices. Only dense memory crosses: any other is gathered first, or scattered
  * afterwards, on its own device. */
 #include "cpu/platform/module.h"
-#include "ops/elementwise.h"
+#include "ops/fill.h"
 #include "ops/result.h"
 
 static const char function[] = "transfer";
 
 /* A dense tensor with the type and shape of `like`, on the device of `where`. */
-static mf_status make_dense(const mf_context *context, const mf_tensor *like, mf_place where,
-                            mf_tensor *dense) {
-    MF_TRY(mf_describe_dense(function, "out", dense, like->dtype, like->rank, like->sizes));
-    mf_put_at(dense, where);
-    return mf_allocate_tensor(function, context, dense);
+static mf_status make_dense(const mf_context *context, const mf_tensor *like,
+                            const mf_tensor *where, mf_tensor *dense) {
+    return mf_make_dense(function, context, mf_place_of(where, NULL), like->dtype, like->rank,
+                         like->sizes, dense);
 }
 
 /* Copies on the stream of from's GPU, or else of to's, and waits for that stream. */
@@ -34,12 +33,12 @@ static mf_status move(const mf_context *context, const mf_tensor *out, const mf_
     const mf_tensor *from = input;
     const mf_tensor *to = out;
     if (!mf_is_plain(input)) {
-        MF_TRY(make_dense(context, input, mf_place_of(input, NULL), &stops[0]));
+        MF_TRY(make_dense(context, input, input, &stops[0]));
         MF_TRY(mf_copy_checked(function, context, &stops[0], input));
         from = &stops[0];
     }
     if (!mf_is_plain(out)) {
-        MF_TRY(make_dense(context, out, mf_place_of(out, NULL), &stops[1]));
+        MF_TRY(make_dense(context, out, out, &stops[1]));
         to = &stops[1];
     }
     if (from->device) MF_TRY(wait_for(context, to));
@@ -62,12 +61,6 @@ static mf_status fill(const mf_context *context, mf_tensor *out, const mf_tensor
     return status;
 }
 
-static mf_status fill_new(const mf_context *context, mf_tensor *out, const mf_tensor *input) {
-    mf_tensor result;
-    MF_TRY(make_dense(context, input, mf_place_of(out, NULL), &result));
-    return mf_hand_over(fill(context, &result, input), &result, out);
-}
-
 mf_status mf_transfer(const mf_context *context, mf_tensor *out, const mf_tensor *input) {
     MF_TRY(mf_begin_call(function, &context));
     mf_span span;
@@ -84,7 +77,11 @@ mf_status mf_transfer(const mf_context *context, mf_tensor *out, const mf_tensor
     if (context->stream && out->device && input->device && out->device_index != input->device_index)
         return MF_FAIL(MF_ERROR_DEVICE, function,
                        "input and out are on different GPUs, so the context must name no stream");
-    if (mf_is_to_be_made(out)) return fill_new(context, out, input);
+    if (mf_is_to_be_made(out)) {
+        mf_tensor result;
+        MF_TRY(make_dense(context, input, out, &result));
+        return mf_hand_over(fill(context, &result, input), &result, out);
+    }
     MF_TRY(mf_check_fit(function, out, span, input->rank, input->sizes));
     return fill(context, out, input);
 }

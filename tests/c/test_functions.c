@@ -1,5 +1,5 @@
 /* The functions that only graphs have, against libm in f64, on every instruction set. */
-#include "ops/functions.h"
+#include "cpu/elementwise/elementwise.h"
 #include "support/contexts.h"
 #include "support/flags.h"
 #include "support/random.h"
@@ -40,8 +40,8 @@ static const float edges[] = {
 static mf_tensor apply(const mf_context *context, mf_function function, mf_dtype common,
                        mf_dtype result, int count, const mf_tensor inputs[]) {
     mf_tensor out = full(result, inputs[0].rank, inputs[0].sizes, 77);
-    assert_ok(mf_apply_function("test", context, function, common, &out, count,
-                                (const mf_tensor *[]){inputs, inputs + 1, inputs + 2}));
+    mf_cpu_function(context, function, common, &out, count,
+                    (const mf_tensor *[]){inputs, inputs + 1, inputs + 2});
     return out;
 }
 

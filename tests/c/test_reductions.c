@@ -1,5 +1,5 @@
 /* Reductions and gather, against plain loops, on every instruction set. */
-#include "ops/functions.h"
+#include "cpu/elementwise/elementwise.h"
 #include "support/contexts.h"
 #include "support/flags.h"
 #include "support/random.h"
@@ -27,7 +27,7 @@ static mf_tensor reduce(const mf_context *context, mf_reduction reduction, const
     mf_tensor shape = *input;
     if (reduction != MF_REDUCE_CUMSUM) shape.sizes[axis] = 1;
     mf_tensor out = full(result_type(reduction, input->dtype), shape.rank, shape.sizes, 77);
-    assert_ok(mf_reduce("test", context, reduction, &out, input, axis));
+    mf_cpu_reduce(context, reduction, &out, input, axis);
     return out;
 }
 
@@ -255,7 +255,7 @@ static void gathers(const void *argument) {
         for (int j = 0; i == axis && j < indices.rank; j++) shape[count++] = indices.sizes[j];
     }
     mf_tensor out = full(input.dtype, count, shape, 77);
-    assert_ok(mf_gather("test", &context, &out, &input, &indices, axis));
+    assert_ok(mf_cpu_gather("test", &context, &out, &input, &indices, axis));
     check_slices(&out, &input, &indices, axis);
 
     const int64_t wrongs[] = {-1, sizes[axis], 99999};
@@ -267,7 +267,7 @@ static void gathers(const void *argument) {
     while (*first < (uint64_t)sizes[axis]) first++;
     char phrase[40];
     (void)snprintf(phrase, sizeof phrase, "the index %d is outside", (int)*first);
-    assert_refused(mf_gather("test", &context, &out, &input, &indices, axis), MF_ERROR_VALUE,
+    assert_refused(mf_cpu_gather("test", &context, &out, &input, &indices, axis), MF_ERROR_VALUE,
                    "test", phrase);
 }
 

@@ -36,13 +36,13 @@ static int64_t common_divisor(int64_t a, int64_t b) {
 /* Finds each operand's matrix for a group's first head. */
 static void find_group(const attention_job *job, int64_t group, mf_matrix operands[]) {
     const mf_attention_problem *problem = job->problem;
-    int head_axis = problem->rank - 3;
+    int head_axis = problem->iteration.rank - 3;
     int64_t indices[MF_MAX_RANK];
     int64_t rest = group * job->group_heads;
-    for (int axis = head_axis; axis >= 0; rest /= problem->sizes[axis--])
-        indices[axis] = rest % problem->sizes[axis];
+    for (int axis = head_axis; axis >= 0; rest /= problem->iteration.sizes[axis--])
+        indices[axis] = rest % problem->iteration.sizes[axis];
     for (int i = 0; i < MF_ATTENTION_OPERANDS; i++) {
-        const mf_layout *layout = &problem->operands[i];
+        const mf_layout *layout = &problem->iteration.operands[i];
         bool shared = i == MF_ATTENTION_KEY || i == MF_ATTENTION_VALUE;
         int64_t head = indices[head_axis];
         if (shared) head /= i == MF_ATTENTION_KEY ? problem->key_group : problem->value_group;
@@ -58,7 +58,7 @@ static void find_group(const attention_job *job, int64_t group, mf_matrix operan
 static mf_matrix strip_part(const attention_job *job, const mf_matrix operands[], int operand,
                             int64_t across, int64_t row) {
     mf_matrix part = mf_matrix_at(operands[operand], row, 0);
-    part.data += across * job->problem->operands[operand].strides[job->across.index];
+    part.data += across * job->problem->iteration.operands[operand].strides[job->across.index];
     return part;
 }
 
@@ -98,21 +98,21 @@ static void run_task(void *argument, int64_t index, int member) {
 
 static void choose_strips(const mf_context *context, attention_job *job) {
     const mf_attention_problem *problem = job->problem;
-    int last = problem->rank - 1;
+    int last = problem->iteration.rank - 1;
     job->group_heads = common_divisor(problem->key_group, problem->value_group);
     group_axis heads = {last - 2, job->group_heads, 0};
-    group_axis places = {last - 1, problem->sizes[last - 1], problem->causal};
+    group_axis places = {last - 1, problem->iteration.sizes[last - 1], problem->causal};
     job->along = heads.size > places.size ? heads : places;
     job->across = heads.size > places.size ? places : heads;
     job->strips_along = mf_divide_up(job->along.size, MF_STRIP_ROWS);
     job->group_strips = job->strips_along * job->across.size;
 
-    const mf_layout *key = &problem->operands[MF_ATTENTION_KEY];
+    const mf_layout *key = &problem->iteration.operands[MF_ATTENTION_KEY];
     mf_attention_plan *plan = &job->plan;
     plan->set = mf_cpu_kernel_set(context, MF_ISA_BEST);
     plan->keys = problem->keys;
     plan->depth = problem->depth;
-    plan->width = problem->sizes[last];
+    plan->width = problem->iteration.sizes[last];
     plan->scale = problem->scale;
     plan->blind = problem->blind;
     plan->sees_more = job->along.sees_more;
@@ -129,25 +129,28 @@ static double estimate_cycles(const attention_job *job, int64_t groups) {
 }
 
 mf_status mf_cpu_attention(const mf_context *context, const mf_attention_problem *problem,
-                           char *const data[], mf_attention_report *report) {
+                           char *const data[], const char **method, int *threads) {
     attention_job job;
     job.problem = problem;
     job.data = data;
     choose_strips(context, &job);
-    int64_t groups = problem->sizes[problem->rank - 3] / job.group_heads;
-    for (int axis = 0; axis < problem->rank - 3; axis++) groups *= problem->sizes[axis];
+    int64_t groups = problem->iteration.sizes[problem->iteration.rank - 3] / job.group_heads;
+    for (int axis = 0; axis < problem->iteration.rank - 3; axis++)
+        groups *= problem->iteration.sizes[axis];
 
-    int threads = (int)mf_min(mf_team_size(context, estimate_cycles(&job, groups)),
-                              groups * job.group_strips);
-    int64_t wanted = threads > 1 ? mf_divide_up((int64_t)threads * MF_TASKS_PER_THREAD, groups) : 1;
+    *threads = (int)mf_min(mf_team_size(context, estimate_cycles(&job, groups)),
+                           groups * job.group_strips);
+    int64_t wanted =
+        *threads > 1 ? mf_divide_up((int64_t)*threads * MF_TASKS_PER_THREAD, groups) : 1;
     job.group_tasks =
         mf_clamp(wanted, mf_divide_up(job.group_strips, MF_MAX_STRIPS), job.group_strips);
     mf_lay_out_attention(&job.plan, mf_divide_up(job.group_strips, job.group_tasks),
                          mf_min(job.along.size, MF_STRIP_ROWS));
-    MF_TRY(mf_take_scratch(problem->function, context, threads * job.plan.areas.end, &job.scratch));
+    MF_TRY(
+        mf_take_scratch(problem->function, context, *threads * job.plan.areas.end, &job.scratch));
     job.tasks = groups * job.group_tasks;
-    mf_team_run(&context->executor, threads, job.tasks, run_task, &job);
+    mf_team_run(&context->executor, *threads, job.tasks, run_task, &job);
     mf_return_scratch(context, job.scratch);
-    *report = (mf_attention_report){job.plan.few_rows ? "dots" : "tiles", threads};
+    *method = job.plan.few_rows ? "dots" : "tiles";
     return MF_OK;
 }

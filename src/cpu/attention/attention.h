@@ -3,12 +3,6 @@
 
 #include "core/attention.h"
 
-/* What MATFUSE_VERBOSE tells of a call. */
-typedef struct mf_attention_report {
-    const char *method;
-    int threads;
-} mf_attention_report;
-
-/* `data` has each operand's address. The result is not empty, and overlaps no input. */
+/* The result is not empty, and overlaps no input. The last two are for the log. */
 mf_status mf_cpu_attention(const mf_context *context, const mf_attention_problem *problem,
-                           char *const data[], mf_attention_report *report);
+                           char *const data[], const char **method, int *threads);

@@ -1,20 +1,5 @@
 #include "cpu/elementwise/iterator.h"
 
-#include "cpu/threads/team.h"
-
-void mf_bind_tensors(mf_iteration *iteration, char *data[], const mf_tensor *shape, int count,
-                     const mf_tensor *const tensors[]) {
-    iteration->rank = shape->rank;
-    iteration->operand_count = count;
-    for (int axis = 0; axis < shape->rank; axis++) iteration->sizes[axis] = shape->sizes[axis];
-    for (int i = 0; i < count; i++) {
-        mf_span span = {0, 0};
-        (void)mf_measure(tensors[i], &span);
-        mf_bind_layout(iteration, i, tensors[i], span);
-        data[i] = tensors[i]->data;
-    }
-}
-
 /* How far one chunk reaches along an axis. */
 static int64_t extent(const mf_iterator *iterator, int axis) {
     int from_last = iterator->iteration->rank - 1 - axis;
@@ -30,11 +15,10 @@ bool mf_next_chunk(mf_cursor *cursor, mf_chunk *chunk) {
     chunk->rows = mf_min(iterator->rows, iteration->sizes[last - 1] - indices[last - 1]);
     chunk->columns = mf_min(iterator->columns, iteration->sizes[last] - indices[last]);
     for (int i = 0; i < iteration->operand_count; i++) {
-        const mf_layout *layout = &iteration->operands[i];
         int64_t offset = 0;
-        for (int axis = 0; axis <= last; axis++) offset += indices[axis] * layout->strides[axis];
-        chunk->operands[i] = (mf_matrix){iterator->data[i] + offset, layout->strides[last - 1],
-                                         layout->strides[last], layout->dtype, layout->flags};
+        for (int axis = 0; axis <= last; axis++)
+            offset += indices[axis] * iteration->operands[i].strides[axis];
+        chunk->operands[i] = mf_last_axes(iteration, i, iterator->data[i] + offset);
     }
     for (int axis = last; axis >= 0; axis--) {
         indices[axis] += extent(iterator, axis);

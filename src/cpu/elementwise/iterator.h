@@ -28,9 +28,12 @@ struct mf_cursor {
     int64_t indices[MF_MAX_RANK]; /* of the next chunk's first element */
 };
 
-/* Fills in all of an iteration, and its data, from sound tensors that broadcast to `shape`. */
-void mf_bind_tensors(mf_iteration *iteration, char *data[], const mf_tensor *shape, int count,
-                     const mf_tensor *const tensors[]);
+/* An operand's last two axes, from `data` on. */
+static inline mf_matrix mf_last_axes(const mf_iteration *iteration, int operand, char *data) {
+    const mf_layout *layout = &iteration->operands[operand];
+    const int64_t *strides = layout->strides + iteration->rank - 2;
+    return (mf_matrix){data, strides[0], strides[1], layout->dtype, layout->flags};
+}
 
 /* Returns false at the end of the run. */
 bool mf_next_chunk(mf_cursor *cursor, mf_chunk *chunk);

@@ -1,10 +1,8 @@
 /* Takes each chunk through all the stages while it is in the first-level cache. An operand that the
  * kernels cannot read where it lies is first converted into a buffer. */
-#include "cpu/elementwise/pointwise.h"
-
 #include "core/activation.h"
 #include "cpu/elementwise/convert.h"
-#include "cpu/elementwise/functions.h"
+#include "cpu/elementwise/elementwise.h"
 #include "cpu/elementwise/iterator.h"
 
 enum { BUFFER_BYTES = 8192 };
@@ -73,9 +71,12 @@ static mf_matrix read_operand(const pointwise_job *job, const mf_chunk *chunk, i
     return to;
 }
 
-static void write_around(const pointwise_job *job, const mf_chunk *chunk, const mf_matrix *values) {
+static void write_values(const pointwise_job *job, const mf_chunk *chunk, const mf_matrix *values) {
     const mf_matrix *out = &chunk->operands[MF_TARGET];
-    job->set->write_around(out->data, values->data, chunk->rows * chunk->columns * out->column);
+    if (job->bypasses)
+        job->set->write_around(out->data, values->data, chunk->rows * chunk->columns * out->column);
+    else
+        mf_convert(job->set, out, values, chunk->rows, chunk->columns);
 }
 
 static void run_stages(const pointwise_job *job, const mf_chunk *chunk, buffer buffers[4]) {
@@ -96,32 +97,20 @@ static void run_stages(const pointwise_job *job, const mf_chunk *chunk, buffer b
                     job->joined ? chunk->rows * chunk->columns : chunk->columns);
         from = values;
     }
-    if (job->bypasses)
-        write_around(job, chunk, &values);
-    else if (!stores)
-        mf_convert(job->set, out, &values, chunk->rows, chunk->columns);
+    if (!stores) write_values(job, chunk, &values);
 }
 
-static void visit_stages(void *argument, mf_cursor *cursor, int member) {
+static void visit_chunks(void *argument, mf_cursor *cursor, int member) {
     (void)member;
     const pointwise_job *job = argument;
     buffer buffers[4];
     for (int i = 0; i < MF_COUNT(buffers); i++) buffers[i].source = NULL;
     mf_chunk chunk;
-    while (mf_next_chunk(cursor, &chunk)) run_stages(job, &chunk, buffers);
-    if (job->bypasses) mf_fence_writes();
-}
-
-static void visit_cast(void *argument, mf_cursor *cursor, int member) {
-    (void)member;
-    const pointwise_job *job = argument;
-    mf_chunk chunk;
     while (mf_next_chunk(cursor, &chunk)) {
-        const mf_matrix *from = &chunk.operands[MF_SOURCE];
-        if (job->bypasses)
-            write_around(job, &chunk, from);
+        if (job->problem->stage_count)
+            run_stages(job, &chunk, buffers);
         else
-            mf_convert(job->set, &chunk.operands[MF_TARGET], from, chunk.rows, chunk.columns);
+            write_values(job, &chunk, &chunk.operands[MF_SOURCE]);
     }
     if (job->bypasses) mf_fence_writes();
 }
@@ -141,16 +130,10 @@ static bool pair_with_transposed(mf_iteration *iteration) {
     return false;
 }
 
-static mf_matrix corner_of(const mf_iteration *iteration, int operand) {
-    const mf_layout *layout = &iteration->operands[operand];
-    const int64_t *strides = layout->strides + iteration->rank - 2;
-    return (mf_matrix){NULL, strides[0], strides[1], layout->dtype, layout->flags};
-}
-
 static bool all_ready(const pointwise_job *job, int64_t columns) {
     const mf_iteration *iteration = &job->problem->iteration;
     for (int i = 0; i < iteration->operand_count; i++) {
-        mf_matrix matrix = corner_of(iteration, i);
+        mf_matrix matrix = mf_last_axes(iteration, i, NULL);
         if (!is_ready(job, i, &matrix, columns)) return false;
     }
     return true;
@@ -180,7 +163,7 @@ static bool suits_bypassing(const pointwise_job *job, const mf_tuning *tuning, c
     pointwise_job dense = *job;
     dense.joined = iteration->sizes[iteration->rank - 2] > 1;
     for (int i = 0; i < iteration->operand_count; i++) {
-        mf_matrix matrix = corner_of(iteration, i);
+        mf_matrix matrix = mf_last_axes(iteration, i, NULL);
         if (i != MF_TARGET && data[i] == data[MF_TARGET]) return false;
         if ((i == MF_TARGET || !job->problem->stage_count) &&
             !is_ready(&dense, i, &matrix, columns))
@@ -239,10 +222,8 @@ int mf_cpu_pointwise(const mf_context *context, mf_pointwise *problem, char *con
         (buffered || (job.bypasses && problem->stage_count) ? BUFFER_BYTES
                                                             : tuning->bare_chunk_bytes) >>
         shift;
-    mf_iterator iterator = {
-        iteration, data, 1, mf_min(columns, room), problem->stage_count ? visit_stages : visit_cast,
-        &job};
-    /* One vector's height of a transposed input. On Zen 3, taller chunks are 25% slower or worse.
+    mf_iterator iterator = {iteration, data, 1, mf_min(columns, room), visit_chunks, &job};
+    /* One vector's height of a transposed input. On Zen 3, taller chunks are at least 25% slower.
      */
     if (transposed)
         iterator.columns = mf_min(columns, room / mf_min(rows, mf_max(job.set->f32->lanes, 8)));

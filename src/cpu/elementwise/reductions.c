@@ -1,8 +1,7 @@
 /* A line is the elements that differ only along the axis, and a chunk's columns are lines. f32 and
  * the narrow floats have a kernel. The other types, and running sums, take loops in f64 or i64. */
-#include "cpu/elementwise/reductions.h"
-
 #include "cpu/elementwise/convert.h"
+#include "cpu/elementwise/elementwise.h"
 #include "cpu/elementwise/iterator.h"
 
 #include <math.h>
@@ -168,15 +167,14 @@ void mf_cpu_reduce(const mf_context *context, mf_reduction reduction, const mf_t
     starts[INPUT].sizes[axis] = starts[OUT].sizes[axis] = 1;
     mf_iteration iteration;
     char *data[2];
-    mf_bind_tensors(&iteration, data, &starts[OUT], 2, (const mf_tensor *[]){starts, starts + 1});
+    mf_bind_tensors(&iteration, data, 2, (const mf_tensor *[]){starts, starts + 1});
     mf_simplify(&iteration, 2);
     int last = iteration.rank - 1;
     if (iteration.sizes[last] < mf_min(iteration.sizes[last - 1], MF_SUM_CHAINS / 2))
         mf_swap_axes(&iteration, last - 1, last);
 
-    const mf_layout *layout = &iteration.operands[INPUT];
-    mf_matrix from = {NULL, job.strides[INPUT], layout->strides[last], layout->dtype,
-                      layout->flags};
+    mf_matrix from = mf_last_axes(&iteration, INPUT, NULL);
+    from.row = job.strides[INPUT];
     int64_t lines = iteration.sizes[last];
     const mf_tuning *tuning = mf_tuning_get();
     int threads = mf_team_for_bytes(context, &iteration, 4 * job.length + MF_CACHE_LINE,

@@ -1,8 +1,6 @@
-/* Rows that the kernels cannot use where they lie are converted to working memory, a few at a time.
- */
-#include "cpu/elementwise/rows.h"
-
+/* Rows that the kernels cannot use where they lie are converted, a few at a time. */
 #include "cpu/elementwise/convert.h"
+#include "cpu/elementwise/elementwise.h"
 #include "cpu/elementwise/iterator.h"
 #include "cpu/threads/scratch.h"
 
@@ -20,11 +18,9 @@ typedef struct rows_job {
 } rows_job;
 
 static bool is_ready(const mf_rows *problem, int operand) {
-    const mf_iteration *iteration = &problem->iteration;
-    const mf_layout *layout = &iteration->operands[operand];
-    int last = iteration->rank - 1;
+    const mf_layout *layout = &problem->iteration.operands[operand];
     return layout->dtype == problem->math && !layout->flags &&
-           (layout->strides[last] == mf_types[problem->math].size || iteration->sizes[last] == 1);
+           (problem->strides[operand] == mf_types[problem->math].size || problem->length == 1);
 }
 
 static mf_matrix in_room(const rows_job *job, char *room, int64_t columns) {
@@ -63,41 +59,25 @@ static void visit_rows(void *argument, mf_cursor *cursor, int member) {
     }
 }
 
-/* Simplifies all axes but the row's. */
-static void simplify_outer(mf_iteration *iteration) {
-    int last = --iteration->rank;
-    int64_t columns = iteration->sizes[last];
-    int64_t strides[MF_ROW_OPERANDS] = {0};
-    for (int i = 0; i < iteration->operand_count; i++)
-        strides[i] = iteration->operands[i].strides[last];
-    mf_simplify(iteration, 1);
-    last = iteration->rank++;
-    iteration->sizes[last] = columns;
-    for (int i = 0; i < iteration->operand_count; i++)
-        iteration->operands[i].strides[last] = strides[i];
-}
-
 /* The weight or the bias as the kernels read it, in `room` if it is not like that. */
 static const char *read_shared_row(const rows_job *job, char *const data[], int operand,
                                    char *room) {
     if (!data[operand] || is_ready(job->problem, operand)) return data[operand];
-    const mf_iteration *iteration = &job->problem->iteration;
-    const mf_layout *layout = &iteration->operands[operand];
-    int64_t columns = iteration->sizes[iteration->rank - 1];
-    mf_matrix to = in_room(job, room, columns);
-    mf_convert(job->set, &to,
-               &(mf_matrix){data[operand], 0, layout->strides[iteration->rank - 1], layout->dtype,
-                            layout->flags},
-               1, columns);
+    mf_matrix to = in_room(job, room, job->problem->length);
+    mf_matrix from = mf_last_axes(&job->problem->iteration, operand, data[operand]);
+    mf_convert(job->set, &to, &from, 1, job->problem->length);
     return room;
 }
 
 mf_status mf_cpu_rows(const mf_context *context, mf_rows *problem, char *const data[],
                       int *threads) {
     mf_iteration *iteration = &problem->iteration;
-    simplify_outer(iteration);
-    int last = iteration->rank - 1;
-    int64_t row_bytes = iteration->sizes[last] * mf_types[problem->math].size;
+    mf_simplify(iteration, 1);
+    int last = iteration->rank++; /* the row becomes the last axis */
+    iteration->sizes[last] = problem->length;
+    for (int i = 0; i < MF_ROW_OPERANDS; i++)
+        iteration->operands[i].strides[last] = problem->strides[i];
+    int64_t row_bytes = problem->length * mf_types[problem->math].size;
     int64_t count = 1;
     for (int axis = 0; axis < last; axis++) count *= iteration->sizes[axis];
     bool all_ready = true;
@@ -106,8 +86,8 @@ mf_status mf_cpu_rows(const mf_context *context, mf_rows *problem, char *const d
     const mf_tuning *tuning = mf_tuning_get();
     rows_job job = {.problem = problem, .set = mf_cpu_kernel_set(context, MF_ISA_BEST)};
     mf_iterator iterator = {
-        iteration,  data, mf_max(tuning->row_chunk_bytes / row_bytes, 1), iteration->sizes[last],
-        visit_rows, &job};
+        iteration,       data,       mf_max(tuning->row_chunk_bytes / row_bytes, 1),
+        problem->length, visit_rows, &job};
     const int64_t *source = iteration->operands[MF_SOURCE].strides;
     if (mf_abs(source[last]) > mf_abs(source[last - 1]))
         iterator.rows =

@@ -1,6 +1,6 @@
 /* The operators that count, pick and place elements. */
+#include "cpu/elementwise/elementwise.h"
 #include "graph/operators/operators.h"
-#include "ops/functions.h"
 
 bool mf_infer_range(mf_graph *graph, mf_node *node) {
     const mf_node_attributes *range = &node->attributes;
@@ -42,8 +42,8 @@ bool mf_infer_gather(mf_graph *graph, mf_node *node) {
 }
 
 mf_status mf_compute_gather(const mf_work *work) {
-    return mf_gather(work->function, work->context, work->result, work->inputs[0], work->inputs[1],
-                     work->node->attributes.axis);
+    return mf_cpu_gather(work->function, work->context, work->result, work->inputs[0],
+                         work->inputs[1], work->node->attributes.axis);
 }
 
 bool mf_infer_concat(mf_graph *graph, mf_node *node) {

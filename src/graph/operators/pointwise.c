@@ -1,8 +1,8 @@
 /* The operators that treat each element apart. */
 #include "core/activation.h"
+#include "cpu/elementwise/elementwise.h"
 #include "graph/operators/operators.h"
 #include "graph/steps.h"
-#include "ops/functions.h"
 #include "ops/promotion.h"
 
 /* The type that the inputs are promoted to, or MF_DTYPE_INVALID. */
@@ -39,8 +39,9 @@ bool mf_infer_pointwise(mf_graph *graph, mf_node *node) {
 
 mf_status mf_compute_function(const mf_work *work) {
     const mf_node *node = work->node;
-    return mf_apply_function(work->function, work->context, mf_ops[node->op].function,
-                             common_type(node), work->result, node->input_count, work->inputs);
+    mf_cpu_function(work->context, mf_ops[node->op].function, common_type(node), work->result,
+                    node->input_count, work->inputs);
+    return MF_OK;
 }
 
 /* It has the rules and the messages of a plain sum. */

@@ -1,6 +1,6 @@
 /* The operators that work along axes: softmax, the norms and the reductions. */
+#include "cpu/elementwise/elementwise.h"
 #include "graph/operators/operators.h"
-#include "ops/functions.h"
 #include "ops/spelled.h"
 
 bool mf_infer_softmax(mf_graph *graph, mf_node *node) {
@@ -58,6 +58,7 @@ bool mf_infer_reduction(mf_graph *graph, mf_node *node) {
 }
 
 mf_status mf_compute_reduction(const mf_work *work) {
-    return mf_reduce(work->function, work->context, mf_ops[work->node->op].reduction, work->result,
-                     work->inputs[0], work->node->attributes.axis);
+    mf_cpu_reduce(work->context, mf_ops[work->node->op].reduction, work->result, work->inputs[0],
+                  work->node->attributes.axis);
+    return MF_OK;
 }

@@ -33,10 +33,6 @@ static bool is_constant(const mf_node *node) {
     return constant;
 }
 
-static int64_t element_count(const mf_tensor *tensor) {
-    return mf_dense_bytes(tensor) / mf_types[tensor->dtype].size;
-}
-
 static int64_t held_count(const mf_tensor *tensor) {
     int64_t count = 1;
     for (int axis = 0; axis < tensor->rank; axis++)
@@ -54,7 +50,7 @@ double mf_fold_budget(const mf_graph *graph) {
 
 bool mf_is_inflated(const mf_node *constant) {
     const mf_tensor *tensor = &constant->constant.tensor;
-    return element_count(tensor) > held_count(tensor) + MOST_GROWTH;
+    return mf_element_count(tensor) > held_count(tensor) + MOST_GROWTH;
 }
 
 static bool is_worth_keeping(const mf_node *node, const mf_tensor *result) {
@@ -64,7 +60,7 @@ static bool is_worth_keeping(const mf_node *node, const mf_tensor *result) {
         if (mf_is_inflated(node->inputs[i])) return false;
         held += held_count(&node->inputs[i]->constant.tensor);
     }
-    return element_count(result) <= held;
+    return mf_element_count(result) <= held;
 }
 
 static mf_node *evaluate(mf_graph *graph, mf_node *node) {
@@ -78,7 +74,7 @@ static mf_node *evaluate(mf_graph *graph, mf_node *node) {
         if (mf_dense_bytes(&result)) result.data = (char *)source->tensor.data + offset;
         return mf_add_constant(graph, source->weight, &result);
     }
-    double elements = (double)element_count(&result);
+    double elements = (double)mf_element_count(&result);
     if (!is_worth_keeping(node, &result) || elements > graph->rewriter->fold_budget) return NULL;
     graph->rewriter->fold_budget -= elements;
     return mf_evaluate(graph, node, &result) ? mf_adopt_constant(graph, &result) : NULL;

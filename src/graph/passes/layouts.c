@@ -12,7 +12,7 @@ mf_node *mf_choose_layouts(mf_graph *graph, mf_node *node) {
     if (!node->rank || axes[node->rank - 1] != node->rank - 1) return NULL;
     mf_node draft = mf_is_product(writer) ? mf_draft_fused(writer) : *writer;
     draft.ordered = true;
-    for (int axis = 0; axis < node->rank; axis++) draft.order[axis] = (int8_t)axes[axis];
+    for (int axis = 0; axis < node->rank; axis++) draft.order[axis] = (uint8_t)axes[axis];
     mf_node *ordered = mf_add_node(graph, &draft);
     if (ordered) ordered->label = writer->label;
     return mf_add_like(graph, node, ordered);

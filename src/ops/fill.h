@@ -1,0 +1,34 @@
+/* The way from checked inputs to out, for every operator but the products. */
+#pragma once
+
+#include "core/pointwise.h"
+#include "ops/call.h"
+
+/* The first member of an operator's own struct for a call. */
+typedef struct mf_fill {
+    const char *function;
+    /* Writes a result that is not empty, and is bound as MF_TARGET. It sets the last two members.
+     */
+    mf_status (*compute)(const mf_context *context, struct mf_fill *fill, const mf_tensor *out);
+    mf_iteration *iteration; /* with the inputs bound, and the span that mf_check_out gives */
+    char **data;             /* of its operands */
+    mf_place place;
+    int rank;           /* of the result, which has the iteration's last sizes */
+    int in_place;       /* how many of the first inputs may be out, element for element */
+    bool keeps_order;   /* a new tensor has the inputs' order of axes, or out's; else row-major */
+    mf_dtype through;   /* a type that the result must have before it has out's, or none */
+    const char *method; /* these two are for the log */
+    int threads;
+} mf_fill;
+
+/* Makes out if need be, by default of type `dtype`, and computes it. */
+mf_status mf_fill_out(const mf_context *context, mf_fill *fill, mf_tensor *out, mf_dtype dtype);
+
+/* Hands pointwise work to the back end of its place. Returns the threads in `threads`. */
+mf_status mf_run_pointwise(const mf_context *context, mf_place place, mf_pointwise *problem,
+                           char *const data[], int *threads);
+
+/* mf_copy, for tensors that are known to be sound, on one device, and neither empty nor
+ * overlapping. */
+mf_status mf_copy_checked(const char *function, const mf_context *context, const mf_tensor *to,
+                          const mf_tensor *from);
