@@ -21,8 +21,7 @@ COMPLEX_DOT(cblas_cdotc_sub, MF_C64, true)
 COMPLEX_DOT(cblas_zdotu_sub, MF_C128, false)
 COMPLEX_DOT(cblas_zdotc_sub, MF_C128, true)
 
-/* Elements are of type T, and scalars of type S: a real comes by value, and a complex by address.
- */
+/* Elements have type T, and scalars S. A real one comes by value, and a complex by address. */
 #define ADDRESS(scalar) _Generic(scalar, const void * : (scalar), default : &(scalar))
 
 #define GEMV(name, dtype, T, S)                                                              \

@@ -31,8 +31,7 @@ static inline mf_list_text mf_format_shape(const mf_tensor *tensor) {
     return mf_format_list(tensor->rank, tensor->sizes);
 }
 
-/* Refuses a struct whose reserved tail is in use, as it would be by a program for a later release.
- */
+/* Refuses a struct whose reserved tail is in use, as by a program for a later release. */
 MF_INLINE mf_status mf_check_reserved(const char *function, const char *name,
                                       const uint64_t *reserved, int count) {
     uint64_t bits = 0;

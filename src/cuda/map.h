@@ -17,7 +17,6 @@ typedef struct mf_cuda_terms {
  *
  * The target overlaps no input, unless element for element. With stages, every input is converted
  * to `math`, and the result from that to the target's type. Without, the source is converted
- * straight to it. The operand of MF_STAGE_AMAX holds a magnitude already, which the kernel raises.
- */
+ * straight to it. The operand of MF_STAGE_AMAX holds a magnitude, which the kernel raises. */
 cudaError_t mf_cuda_map(cudaStream_t stream, mf_pointwise *problem, char *const data[],
                         mf_cuda_terms terms);

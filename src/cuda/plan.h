@@ -18,8 +18,7 @@ typedef struct mf_cuda_operand {
     int64_t offset, bytes; /* in the temporary; no bytes if it is not there */
 } mf_cuda_operand;
 
-/* Where our kernel puts the result, if it cannot write out while it reads the epilogue's operands.
- */
+/* Where our kernel puts the result, if out overlaps one of the epilogue's operands. */
 enum { MF_CUDA_DETOUR = MF_FIRST_EXTRA };
 
 typedef struct mf_cuda_plan {

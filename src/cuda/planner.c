@@ -219,8 +219,7 @@ static void begin_gemm(const mf_queue *queue, const gemm_types *types, mf_cuda_p
     plan->gemm.alpha = mf_make_gemm_scalar(form->scale_type, mf_whole_number(1));
 }
 
-/* The factors have been read by the time that our kernel writes out, but its own operands have not.
- */
+/* When our kernel writes out, the factors have been read, but its own operands have not. */
 static void lay_detour(mf_cuda_plan *plan, char *const data[]) {
     if (!mf_out_overlaps_epilogue(&plan->problem, data)) return;
     const mf_problem *problem = &plan->problem;

@@ -43,8 +43,7 @@ mf_node *mf_match_scale(const mf_node *node, double *factor);
 /* Multiplies `factor` by `other`, if one multiplication then rounds as the two would. */
 bool mf_join_factors(double *factor, double other);
 
-/* The node that this is a reshape or permutation of, through any that have one reader; or itself.
- */
+/* The node that this is a reshape or permutation of, through any with one reader; or itself. */
 mf_node *mf_behind_views(mf_node *node);
 
 /* The same views of `base` as `node` is of `behind`, which mf_behind_views has found. */

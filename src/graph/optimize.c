@@ -21,8 +21,7 @@ enum {
     EARLY = CLEAN | RECOGNISE | ATTEND | SCALE,
 };
 
-/* Every rewrite shrinks the graph or lowers a node, so a few are enough. This only bounds the time.
- */
+/* Every rewrite shrinks the graph or lowers a node, so a few suffice. This bounds the time. */
 enum { MOST_REPEATS = 32 };
 
 typedef struct pass_record {

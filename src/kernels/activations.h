@@ -1,8 +1,7 @@
 /* The activations. docs/activations.md states their error bounds.
  *
  * vector_max and vector_min give their second argument if either is NaN, so x comes second wherever
- * a NaN must pass through.
- */
+ * a NaN must pass through. */
 #pragma once
 
 #include "elementary.h"

@@ -77,8 +77,7 @@ enum {
 };
 
 /* The narrower types that words can be loaded from. As a stored type, MF_DTYPE_NONE stands for
- * words. Each gets a function of its own, since compilers take less care over loops in a huge one.
- */
+ * words. Each gets its own function, since compilers take less care over loops in a huge one. */
 #if ARITHMETIC == REALS && MF_REAL_BITS == 32
 #define EACH_NARROW_TYPE(X) X(MF_BF16) X(MF_F16) X(MF_F8_E4M3FN) X(MF_F8_E5M2)
 #elif ARITHMETIC == I16_PAIRS

@@ -7,8 +7,7 @@
 
 #include <float.h>
 
-/* The upper part of log(2) is so short that its product with any exponent is exact, fused or not.
- */
+/* The upper part of log(2) is so short that its product with an exponent is always exact. */
 #if MF_REAL_BITS == 32
 enum { FRACTION_BITS = FLT_MANT_DIG - 1, EXPONENT_BIAS = FLT_MAX_EXP - 1 };
 static const real largest_real = FLT_MAX;

@@ -98,8 +98,7 @@ MF_INLINE vector_bits gather_words(const char *from, int64_t row, int64_t rows, 
     return words;
 }
 
-/* Words of `rows` rows each, for some steps of a strip: whole vectors, or one of `count` columns.
- */
+/* Words of `rows` rows each, for some steps of a strip: whole vectors, or `count` columns. */
 MF_INLINE void interleave_strip(mf_matrix to, mf_matrix from, int64_t steps, int64_t rows,
                                 int vectors, int64_t count) {
     for (; steps > 0; steps--, to.data += to.row, from.data += WORD_ELEMENTS * from.row) {

@@ -79,8 +79,7 @@ typedef struct mf_microkernel {
     void (*plain)(const mf_tile_run *run, const char *a, const char *b, char *c);
     void (*full)(const mf_tile_run *run, const char *a, const char *b, char *c,
                  mf_tile_extras *extras);
-    /* A plain tile of reals that prefetches. It does the stages of `extras`, unless that is NULL.
-     */
+    /* A plain tile of reals that prefetches. It does the stages of `extras`, if that is given. */
     void (*fetching)(const mf_tile_run *run, const char *a, const char *b, char *c,
                      const mf_tile_extras *extras, mf_upcoming *upcoming);
 } mf_microkernel;
@@ -131,8 +130,7 @@ typedef struct mf_family {
     mf_copy_kernel *pack_a;
     mf_dtype shifted; /* a type of a that has the wrong sign, which pack_a moves by 128; or none */
     mf_copy_kernel *pack_b; /* interleaves the rows of a panel, and writes whole vectors */
-    /* A complex product is a real one with twice the steps: each row of b, and then that times i.
-     */
+    /* A complex product is a real one with twice the steps: each row of b, then that times i. */
     mf_copy_kernel *times_i;
 
     const mf_microkernel (*microkernels)[MF_MAX_TILE_ROWS]; /* [vectors - 1][rows - 1] */

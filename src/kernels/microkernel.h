@@ -38,8 +38,7 @@ MF_INLINE vector tile_load(tile_size size, const char *row, int index) {
     return VECTOR_QUIET_SUMS ? first : tile_pad(size, first, index);
 }
 
-/* Rows are reached from a few pointers, each with up to two strides added by the addressing mode.
- */
+/* Rows are reached from a few pointers, and the addressing mode adds up to two strides. */
 enum { ROWS_PER_POINTER = 3 };
 
 typedef struct tile_cursor {
@@ -147,8 +146,7 @@ MF_INLINE void prefetch_advance(mf_prefetch *prefetch, int64_t rounds) {
     prefetch->runs_left--;
 }
 
-/* There is one loop, with a prefetch or without, since more would have the sums moved between them.
- */
+/* There is one loop, with a prefetch or without, since the sums would be moved between two. */
 MF_INLINE void tile_rounds(tile_size size, tile_sums sums, tile_cursor *at, int64_t steps,
                            mf_prefetch *prefetch) {
     int64_t left = (int64_t)((uint64_t)steps / MF_TILE_ROUND);

@@ -264,8 +264,7 @@ MF_INLINE void fold_as(bool picks, mf_dtype dtype, double *totals, mf_matrix fro
 
 MF_INLINE void fold(bool picks, double *totals, mf_matrix from, int64_t length, int64_t lines,
                     bool across) {
-    /* Across lines, the last group overlaps the one before, so for now its totals lie after those.
-     */
+    /* Across lines, the last group overlaps the one before, so its totals lie apart for now. */
     double *last = across ? totals + lines - GROUP : NULL;
     double *apart = totals + (lines - 1) / GROUP * GROUP;
     if (across) memmove(apart, last, GROUP * sizeof *last);

@@ -1,5 +1,4 @@
-/* Softmax and the norms. Each makes a few passes over a row, which the first leaves in the cache.
- */
+/* Softmax and the norms. Each passes over a row a few times, and finds it in the cache. */
 #pragma once
 
 #include "kernels/arithmetic.h"
@@ -116,8 +115,7 @@ MF_INLINE row_totals row_reduce(row_pass pass, row_view at, vector shift) {
     return across_lanes(pass, all);
 }
 
-/* to = ((x - mean) * scale + offset) / root * weight + bias, of which a form has only some parts.
- */
+/* to = ((x - mean) * scale + offset) / root * weight + bias, of which a form has some parts. */
 typedef struct row_map {
     vector mean, scale, offset, root;
     const char *weight, *bias;

@@ -28,8 +28,7 @@ typedef struct mf_line_totals {
 
 /* Takes `length` more elements of each line, under 2^31, from `start`, a multiple of MF_SUM_BLOCK.
  * Lines are the columns of `from`, in f32, bf16 or f16. Each is contiguous, or else MF_SUM_CHAINS
- * or more lie side by side. There is no running sum, and MF_REDUCE_ARGMAX leaves the largest too.
- */
+ * or more lie side by side. It has no running sum. MF_REDUCE_ARGMAX leaves the largest too. */
 typedef void mf_reduction_kernel(mf_reduction reduction, mf_line_totals *totals,
                                  const mf_matrix *from, int64_t start, int64_t length,
                                  int64_t lines);

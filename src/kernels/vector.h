@@ -78,8 +78,7 @@ MF_INLINE vector vector_load_bytes(const void *from, int count, int most) {
  * after a fence. */
 static void vector_store_around(void *to, vector value);
 
-/* Swaps each run of `bytes` with its neighbour. `bytes` is a constant: a lane, up to half a vector.
- */
+/* Swaps each run of `bytes` with its neighbour. `bytes` is constant: a lane to half a vector. */
 static vector vector_swap(vector value, int bytes);
 
 /* Swaps lane j of rows[i] with lane i of rows[j]. */
@@ -94,8 +93,7 @@ static void vector_sum_four(real sums[4], const vector values[4]);
 static vector_bits vector_widen_8(const void *from, bool is_signed);
 static vector_bits vector_widen_16(const void *from, bool is_signed);
 
-/* Integers of 8 bits, extended to 16: a whole vector of them, and LANES of them with their signs.
- */
+/* Integers of 8 bits, extended to 16: a whole vector of them, and LANES with their signs. */
 static vector_bits vector_widen_8_to_pairs(const void *from, bool is_signed);
 static vector_halves vector_widen_8_to_halves(const void *from);
 

@@ -7,8 +7,7 @@
 /* The first member of an operator's own struct for a call. */
 typedef struct mf_fill {
     const char *function;
-    /* Writes a result that is not empty, and is bound as MF_TARGET. It sets the last two members.
-     */
+    /* Writes a result that is not empty, and is bound as MF_TARGET. It fills in the last two. */
     mf_status (*compute)(const mf_context *context, struct mf_fill *fill, const mf_tensor *out);
     mf_iteration *iteration; /* with the inputs bound, and the span that mf_check_out gives */
     char **data;             /* of its operands */

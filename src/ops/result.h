@@ -11,6 +11,5 @@ mf_status mf_allocate_tensor(const char *function, const mf_context *context, mf
 mf_status mf_make_dense(const char *function, const mf_context *context, mf_place place,
                         mf_dtype dtype, int rank, const int64_t *sizes, mf_tensor *tensor);
 
-/* mf_allocate_tensor for an operator's result, which the context's result maker may want to make.
- */
+/* mf_allocate_tensor for an operator's result, unless the context's result maker makes that. */
 mf_status mf_allocate_result(const char *function, const mf_context *context, mf_tensor *result);

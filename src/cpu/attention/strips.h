@@ -12,8 +12,7 @@ enum {
     MF_MAX_STRIPS = 22, /* that share one copy of a block; on Zen 3, half as many are 2% slower */
 };
 
-/* Where each part of a thread's working memory starts, after the keys, and the bytes in its rows.
- */
+/* Where each part of a thread's scratch memory starts, after the keys, and its rows' bytes. */
 typedef struct mf_attention_scratch {
     int64_t values, scores, mask, strips, end;
     int64_t query_row, sum_row, score_row, strip_bytes;

@@ -223,8 +223,7 @@ int mf_cpu_pointwise(const mf_context *context, mf_pointwise *problem, char *con
                                                             : tuning->bare_chunk_bytes) >>
         shift;
     mf_iterator iterator = {iteration, data, 1, mf_min(columns, room), visit_chunks, &job};
-    /* One vector's height of a transposed input. On Zen 3, taller chunks are at least 25% slower.
-     */
+    /* One vector's height of a transposed input. On Zen 3, more is at least 25% slower. */
     if (transposed)
         iterator.columns = mf_min(columns, room / mf_min(rows, mf_max(job.set->f32->lanes, 8)));
     if (rows > 1) iterator.rows = room / iterator.columns;

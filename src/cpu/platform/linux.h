@@ -1,5 +1,4 @@
-/* The calls that only Linux has. None can fail: where the system refuses, each has a safe result.
- */
+/* The calls that only Linux has. None fails: if the system refuses, each has a safe result. */
 #pragma once
 
 #include <pthread.h>
@@ -24,8 +23,7 @@ bool mf_has_dot_product(void);
 /* The CPU that the caller is on, or -1. */
 int mf_current_cpu(void);
 
-/* Names a new thread, in at most 15 characters, and lets it use all that mf_affinity_count counts.
- */
+/* Names a new thread, in at most 15 characters, and lets it use all the process's CPUs. */
 void mf_thread_prepare(pthread_t thread, const char *name);
 
 /* Sleeps until woken, unless `word` differs from `value`. It may return early. */

@@ -15,8 +15,7 @@ typedef struct search {
     char path[PATH_MAX];
 } search;
 
-/* A wheel's copy has a suffix, as in libgomp-a34b3233.so.1, and is often not in the global scope.
- */
+/* A wheel's copy has a suffix, as in libgomp-a34b3233.so.1, and is often in a local scope. */
 static int find_runtime(struct dl_phdr_info *library, size_t size, void *argument) {
     (void)size;
     static const char *const stems[] = {"libgomp", "libomp", "libiomp"};

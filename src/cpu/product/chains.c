@@ -17,8 +17,7 @@ static double copy_cycles(const mf_family *family, mf_dtype dtype, int64_t row, 
 }
 
 /* The same for a factor that is to be the tiles' b. Where a word has several elements, contiguous
- * rows are interleaved. Without AVX-512's masks, that is slow for a last vector that is not full.
- */
+ * rows are interleaved. Without AVX-512's masks, that is slow for a short last vector. */
 static double panel_cycles(const mf_family *family, mf_dtype dtype, int64_t row, int64_t column,
                            int64_t steps, int64_t columns) {
     if (mf_types[family->factor].size >= family->word || column != mf_types[dtype].size)

@@ -75,13 +75,10 @@ static inline mf_matrix mf_pack_a(const mf_part *part, const mf_sweep *sweep, in
     return to;
 }
 
-/* Finds all the region's rows of a as words, followed by any extra ones. Returns how many there
- * are.
- */
+/* Finds the region's rows of a as words, followed by any extra ones, and returns their count. */
 int64_t mf_find_rows(const mf_part *part, const mf_sweep *sweep, mf_matrix *words);
 
-/* Compensates the sums of those rows, into `to`. It has nothing to do unless there are extra rows.
- */
+/* Compensates the sums of those rows, into `to`. It does nothing without extra rows. */
 void mf_compensate_sums(const mf_part *part, const mf_matrix *to, const mf_matrix *sums);
 
 /* Has a walk's chains start from the compensation for these panels of b. */

@@ -3,8 +3,7 @@
 #include "cpu/threads/team.h"
 
 /* Cuts finer until each thread has a few tasks. Narrow parts read a again and short ones read b
- * again, so the longer side is cut. With a short k the writes count most, and those want long rows.
- */
+ * again, so the longer side is cut. With a short k, writes count most and want long rows. */
 static void cut_for_threads(const mf_problem *problem, mf_schedule *schedule) {
     mf_partition *partition = &schedule->partition;
     int64_t threads = schedule->threads;

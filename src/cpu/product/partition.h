@@ -11,8 +11,7 @@ MF_INLINE int64_t mf_block_count(const mf_problem *problem, const mf_partition *
     return problem->terms * mf_divide_up(problem->k, partition->block);
 }
 
-/* Cuts the result into parts no larger than the partition says, and finer if the threads need that.
- */
+/* Cuts the result into parts no larger than the partition says, or finer for the threads. */
 void mf_cut_into_parts(const mf_problem *problem, mf_schedule *schedule);
 
 /* Lays out a thread's scratch memory, once the partition is complete. */

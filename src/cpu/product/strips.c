@@ -238,8 +238,7 @@ void mf_sweep_strips(const mf_part *part, mf_sweep *sweep) {
     int64_t vectors = mf_min(mf_vector_count(family, region->columns), family->tile_vectors);
     mf_heights cut = mf_cut_rows(region->rows, family->tile_rows[vectors - 1]);
 
-    /* The prefetch starts as late as it can, so that its lines are still there when they are used.
-     */
+    /* The prefetch starts as late as it can, so that its lines stay until they are used. */
     int64_t panels = mf_over(region->columns, family->panel);
     int64_t rounds = panels * (all.tiling.depth / MF_TILE_ROUND);
     mf_prefetch next_b = paced(family, next_block_of_b(part, sweep), rounds * cut.count);

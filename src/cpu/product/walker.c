@@ -59,8 +59,7 @@ static MF_NOINLINE void list_strips(const mf_family *family, const mf_tiling *ti
     int64_t whole = tiling->columns >> family->lane_shift;
     int64_t count = vectors == 3 ? whole / 3 : whole >> __builtin_ctz((unsigned)vectors);
     /* One vector left over has too few chains. It joins the last strip, which is cut in two if
-     * no microkernel is that wide. Those do not prefetch, so a large product does without.
-     */
+     * no microkernel is that wide. Those do not prefetch, so a large product does without. */
     bool joins = tiling->small && !tiling->panels && count &&
                  mf_vector_count(family, tiling->columns) - count * vectors == 1;
     count -= joins;

@@ -66,8 +66,7 @@ static void release_slabs(const mf_store *store, mf_slab *first) {
     }
 }
 
-/* Callers on different CPUs start at different slots, and so get back memory that they have cached.
- */
+/* Callers on different CPUs start at different slots, and get back memory that they cached. */
 static _Atomic(mf_slab *) *slot(mf_store *store, mf_use use, int place) {
     return &store->small[(unsigned)place % MF_SMALL_SLOTS].kept[use];
 }

@@ -3,8 +3,7 @@
 
 #include "kernels/set.h"
 
-/* A b that is read along its rows is read this many at a time: about what the hardware prefetches.
- */
+/* If b is read by rows, it is so many at a time: about what the hardware prefetches. */
 enum { MF_ROWWISE_DEPTH = 16 };
 
 /* The stride of packed rows of `depth` elements. The extra line holds their padding, and keeps them

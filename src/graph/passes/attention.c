@@ -1,12 +1,10 @@
 /* Recognises softmax(scale * query @ keys + mask) @ value, where nothing else reads a part of it.
- * Attention then takes in the scales of its query and key, and the copies that repeat their heads.
- */
+ * Attention then takes in the scales of query and key, and the copies that repeat their heads. */
 #include "graph/passes/passes.h"
 
 #include <math.h>
 
-/* Models widen the scores for the softmax, and narrow them again. Attention is in f32 throughout.
- */
+/* Models widen the scores for the softmax, and narrow them again. Attention is all in f32. */
 static mf_node *behind_casts(mf_node *node, mf_dtype dtype) {
     while (mf_is_only(node, MF_OP_CAST) && (node->dtype == dtype || node->dtype == MF_F32))
         node = node->inputs[0];

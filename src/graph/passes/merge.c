@@ -1,6 +1,5 @@
 /* Makes one product of those that multiply the same value by constant weights, such as Q, K and V,
- * or gate and up. Its weights and biases lie side by side, and each old product is a slice of it.
- */
+ * or gate and up. Its weights and biases lie side by side, and each old product is a slice. */
 #include "core/memory.h"
 #include "graph/passes/passes.h"
 

@@ -1,5 +1,4 @@
-/* Makes one node of those that compute the same, such as the mask that every layer works out again.
- */
+/* Makes one node of those that compute the same, such as a mask that each layer works out. */
 #include "core/memory.h"
 #include "graph/passes/passes.h"
 

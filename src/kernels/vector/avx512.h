@@ -43,9 +43,7 @@ MF_INLINE void vector_store_first(void *to, vector value, vector_mask mask) {
 
 #define VECTOR_HAS_LOAD_BYTES
 
-/* A load that crosses a cache line is slow even where it is masked, so it is as narrow as it can
- * be.
- */
+/* A load that crosses a cache line is slow even where it is masked, so each is kept narrow. */
 MF_INLINE vector vector_load_bytes(const void *from, int count, int most) {
     uint64_t mask = UINT64_MAX >> (64 - count);
     if (most <= 16)

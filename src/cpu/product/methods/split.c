@@ -1,7 +1,5 @@
 /* A few complex rows against contiguous rows of b, as real(a) @ b + i * (imag(a) @ b). The two
- * parts of a row are two rows of a real tile, so b needs none of the packing that a few rows cannot
- * repay.
- */
+ * parts of a row are two rows of a real tile, so b needs no packing, which could not repay. */
 #include "cpu/product/few_rows.h"
 
 enum { MOST_ROWS = 8 };
