@@ -29,7 +29,7 @@ enable_language(CUDA)
 # hidden, so the module has a copy of the little that it needs.
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/cuda/*.c)
 add_library(matfuse_cuda_objects OBJECT ${cuda_sources}
-  src/core/error.c src/core/pointwise.c src/core/problem.c src/core/types.c)
+  src/core/error.c src/core/pointwise.c src/core/problem.c src/core/tensor.c src/core/types.c)
 target_link_libraries(matfuse_cuda_objects PRIVATE matfuse_private)
 target_include_directories(matfuse_cuda_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 

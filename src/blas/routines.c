@@ -1,7 +1,6 @@
 #include "blas/routines.h"
 
 #include "blas/product.h"
-#include "blas/xerbla.h"
 
 /* Positions among CBLAS's arguments. */
 enum { LAYOUT = 1, TRANS_A, TRANS_B, M, N, K, ALPHA, A, LDA, B, LDB, BETA, C, LDC, GROUPS, SIZES };

@@ -2,6 +2,7 @@
  * Each struct lists them in CBLAS's order. `name` is the entry point's, as its xerbla takes it. */
 #pragma once
 
+#include "core/compiler.h"
 #include "matfuse.h"
 #include "matfuse/cblas.h"
 
@@ -52,3 +53,10 @@ void mf_blas_gemm_groups(const char *name, mf_dtype dtype, const mf_groups *give
 void mf_blas_gemv(const char *name, mf_dtype dtype, const mf_gemv *given);
 void mf_blas_dot(const char *name, mf_dtype dtype, int n, const void *x, int incx, const void *y,
                  int incy, bool conjugate, void *result);
+
+/* Fortran's names are in upper case. */
+static inline bool mf_is_cblas(const char *name) { return name[0] == 'c'; }
+
+/* Reports a bad argument. `position` counts as CBLAS does, one more than Fortran. `mirrored` is
+ * where it would be if a row-major call were restated as a column-major one. */
+MF_COLD void mf_blas_refuse(const char *name, int position, int mirrored);

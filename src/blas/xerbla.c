@@ -1,6 +1,6 @@
 /* This library defines no handler, since its own would also take over those of the BLAS and the
  * LAPACK behind it. It calls the one that the process has, or else prints. */
-#include "blas/xerbla.h"
+#include "blas/routines.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

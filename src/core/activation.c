@@ -1,18 +1,16 @@
-#include "core/activation.h"
-
-#include "core/error.h"
-#include "core/types.h"
+/* The activations' names and parameters. */
+#include "core/step.h"
 
 #include <math.h>
 
 static const struct {
     const char *name;
     int parameter_count;
-    bool on_integers; /* the kernels take any such, but abs, for a clip */
+    bool on_integers; /* any such, but abs, is then a clip to its parameters */
     bool cheap;
     double defaults[2];
 } activations[] = {
-    [MF_RELU] = {.name = "relu", .on_integers = true, .cheap = true},
+    [MF_RELU] = {.name = "relu", .on_integers = true, .cheap = true, .defaults = {0, INFINITY}},
     [MF_GELU] = {.name = "gelu"},
     [MF_GELU_TANH] = {.name = "gelu_tanh"},
     [MF_SILU] = {.name = "silu"},
@@ -21,7 +19,7 @@ static const struct {
     [MF_TANH] = {.name = "tanh"},
     [MF_LEAKY_RELU] = {"leaky_relu", 1, .defaults = {0.01}},
     [MF_CLIP] = {"clip", 2, .on_integers = true, .cheap = true, .defaults = {-INFINITY, INFINITY}},
-    [MF_RELU6] = {.name = "relu6", .on_integers = true, .cheap = true},
+    [MF_RELU6] = {.name = "relu6", .on_integers = true, .cheap = true, .defaults = {0, 6}},
     [MF_HARD_SIGMOID] = {"hard_sigmoid", 2, .defaults = {1.0 / 6, 0.5}},
     [MF_HARD_SWISH] = {.name = "hard_swish"},
     [MF_MISH] = {.name = "mish"},

@@ -3,7 +3,7 @@
 
 #include "core/error.h"
 
-extern MF_HIDDEN const mf_context mf_default_context;
+static const mf_context mf_default_context;
 
 /* Checks a context, and replaces NULL with the default one. */
 MF_INLINE mf_status mf_check_context(const char *function, const mf_context **context) {

@@ -19,11 +19,11 @@ static void system_release(void *user, void *memory) {
 const mf_allocator mf_system_allocator = {system_allocate, system_release, NULL};
 
 mf_status mf_allocate(const char *function, const char *purpose, const mf_context *context,
-                      int64_t bytes, size_t alignment, void **memory) {
+                      int64_t bytes, void **memory) {
     const mf_allocator *allocator =
         context->allocator.allocate ? &context->allocator : &mf_system_allocator;
     mf_allocator *header =
-        allocator->allocate(allocator->user, (size_t)bytes + MF_CACHE_LINE, alignment);
+        allocator->allocate(allocator->user, (size_t)bytes + MF_CACHE_LINE, MF_CACHE_LINE);
     if (!header)
         return MF_FAIL(MF_ERROR_MEMORY, function,
                        "out of memory: cannot allocate %" PRId64 " bytes for %s", bytes, purpose);

@@ -7,10 +7,10 @@
 /* For a context that has no allocator of its own. */
 extern MF_HIDDEN const mf_allocator mf_system_allocator;
 
-/* Allocates memory that remembers its allocator. It starts one cache line past a multiple of
- * `alignment`, a power of two no smaller than a line. `purpose` is for the error message. */
+/* Allocates memory that remembers its allocator. It starts one cache line into the allocator's
+ * block. `purpose` is for the error message. */
 mf_status mf_allocate(const char *function, const char *purpose, const mf_context *context,
-                      int64_t bytes, size_t alignment, void **memory);
+                      int64_t bytes, void **memory);
 
 /* NULL is allowed. */
 void mf_release(void *memory);

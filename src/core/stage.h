@@ -48,6 +48,7 @@ typedef struct mf_stage {
     union {
         mf_number factor;
         double parameters[2];
+        int64_t bounds[2]; /* on integers, every activation but abs is a clip to these */
         struct {
             mf_function function;
             mf_dtype common; /* the type that its inputs are promoted to */

@@ -1,6 +1,6 @@
 #include "core/step.h"
 
-#include "core/activation.h"
+#include "core/arithmetic.h"
 
 const char *const mf_step_tensor_names[MF_MAX_STEPS] = {
     "steps[0].tensor", "steps[1].tensor", "steps[2].tensor", "steps[3].tensor",
@@ -29,6 +29,9 @@ static mf_status read_activation(const char *function, const mf_step *step, mf_d
                        "activation %s does not apply to %s: cast to a signed type first",
                        mf_activation_name(step->activation), mf_dtype_name(dtype));
     *stage = read;
+    int64_t most = math == MF_I32 ? INT32_MAX : INT64_MAX;
+    for (int i = 0; mf_is_integer(math) && i < 2; i++)
+        stage->bounds[i] = mf_clamp((int64_t)mf_truncated(read.parameters[i], false), ~most, most);
     return MF_OK;
 }
 

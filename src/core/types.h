@@ -37,6 +37,14 @@ MF_SHARED mf_dtype mf_part_type(mf_dtype dtype) {
     return dtype == MF_C64 ? MF_F32 : dtype == MF_C128 ? MF_F64 : dtype;
 }
 
+/* As an integer: towards zero, and held to the range of 64 bits. NaN gives 0. */
+MF_SHARED uint64_t mf_truncated(double value, bool is_unsigned) {
+    if (value >= 0x1p63)
+        return !is_unsigned ? INT64_MAX : value < 0x1p64 ? (uint64_t)value : UINT64_MAX;
+    if (value >= -0x1p63) return (uint64_t)(int64_t)value;
+    return value < 0 ? (uint64_t)INT64_MIN : 0;
+}
+
 /* A scalar, as arithmetic in some accumulator's type needs it. */
 typedef struct mf_number {
     double real, imaginary;

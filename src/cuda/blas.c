@@ -4,7 +4,6 @@
 
 #include <cublas_v2.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,5 +1,4 @@
-#include "cuda/fusion.h"
-
+/* Which epilogues cuBLAS and cuBLASLt do themselves. */
 #include "cuda/layout.h"
 
 #include <math.h>

@@ -42,12 +42,6 @@ static void make_constant(mf_launch_operand *input, mf_dtype dtype, uint32_t fla
     set_type(input, dtype);
 }
 
-/* A bound of a clip, without its fraction. */
-static uint64_t integer_bound(mf_dtype math, double bound) {
-    int64_t whole = (int64_t)truncated(bound, false);
-    return (uint64_t)(math == MF_I32 ? mf_clamp(whole, INT32_MIN, INT32_MAX) : whole);
-}
-
 static mf_element stage_constant(mf_dtype math, const mf_stage *stage) {
     bool activates = stage->kind == MF_STAGE_ACTIVATION;
     double first = activates ? stage->parameters[0] : stage->factor.real;
@@ -56,9 +50,7 @@ static mf_element stage_constant(mf_dtype math, const mf_stage *stage) {
         return (mf_element){to_bitsf((float)first), to_bitsf((float)second)};
     if (mf_part_type(math) == MF_F64) return (mf_element){to_bits(first), to_bits(second)};
     if (!activates) return (mf_element){(uint64_t)stage->factor.integer, 0};
-    if (stage->activation == MF_CLIP)
-        return (mf_element){integer_bound(math, first), integer_bound(math, second)};
-    return (mf_element){0, stage->activation == MF_RELU6 ? 6 : INT64_MAX};
+    return (mf_element){(uint64_t)stage->bounds[0], (uint64_t)stage->bounds[1]};
 }
 
 static void bind_stages(mf_launch *launch, const mf_pointwise *problem, char *const data[]) {

@@ -33,3 +33,7 @@ typedef struct mf_cuda_plan {
     bool finished;               /* cuBLAS leaves nothing for our kernel to do */
     int64_t temporary_bytes; /* a multiple of MF_GEMM_ALIGNMENT; amax is gathered at its start */
 } mf_cuda_plan;
+
+/* If the plan's routine can do every stage, for a d that is out where it lies, puts them in its
+ * gemm and returns true. Otherwise it changes nothing. */
+bool mf_cuda_fuse(mf_cuda_plan *plan, int capability, char *const data[]);

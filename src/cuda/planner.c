@@ -1,6 +1,5 @@
 #include "cuda/planner.h"
 
-#include "cuda/fusion.h"
 #include "cuda/layout.h"
 
 enum {

@@ -206,7 +206,7 @@ static void write_cluster(writer *state, const char *title) {
 static mf_status find_readers(const mf_graph *graph, const mf_node ***readers) {
     void *memory = NULL;
     MF_TRY(mf_allocate(function, "the explanation", &graph->memory,
-                       graph->count * (int64_t)sizeof(mf_node *), MF_CACHE_LINE, &memory));
+                       graph->count * (int64_t)sizeof(mf_node *), &memory));
     *readers = memory;
     for (int index = 0; index < graph->count; index++) {
         const mf_node *node = graph->nodes[index];

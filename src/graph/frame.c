@@ -30,8 +30,7 @@ static mf_status make_frame(const char *function, const mf_graph *graph, mf_fram
     size_t bytes = sizeof(mf_frame) + slots * sizeof(mf_slot) + outputs * sizeof(mf_delivery) +
                    terms * sizeof(int64_t) + (slots + 1) * sizeof(mf_extent);
     void *memory = NULL;
-    MF_TRY(mf_allocate(function, "a run's tensors", &graph->memory, (int64_t)bytes, MF_CACHE_LINE,
-                       &memory));
+    MF_TRY(mf_allocate(function, "a run's tensors", &graph->memory, (int64_t)bytes, &memory));
     mf_frame *frame = *made = memory;
     *frame = (mf_frame){.slots = (mf_slot *)(frame + 1)};
     frame->deliveries = (mf_delivery *)(frame->slots + slots);

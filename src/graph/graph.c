@@ -1,7 +1,7 @@
 #include "graph/graph.h"
 
 #include "core/memory.h"
-#include "cpu/threads/scratch.h"
+#include "cpu/threads/store.h"
 #include "graph/weight.h"
 
 #include <string.h>
@@ -19,9 +19,8 @@ enum { FIRST_CHUNK = 8 << 10, LARGEST_CHUNK = 2 << 20 };
 void *mf_graph_allocate(mf_graph *graph, int64_t count, size_t size) {
     void *memory = NULL;
     int64_t bytes = count * (int64_t)size;
-    if (graph->status != MF_OK ||
-        !mf_succeeded(graph, mf_allocate(graph->function, "the graph", &graph->memory, bytes,
-                                         MF_CACHE_LINE, &memory)))
+    if (graph->status != MF_OK || !mf_succeeded(graph, mf_allocate(graph->function, "the graph",
+                                                                   &graph->memory, bytes, &memory)))
         return NULL;
     return memset(memory, 0, (size_t)bytes);
 }

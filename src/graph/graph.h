@@ -16,7 +16,7 @@ typedef struct mf_node_attributes {
     mf_dtype dtype; /* also of a norm whose result is wider than its input */
     mf_causal causal;
     bool transpose[2];
-    bool spelled; /* a recognised attention or norm that needs the operator of ops/spelled.h */
+    bool spelled; /* a recognised attention or norm that must give its pieces' answer */
 } mf_node_attributes;
 
 /* The places of a fused product's inputs. Its steps' tensors follow, in order. */

@@ -5,7 +5,7 @@
  * see settle. */
 #include "graph/passes/passes.h"
 #include "ops/call.h"
-#include "ops/pack.h"
+#include "ops/private.h"
 
 enum {
     CLEAN = 1,

@@ -28,8 +28,7 @@ mf_status mf_adopt_tensor(const char *function, const mf_context *context, const
                           const mf_pack_key *key, mf_weight **weight) {
     void *memory = NULL;
     size_t bytes = sizeof **weight + (key ? sizeof *key : 0);
-    mf_status status =
-        mf_allocate(function, "a constant", context, (int64_t)bytes, MF_CACHE_LINE, &memory);
+    mf_status status = mf_allocate(function, "a constant", context, (int64_t)bytes, &memory);
     if (status != MF_OK) {
         mf_release(tensor->owner);
         return status;

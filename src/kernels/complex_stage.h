@@ -1,8 +1,8 @@
 /* One stage on complex numbers. Most loops are plain, and left to the compiler. */
 #pragma once
 
-#include "kernels/set.h"
-#include "kernels/vector.h"
+#include "kernels/exports.h"
+#include "kernels/selections.h"
 
 typedef struct complex_number {
     real re, im;
@@ -69,10 +69,6 @@ MF_INLINE complex_number complex_value(mf_stage_kind kind, complex_number factor
         complex_product((complex_number){nearer_start ? y.re : y.re - 1, y.im}, span));
 }
 
-MF_INLINE complex_number *complex_row(const mf_matrix *matrix, int64_t row) {
-    return (complex_number *)(matrix->data + row * matrix->row);
-}
-
 /* The stages for alpha and beta are written in vectors. From plain loops, compilers also compute
  * values that they then discard, and those raise false flags. */
 typedef struct vector_factor {
@@ -118,29 +114,25 @@ MF_INLINE void apply_complex_scale(complex_number factor, bool adds, const mf_ma
     scale_complex_rows((vector_factor){re, im, false}, adds, *to, *t, *x, rows, columns);
 }
 
-#define COMPLEX_LOOP(kind)                                             \
-    case kind:                                                         \
-        for (int64_t j = 0; j < columns; j++)                          \
-            target[j] = complex_value(kind, factor, t[j], x[j], y[j]); \
-        break;
+#define COMPLEX_LOOP(kind) \
+    case kind: MF_FILL_ROW(complex_number, complex_value(kind, factor, a, b, c));
 
-MF_INLINE void apply_complex_stage(const mf_stage *stage, const mf_matrix *to,
-                                   const mf_matrix *from, const mf_matrix *operands, int64_t rows,
-                                   int64_t columns) {
+void SIZED(complex_stage)(const mf_stage *stage, const mf_matrix *target, const mf_matrix *from,
+                          const mf_matrix *operands, int64_t rows, int64_t columns) {
     complex_number factor = {(real)stage->factor.real, (real)stage->factor.imaginary};
     if (stage->kind == MF_STAGE_SCALE) {
-        apply_complex_scale(factor, false, to, from, from, rows, columns);
+        apply_complex_scale(factor, false, target, from, from, rows, columns);
         return;
     }
     if (stage->kind == MF_STAGE_ADD) {
-        apply_complex_scale(factor, true, to, from, operands, rows, columns);
+        apply_complex_scale(factor, true, target, from, operands, rows, columns);
         return;
     }
     for (int64_t r = 0; r < rows; r++) {
-        complex_number *target = complex_row(to, r);
-        const complex_number *t = complex_row(from, r);
-        const complex_number *x = complex_row(operands, r);
-        const complex_number *y = complex_row(&operands[mf_stage_operands(stage->kind) == 2], r);
+        void *to = mf_row_of(target, r);
+        const complex_number *t = mf_row_of(from, r);
+        const complex_number *x = mf_row_of(operands, r);
+        const complex_number *y = mf_row_of(&operands[mf_stage_operands(stage->kind) == 2], r);
         switch (stage->kind) {
             MF_EACH_ARITHMETIC(COMPLEX_LOOP)
             MF_EACH_OTHER_STAGE(MF_CASE) break;

@@ -119,14 +119,6 @@ MF_INLINE void write_integer(mf_dtype dtype, void *to, int64_t j, uint64_t value
     }
 }
 
-/* Towards zero, and held to the range of 64 bits. NaN gives 0. */
-MF_INLINE uint64_t truncated(double value, bool is_unsigned) {
-    if (value >= 0x1p63)
-        return !is_unsigned ? INT64_MAX : value < 0x1p64 ? (uint64_t)value : UINT64_MAX;
-    if (value >= -0x1p63) return (uint64_t)(int64_t)value;
-    return value < 0 ? (uint64_t)INT64_MIN : 0;
-}
-
 MF_INLINE void convert_element(mf_dtype to_type, mf_dtype from_type, void *restrict to,
                                const void *restrict from, int64_t j, bool to_u64) {
     if (from_type == MF_F32 || from_type == MF_F64) {
@@ -136,7 +128,7 @@ MF_INLINE void convert_element(mf_dtype to_type, mf_dtype from_type, void *restr
         else if (to_type == MF_F64)
             ((double *)to)[j] = value;
         else
-            write_integer(to_type, to, j, truncated(value, to_u64));
+            write_integer(to_type, to, j, mf_truncated(value, to_u64));
         return;
     }
     int64_t value = read_integer(from_type, from, j);

@@ -2,7 +2,7 @@
  * scatters the epilogue's tiles. */
 #pragma once
 
-#include "kernels/arithmetic.h"
+#include "kernels/exports.h"
 
 enum { REAL_BYTES = sizeof(real) };
 
@@ -69,8 +69,7 @@ MF_INLINE void copy_elements(mf_matrix to, mf_matrix from, int64_t rows, int64_t
                    REAL_BYTES);
 }
 
-MF_INLINE void copy(const mf_matrix *target, const mf_matrix *source, int64_t rows,
-                    int64_t columns) {
+void SIZED(copy)(const mf_matrix *target, const mf_matrix *source, int64_t rows, int64_t columns) {
     mf_matrix to = *target;
     mf_matrix from = *source;
     if (to.column != REAL_BYTES && to.row == REAL_BYTES) {

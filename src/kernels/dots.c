@@ -29,9 +29,8 @@ typedef struct dot_operands {
     const char *a;
     int64_t a_row;
     const char *b[DOT_COLUMNS];
-    int64_t b_group; /* from those to the next group's */
-    int64_t ahead,
-        pace; /* where the prefetch starts, from each column, and how far it moves in a step */
+    int64_t b_group;     /* from those to the next group's */
+    int64_t ahead, pace; /* where the prefetch starts, from each column, and its move in a step */
     int64_t depth;
     bool only_to_l2;
 #if ARITHMETIC == BF16_PAIRS

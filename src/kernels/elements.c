@@ -1,5 +1,4 @@
 /* The kernels that work element by element, for one size of real or integer. */
-#include "kernels/arithmetic.h"
 #include "kernels/exports.h"
 
 #if ARITHMETIC == REALS
@@ -8,20 +7,6 @@
 #include "kernels/copy.h"
 #include "kernels/rows.h"
 #include "kernels/stage.h"
-
-void SIZED(copy)(const mf_matrix *to, const mf_matrix *from, int64_t rows, int64_t columns) {
-    copy(to, from, rows, columns);
-}
-
-void SIZED(real_stage)(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
-                       const mf_matrix *operands, int64_t rows, int64_t columns) {
-    apply_stage(stage, to, from, operands, rows, columns);
-}
-
-void SIZED(complex_stage)(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
-                          const mf_matrix *operands, int64_t rows, int64_t columns) {
-    apply_complex_stage(stage, to, from, operands, rows, columns);
-}
 
 void SIZED(rows)(const mf_row_work *work) { apply_to_rows(*work); }
 
@@ -38,10 +23,5 @@ void IN_SET(write_around)(char *to, const char *from, int64_t bytes) {
 #else
 
 #include "kernels/integer_stage.h"
-
-void SIZED(integer_stage)(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
-                          const mf_matrix *operands, int64_t rows, int64_t columns) {
-    apply_integer_stage(stage, to, from, operands, rows, columns);
-}
 
 #endif

@@ -76,12 +76,10 @@ typedef struct mf_kernel_set {
     uint32_t features;                 /* that it needs */
     bool has_fma;                      /* whether a multiply-add rounds once */
     mf_copy_kernel *copy_32, *copy_64; /* elements of that many bits, with any strides */
-    mf_copy_kernel
-        *convert; /* contiguous rows, between real types; a narrow float's partner is f32 */
+    mf_copy_kernel *convert; /* contiguous rows of real types; narrow floats pair with f32 */
     /* From contiguous columns of bf16 or f16 to rows of f32, at least a vector each way. */
     mf_copy_kernel *widen_columns;
-    void (*write_around)(char *to, const char *from,
-                         int64_t bytes); /* a copy that bypasses the caches */
+    void (*write_around)(char *to, const char *from, int64_t bytes); /* a copy past the caches */
     mf_row_kernel *rows_32, *rows_64;
     mf_stage_kernel *function; /* MF_STAGE_FUNCTION in f32; no value stands for a row */
     mf_reduction_kernel *reduce;

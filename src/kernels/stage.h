@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/activations.h"
-#include "kernels/arithmetic.h"
+#include "kernels/exports.h"
 
 enum { STAGE_UNROLL = 4 };
 
@@ -181,8 +181,8 @@ MF_INLINE stage_work describe_stage(const mf_stage *stage, const mf_matrix *to,
          vector_splat((real)(activates ? stage->parameters[1] : 0))}};
 }
 
-MF_INLINE void apply_stage(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
-                           const mf_matrix *operands, int64_t rows, int64_t columns) {
+void SIZED(real_stage)(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
+                       const mf_matrix *operands, int64_t rows, int64_t columns) {
     if (stage->kind != MF_STAGE_ACTIVATION && !mf_is_narrow_float(to->dtype)) {
         arithmetic_loops(MF_DTYPE_NONE, stage->kind,
                          describe_stage(stage, to, from, operands, rows, columns));

@@ -201,8 +201,8 @@ MF_INLINE void stream_in_turns(stream_shape shape, const stream_work *work) {
 }
 
 /* Whether memory sets the pace, and so the number of streams matters. */
-MF_INLINE bool waits_on_memory(mf_dtype stored, mf_quantization format, int64_t rows) {
-    return reads_many_streams(stored) && format < MF_QUANTIZE_INT8 && rows <= TURN_ROWS;
+MF_INLINE bool waits_on_memory(mf_dtype stored, int64_t rows) {
+    return reads_many_streams(stored) && rows <= TURN_ROWS;
 }
 
 MF_INLINE int stream_panels(int64_t rows) {
@@ -216,7 +216,7 @@ MF_INLINE void stream_rows(mf_dtype stored, mf_quantization format, const stream
     MF_UNROLL
     for (int r = 1; r <= STREAM_ROWS; r++) {
         if (r != rows) continue;
-        bool waits = waits_on_memory(stored, format, r);
+        bool waits = waits_on_memory(stored, r);
         if (in_turns) {
             if (waits) stream_in_turns((stream_shape){stored, format, r, 1}, work);
         } else if (waits && stream_panels(r) > 1 && work->alone) {
@@ -266,7 +266,7 @@ static stream_function *choose_stream(const mf_panels *b) {
 /* Chooses how the weight is read, and returns how many panels run at once. */
 MF_INLINE int choose_reading(stream_work *work, const mf_matrix *a, const mf_panels *b,
                              int64_t rows) {
-    bool waits = waits_on_memory(b->dtype == a->dtype ? MF_DTYPE_NONE : b->dtype, b->format, rows);
+    bool waits = waits_on_memory(b->dtype == a->dtype ? MF_DTYPE_NONE : b->dtype, rows);
     bool few = reads_few_streams(b->fetch);
     work->spreads = few && rows > STREAM_ROWS; /* 5% on Zen 5 */
     /* From L2, prefetches make one or two rows 1.7 times as slow with AVX-512 on Ice Lake. */

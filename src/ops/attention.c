@@ -2,7 +2,7 @@
 #include "cpu/attention/attention.h"
 
 #include "ops/fill.h"
-#include "ops/spelled.h"
+#include "ops/private.h"
 
 #include <math.h>
 
@@ -148,9 +148,9 @@ static mf_status compute(const mf_context *context, mf_fill *fill, const mf_tens
     return mf_cpu_attention(context, &call->problem, fill->data, &fill->method, &fill->threads);
 }
 
-static mf_status attend(const mf_context *context, mf_tensor *out, const mf_tensor *query,
-                        const mf_tensor *key, const mf_tensor *value,
-                        const mf_attention_options *options, float blind) {
+mf_status mf_attention_with(float blind, const mf_context *context, mf_tensor *out,
+                            const mf_tensor *query, const mf_tensor *key, const mf_tensor *value,
+                            const mf_attention_options *options) {
     static const mf_attention_options defaults;
     if (!options) options = &defaults;
     MF_TRY(mf_begin_call(function, &context));
@@ -182,11 +182,5 @@ static mf_status attend(const mf_context *context, mf_tensor *out, const mf_tens
 mf_status mf_attention(const mf_context *context, mf_tensor *out, const mf_tensor *query,
                        const mf_tensor *key, const mf_tensor *value,
                        const mf_attention_options *options) {
-    return attend(context, out, query, key, value, options, 0);
-}
-
-mf_status mf_spelled_attention(const mf_context *context, mf_tensor *out, const mf_tensor *query,
-                               const mf_tensor *key, const mf_tensor *value,
-                               const mf_attention_options *options) {
-    return attend(context, out, query, key, value, options, NAN);
+    return mf_attention_with(0, context, out, query, key, value, options);
 }

@@ -1,8 +1,6 @@
-#include "ops/pack.h"
-
 #include "cpu/product/methods/dots.h"
-#include "cpu/weights/pack.h"
-#include "ops/run.h"
+#include "ops/call.h"
+#include "ops/private.h"
 
 mf_status mf_complete_pack_options(const char *function, mf_pack_options *options, mf_dtype dtype) {
     MF_TRY(MF_CHECK_RESERVED(function, "the options", options));

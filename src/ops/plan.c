@@ -35,7 +35,7 @@ mf_status mf_plan_create(const mf_context *context, mf_plan **plan, const mf_ten
             mf_find_nearness(problem->operands[MF_OUT].span, problem->operands[MF_B].span);
     }
     void *memory = NULL;
-    MF_TRY(mf_allocate(op.name, "the plan", context, sizeof made, MF_CACHE_LINE, &memory));
+    MF_TRY(mf_allocate(op.name, "the plan", context, sizeof made, &memory));
     *plan = memory;
     **plan = made;
     return MF_OK;
@@ -88,7 +88,7 @@ mf_status mf_plan_run(const mf_plan *plan, void *out, const void *a, const void 
         (((uintptr_t)out | (uintptr_t)a | (uintptr_t)b) & plan->misaligned) ||
         mf_are_near(out, a, plan->near_a) || mf_are_near(out, b, plan->near_b))
         return run_any(plan, out, a, b, epilogue);
-    mf_run_one_call(&plan->schedule, a, b, out);
+    mf_walk_one_call(&plan->schedule.direct.cover, a, b, out);
     return MF_OK;
 }
 

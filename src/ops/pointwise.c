@@ -1,5 +1,4 @@
 /* The pointwise operators. Each names its inputs, and lists its stages. */
-#include "core/activation.h"
 #include "core/step.h"
 #include "ops/fill.h"
 #include "ops/promotion.h"
@@ -38,44 +37,31 @@ static mf_status begin(const char *function, const mf_context **context, const m
                        pointwise_call *call) {
     call->problem.function = function;
     call->problem.stage_count = 0;
-    call->fill = (mf_fill){function,
-                           compute,
-                           &call->problem.iteration,
-                           call->data,
-                           .keeps_order = true,
-                           .method = "pointwise"};
+    call->fill = (mf_fill){function, compute, &call->problem.iteration, .data = call->data};
+    call->fill.keeps_order = true;
+    call->fill.method = "pointwise";
     MF_TRY(mf_begin_call(function, context));
     if (out && !mf_is_to_be_made(out)) call->fill.place = mf_place_of(out, "out");
     return mf_check_out(function, out, call->fill.place,
                         &call->problem.iteration.operands[MF_TARGET].span);
 }
 
-/* Widens the iteration's shape to take in a tensor's. */
-static bool broadcast(mf_iteration *iteration, const mf_tensor *tensor) {
-    int64_t *trailing = iteration->sizes + (iteration->rank - tensor->rank);
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        if (trailing[axis] == 1)
-            trailing[axis] = tensor->sizes[axis];
-        else if (tensor->sizes[axis] != 1 && tensor->sizes[axis] != trailing[axis])
-            return false;
+/* Widens the iteration's shape to take in an input's. `owners` are those that gave its sizes. */
+static mf_status broadcast(mf_pointwise *problem, const argument *input, const argument *owners[]) {
+    const mf_tensor *tensor = input->tensor;
+    for (int own = 0, axis = problem->iteration.rank - tensor->rank; own < tensor->rank;
+         own++, axis++) {
+        int64_t *size = &problem->iteration.sizes[axis];
+        if (tensor->sizes[own] == 1 || tensor->sizes[own] == *size) continue;
+        if (owners[axis])
+            return MF_FAIL(MF_ERROR_SHAPE, problem->function,
+                           "%s has shape %s and %s has shape %s, which do not broadcast together",
+                           owners[axis]->name, mf_format_shape(owners[axis]->tensor).text,
+                           input->name, mf_format_shape(tensor).text);
+        *size = tensor->sizes[own];
+        owners[axis] = input;
     }
-    return true;
-}
-
-/* Names an earlier input that the one at `index` does not go with. */
-static MF_COLD mf_status refuse_broadcast(const char *function, const argument inputs[], int index,
-                                          int rank) {
-    int other = 0;
-    for (; other < index - 1; other++) {
-        mf_iteration pair = {.rank = rank};
-        for (int axis = 0; axis < rank; axis++) pair.sizes[axis] = 1;
-        if (!broadcast(&pair, inputs[other].tensor) || !broadcast(&pair, inputs[index].tensor))
-            break;
-    }
-    return MF_FAIL(MF_ERROR_SHAPE, function,
-                   "%s has shape %s and %s has shape %s, which do not broadcast together",
-                   inputs[other].name, mf_format_shape(inputs[other].tensor).text,
-                   inputs[index].name, mf_format_shape(inputs[index].tensor).text);
+    return MF_OK;
 }
 
 /* Checks the inputs, which become the operands from MF_SOURCE on, and broadcasts them together and
@@ -105,9 +91,9 @@ static mf_status bind_inputs(pointwise_call *call, const argument inputs[], int 
     call->fill.rank = iteration->rank;
     for (int axis = 0; axis < iteration->rank; axis++)
         iteration->sizes[axis] = shape ? shape->sizes[axis] : 1;
+    const argument *owners[MF_MAX_RANK] = {0};
     for (int i = 0; i < count; i++) {
-        if (!broadcast(iteration, inputs[i].tensor))
-            return refuse_broadcast(function, inputs, i, iteration->rank);
+        MF_TRY(broadcast(&call->problem, &inputs[i], owners));
         mf_bind_layout(iteration, MF_SOURCE + i, inputs[i].tensor);
         if (inputs[i].tensor->device != call->fill.place.device) layouts[i].flags |= MF_ON_HOST;
         call->data[MF_SOURCE + i] = inputs[i].tensor->data;
@@ -147,14 +133,6 @@ static mf_status finish(const mf_context *context, pointwise_call *call, mf_tens
     return mf_fill_out(context, &call->fill, out, result);
 }
 
-static mf_status refuse_integers(const pointwise_operator *op, const argument inputs[3]) {
-    return MF_FAIL(MF_ERROR_TYPE, op->name,
-                   "%s is %s and %s is %s, but integers are not taken there: cast one to a "
-                   "floating-point type",
-                   inputs[1].name, mf_dtype_name(inputs[1].tensor->dtype), inputs[2].name,
-                   mf_dtype_name(inputs[2].tensor->dtype));
-}
-
 static mf_status read_factor(const pointwise_operator *op, const mf_scalar *given, mf_dtype result,
                              mf_number *factor) {
     *factor = mf_whole_number(1);
@@ -187,7 +165,11 @@ static mf_status call_operator(const pointwise_operator *op, const mf_context *c
         bool divides = op->kind == MF_STAGE_ADD_QUOTIENT;
         if (divides ? mf_is_integer(tensors[1]->dtype) && mf_is_integer(tensors[2]->dtype)
                     : mf_is_integer(result))
-            return refuse_integers(op, inputs);
+            return MF_FAIL(MF_ERROR_TYPE, op->name,
+                           "%s is %s and %s is %s, but integers are not taken there: cast one to a "
+                           "floating-point type",
+                           op->inputs[1], mf_dtype_name(tensors[1]->dtype), op->inputs[2],
+                           mf_dtype_name(tensors[2]->dtype));
     }
     if (op->integers == INTEGERS_GIVE_F32 && mf_is_integer(result)) result = MF_F32;
 

@@ -22,7 +22,7 @@ static mf_status allocate_on_device(const char *function, const mf_context *cont
     device_block block = {.queue = mf_make_queue(function, context, tensor->device_index)};
     MF_TRY(mf_load_backend(function, &block.backend));
     void *owner = NULL;
-    MF_TRY(mf_allocate(function, "out", context, sizeof block, MF_CACHE_LINE, &owner));
+    MF_TRY(mf_allocate(function, "out", context, sizeof block, &owner));
     mf_status status = block.backend->allocate(&block.queue, mf_max(mf_dense_bytes(tensor), 1),
                                                &block.memory, &block.record);
     if (status != MF_OK) {
@@ -40,8 +40,7 @@ static mf_status allocate_on_device(const char *function, const mf_context *cont
 
 mf_status mf_allocate_tensor(const char *function, const mf_context *context, mf_tensor *tensor) {
     if (tensor->device) return allocate_on_device(function, context, tensor);
-    MF_TRY(mf_allocate(function, "out", context, mf_dense_bytes(tensor), MF_CACHE_LINE,
-                       &tensor->owner));
+    MF_TRY(mf_allocate(function, "out", context, mf_dense_bytes(tensor), &tensor->owner));
     tensor->data = tensor->owner;
     return MF_OK;
 }

@@ -1,8 +1,8 @@
 /* Softmax and the norms. */
 #include "cpu/elementwise/elementwise.h"
 #include "ops/fill.h"
+#include "ops/private.h"
 #include "ops/result.h"
-#include "ops/spelled.h"
 
 #include <float.h>
 #include <math.h>
@@ -77,13 +77,9 @@ static mf_status begin(const char *function, mf_row_kind kind, const mf_tensor *
         return MF_FAIL(MF_ERROR_TYPE, function,
                        "input is %s, but must be f64, f32, bf16 or f16: cast it",
                        mf_dtype_name(input->dtype));
-    call->fill = (mf_fill){function,
-                           compute,
-                           iteration,
-                           call->data,
-                           .rank = input->rank,
-                           .in_place = MF_RESIDUAL,
-                           .method = "rows"};
+    call->fill = (mf_fill){function, compute, iteration, call->data, .rank = input->rank};
+    call->fill.in_place = MF_RESIDUAL;
+    call->fill.method = "rows";
     call->problem.function = function;
     call->problem.kind = kind;
     call->problem.math = mf_types[input->dtype].accumulator;
@@ -153,8 +149,8 @@ mf_status mf_softmax(const mf_context *context, mf_tensor *out, const mf_tensor 
     return finish(context, &call, out);
 }
 
-static mf_status norm(mf_row_kind kind, bool divides, const mf_context *context, mf_tensor *out,
-                      const mf_tensor *input, const mf_norm_options *options) {
+mf_status mf_norm_with(mf_row_kind kind, bool divides, const mf_context *context, mf_tensor *out,
+                       const mf_tensor *input, const mf_norm_options *options) {
     static const mf_norm_options defaults;
     if (!options) options = &defaults;
     const char *function = kind == MF_ROW_LAYER_NORM ? "layer_norm" : "rms_norm";
@@ -182,15 +178,10 @@ static mf_status norm(mf_row_kind kind, bool divides, const mf_context *context,
 
 mf_status mf_layer_norm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                         const mf_norm_options *options) {
-    return norm(MF_ROW_LAYER_NORM, false, context, out, input, options);
+    return mf_norm_with(MF_ROW_LAYER_NORM, false, context, out, input, options);
 }
 
 mf_status mf_rms_norm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                       const mf_norm_options *options) {
-    return norm(MF_ROW_RMS_NORM, false, context, out, input, options);
-}
-
-mf_status mf_dividing_norm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
-                           const mf_norm_options *options, bool centred) {
-    return norm(centred ? MF_ROW_LAYER_NORM : MF_ROW_RMS_NORM, true, context, out, input, options);
+    return mf_norm_with(MF_ROW_RMS_NORM, false, context, out, input, options);
 }

@@ -1,7 +1,7 @@
 #include "ops/run.h"
 
-#include "cpu/elementwise/convert.h"
 #include "cpu/platform/module.h"
+#include "cpu/product/epilogue.h"
 #include "ops/fill.h"
 #include "ops/result.h"
 
@@ -50,27 +50,13 @@ mf_status mf_device_product(const mf_context *context, mf_place place, const mf_
     return MF_OK;
 }
 
-/* Copies a dense result into the problem's out. */
-static void copy_result(const mf_problem *problem, const mf_kernel_set *set, char *out,
-                        const char *dense) {
-    const mf_operand *layout = &problem->operands[MF_OUT];
-    int64_t row = problem->n * mf_types[layout->dtype].size;
-    for (int64_t matrix = 0; matrix < problem->matrices; matrix++) {
-        mf_matrix to = {out + mf_matrix_offset(problem, MF_OUT, matrix), layout->row,
-                        layout->column, layout->dtype, 0};
-        mf_matrix from =
-            mf_dense_matrix((char *)dense + matrix * problem->m * row, row, layout->dtype);
-        mf_copy_bits(set, &to, &from, problem->m, problem->n);
-    }
-}
-
 static mf_status run_through_temporary(const mf_context *context, const mf_problem *problem,
                                        const mf_schedule *schedule, char *data[]) {
     mf_problem dense = *problem;
     int64_t bytes = mf_make_out_dense(&dense);
     void *temporary = NULL;
     MF_TRY(mf_allocate(problem->function, "a temporary, since out overlaps an input", context,
-                       bytes, MF_CACHE_LINE, &temporary));
+                       bytes, &temporary));
     char *target = data[MF_OUT];
     data[MF_OUT] = temporary;
 
@@ -79,7 +65,13 @@ static mf_status run_through_temporary(const mf_context *context, const mf_probl
     mf_schedule dense_schedule;
     mf_cpu_schedule(context, &dense, &dense_schedule);
     mf_status status = mf_cpu_run(context, &dense, &dense_schedule, data);
-    if (status == MF_OK) copy_result(problem, schedule->set, target, temporary);
+    for (int64_t i = 0; status == MF_OK && i < problem->matrices; i++) {
+        mf_matrix to =
+            mf_matrix_of(&problem->operands[MF_OUT], target + mf_matrix_offset(problem, MF_OUT, i));
+        mf_matrix from = mf_dense_matrix(temporary, problem->n * mf_types[to.dtype].size, to.dtype);
+        from.data += i * problem->m * from.row;
+        mf_copy_bits(schedule->set, &to, &from, problem->m, problem->n);
+    }
     mf_release(temporary);
     return status;
 }

@@ -1,18 +1,7 @@
-/* The process's thread count and working memory, and the report of the machine. */
+/* The process's working memory, and the report of the machine. */
 #include "cpu/platform/sets.h"
 #include "cpu/threads/team.h"
 #include "ops/call.h"
-
-mf_status mf_set_num_threads(int threads) {
-    if (threads < 0 || threads > MF_MAX_THREADS)
-        return MF_FAIL(threads < 0 ? MF_ERROR_VALUE : MF_ERROR_LIMIT, "set_num_threads",
-                       "threads is %d, but must be from 1 to %d, or 0 for the default", threads,
-                       MF_MAX_THREADS);
-    mf_cpu_set_threads(threads);
-    return MF_OK;
-}
-
-int mf_get_num_threads(void) { return mf_cpu_threads(&mf_default_context); }
 
 void mf_trim_memory(void) { mf_trim_store(&mf_default_store); }
 

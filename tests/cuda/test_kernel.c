@@ -46,9 +46,8 @@ static void run_terms(mf_pointwise problem, const mf_tensor *tensors, int count,
     iteration->operand_count = count;
     memcpy(iteration->sizes, tensors[0].sizes, sizeof iteration->sizes);
     for (int i = 0; i < count; i++) {
-        mf_bind_layout(iteration, i, &tensors[i], (mf_span){0, 1});
+        data[i] = mf_bind_tensor(iteration, i, &tensors[i]);
         iteration->operands[i].flags |= tensors[i].flags & (MF_ON_HOST | MF_SATURATE);
-        data[i] = tensors[i].data;
     }
     cudaError_t error = mf_cuda_map(NULL, &problem, data, terms);
     EXPECT(error == cudaSuccess, "the launch gave error %d", error);
@@ -233,8 +232,14 @@ static void check_activation(mf_dtype dtype, mf_activation activation, int given
     on_cpu(mf_copy(NULL, &from, &wide));
     on_cpu(mf_activate(NULL, &to, &from, activation, parameters));
     to.data = found;
-    run(one_stage(dtype, (mf_stage){MF_STAGE_ACTIVATION, activation, .parameters = {p0, p1}}),
-        (mf_tensor[]){to, from}, 2);
+    mf_stage stage = {MF_STAGE_ACTIVATION, activation, .parameters = {p0, p1}};
+    if (mf_is_integer(dtype)) {
+        stage.bounds[0] = activation == MF_CLIP ? (int64_t)p0 : 0;
+        stage.bounds[1] = activation == MF_CLIP    ? (int64_t)p1
+                          : activation == MF_RELU6 ? 6
+                                                   : INT64_MAX;
+    }
+    run(one_stage(dtype, stage), (mf_tensor[]){to, from}, 2);
     if (mf_is_integer(dtype)) {
         expect_same_bits(dtype, COUNT, mf_activation_name(activation));
         return;

@@ -5,7 +5,7 @@
 
 #include "cpu/attention/strips.h"
 #include "cpu/platform/sets.h"
-#include "cpu/threads/scratch.h"
+#include "cpu/threads/store.h"
 #include "cpu/threads/team.h"
 
 /* With more rows in a group than this, copying the keys into panels is the faster on Zen 3. */

@@ -75,10 +75,6 @@ static mf_matrix sums_of(const attender *at, const mf_strip *strip, strip_state 
     return floats_at((char *)(state + 1) + strip->rows * areas->query_row, areas->sum_row);
 }
 
-static bool is_ready(const mf_matrix *matrix) {
-    return matrix->dtype == MF_F32 && matrix->column == FLOAT_BYTES && !matrix->flags;
-}
-
 static void scale_rows(const attender *at, const mf_matrix *to, const mf_matrix *from,
                        float factors[], int64_t rows, int64_t columns) {
     static const mf_stage multiply = {.kind = MF_STAGE_MULTIPLY, .operand = 1};
@@ -105,8 +101,8 @@ static void fetch(attender *at, int which, mf_matrix from, int64_t rows, int64_t
 static mf_matrix read_values(const attender *at, int64_t first, int64_t count, bool may_stay) {
     const mf_attention_plan *plan = at->plan;
     mf_matrix values = mf_matrix_at(at->value, first, 0);
-    if (may_stay && is_ready(&values)) return values;
     mf_matrix copy = floats_at(at->scratch + plan->areas.values, plan->areas.sum_row);
+    if (may_stay) return mf_read_into(plan->set, copy, &values, count, plan->width);
     mf_convert(plan->set, &copy, &values, count, plan->width);
     return copy;
 }
@@ -184,14 +180,11 @@ static void add_values(attender *at, mf_matrix weights, int64_t rows, key_range 
 /* The strip's mask from the block's first key on, as contiguous rows of u8 or f32. */
 static mf_matrix read_mask(const attender *at, const mf_strip *strip) {
     mf_matrix mask = mf_matrix_at(strip->mask, 0, at->block.begin);
-    bool boolean = mask.dtype == MF_U8;
-    if (!mask.dtype || (boolean ? mask.column == 1 : is_ready(&mask))) return mask;
+    if (!mask.dtype) return mask;
     const mf_attention_scratch *areas = &at->plan->areas;
     mf_matrix copy = mf_dense_matrix(at->scratch + areas->mask, mask.row ? areas->score_row : 0,
-                                     boolean ? MF_U8 : MF_F32);
-    mf_convert(at->plan->set, &copy, &mask, mask.row ? strip->rows : 1,
-               at->block.end - at->block.begin);
-    return copy;
+                                     mask.dtype == MF_U8 ? MF_U8 : MF_F32);
+    return mf_read_into(at->plan->set, copy, &mask, strip->rows, at->block.end - at->block.begin);
 }
 
 static bool are_zeros(const char *bytes, int count) {
@@ -236,17 +229,14 @@ static bool scales_scores(const mf_attention_plan *plan) { return fabsf(plan->sc
 static void start_strip(const attender *at, const mf_strip *strip, strip_state *state) {
     const mf_attention_plan *plan = at->plan;
     mf_matrix queries = queries_of(at, state);
-    bool ready = is_ready(&strip->query);
-    if (!ready) mf_convert(plan->set, &queries, &strip->query, strip->rows, plan->depth);
+    mf_matrix given = mf_read_into(plan->set, queries, &strip->query, strip->rows, plan->depth);
     mf_softmax_state *running = &state->running;
     for (int r = 0; r < MF_MAX_SCORE_ROWS; r++) {
         running->largest[r] = -FLT_MAX; /* not -inf, whose difference from itself is NaN */
         running->totals[r] = 0;
         running->factors[r] = scales_scores(plan) ? 1 : plan->scale;
     }
-    if (plan->depth)
-        scale_rows(at, &queries, ready ? &strip->query : &queries, running->factors, strip->rows,
-                   plan->depth);
+    if (plan->depth) scale_rows(at, &queries, &given, running->factors, strip->rows, plan->depth);
 }
 
 /* The weights are up to 1 each until the end, so the sums of huge values can overflow where their
@@ -326,7 +316,7 @@ static bool finish_strip(const attender *at, const mf_strip *strip, strip_state 
         overflowed |= (uint32_t)!are_finite(row, width) << r;
     }
     state->overflowed = overflowed;
-    bool ready = is_ready(&strip->out);
+    bool ready = mf_is_ready(&strip->out, MF_F32, width);
     scale_rows(at, ready ? &strip->out : &sums, &sums, shares, strip->rows, width);
     if (!ready) mf_convert(at->plan->set, &strip->out, &sums, strip->rows, width);
     return overflowed != 0;

@@ -21,3 +21,18 @@ void mf_convert(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *
 
 /* Applies MF_CONJUGATE and MF_NEGATE to contiguous rows, in place. */
 void mf_flip(const mf_matrix *matrix, uint32_t flags, int64_t rows, int64_t columns);
+
+/* Whether kernels can use a matrix where it lies, as contiguous rows of this type. */
+MF_INLINE bool mf_is_ready(const mf_matrix *matrix, mf_dtype dtype, int64_t columns) {
+    return mf_same_bits(matrix->dtype, dtype) && !matrix->flags &&
+           (matrix->column == mf_types[dtype].size || columns <= 1);
+}
+
+/* The matrix if it is ready as room's type, or else its copy there, which may be one row for all.
+ */
+MF_INLINE mf_matrix mf_read_into(const mf_kernel_set *set, mf_matrix room, const mf_matrix *from,
+                                 int64_t rows, int64_t columns) {
+    if (mf_is_ready(from, room.dtype, columns)) return *from;
+    mf_convert(set, &room, from, room.row ? rows : 1, columns);
+    return room;
+}

@@ -1,6 +1,6 @@
 /* Takes each chunk through all the stages while it is in the first-level cache. An operand that the
  * kernels cannot read where it lies is first converted into a buffer. */
-#include "core/activation.h"
+#include "core/step.h"
 #include "cpu/elementwise/convert.h"
 #include "cpu/elementwise/elementwise.h"
 #include "cpu/elementwise/iterator.h"

@@ -79,17 +79,13 @@ static bool detect_caches(mf_machine *machine, uint32_t leaf) {
     return index > 0;
 }
 
-static mf_tuning detect_tuning(void) {
-    registers name = ask_cpuid(0, 0);
-    const uint32_t maker[] = {name.ebx, name.edx, name.ecx, 0};
-    uint32_t version = ask_cpuid(1, 0).eax;
-    return mf_find_tuning((const char *)maker, (version >> 8 & 0xf) + (version >> 20 & 0xff));
-}
-
 static void detect_processor(mf_machine *machine) {
     const uint32_t intel_caches = 4;
     const uint32_t amd_caches = 0x8000001d;
-    machine->tuning = detect_tuning();
+    registers name = ask_cpuid(0, 0);
+    const uint32_t maker[] = {name.ebx, name.edx, name.ecx, 0};
+    uint32_t version = ask_cpuid(1, 0).eax;
+    machine->tuning = mf_find_tuning((char *)maker, (version >> 8 & 0xf) + (version >> 20 & 0xff));
     machine->features = detect_features(machine->tuning.fast_bf16);
     detect_name(machine);
     if (!detect_caches(machine, intel_caches)) detect_caches(machine, amd_caches);

@@ -5,23 +5,21 @@
 enum { COPY_START_CYCLES = 60 }; /* on Ice Lake */
 
 /* Cycles to copy a matrix into contiguous rows. A transpose works on whole squares. */
-static double copy_cycles(const mf_family *family, mf_dtype dtype, int64_t row, int64_t column,
-                          int64_t rows, int64_t columns) {
-    if (mf_is_dense(column, columns, mf_types[dtype].size)) return 0;
+static double copy_cycles(const mf_family *family, mf_matrix from, int64_t rows, int64_t columns) {
+    if (mf_is_dense(from.column, columns, mf_types[from.dtype].size)) return 0;
     double elements = (double)rows * (double)columns;
     double squares =
         (double)mf_vector_count(family, rows) * (double)mf_vector_count(family, columns);
     double by_squares = 2 * family->lanes * squares;
     return COPY_START_CYCLES +
-           (row == mf_types[dtype].size && by_squares < elements ? by_squares : elements);
+           (from.row == mf_types[from.dtype].size && by_squares < elements ? by_squares : elements);
 }
 
 /* The same for a factor that is to be the tiles' b. Where a word has several elements, contiguous
  * rows are interleaved. Without AVX-512's masks, that is slow for a short last vector. */
-static double panel_cycles(const mf_family *family, mf_dtype dtype, int64_t row, int64_t column,
-                           int64_t steps, int64_t columns) {
-    if (mf_types[family->factor].size >= family->word || column != mf_types[dtype].size)
-        return copy_cycles(family, dtype, row, column, steps, columns);
+static double panel_cycles(const mf_family *family, mf_matrix b, int64_t steps, int64_t columns) {
+    if (mf_types[family->factor].size >= family->word || b.column != mf_types[b.dtype].size)
+        return copy_cycles(family, b, steps, columns);
     bool slow = columns % family->lanes && family->lanes * family->size < MF_CACHE_LINE;
     return (double)steps *
            (4 * (double)mf_vector_count(family, columns) + (slow ? COPY_START_CYCLES : 0));
@@ -39,21 +37,16 @@ static double tile_cycles(const mf_problem *problem, const mf_family *family, mf
                           mf_matrix b, mf_matrix out, int64_t rows, int64_t columns) {
     int64_t steps = mf_steps(family, problem->k);
     double sums = 0.5 * (double)rows * (double)steps * (double)mf_vector_count(family, columns);
-    return (double)problem->terms *
-               (sums + word_cycles(family, a, rows, problem->k) +
-                panel_cycles(family, b.dtype, b.row, b.column, steps, columns)) +
-           2 * copy_cycles(family, out.dtype, out.row, out.column, rows, columns);
-}
-
-static mf_matrix layout_of(const mf_operand *operand) {
-    return (mf_matrix){NULL, operand->row, operand->column, operand->dtype, 0};
+    return (double)problem->terms * (sums + word_cycles(family, a, rows, problem->k) +
+                                     panel_cycles(family, b, steps, columns)) +
+           2 * copy_cycles(family, out, rows, columns);
 }
 
 /* Whether tiles are faster with their vectors along the columns of out. */
 static MF_NOINLINE bool suits_transposing(const mf_problem *problem, const mf_family *family) {
-    mf_matrix a = layout_of(&problem->operands[problem->left]);
-    mf_matrix b = layout_of(&problem->operands[problem->right]);
-    mf_matrix out = layout_of(&problem->operands[MF_OUT]);
+    mf_matrix a = mf_matrix_of(&problem->operands[problem->left], NULL);
+    mf_matrix b = mf_matrix_of(&problem->operands[problem->right], NULL);
+    mf_matrix out = mf_matrix_of(&problem->operands[MF_OUT], NULL);
     if (a.dtype != b.dtype) return false; /* the family was chosen for b */
     double straight = tile_cycles(problem, family, a, b, out, problem->m, problem->n);
     double transposed = tile_cycles(problem, family, mf_transposed(b), mf_transposed(a),

@@ -1,7 +1,6 @@
 #include "cpu/product/driver.h"
 
-#include "cpu/product/partition.h"
-#include "cpu/threads/scratch.h"
+#include "cpu/threads/store.h"
 #include "cpu/threads/team.h"
 
 /* Sums one block that starts at `k`, adds `total` if there is one, and stores that at `to`. */

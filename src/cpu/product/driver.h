@@ -1,8 +1,9 @@
-/* Hands the parts of a partition to the threads. Each part goes to its method in sweeps, one for
- * each stretch of k. */
+/* partition.c cuts a product into parts, and driver.c hands those to the threads. Each part goes to
+ * its method in sweeps, one for each stretch of k. */
 #pragma once
 
 #include "cpu/product/epilogue.h"
+#include "cpu/weights/panels.h"
 
 typedef struct mf_part {
     const mf_problem *problem;
@@ -22,6 +23,19 @@ typedef struct mf_sweep {
     /* The schedule's, but a sweep may change it for the rest of its block. */
     const mf_family *family;
 } mf_sweep;
+
+/* An a that cannot be read in place is packed this many rows at a time. */
+enum { MF_PACKED_ROWS = 48 };
+
+MF_INLINE int64_t mf_block_count(const mf_problem *problem, const mf_partition *partition) {
+    return problem->terms * mf_divide_up(problem->k, partition->block);
+}
+
+/* Cuts the result into parts no larger than the partition says, or finer for the threads. */
+void mf_cut_into_parts(const mf_problem *problem, mf_schedule *schedule);
+
+/* Lays out a thread's scratch memory, once the partition is complete. */
+void mf_lay_out_scratch(const mf_problem *problem, mf_schedule *schedule);
 
 mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
                        const mf_schedule *schedule, char *const data[]);

@@ -45,17 +45,6 @@ static void raise_amax(_Atomic int32_t *amax, const mf_matrix *values, int64_t r
     while (known < largest && !atomic_compare_exchange_weak(amax, &known, largest)) continue;
 }
 
-/* A stage's operand as contiguous rows of the stages' type, in `room` if it is not like that. */
-static mf_matrix find_operand(const mf_problem *problem, const mf_kernel_set *set, int index,
-                              const mf_region *region, char *room) {
-    mf_matrix operand = mf_region_of(problem, index, region);
-    if (mf_is_native(&problem->operands[index], problem->math, region->columns)) return operand;
-    mf_matrix dense = mf_dense_matrix(
-        room, operand.row ? region->columns * mf_types[problem->math].size : 0, problem->math);
-    mf_convert(set, &dense, &operand, operand.row ? region->rows : 1, region->columns);
-    return dense;
-}
-
 void mf_finish_region(const mf_problem *problem, const mf_kernel_set *set, int first,
                       const mf_region *region, const mf_matrix *sums, char *gathered) {
     int64_t rows = region->rows;
@@ -73,12 +62,12 @@ void mf_finish_region(const mf_problem *problem, const mf_kernel_set *set, int f
             raise_amax((_Atomic int32_t *)region->origins[stage->operand], &values, rows, columns);
             continue;
         }
-        mf_matrix operand =
-            stage->operand ? find_operand(problem, set, stage->operand, region, gathered) : values;
-        bool stores = i == problem->stage_count - 1 &&
-                      mf_is_native(&problem->operands[MF_OUT], problem->math, columns);
-        const mf_matrix *to = stores ? &out : &values;
         int64_t row = columns * values.column;
+        mf_matrix operand = stage->operand ? mf_region_of(problem, stage->operand, region) : values;
+        operand = mf_read_into(set, mf_dense_matrix(gathered, operand.row ? row : 0, problem->math),
+                               &operand, rows, columns);
+        bool stores = i == problem->stage_count - 1 && mf_is_ready(&out, problem->math, columns);
+        const mf_matrix *to = stores ? &out : &values;
         bool one_run = to->row == row && values.row == row && operand.row == row;
         if (one_run) operand.column = values.column; /* a lone column has no stride */
         set->stages[problem->math](stage, to, &values, &operand, one_run ? 1 : rows,

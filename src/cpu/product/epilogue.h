@@ -10,6 +10,11 @@ MF_INLINE bool mf_is_dense(int64_t stride, int64_t count, int64_t size) {
     return stride == size || count <= 1;
 }
 
+/* An operand's matrix that starts at `data`. */
+MF_INLINE mf_matrix mf_matrix_of(const mf_operand *operand, char *data) {
+    return (mf_matrix){data, operand->row, operand->column, operand->dtype, operand->flags};
+}
+
 /* Whether kernels can use an operand's rows where they lie, as values of type `dtype`. */
 MF_INLINE bool mf_is_native(const mf_operand *operand, mf_dtype dtype, int64_t columns) {
     return mf_same_bits(operand->dtype, dtype) && !operand->flags &&
@@ -26,10 +31,8 @@ typedef struct mf_region {
 
 /* A region of out, or of an operand of the epilogue. */
 MF_INLINE mf_matrix mf_region_of(const mf_problem *problem, int operand, const mf_region *region) {
-    const mf_operand *layout = &problem->operands[operand];
-    return (mf_matrix){region->origins[operand] + region->row * layout->row +
-                           region->column * layout->column,
-                       layout->row, layout->column, layout->dtype, layout->flags};
+    mf_matrix whole = mf_matrix_of(&problem->operands[operand], region->origins[operand]);
+    return mf_matrix_at(whole, region->row, region->column);
 }
 
 /* Finds where a matrix of the batch starts in each operand. */

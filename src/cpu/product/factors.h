@@ -7,7 +7,6 @@
 
 #include "cpu/product/driver.h"
 #include "cpu/weights/format.h"
-#include "cpu/weights/panels.h"
 
 /* The rows of a and of sums that compensation needs beyond the product's own. */
 MF_INLINE int mf_extra_rows(const mf_problem *problem, const mf_family *family) {
@@ -26,8 +25,8 @@ static inline bool mf_has_words(const mf_problem *problem, const mf_family *fami
 /* The sweep's share of a, from one of the region's rows on. */
 static inline mf_matrix mf_share_of_a(const mf_part *part, const mf_sweep *sweep, int64_t row) {
     const mf_operand *a = &part->problem->operands[part->problem->left];
-    mf_matrix whole = {part->region.origins[part->problem->left] + sweep->term * a->term, a->row,
-                       a->column, a->dtype, a->flags};
+    mf_matrix whole =
+        mf_matrix_of(a, part->region.origins[part->problem->left] + sweep->term * a->term);
     return mf_matrix_at(whole, part->region.row + row, sweep->k);
 }
 
@@ -35,8 +34,7 @@ static inline mf_matrix mf_share_of_a(const mf_part *part, const mf_sweep *sweep
 static inline mf_matrix mf_share_of_b(const mf_problem *problem, const mf_region *region,
                                       int64_t term, int64_t k) {
     const mf_operand *b = &problem->operands[problem->right];
-    mf_matrix whole = {region->origins[problem->right] + term * b->term, b->row, b->column,
-                       b->dtype, b->flags};
+    mf_matrix whole = mf_matrix_of(b, region->origins[problem->right] + term * b->term);
     return mf_matrix_at(whole, k, region->column);
 }
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "cpu/product/factors.h"
-#include "cpu/product/partition.h"
 
 /* Cuts a partition whose sweeps are whole blocks of so many steps. */
 void mf_plan_few_rows(const mf_problem *problem, mf_schedule *schedule, int64_t steps);

@@ -1,5 +1,5 @@
-#include "cpu/product/partition.h"
-
+/* Cuts a product into parts for the caches and the threads. No choice here changes a sum. */
+#include "cpu/product/driver.h"
 #include "cpu/threads/team.h"
 
 /* Cuts finer until each thread has a few tasks. Narrow parts read a again and short ones read b

@@ -7,14 +7,10 @@
  * problem. */
 void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule *schedule);
 
-/* Runs a schedule that is `one_call`, on the left factor and the right. */
-MF_INLINE void mf_run_one_call(const mf_schedule *schedule, const char *a, const char *b, char *c) {
-    mf_walk_one_call(&schedule->direct.cover, a, b, c);
-}
-
 MF_INLINE mf_status mf_cpu_run(const mf_context *context, const mf_problem *problem,
                                const mf_schedule *schedule, char *const data[]) {
     if (!schedule->one_call) return schedule->method->run(context, problem, schedule, data);
-    mf_run_one_call(schedule, data[problem->left], data[problem->right], data[MF_OUT]);
+    mf_walk_one_call(&schedule->direct.cover, data[problem->left], data[problem->right],
+                     data[MF_OUT]);
     return MF_OK;
 }

@@ -4,7 +4,6 @@
 #pragma once
 
 #include "cpu/product/factors.h"
-#include "cpu/product/partition.h"
 
 /* Whether a block of a factor with this stride along k spreads past L1. */
 static inline bool mf_is_wide_stride(const mf_problem *problem, const mf_family *family,

@@ -30,17 +30,17 @@ mf_store mf_default_store;
 
 /* The advice must come before the first write, which would bring in a small page. */
 static void *allocate_huge(void *user, size_t bytes, size_t alignment) {
-    void *memory = mf_system_allocator.allocate(user, bytes, alignment);
+    (void)alignment;
+    void *memory = mf_system_allocator.allocate(user, bytes, MF_HUGE_PAGE);
     if (memory) mf_advise_huge_pages(memory, bytes);
     return memory;
 }
 
 mf_status mf_allocate_large(const char *function, const char *purpose, const mf_context *context,
                             int64_t bytes, void **memory) {
-    if (bytes + MF_CACHE_LINE < MF_HUGE_PAGE || context->allocator.allocate)
-        return mf_allocate(function, purpose, context, bytes, MF_CACHE_LINE, memory);
     mf_context huge = {.allocator = {allocate_huge, mf_system_allocator.release, NULL}};
-    return mf_allocate(function, purpose, &huge, bytes, MF_HUGE_PAGE, memory);
+    bool plain = bytes + MF_CACHE_LINE < MF_HUGE_PAGE || context->allocator.allocate;
+    return mf_allocate(function, purpose, plain ? context : &huge, bytes, memory);
 }
 
 static bool is_hosts(const mf_store *store) { return store != &mf_default_store; }
@@ -222,7 +222,7 @@ mf_status mf_join_store(const char *function, const mf_context *context, mf_stor
     *store = context->allocator.allocate ? add_user(&context->allocator, NULL) : &mf_default_store;
     if (*store) return MF_OK;
     void *memory = NULL;
-    MF_TRY(mf_allocate(function, "the graph", context, sizeof **store, MF_CACHE_LINE, &memory));
+    MF_TRY(mf_allocate(function, "the graph", context, sizeof **store, &memory));
     mf_store *made = memory;
     *made = (mf_store){.memory.allocator = context->allocator};
     *store = add_user(&context->allocator, made);
@@ -241,4 +241,24 @@ void mf_leave_store(mf_store *store) {
     if (!last) return;
     empty_store(store);
     mf_release(store);
+}
+
+mf_status mf_take_scratch(const char *function, const mf_context *context, int64_t bytes,
+                          char **scratch) {
+    if (context->allocator.allocate) {
+        void *memory = NULL;
+        MF_TRY(mf_allocate(function, "working memory", context, bytes, &memory));
+        *scratch = memory;
+        return MF_OK;
+    }
+    MF_TRY(mf_take_slab(function, &mf_default_store, MF_FOR_OPERATOR, bytes, scratch));
+    mf_count_call(); /* a plan's run is counted nowhere else */
+    return MF_OK;
+}
+
+void mf_return_scratch(const mf_context *context, char *scratch) {
+    if (context->allocator.allocate)
+        mf_release(scratch);
+    else
+        mf_return_slab(&mf_default_store, MF_FOR_OPERATOR, scratch);
 }

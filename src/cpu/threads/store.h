@@ -47,6 +47,11 @@ mf_status mf_take_slab(const char *function, mf_store *store, mf_use use, int64_
                        char **memory);
 void mf_return_slab(mf_store *store, mf_use use, char *memory);
 
+/* The same for an operator: from the context's allocator, or else from the default store. */
+mf_status mf_take_scratch(const char *function, const mf_context *context, int64_t bytes,
+                          char **scratch);
+void mf_return_scratch(const mf_context *context, char *scratch);
+
 /* Releases the large slabs that lie idle. */
 void mf_trim_store(mf_store *store);
 

@@ -1,7 +1,7 @@
 #include "cpu/threads/team.h"
 
 #include "core/arithmetic.h"
-#include "core/compiler.h"
+#include "core/context.h"
 #include "cpu/platform/float_mode.h"
 #include "cpu/threads/pool.h"
 
@@ -100,6 +100,13 @@ int mf_cpu_threads(const mf_context *context) {
     return threads ? threads : mf_machine_get()->threads;
 }
 
-void mf_cpu_set_threads(int threads) {
+mf_status mf_set_num_threads(int threads) {
+    if (threads < 0 || threads > MF_MAX_THREADS)
+        return MF_FAIL(threads < 0 ? MF_ERROR_VALUE : MF_ERROR_LIMIT, "set_num_threads",
+                       "threads is %d, but must be from 1 to %d, or 0 for the default", threads,
+                       MF_MAX_THREADS);
     atomic_store_explicit(&default_threads, threads, memory_order_relaxed);
+    return MF_OK;
 }
+
+int mf_get_num_threads(void) { return mf_cpu_threads(&mf_default_context); }

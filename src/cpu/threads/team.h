@@ -18,9 +18,6 @@ void mf_team_run(const mf_executor *executor, int size, int64_t count, mf_task *
 /* The most threads that a call with this context uses. */
 int mf_cpu_threads(const mf_context *context);
 
-/* Sets the default for that; 0 restores the machine's. */
-void mf_cpu_set_threads(int threads);
-
 /* As many threads as have enough to do. */
 MF_INLINE int mf_team_size(const mf_context *context, double cycles) {
     const double share = (double)mf_tuning_get()->thread_cycles;

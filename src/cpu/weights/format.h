@@ -57,3 +57,8 @@ mf_panels mf_find_panels(const mf_family *family, const mf_packed *packed, const
 /* Makes the words of the block that starts at `step`, with zeros for the columns that the weight
  * lacks. Returns how many steps it has. */
 int64_t mf_read_block(const mf_panel_source *source, const mf_panels *panel, int64_t step);
+
+/* Packs a weight of n x k. `header` has all but its strides, which follow from `in_panels`, and a
+ * narrow weight may take the half of its set. The result is released with mf_release. */
+mf_status mf_cpu_pack(const mf_context *context, const mf_tensor *weight, mf_packed header,
+                      mf_packed **packed);

@@ -1,8 +1,8 @@
-#include "cpu/weights/pack.h"
-
+/* Packs a weight for good, a panel at a time. */
 #include "cpu/elementwise/convert.h"
-#include "cpu/threads/scratch.h"
+#include "cpu/threads/store.h"
 #include "cpu/threads/team.h"
+#include "cpu/weights/format.h"
 
 typedef struct pack_job {
     mf_panel_source whole; /* its words are one block for each thread */

@@ -33,12 +33,9 @@ void mf_pack_rows(const mf_kernel_set *set, const mf_family *family, const mf_ma
 static void interleave_rows(const mf_kernel_set *set, const mf_family *family, const mf_matrix *to,
                             mf_matrix from, int64_t depth, int64_t columns) {
     _Alignas(MF_CACHE_LINE) char buffer[MF_ROWWISE_DEPTH * MF_MAX_TILE_BYTES];
-    if (from.dtype != family->factor || from.flags) {
-        mf_matrix converted =
-            mf_dense_matrix(buffer, columns * mf_types[family->factor].size, family->factor);
-        mf_convert(set, &converted, &from, depth, columns);
-        from = converted;
-    }
+    mf_matrix room =
+        mf_dense_matrix(buffer, columns * mf_types[family->factor].size, family->factor);
+    from = mf_read_into(set, room, &from, depth, columns);
     family->pack_b(to, &from, depth, columns);
 }
 

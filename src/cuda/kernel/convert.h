@@ -33,14 +33,6 @@ DEVICE double to_f64(mf_dtype dtype, uint64_t bits) {
     return dtype == MF_U64 ? (double)bits : (double)extended(dtype, bits);
 }
 
-/* Towards zero, and held to the range of 64 bits. NaN gives 0. */
-DEVICE uint64_t truncated(double value, bool to_u64) {
-    if (value != value) return 0; // NOLINT(misc-redundant-expression)
-    if (value < 0x1p63) return (uint64_t)(value < -0x1p63 ? INT64_MIN : (int64_t)value);
-    if (!to_u64) return INT64_MAX;
-    return value < 0x1p64 ? (uint64_t)value : UINT64_MAX;
-}
-
 /* An f32 that rounds to any narrower type as the value itself would: of the two on either side of
  * an inexact value, the one whose last bit is set. */
 DEVICE float to_odd_f32(mf_dtype dtype, uint64_t bits) {
@@ -60,7 +52,7 @@ DEVICE uint64_t convert_part(mf_dtype to, mf_dtype from, uint64_t bits, bool sat
     if (to == MF_F64) return to_bits(to_f64(from, bits));
     if (mf_is_narrow_float(to)) return narrow(to, to_odd_f32(from, bits), saturate);
     if (is_integer(from)) return (uint64_t)extended(from, bits);
-    return truncated(to_f64(from, bits), to == MF_U64);
+    return mf_truncated(to_f64(from, bits), to == MF_U64);
 }
 
 DEVICE uint64_t negated(mf_dtype dtype, uint64_t bits) {

@@ -1,5 +1,5 @@
 /* The operators that treat each element apart. */
-#include "core/activation.h"
+#include "core/step.h"
 #include "cpu/elementwise/elementwise.h"
 #include "graph/operators/operators.h"
 #include "graph/steps.h"

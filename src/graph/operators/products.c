@@ -1,7 +1,9 @@
 /* Products, plain and fused, and attention. */
 #include "graph/operators/operators.h"
 #include "graph/steps.h"
-#include "ops/spelled.h"
+#include "ops/private.h"
+
+#include <math.h>
 
 /* An epilogue's tensor may stretch any axis that is not known to be 1, and then a run stretches the
  * factors to match. That is beyond a vector, whose axis is gone, and beyond a packed weight. */
@@ -131,6 +133,6 @@ mf_status mf_compute_attention(const mf_work *work) {
     mf_tensor key = stretch_axis(work->inputs[1], 2, value->sizes[value->rank - 2]);
     mf_attention_options options = {
         .mask = work->inputs[3], .causal = given->causal, .scale = given->numbers[0]};
-    return (given->spelled ? mf_spelled_attention : mf_attention)(work->context, work->result,
-                                                                  &query, &key, value, &options);
+    return mf_attention_with(given->spelled ? NAN : 0, work->context, work->result, &query, &key,
+                             value, &options);
 }

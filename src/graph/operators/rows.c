@@ -1,7 +1,7 @@
 /* The operators that work along axes: softmax, the norms and the reductions. */
 #include "cpu/elementwise/elementwise.h"
 #include "graph/operators/operators.h"
-#include "ops/spelled.h"
+#include "ops/private.h"
 
 bool mf_infer_softmax(mf_graph *graph, mf_node *node) {
     if (!mf_is_plain_float(node->dtype))
@@ -42,11 +42,9 @@ mf_status mf_compute_norm(const mf_work *work) {
                                .weight = work->inputs[1],
                                .bias = work->inputs[2],
                                .eps = node->attributes.numbers[0]};
-    const mf_tensor *x = work->inputs[0];
-    bool centred = node->op == MF_OP_LAYER_NORM;
-    if (node->attributes.spelled)
-        return mf_dividing_norm(work->context, work->result, x, &options, centred);
-    return (centred ? mf_layer_norm : mf_rms_norm)(work->context, work->result, x, &options);
+    return mf_norm_with(node->op == MF_OP_LAYER_NORM ? MF_ROW_LAYER_NORM : MF_ROW_RMS_NORM,
+                        node->attributes.spelled, work->context, work->result, work->inputs[0],
+                        &options);
 }
 
 bool mf_infer_reduction(mf_graph *graph, mf_node *node) {

@@ -3,7 +3,6 @@
 
 #include "rounding.h"
 
-#include <math.h>
 #include <string.h>
 
 typedef int16_t signed_halves __attribute__((vector_size(VECTOR_BYTES / 2)));

@@ -127,12 +127,10 @@ MF_INLINE void walk_matrix(const mf_problem *problem, const mf_schedule *schedul
 
 static MF_NOINLINE void copy_and_walk(const mf_problem *problem, const mf_schedule *schedule,
                                       char *const origins[], mf_upcoming *upcoming) {
-    const mf_operand *b = &problem->operands[problem->right];
     _Alignas(MF_CACHE_LINE) char copy[B_BYTES];
-    mf_matrix to = mf_dense_matrix(copy, schedule->direct.b_row, b->dtype);
-    mf_copy_bits(schedule->set, &to,
-                 &(mf_matrix){origins[problem->right], b->row, b->column, b->dtype, 0}, problem->k,
-                 problem->n);
+    mf_matrix b = mf_matrix_of(&problem->operands[problem->right], origins[problem->right]);
+    mf_matrix to = mf_dense_matrix(copy, schedule->direct.b_row, b.dtype);
+    mf_copy_bits(schedule->set, &to, &b, problem->k, problem->n);
     walk_matrix(problem, schedule, origins, copy, upcoming);
 }
 

@@ -14,10 +14,9 @@ static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
 
 static void run_matrix(const mf_problem *problem, const mf_schedule *schedule,
                        char *const origins[]) {
-    const mf_region whole = {.origins = origins};
-    mf_matrix a = mf_region_of(problem, problem->left, &whole);
-    mf_matrix b = mf_region_of(problem, problem->right, &whole);
-    mf_matrix c = mf_region_of(problem, MF_OUT, &whole);
+    mf_matrix a = mf_matrix_of(&problem->operands[problem->left], origins[problem->left]);
+    mf_matrix b = mf_matrix_of(&problem->operands[problem->right], origins[problem->right]);
+    mf_matrix c = mf_matrix_of(&problem->operands[MF_OUT], origins[MF_OUT]);
     schedule->dots(&a, &b, &c, problem->m, problem->n, problem->k);
 }
 

@@ -4,12 +4,10 @@
 
 #include "cpu/product/few_rows.h"
 
-enum {
-    LONE_DOT_DEPTH = 16
-}; /* a real tile of one element is quicker to start, but has one chain */
+/* A real tile of one element is quicker to start, but has one chain. */
+enum { LONE_DOT_DEPTH = 16 };
 
-/* Whether so few rows repay dots. Each result costs a sum across lanes, which a long k
- * hides. */
+/* Whether so few rows repay dots. A long k hides each result's sum across lanes. */
 static bool dots_repay(const mf_family *family, int64_t rows, int64_t k) {
     return rows <= MF_MAX_DOT_ROWS &&
            mf_steps(family, k) >= rows * mf_over(family->size, family->word) * family->lanes;

@@ -63,8 +63,7 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
     int64_t count = problem->matrices * elements;
     void *memory = NULL;
     MF_TRY(mf_allocate(problem->function, "sums that may pass the range of i32", context,
-                       count * (int64_t)(sizeof(int64_t) + sizeof(int32_t)), MF_CACHE_LINE,
-                       &memory));
+                       count * (int64_t)(sizeof(int64_t) + sizeof(int32_t)), &memory));
     int64_t *totals = memory;
     int32_t *sums = (int32_t *)(totals + count);
 

@@ -1,0 +1,16 @@
+/* What graphs need of the operators, beyond the public API. */
+#pragma once
+
+#include "core/rows.h"
+
+/* Where a pass has recognised these two, the pieces give another answer than the public operators
+ * do. A softmax gives NaN as `blind`, for a query whose scores are all minus infinity. A norm that
+ * `divides` by its root makes 41 / 41 exactly 1, which a reciprocal does not. */
+mf_status mf_attention_with(float blind, const mf_context *context, mf_tensor *out,
+                            const mf_tensor *query, const mf_tensor *key, const mf_tensor *value,
+                            const mf_attention_options *options);
+mf_status mf_norm_with(mf_row_kind kind, bool divides, const mf_context *context, mf_tensor *out,
+                       const mf_tensor *input, const mf_norm_options *options);
+
+/* Checks the options for a weight of this type, and fills in their defaults. */
+mf_status mf_complete_pack_options(const char *function, mf_pack_options *options, mf_dtype dtype);
