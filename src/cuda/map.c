@@ -142,7 +142,7 @@ static bool try_tiles(draft *work) {
 
 static bool fits_in_f32(mf_dtype dtype) { return dtype == MF_F32 || mf_is_narrow_float(dtype); }
 
-/* A narrow cast may go through f32 if that is exact. A copy could change a NaN's bits. */
+/* A narrow cast may go through f32 if that is exact. A copy may not: a NaN could change. */
 static bool can_work_in_f32(const mf_launch *launch) {
     return launch->math == MF_F32 ||
            (is_cast(launch) && !copies_bits(launch) && fits_in_f32(launch->math) &&

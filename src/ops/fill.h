@@ -1,4 +1,4 @@
-/* The way from checked inputs to out, for every operator but the products. */
+/* The way from checked inputs to out, for pointwise work, the row operators and attention. */
 #pragma once
 
 #include "core/pointwise.h"
@@ -7,16 +7,16 @@
 /* The first member of an operator's own struct for a call. */
 typedef struct mf_fill {
     const char *function;
-    /* Writes a result that is not empty, and is bound as MF_TARGET. It fills in the last two. */
+    /* Writes a result that is not empty, and is MF_TARGET. It may spoil the iteration. */
     mf_status (*compute)(const mf_context *context, struct mf_fill *fill, const mf_tensor *out);
     mf_iteration *iteration; /* with the inputs bound, and the span that mf_check_out gives */
     char **data;             /* of its operands */
     mf_place place;
     int rank;           /* of the result, which has the iteration's last sizes */
-    int in_place;       /* how many of the first inputs may be out, element for element */
+    int in_place;       /* the last operand that may be out, element for element */
     bool keeps_order;   /* a new tensor has the inputs' order of axes, or out's; else row-major */
     mf_dtype through;   /* a type that the result must have before it has out's, or none */
-    const char *method; /* these two are for the log */
+    const char *method; /* these two are for the log, and `compute` may set them */
     int threads;
 } mf_fill;
 

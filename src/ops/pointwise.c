@@ -129,7 +129,7 @@ static mf_status finish(const mf_context *context, pointwise_call *call, mf_tens
         if (call->problem.stage_count && result != call->problem.math && mf_is_integer(result))
             call->fill.through = result;
     }
-    if (call->problem.stage_count) call->fill.in_place = call->problem.iteration.operand_count;
+    if (call->problem.stage_count) call->fill.in_place = call->fill.iteration->operand_count - 1;
     return mf_fill_out(context, &call->fill, out, result);
 }
 

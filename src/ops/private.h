@@ -3,8 +3,8 @@
 
 #include "core/rows.h"
 
-/* Where a pass has recognised these two, the pieces give another answer than the public operators
- * do. A softmax gives NaN as `blind`, for a query whose scores are all minus infinity. A norm that
+/* These two give the answer of the pieces that a pass has recognised. `blind` is the result of a
+ * query whose scores are all minus infinity: 0 in mf_attention, and NaN in a softmax. A norm that
  * `divides` by its root makes 41 / 41 exactly 1, which a reciprocal does not. */
 mf_status mf_attention_with(float blind, const mf_context *context, mf_tensor *out,
                             const mf_tensor *query, const mf_tensor *key, const mf_tensor *value,

@@ -28,8 +28,8 @@ MF_INLINE bool mf_is_ready(const mf_matrix *matrix, mf_dtype dtype, int64_t colu
            (matrix->column == mf_types[dtype].size || columns <= 1);
 }
 
-/* The matrix if it is ready as room's type, or else its copy there, which may be one row for all.
- */
+/* The matrix if it is ready as room's type, or else its copy there. If `from` has one row for all,
+ * so may room, and then only that is copied. */
 MF_INLINE mf_matrix mf_read_into(const mf_kernel_set *set, mf_matrix room, const mf_matrix *from,
                                  int64_t rows, int64_t columns) {
     if (mf_is_ready(from, room.dtype, columns)) return *from;

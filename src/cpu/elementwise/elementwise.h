@@ -1,17 +1,16 @@
-/* Elementwise work on the CPU. The results are not empty. */
+/* Elementwise work on the CPU. A result is not empty, and overlaps no input unless that is said. */
 #pragma once
 
 #include "kernels/set.h"
 
-/* These two reorder the problem's axes, and give the threads that they asked for. Out overlaps no
- * input, unless it is a stage's, the rows' source or their residual, element for element. */
+/* These two reorder the problem's axes, and give the threads that they asked for. Out may be an
+ * input, element for element, if there are stages or if that is the rows' source or residual. */
 int mf_cpu_pointwise(const mf_context *context, mf_pointwise *problem, char *const data[]);
 mf_status mf_cpu_rows(const mf_context *context, mf_rows *problem, char *const data[],
                       int *threads);
 
 /* The rest are operators that only graphs have, so their tensors are sound. The inputs may have any
- * strides and MF_NEGATE. Out is dense and row-major, has the type and shape that the graph infers,
- * and overlaps nothing. */
+ * strides and MF_NEGATE. Out is dense and row-major, with the type and shape that are inferred. */
 
 /* The inputs are real, and broadcast to out's shape. A function that compares or picks first rounds
  * their values to `common`, the type that they are promoted to. */

@@ -14,19 +14,20 @@ typedef struct rows_job {
     mf_row_work work; /* what the chunks have in common */
     mf_dtype math;
     char *scratch;
-    int64_t room_bytes; /* each thread has two rooms, and the weight and the bias one each */
+    int64_t room_bytes; /* each thread has one room for the rows, and one for the residual's */
 } rows_job;
 
 /* With no scratch memory, every operand is ready and no room is used. */
-static mf_matrix room_at(const rows_job *job, int64_t place) {
-    return mf_dense_matrix(job->scratch ? job->scratch + place * job->room_bytes : NULL,
+static mf_matrix room_at(const rows_job *job, int64_t offset) {
+    return mf_dense_matrix(job->scratch ? job->scratch + offset : NULL,
                            job->work.columns * mf_types[job->math].size, job->math);
 }
 
 static void visit_rows(void *argument, mf_cursor *cursor, int member) {
     const rows_job *job = argument;
     mf_row_work work = job->work;
-    mf_matrix room = room_at(job, 2 * (int64_t)member);
+    mf_matrix room = room_at(job, 2 * job->room_bytes * member);
+    mf_matrix beside = room_at(job, 2 * job->room_bytes * member + job->room_bytes);
     mf_chunk chunk;
     while (mf_next_chunk(cursor, &chunk)) {
         const mf_matrix *out = &chunk.operands[MF_TARGET];
@@ -34,8 +35,8 @@ static void visit_rows(void *argument, mf_cursor *cursor, int member) {
         work.from =
             mf_read_into(job->set, room, &chunk.operands[MF_SOURCE], work.rows, work.columns);
         if (cursor->iterator->iteration->operand_count > MF_RESIDUAL)
-            work.residual = mf_read_into(job->set, room_at(job, 2 * (int64_t)member + 1),
-                                         &chunk.operands[MF_RESIDUAL], work.rows, work.columns);
+            work.residual = mf_read_into(job->set, beside, &chunk.operands[MF_RESIDUAL], work.rows,
+                                         work.columns);
         bool stores = mf_is_ready(out, job->math, work.columns);
         work.to = stores ? *out : room;
         (job->math == MF_F32 ? job->set->rows_32 : job->set->rows_64)(&work);
@@ -79,13 +80,13 @@ mf_status mf_cpu_rows(const mf_context *context, mf_rows *problem, char *const d
     if (!all_ready) {
         job.room_bytes = mf_round_up(iterator.rows * row_bytes, MF_CACHE_LINE);
         if ((double)job.room_bytes * *threads > (double)MF_MAX_ELEMENTS) *threads = 1;
-        MF_TRY(mf_take_scratch(problem->function, context, 2 * job.room_bytes * (*threads + 1),
-                               &job.scratch));
+        MF_TRY(mf_take_scratch(problem->function, context,
+                               2 * (job.room_bytes * *threads + row_bytes), &job.scratch));
     }
-    for (int i = MF_WEIGHT; i <= MF_BIAS; i++)
-        if (data[i])
-            operands[i] = mf_read_into(job.set, room_at(&job, 2 * *threads + i - MF_WEIGHT),
-                                       &operands[i], 1, problem->length);
+    for (int i = MF_WEIGHT; i <= MF_BIAS; i++) {
+        mf_matrix room = room_at(&job, 2 * job.room_bytes * *threads + (i - MF_WEIGHT) * row_bytes);
+        if (data[i]) operands[i] = mf_read_into(job.set, room, &operands[i], 1, problem->length);
+    }
     job.work.weight = operands[MF_WEIGHT].data;
     job.work.bias = operands[MF_BIAS].data;
     iteration->operand_count = data[MF_RESIDUAL] ? MF_RESIDUAL + 1 : MF_RESIDUAL;
