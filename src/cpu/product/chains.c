@@ -33,8 +33,8 @@ static double word_cycles(const mf_family *family, mf_matrix a, int64_t rows, in
 }
 
 /* Cycles for tiles, with the three matrices as they would then lie. */
-static double tile_cycles(const mf_problem *problem, const mf_family *family, mf_matrix a,
-                          mf_matrix b, mf_matrix out, int64_t rows, int64_t columns) {
+MF_INLINE double tile_cycles(const mf_problem *problem, const mf_family *family, mf_matrix a,
+                             mf_matrix b, mf_matrix out, int64_t rows, int64_t columns) {
     int64_t steps = mf_steps(family, problem->k);
     double sums = 0.5 * (double)rows * (double)steps * (double)mf_vector_count(family, columns);
     return (double)problem->terms * (sums + word_cycles(family, a, rows, problem->k) +

@@ -255,10 +255,8 @@ void mf_sweep_strips(const mf_part *part, mf_sweep *sweep) {
     int64_t a_end = partition->copy_a && !part->a_is_kept ? 0 : region->rows;
     int64_t in_band = strips_in_band(part, &all, cut);
     for (int64_t index = 0, row = 0, strips = 0; index < cut.count; index += strips) {
-        int64_t height = cut.height + (index < cut.taller);
-        strips = mf_min(in_band, (index < cut.taller ? cut.taller : cut.count) - index);
-        if (index < first_for_b) strips = mf_min(strips, first_for_b - index);
-        int64_t rows = strips * height;
+        strips = mf_min(in_band, (index < first_for_b ? first_for_b : cut.count) - index);
+        int64_t rows = strips * cut.height + mf_clamp(cut.taller - index, 0, strips);
         if (row + rows > a_end) {
             /* Contiguous rows are packed a band at a time, which leaves them in L1. */
             a_first = row;
@@ -268,9 +266,10 @@ void mf_sweep_strips(const mf_part *part, mf_sweep *sweep) {
         if (index == first_for_b) all.prefetch = next_b;
         if (partition->prefetch_a && contiguous &&
             index + strips < mf_min(cut.count, first_for_b + 1)) {
-            lines next = lines_of(mf_matrix_at(source, row + rows, 0).data,
-                                  mf_min(in_band * height, region->rows - row - rows),
-                                  sweep->depth * source.column, source.row);
+            lines next = lines_of(
+                mf_matrix_at(source, row + rows, 0).data,
+                mf_min(in_band * (cut.height + (index < cut.taller)), region->rows - row - rows),
+                sweep->depth * source.column, source.row);
             all.prefetch = paced(family, next, rounds * strips);
         }
         mf_matrix band = mf_matrix_at(a, row - a_first, 0);

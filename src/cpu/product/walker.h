@@ -63,7 +63,9 @@ typedef struct mf_heights {
 MF_INLINE mf_heights mf_cut_rows(int64_t rows, int64_t tallest) {
     if (rows <= tallest) return (mf_heights){1, rows, 0};
     int64_t count = mf_divide_up(rows, tallest);
-    return (mf_heights){count, rows / count, rows % count};
+    int64_t height = tallest; /* a few steps down are quicker than a division */
+    while (height * count > rows) height--;
+    return (mf_heights){count, height, rows - height * count};
 }
 
 /* Lists the tiles of a rectangle that is not empty. */

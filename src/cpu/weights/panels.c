@@ -31,12 +31,13 @@ void mf_pack_rows(const mf_kernel_set *set, const mf_family *family, const mf_ma
 
 /* Words of several elements, from a b whose rows are contiguous. */
 static void interleave_rows(const mf_kernel_set *set, const mf_family *family, const mf_matrix *to,
-                            mf_matrix from, int64_t depth, int64_t columns) {
+                            const mf_matrix *from, int64_t depth, int64_t columns) {
     _Alignas(MF_CACHE_LINE) char buffer[MF_ROWWISE_DEPTH * MF_MAX_TILE_BYTES];
     mf_matrix room =
         mf_dense_matrix(buffer, columns * mf_types[family->factor].size, family->factor);
-    from = mf_read_into(set, room, &from, depth, columns);
-    family->pack_b(to, &from, depth, columns);
+    bool ready = mf_is_ready(from, family->factor, columns);
+    if (!ready) mf_convert(set, &room, from, depth, columns);
+    family->pack_b(to, ready ? from : &room, depth, columns);
 }
 
 /* The same from any other b: its columns are made into words, which are transposed. */
@@ -76,7 +77,7 @@ static void pack_panel(const mf_kernel_set *set, const mf_family *family, char *
     } else if (!family->pack_b) {
         mf_convert(set, &words, from, depth, columns);
     } else if (from->column == mf_types[from->dtype].size) {
-        interleave_rows(set, family, &words, *from, depth, columns);
+        interleave_rows(set, family, &words, from, depth, columns);
     } else {
         transpose_words(set, family, words, *from, depth, columns);
     }
