@@ -48,8 +48,8 @@ static mf_status check_input(const epilogue *state, const char *name, const mf_t
 }
 
 /* With a factor of 0 the tensor is checked, but never read. */
-static mf_status add_checked(epilogue *state, mf_stage_kind kind, const char *name,
-                             const mf_tensor *tensor, mf_span span, mf_number factor) {
+MF_INLINE mf_status add_checked(epilogue *state, mf_stage_kind kind, const char *name,
+                                const mf_tensor *tensor, mf_span span, mf_number factor) {
     const mf_result_shape *shape = state->shape;
     if (!mf_broadcasts_to(tensor, shape->rank, shape->sizes))
         return MF_FAIL(MF_ERROR_SHAPE, state->op->name,
@@ -136,9 +136,11 @@ mf_status mf_describe_epilogue(const mf_operator *op, const mf_product_options *
     epilogue state = {op, shape, call, 0};
     mf_number alpha = one;
     mf_number beta = one;
-    MF_TRY(mf_read_number(op->name, "alpha", &options->alpha, problem->math, &alpha));
-    MF_TRY(mf_read_number(op->name, "beta", &options->beta, problem->math, &beta));
-    MF_TRY(mf_check_steps(op->name, options->steps, options->step_count));
+    if (options->alpha.kind || options->beta.kind) { /* a small product feels each call */
+        MF_TRY(mf_read_number(op->name, "alpha", &options->alpha, problem->math, &alpha));
+        MF_TRY(mf_read_number(op->name, "beta", &options->beta, problem->math, &beta));
+    }
+    if (options->step_count) MF_TRY(mf_check_steps(op->name, options->steps, options->step_count));
     if (negated) alpha = mf_negated(alpha);
 
     if (mf_number_is(alpha, 0)) problem->k = 0;

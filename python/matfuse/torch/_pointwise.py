@@ -47,6 +47,8 @@ def _pow(call: Call, input: Any, exponent: Any) -> Value:
     # PyTorch takes these as roots, which differ from powers at minus zero and minus infinity.
     if number in (0.5, -0.5) and call.result.dtype != torch.float16:
         return call.graph.activate(input, "sqrt") if exponent > 0 else call.graph.rsqrt(input)
+    if call.result.dtype == torch.float64 and number not in range(-2, 4):  # those are products
+        _require_kernel(call)
     return call.graph.pow(input, exponent)
 
 
@@ -102,11 +104,10 @@ _add_named(
         "less_equal": "le operator.le",
         "greater": "gt operator.gt",
         "greater_equal": "ge operator.ge",
-        "erf": "erf",
         "rsqrt": "rsqrt",
     },
 )
-_add_named(_function, {name: name for name in ("exp", "log", "sin", "cos")})
+_add_named(_function, {name: name for name in ("exp", "log", "erf", "sin", "cos")})
 _add_named(_logical, {"mul": "operator.and_", "maximum": "operator.or_"})
 _add_named(_reduce, {name: name for name in ("sum", "mean", "amax")})
 TABLE.add("neg operator.neg", Operator(lambda call, x: -x))
