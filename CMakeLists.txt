@@ -25,6 +25,11 @@ include(cmake/kernels.cmake)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/core/*.c src/cpu/*.c src/ops/*.c src/graph/*.c)
 add_library(matfuse_objects OBJECT ${sources})
 target_link_libraries(matfuse_objects PRIVATE matfuse_private)
+if(MATFUSE_X86)
+  # GCC would clear a struct with `rep stos`, which is slower to start than a call on Zen 5.
+  target_compile_options(matfuse_objects PRIVATE
+    $<$<C_COMPILER_ID:GNU>:-mmemset-strategy=libcall:-1:noalign>)
+endif()
 
 matfuse_add_kernels(portable portable kernels/vector/portable.h)
 matfuse_add_kernels(portable_fma portable_fma kernels/vector/portable.h BASE portable

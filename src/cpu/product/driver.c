@@ -177,10 +177,11 @@ static void compute(const mf_context *context, parts_job *job) {
 /* Small products share nothing with other callers, not even the store of scratch memory. */
 enum { STACK_SCRATCH_BYTES = 32 << 10 };
 
-static MF_NOINLINE void compute_on_stack(const mf_context *context, parts_job job) {
+static MF_NOINLINE void compute_on_stack(const mf_context *context, parts_job *job) {
     _Alignas(MF_CACHE_LINE) char scratch[STACK_SCRATCH_BYTES];
-    job.scratch = scratch;
-    compute(context, &job);
+    job->scratch = scratch;
+    compute(context, job);
+    job->scratch = NULL;
 }
 
 mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
@@ -191,7 +192,7 @@ mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
     if (partition->round_blocks)
         bytes += (partition->round_blocks + 1) * problem->m * problem->n * schedule->family->size;
     if (bytes <= STACK_SCRATCH_BYTES) {
-        compute_on_stack(context, job);
+        compute_on_stack(context, &job);
         return MF_OK;
     }
     MF_TRY(mf_take_scratch(problem->function, context, bytes, &job.scratch));

@@ -64,8 +64,10 @@ void mf_finish_region(const mf_problem *problem, const mf_kernel_set *set, int f
         }
         int64_t row = columns * values.column;
         mf_matrix operand = stage->operand ? mf_region_of(problem, stage->operand, region) : values;
-        operand = mf_read_into(set, mf_dense_matrix(gathered, operand.row ? row : 0, problem->math),
-                               &operand, rows, columns);
+        if (stage->operand)
+            operand =
+                mf_read_into(set, mf_dense_matrix(gathered, operand.row ? row : 0, problem->math),
+                             &operand, rows, columns);
         bool stores = i == problem->stage_count - 1 && mf_is_ready(&out, problem->math, columns);
         const mf_matrix *to = stores ? &out : &values;
         bool one_run = to->row == row && values.row == row && operand.row == row;
