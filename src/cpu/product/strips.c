@@ -154,8 +154,7 @@ static bool flushes(const mf_part *part, const mf_sweep *sweep) {
 }
 
 static int least_exponent_of_b(const mf_part *part, const bands *all) {
-    if (mf_has_panels(part->problem))
-        return mf_share_of_panels(part, &part->region, 0, 0).least_exponent;
+    if (mf_has_panels(part->problem)) return mf_packed_exponent(&part->region);
     /* A copy's whole panels are contiguous, and the narrower one has columns that are not set. */
     const mf_family *family = part->schedule->family;
     const mf_tiling *tiling = &all->tiling;
@@ -223,8 +222,8 @@ static mf_prefetch paced(const mf_family *family, lines wanted, int64_t rounds) 
 /* With nothing to share, bands only make the prefetch coarser: 4% on Ice Lake. */
 static int64_t strips_in_band(const mf_part *part, const bands *all, mf_heights cut) {
     const mf_partition *partition = &part->schedule->partition;
-    bool gains =
-        partition->copy_a || all->buffered || part->region.columns <= part->schedule->family->panel;
+    bool gains = !partition->prefetch_b || partition->copy_a || all->buffered ||
+                 part->region.columns <= part->schedule->family->panel;
     return gains && cut.count > 1 ? partition->band / (cut.height + (cut.taller > 0)) : 1;
 }
 
