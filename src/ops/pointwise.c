@@ -149,7 +149,7 @@ static mf_status read_factor(const pointwise_operator *op, const mf_scalar *give
 
 /* `reserved` is that of the options, if there are any. */
 static mf_status call_operator(const pointwise_operator *op, const mf_context *context,
-                               mf_tensor *out, const mf_tensor *const tensors[],
+                               mf_tensor *out, const mf_tensor *const tensors[3],
                                const mf_scalar *factor, const uint64_t reserved[4]) {
     pointwise_call call;
     MF_TRY(begin(op->name, &context, out, &call));
@@ -185,7 +185,7 @@ mf_status mf_add(const mf_context *context, mf_tensor *out, const mf_tensor *inp
                  const mf_tensor *other, const mf_add_options *options) {
     static const pointwise_operator op = {
         "add", {"input", "other"}, MF_STAGE_ADD, .factor = "alpha"};
-    return call_operator(&op, context, out, (const mf_tensor *[]){input, other},
+    return call_operator(&op, context, out, (const mf_tensor *[3]){input, other},
                          options ? &options->alpha : NULL, options ? options->reserved : NULL);
 }
 
@@ -193,21 +193,21 @@ mf_status mf_sub(const mf_context *context, mf_tensor *out, const mf_tensor *inp
                  const mf_tensor *other, const mf_add_options *options) {
     static const pointwise_operator op = {
         "sub", {"input", "other"}, MF_STAGE_ADD, .factor = "alpha", .subtracts = true};
-    return call_operator(&op, context, out, (const mf_tensor *[]){input, other},
+    return call_operator(&op, context, out, (const mf_tensor *[3]){input, other},
                          options ? &options->alpha : NULL, options ? options->reserved : NULL);
 }
 
 mf_status mf_mul(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                  const mf_tensor *other) {
     static const pointwise_operator op = {"mul", {"input", "other"}, .kind = MF_STAGE_MULTIPLY};
-    return call_operator(&op, context, out, (const mf_tensor *[]){input, other}, NULL, NULL);
+    return call_operator(&op, context, out, (const mf_tensor *[3]){input, other}, NULL, NULL);
 }
 
 mf_status mf_div(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                  const mf_tensor *other) {
     static const pointwise_operator op = {
         "div", {"input", "other"}, MF_STAGE_DIVIDE, .integers = INTEGERS_GIVE_F32};
-    return call_operator(&op, context, out, (const mf_tensor *[]){input, other}, NULL, NULL);
+    return call_operator(&op, context, out, (const mf_tensor *[3]){input, other}, NULL, NULL);
 }
 
 mf_status mf_addcmul(const mf_context *context, mf_tensor *out, const mf_tensor *input,

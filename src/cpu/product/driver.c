@@ -153,50 +153,49 @@ static void compute_by_blocks(const mf_context *context, parts_job *job) {
     mf_finish_region(problem, schedule->set, 0, &whole, &total, partial(job, 1, &whole).data);
 }
 
-static void compute(const mf_context *context, parts_job *job) {
-    const mf_schedule *schedule = job->schedule;
+static void compute(const mf_context *context, const mf_problem *problem,
+                    const mf_schedule *schedule, char *const data[], char *scratch) {
+    parts_job job = {problem, schedule, data, .scratch = scratch};
     const mf_partition *partition = &schedule->partition;
     if (!partition->round_blocks) {
         for (int member = 0; partition->keep_a && member < schedule->threads; member++)
-            *kept_rows(job, member) = -1;
+            *kept_rows(&job, member) = -1;
         mf_team_run(&context->executor, schedule->threads,
                     partition->matrix_parts * partition->row_parts * partition->column_parts,
-                    compute_part, job);
+                    compute_part, &job);
         return;
     }
     char *origins[MF_MAX_OPERANDS];
-    job->origins = origins;
-    job->partials = job->scratch + schedule->threads * schedule->scratch_bytes;
-    for (int64_t matrix = 0; matrix < job->problem->matrices; matrix++) {
-        mf_find_origins(job->problem, job->data, matrix, origins);
-        compute_by_blocks(context, job);
+    job.origins = origins;
+    job.partials = scratch + schedule->threads * schedule->scratch_bytes;
+    for (int64_t matrix = 0; matrix < problem->matrices; matrix++) {
+        mf_find_origins(problem, data, matrix, origins);
+        compute_by_blocks(context, &job);
     }
-    job->origins = NULL;
 }
 
 /* Small products share nothing with other callers, not even the store of scratch memory. */
 enum { STACK_SCRATCH_BYTES = 32 << 10 };
 
-static MF_NOINLINE void compute_on_stack(const mf_context *context, parts_job *job) {
+static MF_NOINLINE void compute_on_stack(const mf_context *context, const mf_problem *problem,
+                                         const mf_schedule *schedule, char *const data[]) {
     _Alignas(MF_CACHE_LINE) char scratch[STACK_SCRATCH_BYTES];
-    job->scratch = scratch;
-    compute(context, job);
-    job->scratch = NULL;
+    compute(context, problem, schedule, data, scratch);
 }
 
 mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
                        const mf_schedule *schedule, char *const data[]) {
     const mf_partition *partition = &schedule->partition;
-    parts_job job = {.problem = problem, .schedule = schedule, .data = data};
     int64_t bytes = schedule->threads * schedule->scratch_bytes;
     if (partition->round_blocks)
         bytes += (partition->round_blocks + 1) * problem->m * problem->n * schedule->family->size;
     if (bytes <= STACK_SCRATCH_BYTES) {
-        compute_on_stack(context, &job);
+        compute_on_stack(context, problem, schedule, data);
         return MF_OK;
     }
-    MF_TRY(mf_take_scratch(problem->function, context, bytes, &job.scratch));
-    compute(context, &job);
-    mf_return_scratch(context, job.scratch);
+    char *scratch = NULL;
+    MF_TRY(mf_take_scratch(problem->function, context, bytes, &scratch));
+    compute(context, problem, schedule, data, scratch);
+    mf_return_scratch(context, scratch);
     return MF_OK;
 }
