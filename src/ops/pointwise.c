@@ -106,6 +106,7 @@ static mf_status promote_inputs(const char *function, const argument inputs[], i
     mf_type_tally tally = {0};
     for (int i = 0; i < count; i++) {
         const mf_tensor *tensor = inputs[i].tensor;
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it loses sight of the check
         if (!mf_tally_type(&tally, tensor->dtype, tensor->rank, tensor->flags & MF_NUMBER))
             return MF_FAIL(
                 MF_ERROR_TYPE, function,
