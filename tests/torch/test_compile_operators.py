@@ -265,7 +265,7 @@ def test_corner(record, name):
 def test_what_stays_with_pytorch_does_not_follow_the_size(record, dtype, rows):
     def apply(x, w):
         y = x @ w
-        return y.abs().pow(1.5), y**3, y.mean(-1), y.exp(), y.erf(), y.sin(), y.sum(-1), y.amax(0)
+        return y**3, y.mean(-1), y.abs().pow(1.5), y.exp(), y.erf(), y.sin(), y.sum(-1), y.amax(0)
 
     x, w = torch.randn(rows, 4, dtype=dtype), torch.randn(4, 8, dtype=dtype) / 4
     assert_matches(compiled(apply)(x, w), apply(x, w), 1e-5)
