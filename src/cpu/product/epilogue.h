@@ -17,8 +17,8 @@ MF_INLINE mf_matrix mf_matrix_of(const mf_operand *operand, char *data) {
 
 /* Whether kernels can use an operand's rows where they lie, as values of type `dtype`. */
 MF_INLINE bool mf_is_native(const mf_operand *operand, mf_dtype dtype, int64_t columns) {
-    return mf_same_bits(operand->dtype, dtype) && !operand->flags &&
-           mf_is_dense(operand->column, columns, mf_types[dtype].size);
+    mf_matrix matrix = mf_matrix_of(operand, NULL);
+    return mf_is_ready(&matrix, dtype, columns);
 }
 
 /* A rectangle of one matrix of the result. `origins` holds where that matrix starts in each
