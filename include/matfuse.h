@@ -7,6 +7,7 @@
 #include "matfuse/context.h"
 #include "matfuse/graph.h"
 #include "matfuse/operators.h"
+#include "matfuse/packed.h"
 #include "matfuse/pointwise.h"
 #include "matfuse/product.h"
 #include "matfuse/rows.h"

@@ -1,8 +1,8 @@
-/* The general fused product, packed weights and plans. */
+/* The general fused product, and plans. */
 #ifndef MATFUSE_PRODUCT_H
 #define MATFUSE_PRODUCT_H
 
-#include "context.h"
+#include "packed.h"
 
 /* The most steps that an epilogue may have. */
 #define MF_MAX_STEPS 8
@@ -95,29 +95,6 @@ typedef struct mf_product_options {
  *   - the addend: the call works in place. */
 MF_API mf_status mf_product(const mf_context *context, mf_tensor *out, const mf_tensor *a,
                             const mf_tensor *b, const mf_product_options *options);
-
-/* How mf_pack stores a floating-point weight. Products with a quantised weight sum in f32. */
-typedef enum mf_quantization {
-    MF_QUANTIZE_NONE = 0,
-    MF_QUANTIZE_BF16 = 1,
-    MF_QUANTIZE_INT8 = 2, /* -127 to 127, times a scale for each output */
-    MF_QUANTIZE_INT4 = 3, /* -8 to 7, times a scale for each group of an output's weights */
-} mf_quantization;
-
-/* The options of mf_pack. */
-typedef struct mf_pack_options {
-    mf_quantization
-        quantize;         /* the packed weight keeps its type, and goes with inputs of that type */
-    int32_t group_size;   /* for int4: 32, 64, 128, 256 or 512; 128 by default */
-    uint64_t reserved[8]; /* must be zero */
-} mf_pack_options;
-
-/* Copies a weight of shape (out_features, in_features) into the layout that the kernels read
- * fastest. `packed` is overwritten; release it with mf_free. It is the weight of mf_linear or,
- * through mf_transpose, the second factor of any product. With it a row's result does not depend on
- * the other rows. Such products use the instruction set that it was packed for. */
-MF_API mf_status mf_pack(const mf_context *context, mf_tensor *packed, const mf_tensor *weight,
-                         const mf_pack_options *options);
 
 /* A product that has been checked and planned once, to be run many times. */
 typedef struct mf_plan mf_plan;
