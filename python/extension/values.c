@@ -227,6 +227,16 @@ bool read_quantization(PyObject *object, site where, mf_quantization *quantize) 
     return false;
 }
 
+bool read_input_quantization(PyObject *object, site where, mf_quantization *quantize) {
+    bool is_name = PyUnicode_Check(object);
+    *quantize = MF_QUANTIZE_INT8;
+    if (is_name && PyUnicode_CompareWithASCIIString(object, quantization_name(*quantize)) == 0)
+        return true;
+    refuse(is_name ? PyExc_ValueError : PyExc_TypeError, where, "is %R, but must be None or 'int8'",
+           object);
+    return false;
+}
+
 bool read_group_size(PyObject *object, site where, int32_t *size) {
     Py_ssize_t value = 0;
     if (!read_index(object, where, &value)) return false;

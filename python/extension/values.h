@@ -43,4 +43,7 @@ const char *quantization_name(mf_quantization quantize);
 
 bool read_quantization(PyObject *object, site where, mf_quantization *quantize);
 
+/* Reads 'int8'. As with read_quantization, the caller deals with None. */
+bool read_input_quantization(PyObject *object, site where, mf_quantization *quantize);
+
 bool read_group_size(PyObject *object, site where, int32_t *size);
