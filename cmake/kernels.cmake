@@ -7,7 +7,7 @@ function(matfuse_add_kernels name set header)
   cmake_parse_arguments(PARSE_ARGV 3 given "" BASE "FLAGS;WITH;BYTE_QUADS_FLAGS;BF16_PAIRS_FLAGS")
   # Each part is a source file, an arithmetic and a size of word.
   set(parts table:REALS:32 families:REALS:32 families:REALS:64 elements:REALS:32 elements:REALS:64
-    functions:REALS:32 online_softmax:REALS:32)
+    functions:REALS:32 online_softmax:REALS:32 dequantize:REALS:32 block_dots:I16_PAIRS:32)
   if(NOT given_BASE)
     set(given_BASE ${set})
     list(APPEND parts convert:REALS:32 reductions:REALS:32 families:I16_PAIRS:32
@@ -17,6 +17,9 @@ function(matfuse_add_kernels name set header)
     list(APPEND parts families:${arithmetic}:32)
     list(APPEND given_FLAGS -DSET_HAS_${arithmetic})
   endforeach()
+  if(BYTE_QUADS IN_LIST given_WITH)
+    list(APPEND parts block_dots:BYTE_QUADS:32)
+  endif()
   if(BF16_PAIRS IN_LIST given_WITH)
     list(APPEND parts families:BF16_FMA:32)
   endif()

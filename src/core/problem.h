@@ -6,6 +6,7 @@
  * it, in an array that is indexed like `operands`. Strides are in bytes. */
 #pragma once
 
+#include "core/coding.h"
 #include "core/overlap.h"
 #include "core/stage.h"
 
@@ -25,23 +26,36 @@ typedef struct mf_operand {
     int64_t batch[MF_MAX_BATCH_RANK];
 } mf_operand;
 
-/* The start of a packed weight. Its elements follow one cache line on, which is b's address for a
- * back end. */
+/* The start of a packed weight. Its elements follow MF_PACKED_HEADER bytes on, which is b's address
+ * for a back end. */
 typedef struct mf_packed {
     uint64_t mark; /* MF_PACKED_MARK */
     int64_t n, k;
     mf_dtype dtype;
     mf_isa isa;
-    mf_quantization format;
-    int group_size;
+    int format;             /* in the table of formats; 0 if it is not quantised */
+    bool rounds_input;      /* to int8 */
     bool in_panels;         /* or else it is a plain matrix */
     int16_t least_exponent; /* in the panels, if their family asks for it */
     /* Its strides as b. For panels, `row` is that of the widened words, and `column` leads only to
      * the start of a panel. */
     int64_t row, column;
+    int64_t bytes; /* of the elements */
+    mf_coding coding;
 } mf_packed;
 
-_Static_assert(sizeof(mf_packed) <= MF_CACHE_LINE, "a packed weight's header is one cache line");
+enum { MF_PACKED_HEADER = 2 * MF_CACHE_LINE };
+_Static_assert(sizeof(mf_packed) <= MF_PACKED_HEADER, "a packed weight's header must fit");
+
+/* Whether two packed weights are stored in the same way, however many outputs each has. */
+static inline bool mf_same_form(const mf_packed *one, const mf_packed *other) {
+    const mf_coding *first = &one->coding;
+    const mf_coding *second = &other->coding;
+    return one->k == other->k && one->dtype == other->dtype && one->isa == other->isa &&
+           one->format == other->format && one->rounds_input == other->rounds_input &&
+           one->in_panels == other->in_panels && first->group_blocks == second->group_blocks &&
+           first->scale_type == second->scale_type && first->offset_type == second->offset_type;
+}
 
 #define MF_PACKED_MARK UINT64_C(0x6d66207061636b73)
 
@@ -71,7 +85,7 @@ MF_INLINE bool mf_is_quantized(const mf_problem *problem) {
 
 /* The address of b's elements, from that of its tensor. */
 MF_INLINE char *mf_elements_of_b(const mf_problem *problem, const void *data) {
-    return problem->packed.isa ? (char *)data + MF_CACHE_LINE : (char *)data;
+    return problem->packed.isa ? (char *)data + MF_PACKED_HEADER : (char *)data;
 }
 
 /* The flags that a factor is read with. Its negation can go into alpha instead, unless it wraps. */

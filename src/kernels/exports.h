@@ -24,6 +24,7 @@
 extern const mf_family IN_SET(real_32), IN_SET(real_64), IN_SET(complex_32), IN_SET(complex_64);
 extern const mf_family IN_BASE_SET(integer_32), IN_BASE_SET(integer_64), IN_BASE_SET(i16_pairs);
 extern const mf_family IN_SET(bf16_pairs), IN_SET(bf16_fma), IN_SET(byte_quads);
+extern const mf_block_family IN_SET(block_pairs), IN_SET(block_quads);
 
 mf_copy_kernel IN_SET(copy_32), IN_SET(copy_64), IN_BASE_SET(convert), IN_BASE_SET(widen_columns);
 mf_stage_kernel IN_SET(real_stage_32), IN_SET(real_stage_64), IN_SET(complex_stage_32),
@@ -34,4 +35,6 @@ mf_reduction_kernel IN_BASE_SET(reduce);
 mf_row_kernel IN_SET(rows_32), IN_SET(rows_64);
 mf_online_softmax_kernel IN_SET(online_softmax);
 mf_dot_kernel IN_ARITHMETIC(dots);
+mf_stream_kernel IN_SET(stream_codes);
+void IN_SET(expand_codes)(char *to, const mf_panels *b);
 void IN_SET(write_around)(char *to, const char *from, int64_t bytes);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/arithmetic.h"
+#include "core/coding.h"
 #include "core/stage.h"
 #include "kernels/features.h"
 #include "kernels/matrix.h"
@@ -21,7 +22,6 @@ enum {
     MF_MAX_TILE_WANTED = 2,
     MF_MAX_DOT_ROWS = 32, /* past this, copying b into panels is the faster on Zen 3 */
     MF_MANY_STREAMS = 16, /* the most runs of memory that a kernel reads at once */
-    MF_INT4_STEPS = 8,    /* in one vector */
     MF_TILE_ROUND = 4,    /* the steps that a tile's loop does in one round */
 };
 
@@ -98,12 +98,13 @@ typedef void mf_dot_kernel(const mf_matrix *a, const mf_matrix *b, const mf_matr
 typedef struct mf_panels {
     const char *data;
     int64_t count, next;
-    mf_dtype dtype; /* in which the words' elements are stored */
-    mf_quantization format;
-    int64_t depth, block;            /* in steps */
-    int64_t block_bytes, step_bytes; /* of one panel; a block's include any scales */
-    uint32_t fetch;                  /* one of the two flags, or 0 */
-    int least_exponent;              /* if the family asks for it */
+    mf_dtype dtype;          /* in which the words' elements are stored */
+    int64_t depth;           /* in steps */
+    int64_t step_bytes;      /* of one panel; for codes, on average */
+    const mf_coding *coding; /* NULL for words */
+    int64_t into_group;      /* how many of its group's blocks of codes come before `data` */
+    uint32_t fetch;          /* one of the two flags, or 0 */
+    int least_exponent;      /* if the family asks for it */
 } mf_panels;
 
 /* c = a @ b, or c += a @ b, with the sums of the microkernels, for a b that is read once. It is

@@ -3,7 +3,7 @@
 
 #include "core/rows.h"
 #include "core/stage.h"
-#include "kernels/family.h"
+#include "kernels/block_family.h"
 
 /* to = stage(from, operands), for contiguous rows. `to` may be any of the others. The f32 kernel
  * also takes bf16 or f16 throughout, except in an activation. For reals, an input may have one
@@ -87,6 +87,12 @@ typedef struct mf_kernel_set {
     mf_stage_kernel *stages[MF_TYPE_COUNT]; /* by accumulator */
     const mf_family *f32;                   /* the family that attention and most products take */
     const mf_family *const *families;       /* all of them, the fastest for a type first */
+
+    /* For weights that are codes. */
+    int code_panel; /* the outputs in a panel, which divide those in one of f32 */
+    void (*expand_codes)(char *to, const mf_panels *from); /* into whole panels of f32 */
+    mf_stream_kernel *stream_codes;
+    const mf_block_family *const *block_families; /* the fastest first */
 } mf_kernel_set;
 
 extern MF_HIDDEN const mf_kernel_set mf_set_portable, mf_set_portable_fma, mf_set_avx2,

@@ -11,8 +11,8 @@ enum {
     STREAM_PANELS = 4,
     /* 16 lets one row read four panels with AVX-512. On Ice Lake, two are up to 18% slower. */
     STREAM_SUMS = FREE_REGISTERS - 3 < 16 ? FREE_REGISTERS - 3 : 16,
-    STREAM_BURST = MF_INT4_STEPS, /* steps between prefetches */
-    TURN_ROWS = 4,                /* past this, arithmetic hides the wait for one stream */
+    STREAM_BURST = 8, /* steps between prefetches */
+    TURN_ROWS = 4,    /* past this, arithmetic hides the wait for one stream */
     PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES,
 };
 
@@ -21,7 +21,6 @@ typedef vector stream_sums[STREAM_ROWS][STREAM_PANELS * TILE_VECTORS];
 /* These are constants once the functions below are inlined. */
 typedef struct stream_shape {
     mf_dtype stored;
-    mf_quantization format;
     int rows, panels;
 } stream_shape;
 
@@ -41,24 +40,7 @@ typedef struct stream_work {
 } stream_work;
 
 MF_INLINE int64_t burst_bytes(stream_shape shape) {
-    return shape.format == MF_QUANTIZE_INT4
-               ? PANEL_BYTES
-               : stored_bytes(shape.stored) * TILE_VECTORS * STREAM_BURST;
-}
-
-/* Vector `v` of one step. A lane of int4 has a burst's steps, from the low bits up, and `from` is
- * at this step's byte. A load that is a few bytes off and one operation bring the `upper` or the
- * lower half of that byte to the top of the lane, so the value is 2^28 too large. */
-MF_INLINE vector stream_load(stream_shape shape, const char *from, int64_t v, bool upper) {
-#if ARITHMETIC == REALS && MF_REAL_BITS == 32
-    if (shape.format == MF_QUANTIZE_INT4) {
-        vector_bits both = (vector_bits)vector_load(from + v * VECTOR_BYTES - (upper ? 3 : 0));
-        return __builtin_convertvector((vector_integers)(upper ? both & 0xf0000000 : both << 28),
-                                       vector);
-    }
-#endif
-    (void)upper;
-    return load_words(shape.stored, from + v * stored_bytes(shape.stored));
+    return stored_bytes(shape.stored) * TILE_VECTORS * STREAM_BURST;
 }
 
 typedef struct stream_cursor {
@@ -70,15 +52,14 @@ typedef struct stream_cursor {
     int64_t pace;
 } stream_cursor;
 
-MF_INLINE void stream_panel(stream_shape shape, stream_sums sums, const stream_cursor *at, int p,
-                            bool upper) {
+MF_INLINE void stream_panel(stream_shape shape, stream_sums sums, const stream_cursor *at, int p) {
     vector right[TILE_VECTORS];
     MF_UNROLL
     for (int v = 0; v < TILE_VECTORS; v++)
-        right[v] = stream_load(shape, at->b[p] + at->offset, v, upper);
+        right[v] = load_words(shape.stored, at->b[p] + at->offset + v * stored_bytes(shape.stored));
     MF_UNROLL
     for (int r = 0; r < shape.rows; r++) {
-        vector left = splat_word(at->a + r * at->a_row + upper * (int64_t)sizeof(real));
+        vector left = splat_word(at->a + r * at->a_row);
         MF_UNROLL
         for (int v = 0; v < TILE_VECTORS; v++)
             sums[r][p * TILE_VECTORS + v] =
@@ -88,8 +69,6 @@ MF_INLINE void stream_panel(stream_shape shape, stream_sums sums, const stream_c
 
 MF_INLINE void stream_burst(stream_shape shape, stream_sums sums, stream_cursor *at, int64_t steps,
                             bool spreads) {
-    bool pairs = shape.format == MF_QUANTIZE_INT4;
-    int64_t left = pairs ? STREAM_BURST / 2 : steps;
     MF_NO_UNROLL
     do {
         if (spreads) {
@@ -100,15 +79,10 @@ MF_INLINE void stream_burst(stream_shape shape, stream_sums sums, stream_cursor 
             at->ahead = opaque(at->ahead + at->pace);
         }
         MF_UNROLL
-        for (int p = 0; p < shape.panels; p++) {
-            stream_panel(shape, sums, at, p, false);
-            if (pairs) stream_panel(shape, sums, at, p, true);
-        }
-        at->a = opaque(at->a + (1 + pairs) * sizeof(real));
-        at->offset =
-            opaque_stride(at->offset + (pairs ? 1 : TILE_VECTORS * stored_bytes(shape.stored)));
-    } while (--left);
-    if (pairs) at->offset += PANEL_BYTES - STREAM_BURST / 2;
+        for (int p = 0; p < shape.panels; p++) stream_panel(shape, sums, at, p);
+        at->a = opaque(at->a + sizeof(real));
+        at->offset = opaque_stride(at->offset + TILE_VECTORS * stored_bytes(shape.stored));
+    } while (--steps);
 }
 
 MF_INLINE void stream_store(stream_shape shape, stream_sums sums, const stream_work *work) {
@@ -118,12 +92,7 @@ MF_INLINE void stream_store(stream_shape shape, stream_sums sums, const stream_w
         MF_UNROLL
         for (int r = 0; r < shape.rows; r++) {
             char *to = work->c + r * work->c_row + (int64_t)v * VECTOR_BYTES;
-            vector sum = sums[r][v];
-            if (shape.format == MF_QUANTIZE_INT4) sum *= (real)0x1p-28;
-            if (shape.format)
-                sum *= vector_load(work->b[v / TILE_VECTORS] +
-                                   (int64_t)(v % TILE_VECTORS) * VECTOR_BYTES);
-            vector_store(to, work->adding ? add_sums(vector_load(to), sum) : sum);
+            vector_store(to, work->adding ? add_sums(vector_load(to), sums[r][v]) : sums[r][v]);
         }
     }
 }
@@ -148,14 +117,11 @@ MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
         MF_UNROLL
         for (int v = 0; v < shape.panels * TILE_VECTORS; v++) sums[r][v] = vector_splat(0);
     }
-    stream_cursor at = {.a = work->a,
-                        .a_row = work->a_row,
-                        .b = {work->b[0], work->b[1], work->b[2], work->b[3]},
-                        .offset = shape.format ? PANEL_BYTES : 0};
+    stream_cursor at = {
+        .a = work->a, .a_row = work->a_row, .b = {work->b[0], work->b[1], work->b[2], work->b[3]}};
     int64_t ahead = work->ahead;
-    if (VECTOR_BYTES >= MF_CACHE_LINE && shape.rows > 2 && shape.format != MF_QUANTIZE_INT4 &&
-        work->spreads) {
-        at.ahead = at.b[0] + at.offset + ahead;
+    if (VECTOR_BYTES >= MF_CACHE_LINE && shape.rows > 2 && work->spreads) {
+        at.ahead = at.b[0] + ahead;
         at.pace = work->pace / STREAM_BURST;
         stream_burst(shape, sums, &at, work->steps, true);
     } else {
@@ -211,55 +177,41 @@ MF_INLINE int stream_panels(int64_t rows) {
                                                                 : 1;
 }
 
-MF_INLINE void stream_rows(mf_dtype stored, mf_quantization format, const stream_work *work,
-                           int64_t rows, bool in_turns) {
+MF_INLINE void stream_rows(mf_dtype stored, const stream_work *work, int64_t rows, bool in_turns) {
     MF_UNROLL
     for (int r = 1; r <= STREAM_ROWS; r++) {
         if (r != rows) continue;
         bool waits = waits_on_memory(stored, r);
         if (in_turns) {
-            if (waits) stream_in_turns((stream_shape){stored, format, r, 1}, work);
+            if (waits) stream_in_turns((stream_shape){stored, r, 1}, work);
         } else if (waits && stream_panels(r) > 1 && work->alone) {
-            stream_block((stream_shape){stored, format, r, 1}, work);
+            stream_block((stream_shape){stored, r, 1}, work);
         } else {
-            stream_block((stream_shape){stored, format, r, stream_panels(r)}, work);
+            stream_block((stream_shape){stored, r, stream_panels(r)}, work);
         }
     }
 }
 
 typedef void stream_function(const stream_work *work, int64_t rows);
 
-#define STREAM_AS(name, stored, format)                                           \
-    static MF_NOINLINE void turns_##name(const stream_work *work, int64_t rows) { \
-        stream_rows(stored, format, work, rows, true);                            \
-    }                                                                             \
-    static void stream_##name(const stream_work *work, int64_t rows) {            \
-        if (work->in_turns)                                                       \
-            turns_##name(work, rows);                                             \
-        else                                                                      \
-            stream_rows(stored, format, work, rows, false);                       \
+#define STREAM(stored)                                                                   \
+    static MF_NOINLINE void turns_from_##stored(const stream_work *work, int64_t rows) { \
+        stream_rows(stored, work, rows, true);                                           \
+    }                                                                                    \
+    static void stream_from_##stored(const stream_work *work, int64_t rows) {            \
+        if (work->in_turns)                                                              \
+            turns_from_##stored(work, rows);                                             \
+        else                                                                             \
+            stream_rows(stored, work, rows, false);                                      \
     }
-#define STREAM(stored) STREAM_AS(from_##stored, stored, MF_QUANTIZE_NONE)
 #define STREAM_ENTRY(stored) [stored] = stream_from_##stored,
 
 STREAM(MF_DTYPE_NONE)
 EACH_NARROW_TYPE(STREAM)
-#if ARITHMETIC == REALS && MF_REAL_BITS == 32
-STREAM_AS(int8, MF_I8, MF_QUANTIZE_INT8)
-STREAM_AS(int4, MF_I8, MF_QUANTIZE_INT4)
-#endif
 
 static stream_function *choose_stream(const mf_panels *b) {
     static stream_function *const by_type[MF_TYPE_COUNT] = {STREAM_ENTRY(MF_DTYPE_NONE)
                                                                 EACH_NARROW_TYPE(STREAM_ENTRY)};
-#if ARITHMETIC == REALS && MF_REAL_BITS == 32
-    switch (b->format) { /* with no default, so that the compiler asks about a new format */
-    case MF_QUANTIZE_INT8: return stream_int8;
-    case MF_QUANTIZE_INT4: return stream_int4;
-    case MF_QUANTIZE_NONE:
-    case MF_QUANTIZE_BF16: break;
-    }
-#endif
     return by_type[by_type[b->dtype] ? b->dtype : MF_DTYPE_NONE];
 }
 
@@ -290,7 +242,7 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
     int64_t height = rows / tile_count;
     int64_t taller = rows % tile_count;
     stream_function *stream_tile = choose_stream(b);
-    int64_t block_bytes = b->block_bytes;
+    int64_t block_bytes = MF_CHAIN_BLOCK * b->step_bytes;
     int64_t pace = b->step_bytes * STREAM_BURST / tile_count;
     stream_work work = {.a_row = a->row, .pace = pace, .c_row = c->row, .b_next = b->next};
     int at_once = choose_reading(&work, a, b, rows);
@@ -300,13 +252,13 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
         for (int p = 0; p < STREAM_PANELS; p++)
             work.b[p] = b->data + (panel + mf_min(p, work.panel_count - 1)) * b->next;
         for (int64_t step = 0, offset = 0; step < b->depth;
-             step += b->block, offset += block_bytes) {
-            work.steps = mf_min(b->block, b->depth - step);
+             step += MF_CHAIN_BLOCK, offset += block_bytes) {
+            work.steps = mf_min(MF_CHAIN_BLOCK, b->depth - step);
             work.adding = adding || step > 0;
             /* One tile fetches just ahead of itself. Several share out the next block. */
-            work.ahead = tile_count == 1              ? STREAM_AHEAD
-                         : step + b->block < b->depth ? block_bytes
-                                                      : b->next - offset;
+            work.ahead = tile_count == 1                    ? STREAM_AHEAD
+                         : step + MF_CHAIN_BLOCK < b->depth ? block_bytes
+                                                            : b->next - offset;
             for (int64_t tile = 0, row = 0; tile < tile_count; tile++) {
                 work.a = a->data + row * a->row + step * (int64_t)sizeof(real);
                 work.c = c->data + row * c->row + panel * PANEL_BYTES;

@@ -1,6 +1,5 @@
 /* The table of one kernel set. */
-#include "kernels/exports.h"
-#include "kernels/vector.h"
+#include "kernels/codes.h"
 
 /* A product takes the first that has its type, and whose features the CPU has. */
 static const mf_family *const families[] = {
@@ -13,6 +12,13 @@ static const mf_family *const families[] = {
 #endif
     &IN_BASE_SET(i16_pairs),  &IN_SET(complex_32),      &IN_SET(complex_64),
     &IN_BASE_SET(integer_32), &IN_BASE_SET(integer_64),
+};
+
+static const mf_block_family *const block_families[] = {
+#ifdef SET_HAS_BYTE_QUADS
+    &IN_SET(block_quads),
+#endif
+    &IN_SET(block_pairs),
 };
 
 const mf_kernel_set IN_SET(set) = {
@@ -41,4 +47,8 @@ const mf_kernel_set IN_SET(set) = {
         },
     .f32 = &IN_SET(real_32),
     .families = families,
+    .code_panel = CODE_PANEL,
+    .expand_codes = IN_SET(expand_codes),
+    .stream_codes = IN_SET(stream_codes),
+    .block_families = block_families,
 };

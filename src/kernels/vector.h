@@ -109,6 +109,26 @@ static vector_halves vector_to_f16(vector value);
 /* In each lane, sums plus the products of the signed halves of a and b. It wraps. */
 static vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits sums);
 
+/* In each half of a lane, the sum of the products of two unsigned bytes of a and two signed ones of
+ * b. It must fit 16 bits with its sign. */
+static vector_bits vector_dot_byte_pairs(vector_bits a, vector_bits b);
+
+#ifndef VECTOR_HAS_BYTE_PAIRS
+MF_INLINE vector_bits vector_dot_byte_pairs(vector_bits a, vector_bits b) {
+    typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES)));
+    typedef int16_t with_signs __attribute__((vector_size(VECTOR_BYTES)));
+    halves low = (halves)((with_signs)((halves)b << 8) >> 8);
+    halves high = (halves)((with_signs)b >> 8);
+    return (vector_bits)(((halves)a & 0xff) * low + ((halves)a >> 8) * high);
+}
+#endif
+
+/* Each byte, which is under 16, becomes that entry of the table. */
+static vector_bits vector_look_up(const uint8_t table[16], vector_bits bytes);
+
+/* Stores each lane, which is from -128 to 127, as a byte. */
+static void vector_narrow_8(void *to, vector_bits lanes);
+
 #ifdef VECTOR_HAS_QUADS
 /* The same for bytes. Those of b are signed, and those of a if VECTOR_SIGNED_QUADS is 1. */
 static vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums);

@@ -52,9 +52,7 @@ static MF_COLD mf_status refuse_address(const mf_plan *plan, int operand, const 
 
 static mf_status check_packed(const mf_packed *kept, const mf_packed *packed) {
     if (mf_is_address(packed, MF_CACHE_LINE) && packed->mark == MF_PACKED_MARK &&
-        packed->dtype == kept->dtype && packed->isa == kept->isa && packed->n == kept->n &&
-        packed->k == kept->k && packed->format == kept->format &&
-        packed->group_size == kept->group_size && packed->in_panels == kept->in_panels)
+        packed->n == kept->n && mf_same_form(packed, kept))
         return MF_OK;
     return MF_FAIL(MF_ERROR_VALUE, "plan_run",
                    "b must be the data of a weight that is packed like the plan's");

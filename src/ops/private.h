@@ -12,7 +12,7 @@ mf_status mf_attention_with(float blind, const mf_context *context, mf_tensor *o
 mf_status mf_norm_with(mf_row_kind kind, bool divides, const mf_context *context, mf_tensor *out,
                        const mf_tensor *input, const mf_norm_options *options);
 
-/* Whether two packed weights are quantised, and differ only in their outputs. */
+/* Whether two packed weights have codes, and differ only in their outputs. */
 bool mf_can_join_packed(const mf_tensor *one, const mf_tensor *other);
 
 /* Makes one packed weight of the outputs of such weights, in order. Each may be transposed. The

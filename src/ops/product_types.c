@@ -30,6 +30,16 @@ static mf_status check_factors(const mf_operator *op, mf_dtype a, mf_dtype b) {
                    mf_dtype_name(a), op->b, mf_dtype_name(b), rule);
 }
 
+/* A quantised weight's own type says only whether it takes f64, which is then rounded to f32. */
+static mf_status check_quantized(const mf_operator *op, mf_dtype a, mf_dtype b) {
+    if (op->types > MF_ANY_TYPES) return check_factors(op, a, b);
+    if (mf_is_plain_float(a) && (a != MF_F64 || b == MF_F64)) return MF_OK;
+    return MF_FAIL(
+        MF_ERROR_TYPE, op->name,
+        "%s is %s and %s is quantised from %s, so %s must be %sf32, bf16 or f16: cast it", op->a,
+        mf_dtype_name(a), op->b, mf_dtype_name(b), op->a, b == MF_F64 ? "f64, " : "");
+}
+
 static mf_status check_result(const mf_operator *op, mf_dtype a, mf_dtype b, mf_dtype out,
                               bool scaled) {
     mf_dtype accumulator = mf_types[a].accumulator;
@@ -54,15 +64,15 @@ static mf_status check_result(const mf_operator *op, mf_dtype a, mf_dtype b, mf_
 
 mf_status mf_find_types(const mf_operator *op, const mf_tensor *a, const mf_tensor *b, mf_dtype out,
                         bool scaled, mf_product_types *types) {
-    MF_TRY(check_factors(op, a->dtype, b->dtype));
+    bool quantized = (b->flags & MF_PACKED) && ((const mf_packed *)b->data)->format;
+    MF_TRY((quantized ? check_quantized : check_factors)(op, a->dtype, b->dtype));
     scaled |= op->types == MF_SCALED_TYPES;
     if (out == MF_DTYPE_NONE) {
         out = a->dtype;
         if (is_byte(out) && (scaled || op->types == MF_BYTE_TYPES || a->dtype != b->dtype))
             out = scaled ? MF_F32 : MF_I32;
     }
-    MF_TRY(check_result(op, a->dtype, b->dtype, out, scaled));
-    bool quantized = (b->flags & MF_PACKED) && ((const mf_packed *)b->data)->format;
+    MF_TRY(check_result(op, a->dtype, quantized ? a->dtype : b->dtype, out, scaled));
     *types = (mf_product_types){out, quantized ? MF_F32 : mf_types[out].accumulator};
     return MF_OK;
 }
@@ -86,6 +96,7 @@ mf_status mf_check_operand_type(const mf_operator *op, const char *name, mf_dtyp
                        "bf16, f16 or FP8: cast it",
                        name, mf_dtype_name(given), mf_dtype_name(a));
     }
+    if (mf_is_quantized(problem) && given == problem->packed.dtype) return MF_OK;
     if (given == a || given == out || (given == problem->math && mf_types[a].size < 4))
         return MF_OK;
     return MF_FAIL(MF_ERROR_TYPE, op->name,

@@ -18,6 +18,12 @@ MF_INLINE const mf_family *mf_find_family(const mf_kernel_set *set, mf_dtype b, 
     }
 }
 
+MF_INLINE const mf_block_family *mf_find_block_family(const mf_kernel_set *set) {
+    const mf_block_family *const *next = set->block_families;
+    while ((*next)->features & ~mf_machine_get()->features) next++;
+    return *next;
+}
+
 /* For AVX-512: AVX2, whose real microkernels have the same sums, if the CPU has that. */
 const mf_kernel_set *mf_cpu_half_set(const mf_kernel_set *set);
 

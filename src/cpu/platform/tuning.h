@@ -26,6 +26,7 @@ typedef struct mf_tuning {
     int64_t matrices_ahead;     /* how far a batch is prefetched */
     int64_t long_column_bytes;  /* the least for which dots follow MF_FETCH_MANY */
     int64_t streamed_rows;      /* the most against a packed weight that repay streaming it */
+    int64_t streamed_code_rows; /* the same for codes, which each tile decodes again */
     int64_t fewest_chains;      /* with which a microkernel keeps up with L2 */
     int64_t strip_bytes;        /* in a row of a part, so that the epilogue's strip stays in L1 */
     int64_t unbuffered_bytes;   /* the same with no such strip */
@@ -34,6 +35,8 @@ typedef struct mf_tuning {
     int64_t short_k_rows;       /* a part's rows for each step of k, past which b costs little */
     int64_t split_k_bytes;      /* the largest result for which threads may share out k */
     int64_t round_bytes;        /* of one thread's sums at a time, if they do */
+    int64_t rounded_bytes;      /* of inputs that are rounded to int8 at a time, for each thread */
+    int64_t block_sums_bytes;   /* of their sums that wait for the epilogue */
 
     /* Attention */
     int64_t cycle_multiply_adds; /* that a core does in a cycle */

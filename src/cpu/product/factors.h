@@ -40,15 +40,16 @@ static inline mf_matrix mf_share_of_b(const mf_problem *problem, const mf_region
 
 /* From the weight's own header, since a plan may run with another weight than the problem's. */
 static inline int mf_packed_exponent(const mf_region *region) {
-    return ((const mf_packed *)(region->origins[MF_B] - MF_CACHE_LINE))->least_exponent;
+    return ((const mf_packed *)(region->origins[MF_B] - MF_PACKED_HEADER))->least_exponent;
 }
 
 /* A region's share of a b that is in panels. */
 static inline mf_panels mf_share_of_panels(const mf_part *part, const mf_region *region, int64_t k,
                                            int64_t depth) {
     const mf_family *family = part->schedule->family;
-    mf_panels panels = mf_find_panels(family, &part->problem->packed, region->origins[MF_B], k,
-                                      depth, region->column, region->columns);
+    mf_panels panels =
+        mf_find_panels(part->schedule->set, family, &part->problem->packed, region->origins[MF_B],
+                       k, depth, region->column, region->columns);
     if (family->unflushed) panels.least_exponent = mf_packed_exponent(region);
     return panels;
 }

@@ -41,6 +41,14 @@ typedef struct mf_partition {
     int64_t band; /* the rows that are copied and finished at once */
 } mf_partition;
 
+/* The plan for inputs that are rounded to int8. */
+typedef struct mf_blocks {
+    const mf_block_family *family;
+    int64_t input_bytes;   /* of one block of one row */
+    int64_t rows, columns; /* of the sums that are finished at once */
+    int64_t round_rows;    /* that are rounded at once */
+} mf_blocks;
+
 /* The areas of one thread's scratch memory. */
 typedef enum mf_area {
     MF_AREA_KEPT, /* which rows of a the thread has kept */
@@ -66,6 +74,7 @@ typedef struct mf_schedule {
     union {
         mf_direct direct;
         mf_partition partition;
+        mf_blocks blocks;
     };
 } mf_schedule;
 
@@ -77,6 +86,7 @@ typedef bool mf_order(mf_problem *problem, mf_schedule *schedule, bool reproduci
 mf_order mf_sum_in_chains; /* in chains.c; it takes any problem */
 mf_order mf_sum_in_lanes;  /* in methods/dots.c; it sets the schedule's dots */
 mf_order mf_sum_split;     /* in methods/split.c */
+mf_order mf_sum_in_blocks; /* in methods/blocks.c */
 mf_order mf_sum_in_i64;    /* in methods/long_sums.c */
 
 /* For a power of two. A division takes as long as a small tile. */
@@ -98,7 +108,9 @@ typedef struct mf_method {
     /* NULL if it accepts all that its order takes. Methods of one order give the same bits, so this
      * may look at the caches. */
     bool (*accepts)(const mf_problem *problem, const mf_schedule *schedule);
-    bool whole_matrices;                                            /* threads cannot share one */
+    bool whole_matrices; /* threads cannot share one */
+    /* Roughly how long it takes on one core; NULL if that is as long as tiles take. */
+    double (*cycles)(const mf_problem *problem, const mf_schedule *schedule);
     void (*plan)(const mf_problem *problem, mf_schedule *schedule); /* for its threads; or NULL */
     /* Out must not overlap an input, unless it is an epilogue's operand element for element. */
     mf_status (*run)(const mf_context *context, const mf_problem *problem,

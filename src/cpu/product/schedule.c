@@ -17,6 +17,7 @@ enum {
  * whose method accepts it. An order may change the problem, so its rows stand together, and the
  * last of them accepts anything. */
 #define EACH_METHOD(X)                                                                    \
+    X(PANELS, mf_sum_in_blocks, mf_method_blocks)    /* inputs that are rounded */        \
     X(BYTES, mf_sum_in_i64, mf_method_long_sums)     /* sums that could pass i32 */       \
     X(PLAIN, mf_sum_in_lanes, mf_method_direct_dots) /* small, and contiguous along k */  \
     X(PLAIN, mf_sum_in_lanes, mf_method_dots)        /* a few rows against b's columns */ \
@@ -53,8 +54,10 @@ static const mf_method *choose_method(mf_problem *problem, mf_schedule *schedule
     __builtin_unreachable();
 }
 
-/* Roughly how long a problem takes on one core, by any method. */
-static double estimate_cycles(const mf_problem *problem, const mf_family *family) {
+/* Roughly how long a problem takes on one core. */
+static double estimate_cycles(const mf_problem *problem, const mf_schedule *schedule) {
+    if (schedule->method->cycles) return schedule->method->cycles(problem, schedule);
+    const mf_family *family = schedule->family;
     double m = (double)problem->m;
     double vectors = (double)mf_vector_count(family, problem->n);
     double k = (double)mf_steps(family, problem->k) * (double)problem->terms;
@@ -72,7 +75,6 @@ void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule
     const mf_method *method = choose_method(problem, schedule, context->reproducible);
     schedule->method = method;
     bool alone = method->whole_matrices && problem->matrices == 1;
-    schedule->threads =
-        alone ? 1 : mf_team_size(context, estimate_cycles(problem, schedule->family));
+    schedule->threads = alone ? 1 : mf_team_size(context, estimate_cycles(problem, schedule));
     if (method->plan) method->plan(problem, schedule);
 }

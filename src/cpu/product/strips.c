@@ -69,7 +69,7 @@ static const char *find_b(const mf_part *part, const mf_sweep *sweep, mf_tiling 
             tiling->b_column = packed->column;
             return panels.data;
         }
-        mf_formats[packed->format]->expand(schedule->set, family, copy, packed->row, &panels);
+        mf_expand_panels(schedule->set, family, copy, packed->row, &panels);
         return copy;
     }
     mf_matrix b = mf_share_of_b(part->problem, &part->region, sweep->term, sweep->k);

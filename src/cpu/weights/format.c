@@ -1,67 +1,82 @@
 #include "cpu/weights/format.h"
 
+#include "cpu/elementwise/convert.h"
 #include "cpu/weights/panels.h"
 
-#include <string.h>
-
 /* Each is defined in formats/. */
-#define EACH_FORMAT(X)                   \
-    X(MF_QUANTIZE_NONE, mf_format_plain) \
-    X(MF_QUANTIZE_BF16, mf_format_bf16)  \
-    X(MF_QUANTIZE_INT8, mf_format_int8)  \
-    X(MF_QUANTIZE_INT4, mf_format_int4)
+/* clang-format off */
+#define EACH_FORMAT(X) \
+    X(plain) X(bf16) X(int8) X(int4) \
+    X(codes2) X(codes3) X(codes4) X(codes5) X(codes6) X(codes7) X(codes8) \
+    X(q4_0) X(q4_1) X(q5_0) X(q5_1) X(q8_0) X(q4_K) X(q5_K) X(q6_K) X(iq4_nl) X(mxfp4)
+/* clang-format on */
 
-#define DECLARE(number, format) extern MF_HIDDEN const mf_weight_format format;
-#define ENTRY(number, format) [number] = &(format),
+#define DECLARE(name) extern MF_HIDDEN const mf_weight_format mf_format_##name;
+#define ENTRY(name) &mf_format_##name,
 EACH_FORMAT(DECLARE)
 const mf_weight_format *const mf_formats[] = {EACH_FORMAT(ENTRY)};
-const unsigned mf_format_count = MF_COUNT(mf_formats);
+const int mf_format_count = MF_COUNT(mf_formats);
 
-static int64_t block_steps(const mf_packed *packed) {
-    return packed->group_size ? packed->group_size : MF_CHAIN_BLOCK;
+int mf_format_named(const char *name) {
+    for (int i = 0; i < mf_format_count; i++)
+        if (strcmp(mf_formats[i]->name, name) == 0) return i;
+    return -1;
 }
 
-MF_INLINE int64_t step_bytes(const mf_family *family, const mf_packed *packed) {
-    int bits = mf_formats[packed->format]->bits;
-    if (!bits) bits = 8 * mf_types[mf_stored_type(family, packed)].size;
-    return packed->row / 8 * bits >> __builtin_ctz((unsigned)mf_types[family->factor].size);
+int mf_format_of_blocks(mf_block_format number) {
+    for (int i = 0; number && i < mf_format_count; i++)
+        if (mf_formats[i]->number == number) return i;
+    return -1;
 }
 
-int64_t mf_panel_bytes(const mf_family *family, const mf_packed *packed, int64_t steps) {
-    const mf_weight_format *format = mf_formats[packed->format];
-    int64_t scales = format->scaled ? mf_divide_up(steps, block_steps(packed)) : 0;
-    if (format->input_steps) steps = mf_round_up(steps, format->input_steps);
-    return scales * packed->row + steps * step_bytes(family, packed);
-}
-
-mf_panels mf_find_panels(const mf_family *family, const mf_packed *packed, const char *origin,
-                         int64_t k, int64_t depth, int64_t column, int64_t columns) {
-    mf_dtype stored = mf_stored_type(family, packed);
-    int64_t bytes = step_bytes(family, packed);
+static mf_panels find_codes(int64_t width, const mf_packed *packed, const char *panel, int64_t k,
+                            int64_t depth, int64_t columns) {
+    const mf_coding *coding = &packed->coding;
+    int64_t block = k / MF_CODE_BLOCK;
     return (mf_panels){
-        .data = origin + column * packed->column +
-                (k ? mf_panel_bytes(family, packed, mf_steps(family, k)) : 0),
+        .data = panel + width * (mf_coded_bytes(coding, block + 1) - mf_block_bytes(coding)),
+        .count = mf_divide_up(columns, width),
+        .next = width * packed->column,
+        .depth = depth,
+        .step_bytes = mf_divide_up(width * packed->column, packed->k),
+        .coding = coding,
+        .into_group = block ? block % coding->group_blocks : 0,
+    };
+}
+
+mf_panels mf_find_panels(const mf_kernel_set *set, const mf_family *family, const mf_packed *packed,
+                         const char *origin, int64_t k, int64_t depth, int64_t column,
+                         int64_t columns) {
+    const char *panel = origin + column * packed->column;
+    if (mf_has_codes(packed)) return find_codes(set->code_panel, packed, panel, k, depth, columns);
+    mf_dtype stored = mf_stored_type(family, packed);
+    int64_t bytes = mf_step_bytes(family, packed);
+    return (mf_panels){
+        .data = panel + mf_steps(family, k) * bytes,
         .count = mf_panel_count(family, columns),
         .next = packed->column * family->panel,
         .dtype = stored,
-        .format = packed->format,
         .depth = mf_steps(family, depth),
-        .block = block_steps(packed),
-        .block_bytes =
-            mf_formats[packed->format]->scaled * packed->row + block_steps(packed) * bytes,
         .step_bytes = bytes,
         .fetch = mf_fetch_of(packed->n, packed->k, stored),
     };
 }
 
-int64_t mf_read_block(const mf_panel_source *source, const mf_panels *panel, int64_t step) {
-    const mf_family *family = source->family;
-    int64_t steps = mf_min(panel->block, panel->depth - step);
-    int64_t k = mf_length_of(family, step);
-    mf_matrix from = mf_matrix_at(source->weight, k, 0);
-    if (source->columns < family->panel)
-        memset(source->words, 0, (size_t)(steps * family->panel * family->size));
-    mf_pack_panels(source->set, family, source->words, 0, &from,
-                   mf_min(mf_length_of(family, steps), source->k - k), source->columns);
-    return steps;
+void mf_expand_panels(const mf_kernel_set *set, const mf_family *family, char *to, int64_t row,
+                      const mf_panels *from) {
+    if (from->coding) {
+        set->expand_codes(to, from);
+        return;
+    }
+    mf_matrix words = mf_dense_matrix(to, from->depth * row, family->factor);
+    mf_matrix stored = mf_dense_matrix((char *)from->data, from->next, from->dtype);
+    mf_convert(set, &words, &stored, from->count, words.row / words.column);
+}
+
+mf_column mf_find_column(const mf_packed *packed, int64_t output) {
+    int64_t width = mf_set_of_packed(packed)->code_panel;
+    int64_t index = output & (width - 1);
+    return (mf_column){&packed->coding,
+                       (char *)packed + MF_PACKED_HEADER + (output - index) * packed->column, index,
+                       width};
 }

@@ -153,4 +153,20 @@ MF_INLINE vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits
     return (vector_bits)kept;
 }
 
+#define VECTOR_HAS_BYTE_PAIRS
+MF_INLINE vector_bits vector_dot_byte_pairs(vector_bits a, vector_bits b) {
+    return (vector_bits)_mm256_maddubs_epi16((__m256i)a, (__m256i)b);
+}
+
+MF_INLINE vector_bits vector_look_up(const uint8_t table[16], vector_bits bytes) {
+    __m256i tables = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+    return (vector_bits)_mm256_shuffle_epi8(tables, (__m256i)bytes);
+}
+
+MF_INLINE void vector_narrow_8(void *to, vector_bits lanes) {
+    __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)lanes),
+                                     _mm256_extracti128_si256((__m256i)lanes, 1));
+    _mm_storeu_si64(to, _mm_packs_epi16(halves, halves));
+}
+
 #endif

@@ -149,6 +149,20 @@ MF_INLINE vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits
     return (vector_bits)kept;
 }
 
+#define VECTOR_HAS_BYTE_PAIRS
+MF_INLINE vector_bits vector_dot_byte_pairs(vector_bits a, vector_bits b) {
+    return (vector_bits)_mm512_maddubs_epi16((__m512i)a, (__m512i)b);
+}
+
+MF_INLINE vector_bits vector_look_up(const uint8_t table[16], vector_bits bytes) {
+    __m512i tables = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    return (vector_bits)_mm512_shuffle_epi8(tables, (__m512i)bytes);
+}
+
+MF_INLINE void vector_narrow_8(void *to, vector_bits lanes) {
+    _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)lanes));
+}
+
 #ifdef __AVX512VNNI__
 #define VECTOR_HAS_QUADS MF_FEATURE_VNNI
 MF_INLINE vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums) {

@@ -152,6 +152,16 @@ MF_INLINE vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits
     return sums + (vector_bits)vpaddq_s32(low, vmull_high_s16((int16x8_t)a, (int16x8_t)b));
 }
 
+MF_INLINE vector_bits vector_look_up(const uint8_t table[16], vector_bits bytes) {
+    return (vector_bits)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)bytes);
+}
+
+MF_INLINE void vector_narrow_8(void *to, vector_bits lanes) {
+    uint16x4_t halves = vmovn_u32((uint32x4_t)lanes);
+    uint8x8_t bytes = vmovn_u16(vcombine_u16(halves, halves));
+    memcpy(to, &bytes, LANES);
+}
+
 #ifdef __ARM_FEATURE_DOTPROD
 #define VECTOR_HAS_QUADS MF_FEATURE_DOT_PRODUCT
 MF_INLINE vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums) {

@@ -77,3 +77,14 @@ vector_bits vector_dot_pairs(vector_bits a, vector_bits b, vector_bits sums) {
     return sums + signed_field(a, 0, 16) * signed_field(b, 0, 16) +
            signed_field(a, 16, 16) * signed_field(b, 16, 16);
 }
+
+LANE_BY_LANE vector_bits vector_look_up(const uint8_t table[16], vector_bits bytes) {
+    uint8_t *each = (uint8_t *)&bytes;
+    for (int i = 0; i < VECTOR_BYTES; i++) each[i] = table[each[i]];
+    return bytes;
+}
+
+MF_INLINE void vector_narrow_8(void *to, vector_bits lanes) {
+    vector_bytes bytes = __builtin_convertvector(lanes, vector_bytes);
+    memcpy(to, &bytes, sizeof bytes);
+}

@@ -44,7 +44,7 @@ static mf_status add_stretches(const mf_context *context, const mf_problem *prob
             shorter.terms = mf_min(terms, problem->terms - term);
             shorter.k = mf_min(STRETCH, problem->k - k);
             int64_t into_b = mf_has_panels(problem)
-                                 ? mf_panel_bytes(family, &problem->packed, mf_steps(family, k))
+                                 ? mf_steps(family, k) * mf_step_bytes(family, &problem->packed)
                                  : term * b->term + k * b->row;
             char *starts[MF_MAX_OPERANDS] = {
                 (char *)sums, data[MF_A] + term * a->term + k * a->column, data[MF_B] + into_b};

@@ -1,16 +1,14 @@
 /* A few rows against a packed weight, which is read once and widened in registers. */
 #include "cpu/product/few_rows.h"
 
-#include <string.h>
-
 /* Streaming works on whole panels and through scratch memory, which a narrow or a small weight does
  * not repay. */
 static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
     const mf_family *family = schedule->family;
     bool words = !problem->packed.format && problem->packed.dtype == family->factor;
     if (words && problem->n <= family->panel) return false;
-    if (!mf_formats[problem->packed.format]->expand) return true;
     const mf_tuning *tuning = mf_tuning_get();
+    if (mf_has_codes(&problem->packed)) return problem->m <= tuning->streamed_code_rows;
     int64_t panel = family->panel;
     if (!family->stream || problem->m > tuning->streamed_rows ||
         problem->packed.row < panel * family->size)
@@ -23,12 +21,6 @@ static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
     return !small && (problem->m < 3 || 8 * (-problem->n & (panel - 1)) < problem->n);
 }
 
-/* The zeros that the format wants after so many elements of a. */
-static int64_t padding(const mf_problem *problem, int64_t depth) {
-    int steps = mf_formats[problem->packed.format]->input_steps;
-    return steps ? mf_round_up(depth, steps) - depth : 0;
-}
-
 static void plan(const mf_problem *problem, mf_schedule *schedule) {
     const mf_family *family = schedule->family;
     const mf_operand *a = &problem->operands[problem->left];
@@ -39,8 +31,7 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
     schedule->partition = (mf_partition){
         .rows = rows,
         .columns = columns,
-        .copy_a = padding(problem, problem->k) || !mf_has_words(problem, family) ||
-                  a->column != mf_types[a->dtype].size,
+        .copy_a = !mf_has_words(problem, family) || a->column != mf_types[a->dtype].size,
         .adds_blocks = true,
     };
     /* Each panel reads all of these rows, so they must stay in L2. */
@@ -53,12 +44,10 @@ static void run_sweep(const mf_part *part, mf_sweep *sweep) {
     const mf_region *region = &part->region;
     mf_matrix a;
     int64_t rows = mf_find_rows(part, sweep, &a);
-    int64_t zeros = padding(part->problem, sweep->depth);
-    for (int64_t r = 0; zeros && r < rows; r++)
-        memset(mf_matrix_at(a, r, sweep->depth).data, 0, (size_t)(zeros * a.column));
     mf_panels b = mf_share_of_panels(part, region, sweep->k, sweep->depth);
     mf_matrix strip = mf_scratch_sums(part, MF_AREA_STRIP);
-    sweep->family->stream(&a, &b, &strip, rows, sweep->total);
+    (b.coding ? part->schedule->set->stream_codes : sweep->family->stream)(&a, &b, &strip, rows,
+                                                                           sweep->total);
     if (sweep->to.data) return;
     mf_compensate_sums(part, &strip, &strip);
     mf_finish_sums(part, 0, region, &strip);

@@ -1,0 +1,174 @@
+/* Inputs that are rounded to int8 in blocks, against a weight's codes. The rows go in rounds. In
+ * each, the threads first round every strip of rows, once, and then share out the result. */
+#include "core/tensor.h"
+#include "cpu/product/epilogue.h"
+#include "cpu/threads/store.h"
+#include "cpu/threads/team.h"
+#include "cpu/weights/format.h"
+
+#include <math.h>
+
+/* An input that must be converted goes through the stack, so many blocks at a time. */
+enum { STRETCH_BLOCKS = 16 };
+
+bool mf_sum_in_blocks(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
+    (void)reproducible;
+    if (!problem->packed.rounds_input) return false;
+    schedule->blocks.family = mf_find_block_family(schedule->set);
+    return true;
+}
+
+static int64_t block_count(const mf_problem *problem) {
+    return mf_divide_up(problem->k, MF_CODE_BLOCK);
+}
+
+/* On Zen 5, a vector of outputs takes 6 cycles for each block of a row, and 20 to be read. */
+static double cycles(const mf_problem *problem, const mf_schedule *schedule) {
+    return (double)problem->matrices * (double)problem->terms * (double)block_count(problem) *
+           (double)mf_vector_count(schedule->family, problem->n) * (6 * (double)problem->m + 20);
+}
+
+static void plan(const mf_problem *problem, mf_schedule *schedule) {
+    const mf_tuning *tuning = mf_tuning_get();
+    mf_blocks *blocks = &schedule->blocks;
+    blocks->input_bytes = blocks->family->input_bytes(&problem->packed.coding);
+    double row =
+        (double)problem->terms * (double)block_count(problem) * (double)blocks->input_bytes;
+    /* Every panel reads all of a strip, which is therefore to stay in L2. */
+    double fit = (double)mf_machine_get()->l2_bytes / 2 / row;
+    int64_t rows = mf_clamp((int64_t)fit, MF_MAX_BLOCK_ROWS / 4, MF_MAX_BLOCK_ROWS);
+    blocks->rows = mf_min(rows & -MF_BLOCK_ROW_STEP, problem->m);
+    int64_t strips =
+        (int64_t)((double)(schedule->threads * tuning->rounded_bytes) / row) / blocks->rows;
+    blocks->round_rows = mf_min(mf_max(strips, 1) * blocks->rows, problem->m);
+
+    int64_t panel = schedule->set->code_panel;
+    int64_t columns = tuning->block_sums_bytes / (blocks->rows * (int64_t)sizeof(float));
+    blocks->columns = mf_min(mf_max(columns & -panel, panel), mf_round_up(problem->n, panel));
+}
+
+typedef struct round_job {
+    const mf_problem *problem;
+    const mf_schedule *schedule;
+    char *origins[MF_MAX_OPERANDS];
+    int64_t row, rows; /* of the round */
+    int64_t strips, column_parts;
+    char *inputs; /* strip after strip, and in each term after term */
+    char *scratch;
+    int64_t sums_bytes; /* each thread has twice this */
+} round_job;
+
+/* The first row of a strip, within its round. Kernels take several rows at a time. */
+static int64_t strip_start(const round_job *job, int64_t strip) {
+    int64_t steps = mf_divide_up(job->rows, MF_BLOCK_ROW_STEP);
+    return mf_min(mf_part_start(steps, job->strips, strip) * MF_BLOCK_ROW_STEP, job->rows);
+}
+
+static char *inputs_of(const round_job *job, int64_t first, int64_t rows, int64_t term) {
+    return job->inputs + (first * job->problem->terms + term * rows) * block_count(job->problem) *
+                             job->schedule->blocks.input_bytes;
+}
+
+static void round_row(const round_job *job, mf_matrix from, char *to, int64_t stride) {
+    const mf_problem *problem = job->problem;
+    const mf_coding *coding = &problem->packed.coding;
+    const mf_block_family *family = job->schedule->blocks.family;
+    int64_t done = mf_is_ready(&from, MF_F32, problem->k) ? problem->k / MF_CODE_BLOCK : 0;
+    family->round_inputs(coding, to, stride, (const float *)from.data, done);
+    for (; done < block_count(problem); done += STRETCH_BLOCKS) {
+        _Alignas(MF_CACHE_LINE) float values[STRETCH_BLOCKS * MF_CODE_BLOCK];
+        int64_t count = mf_min(MF_COUNT(values), problem->k - done * MF_CODE_BLOCK);
+        mf_matrix room = mf_dense_matrix((char *)values, 0, MF_F32);
+        mf_matrix stretch = mf_matrix_at(from, 0, done * MF_CODE_BLOCK);
+        mf_convert(job->schedule->set, &room, &stretch, 1, count);
+        memset(values + count, 0, (size_t)(-count & (MF_CODE_BLOCK - 1)) * sizeof(float));
+        family->round_inputs(coding, to + done * stride, stride, values,
+                             mf_divide_up(count, MF_CODE_BLOCK));
+    }
+}
+
+static void round_strip(void *argument, int64_t strip, int member) {
+    (void)member;
+    const round_job *job = argument;
+    const mf_operand *a = &job->problem->operands[MF_A];
+    int64_t bytes = job->schedule->blocks.input_bytes;
+    int64_t first = strip_start(job, strip);
+    int64_t rows = strip_start(job, strip + 1) - first;
+    for (int64_t term = 0; term < job->problem->terms; term++) {
+        mf_matrix whole = mf_matrix_of(a, job->origins[MF_A] + term * a->term);
+        for (int64_t r = 0; r < rows; r++)
+            round_row(job, mf_matrix_at(whole, job->row + first + r, 0),
+                      inputs_of(job, first, rows, term) + r * bytes, rows * bytes);
+    }
+}
+
+/* A part is some panels of one strip. Its sums are finished a few at a time, while they are near.
+ */
+static void compute_part(void *argument, int64_t index, int member) {
+    const round_job *job = argument;
+    const mf_problem *problem = job->problem;
+    const mf_schedule *schedule = job->schedule;
+    int64_t panel = schedule->set->code_panel;
+    int64_t panels = mf_divide_up(problem->n, panel);
+    int64_t strip = index / job->column_parts;
+    int64_t across = index % job->column_parts;
+    int64_t first = strip_start(job, strip);
+    mf_region region = {job->origins, job->row + first, strip_start(job, strip + 1) - first,
+                        mf_part_start(panels, job->column_parts, across) * panel, 0};
+    int64_t end = mf_min(mf_part_start(panels, job->column_parts, across + 1) * panel, problem->n);
+    mf_matrix sums = mf_dense_matrix(job->scratch + member * (2 * job->sums_bytes),
+                                     schedule->blocks.columns * (int64_t)sizeof(float), MF_F32);
+    for (; region.column < end; region.column += region.columns) {
+        region.columns = mf_min(schedule->blocks.columns, end - region.column);
+        mf_panels b =
+            mf_find_panels(schedule->set, schedule->family, &problem->packed, job->origins[MF_B], 0,
+                           problem->k, region.column, region.columns);
+        for (int64_t term = 0; term < problem->terms; term++)
+            schedule->blocks.family->multiply(inputs_of(job, first, region.rows, term), &b, &sums,
+                                              region.rows, term > 0);
+        mf_finish_region(problem, schedule->set, 0, &region, &sums, sums.data + job->sums_bytes);
+    }
+}
+
+static void compute_round(const mf_context *context, round_job *job) {
+    const mf_schedule *schedule = job->schedule;
+    int threads = schedule->threads;
+    job->strips = mf_divide_up(job->rows, schedule->blocks.rows);
+    int64_t tasks = threads == 1 ? 1 : 2 * (int64_t)threads * MF_TASKS_PER_THREAD;
+    job->column_parts = mf_min(mf_divide_up(tasks, job->strips),
+                               mf_divide_up(job->problem->n, schedule->set->code_panel));
+    mf_team_run(&context->executor, threads, job->strips, round_strip, job);
+    mf_team_run(&context->executor, threads, job->strips * job->column_parts, compute_part, job);
+}
+
+static mf_status run(const mf_context *context, const mf_problem *problem,
+                     const mf_schedule *schedule, char *const data[]) {
+    const mf_blocks *blocks = &schedule->blocks;
+    round_job job = {problem, schedule,
+                     .sums_bytes = mf_round_up(
+                         blocks->rows * blocks->columns * (int64_t)sizeof(float), MF_CACHE_LINE)};
+    int64_t own_bytes = schedule->threads * (2 * job.sums_bytes);
+    double input_bytes = (double)blocks->round_rows * (double)problem->terms *
+                         (double)block_count(problem) * (double)blocks->input_bytes;
+    /* No allocator has that much, and a broadcast input can ask for more than 64 bits count. */
+    MF_TRY(mf_take_scratch(problem->function, context,
+                           own_bytes + (int64_t)fmin(input_bytes, (double)MF_MAX_ELEMENTS),
+                           &job.scratch));
+    job.inputs = job.scratch + own_bytes;
+    for (int64_t matrix = 0; matrix < problem->matrices; matrix++) {
+        mf_find_origins(problem, data, matrix, job.origins);
+        for (job.row = 0; job.row < problem->m; job.row += job.rows) {
+            job.rows = mf_min(blocks->round_rows, problem->m - job.row);
+            compute_round(context, &job);
+        }
+    }
+    mf_return_scratch(context, job.scratch);
+    return MF_OK;
+}
+
+const mf_method mf_method_blocks = {
+    .name = "blocks",
+    .cycles = cycles,
+    .plan = plan,
+    .run = run,
+};

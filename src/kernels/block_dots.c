@@ -1,0 +1,320 @@
+/* Multiplies codes by inputs that are rounded to int8 in blocks. The build compiles this with
+ * ARITHMETIC as BYTE_QUADS, for a CPU with a dot product of bytes, and as I16_PAIRS for any other.
+ *
+ * A block of one panel is decoded into registers, and every row passes it there. So one kernel
+ * serves one row, a few and many, and the weight is never expanded in memory. A block's sum is an
+ * exact integer however it is found, so all sets with an FMA give the same bits. */
+#include "kernels/codes.h"
+
+#include <float.h>
+
+#define HAS_QUADS (ARITHMETIC == BYTE_QUADS)
+
+/* A dot product takes four cycles on two ports, so eight chains keep it busy. Sums of pairs wait
+ * only on their additions. */
+enum { ROWS_AT_ONCE = HAS_QUADS ? 8 / CODE_VECTORS : 1 };
+
+/* One block of a row. Those of a strip's rows lie side by side. */
+typedef struct input_block {
+    float scale, sum;  /* the second is that of the rounded values */
+    int32_t starts[2]; /* -zero times the sum of the codes: of all, or of each half */
+    int8_t codes[];    /* 32, or their low digits and then their high ones */
+} input_block;
+
+MF_INLINE int level_bits(mf_code_kind kind) {
+    return kind == MF_4_BITS_TO_8 ? 8 : kind == MF_4_BITS_TO_5 ? 5 : mf_stored_bits(kind);
+}
+
+/* Two products of whole bytes can pass 16 bits, so the input is split as 16 * high + low, with
+ * digits from -8 to 8. */
+MF_INLINE bool takes_digits(mf_code_kind kind) { return !HAS_QUADS && level_bits(kind) == 8; }
+
+/* Arm's instruction takes signed levels, so those of 8 bits have the zero taken off first. */
+MF_INLINE bool centres_levels(mf_code_kind kind) {
+#if HAS_QUADS
+    return VECTOR_SIGNED_QUADS && level_bits(kind) == 8;
+#else
+    (void)kind;
+    return false;
+#endif
+}
+
+MF_INLINE int64_t input_bytes(mf_code_kind kind) {
+    return (int64_t)sizeof(input_block) + (int64_t)MF_CODE_BLOCK * (1 + takes_digits(kind));
+}
+
+static int64_t bytes_of_input(const mf_coding *coding) { return input_bytes(coding->kind); }
+
+/* Rounding the inputs */
+
+enum { BLOCK_VECTORS = MF_CODE_BLOCK / LANES };
+
+MF_INLINE vector_bits larger(vector_bits a, vector_bits b) {
+    return select_bits((vector_integers)a > (vector_integers)b, a, b);
+}
+
+/* As integers, magnitudes are in order, with NaN above them all. */
+MF_INLINE vector largest_magnitude(const vector values[]) {
+    vector_bits largest = (vector_bits)values[0] & INT32_MAX;
+    MF_UNROLL
+    for (int v = 1; v < BLOCK_VECTORS; v++)
+        largest = larger(largest, (vector_bits)values[v] & INT32_MAX);
+    MF_UNROLL
+    for (int bytes = VECTOR_BYTES / 2; bytes >= 4; bytes /= 2)
+        largest = larger(largest, (vector_bits)vector_swap((vector)largest, bytes));
+    return (vector)largest;
+}
+
+MF_INLINE int32_t sum_lanes(vector_bits sums) {
+    MF_UNROLL
+    for (int bytes = VECTOR_BYTES / 2; bytes >= 4; bytes /= 2)
+        sums += (vector_bits)vector_swap((vector)sums, bytes);
+    return (int32_t)sums[0];
+}
+
+MF_INLINE void round_block(const float *from, int32_t zero, bool halves, bool digits,
+                           input_block *to) {
+    vector values[BLOCK_VECTORS];
+    MF_UNROLL
+    for (int64_t v = 0; v < BLOCK_VECTORS; v++) values[v] = vector_load(from + v * LANES);
+    vector scale = largest_magnitude(values) / 127;
+    vector divisor = vector_select_less(vector_splat(0), scale, scale, vector_splat(1));
+    vector_bits sums[2] = {0};
+    MF_UNROLL
+    for (int64_t v = 0; v < BLOCK_VECTORS; v++) {
+        /* A scale that is subnormal, or not finite, may leave a quotient out of range. */
+        vector held =
+            vector_min(vector_max(values[v] / divisor, vector_splat(-127)), vector_splat(127));
+        /* This sum has no room for a fraction, so it is rounded, with ties to even. */
+        vector_bits codes = (vector_bits)(held + 0x1.8p23F) - 0x4b400000;
+        sums[halves && 2 * v >= BLOCK_VECTORS] += codes;
+        vector_bits high = (vector_bits)((vector_integers)(codes + 8) >> 4);
+        vector_narrow_8(to->codes + v * LANES, digits ? codes - 16 * high : codes);
+        if (digits) vector_narrow_8(to->codes + MF_CODE_BLOCK + v * LANES, high);
+    }
+    int32_t first = sum_lanes(sums[0]);
+    int32_t second = halves ? sum_lanes(sums[1]) : 0;
+    to->scale = scale[0] <= FLT_MAX ? scale[0] : __builtin_nanf("");
+    to->sum = to->scale * (float)(first + second);
+    to->starts[0] = -zero * first;
+    to->starts[1] = -zero * second;
+}
+
+static void round_inputs(const mf_coding *coding, char *to, int64_t stride, const float *from,
+                         int64_t blocks) {
+    mf_code_kind kind = coding->kind;
+    int32_t zero = centres_levels(kind) ? 0 : (int32_t)coding->zero;
+    for (; blocks > 0; blocks--, from += MF_CODE_BLOCK, to += stride)
+        round_block(from, zero, kind == MF_6_BITS, takes_digits(kind), (input_block *)to);
+}
+
+/* Multiplying */
+
+typedef uint8_t byte_lanes __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t half_lanes __attribute__((vector_size(VECTOR_BYTES)));
+
+typedef struct weight_block {
+    vector_bits quads[MF_BLOCK_QUADS][CODE_VECTORS];
+    vector scales[2][CODE_VECTORS], offsets[CODE_VECTORS];
+} weight_block;
+
+/* These are constants once the functions below are inlined. */
+typedef struct variant {
+    mf_code_kind kind;
+    bool has_offsets;
+} variant;
+
+typedef vector_bits block_sums[ROWS_AT_ONCE][CODE_VECTORS];
+
+MF_INLINE void load_block(variant of, const mf_coding *coding, const code_cursor *at,
+                          weight_block *to) {
+    MF_UNROLL
+    for (int v = 0; v < CODE_VECTORS; v++) {
+        to->scales[0][v] = load_scales(of.kind, coding, at, 0, v, 0);
+        if (of.kind == MF_6_BITS) to->scales[1][v] = load_scales(of.kind, coding, at, 0, v, 1);
+        if (!of.has_offsets) continue;
+        to->offsets[v] = load_offsets(coding, at, 0, v);
+        if (coding->offsets == MF_ZERO_POINTS)
+            to->offsets[v] = ((real)coding->zero - to->offsets[v]) * to->scales[0][v];
+    }
+    MF_UNROLL
+    for (int v = 0; v < CODE_VECTORS; v++) {
+        MF_UNROLL
+        for (int q = 0; q < MF_BLOCK_QUADS; q++) {
+            vector_bits levels = load_quad(of.kind, coding, at, 0, v, q);
+            if (centres_levels(of.kind))
+                levels = (vector_bits)((byte_lanes)levels - (uint8_t)coding->zero);
+            to->quads[q][v] = levels;
+        }
+    }
+}
+
+MF_INLINE const input_block *row_of(mf_code_kind kind, const char *inputs, int row) {
+    return (const input_block *)(inputs + row * input_bytes(kind));
+}
+
+MF_INLINE vector_bits splat_quad(const int8_t *codes, int64_t q) {
+    return (vector_bits)splat_word((const char *)codes + 4 * q);
+}
+
+#if HAS_QUADS
+
+/* Adds the products of `count` quads, from `first` on. */
+MF_INLINE void add_quads(mf_code_kind kind, const weight_block *weights, const char *inputs,
+                         int rows, int first, int count, block_sums sums) {
+    MF_UNROLL
+    for (int q = first; q < first + count; q++) {
+        MF_UNROLL
+        for (int r = 0; r < rows; r++) {
+            vector_bits input = splat_quad(row_of(kind, inputs, r)->codes, q);
+            MF_UNROLL
+            for (int v = 0; v < CODE_VECTORS; v++)
+                sums[r][v] = vector_dot_quads(weights->quads[q][v], input, sums[r][v]);
+        }
+    }
+}
+
+#else
+
+/* Sums some quads in 16 bits, and adds that times `weight`. */
+MF_INLINE void add_run(const weight_block *weights, const int8_t *codes, int first, int count,
+                       uint32_t weight, vector_bits sums[CODE_VECTORS]) {
+    half_lanes run[CODE_VECTORS] = {0};
+    MF_UNROLL
+    for (int q = first; q < first + count; q++) {
+        vector_bits input = splat_quad(codes, q);
+        MF_UNROLL
+        for (int v = 0; v < CODE_VECTORS; v++)
+            run[v] += (half_lanes)vector_dot_byte_pairs(weights->quads[q][v], input);
+    }
+    MF_UNROLL
+    for (int v = 0; v < CODE_VECTORS; v++)
+        sums[v] =
+            vector_dot_pairs((vector_bits)run[v], (vector_bits){0} + weight * 0x10001, sums[v]);
+}
+
+/* A run is as long as cannot overflow: 16 * 15 * 127 and 16 * 255 * 8 are both under 2^15. */
+MF_INLINE void add_quads(mf_code_kind kind, const weight_block *weights, const char *inputs,
+                         int rows, int first, int count, block_sums sums) {
+    const int length = takes_digits(kind) ? MF_BLOCK_QUADS : 128 >> level_bits(kind);
+    MF_UNROLL
+    for (int r = 0; r < rows; r++) {
+        const int8_t *codes = row_of(kind, inputs, r)->codes;
+        MF_UNROLL
+        for (int q = first; q < first + count; q += length) {
+            add_run(weights, codes, q, length, 1, sums[r]);
+            if (takes_digits(kind)) add_run(weights, codes + MF_CODE_BLOCK, q, length, 16, sums[r]);
+        }
+    }
+}
+
+#endif
+
+/* The two scales are multiplied first, so that nothing overflows before the term itself does. */
+MF_INLINE void add_block(variant of, const weight_block *weights, const char *inputs, int rows,
+                         vector totals[][CODE_VECTORS]) {
+    const int parts = of.kind == MF_6_BITS ? 2 : 1;
+    MF_UNROLL
+    for (int part = 0; part < parts; part++) {
+        block_sums sums;
+        MF_UNROLL
+        for (int i = 0; i < rows * CODE_VECTORS; i++)
+            sums[i / CODE_VECTORS][i % CODE_VECTORS] = (vector_bits)splat_word(
+                (const char *)&row_of(of.kind, inputs, i / CODE_VECTORS)->starts[part]);
+        add_quads(of.kind, weights, inputs, rows, 4 * part, MF_BLOCK_QUADS / parts, sums);
+        MF_UNROLL
+        for (int r = 0; r < rows; r++) {
+            const input_block *input = row_of(of.kind, inputs, r);
+            MF_UNROLL
+            for (int v = 0; v < CODE_VECTORS; v++) {
+                vector total = vector_multiply_add(
+                    as_floats(sums[r][v]), input->scale * weights->scales[part][v], totals[r][v]);
+                totals[r][v] = of.has_offsets ? vector_multiply_add(vector_splat(input->sum),
+                                                                    weights->offsets[v], total)
+                                              : total;
+            }
+        }
+    }
+}
+
+enum { FETCH_AHEAD = 2048 };
+
+/* Sums `blocks` of one panel into `totals`, and leaves the cursor after them. */
+MF_INLINE void sum_blocks(variant of, const mf_coding *given, code_cursor *cursor,
+                          const char *inputs, int64_t rows, int64_t blocks,
+                          vector totals[restrict][CODE_VECTORS]) {
+    const mf_coding coding = *given;
+    code_cursor at = *cursor;
+    for (; blocks > 0; blocks--, next_block(&at)) {
+        MF_UNROLL
+        for (int line = 0; line <= mf_stored_bits(of.kind) * WORD_ROW; line += MF_CACHE_LINE)
+            prefetch_line(at.block + FETCH_AHEAD + line, false);
+        weight_block weights;
+        load_block(of, &coding, &at, &weights);
+        int64_t r = 0;
+        MF_NO_UNROLL
+        for (; ROWS_AT_ONCE > 1 && r + ROWS_AT_ONCE <= rows; r += ROWS_AT_ONCE) {
+            add_block(of, &weights, inputs, ROWS_AT_ONCE, totals + r);
+            inputs += ROWS_AT_ONCE * input_bytes(of.kind);
+        }
+        MF_NO_UNROLL
+        for (; r < rows; r++) {
+            add_block(of, &weights, inputs, 1, totals + r);
+            inputs += input_bytes(of.kind);
+        }
+    }
+    *cursor = at;
+}
+
+typedef void sum_function(const mf_coding *coding, code_cursor *cursor, const char *inputs,
+                          int64_t rows, int64_t blocks, vector totals[][CODE_VECTORS]);
+
+/* clang-format off */
+#define EACH_VARIANT(X) \
+    X(MF_4_BITS, 0) X(MF_4_BITS, 1) X(MF_4_BITS_TO_5, 0) X(MF_4_BITS_TO_8, 0) X(MF_5_BITS, 0) \
+    X(MF_5_BITS, 1) X(MF_6_BITS, 0) X(MF_8_BITS, 0) X(MF_8_BITS, 1)
+/* clang-format on */
+#define DEFINE(kind, offsets)                                                               \
+    static void sum_##kind##_##offsets(const mf_coding *coding, code_cursor *cursor,        \
+                                       const char *inputs, int64_t rows, int64_t blocks,    \
+                                       vector totals[restrict][CODE_VECTORS]) {             \
+        sum_blocks((variant){kind, offsets}, coding, cursor, inputs, rows, blocks, totals); \
+    }
+#define ENTRY(kind, offsets) [kind][offsets] = sum_##kind##_##offsets,
+EACH_VARIANT(DEFINE)
+
+static void multiply(const char *inputs, const mf_panels *b, const mf_matrix *c, int64_t rows,
+                     bool adding) {
+    static sum_function *const functions[MF_CODE_KIND_COUNT][2] = {EACH_VARIANT(ENTRY)};
+    const mf_coding *coding = b->coding;
+    sum_function *sum = functions[coding->kind][coding->offsets != MF_NO_OFFSETS];
+    int64_t blocks = mf_divide_up(b->depth, MF_CODE_BLOCK);
+    for (int64_t panel = 0; panel < b->count; panel++) {
+        code_cursor at = begin_codes(b, panel);
+        for (int64_t block = 0; block < blocks; block += MF_CHAIN_BLOCK) {
+            vector totals[MF_MAX_BLOCK_ROWS][CODE_VECTORS];
+            memset(totals, 0, (size_t)rows * sizeof totals[0]);
+            sum(coding, &at, inputs + block * rows * input_bytes(coding->kind), rows,
+                mf_min(blocks - block, MF_CHAIN_BLOCK), totals);
+            for (int64_t i = 0; i < rows * CODE_VECTORS; i++) {
+                char *to = c->data + i / CODE_VECTORS * c->row + panel * WORD_ROW +
+                           i % CODE_VECTORS * VECTOR_BYTES;
+                vector total = totals[i / CODE_VECTORS][i % CODE_VECTORS];
+                vector_store(to, adding || block ? vector_load(to) + total : total);
+            }
+        }
+    }
+}
+
+#if HAS_QUADS
+const mf_block_family IN_SET(block_quads) = {
+    .name = "block-quads",
+    .features = VECTOR_HAS_QUADS,
+#else
+const mf_block_family IN_SET(block_pairs) = {
+    .name = "block-pairs",
+#endif
+    .input_bytes = bytes_of_input,
+    .round_inputs = round_inputs,
+    .multiply = multiply,
+};

@@ -1,0 +1,133 @@
+/* Packed weights as tensors: making, describing and joining them. */
+#include "ops/packed.h"
+
+#include "cpu/product/methods/dots.h"
+#include "ops/private.h"
+
+mf_status mf_check_packed(const char *function, const mf_tensor *tensor, const mf_packed **packed) {
+    MF_TRY(mf_check_tensor(function, "packed", tensor, MF_WEIGHT_FLAGS, &(mf_span){0}));
+    const mf_packed *header = *packed = tensor->data;
+    int k_axis = tensor->strides[1] == 1;
+    if (tensor->flags & MF_PACKED && tensor->rank == 2 && mf_is_address(header, MF_CACHE_LINE) &&
+        header->mark == MF_PACKED_MARK && header->dtype == tensor->dtype &&
+        header->k == tensor->sizes[k_axis] && header->n == tensor->sizes[1 - k_axis] &&
+        !mf_factor_flags(tensor))
+        return MF_OK;
+    return MF_FAIL(MF_ERROR_VALUE, function,
+                   "packed must be a whole packed weight or its transpose, but is a%s of shape %s",
+                   tensor->flags & MF_PACKED ? "nother view" : " plain tensor",
+                   mf_format_shape(tensor).text);
+}
+
+mf_status mf_check_matrix(const char *function, const char *name, const mf_tensor *tensor,
+                          const char *axes) {
+    MF_TRY(mf_check_tensor(function, name, tensor, MF_INPUT_FLAGS, &(mf_span){0}));
+    if (tensor->rank == 2) return MF_OK;
+    return MF_FAIL(MF_ERROR_SHAPE, function, "%s has shape %s, but must have 2 axes: (%s)", name,
+                   mf_format_shape(tensor).text, axes);
+}
+
+mf_status mf_check_input_quantization(const char *function, mf_quantization quantize_input) {
+    if (!quantize_input || quantize_input == MF_QUANTIZE_INT8) return MF_OK;
+    return MF_FAIL(MF_ERROR_VALUE, function, "quantize_input is %d, but must be int8 or none",
+                   (int)quantize_input);
+}
+
+mf_matrix mf_as_matrix(const mf_tensor *tensor) {
+    int64_t size = mf_types[tensor->dtype].size;
+    return (mf_matrix){tensor->data, mf_stride(tensor, 0) * size, mf_stride(tensor, 1) * size,
+                       tensor->dtype, mf_value_flags(tensor)};
+}
+
+mf_packed mf_begin_packed(const mf_context *context, int format, mf_dtype dtype, int64_t n,
+                          int64_t k) {
+    mf_packed header = {.mark = MF_PACKED_MARK,
+                        .n = n,
+                        .k = k,
+                        .dtype = dtype,
+                        .isa = mf_cpu_kernel_set(context, MF_ISA_BEST)->isa,
+                        .format = format,
+                        .coding = mf_formats[format]->coding};
+    if (mf_has_codes(&header) && !header.coding.group_blocks)
+        header.coding.group_blocks = mf_max(mf_divide_up(k, MF_CODE_BLOCK), 1);
+    return header;
+}
+
+static mf_tensor as_tensor(mf_packed *made, uint32_t flags) {
+    return (mf_tensor){.data = made,
+                       .dtype = made->dtype,
+                       .rank = 2,
+                       .flags = MF_PACKED | MF_READ_ONLY | flags,
+                       .sizes = {made->n, made->k},
+                       .strides = {0, 1},
+                       .owner = made};
+}
+
+mf_status mf_make_words(const char *function, const mf_context *context, const mf_matrix *weight,
+                        mf_packed header, uint32_t flags, mf_tensor *packed) {
+    header.in_panels = mf_wants_panels(context, &header);
+    mf_packed *made = NULL;
+    MF_TRY(mf_pack_words(function, context, weight, header, &made));
+    *packed = as_tensor(made, flags);
+    return MF_OK;
+}
+
+mf_status mf_make_codes(const char *function, const mf_context *context,
+                        const mf_code_source *source, mf_packed header, uint32_t flags,
+                        mf_tensor *packed, int64_t *refused) {
+    mf_packed *made = NULL;
+    MF_TRY(mf_pack_columns(function, context, source, header, &made,
+                           refused ? refused : &(int64_t){0}));
+    if (made) *packed = as_tensor(made, flags);
+    return MF_OK;
+}
+
+mf_status mf_get_packed_info(mf_packed_info *info, const mf_tensor *packed) {
+    static const char function[] = "get_packed_info";
+    if (!info) return MF_FAIL(MF_ERROR_VALUE, function, "info is NULL");
+    const mf_packed *header = NULL;
+    MF_TRY(mf_check_packed(function, packed, &header));
+    int format = header->format;
+    int64_t group = header->coding.group_blocks * MF_CODE_BLOCK;
+    *info = (mf_packed_info){
+        .format = format ? mf_formats[format]->name : mf_dtype_name(header->dtype),
+        .quantize = format <= MF_QUANTIZE_INT4 ? (mf_quantization)format : MF_QUANTIZE_NONE,
+        .quantize_input = header->rounds_input ? MF_QUANTIZE_INT8 : MF_QUANTIZE_NONE,
+        .group_size = mf_min(group, header->k),
+        .bytes = MF_PACKED_HEADER + header->bytes,
+    };
+    return MF_OK;
+}
+
+bool mf_can_join_packed(const mf_tensor *one, const mf_tensor *other) {
+    const mf_packed *first = one->data;
+    return mf_has_codes(first) && mf_same_form(first, other->data) &&
+           mf_value_flags(one) == mf_value_flags(other);
+}
+
+/* The argument is the parts. */
+static bool copy_column(const mf_column_source *source, mf_column column) {
+    const mf_tensor *const *part = source->argument;
+    int64_t output = source->output;
+    for (const mf_packed *next; output >= (next = (*part)->data)->n; part++) output -= next->n;
+    mf_column from = mf_find_column((*part)->data, output);
+    int64_t blocks = mf_divide_up(source->header->k, MF_CODE_BLOCK);
+    for (int64_t b = 0; b < blocks;) {
+        mf_group_head head = mf_get_head(&from);
+        mf_put_head(&column, head.scale, head.offset);
+        for (int64_t end = mf_min(b + from.coding->group_blocks, blocks); b < end; b++) {
+            mf_code_block block = mf_get_block(&from);
+            mf_put_block(&column, mf_stored_bits(from.coding->kind), &block);
+        }
+    }
+    return true;
+}
+
+mf_status mf_join_packed(const char *function, const mf_context *context, mf_tensor *packed,
+                         const mf_tensor *const parts[], int count) {
+    mf_packed header = *(const mf_packed *)parts[0]->data;
+    for (int i = 1; i < count; i++) header.n += ((const mf_packed *)parts[i]->data)->n;
+    mf_code_source source = {.pack = copy_column, .argument = parts};
+    return mf_make_codes(function, context, &source, header, mf_value_flags(parts[0]), packed,
+                         NULL);
+}

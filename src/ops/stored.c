@@ -1,0 +1,225 @@
+/* Packed weights as bytes that hold no CPU's layout. docs/quantization.md describes them. Every
+ * later release must load what this one writes. */
+#include "core/memory.h"
+#include "ops/packed.h"
+#include "ops/result.h"
+
+#include <inttypes.h>
+
+enum { VERSION = 1 };
+
+typedef struct stored_header {
+    char magic[8];
+    uint32_t version;
+    uint8_t dtype, scale_type, offset_type; /* the last two are 0 if there are none */
+    uint8_t flags;
+    char format[16];
+    int64_t n, k, group_blocks;
+} stored_header;
+
+_Static_assert(sizeof(stored_header) == 56, "the header has no padding");
+
+static const char magic[8] = "MFPACKED";
+
+enum { NEGATED = 1, ROUNDS_INPUT = 2 };
+
+/* The type of the values of a weight that has no codes. */
+static mf_dtype value_type(const mf_packed *header) {
+    return header->format ? mf_formats[header->format]->stored : header->dtype;
+}
+
+static int64_t code_bytes(const mf_packed *header) {
+    return (int64_t)mf_formats[header->format]->bits * MF_CODE_BLOCK / 8;
+}
+
+static int64_t row_bytes(const mf_packed *header) {
+    if (!mf_has_codes(header)) return header->k * mf_types[value_type(header)].size;
+    const mf_coding *coding = &header->coding;
+    int64_t blocks = mf_divide_up(header->k, MF_CODE_BLOCK);
+    return mf_divide_up(blocks, coding->group_blocks) * mf_head_bytes(coding) +
+           blocks * (mf_factor_bytes(coding) + code_bytes(header));
+}
+
+static char *append(char *to, const void *from, int64_t bytes) {
+    memcpy(to, from, (size_t)bytes);
+    return to + bytes;
+}
+
+static void save_codes(const mf_packed *packed, int64_t output, char *to) {
+    const mf_coding *coding = &packed->coding;
+    mf_column column = mf_find_column(packed, output);
+    int64_t scale_bytes = mf_types[coding->scale_type].size;
+    int64_t blocks = mf_divide_up(packed->k, MF_CODE_BLOCK);
+    for (int64_t b = 0; b < blocks;) {
+        mf_group_head head = mf_get_head(&column);
+        to = append(to, head.scale, scale_bytes);
+        to = append(to, head.offset, mf_head_bytes(coding) - scale_bytes);
+        for (int64_t end = mf_min(b + coding->group_blocks, blocks); b < end; b++) {
+            mf_code_block block = mf_get_block(&column);
+            to = append(to, block.factors, mf_factor_bytes(coding));
+            mf_write_bits(to, mf_formats[packed->format]->bits, &block);
+            to += code_bytes(packed);
+        }
+    }
+}
+
+static bool load_codes(const mf_column_source *source, mf_column column) {
+    const mf_packed *header = source->header;
+    const mf_coding *coding = column.coding;
+    const char *from = source->rows[0];
+    int64_t blocks = mf_divide_up(header->k, MF_CODE_BLOCK);
+    for (int64_t b = 0; b < blocks;) {
+        mf_put_head(&column, from, from + mf_types[coding->scale_type].size);
+        from += mf_head_bytes(coding);
+        for (int64_t end = mf_min(b + coding->group_blocks, blocks); b < end; b++) {
+            const char *codes = from + mf_factor_bytes(coding);
+            mf_code_block block =
+                mf_read_bits(codes, mf_formats[header->format]->bits, MF_CODE_BLOCK);
+            memcpy(block.factors, from, (size_t)mf_factor_bytes(coding));
+            mf_put_block(&column, mf_stored_bits(coding->kind), &block);
+            from = codes + code_bytes(header);
+        }
+    }
+    return true;
+}
+
+mf_status mf_save_packed(const mf_context *context, mf_tensor *bytes, const mf_tensor *packed) {
+    static const char function[] = "save_packed";
+    MF_TRY(mf_begin_call(function, &context));
+    if (!bytes) return MF_FAIL(MF_ERROR_VALUE, function, "bytes is NULL");
+    const mf_packed *header = NULL;
+    MF_TRY(mf_check_packed(function, packed, &header));
+    stored_header stored = {
+        .version = VERSION,
+        .dtype = (uint8_t)header->dtype,
+        .scale_type = (uint8_t)header->coding.scale_type,
+        .offset_type = (uint8_t)header->coding.offset_type,
+        .flags = (mf_value_flags(packed) ? NEGATED : 0) | (header->rounds_input ? ROUNDS_INPUT : 0),
+        .n = header->n,
+        .k = header->k,
+        .group_blocks = header->coding.group_blocks,
+    };
+    const char *name = mf_formats[header->format]->name;
+    append(stored.magic, magic, sizeof magic);
+    append(stored.format, name, (int64_t)strlen(name));
+
+    int64_t row = row_bytes(header);
+    int64_t size = (int64_t)sizeof stored + header->n * row;
+    mf_tensor made;
+    MF_TRY(mf_make_dense(function, context, (mf_place){0}, MF_U8, 1, &size, &made));
+    char *to = append(made.data, &stored, sizeof stored);
+    for (int64_t output = 0; row && output < header->n; output++, to += row) {
+        if (mf_has_codes(header)) {
+            save_codes(header, output, to);
+            continue;
+        }
+        mf_matrix values = mf_dense_matrix(to, row, value_type(header));
+        mf_unpack_output(header, output, &values);
+    }
+    *bytes = made;
+    return MF_OK;
+}
+
+static const char loading[] = "load_packed";
+
+static mf_status refuse_field(const char *name) {
+    return MF_FAIL(MF_ERROR_VALUE, loading, "the stored weight is damaged: its %s is not valid",
+                   name);
+}
+
+static bool is_scale_type(int dtype) {
+    return dtype == MF_F32 || dtype == MF_BF16 || dtype == MF_F16;
+}
+
+/* Completes the format's coding with what the weight chose, and checks that it chose no more. */
+static mf_status read_coding(const stored_header *stored, mf_packed *header) {
+    mf_coding *coding = &header->coding;
+    int64_t blocks = stored->group_blocks;
+    bool chooses = mf_has_codes(header) && !coding->scale_type;
+    if (chooses && is_scale_type(stored->scale_type)) coding->scale_type = stored->scale_type;
+    if (chooses && is_scale_type(stored->offset_type)) {
+        coding->offset_type = stored->offset_type;
+        coding->offsets = MF_ZERO_POINTS;
+    }
+    if ((chooses && !coding->scale_type) || stored->scale_type != coding->scale_type ||
+        stored->offset_type != coding->offset_type)
+        return refuse_field("type of scales");
+    const mf_weight_format *format = mf_formats[header->format];
+    if ((chooses || format->has_group_size) && blocks > 0 &&
+        blocks <= MF_MAX_ELEMENTS / MF_CODE_BLOCK)
+        coding->group_blocks = blocks;
+    if (blocks != coding->group_blocks || (format->number && header->k % (blocks * MF_CODE_BLOCK)))
+        return refuse_field("group size");
+    return MF_OK;
+}
+
+static mf_status read_header(const mf_context *context, const stored_header *stored,
+                             mf_packed *header) {
+    int format = stored->format[sizeof stored->format - 1] ? -1 : mf_format_named(stored->format);
+    if (format < 0)
+        return MF_FAIL(MF_ERROR_VALUE, loading,
+                       "the stored weight has an unknown format: it is damaged, or is from a later "
+                       "release");
+    mf_dtype dtype = stored->dtype;
+    if (!mf_is_type(dtype) || (format && !mf_is_plain_float(dtype))) return refuse_field("type");
+    if (stored->n < 0 || stored->k < 0 || mf_max(stored->n, stored->k) > MF_MAX_ELEMENTS ||
+        (double)stored->n * (double)stored->k > (double)MF_MAX_ELEMENTS)
+        return refuse_field("shape");
+    *header = mf_begin_packed(context, format, dtype, stored->n, stored->k);
+    int allowed = (mf_is_integer(dtype) ? 0 : NEGATED) | (mf_has_codes(header) ? ROUNDS_INPUT : 0);
+    if (stored->flags & ~allowed) return refuse_field("set of flags");
+    header->rounds_input = stored->flags & ROUNDS_INPUT;
+    return read_coding(stored, header);
+}
+
+static mf_status load_values(const mf_context *context, mf_matrix values, const mf_packed *header,
+                             uint32_t flags, mf_tensor *packed) {
+    void *copy = NULL;
+    if (!mf_is_address(values.data, mf_types[values.dtype].alignment)) {
+        int64_t bytes = header->n * values.row;
+        MF_TRY(mf_allocate(loading, "an aligned copy of the bytes", context, bytes, &copy));
+        values.data = memcpy(copy, values.data, (size_t)bytes);
+    }
+    mf_status status = mf_make_words(loading, context, &values, *header, flags, packed);
+    mf_release(copy);
+    return status;
+}
+
+static mf_status refuse_size(int64_t size, int64_t wanted) {
+    return MF_FAIL(MF_ERROR_VALUE, loading,
+                   "the stored weight is %s: it has %" PRId64 " bytes, but needs %" PRId64,
+                   size < wanted ? "cut off" : "too long", size, wanted);
+}
+
+mf_status mf_load_packed(const mf_context *context, mf_tensor *packed, const void *bytes,
+                         int64_t size) {
+    MF_TRY(mf_begin_call(loading, &context));
+    if (!packed) return MF_FAIL(MF_ERROR_VALUE, loading, "packed is NULL");
+    stored_header stored;
+    if (size > 0 && !bytes) return MF_FAIL(MF_ERROR_VALUE, loading, "bytes is NULL");
+    if (size > 0 && memcmp(bytes, magic, (size_t)mf_min(size, sizeof magic)) != 0)
+        return MF_FAIL(MF_ERROR_VALUE, loading, "the bytes are not those of a stored weight");
+    if (size < (int64_t)sizeof stored) return refuse_size(size, sizeof stored);
+    memcpy(&stored, bytes, sizeof stored);
+    if (stored.version != VERSION)
+        return MF_FAIL(MF_ERROR_VALUE, loading,
+                       "the stored weight has version %" PRIu32
+                       ", but this release reads only version %d",
+                       stored.version, VERSION);
+    mf_packed header;
+    MF_TRY(read_header(context, &stored, &header));
+    int64_t row = row_bytes(&header);
+    int64_t wanted = (int64_t)sizeof stored + header.n * row;
+    if (size != wanted) return refuse_size(size, wanted);
+
+    char *rows = (char *)bytes + sizeof stored;
+    uint32_t flags = stored.flags & NEGATED ? MF_NEGATE : 0;
+    if (!mf_has_codes(&header))
+        return load_values(context, mf_dense_matrix(rows, row, value_type(&header)), &header, flags,
+                           packed);
+    mf_code_source source = {
+        .pack = load_codes,
+        .count = 1,
+        .matrices = {{mf_dense_matrix(rows, row, MF_U8), row, .read_as = MF_U8}}};
+    return mf_make_codes(loading, context, &source, header, flags, packed, NULL);
+}
