@@ -70,12 +70,22 @@ bool read_out_array(PyObject *object, site where, array *view) {
     return read_any(object, where, true, view);
 }
 
-bool read_mask_array(PyObject *object, site where, array *view) {
-    PyObject *bytes = call_exchange("bools_as_bytes", "(O)", object);
-    bool done = bytes && read_array(bytes, where, view);
-    if (done && !view->keeper) view->keeper = Py_NewRef(bytes);
-    Py_XDECREF(bytes);
+/* Reads the array that a function of matfuse._exchange makes of `object`. */
+static bool read_converted(const char *convert, PyObject *object, site where, array *view) {
+    PyObject *converted = call_exchange(convert, "(O)", object);
+    bool done = converted && read_array(converted, where, view);
+    if (done && !view->keeper) view->keeper = Py_NewRef(converted);
+    Py_XDECREF(converted);
     return done;
+}
+
+bool read_mask_array(PyObject *object, site where, array *view) {
+    return read_converted("bools_as_bytes", object, where, view);
+}
+
+bool read_index_array(PyObject *object, site where, array *view) {
+    return reader_of(object)->type ? read_array(object, where, view)
+                                   : read_converted("indices_as_array", object, where, view);
 }
 
 /* is_number, without its slow path for the usual arrays. */

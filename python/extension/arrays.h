@@ -22,5 +22,8 @@ bool read_operand_array(PyObject *object, site where, array *view);
 /* The same as read_array, but bools are viewed as u8. */
 bool read_mask_array(PyObject *object, site where, array *view);
 
+/* The same as read_array, but an integer or a sequence of them is viewed too, as i64. */
+bool read_index_array(PyObject *object, site where, array *view);
+
 /* Has `read` view an array that must be on the CPU, as a graph's must. */
 bool read_cpu_array(array_reader *read, PyObject *object, site where, array *view);

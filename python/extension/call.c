@@ -68,7 +68,7 @@ static array *take_array(call *self, array_reader *read, PyObject *value, site w
     self->view_count++;
     if (view->tensor.device != MF_DEVICE_CPU && !join_cuda_call(&self->cuda, value, where, view))
         return NULL;
-    if (!self->first && !(view->tensor.flags & MF_NUMBER)) {
+    if (!self->first && !(view->tensor.flags & (MF_NUMBER | MF_PACKED))) {
         self->first = value;
         self->kind = view->kind;
     }
@@ -136,6 +136,7 @@ static bool take(call *self, int index, PyObject *value) {
     case SCALE: return take_tensor(self, read_scale_array, value, where, place);
     case OPERAND: return take_tensor(self, read_operand_array, value, where, place);
     case MASK: return take_tensor(self, read_mask_array, value, where, place);
+    case INDICES: return take_tensor(self, read_index_array, value, where, place);
     case SCALAR: return read_scalar(value, where, &given->scalars[place]);
     case ACTIVATION: return read_activation(value, where, &given->activation);
     case APPROXIMATE: return read_approximate(value, where, &given->activation.kind);
@@ -146,7 +147,11 @@ static bool take(call *self, int index, PyObject *value) {
     case FAST_ACCUM: return read_flag(value, where, &given->fast_accum);
     case RETURN_AMAX: return take_return_amax(self, value, where);
     case QUANTIZE: return read_quantization(value, where, &given->quantize);
+    case QUANTIZE_INPUT: return read_input_quantization(value, where, &given->quantize_input);
     case GROUP_SIZE: return read_group_size(value, where, &given->group_size);
+    case CODE_GROUP_SIZE: return read_code_group_size(value, where, &given->group_size);
+    case BITS: return read_bits(value, where, &given->bits);
+    case BLOCK_FORMAT: return read_block_format(value, where, &given->block_format);
     case OUT: return take_out(self, value, where);
     case IN_OUT:
         given->tensors[place] = &self->views[self->view_count].tensor;
@@ -225,7 +230,7 @@ static PyObject *run_and_wrap(call *self) {
     mf_context context = settings;
     mf_tensor out = {0};
     release_gil_if_long(self, NULL);
-    return run(self, &context, &out) ? self->function->row->family->wrap(&out, &self->given) : NULL;
+    return run(self, &context, &out) ? self->function->row->family->wrap(&out) : NULL;
 }
 
 PyObject *call_operator(const function *self, PyObject *const *values) {

@@ -2,6 +2,7 @@
 
 #include "attention.h"
 #include "call.h"
+#include "packing.h"
 #include "pointwise.h"
 #include "products.h"
 
@@ -75,7 +76,8 @@ static bool list_parameters(function *self) {
     int scalars = 0;
     for (int i = 0; i < self->count; i++) {
         parameter_kind kind = self->parameters[i].kind;
-        if (kind == TENSOR || kind == SCALE || kind == OPERAND || kind == MASK || kind == IN_OUT)
+        if (kind == TENSOR || kind == SCALE || kind == OPERAND || kind == MASK || kind == INDICES ||
+            kind == IN_OUT)
             self->places[i] = tensors++;
         if (kind == STEPS) self->variadic = true;
         if (kind == SCALAR) self->places[i] = scalars++;
@@ -154,6 +156,6 @@ static bool add_table(PyObject *module, const operator_row *table) {
 }
 
 bool add_operators(PyObject *module) {
-    return add_table(module, product_operators) && add_table(module, pointwise_operators) &&
-           add_table(module, attention_operators);
+    return add_table(module, product_operators) && add_table(module, packing_operators) &&
+           add_table(module, pointwise_operators) && add_table(module, attention_operators);
 }

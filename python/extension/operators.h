@@ -10,6 +10,7 @@ typedef enum parameter_kind {
     SCALE,   /* a tensor, or a number that stands for an f32 one of rank 0 */
     OPERAND, /* a tensor, or a number that is promoted as PyTorch promotes one */
     MASK,    /* a tensor, which may hold bools */
+    INDICES, /* a tensor, or an integer or a list that stands for an i64 one */
     SCALAR,
     ACTIVATION,
     APPROXIMATE,
@@ -20,7 +21,11 @@ typedef enum parameter_kind {
     FAST_ACCUM,
     RETURN_AMAX,
     QUANTIZE,
+    QUANTIZE_INPUT,
     GROUP_SIZE,
+    CODE_GROUP_SIZE,
+    BITS,
+    BLOCK_FORMAT,
     OUT,
     IN_OUT, /* a tensor that is `out` too: the first operand of an in-place form */
     OUT_DTYPE,
@@ -41,7 +46,10 @@ typedef struct arguments {
     const mf_tensor *amax;
     bool fast_accum;
     mf_quantization quantize;
+    mf_quantization quantize_input;
     int32_t group_size;
+    int32_t bits;
+    mf_block_format block_format;
     const mf_step *steps;
     int step_count;
     int axis;
@@ -78,7 +86,7 @@ typedef struct family {
     /* If set, this checks and completes the arguments, for a rule that only Python has. */
     bool (*prepare)(arguments *given);
     /* If set, the result is not an array but what this makes of `out`, which the library owns. */
-    PyObject *(*wrap)(mf_tensor *out, const arguments *given);
+    PyObject *(*wrap)(mf_tensor *out);
 } family;
 
 /* A table of these ends with one whose name is NULL. */

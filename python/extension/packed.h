@@ -5,7 +5,7 @@
 
 extern PyTypeObject packed_type;
 
-/* Takes over what mf_pack made, also when it fails. */
-PyObject *make_packed(mf_tensor *tensor, mf_quantization quantize);
+/* Takes over a packed weight from the library, also when it fails. */
+PyObject *make_packed(mf_tensor *tensor);
 
 bool read_packed(PyObject *object, site where, bool to_write, array *view);

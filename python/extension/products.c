@@ -1,7 +1,5 @@
 #include "products.h"
 
-#include "packed.h"
-
 static const family plain = {.call = call_plain};
 
 static mf_status call_adding(entry_point entry, const mf_context *context, mf_tensor *out,
@@ -64,23 +62,6 @@ static const family scaled = {
     .positional_options = 2,
 };
 
-static mf_status call_pack(entry_point Py_UNUSED(entry), const mf_context *context, mf_tensor *out,
-                           const arguments *given) {
-    mf_pack_options options = {.quantize = given->quantize, .group_size = given->group_size};
-    return mf_pack(context, out, given->tensors[0], &options);
-}
-
-static PyObject *wrap_packed(mf_tensor *tensor, const arguments *given) {
-    return make_packed(tensor, given->quantize);
-}
-
-static const family pack = {
-    .call = call_pack,
-    .options = {{"quantize", QUANTIZE, "None"}, {"group_size", GROUP_SIZE, "None"}},
-    .outputs = NO_OUT,
-    .wrap = wrap_packed,
-};
-
 #define ZERO_SCALES                                                            \
     "\n\n`input` broadcasts to the product's shape. If `beta` is 0 it is not " \
     "read,\nand if `alpha` is 0 the factors are not read."
@@ -122,13 +103,6 @@ const operator_row product_operators[] = {
      "The result is float32, bfloat16, float16 or FP8, which saturates: by default\n"
      "the type of an FP8 `input`, and float32 for integers. `return_amax` gives\n"
      "(result, max |t|). `use_fast_accum` changes nothing on the CPU."},
-    {"pack", {"weight"}, &pack, {0},
-     "Copy a weight of shape (out_features, in_features) into the kernels' layout.\n\n"
-     "linear() takes the result as its weight, and then a row's result does not\n"
-     "depend on the other rows. Later changes to `weight` do not reach the copy.\n\n"
-     "`quantize` stores a floating-point weight as 'bf16', as 'int8' with a scale for\n"
-     "each output, or as 'int4' with a scale for each `group_size` weights (32, 64,\n"
-     "128, 256 or 512; 128 by default). It still goes with inputs of its first type."},
     {0},
 };
 /* clang-format on */

@@ -1,4 +1,4 @@
-/* The table of the products, and of pack(). */
+/* The table of the products. */
 #pragma once
 
 #include "operators.h"

@@ -237,12 +237,54 @@ bool read_input_quantization(PyObject *object, site where, mf_quantization *quan
     return false;
 }
 
-bool read_group_size(PyObject *object, site where, int32_t *size) {
+/* Refuses only what the library would misread: 0, its sign for the default, and what does not fit.
+ * It checks the rest. */
+static bool read_option(PyObject *object, site where, const char *allowed, int32_t *option) {
     Py_ssize_t value = 0;
     if (!read_index(object, where, &value)) return false;
-    *size = (int32_t)value;
-    /* The library checks all others, but would take 0 for the default. */
-    if (value && value == *size) return true;
-    refuse(PyExc_ValueError, where, "is %R, but must be 32, 64, 128, 256 or 512", object);
+    *option = (int32_t)value;
+    if (value && value == *option) return true;
+    refuse(PyExc_ValueError, where, "is %R, but must be %s", object, allowed);
+    return false;
+}
+
+bool read_group_size(PyObject *object, site where, int32_t *size) {
+    return read_option(object, where, "32, 64, 128, 256 or 512", size);
+}
+
+bool read_code_group_size(PyObject *object, site where, int32_t *size) {
+    return read_option(object, where, "a positive multiple of 32, below 2 ** 31", size);
+}
+
+bool read_bits(PyObject *object, site where, int32_t *bits) {
+    return read_option(object, where, "from 2 to 8", bits);
+}
+
+static void refuse_block_format(PyObject *exception, PyObject *object, site where) {
+    PyObject *known = PyUnicode_FromString(mf_block_format_name(MF_Q4_0));
+    for (int number = MF_Q4_0 + 1; known && number < MF_BLOCK_FORMAT_LIMIT; number++) {
+        const char *name = mf_block_format_name((mf_block_format)number);
+        if (name) Py_SETREF(known, PyUnicode_FromFormat("%U, %s", known, name));
+    }
+    if (known) refuse(exception, where, "is %R, but must be one of %U", object, known);
+    Py_XDECREF(known);
+}
+
+static bool is_in_any_case(PyObject *text, const char *name) {
+    return PyUnicode_IS_ASCII(text) && (size_t)PyUnicode_GET_LENGTH(text) == strlen(name) &&
+           PyOS_stricmp(PyUnicode_DATA(text), name) == 0;
+}
+
+bool read_block_format(PyObject *object, site where, mf_block_format *format) {
+    bool is_name = PyUnicode_Check(object);
+    bool is_code = PyIndex_Check(object);
+    Py_ssize_t code = -1;
+    if (is_code && !read_index(object, where, &code)) return false;
+    for (int number = 0; number < MF_BLOCK_FORMAT_LIMIT; number++) {
+        *format = (mf_block_format)number;
+        const char *name = mf_block_format_name(*format);
+        if (name && (is_name ? is_in_any_case(object, name) : code == number)) return true;
+    }
+    refuse_block_format(is_name || is_code ? PyExc_ValueError : PyExc_TypeError, object, where);
     return false;
 }

@@ -46,4 +46,11 @@ bool read_quantization(PyObject *object, site where, mf_quantization *quantize);
 /* Reads 'int8'. As with read_quantization, the caller deals with None. */
 bool read_input_quantization(PyObject *object, site where, mf_quantization *quantize);
 
+/* These two read the group_size of pack() and of pack_codes(). */
 bool read_group_size(PyObject *object, site where, int32_t *size);
+bool read_code_group_size(PyObject *object, site where, int32_t *size);
+
+bool read_bits(PyObject *object, site where, int32_t *bits);
+
+/* Reads a name in any letter case, or the number that GGUF gives it. */
+bool read_block_format(PyObject *object, site where, mf_block_format *format);

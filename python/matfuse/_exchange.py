@@ -119,6 +119,13 @@ def bools_as_bytes(array: object) -> object:
     return view_as(array, "uint8") if has_bools(array) else array
 
 
+def indices_as_array(indices: object) -> object:
+    if not isinstance(indices, int | list | tuple | range):
+        return indices
+    array = np.asarray(indices)
+    return array if array.size else array.astype(np.int64)  # NumPy takes no numbers for floats
+
+
 def cuda_exchange(leader: object, device: int, function: str) -> object:
     from matfuse import _cuda
 

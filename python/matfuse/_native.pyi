@@ -30,6 +30,8 @@ _Number: TypeAlias = complex | SupportsFloat | SupportsComplex
 _Parameter: TypeAlias = _Number | None
 _Scale: TypeAlias = _Array | SupportsFloat | None
 _Quantize: TypeAlias = Literal["bf16", "int8", "int4"] | None
+_QuantizeInput: TypeAlias = Literal["int8"] | None
+_Rows: TypeAlias = int | Sequence[_Rows]
 _Named: TypeAlias = str | tuple[str] | tuple[str, _Parameter] | tuple[str, _Parameter, _Parameter]
 _Activation: TypeAlias = _Named | None
 _Operand: TypeAlias = _Array | _Number
@@ -42,7 +44,15 @@ class PackedWeight:
     @property
     def dtype(self) -> np.dtype[Any]: ...
     @property
+    def format(self) -> str: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
     def quantize(self) -> _Quantize: ...
+    @property
+    def quantize_input(self) -> _QuantizeInput: ...
+    @property
+    def group_size(self) -> int | None: ...
     @property
     def T(self) -> PackedWeight: ...  # noqa: N802
     def __copy__(self) -> PackedWeight: ...
@@ -234,8 +244,33 @@ def scaled_mm(
     out_dtype: object = None,
 ) -> _Kind | tuple[_Kind, _Kind]: ...
 def pack(
-    weight: _Array, *, quantize: _Quantize = None, group_size: int | None = None
+    weight: _Array,
+    *,
+    quantize: _Quantize = None,
+    group_size: int | None = None,
+    quantize_input: _QuantizeInput = None,
 ) -> PackedWeight: ...
+def pack_blocks(
+    blocks: _Array, format: str | SupportsIndex, *, quantize_input: _QuantizeInput = None
+) -> PackedWeight: ...
+def pack_codes(
+    codes: _Array,
+    scales: _Array,
+    zero_points: _Array | None = None,
+    *,
+    bits: int,
+    group_size: int | None = None,
+    quantize_input: _QuantizeInput = None,
+) -> PackedWeight: ...
+def unpack(
+    packed: PackedWeight,
+    rows: _Array | _Rows | None = None,
+    *,
+    out: _Array | None = None,
+    out_dtype: object = None,
+) -> Any: ...
+def save_packed(packed: PackedWeight) -> bytes: ...
+def load_packed(data: _Array) -> PackedWeight: ...
 def cast(input: _Kind, dtype: object) -> _Kind: ...
 def copy(input: _Kind, *, out: _Kind | None = None) -> _Kind: ...
 @overload

@@ -82,6 +82,9 @@ def lets_another_thread_run(call, attempts):
 
 SQUARE, OUT = integers(200, 200), integers(200, 200)
 LONG, BATCH = integers(2**20), integers(64, 32, 32)
+CODES = np.ones((512, 34 * 32), np.uint8)
+PACKED = mf.pack_blocks(CODES, "q8_0")
+SAVED = mf.save_packed(PACKED)
 LONG_CALLS = {
     "new": lambda: mf.mm(SQUARE, SQUARE),
     "out": lambda: mf.mm(SQUARE, SQUARE, out=OUT),
@@ -91,6 +94,11 @@ LONG_CALLS = {
     "pointwise": lambda: mf.add(LONG, 1),
     "rows": lambda: mf.softmax(LONG, 0),
     "pack": lambda: mf.pack(LONG.reshape(1024, 1024)),
+    "pack_blocks": lambda: mf.pack_blocks(CODES, "q8_0"),
+    "pack_codes": lambda: mf.pack_codes(CODES, LONG[:512, None], bits=4),
+    "unpack": lambda: mf.unpack(PACKED),
+    "save_packed": lambda: mf.save_packed(PACKED),
+    "load_packed": lambda: mf.load_packed(SAVED),
 }
 
 

@@ -144,20 +144,13 @@ def test_scaled_mm(out_dtype, data, seed, types, bias_type, parts):
     assert_rounded_once(amax, np.abs(t).max(initial=0), magnitude.max(initial=0), k + 4)
 
 
-def dequantized(weight, quantize, group):
-    """The weights that a quantised product uses, by the documented rounding."""
+def dequantized(weight, quantize):
+    """The weights that a bf16 or int8 product uses, by the documented rounding."""
     weight = weight.astype(F32)
     if quantize == "bf16":
         return wide(weight.astype(BF16))
-    result = np.empty(weight.shape)
-    group = group or max(weight.shape[1], 1)
-    for start in range(0, weight.shape[1], group):
-        part = weight[:, start : start + group]
-        extreme = np.take_along_axis(part, np.abs(part).argmax(1, keepdims=True), 1)
-        low, high = (-127, 127) if quantize == "int8" else (-8, 7)
-        scale = np.abs(extreme) / np.float32(high) if quantize == "int8" else extreme / low
-        result[:, start : start + group] = np.clip(np.rint(part / scale), low, high) * wide(scale)
-    return result
+    scale = np.abs(weight).max(1, keepdims=True, initial=0) / np.float32(127)
+    return np.rint(weight / scale) * wide(scale)
 
 
 @pytest.mark.parametrize("quantize", ["bf16", "int8", "int4"])
@@ -166,8 +159,9 @@ def test_quantized_weights(quantize, data, seed, dtype):
     arrays = Arrays(seed, dtype)
     x, weight = map(arrays.filled, shapes_of(data.draw, "mk", "nk"))
     group = data.draw(st.sampled_from([None, 32, 512])) if quantize == "int4" else None
-    used = dequantized(weight, quantize, (group or 128) if quantize == "int4" else None)
-    expected = wide(x) @ used.T
     packed = mf.pack(weight, quantize=quantize, group_size=group)
+    # int4's scales come from a search. test_quantized.py holds its values to their bound.
+    used = wide(mf.unpack(packed)) if quantize == "int4" else dequantized(weight, quantize)
+    expected = wide(x) @ used.T
     result = arrays.call(mf.linear, expected.shape, x, packed)
     assert_rounded_once(result, expected, np.abs(wide(x)) @ np.abs(used).T, x.shape[-1] + 2)

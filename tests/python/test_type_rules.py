@@ -38,7 +38,10 @@ def test_mixed_factors_are_named_with_the_cure():
         (lambda: mf.mm(FLOATS, FLOATS, out_dtype=BF16), "out_dtype is bfloat16.*float32.*cast"),
         (lambda: mf.addmm_(FLOATS.astype("f8"), FLOATS, FLOATS), "input is float64.*float32"),
         (lambda: mf.linear(FLOATS, FLOATS, EIGHTS), "float32 and bias is float8_e4m3fn.*cast"),
-        (lambda: mf.linear(BYTES, mf.pack(FLOATS, quantize="int8")), "int8 and weight is float32"),
+        (
+            lambda: mf.linear(BYTES, mf.pack(FLOATS, quantize="int8")),
+            "int8 and weight is quantised",
+        ),
         (lambda: mf.pack(BYTES, quantize="int4"), "weight is int8, but only float64, float32"),
         (lambda: mf.pack(FLOATS, quantize=np.int8), "quantize is .*, but must be None, 'bf16'"),
         (lambda: mf.pack(FLOATS, quantize="int4", group_size=32.0), "must be an integer"),

@@ -1,6 +1,8 @@
 """What is particular to PyTorch: autograd, lazy bits, subclasses and tensors with no memory."""
 
+import io
 import itertools
+import pickle
 import subprocess
 import sys
 import weakref
@@ -14,6 +16,7 @@ from torch.nn import functional
 
 import matfuse as mf
 from matfuse._torch import find_shortcut
+from quantized import random_blocks, random_codes, values_of_codes
 from reference import TYPES, integers
 
 A, B, C = (torch.from_numpy(integers(4, 4, seed=seed)) for seed in range(3))
@@ -163,6 +166,36 @@ def test_a_lazy_bit_on_each_tensor(name, lazy, dtype, packed):
     if packed:
         arguments["weight"] = mf.pack(arguments["weight"])
     assert torch.equal(mf.linear(**arguments), (a @ b.T + c[0]) * c + a)
+
+
+@pytest.mark.parametrize("lazy", LAZY)
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.float32, torch.int32], ids=str)
+def test_a_lazy_bit_is_unpacked_and_pickled(lazy, dtype):
+    weight = A + 1j * B if dtype.is_complex else A.to(dtype)
+    packed = mf.pack(LAZY[lazy](weight))
+    for form in (packed, pickle.loads(pickle.dumps(packed))):
+        assert torch.equal(mf.unpack(form, torch.arange(4)), weight)
+        assert torch.equal(mf.linear(weight, form), weight @ weight.T)
+
+
+def test_tensors_are_imported_and_looked_up():
+    blocks, values = random_blocks("q4_0", 5, 64)
+    packed = mf.pack_blocks(torch.from_numpy(blocks), "q4_0")
+    rows = torch.tensor([[4, 0], [1, 1]])
+    assert torch.equal(mf.unpack(packed, rows), torch.from_numpy(values)[rows])
+    assert mf.unpack(packed, rows[0, 0], out_dtype=torch.bfloat16).dtype == torch.bfloat16
+    parts = random_codes(4, 5, 64, 32)
+    packed = mf.pack_codes(*map(torch.from_numpy, parts), bits=4)
+    assert np.array_equal(mf.unpack(packed), values_of_codes(*parts, 32))
+
+
+def test_torch_loads_a_packed_weight_as_weights_only():
+    file = io.BytesIO()
+    torch.save({"weight": mf.pack(B)}, file)
+    file.seek(0)
+    with torch.serialization.safe_globals([mf.load_packed]):
+        loaded = torch.load(file, weights_only=True)
+    assert torch.equal(mf.linear(A, loaded["weight"]), A @ B.T)
 
 
 @pytest.mark.parametrize("lazy", LAZY)
