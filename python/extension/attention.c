@@ -23,7 +23,8 @@ const operator_row attention_operators[] = {
      "The shapes (..., l, d), (..., s, d) and (..., s, e) give (..., l, e). The heads of `key`\n"
      "and `value` may be any divisor of the query's. A bool mask says which scores to keep.\n"
      "With `is_causal`, query i sees the keys up to i, or up to i + s - l if it is\n"
-     "'lower_right'. By default `scale` is 1 / sqrt(d). A query that sees no key gives zeros."},
+     "'lower_right'. By default `scale` is 1 / sqrt(d). A query that sees no key gives zeros.\n"
+     "A float32 query may have keys and values in float16 or bfloat16."},
     {0},
 };
 /* clang-format on */

@@ -7,6 +7,12 @@
 
 #include "core/pointwise.h"
 
+/* Whether a query takes keys and values of this type. A narrow cache is widened as it is read. */
+static inline bool mf_takes_cache(mf_dtype query, mf_dtype cache) {
+    return (cache == MF_F32 || cache == MF_BF16 || cache == MF_F16) &&
+           (query == cache || query == MF_F32);
+}
+
 typedef enum mf_attention_operand {
     MF_ATTENTION_OUT = MF_TARGET,
     MF_ATTENTION_QUERY,

@@ -26,15 +26,6 @@ static int64_t size_from_end(const mf_tensor *tensor, int back) {
 static mf_status check_input(attention_call *call, int operand) {
     const mf_tensor *tensor = call->tensors[operand];
     MF_TRY(mf_check_tensor(function, names[operand], tensor, MF_INPUT_FLAGS, &(mf_span){0}));
-    mf_dtype dtype = call->tensors[MF_ATTENTION_QUERY]->dtype;
-    if (dtype != MF_F32 && dtype != MF_BF16 && dtype != MF_F16)
-        return MF_FAIL(MF_ERROR_TYPE, function,
-                       "query is %s, but must be f32, bf16 or f16: cast it", mf_dtype_name(dtype));
-    if (tensor->dtype != dtype)
-        return MF_FAIL(MF_ERROR_TYPE, function,
-                       "query is %s and %s is %s, but they must have the same type: cast one of "
-                       "them",
-                       mf_dtype_name(dtype), names[operand], mf_dtype_name(tensor->dtype));
     if (tensor->rank < 2)
         return MF_FAIL(MF_ERROR_SHAPE, function, "%s has shape %s, but must have at least 2 axes",
                        names[operand], mf_format_shape(tensor).text);
@@ -43,6 +34,23 @@ static mf_status check_input(attention_call *call, int operand) {
                        "%s has shape %s, but its last axis may have at most 2^32 elements",
                        names[operand], mf_format_shape(tensor).text);
     call->fill.rank = (int)mf_max(call->fill.rank, tensor->rank);
+    return MF_OK;
+}
+
+static mf_status check_types(mf_dtype query, mf_dtype key, mf_dtype value) {
+    if (!mf_takes_cache(query, query))
+        return MF_FAIL(MF_ERROR_TYPE, function,
+                       "query is %s, but must be f32, bf16 or f16: cast it", mf_dtype_name(query));
+    if (!mf_takes_cache(query, key))
+        return MF_FAIL(MF_ERROR_TYPE, function,
+                       "query is %s and key is %s, but key must have the query's type, or be bf16 "
+                       "or f16 if that is f32: cast one of them",
+                       mf_dtype_name(query), mf_dtype_name(key));
+    if (key != value)
+        return MF_FAIL(MF_ERROR_TYPE, function,
+                       "key is %s and value is %s, but they must have the same type: cast one of "
+                       "them",
+                       mf_dtype_name(key), mf_dtype_name(value));
     return MF_OK;
 }
 
@@ -167,6 +175,7 @@ mf_status mf_attention_with(float blind, const mf_context *context, mf_tensor *o
     call.tensors[MF_ATTENTION_VALUE] = value;
     call.tensors[MF_ATTENTION_MASK] = options->mask;
     for (int i = MF_ATTENTION_QUERY; i <= MF_ATTENTION_VALUE; i++) MF_TRY(check_input(&call, i));
+    MF_TRY(check_types(query->dtype, key->dtype, value->dtype));
     MF_TRY(find_shape(&call));
     MF_TRY(check_mask(&call));
     MF_TRY(read_options(&call.problem, options));

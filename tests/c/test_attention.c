@@ -113,8 +113,9 @@ static attention_case random_attention(void) {
     int rank = random_sizes(sizes, &keys, &depth);
     draw_out(&c.call, random_one_in(4) ? MF_F32 : dtype, dtype, rank, sizes);
     c.call.context.reproducible = random_one_in(12);
-    inputs[KEY] = random_shared(dtype, rank, sizes, keys, depth);
-    inputs[VALUE] = random_shared(dtype, rank, sizes, keys, sizes[rank - 1]);
+    mf_dtype cache = dtype == MF_F32 && random_one_in(3) ? random_type(HALF_TYPES) : dtype;
+    inputs[KEY] = random_shared(cache, rank, sizes, keys, depth);
+    inputs[VALUE] = random_shared(cache, rank, sizes, keys, sizes[rank - 1]);
     int64_t scores[MF_MAX_RANK];
     memcpy(scores, sizes, sizeof scores);
     scores[rank - 1] = keys;
@@ -414,7 +415,9 @@ static void test_refusals(void **state) {
         {QUERY, MF_ERROR_TYPE, full(MF_F64, MF_SHAPE(3, 5), 1), {"query", "f64"}},
         {QUERY, MF_ERROR_SHAPE, full(MF_F32, MF_SHAPE(5), 1), {"query", "2 axes"}},
         {QUERY, MF_ERROR_LIMIT, broadcast(&one, MF_SHAPE(1, INT64_C(1) << 40)), {"query"}},
-        {KEY, MF_ERROR_TYPE, full(MF_F16, MF_SHAPE(3, 5), 1), {"key", "f16"}},
+        {QUERY, MF_ERROR_TYPE, full(MF_F16, MF_SHAPE(3, 5), 1), {"query is f16", "key is f32"}},
+        {KEY, MF_ERROR_TYPE, full(MF_F64, MF_SHAPE(3, 5), 1), {"key", "f64"}},
+        {KEY, MF_ERROR_TYPE, full(MF_F16, MF_SHAPE(3, 5), 1), {"key is f16", "value is f32"}},
         {KEY, MF_ERROR_SHAPE, full(MF_F32, MF_SHAPE(3, 6), 1), {"(3, 6)", "last axes"}},
         {KEY, MF_ERROR_SHAPE, full(MF_F32, MF_SHAPE(3, 3, 5), 1), {"(3, 3, 5)", "divide"}},
         {KEY, MF_ERROR_SHAPE, full(MF_F32, MF_SHAPE(0, 3, 5), 1), {"(0, 3, 5)", "divide"}},

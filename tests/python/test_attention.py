@@ -56,6 +56,21 @@ def test_a_narrow_result_is_one_rounding_of_the_wide_one():
     assert_same(mf.attention(*inputs), wide.astype(np.float16))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_narrow_cache_leaves_the_query_wide(dtype):
+    key, value = mf.cast(KEY, dtype), mf.cast(VALUE, dtype)
+    query = QUERY * np.float32(2**20)  # past the range of float16
+    options = {"scale": 2**-21, "is_causal": "lower_right"}
+    expected = mf.attention(query, key.astype(np.float32), value.astype(np.float32), **options)
+    assert_same(mf.attention(query, key, value, **options), expected)
+
+    g = mf.Graph()
+    arrays = {"query": query, "key": key, "value": value}
+    inputs = [g.input(name, x.shape, x.dtype) for name, x in arrays.items()]
+    g.output("y", g.attention(*inputs, **options))
+    assert_same(g.optimize().run(arrays)["y"], expected)
+
+
 def test_a_bool_mask_is_not_copied():
     x, mask = normal(1000, 1), np.ones((1000, 1000), bool)
     tracemalloc.start()
@@ -76,6 +91,8 @@ def test_a_bool_mask_is_not_copied():
         ({"attn_mask": [True]}, TypeError, "attn_mask is a list"),
         ({"query": QUERY[:, :3]}, ValueError, "must divide"),
         ({"key": KEY > 0}, TypeError, "key has type bool"),
+        ({"key": KEY.astype(np.float16)}, TypeError, "key is float16 and value is float32"),
+        ({"query": QUERY.astype(np.float16)}, TypeError, "query is float16 and key is float32"),
         ({"out_dtype": np.float16}, TypeError, "out_dtype is float16"),
     ],
 )

@@ -1,4 +1,5 @@
 /* Products, plain and fused, and attention. */
+#include "core/attention.h"
 #include "graph/operators/operators.h"
 #include "graph/steps.h"
 #include "ops/private.h"
@@ -105,10 +106,10 @@ bool mf_infer_attention(mf_graph *graph, mf_node *node) {
     const mf_node *key = node->inputs[1];
     const mf_node *value = node->inputs[2];
     node->rank = (int)mf_max(query->rank, mf_max(key->rank, value->rank));
-    if ((node->dtype != MF_F32 && node->dtype != MF_BF16 && node->dtype != MF_F16) ||
-        key->dtype != node->dtype || value->dtype != node->dtype)
+    if (!mf_takes_cache(node->dtype, key->dtype) || value->dtype != key->dtype)
         return mf_refuse(graph, node, MF_ERROR_TYPE,
-                         "query, key and value must all be f32, bf16 or f16");
+                         "key and value must both be f32, bf16 or f16, and query of their type or "
+                         "f32");
     if (mf_min(query->rank, mf_min(key->rank, value->rank)) < 2)
         return mf_refuse(graph, node, MF_ERROR_SHAPE, "query, key and value need at least 2 axes");
     if ((unsigned)node->attributes.causal > MF_CAUSAL_LOWER_RIGHT)
