@@ -10,6 +10,7 @@
 #include "matfuse/packed.h"
 #include "matfuse/pointwise.h"
 #include "matfuse/product.h"
+#include "matfuse/rotary.h"
 #include "matfuse/rows.h"
 #include "matfuse/tensor.h"
 

@@ -31,9 +31,9 @@ typedef struct mf_attention_options {
  * of them counts heads, and `key` and `value` may have any number that divides the query's: each
  * then serves that many neighbouring query heads. A query that sees no key gives zeros.
  *
- * `key` and `value` are both f32, bf16 or f16, and `query` has their type or f32. All is computed in
- * f32. `out` takes the forms that mf_product describes, and has the query's type or f32. `context`
- * and `options` may be NULL. */
+ * `key` and `value` are both f32, bf16 or f16, and `query` has their type or f32. All is computed
+ * in f32. `out` takes the forms that mf_product describes, and has the query's type or f32.
+ * `context` and `options` may be NULL. */
 MF_API mf_status mf_attention(const mf_context *context, mf_tensor *out, const mf_tensor *query,
                               const mf_tensor *key, const mf_tensor *value,
                               const mf_attention_options *options);

@@ -144,6 +144,7 @@ static bool take(call *self, int index, PyObject *value) {
     case AXIS: return read_axis(value, where, &given->axis);
     case ROW_SHAPE: return read_row_shape(value, where, given->tensors[0], &given->row_rank);
     case CAUSAL: return read_causal(value, where, &given->causal);
+    case INTERLEAVED: return read_flag(value, where, &given->interleaved);
     case FAST_ACCUM: return read_flag(value, where, &given->fast_accum);
     case RETURN_AMAX: return take_return_amax(self, value, where);
     case QUANTIZE: return read_quantization(value, where, &given->quantize);

@@ -18,6 +18,7 @@ typedef enum parameter_kind {
     AXIS,
     ROW_SHAPE,
     CAUSAL,
+    INTERLEAVED,
     FAST_ACCUM,
     RETURN_AMAX,
     QUANTIZE,
@@ -55,6 +56,7 @@ typedef struct arguments {
     int axis;
     int row_rank;
     mf_causal causal;
+    bool interleaved;
 } arguments;
 
 /* A function of the library, by its family. */

@@ -5,10 +5,12 @@
 
 #include "kernels/complex_stage.h"
 #include "kernels/copy.h"
+#include "kernels/rotary.h"
 #include "kernels/rows.h"
 #include "kernels/stage.h"
 
 void SIZED(rows)(const mf_row_work *work) { apply_to_rows(*work); }
+void SIZED(rotary)(const mf_rotary_work *work) { turn_rows(*work); }
 
 #if MF_REAL_BITS == 32
 void IN_SET(write_around)(char *to, const char *from, int64_t bytes) {

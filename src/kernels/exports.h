@@ -33,6 +33,7 @@ mf_stage_kernel IN_BASE_SET(integer_stage_32), IN_BASE_SET(integer_stage_64);
 mf_stage_kernel IN_SET(function);
 mf_reduction_kernel IN_BASE_SET(reduce);
 mf_row_kernel IN_SET(rows_32), IN_SET(rows_64);
+mf_rotary_kernel IN_SET(rotary_32), IN_SET(rotary_64);
 mf_online_softmax_kernel IN_SET(online_softmax);
 mf_dot_kernel IN_ARITHMETIC(dots);
 mf_stream_kernel IN_SET(stream_codes);

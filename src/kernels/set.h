@@ -46,6 +46,15 @@ typedef struct mf_row_work {
 
 typedef void mf_row_kernel(const mf_row_work *work);
 
+/* Contiguous rows for the rotary embedding. `to` may be `from`. */
+typedef struct mf_rotary_work {
+    mf_matrix to, from, cos, sin;
+    int64_t rows, columns;
+    bool interleaved, by_pair; /* as in mf_rotary */
+} mf_rotary_work;
+
+typedef void mf_rotary_kernel(const mf_rotary_work *work);
+
 enum { MF_MAX_SCORE_ROWS = 32 };
 
 /* What an online softmax knows of each row, from the blocks of scores so far. */
@@ -81,6 +90,7 @@ typedef struct mf_kernel_set {
     mf_copy_kernel *widen_columns;
     void (*write_around)(char *to, const char *from, int64_t bytes); /* a copy past the caches */
     mf_row_kernel *rows_32, *rows_64;
+    mf_rotary_kernel *rotary_32, *rotary_64;
     mf_stage_kernel *function; /* MF_STAGE_FUNCTION in f32; no value stands for a row */
     mf_reduction_kernel *reduce;
     mf_online_softmax_kernel *online_softmax;

@@ -290,6 +290,8 @@ static void test_rows_and_packed_weights_are_for_the_cpu(mf_dtype dtype) {
     assert_refused(mf_softmax(context, &out, &x, 0), MF_ERROR_DEVICE, "softmax", "CPU");
     assert_refused(mf_layer_norm(context, &out, &x, NULL), MF_ERROR_DEVICE, "layer_norm", "CPU");
     assert_refused(mf_rms_norm(context, &out, &x, NULL), MF_ERROR_DEVICE, "rms_norm", "CPU");
+    assert_refused(mf_rotary_embedding(context, &out, &x, &x, &x, NULL), MF_ERROR_DEVICE,
+                   "rotary_embedding", "CPU");
     assert_refused(mf_softmax(context, &x, &here, 0), MF_ERROR_DEVICE, "softmax", "out");
     assert_refused(mf_pack(context, &packed, &x, NULL), MF_ERROR_DEVICE, "pack", "CPU");
     assert_ok(mf_pack(context, &packed, &here, NULL));

@@ -131,7 +131,10 @@ static mf_status call_any(const mf_context *c, mf_tensor *out) {
     case 5:
         return (other ? mf_addcdiv : mf_addcmul)(c, out, x, y, z,
                                                  &(mf_addcmul_options){.value = numbers[0]});
-    case 6: return mf_lerp(c, out, x, y, z);
+    case 6:
+        return other ? mf_lerp(c, out, x, y, z)
+                     : mf_rotary_embedding(c, out, x, y, z,
+                                           &(mf_rotary_options){.interleaved = which / 2 % 2});
     case 7: return mf_activate(c, out, x, any_activation(), other ? numbers : NULL);
     case 8: return mf_chain(c, out, x, draw_steps(steps), steps);
     case 9: return mf_softmax(c, out, x, small);

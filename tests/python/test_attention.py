@@ -67,8 +67,8 @@ def test_a_narrow_cache_leaves_the_query_wide(dtype):
     g = mf.Graph()
     arrays = {"query": query, "key": key, "value": value}
     inputs = [g.input(name, x.shape, x.dtype) for name, x in arrays.items()]
-    g.output("y", g.attention(*inputs, **options))
-    assert_same(g.optimize().run(arrays)["y"], expected)
+    g.output(g.attention(*inputs, **options))
+    assert_same(g.optimize().run(**arrays)[0], expected)
 
 
 def test_a_bool_mask_is_not_copied():

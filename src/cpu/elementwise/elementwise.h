@@ -1,13 +1,16 @@
 /* Elementwise work on the CPU. A result is not empty, and overlaps no input unless that is said. */
 #pragma once
 
+#include "core/rotary.h"
 #include "kernels/set.h"
 
-/* These two reorder the problem's axes, and give the threads that they asked for. Out may be an
+/* These three reorder the problem's axes, and give the threads that they asked for. Out may be an
  * input, element for element, if there are stages or if that is the rows' source or residual. */
 int mf_cpu_pointwise(const mf_context *context, mf_pointwise *problem, char *const data[]);
 mf_status mf_cpu_rows(const mf_context *context, mf_rows *problem, char *const data[],
                       int *threads);
+mf_status mf_cpu_rotary(const mf_context *context, mf_rotary *problem, char *const data[],
+                        int *threads);
 
 /* The rest are operators that only graphs have, so their tensors are sound. The inputs may have any
  * strides and MF_NEGATE. Out is dense and row-major, with the type and shape that are inferred. */

@@ -58,6 +58,7 @@ SCENARIO(rms_norm) {
     return mf_rms_norm(c, out, x, &(mf_norm_options){.axis_count = 2, .weight = x});
 }
 SCENARIO(attention) { return mf_attention(c, out, x, x, x, NULL); }
+SCENARIO(rotary_embedding) { return mf_rotary_embedding(c, out, x, AT(turned(x)), x, NULL); }
 
 SCENARIO(baddbmm) {
     return mf_baddbmm(c, out, x, AT(halves_of(x, SIDE)), AT(halves_of(x, SIDE / 2)), NULL);
@@ -180,6 +181,7 @@ const scenario scenarios[] = {
     ENTRY(layer_norm, true),
     ENTRY(rms_norm, true),
     ENTRY(attention, true),
+    ENTRY(rotary_embedding, true),
     ENTRY(assortment, false),
     {"encoder", run_encoder, false, true},
     {0},
