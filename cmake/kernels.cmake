@@ -45,6 +45,11 @@ function(matfuse_add_kernels name set header)
       # Their tallest tile needs every one of AVX2's registers, and GCC would waste one on a copy.
       target_compile_options(${target} PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-tree-coalesce-vars>)
     endif()
+    if(file STREQUAL block_dots)
+      # GCC would make a tree of each chain of sums, whose branches do not fit the registers.
+      target_compile_options(${target} PRIVATE
+        "$<$<C_COMPILER_ID:GNU>:-fno-tree-reassoc;-fno-tree-ter>")
+    endif()
     set_property(GLOBAL APPEND PROPERTY matfuse_objects_${name} $<TARGET_OBJECTS:${target}>)
   endforeach()
 endfunction()

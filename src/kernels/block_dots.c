@@ -114,7 +114,7 @@ typedef uint8_t byte_lanes __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t half_lanes __attribute__((vector_size(VECTOR_BYTES)));
 
 typedef struct weight_block {
-    vector_bits quads[MF_BLOCK_QUADS][CODE_VECTORS];
+    vector_bits quads[CODE_VECTORS][MF_BLOCK_QUADS];
     vector scales[2][CODE_VECTORS], offsets[CODE_VECTORS];
 } weight_block;
 
@@ -139,13 +139,11 @@ MF_INLINE void load_block(variant of, const mf_coding *coding, const code_cursor
     }
     MF_UNROLL
     for (int v = 0; v < CODE_VECTORS; v++) {
+        load_quads(of.kind, coding, at, 0, v, to->quads[v]);
+        if (!centres_levels(of.kind)) continue;
         MF_UNROLL
-        for (int q = 0; q < MF_BLOCK_QUADS; q++) {
-            vector_bits levels = load_quad(of.kind, coding, at, 0, v, q);
-            if (centres_levels(of.kind))
-                levels = (vector_bits)((byte_lanes)levels - (uint8_t)coding->zero);
-            to->quads[q][v] = levels;
-        }
+        for (int q = 0; q < MF_BLOCK_QUADS; q++)
+            to->quads[v][q] = (vector_bits)((byte_lanes)to->quads[v][q] - (uint8_t)coding->zero);
     }
 }
 
@@ -169,7 +167,7 @@ MF_INLINE void add_quads(mf_code_kind kind, const weight_block *weights, const c
             vector_bits input = splat_quad(row_of(kind, inputs, r)->codes, q);
             MF_UNROLL
             for (int v = 0; v < CODE_VECTORS; v++)
-                sums[r][v] = vector_dot_quads(weights->quads[q][v], input, sums[r][v]);
+                sums[r][v] = vector_dot_quads(weights->quads[v][q], input, sums[r][v]);
         }
     }
 }
@@ -185,7 +183,7 @@ MF_INLINE void add_run(const weight_block *weights, const int8_t *codes, int fir
         vector_bits input = splat_quad(codes, q);
         MF_UNROLL
         for (int v = 0; v < CODE_VECTORS; v++)
-            run[v] += (half_lanes)vector_dot_byte_pairs(weights->quads[q][v], input);
+            run[v] += (half_lanes)vector_dot_byte_pairs(weights->quads[v][q], input);
     }
     MF_UNROLL
     for (int v = 0; v < CODE_VECTORS; v++)
@@ -237,7 +235,7 @@ MF_INLINE void add_block(variant of, const weight_block *weights, const char *in
     }
 }
 
-enum { FETCH_AHEAD = 2048 };
+enum { FETCH_AHEAD = 4096 };
 
 /* Sums `blocks` of one panel into `totals`, and leaves the cursor after them. */
 MF_INLINE void sum_blocks(variant of, const mf_coding *given, code_cursor *cursor,
@@ -248,7 +246,7 @@ MF_INLINE void sum_blocks(variant of, const mf_coding *given, code_cursor *curso
     for (; blocks > 0; blocks--, next_block(&at)) {
         MF_UNROLL
         for (int line = 0; line <= mf_stored_bits(of.kind) * WORD_ROW; line += MF_CACHE_LINE)
-            prefetch_line(at.block + FETCH_AHEAD + line, false);
+            prefetch_line(at.words + FETCH_AHEAD + line, false);
         weight_block weights;
         load_block(of, &coding, &at, &weights);
         int64_t r = 0;

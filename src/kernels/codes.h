@@ -14,28 +14,29 @@ enum { WORD_ROW = CODE_VECTORS * VECTOR_BYTES };
 
 /* A place along k, in the first of some panels. */
 typedef struct code_cursor {
-    const char *head, *block;
-    int64_t left; /* of the group's blocks, with this one */
+    const char *head, *words; /* of the group, and of the block */
+    int64_t left;             /* of the group's blocks, with this one */
     int64_t head_bytes, factor_bytes, block_bytes, group_blocks;
 } code_cursor;
 
 MF_INLINE code_cursor begin_codes(const mf_panels *b, int64_t panel) {
     const mf_coding *coding = b->coding;
-    code_cursor at = {.block = b->data + panel * b->next,
-                      .left = coding->group_blocks - b->into_group,
+    code_cursor at = {.left = coding->group_blocks - b->into_group,
                       .head_bytes = CODE_PANEL * mf_head_bytes(coding),
                       .factor_bytes = CODE_PANEL * mf_factor_bytes(coding),
                       .block_bytes = CODE_PANEL * mf_block_bytes(coding),
                       .group_blocks = coding->group_blocks};
-    at.head = at.block - b->into_group * at.block_bytes - at.head_bytes;
+    const char *block = b->data + panel * b->next;
+    at.words = block + at.factor_bytes;
+    at.head = block - b->into_group * at.block_bytes - at.head_bytes;
     return at;
 }
 
 MF_INLINE void next_block(code_cursor *at) {
-    at->block += at->block_bytes;
+    at->words += at->block_bytes;
     if (--at->left) return;
-    at->head = at->block;
-    at->block += at->head_bytes;
+    at->head = at->words - at->factor_bytes;
+    at->words += at->head_bytes;
     at->left = at->group_blocks;
 }
 
@@ -55,7 +56,7 @@ MF_INLINE vector load_field(mf_dtype dtype, const char *row, int64_t v) {
 MF_INLINE vector load_scales(mf_code_kind kind, const mf_coding *coding, const code_cursor *at,
                              int64_t shift, int64_t v, int64_t half) {
     vector scales = load_field(coding->scale_type, at->head + shift, v);
-    const char *factors = at->block + shift + v * LANES;
+    const char *factors = at->words + shift - 2L * CODE_PANEL + v * LANES;
     if (kind == MF_6_BITS)
         return scales * as_floats(vector_widen_8(factors + half * CODE_PANEL, true));
     if (coding->offsets != MF_FACTORED_OFFSETS) return scales;
@@ -68,20 +69,27 @@ MF_INLINE vector load_offsets(const mf_coding *coding, const code_cursor *at, in
     const char *row = at->head + shift + CODE_PANEL * (coding->scale_type == MF_F32 ? 4L : 2L);
     vector offsets = load_field(coding->offset_type, row, v);
     if (coding->offsets != MF_FACTORED_OFFSETS) return offsets;
-    return offsets * as_floats(vector_widen_8(at->block + shift + CODE_PANEL + v * LANES, false));
+    return offsets * as_floats(vector_widen_8(at->words + shift - CODE_PANEL + v * LANES, false));
 }
 
-/* The levels of quad `q`, one to a byte. */
-MF_INLINE vector_bits load_quad(mf_code_kind kind, const mf_coding *coding, const code_cursor *at,
-                                int64_t shift, int64_t v, int64_t q) {
-    const char *words = at->block + shift + at->factor_bytes + v * VECTOR_BYTES;
-    if (kind == MF_8_BITS) return (vector_bits)vector_load(words + q * WORD_ROW);
-    vector_bits low = (vector_bits)vector_load(words + q % 4 * WORD_ROW) >> (q & 4) & 0x0f0f0f0f;
-    if (mf_has_table(kind)) return vector_look_up(coding->levels, low);
-    if (kind == MF_4_BITS) return low;
-    bool six = kind == MF_6_BITS;
-    vector_bits high = (vector_bits)vector_load(words + (4 + (six ? q / 4 : 0)) * WORD_ROW);
-    int64_t from = six ? 2 * (q % 4) : q;
-    high = from < 4 ? high << (4 - from) : high >> (from - 4);
-    return low | (high & (six ? 0x30303030 : 0x10101010));
+/* The levels of each quad, one to a byte. */
+MF_INLINE void load_quads(mf_code_kind kind, const mf_coding *coding, const code_cursor *at,
+                          int64_t shift, int64_t v, vector_bits quads[MF_BLOCK_QUADS]) {
+    const int bits = mf_stored_bits(kind);
+    vector_bits rows[MF_BLOCK_QUADS];
+    MF_UNROLL
+    for (int64_t i = 0; i < bits; i++)
+        rows[i] =
+            (vector_bits)vector_load_once(at->words + shift + i * WORD_ROW + v * VECTOR_BYTES);
+    MF_UNROLL
+    for (int q = 0; q < MF_BLOCK_QUADS; q++) {
+        vector_bits codes = bits == 8 ? rows[q] : rows[q % 4] >> (q & 4) & 0x0f0f0f0f;
+        if (bits == 5 || bits == 6) {
+            vector_bits high = rows[bits == 6 ? 4 + q / 4 : 4];
+            int from = bits == 6 ? 2 * (q % 4) : q;
+            high = from < 4 ? high << (4 - from) : high >> (from - 4);
+            codes |= high & (bits == 6 ? 0x30303030 : 0x10101010);
+        }
+        quads[q] = mf_has_table(kind) ? vector_look_up(coding->levels, codes) : codes;
+    }
 }

@@ -14,8 +14,7 @@ typedef struct decoded {
 MF_INLINE void decode_as(mf_code_kind kind, const mf_coding *coding, const code_cursor *at,
                          int64_t shift, int64_t v, decoded *to) {
     vector_bits quads[MF_BLOCK_QUADS];
-    MF_UNROLL
-    for (int q = 0; q < MF_BLOCK_QUADS; q++) quads[q] = load_quad(kind, coding, at, shift, v, q);
+    load_quads(kind, coding, at, shift, v, quads);
     vector first = load_scales(kind, coding, at, shift, v, 0);
     vector second = load_scales(kind, coding, at, shift, v, 1);
     vector given = coding->offsets ? load_offsets(coding, at, shift, v) : vector_splat(0);

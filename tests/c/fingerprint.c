@@ -43,7 +43,14 @@ static uint64_t add_case(uint64_t hash, const mf_context *context, int index) {
     mf_tensor bias = draw(dtype, 1, n);
     mf_tensor other = draw(dtype, m, n);
     mf_tensor packed = {0};
-    if (random_one_in(3)) check(mf_pack(context, &packed, &weight, NULL));
+    static const mf_pack_options forms[] = {
+        {0},
+        {.quantize = MF_QUANTIZE_INT4},
+        {.quantize = MF_QUANTIZE_INT4, .quantize_input = MF_QUANTIZE_INT8},
+        {.quantize = MF_QUANTIZE_INT8, .quantize_input = MF_QUANTIZE_INT8},
+    };
+    int form = random_index(2 * MF_COUNT(forms));
+    if (form < MF_COUNT(forms)) check(mf_pack(context, &packed, &weight, &forms[form]));
     mf_tensor b = mf_transpose(packed.data ? &packed : &weight, 0, 1);
 
     mf_step steps[STEPS] = {

@@ -23,6 +23,7 @@ enum {
     REPRODUCIBLE = 1024,
     UNSIGNED_A = 2048,
     F32_OUT = 4096,
+    INT8_INPUT = 8192,
 };
 
 /* `path` is the method, the family and any special part of the method. It holds for each set that
@@ -124,8 +125,9 @@ static const pinned table[] = {
     {MF_I32, 4, 256, 256, PACKED, .path = "tiles i32"},
     {MF_F32, 4, 1024, 768, AS_BF16, .path = "stream f32"},
     {MF_F32, 128, 1024, 768, AS_BF16, .path = "tiles f32"},
-    {MF_F32, 128, 1024, 768, AS_INT8, .path = "stream f32"},
-    {MF_BF16, 128, 1024, 768, AS_INT4, .path = "stream f32"},
+    {MF_F32, 128, 1024, 768, AS_INT8, .path = "tiles f32"},
+    {MF_BF16, 128, 1024, 768, AS_INT4, .path = "tiles f32"},
+    {MF_F32, 128, 1024, 768, AS_INT8 | INT8_INPUT, .path = "blocks f32"},
 };
 
 static void describe_path(const mf_context *context, const mf_problem *problem,
@@ -164,7 +166,9 @@ static void find_path(const pinned *row, mf_isa isa, char *text, size_t capacity
     mf_tensor packed = {0};
     if (traits & PACKED) {
         mf_tensor weight = mf_wrap(b.data, b.dtype, MF_SHAPE(row->n, row->k));
-        mf_pack_options packing = {.quantize = (mf_quantization)(traits / 16 % 4)};
+        mf_pack_options packing = {.quantize = (mf_quantization)(traits / 16 % 4),
+                                   .quantize_input =
+                                       traits & INT8_INPUT ? MF_QUANTIZE_INT8 : MF_QUANTIZE_NONE};
         assert_ok(mf_pack(&context, &packed, &weight, &packing));
         b = mf_transpose(&packed, 0, 1);
     }

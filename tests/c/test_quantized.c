@@ -42,7 +42,8 @@ static void test_the_documented_rounding(mf_dtype dtype, mf_context *context) {
     seen = read_back(context, &weight, forms[1]);
     assert_values(&seen, VALUES(0, 0, 4, 0, -4, 0, 6, 0, -254, 0, 254, 0));
 
-    /* The first weight of the largest magnitude becomes -8, and its negative is clipped to 7. */
+    /* The first weight of the largest magnitude becomes -8, and its negative is clipped to 7. That
+     * is all that the bound allows, so the scale cannot shrink. */
     weight = literal(dtype, MF_SHAPE(1, 7), VALUES(1, 3, -5, 5.5, 16, -16, -15));
     seen = read_back(context, &weight, forms[2]);
     assert_values(&seen, VALUES(0, 4, -4, 6, 16, -14, -14));
@@ -106,10 +107,50 @@ static void test_each_weight_is_its_code_times_its_scale(void **state) {
     check_property(INSTRUMENTED || is_model_build() ? 30 : 200, reads_back_as_documented, NULL);
 }
 
+/* Checks one group against the plain scale's bound, and adds up its squared errors: with the scale
+ * that was chosen, and with the plain one. */
+static void check_group(const double *given, const double *seen, int64_t count, double sums[2]) {
+    double extreme = 0;
+    for (int64_t i = 0; i < count; i++)
+        if (fabs(given[i]) > fabs(extreme)) extreme = given[i];
+    for (int64_t i = 0; i < count; i++) {
+        double steps = given[i] / (extreme / -8);
+        double error = fabs((seen[i] - given[i]) / (extreme / 8));
+        if (!(error <= (steps > 7.5 ? 1 : 0.5) + 0x1p-19))
+            fail_msg("%.9g became %.9g beside %.9g", given[i], seen[i], extreme);
+        sums[0] += error * error;
+        sums[1] += pow(steps - fmin(rint(steps), 7), 2);
+    }
+}
+
+static double bell_shaped(void) {
+    double sum = 0;
+    for (int i = 0; i < 4; i++) sum += random_real();
+    return sum;
+}
+
+static void test_int4_keeps_the_plain_bound_with_less_error(void **state) {
+    (void)state;
+    enum { N = 64, K = 1024 };
+    for (int group = 32; group <= 512; group *= 2) {
+        random_seed((uint64_t)group);
+        mf_tensor weight = full(MF_F32, MF_SHAPE(N, K), 0);
+        for (int i = 0; i < N * K; i++)
+            store(MF_F32, element_at(&weight, i), ldexp(bell_shaped(), 125 - i / K * 240 / N));
+        mf_tensor seen = dequantized(
+            &weight, (mf_pack_options){.quantize = MF_QUANTIZE_INT4, .group_size = group});
+        const double *given = values_of(&weight);
+        double sums[2] = {0};
+        for (int first = 0; first < N * K; first += group)
+            check_group(given + first, (double *)seen.data + first, group, sums);
+        assert_true(sums[0] < 0.97 * sums[1]);
+    }
+}
+
 /* Codes times a power of two, with the extreme code in every group, lose nothing to rounding. */
 static mf_tensor lossless_weight(mf_dtype dtype, const setting *s) {
     bool int4 = s->options.quantize == MF_QUANTIZE_INT4;
-    int64_t group = !int4 ? s->k : s->options.group_size ? s->options.group_size : 128;
+    int64_t group = !int4 ? s->k : s->options.group_size ? s->options.group_size : 32;
     int64_t largest = int4 ? 7 : 127;
     mf_tensor weight = full(dtype, MF_SHAPE(s->n, s->k), 0);
     for (int64_t row = 0; row < s->n; row++)
@@ -158,7 +199,7 @@ static void test_lossless_weights_give_exact_sums(void **state) {
 }
 
 static void test_a_quantised_weight_is_small(mf_dtype dtype, mf_context *context) {
-    static const double bits[MF_COUNT(forms)] = {16, 8.0625, 4.25, 5, 4.5, 4.25, 4.125, 4.0625};
+    static const double bits[MF_COUNT(forms)] = {16, 8.03125, 5, 5, 4.5, 4.25, 4.125, 4.0625};
     mf_tensor weight = full(dtype, MF_SHAPE(64, 1024), 1);
     for (int i = 0; i < MF_COUNT(forms); i++) {
         ledger record = {0};
@@ -180,6 +221,9 @@ static void test_refusals(void **state) {
     assert_refused(mf_pack(NULL, &packed, &x,
                            &(mf_pack_options){.quantize = MF_QUANTIZE_INT8, .group_size = 32}),
                    MF_ERROR_VALUE, "pack", "group_size", "32", "int4");
+    assert_refused(
+        mf_pack(NULL, &packed, &x, &(mf_pack_options){.quantize_input = MF_QUANTIZE_INT8}),
+        MF_ERROR_VALUE, "pack", "quantize_input", "int4");
     static const int groups[] = {-32, 1, 16, 96, 1024};
     for (int i = 0; i < MF_COUNT(groups); i++)
         assert_refused(
@@ -210,7 +254,7 @@ static void test_a_plan_takes_only_weights_of_its_own_form(void **state) {
         mf_status status = mf_plan_run(plan, out.data, x.data, packed.data, NULL);
         mf_free(&packed);
         if (forms[i].quantize == MF_QUANTIZE_INT4 &&
-            (!forms[i].group_size || forms[i].group_size == 128))
+            (!forms[i].group_size || forms[i].group_size == 32))
             assert_ok(status);
         else
             assert_refused(status, MF_ERROR_VALUE, "plan_run", "b", "packed");
@@ -224,6 +268,7 @@ int main(void) {
         TYPED_TEST(test_the_documented_rounding, TYPE(MF_F32)),
         TYPED_TEST(test_a_nan_or_an_infinity_spoils_only_its_own_output, QUANTIZABLE_TYPES),
         TEST(test_each_weight_is_its_code_times_its_scale),
+        TEST(test_int4_keeps_the_plain_bound_with_less_error),
         TEST(test_lossless_weights_give_exact_sums),
         TYPED_TEST(test_a_quantised_weight_is_small, QUANTIZABLE_TYPES),
         TEST(test_refusals),

@@ -67,7 +67,8 @@ static void note_case(const product_case *c) {
          context->reproducible ? ", reproducible" : "", context->flush_denormal ? ", flushing" : "",
          c->packed ? ", packed" : "", context->allocator.allocate ? ", own allocator" : "");
     if (c->packing.quantize)
-        note("  quantize %d, group_size %d\n", (int)c->packing.quantize, c->packing.group_size);
+        note("  quantize %d, group_size %d, quantize_input %d\n", (int)c->packing.quantize,
+             c->packing.group_size, (int)c->packing.quantize_input);
     note("  alpha %g%+gi, beta %g%+gi%s\n", scalar_value(c->alpha, 1), c->alpha.imaginary,
          scalar_value(c->beta, 1), c->beta.imaginary, c->sum_batch ? ", sum_batch" : "");
     note_tensor("out", &c->out);

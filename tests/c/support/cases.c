@@ -122,6 +122,8 @@ static mf_pack_options random_quantization(void) {
         .quantize = (mf_quantization)random_between(MF_QUANTIZE_BF16, MF_QUANTIZE_INT4)};
     if (options.quantize == MF_QUANTIZE_INT4 && !random_one_in(6))
         options.group_size = 32 << random_index(5);
+    if (options.quantize != MF_QUANTIZE_BF16 && random_one_in(2))
+        options.quantize_input = MF_QUANTIZE_INT8;
     return options;
 }
 

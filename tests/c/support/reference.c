@@ -8,33 +8,43 @@
 #include <float.h>
 #include <math.h>
 
-/* Rounds the weights that share one scale. */
-static void quantize_group(double *weights, int64_t count, mf_quantization kind) {
-    float extreme = 0;
+/* Rounds the values that share one scale to int8. */
+static void round_to_int8(double *values, int64_t count) {
+    float largest = 0;
     for (int64_t i = 0; i < count; i++)
-        if (fabs(weights[i]) > fabsf(extreme) || isnan(weights[i])) extreme = (float)weights[i];
-    bool int8 = kind == MF_QUANTIZE_INT8;
-    float scale = int8 ? fabsf(extreme) / 127 : extreme / -8;
+        if (fabs(values[i]) > largest || isnan(values[i])) largest = fabsf((float)values[i]);
+    float scale = largest / 127;
     for (int64_t i = 0; i < count; i++) {
-        double code = scale == 0 ? 0 : rintf((float)weights[i] / scale);
-        weights[i] =
-            isfinite(scale) ? fmin(fmax(code, int8 ? -127 : -8), int8 ? 127 : 7) * scale : NAN;
+        double code = scale == 0 ? 0 : rintf((float)values[i] / scale);
+        values[i] = isfinite(scale) ? fmin(fmax(code, -127), 127) * scale : NAN;
     }
 }
 
+static mf_tensor rounded_in_groups(const mf_tensor *tensor, int64_t group) {
+    mf_tensor result = dense_layout(MF_F64, tensor->rank, tensor->sizes);
+    double *values = result.data = values_of(tensor);
+    int64_t k = tensor->sizes[tensor->rank - 1];
+    for (int64_t row = 0, count = element_count(tensor); row < count; row += k)
+        for (int64_t first = 0; first < k; first += group)
+            round_to_int8(values + row + first, k - first < group ? k - first : group);
+    return result;
+}
+
+mf_tensor rounded_inputs(const mf_tensor *input) { return rounded_in_groups(input, 32); }
+
 mf_tensor dequantized(const mf_tensor *weight, mf_pack_options options) {
+    if (options.quantize == MF_QUANTIZE_INT8) return rounded_in_groups(weight, weight->sizes[1]);
     mf_tensor result = dense_layout(MF_F64, 2, weight->sizes);
     double *values = result.data = values_of(weight);
-    int64_t k = weight->sizes[1];
-    bool bf16 = options.quantize == MF_QUANTIZE_BF16;
-    for (int64_t i = element_count(weight) - 1; i >= 0; i--)
-        values[i] = bf16 ? rounded_to(MF_BF16, (float)values[i]) : (float)values[i];
-    int64_t group = options.group_size ? options.group_size : 128;
-    if (options.quantize == MF_QUANTIZE_INT8) group = k;
-    for (int64_t row = 0; row < weight->sizes[0] && !bf16; row++)
-        for (int64_t first = 0; first < k; first += group)
-            quantize_group(values + row * k + first, k - first < group ? k - first : group,
-                           options.quantize);
+    if (options.quantize == MF_QUANTIZE_BF16) {
+        for (int64_t i = element_count(weight) - 1; i >= 0; i--)
+            values[i] = rounded_to(MF_BF16, (float)values[i]);
+        return result;
+    }
+    mf_tensor packed = {0};
+    assert_ok(mf_pack(NULL, &packed, &result, &options));
+    assert_ok(mf_unpack(NULL, &result, &packed, NULL));
+    mf_free(&packed);
     return result;
 }
 
@@ -78,6 +88,7 @@ static factors factors_of(const product_case *c) {
         weight = dequantized(&weight, c->packing);
         right = mf_transpose(&weight, 0, 1);
     }
+    if (c->packing.quantize_input) left = rounded_inputs(&left);
     factors f = {.a = over_batch(&left, &right), .b = over_batch(&right, &left)};
     f.m = size_from_end(&f.a, 2);
     f.k = size_from_end(&f.a, 1);
@@ -179,7 +190,9 @@ static void multiply_floats(const product_case *c, const factors *f, complex_est
         EXACT_STEP * EXACT_STEP / fmax(roundoff_of(epilogue_type(c)), c->sum_roundoff);
     unit = fmax(unit, c->sum_roundoff);
     bool has_scales = c->packing.quantize > MF_QUANTIZE_BF16;
-    double growth = expm1((double)(parts * f->terms * f->k + (has_scales ? 2 : 0)) * unit);
+    /* Rounded inputs have a scale too, which is multiplied by the weight's. */
+    int scale_roundings = 2 * has_scales + (c->packing.quantize_input != MF_QUANTIZE_NONE);
+    double growth = expm1((double)(parts * f->terms * f->k + scale_roundings) * unit);
     for (int part = 0; part < parts; part++)
         for (int64_t i = 0; i < count; i++) {
             estimate sum = sums[part][i];

@@ -9,5 +9,9 @@ expectation reference(const product_case *c);
 /* assert_elements, for `out` and for amax. */
 void assert_as_expected(const outcome *result, const expectation *expected);
 
-/* The values that mf_pack's documented rounding gives a weight, as a dense f64 tensor. */
+/* The values that mf_pack's documented rounding gives a weight, as a dense f64 tensor. For int4,
+ * whose scales are searched, they are mf_unpack's. */
 mf_tensor dequantized(const mf_tensor *weight, mf_pack_options options);
+
+/* The same for an input that is rounded to int8 in blocks along its last axis. */
+mf_tensor rounded_inputs(const mf_tensor *input);

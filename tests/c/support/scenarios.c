@@ -68,11 +68,39 @@ SCENARIO(addbmm) {
     return mf_addbmm(c, out, x, AT(halves_of(x, SIDE)), AT(halves_of(x, SIDE / 2)), NULL);
 }
 
+/* Multiplies by a weight that was packed with `status`, and frees it. */
+static mf_status finish_packed(const mf_context *c, mf_status status, mf_tensor *packed,
+                               mf_tensor *out, const mf_tensor *x) {
+    if (!status) status = mf_linear(c, out, x, packed, NULL);
+    mf_free(packed);
+    return status;
+}
+
 SCENARIO(pack) {
     mf_tensor packed = {0};
+    mf_pack_options options = {.quantize = MF_QUANTIZE_BF16};
+    return finish_packed(c, mf_pack(c, &packed, x, &options), &packed, out, x);
+}
+
+SCENARIO(pack_codes) {
+    mf_tensor packed = {0};
+    mf_tensor codes = mf_wrap(x->data, MF_U8, MF_SHAPE(SIDE, SIDE));
+    mf_tensor scales = mf_wrap(x->data, x->dtype, MF_SHAPE(SIDE, 1));
+    mf_pack_codes_options options = {.quantize_input = MF_QUANTIZE_INT8};
+    return finish_packed(c, mf_pack_codes(c, &packed, &codes, &scales, NULL, 8, &options), &packed,
+                         out, x);
+}
+
+SCENARIO(stored) {
+    mf_tensor packed = {0}, bytes = {0}, loaded = {0};
+    mf_tensor rows = mf_wrap((int32_t[SIDE]){1, 2}, MF_I32, MF_SHAPE(SIDE));
     mf_status status = mf_pack(c, &packed, x, &(mf_pack_options){.quantize = MF_QUANTIZE_INT8});
-    if (!status) status = mf_linear(c, out, x, &packed, NULL);
+    if (!status) status = mf_save_packed(c, &bytes, &packed);
+    if (!status) status = mf_load_packed(c, &loaded, bytes.data, bytes.sizes[0]);
+    if (!status) status = mf_unpack(c, out, &loaded, &rows);
     mf_free(&packed);
+    mf_free(&bytes);
+    mf_free(&loaded);
     return status;
 }
 
@@ -165,6 +193,8 @@ const scenario scenarios[] = {
     ENTRY(scaled_mm, true),
     ENTRY(product, true),
     ENTRY(pack, true),
+    ENTRY(pack_codes, true),
+    ENTRY(stored, false),
     ENTRY(plan, true),
     ENTRY(copy, true),
     ENTRY(transfer, true),

@@ -99,6 +99,11 @@ static void narrow(narrow_operation operation, void *result, const void *from) {
     case OPERATION_HAS_NAN:
         bits[0] = vector_has_nan((vector)word(from, 0), (vector)word(from, 1));
         break;
+    case OPERATION_LOOK_UP: bits = vector_look_up(from, word(from, 1) & 0x0f0f0f0f); break;
+    case OPERATION_NARROW_8: vector_narrow_8(&bits, vector_widen_8(from, true)); break;
+    case OPERATION_DOT_BYTE_PAIRS: /* each pair has one byte of 8 bits, and one that is at most 1 */
+        bits = vector_dot_byte_pairs(word(from, 0) & 0x01ffff01, word(from, 1));
+        break;
     case OPERATION_DOT_PAIRS:
         bits = vector_dot_pairs(word(from, 0), word(from, 1), word(from, 2));
         break;
