@@ -39,7 +39,10 @@ MF_API mf_status mf_graph_combine_sizes(mf_graph *graph, mf_size *size, mf_size_
 MF_API mf_value mf_graph_input(mf_graph *graph, const char *name, mf_dtype dtype, int rank,
                                const mf_size *sizes);
 
-/* Adds a copy of a tensor. One from mf_wrap_scalar stays a number, in type promotion. */
+/* Adds a copy of a tensor. One from mf_wrap_scalar stays a number, in type promotion.
+ *
+ * A constant may be a packed weight. Its transpose can then be a product's second factor, and a
+ * gather can take its rows. Nothing else can read it. */
 MF_API mf_value mf_graph_constant(mf_graph *graph, const mf_tensor *tensor);
 
 /* A constant that is not copied, and that graphs share: those that pack it in the same way use one
@@ -47,7 +50,7 @@ MF_API mf_value mf_graph_constant(mf_graph *graph, const mf_tensor *tensor);
 typedef struct mf_weight mf_weight;
 
 /* The tensor's memory must last, unchanged, until the weight and every graph that was given it or
- * optimised from one that was, have been freed. */
+ * optimised from one that was, have been freed. It may be a packed weight. */
 MF_API mf_status mf_weight_create(const mf_context *context, mf_weight **weight,
                                   const mf_tensor *tensor);
 
@@ -56,6 +59,10 @@ MF_API void mf_weight_free(mf_weight *weight);
 
 /* Adds a weight, as a constant. */
 MF_API mf_value mf_graph_weight(mf_graph *graph, mf_weight *weight);
+
+/* Says that a constant is a model's embedding table or output layer, for `quantize_embeddings`.
+ * One that a gather reads needs no mark. */
+MF_API mf_status mf_graph_mark_embedding(mf_graph *graph, mf_value constant);
 
 /* Adds a node, and infers its type and shape. What depends on a run's sizes is checked in each run.
  * `attributes` may be NULL. */
@@ -94,7 +101,10 @@ typedef struct mf_optimize_options {
     int32_t pass_count;
     bool verify;          /* check the graph after each pass, which is slower */
     mf_pack_options pack; /* how constant weights are packed */
-    uint64_t reserved[6]; /* must be zero */
+    /* Takes the place of pack.quantize for a product's weight that is also an embedding. By default
+     * it is the same, but int8 where that is int4. */
+    mf_quantization quantize_embeddings;
+    uint64_t reserved[5]; /* must be zero */
 } mf_optimize_options;
 
 /* Makes a new graph with the same inputs and outputs, and leaves `graph` as it is. Weights are

@@ -94,8 +94,9 @@ typedef enum mf_op {
     MF_OP_AMAX = 40,   /* likewise, in x's type: the largest */
     MF_OP_ARGMAX = 41, /* likewise, in i64: the first place of the largest */
     MF_OP_CUMSUM = 42, /* x; axis. Integers give i64 */
-    MF_OP_GATHER =
-        43, /* x, indices; axis, which the indices' axes replace. They are i32 or i64, from 0 */
+    /* x, indices; axis, which the indices' axes replace. They are i32 or i64, from 0. Of a packed
+     * weight, it is mf_unpack. */
+    MF_OP_GATHER = 43,
     MF_OP_CONCAT = 44, /* x, ...; axis */
 
     /* Only the optimiser makes these. */

@@ -163,6 +163,13 @@ static PyObject *add_weight(PyObject *self, PyObject *arguments) {
     return give_value(mf_graph_weight(graph_of(self), ((weight_handle *)weight)->weight));
 }
 
+static PyObject *mark_embedding(PyObject *self, PyObject *arguments) {
+    int value = 0;
+    bool done = PyArg_ParseTuple(arguments, "i", &value) && may_change(self) &&
+                succeeded(mf_graph_mark_embedding(graph_of(self), value), "Graph");
+    return done ? Py_NewRef(Py_None) : NULL;
+}
+
 static bool read_attributes(PyObject *keywords, const char *op, int64_t *list,
                             mf_attributes *attributes) {
     static char *names[] = {"axis",       "list",   "start", "stop",        "step",
@@ -232,13 +239,21 @@ static PyObject *optimize(PyObject *self, PyObject *arguments) {
     Py_ssize_t bytes = 0;
     PyObject *quantize = NULL;
     PyObject *group = NULL;
+    PyObject *input = NULL;
+    PyObject *embeddings = NULL;
     int verify = 0;
     mf_optimize_options options = {0};
-    if (!PyArg_ParseTuple(arguments, "y#OOp", &passes, &bytes, &quantize, &group, &verify) ||
+    if (!PyArg_ParseTuple(arguments, "y#OOOOp", &passes, &bytes, &quantize, &group, &input,
+                          &embeddings, &verify) ||
         (quantize != Py_None &&
          !read_quantization(quantize, (site){function, "quantize"}, &options.pack.quantize)) ||
         (group != Py_None &&
-         !read_group_size(group, (site){function, "group_size"}, &options.pack.group_size)))
+         !read_group_size(group, (site){function, "group_size"}, &options.pack.group_size)) ||
+        (input != Py_None && !read_input_quantization(input, (site){function, "quantize_input"},
+                                                      &options.pack.quantize_input)) ||
+        (embeddings != Py_None &&
+         !read_quantization(embeddings, (site){function, "quantize_embeddings"},
+                            &options.quantize_embeddings)))
         return NULL;
     options.passes = (const void *)passes;
     options.pass_count = (int32_t)Py_MIN((size_t)bytes / sizeof(mf_pass), (size_t)INT32_MAX);
@@ -336,6 +351,7 @@ static PyMethodDef methods[] = {
     {"input", add_input, METH_VARARGS, NULL},
     {"constant", add_constant, METH_O, NULL},
     {"weight", add_weight, METH_VARARGS, NULL},
+    {"mark_embedding", mark_embedding, METH_VARARGS, NULL},
     {"node", (PyCFunction)(void (*)(void))add_node, METH_VARARGS | METH_KEYWORDS, NULL},
     {"output", add_output, METH_VARARGS, NULL},
     {"optimize", optimize, METH_VARARGS, NULL},

@@ -66,9 +66,6 @@ static mf_status check_list(const mf_graph *graph, const char *name, int count,
 /* A value that is a failure keeps its message. */
 static mf_status check_value(const mf_graph *graph, mf_value value, bool optional) {
     if (value < 0 && value >= -(mf_value)MF_ERROR_DEVICE) return (mf_status)-value;
-    if (value > 0 && value <= graph->count && mf_is_packed(graph->nodes[value - 1]))
-        return MF_FAIL(MF_ERROR_VALUE, graph->function,
-                       "the value %d is packed, so only its product can read it", value);
     if (value >= !optional && value <= graph->count) return MF_OK;
     return MF_FAIL(MF_ERROR_VALUE, graph->function, "%d is no value of this graph, which has %d",
                    value, graph->count);
@@ -113,12 +110,26 @@ mf_value mf_graph_input(mf_graph *graph, const char *name, mf_dtype dtype, int r
     return finish(&state, node);
 }
 
+/* Only its codes and scales are known here, and not its layout. */
+static mf_node *add_packed_copy(mf_graph *graph, const mf_tensor *packed) {
+    bool transposed = packed->strides[1] != 1;
+    mf_tensor weight = mf_transpose(packed, 0, transposed);
+    mf_tensor bytes = {0};
+    mf_tensor copy = {0};
+    if (mf_succeeded(graph, mf_save_packed(&graph->memory, &bytes, &weight)))
+        graph->status = mf_load_packed(&graph->memory, &copy, bytes.data, bytes.sizes[0]);
+    mf_free(&bytes);
+    if (graph->status != MF_OK) return NULL;
+    mf_node *node = mf_adopt_constant(graph, &copy);
+    return transposed ? mf_add_transpose(graph, node) : node;
+}
+
 mf_value mf_graph_constant(mf_graph *graph, const mf_tensor *tensor) {
     change state;
     TRY_VALUE(begin("graph_constant", graph, &state));
-    TRY_VALUE(
-        mf_check_tensor(graph->function, "the tensor", tensor, MF_INPUT_FLAGS, &(mf_span){0}));
-    return finish(&state, mf_add_copy(graph, tensor, tensor->dtype));
+    TRY_VALUE(mf_check_constant(graph->function, tensor));
+    return finish(&state, tensor->flags & MF_PACKED ? add_packed_copy(graph, tensor)
+                                                    : mf_add_copy(graph, tensor, tensor->dtype));
 }
 
 mf_value mf_graph_weight(mf_graph *graph, mf_weight *weight) {
@@ -126,6 +137,18 @@ mf_value mf_graph_weight(mf_graph *graph, mf_weight *weight) {
     TRY_VALUE(begin("graph_weight", graph, &state));
     if (!weight) return MF_FAIL(-MF_ERROR_VALUE, graph->function, "weight is NULL");
     return finish(&state, mf_add_constant(graph, weight, &weight->tensor));
+}
+
+mf_status mf_graph_mark_embedding(mf_graph *graph, mf_value constant) {
+    MF_TRY(begin("graph_mark_embedding", graph, &(change){0}));
+    MF_TRY(check_value(graph, constant, false));
+    mf_node *node = graph->nodes[constant - 1];
+    if (node->op != MF_OP_CONSTANT)
+        return MF_FAIL(MF_ERROR_VALUE, graph->function,
+                       "the value %d is %s, but must be a constant", constant,
+                       mf_op_name(node->op));
+    node->embedding = true;
+    return MF_OK;
 }
 
 static mf_status read_attributes(const mf_graph *graph, mf_op op, const mf_attributes *given,
@@ -217,6 +240,10 @@ mf_value mf_graph_node(mf_graph *graph, mf_op op, int input_count, const mf_valu
 mf_status mf_graph_output(mf_graph *graph, mf_value value) {
     MF_TRY(begin("graph_output", graph, &(change){0}));
     MF_TRY(check_value(graph, value, false));
+    if (mf_is_packed(graph->nodes[value - 1]))
+        return MF_FAIL(MF_ERROR_VALUE, graph->function,
+                       "the value %d is a packed weight, which cannot be an output: unpack it",
+                       value);
     if (mf_append_value(graph, &graph->outputs, value)) graph->nodes[value - 1]->readers++;
     return graph->status;
 }

@@ -1,6 +1,7 @@
 /* What a graph is made of, and the memory that holds it. */
 #pragma once
 
+#include "core/problem.h"
 #include "core/tensor.h"
 
 typedef struct mf_node mf_node;
@@ -60,8 +61,9 @@ struct mf_node {
     mf_node *inputs[MF_NODE_INPUTS]; /* NULL for an optional one that is left out */
     mf_size sizes[MF_MAX_RANK];
     int label, step_count;
-    bool inner;   /* a part of the meaning of a composite */
-    bool ordered; /* its axes lie in memory in `order`, from the outermost */
+    bool inner;     /* a part of the meaning of a composite */
+    bool embedding; /* it is a model's embedding table or output layer, or a view of one */
+    bool ordered;   /* its axes lie in memory in `order`, from the outermost */
     uint8_t order[MF_MAX_RANK];
     mf_node_attributes attributes;
     union {
@@ -186,6 +188,15 @@ static inline bool mf_is_number(const mf_node *node) {
 
 static inline bool mf_is_packed(const mf_node *node) {
     return node->op == MF_OP_CONSTANT && node->constant.tensor.flags & MF_PACKED;
+}
+
+static inline bool mf_is_quantized_constant(const mf_node *node) {
+    return mf_is_packed(node) && ((const mf_packed *)node->constant.tensor.data)->format;
+}
+
+/* Whether a packed constant is (in_features, out_features). Its strides mark the former axis. */
+static inline bool mf_is_transposed(const mf_node *packed) {
+    return packed->constant.tensor.strides[1] != 1;
 }
 
 static inline bool mf_is_product(const mf_node *node) {

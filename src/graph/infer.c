@@ -98,10 +98,23 @@ static bool check_limit(mf_graph *graph, const mf_node *node) {
     return true;
 }
 
+/* Passes make their nodes this way too, so none can hand a packed weight to an operator that would
+ * read it as plain memory. A composite leaves that check to its meaning. */
+static bool check_input(mf_graph *graph, const mf_node *node, int place) {
+    if (!node->inputs[place])
+        return is_optional(node, place) ||
+               mf_refuse(graph, node, MF_ERROR_VALUE, "input %d is left out, but is needed", place);
+    return !mf_is_packed(node->inputs[place]) || mf_ops[node->op].packed_inputs >> place & 1 ||
+           mf_is_composite(node->op) ||
+           mf_refuse(graph, node, MF_ERROR_VALUE,
+                     "input %d is a packed weight, which can only be a product's second factor or "
+                     "have its rows gathered: unpack it",
+                     place);
+}
+
 bool mf_infer(mf_graph *graph, mf_node *node) {
     for (int i = 0; i < node->input_count; i++)
-        if (!node->inputs[i] && !is_optional(node, i))
-            return mf_refuse(graph, node, MF_ERROR_VALUE, "input %d is left out, but is needed", i);
+        if (!check_input(graph, node, i)) return false;
     const mf_node *first = node->inputs[0];
     if (first) {
         node->dtype = first->dtype;

@@ -3,10 +3,30 @@
 #include "graph/infer.h"
 #include "graph/weight.h"
 
+static mf_node draft_constant(mf_weight *weight, const mf_tensor *tensor) {
+    mf_node draft = {.op = MF_OP_CONSTANT, .dtype = tensor->dtype, .rank = tensor->rank};
+    mf_constant *constant = &draft.constant;
+    *constant = (mf_constant){
+        weight, *tensor, .single = !mf_is_complex(tensor->dtype) && !(tensor->flags & MF_PACKED)};
+    constant->tensor.owner = NULL;
+    constant->tensor.flags |= MF_READ_ONLY;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        draft.sizes[axis] = tensor->sizes[axis];
+        constant->single &= tensor->sizes[axis] == 1;
+    }
+    return draft;
+}
+
 mf_node *mf_add_node(mf_graph *graph, const mf_node *draft) {
     mf_node inferred = *draft;
     if (!inferred.input_count) inferred.input_count = mf_ops[draft->op].least_inputs;
     if (graph->status != MF_OK || !mf_infer(graph, &inferred)) return NULL;
+    /* Folded at once, so that every packed value is a constant, in any graph. */
+    if (inferred.op == MF_OP_PERMUTE && mf_is_packed(inferred.inputs[0])) {
+        const mf_constant *packed = &inferred.inputs[0]->constant;
+        mf_tensor view = mf_transpose(&packed->tensor, 0, (int)inferred.attributes.list[0]);
+        inferred = draft_constant(packed->weight, &view);
+    }
     inferred.readers = 0;
     inferred.replacement = NULL;
     inferred.label = ++graph->labels;
@@ -57,18 +77,9 @@ mf_node *mf_add_like(mf_graph *graph, const mf_node *node, mf_node *input) {
 }
 
 mf_node *mf_add_constant(mf_graph *graph, mf_weight *weight, const mf_tensor *tensor) {
-    mf_node draft = {.op = MF_OP_CONSTANT, .dtype = tensor->dtype, .rank = tensor->rank};
-    mf_constant *constant = &draft.constant;
-    *constant = (mf_constant){
-        weight, *tensor, .single = !mf_is_complex(tensor->dtype) && !(tensor->flags & MF_PACKED)};
-    constant->tensor.owner = NULL;
-    constant->tensor.flags |= MF_READ_ONLY;
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        draft.sizes[axis] = tensor->sizes[axis];
-        constant->single &= tensor->sizes[axis] == 1;
-    }
-    if (constant->single && graph->status == MF_OK) {
-        mf_tensor value = mf_wrap(&constant->value, MF_F64, tensor->rank, tensor->sizes);
+    mf_node draft = draft_constant(weight, tensor);
+    if (draft.constant.single && graph->status == MF_OK) {
+        mf_tensor value = mf_wrap(&draft.constant.value, MF_F64, tensor->rank, tensor->sizes);
         graph->status = mf_copy(&graph->memory, &value, tensor);
     }
     return mf_add_node(graph, &draft);

@@ -108,6 +108,23 @@ static mf_status check_options(mf_optimize_options *options) {
     return mf_complete_pack_options(function, &options->pack, MF_F32);
 }
 
+/* Rounding an output layer to 4 bits costs a model far more than rounding any other does. */
+static mf_status choose_for_embeddings(const mf_optimize_options *options,
+                                       mf_pack_options *embeddings) {
+    mf_quantization quantize = options->quantize_embeddings;
+    if ((unsigned)quantize > MF_QUANTIZE_INT4)
+        return MF_FAIL(MF_ERROR_VALUE, function, "unknown quantize_embeddings %d", (int)quantize);
+    if (!quantize)
+        quantize =
+            options->pack.quantize == MF_QUANTIZE_INT4 ? MF_QUANTIZE_INT8 : options->pack.quantize;
+    *embeddings = (mf_pack_options){
+        .quantize = quantize,
+        .group_size = quantize == options->pack.quantize ? options->pack.group_size : 0,
+        .quantize_input =
+            quantize == MF_QUANTIZE_BF16 ? MF_QUANTIZE_NONE : options->pack.quantize_input};
+    return mf_complete_pack_options(function, embeddings, MF_F32);
+}
+
 mf_status mf_graph_optimize(const mf_context *context, mf_graph **optimized, const mf_graph *graph,
                             const mf_optimize_options *options) {
     MF_TRY(mf_begin_call(function, &context));
@@ -118,10 +135,12 @@ mf_status mf_graph_optimize(const mf_context *context, mf_graph **optimized, con
     mf_context own = *context;
     own.result_maker = (mf_result_maker){0};
     mf_rewriter rewriter = {.context = &own, .options = &chosen};
+    MF_TRY(choose_for_embeddings(&chosen, &rewriter.embeddings));
     mf_graph *copy = NULL;
     MF_TRY(mf_copy_graph(function, context, graph, &copy));
 
     copy->rewriter = &rewriter;
+    if (rewriter.embeddings.quantize != chosen.pack.quantize) mf_mark_embeddings(copy);
     mf_drop_dead_nodes(copy);
     rewriter.fold_budget = mf_fold_budget(copy);
     run_pass(copy, &(pass_record){"canonicalize", .rule = mf_canonicalize});

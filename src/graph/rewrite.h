@@ -10,7 +10,8 @@
 typedef struct mf_rewriter {
     const mf_context *context;
     const mf_optimize_options *options;
-    double fold_budget; /* how many more elements of constants may be computed */
+    mf_pack_options embeddings; /* in place of the options' own, for those weights */
+    double fold_budget;         /* how many more elements of constants may be computed */
     bool changed;
 } mf_rewriter;
 

@@ -14,7 +14,6 @@ static bool has_its_tensors(const mf_node *node) {
 
 /* Returns what is wrong with the node, or NULL. */
 static const char *find_fault(mf_graph *graph, const mf_node *node, int readers) {
-    bool fused = node->op == MF_OP_FUSED_MATMUL;
     if (node->replacement) return "has been replaced";
     if (node->readers != readers) return "has a wrong count of readers";
     if (!readers && node->op != MF_OP_INPUT) return "is dead";
@@ -22,8 +21,6 @@ static const char *find_fault(mf_graph *graph, const mf_node *node, int readers)
     for (int i = 0; i < node->input_count; i++) {
         if (!node->inputs[i]) continue;
         if (!is_listed(graph, node->inputs[i], node->index)) return "comes before its input";
-        if (mf_is_packed(node->inputs[i]) && !(fused && i == MF_RIGHT))
-            return "reads a packed weight";
     }
     if ((node->step_count && !mf_ops[node->op].first_step_input) ||
         (node->ordered && !mf_ops[node->op].any_order) ||

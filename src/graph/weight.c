@@ -3,6 +3,7 @@
 #include "core/context.h"
 #include "core/lock.h"
 #include "core/memory.h"
+#include "ops/packed.h"
 
 #include <string.h>
 
@@ -34,7 +35,8 @@ mf_status mf_adopt_tensor(const char *function, const mf_context *context, const
         return status;
     }
     *weight = memory;
-    **weight = (mf_weight){.tensor = *tensor, .serial = ++serials, .users = 1};
+    **weight =
+        (mf_weight){.tensor = *tensor, .serial = ++serials, .users = 1, .has_key = key != NULL};
     if (!key) return MF_OK;
     *(*weight)->key = *key;
     mf_weight **bucket = bucket_of(key);
@@ -45,11 +47,17 @@ mf_status mf_adopt_tensor(const char *function, const mf_context *context, const
     return MF_OK;
 }
 
+mf_status mf_check_constant(const char *function, const mf_tensor *tensor) {
+    MF_TRY(mf_check_tensor(function, "the tensor", tensor, MF_WEIGHT_FLAGS, &(mf_span){0}));
+    return tensor->flags & MF_PACKED ? mf_check_packed(function, tensor, &(const mf_packed *){NULL})
+                                     : MF_OK;
+}
+
 mf_status mf_weight_create(const mf_context *context, mf_weight **weight, const mf_tensor *tensor) {
     static const char function[] = "weight_create";
     MF_TRY(mf_check_context(function, &context));
     if (!weight) return MF_FAIL(MF_ERROR_VALUE, function, "weight is NULL");
-    MF_TRY(mf_check_tensor(function, "the tensor", tensor, MF_INPUT_FLAGS, &(mf_span){0}));
+    MF_TRY(mf_check_constant(function, tensor));
     mf_tensor view = *tensor;
     view.owner = NULL;
     return mf_adopt_tensor(function, context, &view, NULL, weight);
@@ -71,7 +79,7 @@ void mf_weight_free(mf_weight *weight) {
     if (!weight) return;
     mf_lock();
     bool last = --weight->users == 0;
-    if (last && weight->tensor.flags & MF_PACKED) unlink_weight(weight);
+    if (last && weight->has_key) unlink_weight(weight);
     mf_unlock();
     if (!last) return;
     mf_free(&weight->tensor);

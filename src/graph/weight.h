@@ -12,9 +12,10 @@ typedef struct mf_pack_source {
     uint32_t flags;
 } mf_pack_source;
 
-/* What a packed weight was made from, and how. It is compared as bytes, and has no padding. */
+/* What the optimiser made a packed weight from, and how. It is compared as bytes, and has no
+ * padding. */
 typedef struct mf_pack_key {
-    int64_t isa, reproducible, quantize, group_size;
+    int64_t isa, reproducible, quantize, group_size, quantize_input;
     mf_pack_source sources[MF_MAX_NODE_INPUTS];
 } mf_pack_key;
 
@@ -22,12 +23,16 @@ struct mf_weight {
     mf_tensor tensor;
     uint64_t serial; /* no other weight ever has it, as one might have its address */
     int users;
-    mf_weight *next;   /* in its bucket, if it is packed */
-    mf_pack_key key[]; /* only in a packed one */
+    bool has_key;
+    mf_weight *next; /* in the bucket of that key */
+    mf_pack_key key[];
 };
 
-/* Makes a weight with one user, which takes over what `tensor` owns. That is freed on failure. A
- * packed tensor, and no other, has a key, by which mf_find_packed finds it while it lasts. */
+/* Checks a tensor that is to be a constant, and that may be packed. */
+mf_status mf_check_constant(const char *function, const mf_tensor *tensor);
+
+/* Makes a weight with one user, which takes over what `tensor` owns. That is freed on failure.
+ * Unless `key` is NULL, mf_find_packed finds the weight by it while it lasts. */
 mf_status mf_adopt_tensor(const char *function, const mf_context *context, const mf_tensor *tensor,
                           const mf_pack_key *key, mf_weight **weight);
 

@@ -295,10 +295,13 @@ BAD_NODES = [
     (lambda g, x: g.input("x", ()), ValueError, "already an input named 'x'"),
     (lambda g, x: g.input("y", (1,) * 13), ValueError, "has 13 axes, but the most is 12"),
     (lambda g, x: g.weight([1.0]), TypeError, "Weight: array is a list"),
-    (lambda g, x: g.weight(mf.pack(normal(4, 4))), (TypeError, ValueError), "packed"),
+    (lambda g, x: g.exp(g.weight(mf.pack(normal(4, 4)))), ValueError, "packed"),
     (lambda g, x: g.optimize(passes=["fuse"]), ValueError, "'fuse' is unknown; use some of fold_"),
     (lambda g, x: g.optimize(passes="pack"), TypeError, "must be a list of names"),
     (lambda g, x: g.optimize(quantize="int3"), ValueError, "must be None, 'bf16'"),
+    (lambda g, x: g.optimize(quantize_input="int4"), ValueError, "must be None or 'int8'"),
+    (lambda g, x: g.optimize(quantize_input="int8"), ValueError, "quantize_input"),
+    (lambda g, x: g.optimize(quantize_embeddings="q8"), ValueError, "quantize_embeddings is 'q8'"),
     (lambda g, x: g.explain("svg"), ValueError, "must be 'text' or 'graphviz'"),
 ]
 

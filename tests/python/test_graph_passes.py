@@ -198,13 +198,23 @@ def test_constant_right_factors_are_packed():
     assert [node.shape for node in fast.nodes if node.packed] == [(8, 6)]
 
 
-@pytest.mark.parametrize(("quantize", "group_size"), [("bf16", None), ("int8", None), ("int4", 32)])
-def test_weights_are_quantised_as_pack_does_it(quantize, group_size):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"quantize": "bf16"},
+        {"quantize": "int8"},
+        {"quantize": "int8", "quantize_input": "int8"},
+        {"quantize": "int4"},
+        {"quantize": "int4", "group_size": 64, "quantize_input": "int8"},
+    ],
+    ids=str,
+)
+def test_weights_are_quantised_as_pack_does_it(options):
     x, weight = normal(5, 64), normal(16, 64, seed=1)
     g = mf.Graph()
     g.output(g.linear(g.input("x", x.shape), g.weight(weight)))
-    (y,) = g.optimize(quantize=quantize, group_size=group_size)(x)
-    assert_same(y, mf.linear(x, mf.pack(weight, quantize=quantize, group_size=group_size)))
+    (y,) = g.optimize(**options)(x)
+    assert_same(y, mf.linear(x, mf.pack(weight, **options)))
     assert not np.array_equal(y, g.optimize()(x)[0])
 
 

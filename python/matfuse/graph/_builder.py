@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 import numpy as np
 
 from matfuse._exchange import dtype_name, has_bools, view_as
-from matfuse._native import GraphHandle, WeightHandle
+from matfuse._native import GraphHandle, PackedWeight, WeightHandle
 from matfuse.graph import _size
 from matfuse.graph._size import Length, Size
 from matfuse.graph._value import Value
 
 if TYPE_CHECKING:
-    from matfuse._native import _Activation, _Array, _Named
+    from matfuse._native import _Activation, _Factor, _Named
 
-Operand: TypeAlias = "Value | Size | complex | _Array"
+Operand: TypeAlias = "Value | Size | complex | _Factor"
 Shape: TypeAlias = Iterable[Length | str | None]
 
 # Of truth values alone, these give one.
@@ -43,11 +43,14 @@ def _axis(x: Value, axis: int) -> int:
 
 
 class Weight:
-    """An array that graphs read in place, and whose packed copy they share. It must not change."""
+    """An array that graphs read in place, and whose packed copy they share. It must not change.
+
+    It may be a PackedWeight. Graphs then share the copy that merging it with others makes.
+    """
 
     __slots__ = ("__weakref__", "_handle", "_is_bool")
 
-    def __init__(self, array: _Array) -> None:
+    def __init__(self, array: _Factor) -> None:
         self._is_bool = has_bools(array)
         self._handle = WeightHandle(view_as(array, "uint8") if self._is_bool else array)
 
@@ -120,17 +123,26 @@ class Builder:
         self._input_places[name] = len(self._input_places)
         return Value(self, handle, is_bool=is_bool)
 
-    def constant(self, value: complex | _Array) -> Value:
+    def constant(self, value: complex | _Factor) -> Value:
         """Add a copy of an array. A Python number stays a number, in type promotion."""
+        if isinstance(value, PackedWeight):  # which never changes, so needs no copy
+            return self.weight(value)
         given: Any = np.asarray(value) if isinstance(value, bool | np.generic) else value
         is_bool = has_bools(given)
         handle = self._handle.constant(view_as(given, "uint8") if is_bool else given)
         return Value(self, handle, is_bool=is_bool)
 
-    def weight(self, weight: Weight | _Array) -> Value:
-        """Add a constant without copying it. The graph keeps the array alive."""
+    def weight(self, weight: Weight | _Factor, *, embedding: bool = False) -> Value:
+        """Add a constant without copying it. The graph keeps the array alive.
+
+        `embedding` says that it is a model's embedding table or output layer, for the
+        `quantize_embeddings` of optimize(). One that gather() reads counts as such anyway.
+        """
         shared = weight if isinstance(weight, Weight) else Weight(weight)
-        return Value(self, self._handle.weight(shared._handle), is_bool=shared._is_bool)
+        handle = self._handle.weight(shared._handle)
+        if embedding:
+            self._handle.mark_embedding(handle)
+        return Value(self, handle, is_bool=shared._is_bool)
 
     def output(self, *values: Value) -> None:
         """Make these the next outputs."""

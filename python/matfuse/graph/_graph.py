@@ -60,12 +60,16 @@ class Graph(Builder):
         passes: Iterable[str] | None = None,
         quantize: _Quantize = None,
         group_size: int | None = None,
+        quantize_input: Literal["int8"] | None = None,
+        quantize_embeddings: _Quantize = None,
         verify: bool = False,
     ) -> Graph:
         """A new graph with the same inputs and outputs, fused and with its weights packed.
 
-        `passes` are names from Graph.PASSES. `quantize` and `group_size` are those of
-        matfuse.pack(). `verify` checks the graph after each pass.
+        `passes` are names from Graph.PASSES. `quantize`, `group_size` and `quantize_input` are
+        those of matfuse.pack(). A weight that is also an embedding gets `quantize_embeddings`,
+        which by default is `quantize`, but "int8" for "int4". `verify` checks the graph after each
+        pass.
         """
         if isinstance(passes, str):
             raise TypeError(f"optimize: passes is {passes!r}, but must be a list of names")
@@ -77,7 +81,9 @@ class Graph(Builder):
         numbers = pack_integers(self.PASSES.index(name) + 1 for name in names)
         made = copy.copy(self)
         made._input_places = dict(self._input_places)
-        made._handle = self._handle.optimize(numbers, quantize, group_size, verify)
+        made._handle = self._handle.optimize(
+            numbers, quantize, group_size, quantize_input, quantize_embeddings, verify
+        )
         made._source = self._handle
         return made
 

@@ -32,6 +32,11 @@ bool mf_infer_gather(mf_graph *graph, mf_node *node) {
     if (x->rank - 1 + indices->rank > MF_MAX_RANK)
         return mf_refuse(graph, node, MF_ERROR_LIMIT, "the result would have more than %d axes",
                          MF_MAX_RANK);
+    if (mf_is_packed(x) && (node->attributes.axis || mf_is_transposed(x)))
+        return mf_refuse(graph, node, MF_ERROR_VALUE,
+                         "of a packed weight, only the rows can be gathered: use axis 0 of "
+                         "(out_features, in_features)");
+    if (mf_is_quantized_constant(x)) node->dtype = MF_F32;
     node->rank = 0;
     for (int axis = 0; axis < x->rank; axis++) {
         if (axis != node->attributes.axis) node->sizes[node->rank++] = x->sizes[axis];
@@ -42,6 +47,8 @@ bool mf_infer_gather(mf_graph *graph, mf_node *node) {
 }
 
 mf_status mf_compute_gather(const mf_work *work) {
+    if (work->inputs[0]->flags & MF_PACKED)
+        return mf_unpack(work->context, work->result, work->inputs[0], work->inputs[1]);
     return mf_cpu_gather(work->function, work->context, work->result, work->inputs[0],
                          work->inputs[1], work->node->attributes.axis);
 }

@@ -23,15 +23,29 @@ static bool take_in_epilogue(mf_graph *graph, mf_node *node) {
     return true;
 }
 
+static bool check_factors(mf_graph *graph, const mf_node *node) {
+    mf_dtype dtype = node->inputs[MF_LEFT]->dtype;
+    const mf_node *b = node->inputs[MF_RIGHT];
+    if (mf_is_packed(b) && !mf_is_transposed(b))
+        return mf_refuse(graph, node, MF_ERROR_VALUE,
+                         "the second is a packed weight, so the product must run along its "
+                         "in_features: transpose it");
+    if (dtype == b->dtype) return true;
+    if (!mf_is_quantized_constant(b))
+        return mf_refuse(graph, node, MF_ERROR_TYPE,
+                         "they must have the same type: cast one of them");
+    return dtype == MF_F32 || dtype == MF_BF16 || dtype == MF_F16 ||
+           mf_refuse(graph, node, MF_ERROR_TYPE,
+                     "the second is quantised, so the first must be f32, bf16 or f16: cast it");
+}
+
 bool mf_infer_product(mf_graph *graph, mf_node *node) {
     const mf_node *a = node->inputs[MF_LEFT];
     const mf_node *b = node->inputs[MF_RIGHT];
     if (!a->rank || !b->rank)
         return mf_refuse(graph, node, MF_ERROR_SHAPE, "each needs at least 1 axis");
-    if (a->dtype != b->dtype)
-        return mf_refuse(graph, node, MF_ERROR_TYPE,
-                         "they must have the same type: cast one of them");
-    if (!mf_require(graph, node, "inner sizes", mf_size_from_end(a, 1), MF_EQUALS,
+    if (!check_factors(graph, node) ||
+        !mf_require(graph, node, "inner sizes", mf_size_from_end(a, 1), MF_EQUALS,
                     mf_size_from_end(b, b->rank > 1 ? 2 : 1)))
         return false;
     int batch_rank = (int)mf_max(mf_max(a->rank, b->rank) - 2, 0);

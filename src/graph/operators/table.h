@@ -6,14 +6,15 @@ ROW(MF_OP_CONSTANT, "constant", 0, 0, .given = true)
 ROW(MF_OP_RESHAPE, "reshape", 1, 1, mf_infer_reshape, mf_compute_copy, .view = mf_view_reshape,
     .reads = MF_READS_SIZES)
 ROW(MF_OP_PERMUTE, "permute", 1, 1, mf_infer_permute, .view = mf_view_permute,
-    .reads = MF_READS_AXES)
+    .reads = MF_READS_AXES, .packed_inputs = 1)
 ROW(MF_OP_SLICE, "slice", 1, 1, mf_infer_slice, .view = mf_view_slice,
     .reads = MF_READS_AXIS | MF_READS_RANGE | MF_READS_STEP)
 ROW(MF_OP_EXPAND, "expand", 1, 1, mf_infer_expand, .view = mf_view_expand, .reads = MF_READS_SIZES)
 
 ROW(MF_OP_SIZE, "size", 0, 0, mf_infer_range, mf_compute_range, .reads = MF_READS_RANGE)
 ROW(MF_OP_RANGE, "range", 0, 0, mf_infer_range, mf_compute_range, .reads = MF_READS_RANGE)
-ROW(MF_OP_GATHER, "gather", 2, 2, mf_infer_gather, mf_compute_gather, .reads = MF_READS_AXIS)
+ROW(MF_OP_GATHER, "gather", 2, 2, mf_infer_gather, mf_compute_gather, .reads = MF_READS_AXIS,
+    .packed_inputs = 1)
 ROW(MF_OP_CONCAT, "concat", 1, MF_NODE_INPUTS, mf_infer_concat, mf_compute_concat,
     .joins_any = true, .reads = MF_READS_AXIS)
 
@@ -58,9 +59,11 @@ ROW(MF_OP_AMAX, "amax", 1, 1, REDUCTION(MF_REDUCE_AMAX), .picks = true)
 ROW(MF_OP_ARGMAX, "argmax", 1, 1, REDUCTION(MF_REDUCE_ARGMAX), .picks = true, .gives = MF_I64)
 ROW(MF_OP_CUMSUM, "cumsum", 1, 1, REDUCTION(MF_REDUCE_CUMSUM), .integers_give = MF_I64)
 
-ROW(MF_OP_MATMUL, "matmul", 2, 2, mf_infer_product, mf_compute_binary, .binary = mf_matmul)
+ROW(MF_OP_MATMUL, "matmul", 2, 2, mf_infer_product, mf_compute_binary, .binary = mf_matmul,
+    .packed_inputs = 1 << MF_RIGHT)
 ROW(MF_OP_FUSED_MATMUL, "fused_matmul", 2, MF_NODE_INPUTS, mf_infer_product, mf_compute_fused,
-    .internal = true, .any_order = true, .first_step_input = MF_FIRST_STEP_INPUT)
+    .internal = true, .any_order = true, .first_step_input = MF_FIRST_STEP_INPUT,
+    .packed_inputs = 1 << MF_RIGHT)
 ROW(MF_OP_ATTENTION, "attention", 3, 4, mf_infer_attention, mf_compute_attention, .any_order = true,
     .reads = MF_READS_CAUSAL, .numbers = {"scale"})
 

@@ -34,6 +34,7 @@ static bool is_constant(const mf_node *node) {
 }
 
 static int64_t held_count(const mf_tensor *tensor) {
+    if (tensor->flags & MF_PACKED) return mf_element_count(tensor);
     int64_t count = 1;
     for (int axis = 0; axis < tensor->rank; axis++)
         count *= tensor->strides[axis] ? tensor->sizes[axis] : 1;
@@ -83,6 +84,8 @@ static mf_node *evaluate(mf_graph *graph, mf_node *node) {
 mf_node *mf_fold_constants(mf_graph *graph, mf_node *node) {
     mf_node *folded = evaluate(graph, node);
     if (!folded) return NULL;
+    folded->embedding =
+        node->embedding || (mf_keeps_values(node->op) && node->inputs[0]->embedding);
     folded->constant.of_numbers = true;
     for (int i = 0; i < node->input_count; i++) {
         const mf_node *input = node->inputs[i];

@@ -1,31 +1,52 @@
-/* Packs each constant matrix that is a product's right factor. Products and graphs that pack the
- * same weights in the same way share one copy. */
+/* Packs each constant matrix that is a product's right factor, and joins those that came packed.
+ * Products and graphs that do the same to the same weights share one copy. */
 #include "cpu/platform/sets.h"
 #include "graph/passes/passes.h"
 #include "graph/weight.h"
+#include "ops/private.h"
 
-/* The factor is a constant, or constants that merging put side by side. */
-static bool make_key(const mf_graph *graph, mf_node *factor, mf_pack_key *key) {
-    const mf_pack_options *options = &graph->rewriter->options->pack;
-    bool joined = factor->op == MF_OP_CONCAT && factor->attributes.axis == 1;
-    mf_node *const *parts = joined ? factor->inputs : &factor;
-    *key = (mf_pack_key){.isa = mf_cpu_kernel_set(graph->rewriter->context, MF_ISA_BEST)->isa,
-                         .reproducible = graph->rewriter->context->reproducible,
-                         .quantize = options->quantize,
-                         .group_size = options->group_size};
-    for (int i = 0; i < (joined ? factor->input_count : 1); i++) {
-        if (parts[i]->op != MF_OP_CONSTANT || mf_is_packed(parts[i]) || mf_is_inflated(parts[i]))
-            return false;
-        if (parts[i]->constant.of_numbers) key->quantize = key->group_size = 0;
+const mf_pack_options *mf_packing_of(const mf_graph *graph, const mf_node *constant) {
+    static const mf_pack_options exact;
+    if (constant->constant.of_numbers) return &exact;
+    return constant->embedding ? &graph->rewriter->embeddings : &graph->rewriter->options->pack;
+}
+
+static mf_pack_key make_key(const mf_graph *graph, mf_node *const parts[], int count,
+                            const mf_pack_options *options) {
+    mf_pack_key key = {.isa = mf_cpu_kernel_set(graph->rewriter->context, MF_ISA_BEST)->isa,
+                       .reproducible = graph->rewriter->context->reproducible,
+                       .quantize = options->quantize,
+                       .group_size = options->group_size,
+                       .quantize_input = options->quantize_input};
+    for (int i = 0; i < count; i++) {
         const mf_tensor *part = &parts[i]->constant.tensor;
-        key->sources[i] = (mf_pack_source){
+        key.sources[i] = (mf_pack_source){
             parts[i]->constant.weight->serial,        part->data,  {part->sizes[0], part->sizes[1]},
             {mf_stride(part, 0), mf_stride(part, 1)}, part->dtype, part->flags};
     }
-    return true;
+    return key;
 }
 
-static mf_weight *pack_anew(mf_graph *graph, const mf_node *factor, const mf_pack_key *key) {
+/* Lists what has just been packed under its key, unless that failed. */
+static mf_weight *adopt(mf_graph *graph, const mf_tensor *packed, const mf_pack_key *key) {
+    mf_weight *weight = NULL;
+    if (graph->status == MF_OK)
+        graph->status =
+            mf_adopt_tensor(graph->function, graph->rewriter->context, packed, key, &weight);
+    return weight;
+}
+
+/* Takes over the caller's use of the weight, which may be NULL. */
+static mf_node *add_factor(mf_graph *graph, mf_weight *packed) {
+    if (!packed) return NULL;
+    mf_tensor view = mf_transpose(&packed->tensor, 0, 1);
+    mf_node *factor = mf_add_constant(graph, packed, &view);
+    mf_weight_free(packed);
+    return factor;
+}
+
+static mf_weight *pack_anew(mf_graph *graph, const mf_node *factor, const mf_pack_options *options,
+                            const mf_pack_key *key) {
     mf_tensor matrix = {0};
     if (factor->op == MF_OP_CONSTANT) {
         matrix = factor->constant.tensor;
@@ -39,28 +60,48 @@ static mf_weight *pack_anew(mf_graph *graph, const mf_node *factor, const mf_pac
     }
     mf_tensor by_output = mf_transpose(&matrix, 0, 1);
     mf_tensor packed;
-    mf_weight *weight = NULL;
-    graph->status = mf_pack(graph->rewriter->context, &packed, &by_output,
-                            key->quantize ? &graph->rewriter->options->pack : NULL);
+    graph->status = mf_pack(graph->rewriter->context, &packed, &by_output, options);
     mf_free(&matrix);
-    if (graph->status == MF_OK)
-        graph->status =
-            mf_adopt_tensor(graph->function, graph->rewriter->context, &packed, key, &weight);
-    return weight;
+    return adopt(graph, &packed, key);
 }
 
 mf_node *mf_pack_weights(mf_graph *graph, mf_node *node) {
     if (!mf_is_product(node) || !mf_is_plain_float(node->dtype)) return NULL;
     mf_node *factor = node->inputs[MF_RIGHT];
-    mf_pack_key key;
     /* A lone column, once packed, could not stretch to an epilogue's width. */
-    if (factor->rank != 2 || factor->sizes[1] < 2 || !make_key(graph, factor, &key)) return NULL;
+    if (factor->rank != 2 || factor->sizes[1] < 2) return NULL;
+    /* The factor is a constant, or constants side by side. */
+    bool joined = factor->op == MF_OP_CONCAT && factor->attributes.axis == 1;
+    mf_node *const *parts = joined ? factor->inputs : &factor;
+    int count = joined ? factor->input_count : 1;
+    for (int i = 0; i < count; i++)
+        if (parts[i]->op != MF_OP_CONSTANT || mf_is_packed(parts[i]) || mf_is_inflated(parts[i]))
+            return NULL;
+    /* The finest form that any part asks for serves them all. */
+    const mf_pack_options *options = mf_packing_of(graph, parts[0]);
+    for (int i = 1; i < count; i++) {
+        const mf_pack_options *own = mf_packing_of(graph, parts[i]);
+        if (own->quantize < options->quantize) options = own;
+    }
+    mf_pack_key key = make_key(graph, parts, count, options);
     mf_weight *packed = mf_find_packed(&key);
-    if (!packed) packed = pack_anew(graph, factor, &key);
-    if (!packed) return NULL;
-    mf_tensor view = mf_transpose(&packed->tensor, 0, 1);
+    if (!packed) packed = pack_anew(graph, factor, options, &key);
     mf_node draft = mf_draft_fused(node);
-    draft.inputs[MF_RIGHT] = mf_add_constant(graph, packed, &view);
-    mf_weight_free(packed);
+    draft.inputs[MF_RIGHT] = add_factor(graph, packed);
     return mf_add_node(graph, &draft);
+}
+
+mf_node *mf_add_joined(mf_graph *graph, mf_node *const parts[], int count) {
+    if (graph->status != MF_OK) return NULL;
+    mf_pack_key key = make_key(graph, parts, count, &(mf_pack_options){0});
+    mf_weight *joined = mf_find_packed(&key);
+    if (!joined) {
+        const mf_tensor *tensors[MF_NODE_INPUTS];
+        for (int i = 0; i < count; i++) tensors[i] = &parts[i]->constant.tensor;
+        mf_tensor packed;
+        graph->status =
+            mf_join_packed(graph->function, graph->rewriter->context, &packed, tensors, count);
+        joined = adopt(graph, &packed, &key);
+    }
+    return add_factor(graph, joined);
 }

@@ -12,6 +12,13 @@ mf_rule mf_canonicalize, mf_choose_layouts, mf_fold_constants, mf_fold_scales, m
 /* These need more than a sweep. */
 void mf_share_nodes(mf_graph *graph);
 void mf_merge_products(mf_graph *graph);
+void mf_mark_embeddings(mf_graph *graph);
+
+/* How a constant is to be packed. */
+const mf_pack_options *mf_packing_of(const mf_graph *graph, const mf_node *constant);
+
+/* One second factor with the columns of these packed ones, which mf_can_join_packed accepts. */
+mf_node *mf_add_joined(mf_graph *graph, mf_node *const parts[], int count);
 
 /* Computes a node whose inputs are constants and whose sizes are numbers. The result is the
  * caller's to free. Returns false if that fails. */
