@@ -3,6 +3,7 @@
 
     pip install '.[examples]'
     examples/minilm.py "How do I bake bread?" "Knead the dough." "The train is late."
+    examples/minilm.py --quantize int8 --quantize-input int8
 
 Where transformers and PyTorch are installed, it also checks the embeddings against theirs, and
 times both.
@@ -67,13 +68,15 @@ class Batch(NamedTuple):
 
 # Gives each token's state after the last layer, in the shape (sentences, tokens, width).
 Encoder = Callable[[Batch], Floats]
+# matfuse.pack(), with any options.
+Pack = Callable[[Floats], mf.PackedWeight]
 
 
 class Dense:
     """A linear layer, whose weight is packed once. Several layers of one input run as one."""
 
-    def __init__(self, weights: dict[str, Floats], *names: str) -> None:
-        self.weight = mf.pack(np.concatenate([weights[f"{name}.weight"] for name in names]))
+    def __init__(self, weights: dict[str, Floats], pack: Pack, *names: str) -> None:
+        self.weight = pack(np.concatenate([weights[f"{name}.weight"] for name in names]))
         self.bias = np.concatenate([weights[f"{name}.bias"] for name in names])
 
     def __call__(self, x: Floats, activation: str | None = None) -> Floats:
@@ -96,14 +99,16 @@ class LayerNorm:
 class Layer:
     """One layer of BERT: six products, a softmax and two norms."""
 
-    def __init__(self, weights: dict[str, Floats], name: str, heads: int, epsilon: float) -> None:
+    def __init__(
+        self, weights: dict[str, Floats], pack: Pack, name: str, heads: int, epsilon: float
+    ) -> None:
         parts = (f"{name}.attention.self.{part}" for part in ("query", "key", "value"))
         self.heads = heads
-        self.project = Dense(weights, *parts)
-        self.merge = Dense(weights, f"{name}.attention.output.dense")
+        self.project = Dense(weights, pack, *parts)
+        self.merge = Dense(weights, pack, f"{name}.attention.output.dense")
         self.merge_norm = LayerNorm(weights, f"{name}.attention.output.LayerNorm", epsilon)
-        self.widen = Dense(weights, f"{name}.intermediate.dense")
-        self.narrow = Dense(weights, f"{name}.output.dense")
+        self.widen = Dense(weights, pack, f"{name}.intermediate.dense")
+        self.narrow = Dense(weights, pack, f"{name}.output.dense")
         self.narrow_norm = LayerNorm(weights, f"{name}.output.LayerNorm", epsilon)
 
     def by_head(self, x: Floats) -> Floats:
@@ -130,7 +135,7 @@ class Layer:
 class Bert:
     """The Encoder on matfuse."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, pack: Pack = mf.pack) -> None:
         config = json.loads((folder / "config.json").read_bytes())
         weights: dict[str, Floats] = load_file(folder / "model.safetensors")
         heads, epsilon = config["num_attention_heads"], config["layer_norm_eps"]
@@ -139,7 +144,7 @@ class Bert:
         self.segment = weights["embeddings.token_type_embeddings.weight"][0]
         self.norm = LayerNorm(weights, "embeddings.LayerNorm", epsilon)
         self.layers = [
-            Layer(weights, f"encoder.layer.{index}", heads, epsilon)
+            Layer(weights, pack, f"encoder.layer.{index}", heads, epsilon)
             for index in range(config["num_hidden_layers"])
         ]
 
@@ -217,7 +222,11 @@ def parse_arguments(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("sentences", nargs="*", help="the sentences to rank")
     parser.add_argument("--file", type=Path, help="UTF-8 text with more sentences, one on a line")
     parser.add_argument("--no-compare", action="store_true", help="leave transformers out")
+    parser.add_argument("--quantize", choices=["bf16", "int8", "int4"], help="store weights so")
+    parser.add_argument("--quantize-input", choices=["int8"], help="round their inputs too")
     options = parser.parse_intermixed_args(arguments)
+    if options.quantize_input and options.quantize not in ("int8", "int4"):
+        parser.error("--quantize-input needs --quantize int8 or --quantize int4")
     if options.file:
         try:
             lines = options.file.read_text(encoding="utf-8-sig").splitlines()
@@ -240,7 +249,8 @@ def main(arguments: list[str] | None = None) -> int:
     except OSError as error:
         sys.exit(f"Cannot download {MODEL}: {error}")
     batches = tokenize(folder, [options.query, *options.sentences])
-    ours = partial(embed, Bert(folder), batches)
+    pack = partial(mf.pack, quantize=options.quantize, quantize_input=options.quantize_input)
+    ours = partial(embed, Bert(folder, pack), batches)
     embeddings = ours()
 
     print(f"Query: {options.query}")
@@ -256,9 +266,14 @@ def main(arguments: list[str] | None = None) -> int:
         print("Install torch and transformers to compare with them.")
         return 0
     theirs = partial(embed, load_reference(folder), batches)
-    difference = np.abs(theirs() - embeddings).max()
-    matches = difference <= TOLERANCE
+    expected = theirs()
     print(f"PyTorch  {milliseconds(theirs):8.1f} ms")
+    if options.quantize:
+        cosine = mf.bmm(expected[:, None], embeddings[..., None]).min()
+        print(f"The least cosine between an embedding and that of transformers is {cosine:.4f}")
+        return 0
+    difference = np.abs(expected - embeddings).max()
+    matches = difference <= TOLERANCE
     verdict = "match" if matches else "DO NOT match"
     print(f"The embeddings {verdict} those of transformers: largest difference {difference:.1e}")
     return 0 if matches else 1

@@ -32,7 +32,7 @@ examples:
   matfuse bench 1024x1024x1024 48x128x128x64
   matfuse bench 128x3072x768 --activation gelu --threads 1
   matfuse bench 512x512x512 --dtype bf16
-  matfuse bench 1x4096x4096 --quantize int4"""
+  matfuse bench 1x4096x4096 --quantize int4 --quantize-input int8"""
 
 RUN_EXAMPLES = """\
 examples:
@@ -101,11 +101,24 @@ def check_case(case: Case, libraries: int) -> None:
         )
 
 
+def check_quantize_input(options: argparse.Namespace) -> None:
+    if options.quantize_input and options.quantize not in ("int8", "int4"):
+        raise UsageError("--quantize-input needs --quantize int8 or --quantize int4")
+
+
 def run_bench(options: argparse.Namespace) -> int:
+    check_quantize_input(options)
     names = choose_libraries(options.peer)
     linear = bool(options.linear or options.activation or options.quantize)
     cases = [
-        Case(shape, options.dtype, linear, options.activation, options.quantize)
+        Case(
+            shape,
+            options.dtype,
+            linear,
+            options.activation,
+            options.quantize,
+            options.quantize_input,
+        )
         for shape in options.shapes
     ]
     for case in cases:
@@ -123,12 +136,25 @@ def run_bench(options: argparse.Namespace) -> int:
         formula += f" into {types.result}"
     if linear:
         formula += f", w packed by matfuse{f' as {options.quantize}' if options.quantize else ''}"
+    if options.quantize_input:
+        formula += f", x rounded to {options.quantize_input}"
     heading = f"{formula}\n{info.cpu}, {info.kernels} kernels, {threads} thread(s)"
     return 0 if report(measure(cases, names, threads, options.rounds), heading) else 1
 
 
+def load_model(options: argparse.Namespace) -> paddle.Model:
+    check_quantize_input(options)
+    return paddle.load(
+        options.model,
+        quantize=options.quantize,
+        group_size=options.group_size,
+        quantize_input=options.quantize_input,
+        quantize_embeddings=options.quantize_embeddings,
+    )
+
+
 def run_explain(options: argparse.Namespace) -> int:
-    model = paddle.load(options.model, quantize=options.quantize)
+    model = load_model(options)
     print(model.explain("graphviz" if options.graphviz else "text"), end="")
     return 0
 
@@ -224,7 +250,7 @@ def run_model(options: argparse.Namespace) -> int:
             raise UsageError(f"--output {path} is not a plain file in a folder that exists")
         if targets.count(target) > 1:
             raise UsageError(f"--output {path} is given twice")
-    model = paddle.load(options.model, quantize=options.quantize)
+    model = load_model(options)
     sources = match_inputs(model, options.inputs)
     if len(targets) != model.output_count:
         raise UsageError(f"the model has {model.output_count} output(s): give --output for each")
@@ -237,10 +263,16 @@ def run_model(options: argparse.Namespace) -> int:
 
 def add_model_commands(commands: Any) -> None:
     shared = argparse.ArgumentParser(add_help=False)
-    shared.add_argument(
-        "model", metavar="MODEL", help="a Paddle model: its prefix, .json, .pdmodel or folder"
+    add = shared.add_argument
+    add("model", metavar="MODEL", help="a Paddle model: its prefix, .json, .pdmodel or folder")
+    add("--quantize", choices=LOWEST_CODES, help="pack its weights like this")
+    add("--group-size", type=parse_count, metavar="N", help="the int4 weights that share a scale")
+    add("--quantize-input", choices=["int8"], help="round those products' inputs too, for speed")
+    add(
+        "--quantize-embeddings",
+        choices=LOWEST_CODES,
+        help="for a weight that is also an embedding; default: as --quantize, but int8 for int4",
     )
-    shared.add_argument("--quantize", choices=LOWEST_CODES, help="pack its weights like this")
 
     explain = commands.add_parser("explain", parents=[shared], help="show what is fused in a model")
     explain.set_defaults(run=run_explain, parser=explain)
@@ -302,6 +334,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--linear", action="store_true", help="time x @ w.T + bias, with w packed by matfuse")
     add("--activation", choices=ACTIVATIONS, help="follow --linear, which it implies, with this")
     add("--quantize", choices=LOWEST_CODES, help="have matfuse pack w like this; implies --linear")
+    add("--quantize-input", choices=["int8"], help="with --quantize, have it round x too")
     add("--peer", action="append", choices=PEERS, help="only this peer; may be repeated")
     add("--threads", type=parse_count, metavar="N", help="for every library; default: matfuse's")
     add("--rounds", type=parse_count, metavar="N", default=9, help="turns; default: %(default)s")

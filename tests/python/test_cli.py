@@ -67,9 +67,9 @@ def test_bench_prints_a_row_for_each_shape():
 
 
 def test_bench_marks_what_a_peer_cannot_do():
-    options = ("--activation=gelu", "--dtype=bf16", "--quantize=int4")
+    options = ("--activation=gelu", "--dtype=bf16", "--quantize=int4", "--quantize-input=int8")
     output = run(sys.executable, "-m", "matfuse", "bench", "8x9x7", *options, *QUICK)
-    assert "gelu(x @ w.T + bias) in bf16, w packed by matfuse as int4" in output
+    assert "gelu(x @ w.T + bias) in bf16, w packed by matfuse as int4, x rounded to int8" in output
     assert row(output, "8x9x7")[-2:] == ["-", "-"]
 
 
@@ -104,6 +104,8 @@ def test_bench_shows_its_progress_on_a_terminal():
         ("bench 8x8x8 --activation erf", "invalid choice: 'erf'"),
         ("bench 8x8x8 --quantize int2", "invalid choice: 'int2'"),
         ("bench 8x8x8 --quantize int4 --dtype i8", "--quantize needs a --dtype of f32, f64"),
+        ("bench 8x8x8 --quantize-input int8", "--quantize-input needs --quantize int8 or"),
+        ("explain m --quantize bf16 --quantize-input int8", "--quantize-input needs --quantize"),
         ("bench 8x8x8 --activation relu --dtype c64", "--activation needs a real"),
         ("bench 8x8x8 --rounds 0", "--rounds: '0' is not a whole number"),
         ("bench 8x8x8 --threads 100000", "--threads is 100000, but there are"),
@@ -137,7 +139,10 @@ def test_every_type_passes_its_check(library, dtype):
     plain = Case(Shape(2, 70, 50, 300), dtype, linear=False, activation=None)
     layer = Case(Shape(1, 70, 50, 300), dtype, linear=True, activation=None)
     quantized = [layer._replace(quantize=name) for name in LOWEST_CODES if dtype in QUANTIZABLE]
-    for case in [plain, layer, *quantized]:
+    rounded = [
+        case._replace(quantize_input="int8") for case in quantized if case.quantize != "bf16"
+    ]
+    for case in [plain, layer, *quantized, *rounded]:
         assert isinstance(race.load(library, case), race.Turns), case
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import matfuse as mf
 from matfuse import _cli as cli
 from paddle_files import IDS, Pdmodel, Pir, expected, small_pir
+from reference import assert_same, normal
 
 OUTPUTS = "-o a.npy -o b"
 
@@ -72,6 +74,22 @@ def test_options_may_come_between_the_other_arguments(line):
     np.save("-ids.npy", IDS)
     assert command(f"run {line}") == 0
     assert 1e-4 < np.abs(np.load("a.npy") - expected(IDS)[0]).max() < 0.1
+
+
+def test_a_tied_table_is_quantised_as_the_options_say():
+    table, ids = normal(24, 128), np.array([[3, 23, 0]])
+    p = Pdmodel()
+    shared = p.parameter("e", table)
+    x = p.add("lookup_table_v2", {"Ids": p.input("ids", [-1, -1], "int64"), "W": shared})
+    p.output(p.add("matmul_v2", {"X": x, "Y": shared}, trans_y=True)).save(Path("tied"))
+    np.save("three.npy", ids)
+    for flags, options in {
+        "": {"quantize": "int8"},
+        "--quantize-input int8": {"quantize": "int8", "quantize_input": "int8"},
+        "--quantize-embeddings int4 --group-size 128": {"quantize": "int4", "group_size": 128},
+    }.items():
+        assert command(f"run tied three.npy -o y.npy --quantize int4 {flags}") == 0
+        assert_same(np.load("y.npy"), mf.linear(table[ids], mf.pack(table, **options)))
 
 
 def test_an_unknown_option_before_the_command_is_named(capsys):

@@ -29,6 +29,8 @@ def test_entry_point():
         ({"quantize": "int3"}, "int3"),
         ({"quantize": "int8", "pack": False}, "pack cannot be False"),
         ({"quantize": "int4", "group_size": -1}, "group_size"),
+        ({"quantize_input": "int8"}, "quantize_input"),
+        ({"quantize_embeddings": "int3"}, "quantize_embeddings"),
     ],
 )
 def test_bad_options(record, options, message):

@@ -456,7 +456,9 @@ def test_explained_graph_keeps_its_weights(record):
     [
         ({"quantize": "bf16"}, 8),
         ({"quantize": "int8"}, 7),
+        ({"quantize": "int8", "quantize_input": "int8"}, 6),
         ({"quantize": "int4"}, 3),
+        ({"quantize": "int4", "quantize_input": "int8"}, 3),
         ({"quantize": "int4", "group_size": 64}, 3),
     ],
 )

@@ -63,6 +63,12 @@ def test_a_mismatch_fails_the_run(minilm, monkeypatch, capsys):
     assert "DO NOT match" in capsys.readouterr().out
 
 
+def test_int8_keeps_the_embeddings_close(minilm, capsys):
+    assert minilm.main(["--quantize", "int8", "--quantize-input", "int8"]) == 0
+    cosine = re.search(r"least cosine .* is ([\d.]+)$", capsys.readouterr().out)[1]
+    assert 0.997 < float(cosine) < 1
+
+
 def test_a_file_from_windows_is_read(minilm, tmp_path):
     path = tmp_path / "sentences.txt"
     path.write_bytes("\ufeffCafé one \r\n\r\nTwo".encode())

@@ -79,6 +79,7 @@ class Case(NamedTuple):
     linear: bool
     activation: str | None
     quantize: Quantization | None = None
+    quantize_input: Literal["int8"] | None = None
 
     @property
     def types(self) -> Types:
@@ -125,11 +126,14 @@ def random_values(case: Case, generator: np.random.Generator, shape: tuple[int, 
     return values
 
 
-def quantized_weight(lowest: int, generator: np.random.Generator, shape: tuple[int, int]) -> Array:
+def quantized_values(
+    form: Quantization, generator: np.random.Generator, shape: tuple[int, ...], variance: float
+) -> Array:
     """Values that quantising keeps, so that every library has the same sums to do and to pass."""
+    lowest = LOWEST_CODES[form]
     codes = generator.integers(lowest + 1, -lowest, shape, np.int8)
-    codes[:, ::SMALLEST_GROUP] = lowest
-    exponent = -round(math.log2(-lowest * math.sqrt(shape[1] / 3)))  # keeps the sums near 1
+    codes[..., ::SMALLEST_GROUP] = lowest
+    exponent = -round(math.log2(-lowest / math.sqrt(3 * variance)))
     return np.asarray(codes * np.float32(2.0**exponent))
 
 
@@ -145,9 +149,12 @@ def make_operands(case: Case) -> Operands:
     batch, m, n, k = case.shape
     factors, result, _ = case.types
     lead = (batch,) if batch > 1 else ()
-    a = stored(factors, random_values(case, generator, (*lead, m, k)))
+    if case.quantize_input:
+        a = stored(factors, quantized_values(case.quantize_input, generator, (*lead, m, k), 1))
+    else:
+        a = stored(factors, random_values(case, generator, (*lead, m, k)))
     if case.quantize:
-        b = quantized_weight(LOWEST_CODES[case.quantize], generator, (n, k))
+        b = quantized_values(case.quantize, generator, (n, k), 1 / k)  # keeps the sums near 1
     else:
         b = random_values(case, generator, (n, k) if case.linear else (*lead, k, n))
         if not case.is_integer():

@@ -18,7 +18,7 @@ def matfuse_call(case: Case, operands: Operands) -> Call | None:
     a, b, bias, out = operands
     if not case.linear:
         return partial(mf.matmul, a, b, out=out)
-    weight = mf.pack(b.T, quantize=case.quantize)
+    weight = mf.pack(b.T, quantize=case.quantize, quantize_input=case.quantize_input)
     return partial(mf.linear, a, weight, bias, activation=case.activation, out=out)
 
 

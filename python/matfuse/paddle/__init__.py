@@ -110,14 +110,21 @@ def load(
     passes: Iterable[str] | None = None,
     quantize: _Quantize = None,
     group_size: int | None = None,
+    quantize_input: Literal["int8"] | None = None,
+    quantize_embeddings: _Quantize = None,
 ) -> Model:
     """Read a model that Paddle exported, and optimise it.
 
     `prefix` is that of its files, its `.json` or `.pdmodel`, or a folder with one model.
     The options are those of Graph.optimize().
     """
-    options: dict[str, Any] = {"quantize": quantize, "group_size": group_size}
-    options["passes"] = passes if passes is None or isinstance(passes, str) else list(passes)
+    options: dict[str, Any] = {
+        "quantize": quantize,
+        "group_size": group_size,
+        "quantize_input": quantize_input,
+        "quantize_embeddings": quantize_embeddings,
+        "passes": passes if passes is None or isinstance(passes, str) else list(passes),
+    }
     Graph().optimize(**options)  # so that a bad option is not blamed on a file
     source = _find_program(Path(prefix))
     with blaming(source):

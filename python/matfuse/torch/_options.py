@@ -5,15 +5,29 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from matfuse import _native
+from matfuse.graph import Graph
 
 
 class Options(NamedTuple):
     pack: bool = False
     quantize: Any = None
     group_size: int | None = None
+    quantize_input: Any = None
+    quantize_embeddings: Any = None
+
+    def optimize(self, graph: Graph) -> Graph:
+        return graph.optimize(
+            quantize=self.quantize,
+            group_size=self.group_size,
+            quantize_input=self.quantize_input,
+            quantize_embeddings=self.quantize_embeddings,
+        )
+
+    @property
+    def sets_embeddings_apart(self) -> bool:
+        if self.quantize_embeddings is None:
+            return bool(self.quantize == "int4")
+        return bool(self.quantize_embeddings != self.quantize)
 
 
 def read_options(given: Mapping[str, Any] | None) -> Options:
@@ -24,11 +38,9 @@ def read_options(given: Mapping[str, Any] | None) -> Options:
     options = Options(**(given or {}))
     if not isinstance(options.pack, bool):
         raise TypeError(f"matfuse: the option pack is {options.pack!r}, but must be True or False")
-    # pack() is the one judge of these two.
-    weight = np.zeros((1, 1), np.float32)
-    _native.pack(weight, quantize=options.quantize, group_size=options.group_size)
-    if options.quantize is None:
+    options.optimize(Graph())  # which is the one judge of the others
+    if options.quantize is None and options.quantize_embeddings is None:
         return options
     if given and given.get("pack") is False:
-        raise ValueError("matfuse: the option quantize packs the weights, so pack cannot be False")
+        raise ValueError("matfuse: quantising packs the weights, so pack cannot be False")
     return options._replace(pack=True)

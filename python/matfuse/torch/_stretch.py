@@ -18,6 +18,7 @@ from torch.fx.node import map_arg
 from matfuse._torch import find_tracer, has_tangent
 from matfuse.graph import Graph
 from matfuse.graph._size import LIMIT
+from matfuse.torch._embeddings import find_embeddings
 from matfuse.torch._examples import UnsupportedError, example_of, is_float, is_weight, memory_order
 from matfuse.torch._options import Options
 from matfuse.torch._partition import Run
@@ -72,9 +73,11 @@ class Program:
         given = dict(zip(stretch.inputs, arguments, strict=True))
         self.lease, self._pick_weights = lease, stretch.pick_weights
         held = {stretch.weights[place]: each for place, each in lease.held.items()}
-        translation = Translation(
-            stretch.symbols, {node: given[node] for node in stretch.floats}, held
-        )
+        floats = {node: given[node] for node in stretch.floats}
+        embeddings: set[Node] = set()
+        if stretch.options.sets_embeddings_apart:
+            embeddings = find_embeddings({node: given[node] for node in held})
+        translation = Translation(stretch.symbols, floats, held, embeddings)
         graph = translation.graph
         for node, rule in stretch.rules.items():
             translation.add(node, rule)
@@ -96,8 +99,7 @@ class Program:
         self._lacks_input = not translation.inputs and not loose
         if self._lacks_input:
             graph.input("kind", (), torch.uint8)
-        options = stretch.options
-        self.graph = graph.optimize(quantize=options.quantize, group_size=options.group_size)
+        self.graph = stretch.options.optimize(graph)
 
     def inputs(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         tensors = (_POINT,) if self._lacks_input else self._tensors(arguments)

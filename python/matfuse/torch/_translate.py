@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import traceback
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import sympy
@@ -46,6 +46,7 @@ class Translation:
         symbols: Mapping[sympy.Symbol, Node],
         floats: Mapping[Node, float],
         weights: Mapping[Node, Held],
+        embeddings: Container[Node] = (),
     ) -> None:
         self.graph = Graph()
         self.values: dict[Node, Any] = {}
@@ -53,7 +54,8 @@ class Translation:
         self._symbols = symbols
         self._floats = floats
         self._weights = weights
-        self._held: dict[Value, Held] = {}
+        self._embeddings = embeddings
+        self._held: dict[Value, Node] = {}
         self._sizes: dict[sympy.Expr, int | Size] = {}
         self._axes: set[int | Size] = set()
 
@@ -88,12 +90,16 @@ class Translation:
     def shape(self, example: torch.Tensor) -> tuple[int | Size, ...]:
         return tuple(map(self._size, example.shape))
 
+    def _add_weight(self, node: Node, dtype: torch.dtype) -> Value:
+        weight = self._weights[node].weight(dtype)
+        return self.graph.weight(weight, embedding=node in self._embeddings)
+
     def cast(self, x: Value, dtype: torch.dtype) -> Value:
         """A packed weight is cast once for all graphs, so that they share its packed copy."""
         if x.dtype.name == dtype_name(dtype, "matfuse", "dtype"):
             return x
         if x in self._held:
-            return self.graph.weight(self._held[x].weight(dtype))
+            return self._add_weight(self._held[x], dtype)
         return self.graph.cast(x, dtype)
 
     def _take_tensor(self, node: Node, example: torch.Tensor) -> Value:
@@ -101,8 +107,8 @@ class Translation:
         if held := self._weights.get(node):
             if held.dtype != example.dtype:  # Dynamo does not trace a frozen weight again
                 raise UnsupportedError(f"{node.name} has changed its type since it was traced")
-            value = self.graph.weight(held.weight(example.dtype))
-            self._held[value] = held
+            value = self._add_weight(node, example.dtype)
+            self._held[value] = node
             return value
         value = self.graph.input(node.name, self.shape(example), example.dtype)
         self._axes.update(value.shape)
