@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""SmolLM2's perplexity in eager f32, and through our back end with each form of weights."""
+"""SmolLM2's perplexity in eager f32, and through our back end with each form of weights.
+
+The output layer is the embedding table, so int4 leaves it in int8 unless a form says otherwise.
+"""
 
 import argparse
 import sys
@@ -18,8 +21,9 @@ FORMS: dict[str, dict[str, Any]] = {
     "f32": {"pack": True},
     "bf16": {"quantize": "bf16"},
     "int8": {"quantize": "int8"},
-    "int4, groups of 32": {"quantize": "int4", "group_size": 32},
-    "int4, groups of 128": {"quantize": "int4"},
+    "int4": {"quantize": "int4"},
+    "int4, groups of 128": {"quantize": "int4", "group_size": 128},
+    "int4, the output layer too": {"quantize": "int4", "quantize_embeddings": "int4"},
 }
 
 
@@ -36,6 +40,7 @@ def score(model: Any, windows: Any) -> tuple[float, Any]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path, help="a file to score in place of Python's reference")
+    parser.add_argument("--form", action="append", choices=FORMS, help="only this; may be repeated")
     options = parser.parse_args()
     text = options.text.read_text() if options.text else " ".join(topics[TOPIC].split())
     ids = torch.tensor(AutoTokenizer.from_pretrained(MODEL).encode(text, verbose=False))
@@ -47,14 +52,17 @@ def main() -> int:
 
     eager, expected = score(model, windows)
     print(f"{MODEL}, {len(windows)} windows of {LENGTH} tokens\n")
-    print("| Weights | Perplexity | Over eager's | Same likeliest token |\n|---|---|---|---|")
-    print(f"| f32, eager | {eager:.3f} | | |")
-    for name, settings in FORMS.items():
-        torch.compiler.reset()
-        compiled = torch.compile(model, backend="matfuse", options=settings)
-        perplexity, choices = score(compiled, windows)
-        same = float((choices == expected).float().mean())
-        print(f"| {name} | {perplexity:.3f} | {perplexity / eager - 1:+.2%} | {same:.1%} |")
+    print("| Weights | Inputs | Perplexity | Over eager's | Same likeliest token |")
+    print(f"|---|---|---|---|---|\n| f32, eager | f32 | {eager:.3f} | | |")
+    for name in options.form or FORMS:
+        for inputs in (None, "int8") if name.startswith("int") else (None,):
+            torch.compiler.reset()
+            settings = FORMS[name] | {"quantize_input": inputs}
+            compiled = torch.compile(model, backend="matfuse", options=settings)
+            perplexity, choices = score(compiled, windows)
+            same = float((choices == expected).float().mean())
+            figures = f"{perplexity:.3f} | {perplexity / eager - 1:+.2%} | {same:.1%}"
+            print(f"| {name} | {inputs or 'f32'} | {figures} |", flush=True)
     return 0
 
 
