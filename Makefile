@@ -107,10 +107,11 @@ fuzz: package
 	@tools/require clang
 	cmake -S . -B build/fuzz --log-level=WARNING -DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_ARGS) \
 	    -DCMAKE_C_COMPILER=clang -DMATFUSE_CUDA=OFF -DMATFUSE_FUZZ=ON
-	cmake --build build/fuzz --target fuzz_tensors fuzz_graph
+	cmake --build build/fuzz --target fuzz_tensors fuzz_graph fuzz_packed
 	.venv/bin/python -m pip install --quiet atheris
-	cd build/fuzz && mkdir -p tensors graph paddle && \
+	cd build/fuzz && mkdir -p tensors graph packed paddle && \
 	    tests/fuzz/fuzz_tensors tensors $(FUZZ) && tests/fuzz/fuzz_graph graph $(FUZZ) && \
+	    tests/fuzz/fuzz_packed packed $(FUZZ) && \
 	    PYTHONPATH=$(CURDIR)/tests/support $(CURDIR)/.venv/bin/python \
 	        $(CURDIR)/tests/fuzz/fuzz_paddle.py paddle $(FUZZ) $(PADDLE_FUZZ_ARGS)
 

@@ -64,8 +64,8 @@ static extent measure(const mf_tensor *tensor) {
     return found;
 }
 
-/* It lasts until the next input. */
-static uint8_t *take_block(size_t bytes) {
+uint8_t *take_block(size_t bytes) {
+    require(bytes <= ROOM && block_count < MOST_BLOCKS, "room for a block");
     uint8_t **room = &rooms[block_count++];
     if (!*room) {
         uint8_t *all = mmap(NULL, ROOM + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -22,6 +22,9 @@ int mostly_between(int low, int high);
 
 mf_scalar any_scalar(void);
 
+/* Up to 320 KiB, with an inaccessible page at one end. It lasts until the next input. */
+uint8_t *take_block(size_t bytes);
+
 /* Gives a tensor of any fields memory, if those let a call accept it: the bytes that it
  * spans, with an inaccessible page at one end. One that would need much is made smaller. */
 void give_memory(mf_tensor *tensor);
