@@ -5,7 +5,9 @@ import os
 import pickle
 import subprocess
 import sys
+import zlib
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,12 +16,12 @@ import matfuse as mf
 from quantized import FORMATS, random_weight
 from reference import BF16, TYPES, assert_same, normal
 
-ATTRIBUTES = ("shape", "dtype", "format", "quantize", "quantize_input", "group_size")
 X = normal(3, 512, seed=1)
 
 
 def described(packed):
-    return [getattr(packed, name) for name in ATTRIBUTES]
+    options = (packed.quantize, packed.quantize_input, packed.group_size)
+    return (packed.shape, packed.dtype.name, packed.format, *options)
 
 
 def assert_survives(packed, x):
@@ -117,3 +119,16 @@ pickle.dump(answers, sys.stdout.buffer)
         assert_same(values, mf.unpack(weight))
         assert_same(product, mf.linear(X, weight))
         assert_same(product, mf.linear(X, returned))
+
+
+def test_the_first_version_still_opens():
+    """Users have files like this one, so it is never written again: a new version gets its own.
+
+    It has a weight of each format and each type, with its attributes and its values' checksum.
+    """
+    stored = pickle.loads((Path(__file__).parent / "data/packed_weights_v1.pickle").read_bytes())
+    assert {packed.format for packed, _, _ in stored} >= {*FORMATS, "bf16", "f32"}
+    for packed, attributes, checksum in stored:
+        assert described(packed) == attributes
+        values = mf.unpack(packed).astype(np.complex128) + 0  # so that no zero is negative
+        assert zlib.crc32(values.tobytes()) == checksum, packed
