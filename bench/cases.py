@@ -2,7 +2,7 @@
 
 import random
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 SIZES = {"f64": 8, "f32": 4, "bf16": 2, "f16": 2, "i8": 1}
 CHOICES = {
@@ -16,6 +16,15 @@ COLD_BYTES = 192 << 20  # cold cases rotate through this many bytes of weights, 
 MAX_COPIES = 1024
 MOST_DRAWN_OPERATIONS = 4 << 30  # so that a sweep takes minutes
 MOST_DRAWN_ELEMENTS = 1 << 25
+
+
+class Timed(Protocol):
+    """What a race needs of a case."""
+
+    @property
+    def group(self) -> str: ...
+    def operations(self) -> int: ...
+    def request(self) -> str: ...
 
 
 class Case(NamedTuple):

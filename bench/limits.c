@@ -143,31 +143,51 @@ static double time_reading(const mf_tensor weights[WEIGHTS], size_t streams, int
     return now() - start;
 }
 
-static double time_rows(const mf_tensor weights[WEIGHTS], const mf_tensor *x, mf_tensor *y,
+static double time_rows(const mf_tensor weights[], int count, const mf_tensor *x, mf_tensor *y,
                         int threads) {
     mf_context context = {.threads = threads};
     let_threads_sleep();
     double start = now();
-    for (int w = 0; w < WEIGHTS; w++) check(mf_linear(&context, y, x, &weights[w], NULL));
+    for (int w = 0; w < count; w++) check(mf_linear(&context, y, x, &weights[w], NULL));
     return now() - start;
 }
 
+/* Q4_0 for int8 inputs, in as many copies as have about the bytes of the f32 weights. */
+enum { Q4_ROW_BYTES = WEIGHT / 32 * 18, Q4_WEIGHTS = 7 * WEIGHTS };
+
+static void pack_q4(mf_tensor packed[Q4_WEIGHTS]) {
+    mf_tensor blocks;
+    check(mf_empty(NULL, &blocks, MF_U8, MF_SHAPE(WEIGHT, Q4_ROW_BYTES)));
+    /* Any two of these bytes make an ordinary f16. */
+    for (int64_t i = 0; i < (int64_t)WEIGHT * Q4_ROW_BYTES; i++)
+        ((uint8_t *)blocks.data)[i] = (uint8_t)(32 + i * 7919 % 31);
+    mf_pack_blocks_options options = {.quantize_input = MF_QUANTIZE_INT8};
+    for (int w = 0; w < Q4_WEIGHTS; w++)
+        check(mf_pack_blocks(NULL, &packed[w], &blocks, MF_Q4_0, &options));
+    mf_free(&blocks);
+}
+
 /* The ceiling is that of the best number of streams. */
-static void report_memory(mf_tensor weights[2][WEIGHTS], int threads) {
+static void report_memory(mf_tensor weights[2][WEIGHTS], const mf_tensor q4[Q4_WEIGHTS],
+                          int threads) {
     mf_tensor x = matrix(MF_F32, 1, WEIGHT);
     mf_tensor y = matrix(MF_F32, 1, WEIGHT);
     double bare = INFINITY;
-    double rows[2] = {INFINITY, INFINITY};
+    double rows[3] = {INFINITY, INFINITY, INFINITY};
     for (int trial = 0; trial < TRIALS; trial++) {
         let_threads_sleep();
         for (size_t streams = 1; streams <= MOST_STREAMS; streams *= 4)
             bare = fmin(bare, time_reading(weights[0], streams, threads));
         for (int i = 1; i >= 0; i--)
-            rows[i] = fmin(rows[i], time_rows(weights[i], &x, &y, threads));
+            rows[i] = fmin(rows[i], time_rows(weights[i], WEIGHTS, &x, &y, threads));
+        rows[2] = fmin(rows[2], time_rows(q4, Q4_WEIGHTS, &x, &y, threads));
     }
     double giga = 1e-9 * WEIGHTS * WEIGHT_BYTES;
-    printf("read  %d thread(s) %7.1f GB/s    one row %.1f, %.0f%%; packed %.1f, %.0f%%\n", threads,
-           giga / bare, giga / rows[0], 100 * bare / rows[0], giga / rows[1], 100 * bare / rows[1]);
+    double q4_rate = 1e-9 * Q4_WEIGHTS * WEIGHT * Q4_ROW_BYTES / rows[2];
+    printf("read  %d thread(s) %7.1f GB/s    one row %.1f, %.0f%%; packed %.1f, %.0f%%; Q4_0 %.1f, "
+           "%.0f%%\n",
+           threads, giga / bare, giga / rows[0], 100 * bare / rows[0], giga / rows[1],
+           100 * bare / rows[1], q4_rate, 100 * q4_rate * bare / giga);
     free(x.data);
     free(y.data);
 }
@@ -182,11 +202,14 @@ int main(void) {
         weights[0][w] = matrix(MF_F32, WEIGHT, WEIGHT);
         check(mf_pack(NULL, &weights[1][w], &weights[0][w], NULL));
     }
+    mf_tensor q4[Q4_WEIGHTS];
+    pack_q4(q4);
     for (int threads = 1; threads <= omp_get_num_procs(); threads *= 2)
-        report_memory(weights, threads);
+        report_memory(weights, q4, threads);
     for (int w = 0; w < WEIGHTS; w++) {
         free(weights[0][w].data);
         mf_free(&weights[1][w]);
     }
+    for (int w = 0; w < Q4_WEIGHTS; w++) mf_free(&q4[w]);
     return EXIT_SUCCESS;
 }

@@ -8,13 +8,15 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cases import Case
+from cases import Case, Timed
 
 SOURCES = Path(__file__).resolve().parent / "contenders"
 INCLUDE = SOURCES.parents[1] / "include"
 PATIENCE = 20  # seconds; a contender that takes longer over one request is out of that case
 
 PEERS = ("mkl", "openblas", "blis", "onednn", "libxsmm", "blis32", "onednn32", "numpy", "torch")
+QUANTISED_PEERS = ("llama.cpp", "ort")
+EVERY_PEER = PEERS + QUANTISED_PEERS
 OUR_BLAS = "matfuse-blas"
 OURS = ("matfuse", "matfuse-c", OUR_BLAS)
 BASELINE = "baseline"  # another build of ours, which is not scored
@@ -38,8 +40,9 @@ class Contender:
     environment: dict[str, str]
     process: "subprocess.Popen[str] | None" = field(default=None, init=False)
 
-    def load(self, case: Case) -> str:
-        if self.name.endswith("32"):  # runs a narrow type's shape in f32, as its user could
+    def load(self, case: Timed) -> str:
+        # Such a peer runs a narrow type's shape in f32, as its user could.
+        if self.name.endswith("32") and isinstance(case, Case):
             if case.dtype in ("f32", "f64"):
                 return "skip"
             case = case._replace(dtype="f32")

@@ -11,12 +11,12 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from cases import SIZES, Case, draw_sweep, read_suite
-from roster import BASELINE, OUR_BLAS, OURS, PEERS, Contender, Setup, make_contender
+from cases import SIZES, Case, Timed, draw_sweep, read_suite
+from roster import BASELINE, EVERY_PEER, OUR_BLAS, OURS, PEERS, Contender, Setup, make_contender
 
 ROOT = Path(__file__).resolve().parents[1]
 CAP = 2  # a win counts for at most this in a mean, so that one weak peer cannot carry it
@@ -29,10 +29,10 @@ Results = dict[str, float | str]
 def is_settled(name: str, times: list[float], best: float) -> bool:
     """Whether a peer is so far behind that more turns would only cost time."""
     margin = 1.7 if len(times) > 1 else 5
-    return name in PEERS and bool(times) and min(times) > margin * best
+    return name in EVERY_PEER and bool(times) and min(times) > margin * best
 
 
-def race(case: Case, contenders: list[Contender], rounds: int, seconds: float) -> Results:
+def race(case: Timed, contenders: list[Contender], rounds: int, seconds: float) -> Results:
     results: Results = {each.name: each.load(case) for each in contenders if each.name in OURS}
     if results and all(reply == "skip" for reply in results.values()):
         return results
@@ -41,7 +41,7 @@ def race(case: Case, contenders: list[Contender], rounds: int, seconds: float) -
     for turn in range(rounds):
         # Among the peers alone: the fastest of them is never dropped, however far ahead we are.
         best = min(
-            (min(times) for name, times in samples.items() if times and name in PEERS),
+            (min(times) for name, times in samples.items() if times and name in EVERY_PEER),
             default=math.inf,
         )
         for contender in contenders[:: -1 if turn % 2 else 1]:
@@ -70,10 +70,10 @@ def score(results: Results) -> float | None:
     """The fastest peer's time over ours: 0 if we failed, and None if either side is missing."""
     if any(results.get(name) in ("wrong", "crash", "error", "slow") for name in OURS):
         return 0.0
-    return ratio(fastest(results, PEERS), fastest(results, OURS))
+    return ratio(fastest(results, EVERY_PEER), fastest(results, OURS))
 
 
-def cell(case: Case, result: float | str) -> str:
+def cell(case: Timed, result: float | str) -> str:
     if isinstance(result, float):
         return f"{case.operations() / result / 1e9:.1f}"
     return "-" if result == "skip" else result
@@ -89,16 +89,14 @@ def print_summary(name: str, ratios: list[float], cap: float = CAP) -> None:
     print(f"{name}: geomean {mean:.2f} worst {worst:.2f} over {len(ratios)} cases")
 
 
-def run(cases: list[Case], contenders: list[Contender], options: argparse.Namespace) -> bool:
+def run(title: str, cases: Sequence[Timed], contenders: list[Contender], rounds: int, seconds: float) -> bool:
     """Prints the table and the means, and tells whether matfuse passed every case that it ran."""
     names = [contender.name for contender in contenders]
-    mode = ", reproducible" if options.reproducible else ""
-    mode += ", AVX2" if options.avx2 else ""
-    print_row(f"Gop/s, {options.threads} thread(s){mode}", [*names, "ratio"])
+    print_row(title, [*names, "ratio"])
     scores = defaultdict(list)
     gains = []
     for case in cases:
-        results = race(case, contenders, options.rounds, options.seconds)
+        results = race(case, contenders, rounds, seconds)
         cells = [cell(case, results.get(name, "skip")) for name in names]
         value = score(results)
         if value is None:
@@ -214,8 +212,11 @@ def main() -> int:
         cases = select_cases(options)
     except (OSError, ValueError) as error:
         parser.error(str(error))
+    title = f"Gop/s, {options.threads} thread(s)"
+    title += ", reproducible" if options.reproducible else ""
+    title += ", AVX2" if options.avx2 else ""
     with open_contenders(parser, options, cases) as contenders:
-        return 0 if run(cases, contenders, options) else 1
+        return 0 if run(title, cases, contenders, options.rounds, options.seconds) else 1
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ function(matfuse_add_kernels name set header)
     functions:REALS:32 online_softmax:REALS:32 dequantize:REALS:32 block_dots:I16_PAIRS:32)
   if(NOT given_BASE)
     set(given_BASE ${set})
-    list(APPEND parts convert:REALS:32 reductions:REALS:32 families:I16_PAIRS:32
-      families:INTEGERS:32 families:INTEGERS:64 elements:INTEGERS:32 elements:INTEGERS:64)
+    list(APPEND parts convert:REALS:32 reductions:REALS:32 scale_search:REALS:32
+      families:I16_PAIRS:32 families:INTEGERS:32 families:INTEGERS:64
+      elements:INTEGERS:32 elements:INTEGERS:64)
   endif()
   foreach(arithmetic ${given_WITH})
     list(APPEND parts families:${arithmetic}:32)
@@ -45,8 +46,8 @@ function(matfuse_add_kernels name set header)
       # Their tallest tile needs every one of AVX2's registers, and GCC would waste one on a copy.
       target_compile_options(${target} PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-tree-coalesce-vars>)
     endif()
-    if(file STREQUAL block_dots)
-      # GCC would make a tree of each chain of sums, whose branches do not fit the registers.
+    if(file MATCHES "block_dots|dequantize")
+      # GCC would reorder their steps, and make trees of chains, until they outgrew the registers.
       target_compile_options(${target} PRIVATE
         "$<$<C_COMPILER_ID:GNU>:-fno-tree-reassoc;-fno-tree-ter>")
     endif()

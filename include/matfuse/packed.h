@@ -88,8 +88,8 @@ typedef struct mf_pack_codes_options {
     mf_quantization quantize_input; /* as in mf_pack_options */
     mf_code_layout layout;
     int64_t in_features; /* for MF_CODES_PACKED; by default, as many as a row has room for */
-    /* A multiple of 32; the last group may be short. By default the groups are equal or, if they
-     * cannot be, a power of two. */
+    /* A multiple of 32; the last group may be short. By default the groups are equal if their count
+     * divides in_features, and else their size is a power of two. */
     int64_t group_size;
     uint64_t reserved[8]; /* must be zero */
 } mf_pack_codes_options;
@@ -124,7 +124,8 @@ MF_API mf_status mf_unpack(const mf_context *context, mf_tensor *out, const mf_t
                            const mf_tensor *rows);
 
 /* Writes a packed weight as bytes that every CPU and every later release can load. `bytes` is
- * overwritten with a u8 tensor of one axis; release it with mf_free. */
+ * overwritten with a u8 tensor of one axis; release it with mf_free. A transposed view is saved as
+ * the weight itself. */
 MF_API mf_status mf_save_packed(const mf_context *context, mf_tensor *bytes,
                                 const mf_tensor *packed);
 

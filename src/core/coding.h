@@ -14,7 +14,10 @@
  * A quad is the codes of four neighbouring inputs, with one in each byte of a word. With 8 bits,
  * row q is quad q. Otherwise row q % 4 has the low four bits of quad q, in its low nibbles if
  * q < 4. A fifth bit is bit q of row 4. A fifth and a sixth start at bit 2 * (q % 4) of row
- * 4 + q / 4. */
+ * 4 + q / 4.
+ *
+ * A dot product of bytes wants each word whole. So it is for a weight that rounds its inputs. In
+ * any other, a row of words is four rows of their bytes, each of which widens to a step of f32. */
 #pragma once
 
 #include "core/arithmetic.h"

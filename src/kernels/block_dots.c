@@ -4,113 +4,12 @@
  * A block of one panel is decoded into registers, and every row passes it there. So one kernel
  * serves one row, a few and many, and the weight is never expanded in memory. A block's sum is an
  * exact integer however it is found, so all sets with an FMA give the same bits. */
-#include "kernels/codes.h"
-
-#include <float.h>
-
-#define HAS_QUADS (ARITHMETIC == BYTE_QUADS)
+#include "kernels/input_blocks.h"
 
 /* A dot product takes four cycles on two ports, so eight chains keep it busy. Sums of pairs wait
  * only on their additions. */
 enum { ROWS_AT_ONCE = HAS_QUADS ? 8 / CODE_VECTORS : 1 };
 
-/* One block of a row. Those of a strip's rows lie side by side. */
-typedef struct input_block {
-    float scale, sum;  /* the second is that of the rounded values */
-    int32_t starts[2]; /* -zero times the sum of the codes: of all, or of each half */
-    int8_t codes[];    /* 32, or their low digits and then their high ones */
-} input_block;
-
-MF_INLINE int level_bits(mf_code_kind kind) {
-    return kind == MF_4_BITS_TO_8 ? 8 : kind == MF_4_BITS_TO_5 ? 5 : mf_stored_bits(kind);
-}
-
-/* Two products of whole bytes can pass 16 bits, so the input is split as 16 * high + low, with
- * digits from -8 to 8. */
-MF_INLINE bool takes_digits(mf_code_kind kind) { return !HAS_QUADS && level_bits(kind) == 8; }
-
-/* Arm's instruction takes signed levels, so those of 8 bits have the zero taken off first. */
-MF_INLINE bool centres_levels(mf_code_kind kind) {
-#if HAS_QUADS
-    return VECTOR_SIGNED_QUADS && level_bits(kind) == 8;
-#else
-    (void)kind;
-    return false;
-#endif
-}
-
-MF_INLINE int64_t input_bytes(mf_code_kind kind) {
-    return (int64_t)sizeof(input_block) + (int64_t)MF_CODE_BLOCK * (1 + takes_digits(kind));
-}
-
-static int64_t bytes_of_input(const mf_coding *coding) { return input_bytes(coding->kind); }
-
-/* Rounding the inputs */
-
-enum { BLOCK_VECTORS = MF_CODE_BLOCK / LANES };
-
-MF_INLINE vector_bits larger(vector_bits a, vector_bits b) {
-    return select_bits((vector_integers)a > (vector_integers)b, a, b);
-}
-
-/* As integers, magnitudes are in order, with NaN above them all. */
-MF_INLINE vector largest_magnitude(const vector values[]) {
-    vector_bits largest = (vector_bits)values[0] & INT32_MAX;
-    MF_UNROLL
-    for (int v = 1; v < BLOCK_VECTORS; v++)
-        largest = larger(largest, (vector_bits)values[v] & INT32_MAX);
-    MF_UNROLL
-    for (int bytes = VECTOR_BYTES / 2; bytes >= 4; bytes /= 2)
-        largest = larger(largest, (vector_bits)vector_swap((vector)largest, bytes));
-    return (vector)largest;
-}
-
-MF_INLINE int32_t sum_lanes(vector_bits sums) {
-    MF_UNROLL
-    for (int bytes = VECTOR_BYTES / 2; bytes >= 4; bytes /= 2)
-        sums += (vector_bits)vector_swap((vector)sums, bytes);
-    return (int32_t)sums[0];
-}
-
-MF_INLINE void round_block(const float *from, int32_t zero, bool halves, bool digits,
-                           input_block *to) {
-    vector values[BLOCK_VECTORS];
-    MF_UNROLL
-    for (int64_t v = 0; v < BLOCK_VECTORS; v++) values[v] = vector_load(from + v * LANES);
-    vector scale = largest_magnitude(values) / 127;
-    vector divisor = vector_select_less(vector_splat(0), scale, scale, vector_splat(1));
-    vector_bits sums[2] = {0};
-    MF_UNROLL
-    for (int64_t v = 0; v < BLOCK_VECTORS; v++) {
-        /* A scale that is subnormal, or not finite, may leave a quotient out of range. */
-        vector held =
-            vector_min(vector_max(values[v] / divisor, vector_splat(-127)), vector_splat(127));
-        /* This sum has no room for a fraction, so it is rounded, with ties to even. */
-        vector_bits codes = (vector_bits)(held + 0x1.8p23F) - 0x4b400000;
-        sums[halves && 2 * v >= BLOCK_VECTORS] += codes;
-        vector_bits high = (vector_bits)((vector_integers)(codes + 8) >> 4);
-        vector_narrow_8(to->codes + v * LANES, digits ? codes - 16 * high : codes);
-        if (digits) vector_narrow_8(to->codes + MF_CODE_BLOCK + v * LANES, high);
-    }
-    int32_t first = sum_lanes(sums[0]);
-    int32_t second = halves ? sum_lanes(sums[1]) : 0;
-    to->scale = scale[0] <= FLT_MAX ? scale[0] : __builtin_nanf("");
-    to->sum = to->scale * (float)(first + second);
-    to->starts[0] = -zero * first;
-    to->starts[1] = -zero * second;
-}
-
-static void round_inputs(const mf_coding *coding, char *to, int64_t stride, const float *from,
-                         int64_t blocks) {
-    mf_code_kind kind = coding->kind;
-    int32_t zero = centres_levels(kind) ? 0 : (int32_t)coding->zero;
-    for (; blocks > 0; blocks--, from += MF_CODE_BLOCK, to += stride)
-        round_block(from, zero, kind == MF_6_BITS, takes_digits(kind), (input_block *)to);
-}
-
-/* Multiplying */
-
-typedef uint8_t byte_lanes __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t half_lanes __attribute__((vector_size(VECTOR_BYTES)));
 
 typedef struct weight_block {
@@ -142,8 +41,7 @@ MF_INLINE void load_block(variant of, const mf_coding *coding, const code_cursor
         load_quads(of.kind, coding, at, 0, v, to->quads[v]);
         if (!centres_levels(of.kind)) continue;
         MF_UNROLL
-        for (int q = 0; q < MF_BLOCK_QUADS; q++)
-            to->quads[v][q] = (vector_bits)((byte_lanes)to->quads[v][q] - (uint8_t)coding->zero);
+        for (int q = 0; q < MF_BLOCK_QUADS; q++) to->quads[v][q] = centred(to->quads[v][q], coding);
     }
 }
 
@@ -235,7 +133,8 @@ MF_INLINE void add_block(variant of, const weight_block *weights, const char *in
     }
 }
 
-enum { FETCH_AHEAD = 4096 };
+/* On Zen 5, 2048 takes an eighth longer for one row from memory, and 4096 as much for four. */
+enum { FETCH_AHEAD = 8192 };
 
 /* Sums `blocks` of one panel into `totals`, and leaves the cursor after them. */
 MF_INLINE void sum_blocks(variant of, const mf_coding *given, code_cursor *cursor,

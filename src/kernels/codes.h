@@ -12,6 +12,10 @@ enum { WORD_ROW = CODE_VECTORS * VECTOR_BYTES };
     X(MF_4_BITS) X(MF_4_BITS_TO_5) X(MF_4_BITS_TO_8) X(MF_5_BITS) X(MF_6_BITS) X(MF_8_BITS)
 /* clang-format on */
 
+MF_INLINE bool may_have_offsets(mf_code_kind kind) {
+    return !mf_has_table(kind) && kind != MF_6_BITS;
+}
+
 /* A place along k, in the first of some panels. */
 typedef struct code_cursor {
     const char *head, *words; /* of the group, and of the block */
@@ -92,4 +96,10 @@ MF_INLINE void load_quads(mf_code_kind kind, const mf_coding *coding, const code
         }
         quads[q] = mf_has_table(kind) ? vector_look_up(coding->levels, codes) : codes;
     }
+}
+
+/* Levels less their zero, as signed bytes. */
+MF_INLINE vector_bits centred(vector_bits levels, const mf_coding *coding) {
+    typedef uint8_t bytes __attribute__((vector_size(VECTOR_BYTES)));
+    return (vector_bits)((bytes)levels - (uint8_t)coding->zero);
 }

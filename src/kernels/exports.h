@@ -38,4 +38,5 @@ mf_online_softmax_kernel IN_SET(online_softmax);
 mf_dot_kernel IN_ARITHMETIC(dots);
 mf_stream_kernel IN_SET(stream_codes);
 void IN_SET(expand_codes)(char *to, const mf_panels *b);
+float IN_BASE_SET(search_scale)(const float *steps, int64_t count);
 void IN_SET(write_around)(char *to, const char *from, int64_t bytes);

@@ -20,9 +20,10 @@ enum {
     MF_MAX_TILE_BYTES = 256, /* in one row */
     MF_MAX_TILE_ADDENDS = 3,
     MF_MAX_TILE_WANTED = 2,
-    MF_MAX_DOT_ROWS = 32, /* past this, copying b into panels is the faster on Zen 3 */
-    MF_MANY_STREAMS = 16, /* the most runs of memory that a kernel reads at once */
-    MF_TILE_ROUND = 4,    /* the steps that a tile's loop does in one round */
+    MF_MAX_DOT_ROWS = 32,      /* past this, copying b into panels is the faster on Zen 3 */
+    MF_MAX_STREAMED_ROWS = 16, /* against codes; past this, expanding them is the faster on Zen 5 */
+    MF_MANY_STREAMS = 16,      /* the most runs of memory that a kernel reads at once */
+    MF_TILE_ROUND = 4,         /* the steps that a tile's loop does in one round */
 };
 
 /* Memory that tiles fetch into the cache for later, `pace` bytes in each round: some runs, each

@@ -101,7 +101,10 @@ typedef struct mf_kernel_set {
     /* For weights that are codes. */
     int code_panel; /* the outputs in a panel, which divide those in one of f32 */
     void (*expand_codes)(char *to, const mf_panels *from); /* into whole panels of f32 */
-    mf_stream_kernel *stream_codes;
+    mf_stream_kernel *stream_codes;                        /* for at most MF_MAX_STREAMED_ROWS */
+    /* For int4: by what to multiply a scale, from a group's weights in steps of it, from -8 to 8.
+     */
+    float (*search_scale)(const float *steps, int64_t count);
     const mf_block_family *const *block_families; /* the fastest first */
 } mf_kernel_set;
 

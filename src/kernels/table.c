@@ -52,5 +52,6 @@ const mf_kernel_set IN_SET(set) = {
     .code_panel = CODE_PANEL,
     .expand_codes = IN_SET(expand_codes),
     .stream_codes = IN_SET(stream_codes),
+    .search_scale = IN_BASE_SET(search_scale),
     .block_families = block_families,
 };

@@ -36,8 +36,7 @@ static const mf_tuning common = {
     .short_k_rows = 4,      /* on Ice Lake */
     .split_k_bytes = 64 << 10,
     .round_bytes = 256 << 10,
-    .streamed_code_rows = 10, /* this and the next two on Zen 5 */
-    .rounded_bytes = 512 << 10,
+    .rounded_bytes = 512 << 10, /* this and the next on Zen 5 */
     .block_sums_bytes = 32 << 10,
 
     .cycle_multiply_adds = 16, /* both on Zen 3 */

@@ -26,7 +26,6 @@ typedef struct mf_tuning {
     int64_t matrices_ahead;     /* how far a batch is prefetched */
     int64_t long_column_bytes;  /* the least for which dots follow MF_FETCH_MANY */
     int64_t streamed_rows;      /* the most against a packed weight that repay streaming it */
-    int64_t streamed_code_rows; /* the same for codes, which each tile decodes again */
     int64_t fewest_chains;      /* with which a microkernel keeps up with L2 */
     int64_t strip_bytes;        /* in a row of a part, so that the epilogue's strip stays in L1 */
     int64_t unbuffered_bytes;   /* the same with no such strip */

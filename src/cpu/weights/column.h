@@ -10,6 +10,7 @@ typedef struct mf_column {
     const mf_coding *coding;
     char *row;            /* the next row of fields */
     int64_t index, width; /* of the output in its panel, and of the panel */
+    bool whole_words;     /* or else their bytes are rows apart */
 } mf_column;
 
 /* The bits of a group's scale, and of its offset or zero point. */
@@ -29,6 +30,24 @@ MF_INLINE char *mf_next_field(mf_column *column, int64_t size) {
     char *field = column->row + column->index * size;
     column->row += column->width * size;
     return field;
+}
+
+MF_INLINE void mf_put_word(mf_column *column, uint32_t word) {
+    if (column->whole_words) {
+        memcpy(mf_next_field(column, 4), &word, 4);
+        return;
+    }
+    for (int i = 0; i < 4; i++) *mf_next_field(column, 1) = (char)(word >> 8 * i);
+}
+
+MF_INLINE uint32_t mf_get_word(mf_column *column) {
+    uint32_t word = 0;
+    if (column->whole_words) {
+        memcpy(&word, mf_next_field(column, 4), 4);
+        return word;
+    }
+    for (int i = 0; i < 4; i++) word |= (uint32_t)(uint8_t)*mf_next_field(column, 1) << 8 * i;
+    return word;
 }
 
 /* A copy of a constant size is one move. */
@@ -72,7 +91,7 @@ MF_INLINE void mf_put_block(mf_column *column, int bits, const mf_code_block *bl
     }
     MF_UNROLL
     for (int i = 0; i < MF_BLOCK_QUADS; i++)
-        if (i < bits) memcpy(mf_next_field(column, 4), &words[i], 4);
+        if (i < bits) mf_put_word(column, words[i]);
 }
 
 MF_INLINE mf_code_block mf_get_block(mf_column *column) {
@@ -81,7 +100,7 @@ MF_INLINE mf_code_block mf_get_block(mf_column *column) {
     for (int i = 0; i < mf_factor_bytes(column->coding); i++)
         block.factors[i] = (uint8_t)*mf_next_field(column, 1);
     uint32_t words[MF_BLOCK_QUADS] = {0};
-    for (int i = 0; i < bits; i++) memcpy(&words[i], mf_next_field(column, 4), 4);
+    for (int i = 0; i < bits; i++) words[i] = mf_get_word(column);
     for (int q = 0; q < MF_BLOCK_QUADS; q++) {
         uint32_t quad = bits == 8 ? words[q] : words[q % 4] >> (q & 4) & 0x0f0f0f0f;
         if (bits == 5) quad |= (words[4] >> q & 0x01010101) << 4;

@@ -78,5 +78,5 @@ mf_column mf_find_column(const mf_packed *packed, int64_t output) {
     int64_t index = output & (width - 1);
     return (mf_column){&packed->coding,
                        (char *)packed + MF_PACKED_HEADER + (output - index) * packed->column, index,
-                       width};
+                       width, packed->rounds_input};
 }

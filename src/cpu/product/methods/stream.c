@@ -7,8 +7,8 @@ static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
     const mf_family *family = schedule->family;
     bool words = !problem->packed.format && problem->packed.dtype == family->factor;
     if (words && problem->n <= family->panel) return false;
+    if (mf_has_codes(&problem->packed)) return problem->m <= MF_MAX_STREAMED_ROWS;
     const mf_tuning *tuning = mf_tuning_get();
-    if (mf_has_codes(&problem->packed)) return problem->m <= tuning->streamed_code_rows;
     int64_t panel = family->panel;
     if (!family->stream || problem->m > tuning->streamed_rows ||
         problem->packed.row < panel * family->size)

@@ -1,0 +1,125 @@
+/* Rounds inputs to int8 in blocks, in the form that block_dots.c reads. */
+#pragma once
+
+#include "kernels/codes.h"
+
+#include <float.h>
+#include <math.h>
+
+#define HAS_QUADS (ARITHMETIC == BYTE_QUADS)
+
+/* One block of a row. Those of a strip's rows lie side by side. */
+typedef struct input_block {
+    float scale, sum;  /* the second is that of the rounded values */
+    int32_t starts[2]; /* -zero times the sum of the codes: of all, or of each half */
+    int8_t codes[];    /* 32, or their low digits and then their high ones */
+} input_block;
+
+MF_INLINE int level_bits(mf_code_kind kind) {
+    return kind == MF_4_BITS_TO_8 ? 8 : kind == MF_4_BITS_TO_5 ? 5 : mf_stored_bits(kind);
+}
+
+/* Two products of whole bytes can pass 16 bits, so the input is split as 16 * high + low, with
+ * digits from -8 to 8. */
+MF_INLINE bool takes_digits(mf_code_kind kind) { return !HAS_QUADS && level_bits(kind) == 8; }
+
+/* Arm's instruction takes signed levels, so those of 8 bits have the zero taken off first. */
+MF_INLINE bool centres_levels(mf_code_kind kind) {
+#if HAS_QUADS
+    return VECTOR_SIGNED_QUADS && level_bits(kind) == 8;
+#else
+    (void)kind;
+    return false;
+#endif
+}
+
+MF_INLINE int64_t input_bytes(mf_code_kind kind) {
+    return (int64_t)sizeof(input_block) + (int64_t)MF_CODE_BLOCK * (1 + takes_digits(kind));
+}
+
+static int64_t bytes_of_input(const mf_coding *coding) { return input_bytes(coding->kind); }
+
+enum { BLOCK_VECTORS = MF_CODE_BLOCK / LANES };
+
+MF_INLINE vector_bits combine(bool largest, vector_bits a, vector_bits b) {
+    return largest ? select_bits((vector_integers)a > (vector_integers)b, a, b) : a + b;
+}
+
+/* Lane i of the result is the sum, or the largest, of the lanes of each[i]. Folding them all
+ * together takes half the work of one at a time, and none waits for its own chain. */
+MF_INLINE vector_bits fold_lanes(bool largest, vector_bits each[LANES]) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    MF_UNROLL
+    for (int width = LANES / 2; width > 0; width /= 2) {
+        vector_integers lower = ((vector_integers)vector_load(numbers) & width) == 0;
+        MF_UNROLL
+        for (int i = 0; i < width; i++) {
+            vector others = (vector)select_bits(lower, each[i + width], each[i]);
+            each[i] = combine(largest, select_bits(lower, each[i], each[i + width]),
+                              (vector_bits)vector_swap(others, width * (int)sizeof(real)));
+        }
+    }
+    return each[0];
+}
+
+/* The scales of up to LANES blocks. As integers, magnitudes are in order, with NaN above all. */
+MF_INLINE vector find_scales(const float *from, int64_t blocks) {
+    vector_bits largest[LANES];
+    MF_UNROLL
+    for (int64_t b = 0; b < LANES; b++) {
+        const float *block = from + mf_min(b, blocks - 1) * MF_CODE_BLOCK;
+        largest[b] = (vector_bits)vector_load(block) & INT32_MAX;
+        MF_UNROLL
+        for (int64_t v = 1; v < BLOCK_VECTORS; v++)
+            largest[b] =
+                combine(true, largest[b], (vector_bits)vector_load(block + v * LANES) & INT32_MAX);
+    }
+    vector scales = (vector)fold_lanes(true, largest) / 127;
+    return vector_select_less(scales, vector_splat(FLT_MAX), scales, vector_splat(NAN));
+}
+
+/* Stores a block's codes, and gives sums of them: of all, and of its second half. */
+MF_INLINE void round_block(const float *from, float divisor, bool digits, int8_t *to,
+                           vector_bits *whole, vector_bits *half) {
+    vector_bits sums[2] = {0};
+    MF_UNROLL
+    for (int64_t v = 0; v < BLOCK_VECTORS; v++) {
+        /* A scale that is subnormal, or NaN, may leave a quotient out of range. */
+        vector steps = vector_load(from + v * LANES) / divisor;
+        steps = vector_min(vector_max(steps, vector_splat(-127)), vector_splat(127));
+        /* This sum has no room for a fraction, so it is rounded, with ties to even. */
+        vector_bits codes = (vector_bits)(steps + 0x1.8p23F) - 0x4b400000;
+        sums[2 * v >= BLOCK_VECTORS] += codes;
+        vector_bits high = (vector_bits)((vector_integers)(codes + 8) >> 4);
+        vector_narrow_8(to + v * LANES, digits ? codes - 16 * high : codes);
+        if (digits) vector_narrow_8(to + MF_CODE_BLOCK + v * LANES, high);
+    }
+    *whole = sums[0] + sums[1];
+    *half = sums[1];
+}
+
+static void round_inputs(const mf_coding *coding, char *to, int64_t stride, const float *from,
+                         int64_t blocks) {
+    mf_code_kind kind = coding->kind;
+    uint32_t zero = centres_levels(kind) ? 0 : (uint32_t)coding->zero;
+    for (; blocks > 0;
+         blocks -= LANES, from += LANES * (int64_t)MF_CODE_BLOCK, to += LANES * stride) {
+        int64_t count = mf_min(blocks, LANES);
+        vector scales = find_scales(from, count);
+        vector divisors = vector_select_less(vector_splat(0), scales, scales, vector_splat(1));
+        vector_bits wholes[LANES];
+        vector_bits halves[LANES];
+        for (int64_t b = 0; b < count; b++)
+            round_block(from + b * MF_CODE_BLOCK, divisors[b], takes_digits(kind),
+                        ((input_block *)(to + b * stride))->codes, &wholes[b], &halves[b]);
+        for (int64_t b = count; b < LANES; b++) wholes[b] = halves[b] = (vector_bits){0};
+        vector_bits whole = fold_lanes(false, wholes);
+        vector_bits half = kind == MF_6_BITS ? fold_lanes(false, halves) : (vector_bits){0};
+        vector sums = scales * as_floats(whole);
+        vector_integers starts[2] = {(vector_integers)((half - whole) * zero),
+                                     (vector_integers)(-half * zero)};
+        for (int64_t b = 0; b < count; b++)
+            *(input_block *)(to + b * stride) =
+                (input_block){scales[b], sums[b], {starts[0][b], starts[1][b]}};
+    }
+}
