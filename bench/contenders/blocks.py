@@ -70,6 +70,8 @@ def on_onnxruntime(problem: Problem) -> Run | None:
     sizes = {"K": x.shape[1], "N": len(blocks), "bits": bits, "block_size": 32, "accuracy_level": 4}
     nodes, weights = [], []
     for i in range(copies):
+        # It would keep one of equal copies, in the caches. So each differs by the last bit of a code.
+        codes.flat[i] ^= 1
         names = ["x", f"codes{i}", f"scales{i}"]
         weights += map(numpy_helper.from_array, (codes, scales), names[1:])
         nodes += [helper.make_node("MatMulNBits", names, [f"y{i}"], domain="com.microsoft", **sizes)]

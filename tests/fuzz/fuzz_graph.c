@@ -69,12 +69,24 @@ static mf_value add_input(building *state) {
     return value;
 }
 
+static mf_value add_packed(building *state, const mf_tensor *values) {
+    mf_tensor packed = {0};
+    mf_pack_options options = {.quantize = (mf_quantization)choose(MF_QUANTIZE_INT4 + 1)};
+    mf_status status = checked(mf_pack(NULL, &packed, values, &options));
+    if (status != MF_OK) return -(mf_value)status;
+    mf_tensor view = mf_transpose(&packed, 0, choose(2));
+    mf_value value = mf_graph_constant(state->graph, &view);
+    mf_free(&packed);
+    return value;
+}
+
 static mf_value add_constant(building *state) {
     int64_t sizes[3];
     int rank = choose(4);
     for (int axis = 0; axis < rank; axis++) sizes[axis] = (choose(LARGEST) + 1) % LARGEST;
     mf_scalar number = any_scalar();
     mf_tensor tensor = choose(2) ? mf_wrap_scalar(&number) : dense(any_type(state), rank, sizes);
+    if (tensor.rank == 2 && choose(2)) return add_packed(state, &tensor);
     if (tensor.flags & MF_NUMBER || choose(2)) return mf_graph_constant(state->graph, &tensor);
     mf_weight *weight = NULL;
     checked(mf_weight_create(NULL, &weight, &tensor));
