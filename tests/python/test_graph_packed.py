@@ -122,6 +122,14 @@ def test_one_copy_serves_a_tied_embedding(make):
         g(ids + 1)
 
 
+def test_a_weight_of_one_element_is_not_taken_for_its_transpose():
+    g = mf.Graph()
+    table = g.weight(mf.pack(np.full((1, 1), 3, np.float32)))
+    g.output(g.linear(g.gather(table, g.input("ids", (2,), np.int64)), table))
+    for graph in versions(g):
+        assert graph(np.zeros(2, np.int64))[0].tolist() == [[9], [9]]
+
+
 @pytest.mark.parametrize(
     ("use", "message"),
     [

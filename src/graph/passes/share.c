@@ -28,7 +28,9 @@ static void describe_constant(signature *made, const mf_constant *constant) {
         return;
     }
     add_word(made, (int64_t)(uintptr_t)tensor->data);
-    for (int axis = 0; axis < tensor->rank; axis++) add_word(made, mf_stride(tensor, axis));
+    /* A packed weight's strides say whether it is transposed, whatever its sizes. */
+    for (int axis = 0; axis < tensor->rank; axis++)
+        add_word(made, tensor->flags & MF_PACKED ? tensor->strides[axis] : mf_stride(tensor, axis));
 }
 
 static void describe(signature *made, const mf_node *node) {
