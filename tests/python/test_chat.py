@@ -1,6 +1,5 @@
 """examples/chat.py, on tiny random models. tests/torch has its tests on the real one."""
 
-import importlib.util
 import io
 import subprocess
 import sys
@@ -9,11 +8,12 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from tokenizers import pre_tokenizers
 
 SCRIPT = Path(__file__).parents[2] / "examples/chat.py"
-specification = importlib.util.spec_from_file_location("chat", SCRIPT)
-chat = importlib.util.module_from_spec(specification)
-specification.loader.exec_module(chat)
+sys.path.insert(0, str(SCRIPT.parent))
+import chat  # noqa: E402
+from llama.model import BATCH  # noqa: E402
 
 Format, Type = gguf.GGMLQuantizationType, gguf.TokenType
 WIDTH, INNER, HEADS, KEY_HEADS, HEAD, LAYERS = 256, 512, 6, 2, 32, 2
@@ -33,7 +33,7 @@ SETTINGS = {
 
 SPECIAL = ["<unk>", "<s>", "</s>"]
 MERGES = ["1 2", "12 3", "123 4", "Ġ t", "h e", "Ġt he"]
-ALPHABET = sorted(chat.pre_tokenizers.ByteLevel.alphabet())
+ALPHABET = sorted(pre_tokenizers.ByteLevel.alphabet())
 WORDS = [*SPECIAL, *ALPHABET, *(merge.replace(" ", "") for merge in MERGES), "Ġcat"]
 BYTE_LEVEL = {
     "tokenizer.ggml.model": "gpt2",
@@ -165,9 +165,9 @@ def reference(tensors, tokens, turned):
 def test_logits_match_float64(write, kind, formats, extra, turned, bound):
     tensors = make_tensors(kind, formats, extra)
     model = chat.Llama(chat.ModelFile(write({"llama.rope.dimension_count": turned}, tensors)))
-    tokens = np.random.default_rng(1).integers(len(WORDS), size=chat.BATCH + 30).tolist()
+    tokens = np.random.default_rng(1).integers(len(WORDS), size=BATCH + 30).tolist()
     expected = reference(tensors, tokens, turned)
-    for end in (1, 4, chat.BATCH + 20, chat.BATCH + 21, chat.BATCH + 22, chat.BATCH + 30):
+    for end in (1, 4, BATCH + 20, BATCH + 21, BATCH + 22, BATCH + 30):
         error = model.read(tokens[len(model.tokens) : end]) - expected[end - 1]
         assert np.linalg.norm(error) < bound * np.linalg.norm(expected[end - 1])
 

@@ -1,6 +1,6 @@
 """examples/chat.py, on the real model. The first run downloads it."""
 
-import importlib.util
+import importlib
 import os
 import subprocess
 import sys
@@ -29,10 +29,9 @@ def test_it_answers(conversation):
     assert "Rome" in conversation[0].partition("Paris")[2]
 
 
-def test_its_tokens_are_those_of_transformers(conversation):
-    specification = importlib.util.spec_from_file_location("chat", SCRIPT)
-    chat = importlib.util.module_from_spec(specification)
-    specification.loader.exec_module(chat)
+def test_its_tokens_are_those_of_transformers(conversation, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPT.parent)
+    chat = importlib.import_module("chat")
     vocabulary = chat.Vocabulary(chat.ModelFile(conversation[1]))
     theirs = transformers.AutoTokenizer.from_pretrained(chat.MODEL)
     messages = [{"role": "user", "content": f"Grüße aus 東京 🙂 it's 2024\n{SCRIPT.read_text()}"}]
