@@ -1,5 +1,6 @@
 """A GGUF file's tokenizer and chat template."""
 
+import re
 import time
 from typing import Any, NoReturn
 
@@ -68,6 +69,9 @@ class Vocabulary:
         self.types = file.listed("token_type", int)
         if len(self.types) != len(self.tokens):
             file.refuse(f"has {len(self.tokens)} tokens, but types for {len(self.types)}")
+        for token, kind in zip(self.tokens, self.types, strict=True):
+            if kind == gguf.TokenType.BYTE and not re.fullmatch("<0x[0-9A-Fa-f]{2}>", token):
+                file.refuse(f"has the byte token {token!r}, which names no byte")
         self.scheme = file.setting("tokenizer.ggml.model", str)
         schemes = {"gpt2": byte_level_tokenizer, "llama": sentencepiece_tokenizer}
         if self.scheme not in schemes:

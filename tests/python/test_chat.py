@@ -286,6 +286,7 @@ def test_other_files_are_refused(write, refusal, tmp_path):
         ({"tokenizer.ggml.model": "bert"}, "the tokenizer bert"),
         ({"tokenizer.ggml.pre": "falcon"}, "the pre-tokenizer falcon"),
         ({"tokenizer.ggml.merges": ["x yz"]}, "merges of tokens that it lacks"),
+        ({"tokenizer.ggml.token_type": [int(Type.BYTE)] * len(WORDS)}, "byte token '<unk>'"),
         ({"tokenizer.ggml.eos_token_id": 999}, "no token 999"),
         ({"tokenizer.chat_template": "{{ raise_exception('no!') }}"}, "template that fails: no!"),
         ({"tokenizer.chat_template": "{{ messages.pop() }}"}, "unsafe"),
