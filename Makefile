@@ -13,7 +13,7 @@
 #   make coverage        the lines of src/ that the C and Python tests run
 #   make test-gpu        the CUDA tests and benchmarks on a real GPU; it downloads nothing
 #   make lint, format    clang-format, clang-tidy, ruff and mypy
-#   make bench-setup, bench, bench-curves, bench-models, limits   see bench/README.md
+#   make bench-setup, bench, bench-curves, bench-models, bench-quantised, limits   see bench/README.md
 #
 # CC, PYTHON, JOBS, CMAKE_ARGS and CTEST_ARGS may be set. The builds use ccache if it is installed.
 
@@ -51,7 +51,8 @@ DOUBLE = $(abspath $(BUILD))/tests/cuda/libmatfuse_cuda_on_double.so
 FIND_DOUBLE = if $(HAS_CUDA); then export MATFUSE_CUDA_DOUBLE=$(DOUBLE); fi
 
 .PHONY: all demo test test-c test-python test-torch test-paddle test-sanitize test-gpu lint format \
-        install test-emulated test-install fuzz coverage bench-setup bench bench-curves bench-models limits clean cmocka cuda-double package torch-package
+        install test-emulated test-install fuzz coverage bench-setup bench bench-curves bench-models \
+        bench-quantised limits clean cmocka cuda-double package torch-package
 
 all:
 	@tools/require cc cmake
@@ -170,6 +171,13 @@ bench-models: torch-package
 	build/torch/bin/python bench/models.py --chart docs/models.svg
 	build/torch/bin/python bench/perplexity.py
 
+bench-quantised: torch-package build/llama/ready
+	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[bench-quantised]'
+	for threads in 1 2; do \
+	    build/torch/bin/python bench/quantised.py --threads $$threads && \
+	    build/torch/bin/python bench/quantization.py --speed --threads $$threads || exit; done
+	build/torch/bin/python bench/generation.py --llama build/llama
+
 bench-curves: bench-setup
 	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[charts]'
 	build/torch/bin/python bench/curves.py --library $(BUILD)/libmatfuse.so --chart docs/curves.svg
@@ -227,6 +235,12 @@ build/paddle/ready:
 build/peers/ready:
 	@tools/require micromamba
 	$(CONDA) $(CURDIR)/$(@D) mkl onednn libxsmm=1.17 blis libopenblas
+	@touch $@
+
+# Compiled for this machine, since a packaged llama.cpp may lack its vector instructions.
+build/llama/ready: build/torch/ready
+	CMAKE_ARGS=-DLLAVA_BUILD=OFF build/torch/bin/python -m pip install --quiet --no-deps --upgrade \
+	    --no-binary llama-cpp-python --no-cache-dir --target $(@D) llama-cpp-python
 	@touch $@
 
 build/bench/limits: BENCH_FLAGS = -march=native

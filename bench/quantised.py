@@ -67,6 +67,17 @@ def draw_sweep(seed: int, threads: int, count: int = 40) -> list[Case]:
     return cases
 
 
+def select_cases(options: argparse.Namespace) -> list[Case]:
+    if options.shape:
+        m, n, k = options.shape
+        every = [Case("shape", form, m, n, k, options.threads) for form in FORMATS]
+    elif options.sweep is not None:
+        every = draw_sweep(options.sweep, options.threads)
+    else:
+        every = read_suite(options.suite, options.threads)
+    return [case for case in every if any(text in str(case) for text in options.case or [""])]
+
+
 def build_adapter(llama: Path, into: Path) -> Path:
     paths = [f"-I{llama}/include", f"-L{llama}/lib", f"-Wl,-rpath,{llama}/lib"]
     compiler = [os.environ.get("CC", "cc"), "-O2", "-shared", "-fPIC", str(SOURCES / "ggml.c")]
@@ -79,6 +90,9 @@ def main() -> int:
     add = parser.add_argument
     add("--suite", type=Path, default=ROOT / "bench/quantised.txt", help="the file of cases")
     add("--sweep", type=int, metavar="SEED", help="run 40 random cases in place of the suite")
+    add(
+        "--shape", type=int, nargs=3, metavar=("M", "N", "K"), help="run every format at this shape"
+    )
     add("--case", action="append", help="run only rows whose label has this text; may be repeated")
     add("--skip", action="append", default=[], choices=QUANTISED_PEERS, help="leave a peer out")
     add("--threads", type=int, default=1)
@@ -93,15 +107,15 @@ def main() -> int:
         parser.error(f"there is no llama.cpp in {options.llama}: run `make bench-quantised`")
     os.sched_setaffinity(0, cores[-threads:])  # the same cores for everyone
 
-    seed = options.sweep
-    every = read_suite(options.suite, threads) if seed is None else draw_sweep(seed, threads)
-    cases = [case for case in every if any(text in str(case) for text in options.case or [""])]
+    cases = select_cases(options)
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
     environment |= {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MATFUSE")}
     with tempfile.TemporaryDirectory() as scratch:
         adapter = str(build_adapter(options.llama.resolve(), Path(scratch) / "ggml.so"))
         contenders = [
-            Contender(name, [sys.executable, str(SOURCES / "blocks.py"), name, adapter], environment)
+            Contender(
+                name, [sys.executable, str(SOURCES / "blocks.py"), name, adapter], environment
+            )
             for name in (*QUANTISED_PEERS, "matfuse")
             if name not in options.skip
         ]

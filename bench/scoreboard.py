@@ -89,7 +89,9 @@ def print_summary(name: str, ratios: list[float], cap: float = CAP) -> None:
     print(f"{name}: geomean {mean:.2f} worst {worst:.2f} over {len(ratios)} cases")
 
 
-def run(title: str, cases: Sequence[Timed], contenders: list[Contender], rounds: int, seconds: float) -> bool:
+def run(
+    title: str, cases: Sequence[Timed], contenders: list[Contender], rounds: int, seconds: float
+) -> bool:
     """Prints the table and the means, and tells whether matfuse passed every case that it ran."""
     names = [contender.name for contender in contenders]
     print_row(title, [*names, "ratio"])

@@ -2,7 +2,7 @@
  *
  *   1. FP8 scaled_mm against our bf16.
  *   2. Complex products against OpenBLAS.
- *   3. One row against cold weights, quantised against f32.
+ *   3. One row against cold weights, and many rows, quantised against f32.
  *
  * Each way is checked against sums in double precision. Then the ways of a comparison take short
  * turns, and a ratio is the median over the rounds of the first way's time over this one's. */
@@ -20,7 +20,7 @@
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
-enum { ROUNDS = 9, CHECKED_ELEMENTS = 200, MAX_WAYS = 4, MAX_COPIES = 24 };
+enum { ROUNDS = 9, CHECKED_ELEMENTS = 200, MAX_WAYS = 8, MAX_COPIES = 24 };
 enum { COLD_BYTES = 192 << 20 }; /* of each way's weights, which is past any L3 */
 static const double TURN_SECONDS = 0.02;
 static int rounds = ROUNDS;
@@ -297,30 +297,49 @@ static mf_tensor random_codes(int64_t side, int lowest, int highest) {
     return b;
 }
 
-static void compare_quantized(void) {
+/* Likewise, whole numbers with 127 in every block, which int8 holds. */
+static mf_tensor random_inputs(int64_t rows, int64_t side) {
+    mf_tensor a = empty_matrix(MF_F32, rows, side);
+    for (int64_t i = 0; i < rows * side; i++)
+        ((float *)a.data)[i] = (float)(i % 32 ? random_below(255) - 127 : 127);
+    return a;
+}
+
+#define INT8_INPUTS .quantize_input = MF_QUANTIZE_INT8
+
+static void compare_quantized(const char *label, int rows) {
     enum { SIDE = 4096 };
     static const struct {
         const char *name;
-        mf_quantization quantize;
+        mf_pack_options options;
         int bits, lowest, highest;
-    } forms[] = {{"f32", MF_QUANTIZE_NONE, 32, -127, 127},
-                 {"bf16", MF_QUANTIZE_BF16, 16, -127, 127},
-                 {"int8", MF_QUANTIZE_INT8, 8, -127, 127},
-                 {"int4, groups of 128", MF_QUANTIZE_INT4, 4, -8, 7}};
+    } forms[] = {
+        {"f32", {0}, 32, -127, 127},
+        {"bf16", {.quantize = MF_QUANTIZE_BF16}, 16, -127, 127},
+        {"int8", {.quantize = MF_QUANTIZE_INT8}, 8, -127, 127},
+        {"int4", {.quantize = MF_QUANTIZE_INT4}, 4, -8, 7},
+        {"int4, groups of 128", {.quantize = MF_QUANTIZE_INT4, .group_size = 128}, 4, -8, 7},
+        {"int8, int8 inputs", {.quantize = MF_QUANTIZE_INT8, INT8_INPUTS}, 8, -127, 127},
+        {"int4, int8 inputs", {.quantize = MF_QUANTIZE_INT4, INT8_INPUTS}, 4, -8, 7},
+        {"the same, groups of 128",
+         {.quantize = MF_QUANTIZE_INT4, .group_size = 128, INT8_INPUTS},
+         4,
+         -8,
+         7},
+    };
     way ways[COUNT(forms)];
     for (int i = 0; i < COUNT(forms); i++) {
         ways[i] = (way){.name = forms[i].name,
                         .run = run_packed,
                         .tolerance = 1e-5,
-                        .a = random_matrix(MF_F32, 1, SIDE),
+                        .a = random_inputs(rows, SIDE),
                         .b = random_codes(SIDE, forms[i].lowest, forms[i].highest),
-                        .copies = COLD_BYTES / (SIDE * SIDE / 8 * forms[i].bits)};
+                        .copies = rows > 1 ? 1 : COLD_BYTES / (SIDE * SIDE / 8 * forms[i].bits)};
         mf_tensor weight = mf_transpose(&ways[i].b, 0, 1);
-        mf_pack_options options = {.quantize = forms[i].quantize};
         for (int copy = 0; copy < ways[i].copies; copy++)
-            check(mf_pack(NULL, &ways[i].packed[copy], &weight, &options));
+            check(mf_pack(NULL, &ways[i].packed[copy], &weight, &forms[i].options));
     }
-    compare("1x4096x4096", ways, COUNT(ways), MF_F32, 0);
+    compare(label, ways, COUNT(ways), MF_F32, 0);
 }
 
 int main(int count, char **arguments) {
@@ -341,6 +360,7 @@ int main(int count, char **arguments) {
     compare_complex(MF_C64, 1e-5);
     compare_complex(MF_C128, 1e-13);
     print_heading("One f32 row against cold, packed weights");
-    compare_quantized();
+    compare_quantized("1x4096x4096", 1);
+    compare_quantized("128x4096x4096", 128);
     return EXIT_SUCCESS;
 }

@@ -68,13 +68,16 @@ def on_onnxruntime(problem: Problem) -> Run | None:
         return None
     codes, scales = as_n_bits(bits, blocks)
     sizes = {"K": x.shape[1], "N": len(blocks), "bits": bits, "block_size": 32, "accuracy_level": 4}
-    nodes, weights = [], []
+    nodes: list[Any] = []
+    weights: list[Any] = []
     for i in range(copies):
         # It would keep one of equal copies, in the caches. So each differs by the last bit of a code.
         codes.flat[i] ^= 1
         names = ["x", f"codes{i}", f"scales{i}"]
         weights += map(numpy_helper.from_array, (codes, scales), names[1:])
-        nodes += [helper.make_node("MatMulNBits", names, [f"y{i}"], domain="com.microsoft", **sizes)]
+        nodes += [
+            helper.make_node("MatMulNBits", names, [f"y{i}"], domain="com.microsoft", **sizes)
+        ]
     inputs, outputs = (
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
         for names in (["x"], [f"y{i}" for i in range(copies)])

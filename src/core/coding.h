@@ -54,6 +54,8 @@ typedef struct mf_coding {
     const uint8_t *levels; /* 16, for the kinds that have a table */
 } mf_coding;
 
+MF_INLINE int64_t mf_blocks_in(int64_t inputs) { return mf_divide_up(inputs, MF_CODE_BLOCK); }
+
 MF_INLINE bool mf_has_table(mf_code_kind kind) {
     return kind == MF_4_BITS_TO_5 || kind == MF_4_BITS_TO_8;
 }

@@ -14,7 +14,7 @@ typedef uint16_t half_lanes __attribute__((vector_size(VECTOR_BYTES)));
 
 typedef struct weight_block {
     vector_bits quads[CODE_VECTORS][MF_BLOCK_QUADS];
-    vector scales[2][CODE_VECTORS], offsets[CODE_VECTORS];
+    vector scales[2][CODE_VECTORS], offsets[CODE_VECTORS]; /* the last are for a whole block */
 } weight_block;
 
 /* These are constants once the functions below are inlined. */
@@ -35,6 +35,7 @@ MF_INLINE void load_block(variant of, const mf_coding *coding, const code_cursor
         to->offsets[v] = load_offsets(coding, at, 0, v);
         if (coding->offsets == MF_ZERO_POINTS)
             to->offsets[v] = ((real)coding->zero - to->offsets[v]) * to->scales[0][v];
+        to->offsets[v] *= MF_CODE_BLOCK;
     }
     MF_UNROLL
     for (int v = 0; v < CODE_VECTORS; v++) {
@@ -106,7 +107,7 @@ MF_INLINE void add_quads(mf_code_kind kind, const weight_block *weights, const c
 
 #endif
 
-/* The two scales are multiplied first, so that nothing overflows before the term itself does. */
+/* The two scales are multiplied first, so that their term overflows no sooner than it must. */
 MF_INLINE void add_block(variant of, const weight_block *weights, const char *inputs, int rows,
                          vector totals[][CODE_VECTORS]) {
     const int parts = of.kind == MF_6_BITS ? 2 : 1;
@@ -125,7 +126,7 @@ MF_INLINE void add_block(variant of, const weight_block *weights, const char *in
             for (int v = 0; v < CODE_VECTORS; v++) {
                 vector total = vector_multiply_add(
                     as_floats(sums[r][v]), input->scale * weights->scales[part][v], totals[r][v]);
-                totals[r][v] = of.has_offsets ? vector_multiply_add(vector_splat(input->sum),
+                totals[r][v] = of.has_offsets ? vector_multiply_add(vector_splat(input->mean),
                                                                     weights->offsets[v], total)
                                               : total;
             }
@@ -185,7 +186,7 @@ static void multiply(const char *inputs, const mf_panels *b, const mf_matrix *c,
     static sum_function *const functions[MF_CODE_KIND_COUNT][2] = {EACH_VARIANT(ENTRY)};
     const mf_coding *coding = b->coding;
     sum_function *sum = functions[coding->kind][coding->offsets != MF_NO_OFFSETS];
-    int64_t blocks = mf_divide_up(b->depth, MF_CODE_BLOCK);
+    int64_t blocks = mf_blocks_in(b->depth);
     for (int64_t panel = 0; panel < b->count; panel++) {
         code_cursor at = begin_codes(b, panel);
         for (int64_t block = 0; block < blocks; block += MF_CHAIN_BLOCK) {

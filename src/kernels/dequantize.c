@@ -162,7 +162,7 @@ static tile_function *const tile_functions[2][8] = {{EACH_HEIGHT(ENTRY, 0)},
  */
 MF_INLINE void stream_chain(bool has_offsets, reader *from, const mf_matrix *a, const mf_matrix *c,
                             int64_t rows, int64_t vectors, int64_t steps, bool adding) {
-    int64_t tiles = mf_divide_up(rows, MOST_ROWS);
+    int64_t tiles = mf_max(mf_divide_up(rows, MOST_ROWS), 1);
     int64_t height = rows / tiles;
     int64_t taller = rows % tiles;
     vector sums[MF_MAX_STREAMED_ROWS][MOST_VECTORS];

@@ -3,14 +3,13 @@
 
 #include "kernels/codes.h"
 
-#include <float.h>
 #include <math.h>
 
 #define HAS_QUADS (ARITHMETIC == BYTE_QUADS)
 
 /* One block of a row. Those of a strip's rows lie side by side. */
 typedef struct input_block {
-    float scale, sum;  /* the second is that of the rounded values */
+    float scale, mean; /* of the rounded values, whose sum might overflow */
     int32_t starts[2]; /* -zero times the sum of the codes: of all, or of each half */
     int8_t codes[];    /* 32, or their low digits and then their high ones */
 } input_block;
@@ -42,11 +41,11 @@ static int64_t bytes_of_input(const mf_coding *coding) { return input_bytes(codi
 enum { BLOCK_VECTORS = MF_CODE_BLOCK / LANES };
 
 MF_INLINE vector_bits combine(bool largest, vector_bits a, vector_bits b) {
-    return largest ? select_bits((vector_integers)a > (vector_integers)b, a, b) : a + b;
+    return largest ? (vector_bits)vector_max((vector)a, (vector)b) : a + b;
 }
 
-/* Lane i of the result is the sum, or the largest, of the lanes of each[i]. Folding them all
- * together takes half the work of one at a time, and none waits for its own chain. */
+/* Lane i of the result is the integer sum, or the largest float, of the lanes of each[i]. Folding
+ * them all together takes half the work of one at a time, and none waits for its own chain. */
 MF_INLINE vector_bits fold_lanes(bool largest, vector_bits each[LANES]) {
     static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     MF_UNROLL
@@ -62,26 +61,31 @@ MF_INLINE vector_bits fold_lanes(bool largest, vector_bits each[LANES]) {
     return each[0];
 }
 
-/* The scales of up to LANES blocks. As integers, magnitudes are in order, with NaN above all. */
-MF_INLINE vector find_scales(const float *from, int64_t blocks) {
-    vector_bits largest[LANES];
-    MF_UNROLL
-    for (int64_t b = 0; b < LANES; b++) {
-        const float *block = from + mf_min(b, blocks - 1) * MF_CODE_BLOCK;
-        largest[b] = (vector_bits)vector_load(block) & INT32_MAX;
-        MF_UNROLL
-        for (int64_t v = 1; v < BLOCK_VECTORS; v++)
-            largest[b] =
-                combine(true, largest[b], (vector_bits)vector_load(block + v * LANES) & INT32_MAX);
-    }
-    vector scales = (vector)fold_lanes(true, largest) / 127;
-    return vector_select_less(scales, vector_splat(FLT_MAX), scales, vector_splat(NAN));
+/* A NaN counts as an infinity. */
+MF_INLINE vector load_magnitudes(const float *from) {
+    return vector_min((vector)((vector_bits)vector_load(from) & INT32_MAX), vector_splat(INFINITY));
 }
 
-/* Stores a block's codes, and gives sums of them: of all, and of its second half. */
+/* The scales of up to LANES blocks. */
+MF_INLINE vector find_scales(const float *from, int64_t blocks) {
+    vector_bits each[LANES];
+    MF_UNROLL
+    for (int64_t b = 0; b < LANES; b++) {
+        vector largest = {0};
+        MF_UNROLL
+        for (int64_t v = 0; v < BLOCK_VECTORS; v++)
+            if (b < blocks)
+                largest =
+                    vector_max(largest, load_magnitudes(from + b * MF_CODE_BLOCK + v * LANES));
+        each[b] = (vector_bits)largest;
+    }
+    vector scales = (vector)fold_lanes(true, each) / 127;
+    return vector_select_less(scales, vector_splat(INFINITY), scales, vector_splat(NAN));
+}
+
+/* Stores a block's codes, and adds those of each half to its sums. */
 MF_INLINE void round_block(const float *from, float divisor, bool digits, int8_t *to,
-                           vector_bits *whole, vector_bits *half) {
-    vector_bits sums[2] = {0};
+                           vector_bits sums[2]) {
     MF_UNROLL
     for (int64_t v = 0; v < BLOCK_VECTORS; v++) {
         /* A scale that is subnormal, or NaN, may leave a quotient out of range. */
@@ -94,8 +98,6 @@ MF_INLINE void round_block(const float *from, float divisor, bool digits, int8_t
         vector_narrow_8(to + v * LANES, digits ? codes - 16 * high : codes);
         if (digits) vector_narrow_8(to + MF_CODE_BLOCK + v * LANES, high);
     }
-    *whole = sums[0] + sums[1];
-    *half = sums[1];
 }
 
 static void round_inputs(const mf_coding *coding, char *to, int64_t stride, const float *from,
@@ -109,17 +111,22 @@ static void round_inputs(const mf_coding *coding, char *to, int64_t stride, cons
         vector divisors = vector_select_less(vector_splat(0), scales, scales, vector_splat(1));
         vector_bits wholes[LANES];
         vector_bits halves[LANES];
-        for (int64_t b = 0; b < count; b++)
-            round_block(from + b * MF_CODE_BLOCK, divisors[b], takes_digits(kind),
-                        ((input_block *)(to + b * stride))->codes, &wholes[b], &halves[b]);
-        for (int64_t b = count; b < LANES; b++) wholes[b] = halves[b] = (vector_bits){0};
+        MF_NO_UNROLL
+        for (int64_t b = 0; b < LANES; b++) {
+            vector_bits sums[2] = {0};
+            if (b < count)
+                round_block(from + b * MF_CODE_BLOCK, divisors[b], takes_digits(kind),
+                            ((input_block *)(to + b * stride))->codes, sums);
+            wholes[b] = sums[0] + sums[1];
+            halves[b] = sums[1];
+        }
         vector_bits whole = fold_lanes(false, wholes);
         vector_bits half = kind == MF_6_BITS ? fold_lanes(false, halves) : (vector_bits){0};
-        vector sums = scales * as_floats(whole);
+        vector means = scales * (as_floats(whole) / MF_CODE_BLOCK);
         vector_integers starts[2] = {(vector_integers)((half - whole) * zero),
                                      (vector_integers)(-half * zero)};
         for (int64_t b = 0; b < count; b++)
             *(input_block *)(to + b * stride) =
-                (input_block){scales[b], sums[b], {starts[0][b], starts[1][b]}};
+                (input_block){scales[b], means[b], {starts[0][b], starts[1][b]}};
     }
 }

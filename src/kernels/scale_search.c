@@ -6,7 +6,7 @@
 
 enum { TRIES = 16 };
 
-/* The first is the plain scale. Those beyond the others nearly always pass the bound. */
+/* The first is the plain scale. Those beyond the others nearly always break the bound. */
 static const float factors[TRIES] = {1,      0.92F,  0.932F, 0.944F, 0.956F, 0.968F, 0.98F, 0.992F,
                                      1.004F, 1.016F, 1.028F, 1.04F,  1.055F, 1.07F,  1.09F, 1.11F};
 

@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 
 const char *mf_block_format_name(mf_block_format format) {
     int index = mf_format_of_blocks(format);
@@ -121,7 +120,7 @@ static mf_status find_group(const mf_tensor *scales, int64_t given, mf_packed *h
             "scales has shape %s, but %" PRId64 " inputs do not make %" PRId64 " groups %s",
             mf_format_shape(scales).text, k, groups,
             given ? "of group_size" : "of a multiple of 32: give group_size if the last is short");
-    header->coding.group_blocks = mf_divide_up(mf_clamp(k, 1, size), MF_CODE_BLOCK);
+    header->coding.group_blocks = mf_blocks_in(mf_clamp(k, 1, size));
     return MF_OK;
 }
 
@@ -182,9 +181,8 @@ mf_status mf_pack_codes(const mf_context *context, mf_tensor *packed, const mf_t
                        mf_dtype_name(scales->dtype));
     if (zero_points) MF_TRY(read_zero_points(zero_points, scales, &source.matrices[2]));
 
-    char name[] = "codes?";
-    name[sizeof name - 2] = (char)('0' + bits);
-    mf_packed header = mf_begin_packed(context, mf_format_named(name), MF_F32, shape[0], shape[1]);
+    mf_packed header =
+        mf_begin_packed(context, mf_format_of_codes(bits), MF_F32, shape[0], shape[1]);
     MF_TRY(find_group(scales, chosen.group_size, &header));
     header.rounds_input = chosen.quantize_input;
     header.coding.scale_type = source.matrices[1].read_as;

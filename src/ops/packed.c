@@ -49,7 +49,7 @@ mf_packed mf_begin_packed(const mf_context *context, int format, mf_dtype dtype,
                         .format = format,
                         .coding = mf_formats[format]->coding};
     if (mf_has_codes(&header) && !header.coding.group_blocks)
-        header.coding.group_blocks = mf_max(mf_divide_up(k, MF_CODE_BLOCK), 1);
+        header.coding.group_blocks = mf_max(mf_blocks_in(k), 1);
     return header;
 }
 
@@ -111,14 +111,13 @@ static bool copy_column(const mf_column_source *source, mf_column column) {
     int64_t output = source->output;
     for (const mf_packed *next; output >= (next = (*part)->data)->n; part++) output -= next->n;
     mf_column from = mf_find_column((*part)->data, output);
-    int64_t blocks = mf_divide_up(source->header->k, MF_CODE_BLOCK);
-    for (int64_t b = 0; b < blocks;) {
-        mf_group_head head = mf_get_head(&from);
-        mf_put_head(&column, head.scale, head.offset);
-        for (int64_t end = mf_min(b + from.coding->group_blocks, blocks); b < end; b++) {
-            mf_code_block block = mf_get_block(&from);
-            mf_put_block(&column, mf_stored_bits(from.coding->kind), &block);
+    for (int64_t b = 0; b < mf_blocks_in(source->header->k); b++) {
+        if (mf_starts_group(from.coding, b)) {
+            mf_group_head head = mf_get_head(&from);
+            mf_put_head(&column, head.scale, head.offset);
         }
+        mf_code_block block = mf_get_block(&from);
+        mf_put_block(&column, mf_stored_bits(from.coding->kind), &block);
     }
     return true;
 }

@@ -35,7 +35,7 @@ static int64_t code_bytes(const mf_packed *header) {
 static int64_t row_bytes(const mf_packed *header) {
     if (!mf_has_codes(header)) return header->k * mf_types[value_type(header)].size;
     const mf_coding *coding = &header->coding;
-    int64_t blocks = mf_divide_up(header->k, MF_CODE_BLOCK);
+    int64_t blocks = mf_blocks_in(header->k);
     return mf_divide_up(blocks, coding->group_blocks) * mf_head_bytes(coding) +
            blocks * (mf_factor_bytes(coding) + code_bytes(header));
 }
@@ -49,17 +49,16 @@ static void save_codes(const mf_packed *packed, int64_t output, char *to) {
     const mf_coding *coding = &packed->coding;
     mf_column column = mf_find_column(packed, output);
     int64_t scale_bytes = mf_types[coding->scale_type].size;
-    int64_t blocks = mf_divide_up(packed->k, MF_CODE_BLOCK);
-    for (int64_t b = 0; b < blocks;) {
-        mf_group_head head = mf_get_head(&column);
-        to = append(to, head.scale, scale_bytes);
-        to = append(to, head.offset, mf_head_bytes(coding) - scale_bytes);
-        for (int64_t end = mf_min(b + coding->group_blocks, blocks); b < end; b++) {
-            mf_code_block block = mf_get_block(&column);
-            to = append(to, block.factors, mf_factor_bytes(coding));
-            mf_write_bits(to, mf_formats[packed->format]->bits, &block);
-            to += code_bytes(packed);
+    for (int64_t b = 0; b < mf_blocks_in(packed->k); b++) {
+        if (mf_starts_group(coding, b)) {
+            mf_group_head head = mf_get_head(&column);
+            to = append(to, head.scale, scale_bytes);
+            to = append(to, head.offset, mf_head_bytes(coding) - scale_bytes);
         }
+        mf_code_block block = mf_get_block(&column);
+        to = append(to, block.factors, mf_factor_bytes(coding));
+        mf_write_bits(to, mf_formats[packed->format]->bits, &block);
+        to += code_bytes(packed);
     }
 }
 
@@ -67,18 +66,16 @@ static bool load_codes(const mf_column_source *source, mf_column column) {
     const mf_packed *header = source->header;
     const mf_coding *coding = column.coding;
     const char *from = source->rows[0];
-    int64_t blocks = mf_divide_up(header->k, MF_CODE_BLOCK);
-    for (int64_t b = 0; b < blocks;) {
-        mf_put_head(&column, from, from + mf_types[coding->scale_type].size);
-        from += mf_head_bytes(coding);
-        for (int64_t end = mf_min(b + coding->group_blocks, blocks); b < end; b++) {
-            const char *codes = from + mf_factor_bytes(coding);
-            mf_code_block block =
-                mf_read_bits(codes, mf_formats[header->format]->bits, MF_CODE_BLOCK);
-            memcpy(block.factors, from, (size_t)mf_factor_bytes(coding));
-            mf_put_block(&column, mf_stored_bits(coding->kind), &block);
-            from = codes + code_bytes(header);
+    for (int64_t b = 0; b < mf_blocks_in(header->k); b++) {
+        if (mf_starts_group(coding, b)) {
+            mf_put_head(&column, from, from + mf_types[coding->scale_type].size);
+            from += mf_head_bytes(coding);
         }
+        const char *codes = from + mf_factor_bytes(coding);
+        mf_code_block block = mf_read_bits(codes, mf_formats[header->format]->bits, MF_CODE_BLOCK);
+        memcpy(block.factors, from, (size_t)mf_factor_bytes(coding));
+        mf_put_block(&column, mf_stored_bits(coding->kind), &block);
+        from = codes + code_bytes(header);
     }
     return true;
 }

@@ -199,6 +199,20 @@ static void test_weights_and_inputs_keep_the_range_of_f32(mf_dtype dtype, mf_con
     }
 }
 
+static void test_huge_inputs_meet_small_offsets(mf_dtype dtype, mf_context *context) {
+    mf_tensor codes = full(MF_U8, MF_SHAPE(1, 32), 3);
+    mf_tensor scales = full(dtype, MF_SHAPE(1, 1), 0x1p-20);
+    mf_tensor zero_points = full(dtype, MF_SHAPE(1, 1), 2);
+    mf_tensor x = full(dtype, MF_SHAPE(32), 127 * 0x1p120);
+    mf_tensor out = full(dtype, MF_SHAPE(1), NAN);
+    mf_tensor packed = {0};
+    assert_ok(mf_pack_codes(context, &packed, &codes, &scales, &zero_points, 4,
+                            &(mf_pack_codes_options){.quantize_input = MF_QUANTIZE_INT8}));
+    assert_ok(mf_linear(context, &out, &x, &packed, NULL));
+    mf_free(&packed);
+    assert_all(&out, 127 * 0x1p105);
+}
+
 static void test_a_quantised_weight_takes_any_narrow_input(mf_dtype dtype, mf_context *context) {
     static const mf_dtype inputs[] = {MF_F32, MF_BF16, MF_F16, MF_F64, MF_I8};
     mf_tensor weight = full(dtype, MF_SHAPE(3, 40), 2);
@@ -228,6 +242,7 @@ int main(void) {
         TEST(test_reproducible_bits_do_not_depend_on_the_instruction_set),
         TEST(test_a_nan_or_an_infinity_spoils_its_own_row_alone),
         TYPED_TEST(test_weights_and_inputs_keep_the_range_of_f32, TYPE(MF_F32)),
+        TYPED_TEST(test_huge_inputs_meet_small_offsets, TYPE(MF_F32)),
         TYPED_TEST(test_a_quantised_weight_takes_any_narrow_input, QUANTIZABLE_TYPES),
     };
     prepare_tests();

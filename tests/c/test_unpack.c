@@ -215,7 +215,7 @@ static void test_bad_codes_are_refused(void **state) {
     store(MF_F64, element_at(&zeros, 35 * 3 + 1), 1e39);
     assert_refused(mf_pack_codes(NULL, &packed, &codes, &scales, &zeros, 3, NULL), MF_ERROR_VALUE,
                    "pack_codes", "zero_points[35, 1]", "finite");
-    *element_at(&codes, 33 * 96 + 70) = *element_at(&codes, 39 * 96) = 8;
+    *element_at(&codes, 33 * 96 + 70) = *element_at(&codes, 39 * 96L) = 8;
     assert_refused(mf_pack_codes(NULL, &packed, &codes, &scales, NULL, 3, NULL), MF_ERROR_VALUE,
                    "pack_codes", "codes[33, 70]", "8", "7");
     assert_null(packed.data);

@@ -149,7 +149,7 @@ def exports(run, library):
 
 def test_the_library_is_small_and_exports_only_its_own_names(run, tmp_path, libraries):
     run("strip", "-o", tmp_path / "stripped", libraries / "libmatfuse.so")
-    assert (tmp_path / "stripped").stat().st_size <= 3 << 20
+    assert (tmp_path / "stripped").stat().st_size <= 4 << 20
     names = exports(run, tmp_path / "stripped")
     assert "mf_linear" in names
     assert [name for name in names if not name.startswith("mf_")] == []

@@ -58,10 +58,21 @@ MF_INLINE void mf_copy_float(void *to, const void *from, mf_dtype dtype) {
         memcpy(to, from, 2);
 }
 
-MF_INLINE void mf_put_head(mf_column *column, const void *scale, const void *offset) {
+/* Whether a group's head comes before this block. */
+MF_INLINE bool mf_starts_group(const mf_coding *coding, int64_t block) {
+    return coding->group_blocks == 1 || block % coding->group_blocks == 0;
+}
+
+/* All of a head, if the coding has no offsets. */
+MF_INLINE void mf_put_scale(mf_column *column, const void *scale) {
     mf_dtype dtype = column->coding->scale_type;
     mf_copy_float(mf_next_field(column, mf_types[dtype].size), scale, dtype);
-    dtype = column->coding->offset_type;
+}
+
+/* `offset` is read only if the coding has offsets or zero points. */
+MF_INLINE void mf_put_head(mf_column *column, const void *scale, const void *offset) {
+    mf_put_scale(column, scale);
+    mf_dtype dtype = column->coding->offset_type;
     if (dtype) mf_copy_float(mf_next_field(column, mf_types[dtype].size), offset, dtype);
 }
 

@@ -29,6 +29,13 @@ int mf_format_of_blocks(mf_block_format number) {
     return -1;
 }
 
+/* These are the formats that leave the type of the scales to the weight. */
+int mf_format_of_codes(int bits) {
+    for (int i = 0; bits && i < mf_format_count; i++)
+        if (mf_formats[i]->bits == bits && !mf_formats[i]->coding.scale_type) return i;
+    return -1;
+}
+
 static mf_panels find_codes(int64_t width, const mf_packed *packed, const char *panel, int64_t k,
                             int64_t depth, int64_t columns) {
     const mf_coding *coding = &packed->coding;

@@ -39,6 +39,7 @@ extern MF_HIDDEN const int mf_format_count;
 /* The place of a format in that table, or -1. */
 int mf_format_named(const char *name);
 int mf_format_of_blocks(mf_block_format number);
+int mf_format_of_codes(int bits);
 
 static inline bool mf_has_codes(const mf_packed *packed) { return packed->coding.kind; }
 

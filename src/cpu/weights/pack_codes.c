@@ -65,8 +65,7 @@ mf_status mf_pack_columns(const char *function, const mf_context *context,
     int64_t panels = header.k ? mf_divide_up(header.n, width) : 0;
     header.in_panels = true;
     header.row = (int64_t)job.set->f32->panel * job.set->f32->size;
-    header.column =
-        panels ? mf_coded_bytes(&header.coding, mf_divide_up(header.k, MF_CODE_BLOCK)) : 0;
+    header.column = panels ? mf_coded_bytes(&header.coding, mf_blocks_in(header.k)) : 0;
     header.bytes = panels * width * header.column;
     MF_TRY(mf_allocate_packed(function, context, &header, &job.packed));
 

@@ -38,15 +38,14 @@ static void unpack_codes(const mf_kernel_set *set, const mf_packed *packed, int6
     mf_column column = mf_find_column(packed, output);
     float scale = 0;
     float given = 0;
-    for (int64_t first = 0, left = 0; first < packed->k; first += STRETCH) {
+    for (int64_t first = 0; first < packed->k; first += STRETCH) {
         float weights[STRETCH];
         int64_t count = mf_min(STRETCH, packed->k - first);
-        for (int64_t i = 0; i < count; i += MF_CODE_BLOCK, left--) {
-            if (!left) {
+        for (int64_t i = 0; i < count; i += MF_CODE_BLOCK) {
+            if (mf_starts_group(coding, (first + i) / MF_CODE_BLOCK)) {
                 mf_group_head head = mf_get_head(&column);
                 scale = to_f32(set, head.scale, coding->scale_type);
                 if (coding->offsets) given = to_f32(set, head.offset, coding->offset_type);
-                left = coding->group_blocks;
             }
             dequantize(coding, mf_get_block(&column), scale, given, weights + i);
         }

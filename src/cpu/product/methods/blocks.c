@@ -18,13 +18,9 @@ bool mf_sum_in_blocks(mf_problem *problem, mf_schedule *schedule, bool reproduci
     return true;
 }
 
-static int64_t block_count(const mf_problem *problem) {
-    return mf_divide_up(problem->k, MF_CODE_BLOCK);
-}
-
 /* On Zen 5, a vector of outputs takes 6 cycles for each block of a row, and 20 to be read. */
 static double cycles(const mf_problem *problem, const mf_schedule *schedule) {
-    return (double)problem->matrices * (double)problem->terms * (double)block_count(problem) *
+    return (double)problem->matrices * (double)problem->terms * (double)mf_blocks_in(problem->k) *
            (double)mf_vector_count(schedule->family, problem->n) * (6 * (double)problem->m + 20);
 }
 
@@ -33,7 +29,7 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
     mf_blocks *blocks = &schedule->blocks;
     blocks->input_bytes = blocks->family->input_bytes(&problem->packed.coding);
     double row =
-        (double)problem->terms * (double)block_count(problem) * (double)blocks->input_bytes;
+        (double)problem->terms * (double)mf_blocks_in(problem->k) * (double)blocks->input_bytes;
     /* Every panel reads all of a strip, which is therefore to stay in L2. */
     double fit = (double)mf_machine_get()->l2_bytes / 2 / row;
     int64_t rows = mf_clamp((int64_t)fit, MF_MAX_BLOCK_ROWS / 4, MF_MAX_BLOCK_ROWS);
@@ -53,7 +49,8 @@ typedef struct round_job {
     char *origins[MF_MAX_OPERANDS];
     int64_t row, rows; /* of the round */
     int64_t strips, column_parts;
-    char *inputs; /* strip after strip, and in each term after term */
+    int64_t row_steps; /* in the tallest strip */
+    char *inputs;      /* strip after strip, and in each term after term */
     char *scratch;
     int64_t sums_bytes; /* each thread has twice this */
 } round_job;
@@ -65,8 +62,8 @@ static int64_t strip_start(const round_job *job, int64_t strip) {
 }
 
 static char *inputs_of(const round_job *job, int64_t first, int64_t rows, int64_t term) {
-    return job->inputs + (first * job->problem->terms + term * rows) * block_count(job->problem) *
-                             job->schedule->blocks.input_bytes;
+    return job->inputs + (first * job->problem->terms + term * rows) *
+                             mf_blocks_in(job->problem->k) * job->schedule->blocks.input_bytes;
 }
 
 static void round_row(const round_job *job, mf_matrix from, char *to, int64_t stride) {
@@ -75,28 +72,29 @@ static void round_row(const round_job *job, mf_matrix from, char *to, int64_t st
     const mf_block_family *family = job->schedule->blocks.family;
     int64_t done = mf_is_ready(&from, MF_F32, problem->k) ? problem->k / MF_CODE_BLOCK : 0;
     family->round_inputs(coding, to, stride, (const float *)from.data, done);
-    for (; done < block_count(problem); done += STRETCH_BLOCKS) {
+    for (; done < mf_blocks_in(problem->k); done += STRETCH_BLOCKS) {
         _Alignas(MF_CACHE_LINE) float values[STRETCH_BLOCKS * MF_CODE_BLOCK];
         int64_t count = mf_min(MF_COUNT(values), problem->k - done * MF_CODE_BLOCK);
         mf_matrix room = mf_dense_matrix((char *)values, 0, MF_F32);
         mf_matrix stretch = mf_matrix_at(from, 0, done * MF_CODE_BLOCK);
         mf_convert(job->schedule->set, &room, &stretch, 1, count);
         memset(values + count, 0, (size_t)(-count & (MF_CODE_BLOCK - 1)) * sizeof(float));
-        family->round_inputs(coding, to + done * stride, stride, values,
-                             mf_divide_up(count, MF_CODE_BLOCK));
+        family->round_inputs(coding, to + done * stride, stride, values, mf_blocks_in(count));
     }
 }
 
-static void round_strip(void *argument, int64_t strip, int member) {
+/* A task is a few rows, whose blocks fill whole cache lines. */
+static void round_rows(void *argument, int64_t index, int member) {
     (void)member;
     const round_job *job = argument;
     const mf_operand *a = &job->problem->operands[MF_A];
     int64_t bytes = job->schedule->blocks.input_bytes;
-    int64_t first = strip_start(job, strip);
-    int64_t rows = strip_start(job, strip + 1) - first;
+    int64_t first = strip_start(job, index / job->row_steps);
+    int64_t rows = strip_start(job, index / job->row_steps + 1) - first;
+    int64_t start = index % job->row_steps * MF_BLOCK_ROW_STEP;
     for (int64_t term = 0; term < job->problem->terms; term++) {
         mf_matrix whole = mf_matrix_of(a, job->origins[MF_A] + term * a->term);
-        for (int64_t r = 0; r < rows; r++)
+        for (int64_t r = start; r < mf_min(start + MF_BLOCK_ROW_STEP, rows); r++)
             round_row(job, mf_matrix_at(whole, job->row + first + r, 0),
                       inputs_of(job, first, rows, term) + r * bytes, rows * bytes);
     }
@@ -137,7 +135,10 @@ static void compute_round(const mf_context *context, round_job *job) {
     int64_t tasks = threads == 1 ? 1 : 2 * (int64_t)threads * MF_TASKS_PER_THREAD;
     job->column_parts = mf_min(mf_divide_up(tasks, job->strips),
                                mf_divide_up(job->problem->n, schedule->set->code_panel));
-    mf_team_run(&context->executor, threads, job->strips, round_strip, job);
+    job->row_steps = mf_divide_up(strip_start(job, 1), MF_BLOCK_ROW_STEP);
+    /* On Zen 5, rounding takes about a cycle for each input. */
+    int rounders = mf_team_size(context, (double)job->rows * (double)job->problem->k);
+    mf_team_run(&context->executor, rounders, job->strips * job->row_steps, round_rows, job);
     mf_team_run(&context->executor, threads, job->strips * job->column_parts, compute_part, job);
 }
 
@@ -149,7 +150,7 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
                          blocks->rows * blocks->columns * (int64_t)sizeof(float), MF_CACHE_LINE)};
     int64_t own_bytes = schedule->threads * (2 * job.sums_bytes);
     double input_bytes = (double)blocks->round_rows * (double)problem->terms *
-                         (double)block_count(problem) * (double)blocks->input_bytes;
+                         (double)mf_blocks_in(problem->k) * (double)blocks->input_bytes;
     /* No allocator has that much, and a broadcast input can ask for more than 64 bits count. */
     MF_TRY(mf_take_scratch(problem->function, context,
                            own_bytes + (int64_t)fmin(input_bytes, (double)MF_MAX_ELEMENTS),

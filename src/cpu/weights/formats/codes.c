@@ -25,24 +25,26 @@ static mf_code_block read_block(const mf_column_source *source, int bits, int64_
     return block;
 }
 
+static bool put_head(const mf_column_source *source, int64_t group, mf_column *column) {
+    const mf_coding *coding = column->coding;
+    const char *scale = source->rows[1] + group * mf_types[coding->scale_type].size;
+    if (!coding->offsets) {
+        mf_put_scale(column, scale);
+        return is_finite(coding->scale_type, scale);
+    }
+    const char *zero_point = source->rows[2] + group * mf_types[coding->offset_type].size;
+    mf_put_head(column, scale, zero_point);
+    return is_finite(coding->scale_type, scale) && is_finite(coding->offset_type, zero_point);
+}
+
 static bool pack(const mf_column_source *source, mf_column column) {
-    const mf_coding *coding = column.coding;
     int bits = mf_formats[source->header->format]->bits;
-    int64_t blocks = mf_divide_up(source->header->k, MF_CODE_BLOCK);
     uint32_t all = 0;
-    for (int64_t b = 0, group = 0; b < blocks; group++) {
-        const char *scale = source->rows[1] + group * mf_types[coding->scale_type].size;
-        const char *zero_point =
-            coding->offsets ? source->rows[2] + group * mf_types[coding->offset_type].size : NULL;
-        if (!is_finite(coding->scale_type, scale) ||
-            (zero_point && !is_finite(coding->offset_type, zero_point)))
-            return false;
-        mf_put_head(&column, scale, zero_point);
-        for (int64_t end = mf_min(b + coding->group_blocks, blocks); b < end; b++) {
-            mf_code_block block = read_block(source, bits, b * MF_CODE_BLOCK);
-            for (int q = 0; q < MF_BLOCK_QUADS; q++) all |= block.quads[q];
-            mf_put_block(&column, mf_stored_bits(coding->kind), &block);
-        }
+    for (int64_t b = 0, group = 0; b < mf_blocks_in(source->header->k); b++) {
+        if (mf_starts_group(column.coding, b) && !put_head(source, group++, &column)) return false;
+        mf_code_block block = read_block(source, bits, b * MF_CODE_BLOCK);
+        for (int q = 0; q < MF_BLOCK_QUADS; q++) all |= block.quads[q];
+        mf_put_block(&column, mf_stored_bits(column.coding->kind), &block);
     }
     return !(all & ~(0x01010101U * ((1U << bits) - 1)));
 }

@@ -45,7 +45,7 @@ MF_INLINE void put_simple(mf_column *column, int bits, const uint8_t *from) {
 /* A byte e for the scale 2^(e - 128), which bf16 holds, and the codes. */
 MF_INLINE void put_microscaled(mf_column *column, int bits, const uint8_t *from) {
     uint16_t scale = (uint16_t)(from[0] < 2 ? 0x20 << from[0] : (from[0] - 1) << 7);
-    mf_put_head(column, &scale, NULL);
+    mf_put_scale(column, &scale);
     mf_code_block block = read_nibbles(from + 1);
     mf_put_block(column, bits, &block);
 }
@@ -71,7 +71,7 @@ MF_INLINE void put_factored(mf_column *column, int bits, const uint8_t *from) {
 
 /* 128 bytes of nibbles, 64 of the upper two bits, 16 signed factors, and an f16 scale. */
 MF_INLINE void put_halved(mf_column *column, int bits, const uint8_t *from) {
-    mf_put_head(column, from + 208, NULL);
+    mf_put_scale(column, from + 208);
     for (int64_t b = 0; b < 8; b++) {
         mf_code_block block = {.factors = {from[192 + 2 * b], from[193 + 2 * b]}};
         add_bits(&block, from + b / 4 * 64 + b % 2 * 32, b & 2 ? 4 : 0, 4, 0);

@@ -32,7 +32,7 @@ static float largest_magnitude(const float *weights, int64_t count) {
 
 MF_INLINE void put_group(mf_column *column, int bits, const float *weights, int64_t count,
                          float scale, float low, float high) {
-    mf_put_head(column, &scale, NULL);
+    mf_put_scale(column, &scale);
     float zero = (float)column->coding->zero;
     for (int64_t first = 0; first < count; first += MF_CODE_BLOCK) {
         mf_code_block block = {0};
