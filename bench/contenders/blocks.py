@@ -71,7 +71,7 @@ def on_onnxruntime(problem: Problem) -> Run | None:
     nodes: list[Any] = []
     weights: list[Any] = []
     for i in range(copies):
-        # It would keep one of equal copies, in the caches. So each differs by the last bit of a code.
+        # It would keep just one of equal copies, in the caches. So each differs in one bit.
         codes.flat[i] ^= 1
         names = ["x", f"codes{i}", f"scales{i}"]
         weights += map(numpy_helper.from_array, (codes, scales), names[1:])
