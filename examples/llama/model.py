@@ -155,7 +155,19 @@ class Llama:
         for start in range(0, len(tokens), BATCH):
             x = self.read_batch(tokens[start : start + BATCH])
         mf.rms_norm(x, self.sizes.width, self.norm, self.sizes.epsilon, out=x)
-        return mf.linear(x, self.output)
+        return self.logits(x)
+
+    def logits(self, x: Floats) -> Floats:
+        """Rounding this input to int8 would add much to the logits' error. So a second row takes
+        what the first loses, which costs little, since the weight is read once for both."""
+        if not self.output.quantize_input:
+            return mf.linear(x, self.output)
+        blocks = x.reshape(-1, 32)
+        scales = np.abs(blocks).max(axis=1, keepdims=True) / 127 + np.finfo(np.float32).tiny
+        rounded = (np.rint(blocks / scales) * scales).ravel()
+        both = mf.linear(np.stack([rounded, x - rounded]), self.output)
+        logits: Floats = both[0] + both[1]
+        return logits
 
     def read_batch(self, tokens: Sequence[int]) -> Floats:
         """Returns the last token's state after the last layer."""

@@ -50,14 +50,14 @@ typedef struct mf_op_record {
     mf_meaning *meaning;    /* if it is a composite, which gets that as an extra, first input */
     const char *numbers[2]; /* the names of those that it reads */
     unsigned reads;
-    unsigned packed_inputs; /* a bit for each that may be a packed weight */
-    bool given;             /* no run computes it, or finds memory for it */
-    bool internal;          /* only the optimiser may make it */
-    bool joins_any;         /* it needs all its inputs, and takes any number, as a tree of nodes */
-    bool commutes;          /* its two inputs may change places */
-    bool any_order;         /* a pass may choose the order of its result's axes in memory */
-    mf_step_kind step;      /* that it can become, in a fused product or a chain */
-    int first_step_input;   /* if it has steps, where their tensors start */
+    uint8_t packed_inputs; /* a bit for each that may be a packed weight */
+    bool given;            /* no run computes it, or finds memory for it */
+    bool internal;         /* only the optimiser may make it */
+    bool joins_any;        /* it needs all its inputs, and takes any number, as a tree of nodes */
+    bool commutes;         /* its two inputs may change places */
+    bool any_order;        /* a pass may choose the order of its result's axes in memory */
+    mf_step_kind step;     /* that it can become, in a fused product or a chain */
+    int first_step_input;  /* if it has steps, where their tensors start */
     /* For pointwise operators and reductions. */
     mf_dtype gives, integers_give; /* the result's type, where it is not the inputs' */
     bool takes_complex;

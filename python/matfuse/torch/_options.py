@@ -38,7 +38,8 @@ def read_options(given: Mapping[str, Any] | None) -> Options:
     options = Options(**(given or {}))
     if not isinstance(options.pack, bool):
         raise TypeError(f"matfuse: the option pack is {options.pack!r}, but must be True or False")
-    options.optimize(Graph())  # which is the one judge of the others
+    if given:
+        options.optimize(Graph())  # which is the one judge of the others
     if options.quantize is None and options.quantize_embeddings is None:
         return options
     if given and given.get("pack") is False:
