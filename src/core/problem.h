@@ -59,6 +59,16 @@ static inline bool mf_same_form(const mf_packed *one, const mf_packed *other) {
 
 #define MF_PACKED_MARK UINT64_C(0x6d66207061636b73)
 
+/* Whether a packed weight's tensor is (in_features, out_features). A stride of 1 marks the former.
+ */
+static inline bool mf_is_transposed_weight(const mf_tensor *packed) {
+    return packed->strides[1] != 1;
+}
+
+static inline bool mf_is_quantized_weight(const mf_tensor *tensor) {
+    return tensor->flags & MF_PACKED && ((const mf_packed *)tensor->data)->format;
+}
+
 typedef struct mf_problem {
     const char *function; /* for messages alone */
     mf_dtype math;        /* the type that the stages work in */

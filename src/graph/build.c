@@ -112,7 +112,7 @@ mf_value mf_graph_input(mf_graph *graph, const char *name, mf_dtype dtype, int r
 
 /* Only its codes and scales are known here, and not its layout. */
 static mf_node *add_packed_copy(mf_graph *graph, const mf_tensor *packed) {
-    bool transposed = packed->strides[1] != 1;
+    bool transposed = mf_is_transposed_weight(packed);
     mf_tensor weight = mf_transpose(packed, 0, transposed);
     mf_tensor bytes = {0};
     mf_tensor copy = {0};

@@ -191,12 +191,11 @@ static inline bool mf_is_packed(const mf_node *node) {
 }
 
 static inline bool mf_is_quantized_constant(const mf_node *node) {
-    return mf_is_packed(node) && ((const mf_packed *)node->constant.tensor.data)->format;
+    return node->op == MF_OP_CONSTANT && mf_is_quantized_weight(&node->constant.tensor);
 }
 
-/* Whether a packed constant is (in_features, out_features). Its strides mark the former axis. */
 static inline bool mf_is_transposed(const mf_node *packed) {
-    return packed->constant.tensor.strides[1] != 1;
+    return mf_is_transposed_weight(&packed->constant.tensor);
 }
 
 static inline bool mf_is_product(const mf_node *node) {

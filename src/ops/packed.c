@@ -7,7 +7,7 @@
 mf_status mf_check_packed(const char *function, const mf_tensor *tensor, const mf_packed **packed) {
     MF_TRY(mf_check_tensor(function, "packed", tensor, MF_WEIGHT_FLAGS, &(mf_span){0}));
     const mf_packed *header = *packed = tensor->data;
-    int k_axis = tensor->strides[1] == 1;
+    int k_axis = !mf_is_transposed_weight(tensor);
     if (tensor->flags & MF_PACKED && tensor->rank == 2 && mf_is_address(header, MF_CACHE_LINE) &&
         header->mark == MF_PACKED_MARK && header->dtype == tensor->dtype &&
         header->k == tensor->sizes[k_axis] && header->n == tensor->sizes[1 - k_axis] &&

@@ -64,7 +64,7 @@ static mf_status check_result(const mf_operator *op, mf_dtype a, mf_dtype b, mf_
 
 mf_status mf_find_types(const mf_operator *op, const mf_tensor *a, const mf_tensor *b, mf_dtype out,
                         bool scaled, mf_product_types *types) {
-    bool quantized = (b->flags & MF_PACKED) && ((const mf_packed *)b->data)->format;
+    bool quantized = mf_is_quantized_weight(b);
     MF_TRY((quantized ? check_quantized : check_factors)(op, a->dtype, b->dtype));
     scaled |= op->types == MF_SCALED_TYPES;
     if (out == MF_DTYPE_NONE) {

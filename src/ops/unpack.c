@@ -76,7 +76,7 @@ mf_status mf_unpack(const mf_context *context, mf_tensor *out, const mf_tensor *
     unpack_job job = {0};
     MF_TRY(mf_check_packed(function, packed, &job.packed));
     job.flags = mf_value_flags(packed);
-    bool transposed = packed->strides[1] != 1;
+    bool transposed = mf_is_transposed_weight(packed);
     mf_tensor shape = *packed;
     if (rows) {
         MF_TRY(check_rows(rows, transposed));

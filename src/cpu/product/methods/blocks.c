@@ -100,8 +100,7 @@ static void round_rows(void *argument, int64_t index, int member) {
     }
 }
 
-/* A part is some panels of one strip. Its sums are finished a few at a time, while they are near.
- */
+/* A part is some panels of one strip. Its sums are finished a few at a time, from the cache. */
 static void compute_part(void *argument, int64_t index, int member) {
     const round_job *job = argument;
     const mf_problem *problem = job->problem;
