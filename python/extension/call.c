@@ -3,7 +3,9 @@
 #include "arrays.h"
 #include "cuda_call.h"
 #include "numpy.h"
+#include "openmp.h"
 #include "settings.h"
+#include "torch.h"
 
 /* Multiply-adds or elements from which a call gives up the GIL: some microseconds of work. For
  * less, the wait to get the GIL back from a busy thread would dwarf the work. */
@@ -11,6 +13,7 @@
 
 typedef struct call {
     const function *function;
+    mf_context context;
     arguments given;
     array views[MAX_TENSORS + 1];
     int view_count;
@@ -50,8 +53,9 @@ static void release_gil_if_long(call *self, const mf_tensor *result) {
 }
 
 static PyObject *make_array(const call *self, mf_tensor *tensor) {
-    return tensor->device == MF_DEVICE_CPU ? self->kind->make(tensor)
-                                           : make_cuda(&self->cuda, tensor, self->function->name);
+    if (tensor->device != MF_DEVICE_CPU)
+        return make_cuda(&self->cuda, tensor, self->function->name);
+    return self->function->count_threads ? make_ordinary_torch(tensor) : self->kind->make(tensor);
 }
 
 /* The library calls this between its checks and its work, so the GIL is held up to here. */
@@ -178,10 +182,10 @@ static site out_site(const call *self, mf_status status) {
     return (site){callee->name, status == MF_ERROR_TYPE ? "out_dtype" : "the result"};
 }
 
-static bool run(call *self, mf_context *context, mf_tensor *out) {
+static bool run(call *self, mf_tensor *out) {
     const operator_row *row = self->function->row;
-    context->stream = self->cuda.stream;
-    mf_status status = row->family->call(row->entry, context, out, &self->given);
+    self->context.stream = self->cuda.stream;
+    mf_status status = row->family->call(row->entry, &self->context, out, &self->given);
     if (self->thread) PyEval_RestoreThread(self->thread);
     /* Where the framework could not make the result, its own exception stands. */
     if (status != MF_OK && !PyErr_Occurred()) raise_status(status, out_site(self, status));
@@ -206,9 +210,8 @@ static bool check_out(const call *self) {
 
 static PyObject *run_into_out(call *self) {
     if (!check_out(self)) return NULL;
-    mf_context context = settings;
     release_gil_if_long(self, &self->out_view->tensor);
-    if (!run(self, &context, &self->out_view->tensor)) return NULL;
+    if (!run(self, &self->out_view->tensor)) return NULL;
     const array_kind *kind = self->out_view->kind;
     if (kind->mark_written && !kind->mark_written(self->out)) return NULL;
     return Py_NewRef(self->out);
@@ -216,28 +219,38 @@ static PyObject *run_into_out(call *self) {
 
 /* Gives an array that this call made and filled the kind of the first array. */
 static PyObject *hand_over(const call *self, PyObject *made) {
-    if (self->cuda.leader || !self->kind->convert) return Py_NewRef(made);
+    if (self->cuda.leader || self->function->count_threads || !self->kind->convert)
+        return Py_NewRef(made);
     return self->kind->convert(made, self->first);
 }
 
 static PyObject *run_into_new_array(call *self) {
-    mf_context context = settings;
-    context.result_maker = (mf_result_maker){make_result, self};
+    self->context.result_maker = (mf_result_maker){make_result, self};
     mf_tensor out = {.dtype = self->out_dtype};
-    return run(self, &context, &out) ? hand_over(self, self->made) : NULL;
+    return run(self, &out) ? hand_over(self, self->made) : NULL;
 }
 
 static PyObject *run_and_wrap(call *self) {
-    mf_context context = settings;
     mf_tensor out = {0};
     release_gil_if_long(self, NULL);
-    return run(self, &context, &out) ? self->function->row->family->wrap(&out) : NULL;
+    return run(self, &out) ? self->function->row->family->wrap(&out) : NULL;
+}
+
+static bool choose_threads(call *self) {
+    const function *callee = self->function;
+    if (!callee->count_threads) return true;
+    PyObject *count = PyObject_CallNoArgs(callee->count_threads);
+    long threads = count ? PyLong_AsLong(count) : -1;
+    Py_XDECREF(count);
+    use_openmp(&self->context, threads, callee->parallel);
+    return !PyErr_Occurred();
 }
 
 PyObject *call_operator(const function *self, PyObject *const *values) {
     /* Member by member, since clearing the views would cost as much as a small product. */
     call state;
     state.function = self;
+    state.context = settings;
     state.given = (arguments){0};
     state.first = NULL;
     state.kind = &numpy_kind;
@@ -251,7 +264,7 @@ PyObject *call_operator(const function *self, PyObject *const *values) {
     state.cuda = (cuda_call){0};
 
     PyObject *result = NULL;
-    if (read_arguments(&state, values)) {
+    if (choose_threads(&state) && read_arguments(&state, values)) {
         if (state.out_view)
             result = run_into_out(&state);
         else if (self->row->family->wrap)

@@ -17,6 +17,8 @@ typedef struct function {
     PyObject *keywords[MAX_PARAMETERS]; /* their names, interned */
     int places[MAX_PARAMETERS];         /* their indices among the tensors, or the scalars */
     PyMethodDef definition;
+    PyObject *count_threads; /* torch.get_num_threads, if it runs as PyTorch's operators do */
+    void *parallel;          /* and then, as for use_openmp */
 } function;
 
 /* Runs an operator, given a value or NULL for each of its parameters. */

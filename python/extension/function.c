@@ -5,6 +5,7 @@
 #include "packing.h"
 #include "pointwise.h"
 #include "products.h"
+#include "torch.h"
 
 static int find_keyword(const function *self, PyObject *keyword) {
     for (int i = 0; i < self->count; i++)
@@ -155,7 +156,36 @@ static bool add_table(PyObject *module, const operator_row *table) {
     return true;
 }
 
+static PyObject *on_torch_threads(PyObject *Py_UNUSED(module), PyObject *given) {
+    PyObject *original = NULL;
+    PyObject *count_threads = NULL;
+    PyObject *address = NULL;
+    if (!PyArg_ParseTuple(given, "OOO", &original, &count_threads, &address)) return NULL;
+    if (!PyCFunction_Check(original) ||
+        PyCFunction_GET_FUNCTION(original) != (PyCFunction)(void (*)(void))enter)
+        return PyErr_Format(PyExc_TypeError, "%R is not one of matfuse's operators", original);
+    void *parallel = PyLong_AsVoidPtr(address);
+    if (PyErr_Occurred() || !start_torch()) return NULL;
+    const function *model = PyModule_GetState(PyCFunction_GET_SELF(original));
+    PyObject *holder = PyModule_Create(&holder_definition);
+    if (!holder) return NULL;
+    PyObject *made = NULL;
+    if (PyModule_AddObjectRef(holder, "count_threads", count_threads) == 0)
+        made = make_function(holder, model->row, model->in_place);
+    function *self = PyModule_GetState(holder);
+    self->count_threads = count_threads;
+    self->parallel = parallel;
+    Py_DECREF(holder);
+    return made;
+}
+
 bool add_operators(PyObject *module) {
-    return add_table(module, product_operators) && add_table(module, packing_operators) &&
-           add_table(module, pointwise_operators) && add_table(module, attention_operators);
+    static PyMethodDef functions[] = {
+        {"_on_torch_threads", on_torch_threads, METH_VARARGS,
+         "_on_torch_threads($module, function, count_threads, parallel, /)\n--\n\n"},
+        {0},
+    };
+    return PyModule_AddFunctions(module, functions) == 0 && add_table(module, product_operators) &&
+           add_table(module, packing_operators) && add_table(module, pointwise_operators) &&
+           add_table(module, attention_operators);
 }

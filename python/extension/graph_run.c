@@ -53,24 +53,12 @@ static bool take_arrays(run *self) {
     return true;
 }
 
-/* From PyTorch's own allocator: a model's results may be resized, as its operators' may. */
-static PyObject *make_tensor(mf_tensor *tensor) {
-    PyObject *made = torch_empty(tensor);
-    array view;
-    if (made && read_out_array(made, (site){function, "the result"}, &view)) {
-        tensor->data = view.tensor.data;
-        release_array(&view);
-        return made;
-    }
-    Py_XDECREF(made);
-    return NULL;
-}
-
 /* The library makes every result before it computes, so the GIL is held up to the last. */
 static bool make_result(void *user, mf_tensor *result) {
     run *self = user;
     while (PyList_GET_ITEM(self->results, self->next) != Py_None) self->next++;
-    PyObject *made = self->kind == &torch_kind ? make_tensor(result) : self->kind->make(result);
+    /* A model's results may be resized, as its operators' may. */
+    PyObject *made = (self->kind == &torch_kind ? make_ordinary_torch : self->kind->make)(result);
     if (!made || PyList_SetItem(self->results, self->next, made) < 0) return false;
     if (!--self->missing) self->thread = PyEval_SaveThread();
     return true;
@@ -79,8 +67,7 @@ static bool make_result(void *user, mf_tensor *result) {
 static bool compute(run *self) {
     const mf_graph_info *info = &self->info;
     mf_context context = settings;
-    context.threads = self->threads < MF_MAX_THREADS ? self->threads : MF_MAX_THREADS;
-    if (self->parallel) context.executor = (mf_executor){run_on_openmp, self->parallel};
+    use_openmp(&context, self->threads, self->parallel);
     context.result_maker = (mf_result_maker){make_result, self};
     if (!self->missing) self->thread = PyEval_SaveThread();
     mf_status status =

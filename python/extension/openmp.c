@@ -17,8 +17,13 @@ static void take_tasks(void *shared) {
 
 /* It asks for the default team, as PyTorch does, since a runtime ends the threads that a smaller
  * one leaves out. */
-void run_on_openmp(void *parallel, int count, void (*task)(void *, int), void *argument) {
+static void run_on_openmp(void *parallel, int count, void (*task)(void *, int), void *argument) {
     void (*start)(void (*)(void *), void *, unsigned threads, unsigned flags) = NULL;
     memcpy((void *)&start, (void *)&parallel, sizeof start);
     start(take_tasks, &(team){task, argument, count, 0}, 0, 0);
+}
+
+void use_openmp(mf_context *context, long threads, void *parallel) {
+    context->threads = threads < MF_MAX_THREADS ? (int32_t)threads : MF_MAX_THREADS;
+    if (parallel) context->executor = (mf_executor){run_on_openmp, parallel};
 }

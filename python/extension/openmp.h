@@ -2,5 +2,8 @@
  */
 #pragma once
 
-/* `parallel` is the address of that runtime's GOMP_parallel. */
-void run_on_openmp(void *parallel, int count, void (*task)(void *, int), void *argument);
+#include <matfuse.h>
+
+/* Has a context use up to `threads` of that runtime's. `parallel` is the address of its
+ * GOMP_parallel, or NULL to keep the library's pool. */
+void use_openmp(mf_context *context, long threads, void *parallel);

@@ -10,9 +10,11 @@ PyTypeObject *torch_parameter_type;
 
 static struct {
     const dl_exchange *exchange; /* NULL in a PyTorch that lacks DLPack's table of C functions */
+    PyObject *module;
     PyObject *to_dlpack;
     PyObject *is_grad_enabled;
     PyObject *increment_version;
+    PyObject *cpu_empty;
     PyObject *cuda_stream;
     PyObject *cuda_empty;
     PyObject *forward_ad;    /* that module's dictionary */
@@ -32,11 +34,11 @@ bool start_torch(void) {
     PyObject *shortcut = NULL;
     PyObject *capsule = NULL;
     if (!parts ||
-        !PyArg_ParseTuple(parts, "OOOOOOOOOOOUUUU", &tensor, &parameter, &shortcut, &capsule,
-                          &torch.to_dlpack, &torch.is_grad_enabled, &torch.increment_version,
-                          &torch.cuda_stream, &torch.cuda_empty, &torch.forward_ad,
-                          &torch.requires_grad, &torch.is_neg, &torch.is_conj,
-                          &torch.storage_offset, &torch.current_level) ||
+        !PyArg_ParseTuple(parts, "OOOOOOOOOOOOOUUUU", &tensor, &parameter, &shortcut, &capsule,
+                          &torch.module, &torch.to_dlpack, &torch.is_grad_enabled,
+                          &torch.increment_version, &torch.cpu_empty, &torch.cuda_stream,
+                          &torch.cuda_empty, &torch.forward_ad, &torch.requires_grad, &torch.is_neg,
+                          &torch.is_conj, &torch.storage_offset, &torch.current_level) ||
         !start_shortcut(shortcut))
         return false;
     if (PyCapsule_IsValid(capsule, "dlpack_exchange_api")) {
@@ -161,27 +163,42 @@ static PyObject *make_by_exchange(mf_tensor *tensor) {
                                                                                        : made;
 }
 
-PyObject *torch_empty(const mf_tensor *tensor) {
+static PyObject *torch_dtype(mf_dtype dtype) {
+    element_type *type = type_of_dtype(dtype);
+    if (!type->torch_dtype) type->torch_dtype = PyObject_GetAttrString(torch.module, type->name);
+    return type->torch_dtype;
+}
+
+static PyObject *torch_empty(const mf_tensor *tensor) {
     const element_type *type = type_of_dtype(tensor->dtype);
     PyObject *sizes = make_tuple(tensor->rank, tensor->sizes);
     PyObject *strides = sizes ? make_tuple(tensor->rank, tensor->strides) : NULL;
-    if (tensor->device == MF_DEVICE_CPU)
-        return call_exchange("torch_empty", "(NNs)", sizes, strides, type->name);
-    return PyObject_CallFunction(torch.cuda_empty, "NNsi", sizes, strides, type->name,
-                                 tensor->device_index);
+    if (tensor->device != MF_DEVICE_CPU)
+        return PyObject_CallFunction(torch.cuda_empty, "NNsi", sizes, strides, type->name,
+                                     tensor->device_index);
+    PyObject *dtype = strides ? torch_dtype(tensor->dtype) : NULL;
+    PyObject *made =
+        dtype ? PyObject_CallFunctionObjArgs(torch.cpu_empty, sizes, strides, dtype, NULL) : NULL;
+    Py_XDECREF(sizes);
+    Py_XDECREF(strides);
+    return made;
 }
 
-static PyObject *make_torch(mf_tensor *tensor) {
-    if (torch.exchange && tensor->device == MF_DEVICE_CPU) return make_by_exchange(tensor);
-
+PyObject *make_ordinary_torch(mf_tensor *tensor) {
     PyObject *made = torch_empty(tensor);
-    array view = {0};
+    array view;
+    view.keeper = NULL;
     if (made && read_values(made, (site){"matfuse", "the result"}, true, &view))
         tensor->data = view.tensor.data;
     else
         Py_CLEAR(made);
     release_array(&view);
     return made;
+}
+
+static PyObject *make_torch(mf_tensor *tensor) {
+    bool exchanged = torch.exchange && tensor->device == MF_DEVICE_CPU;
+    return exchanged ? make_by_exchange(tensor) : make_ordinary_torch(tensor);
 }
 
 /* Without this, autograd would not notice that a value which it saved has changed. */

@@ -16,5 +16,6 @@ bool read_torch(PyObject *object, site where, bool to_write, array *view);
 /* The current one, as an integer. */
 PyObject *torch_cuda_stream(int32_t device);
 
-/* From PyTorch's own allocator, with the device, type, shape and strides of `tensor`. */
-PyObject *torch_empty(const mf_tensor *tensor);
+/* From PyTorch's own allocator, with the device, type, shape and strides of `tensor`, whose data it
+ * sets. Unlike what torch_kind makes sooner, it can be resized. */
+PyObject *make_ordinary_torch(mf_tensor *tensor);

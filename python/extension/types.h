@@ -7,8 +7,9 @@
 typedef struct element_type {
     mf_dtype dtype;
     dl_type dlpack;
-    const char *name; /* in NumPy or ml_dtypes, and in PyTorch */
-    PyObject *descr;  /* NumPy's dtype, once numpy_dtype has found it */
+    const char *name;      /* in NumPy or ml_dtypes, and in PyTorch */
+    PyObject *descr;       /* NumPy's dtype, once numpy_dtype has found it */
+    PyObject *torch_dtype; /* likewise, once a tensor has been made */
 } element_type;
 
 /* The row of a type that the library has. */

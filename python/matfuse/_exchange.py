@@ -201,12 +201,6 @@ def torch_parts() -> tuple[object, ...]:
     return _torch.parts()
 
 
-def torch_empty(shape: tuple[int, ...], strides: tuple[int, ...], type_name: str) -> object:
-    import torch
-
-    return torch.empty_strided(shape, strides, dtype=getattr(torch, type_name), device="cpu")
-
-
 def check_gradient(tensor: Any, function: str, name: str) -> None:
     """Refuse a tensor whose gradient would be lost, in either mode of autograd."""
     import torch

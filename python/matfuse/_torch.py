@@ -131,9 +131,11 @@ def parts() -> tuple[object, ...]:
         torch.nn.Parameter,
         find_shortcut(),
         getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+        torch,
         torch.utils.dlpack.to_dlpack,
         torch.is_grad_enabled,
         torch._C._increment_version,
+        torch._C._dynamo.guards._empty_strided_cpu,  # the CPU's like of _empty_on_current_device
         cuda_stream,
         cuda_empty,
         vars(torch.autograd.forward_ad),

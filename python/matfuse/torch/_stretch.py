@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import logging
 import operator
@@ -24,6 +23,7 @@ from matfuse.torch._options import Options
 from matfuse.torch._partition import Run
 from matfuse.torch._rehearsal import call_eagerly, rehearse
 from matfuse.torch._storage import is_unreadable, make_readable
+from matfuse.torch._threads import find_openmp
 from matfuse.torch._translate import Translation
 from matfuse.torch._weights import Lease, locate, packing
 
@@ -35,13 +35,6 @@ Profile = tuple[Graph, list[float], list[Any]]  # with each node's seconds, and 
 
 _log = logging.getLogger("matfuse")
 _POINT = torch.zeros((), dtype=torch.uint8, device="cpu")
-
-
-@functools.cache
-def _find_openmp() -> int:
-    """The address of GOMP_parallel, which each OpenMP runtime that PyTorch uses has; or 0."""
-    start = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    return (start and ctypes.cast(start, ctypes.c_void_p).value) or 0
 
 
 def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
@@ -107,7 +100,7 @@ class Program:
 
     def _compute(self, inputs: tuple[Any, ...], seconds: list[float] | None) -> list[Any]:
         # PyTorch's threads spin after each of its operators, so ours would fight them for cores.
-        team = (torch.get_num_threads(), _find_openmp())
+        team = (torch.get_num_threads(), find_openmp())
         try:
             return self.graph._run(inputs, None, seconds, team)
         except (TypeError, ValueError):  # to look at every input first would slow every call
