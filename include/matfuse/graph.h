@@ -149,7 +149,9 @@ typedef struct mf_value_info {
     mf_value label;   /* its number in explanations: that of the value that it was optimised from */
     bool packed;      /* it is a packed constant */
     const char *name; /* an input's, which lasts as long as the graph; else NULL */
-    uint64_t reserved[4];
+    /* A packed constant, for mf_get_packed_info, which lasts as long as the graph; else NULL. */
+    const mf_tensor *weight;
+    uint64_t reserved[3];
 } mf_value_info;
 
 /* Fills in the same for one of its values. */

@@ -283,15 +283,17 @@ static PyObject *count_values(PyObject *self, PyObject *Py_UNUSED(none)) {
 static PyObject *describe_value(PyObject *self, PyObject *arguments) {
     int value = 0;
     mf_value_info info;
+    mf_packed_info packed = {0};
     if (!PyArg_ParseTuple(arguments, "i", &value) ||
-        !succeeded(mf_graph_get_value(graph_of(self), value, &info), "Graph"))
+        !succeeded(mf_graph_get_value(graph_of(self), value, &info), "Graph") ||
+        (info.weight && !succeeded(mf_get_packed_info(&packed, info.weight), "Graph")))
         return NULL;
     int64_t inputs[MF_MAX_NODE_INPUTS];
     for (int i = 0; i < info.input_count; i++) inputs[i] = info.inputs[i];
-    return Py_BuildValue("(sisNNOz)", mf_op_name(info.op), info.label,
+    return Py_BuildValue("(sisNNOzzz)", mf_op_name(info.op), info.label,
                          type_of_dtype(info.dtype)->name, make_tuple(info.rank, info.sizes),
                          make_tuple(info.input_count, inputs), info.packed ? Py_True : Py_False,
-                         info.name);
+                         info.name, packed.format, quantization_name(packed.quantize_input));
 }
 
 /* What to write: a size if `size` is set, or else an explanation. */

@@ -27,7 +27,8 @@ mf_status mf_graph_get_value(const mf_graph *graph, mf_value value, mf_value_inf
                             .rank = node->rank,
                             .label = node->label,
                             .packed = mf_is_packed(node),
-                            .name = node->op == MF_OP_INPUT ? node->name : NULL};
+                            .name = node->op == MF_OP_INPUT ? node->name : NULL,
+                            .weight = mf_is_packed(node) ? &node->constant.tensor : NULL};
     for (int axis = 0; axis < node->rank; axis++) info->sizes[axis] = node->sizes[axis];
     for (int i = mf_is_composite(node->op); i < node->input_count; i++)
         info->inputs[info->input_count++] =

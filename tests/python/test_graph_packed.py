@@ -185,6 +185,14 @@ def test_weights_that_are_packed_alike_are_merged(make, quantize_input):
             assert_same(result, mf.linear(data, weight, bias))
 
 
+def test_nodes_give_each_packed_weights_form():
+    g, x = start()
+    g.output(g.linear(x, q8_0(8, quantize_input="int8")), g.linear(x, normal(8, WIDTH)))
+    for quantize, name in [(None, "f32"), ("int4", "int4")]:
+        forms = {(node.format, node.quantize_input) for node in g.optimize(quantize=quantize).nodes}
+        assert forms == {(None, None), ("q8_0", "int8"), (name, None)}
+
+
 def test_unlike_weights_stay_apart():
     weights = [q8_0(8), codes3(8), q8_0(8, quantize_input="int8"), q8_0(9), normal(8, WIDTH)]
     g, x = start()

@@ -31,6 +31,8 @@ class Node:
     inputs: tuple[int, ...]  # their labels, without the optional ones that are left out
     packed: bool
     name: str | None  # an input's
+    format: str | None = None  # this and the next are a packed constant's, as in PackedWeight
+    quantize_input: str | None = None
 
 
 def _as_bytes(arrays: Iterable[Any], places: Sequence[int], what: str) -> tuple[Any, ...]:
@@ -143,10 +145,10 @@ class Graph(Builder):
         """Every node, in the order in which they run."""
         nodes: list[Node] = []
         for value in range(1, self._handle.count() + 1):
-            op, label, type_name, sizes, inputs, packed, name = self._handle.describe(value)
+            op, label, type_name, sizes, inputs, *rest = self._handle.describe(value)
             shape = tuple(decode(self._handle, size) for size in sizes)
             labels = tuple(nodes[each - 1].label for each in inputs if each)
-            nodes.append(Node(op, label, numpy_dtype(type_name), shape, labels, packed, name))
+            nodes.append(Node(op, label, numpy_dtype(type_name), shape, labels, *rest))
         return nodes
 
     def explain(self, format: Literal["text", "graphviz"] = "text") -> str:
