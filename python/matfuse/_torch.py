@@ -106,8 +106,12 @@ def find_tracer() -> str | None:
 
 def has_tangent(value: object) -> bool:
     """The level is named because compiled code enters it without telling Python. There is one."""
-    is_tensor = isinstance(value, torch.Tensor)
-    return is_tensor and torch.autograd.forward_ad.unpack_dual(value, level=0).tangent is not None
+    if not isinstance(value, torch.Tensor):
+        return False
+    # An operator's kernel runs with autograd's keys excluded, and the question needs them.
+    exclude, keys = torch._C._SetExcludeDispatchKeyGuard, torch._C.DispatchKey
+    with exclude(keys.AutogradFunctionality, False), exclude(keys.ADInplaceOrView, False):
+        return torch.autograd.forward_ad.unpack_dual(value, level=0).tangent is not None
 
 
 def cuda_stream(device: int) -> Any:

@@ -1,0 +1,206 @@
+"""Gives a model's linear layers packed weights, in place of their own."""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import itertools
+import sys
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import nn
+
+from matfuse._native import PackedWeight
+from matfuse.torch._packed_layer import packed_class
+from matfuse.torch._packed_tensor import PackedTensor, make_weight
+from matfuse.torch._recipe import Recipe
+from matfuse.torch._storage import Mover, address_of
+
+_Model = TypeVar("_Model", bound=nn.Module)
+
+
+class _Kind(NamedTuple):
+    module: str  # if it has not been imported, no model has such a layer
+    name: str
+    weights: Mapping[str, int]  # the parts of each: the layer also multiplies by any one of them
+    is_transposed: bool = False
+
+
+_PROJECTIONS = {"in_proj_weight": 3, "q_proj_weight": 1, "k_proj_weight": 1, "v_proj_weight": 1}
+_KINDS = (
+    _Kind("torch.nn", "Linear", {"weight": 1}),
+    _Kind("torch.nn", "MultiheadAttention", _PROJECTIONS),
+    _Kind("transformers.pytorch_utils", "Conv1D", {"weight": 1}, is_transposed=True),
+)
+
+
+def _kind_of(module: nn.Module) -> _Kind | None:
+    classes = ((kind, getattr(sys.modules.get(kind.module), kind.name, ())) for kind in _KINDS)
+    return next((kind for kind, each in classes if isinstance(module, each)), None)
+
+
+class _Place(NamedTuple):
+    """Where a parameter is. It does not hold that, which is freed as soon as it is replaced."""
+
+    module: nn.Module
+    name: str
+
+    @property
+    def weight(self) -> Any:
+        return self.module._parameters[self.name]
+
+    def put(self, weight: PackedTensor) -> None:
+        self.module.__class__ = packed_class(self.module.__class__)
+        self.module._parameters[self.name] = weight
+
+
+def _has_memory(tensor: torch.Tensor) -> bool:
+    is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return is_plain and tensor.is_cpu and tensor.numel() > 0
+
+
+def _identify(weight: torch.Tensor) -> Hashable:
+    """Tied weights are one parameter, or two on the same memory."""
+    if _has_memory(weight):
+        return address_of(weight), weight.dtype, weight.shape, weight.stride()
+    return id(weight)
+
+
+def _find_places(modules: Iterable[nn.Module]) -> dict[Hashable, list[_Place]]:
+    places = collections.defaultdict(list)
+    for module in modules:
+        for name, weight in module.named_parameters(recurse=False, remove_duplicate=False):
+            places[_identify(weight)].append(_Place(module, name))
+    return places
+
+
+def install(model: nn.Module, weights: Mapping[str, PackedWeight]) -> None:
+    """Put packed weights, of the shape (outputs, inputs), in place of the named parameters."""
+    places = _find_places(model.modules())
+    ties = [places[_identify(model.get_parameter(name))] for name in weights]
+    for (name, packed), tied in zip(weights.items(), ties, strict=True):
+        kind = _kind_of(model.get_submodule(name.rpartition(".")[0]))
+        weight = make_weight([packed], tied[0].weight.dtype, bool(kind and kind.is_transposed))
+        for place in tied:
+            place.put(weight)
+
+
+def _find_kept(model: nn.Module, keep: str | Iterable[str]) -> set[nn.Module]:
+    modules = dict(model.named_modules(remove_duplicate=False))
+    kept = []
+    for name in [keep] if isinstance(keep, str) else keep:
+        if not isinstance(name, str):
+            raise TypeError(f"convert: keep has a {type(name).__name__}, but takes modules' names")
+        ends = [module for path, module in modules.items() if path.endswith(f".{name}")]
+        if name not in modules and not ends:
+            raise ValueError(f"convert: keep names {name!r}, but the model has no such module")
+        kept += [modules[name]] if name in modules else ends
+    # PEFT's adapters are there to be trained.
+    for module in modules.values():
+        members = (getattr(module, name) for name in getattr(module, "adapter_layer_names", ()))
+        kept += [each for each in members if isinstance(each, nn.Module)]
+    return {each for module in kept for each in module.modules()}
+
+
+class _Job(NamedTuple):
+    places: list[_Place]  # of one weight
+    parts: int
+    is_transposed: bool
+
+
+def _can_pack(path: str, weight: torch.Tensor) -> bool:
+    if nn.parameter.is_lazy(weight) or not weight.is_cpu:
+        state = "has no values yet" if weight.is_cpu or weight.is_meta else f"is on {weight.device}"
+        raise ValueError(f"convert: {path} {state}; load it on the CPU, or name its layer in keep")
+    is_dense = _has_memory(weight) or isinstance(weight, PackedTensor)
+    return is_dense and weight.ndim == 2 and weight.dtype in Recipe.TYPES
+
+
+def _find_jobs(model: nn.Module, kept: set[nn.Module]) -> Iterator[_Job]:
+    modules = {path: module for path, module in model.named_modules() if module not in kept}
+    places = _find_places(modules.values())
+    for path, module in modules.items():
+        kind = _kind_of(module)
+        for name, weight in module.named_parameters(recurse=False) if kind else ():
+            if kind and name in kind.weights and _can_pack(f"{path}.{name}".lstrip("."), weight):
+                tied = places.pop(_identify(weight), [])
+                # With max_norm, each lookup writes the table.
+                if tied and all(getattr(each.module, "max_norm", None) is None for each in tied):
+                    yield _Job(tied, kind.weights[name], kind.is_transposed)
+
+
+def _find_embeddings(model: nn.Module) -> set[nn.Module]:
+    """The tables, and the output layers."""
+    found = {each for each in model.modules() if isinstance(each, nn.Embedding | nn.EmbeddingBag)}
+    owners = (each for each in model.modules() if hasattr(each, "get_output_embeddings"))
+    for layer in (each.get_output_embeddings() for each in owners):
+        found.update(layer.modules() if isinstance(layer, nn.Module) else ())
+    return found
+
+
+def _is_done(weight: torch.Tensor, recipe: Recipe) -> bool:
+    is_packed = isinstance(weight, PackedTensor)
+    return is_packed and (not recipe.quantize or recipe.made(weight.parts[0]))
+
+
+def _leave_files(model: nn.Module, packed_bytes: int) -> None:
+    """A file stays mapped for the sake of any one tensor, with all the pages that have been read.
+
+    So the rest are copied out of it, unless they are the greater part.
+    """
+    mover = Mover()
+    tensors = filter(_has_memory, itertools.chain(model.parameters(), model.buffers()))
+    mapped = [each for each in tensors if mover._is_mapped(each.untyped_storage())]
+    storages = {each.untyped_storage() for each in mapped}
+    if sum(each.nbytes() for each in storages) > packed_bytes:
+        return
+    copies = {each: each.clone() for each in storages}
+    for each in mapped:
+        with torch.inference_mode(each.is_inference()):
+            memory = copies[each.untyped_storage()]
+            each.data = each.new_empty(0).set_(
+                memory, each.storage_offset(), each.shape, each.stride()
+            )
+
+
+def convert(
+    model: _Model,
+    *,
+    quantize: Any = None,
+    group_size: int | None = None,
+    quantize_input: Any = None,
+    keep: str | Iterable[str] = (),
+) -> _Model:
+    """Pack the weights of a model's linear layers in place, free the originals, and return it.
+
+    `quantize`, `group_size` and `quantize_input` are as in mf.pack(). With int4, a weight that is
+    also an embedding table, or is the output layer, gets int8. `keep` names modules to leave
+    alone, in full or by the end of the name.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            f"convert: model is a {type(model).__name__}, but must be a torch.nn.Module"
+        )
+    common = Recipe(quantize, group_size, quantize_input).checked()
+    jobs = list(_find_jobs(model, _find_kept(model, keep)))
+    if not jobs and common.quantize:
+        raise ValueError("convert: the model has no linear layer to quantise")
+    # Rounding an output layer to 4 bits costs a model far more than rounding any other does.
+    embeddings = _find_embeddings(model) if common.quantize == "int4" else set()
+    for_embeddings = Recipe("int8", quantize_input=common.quantize_input)
+    packed_bytes = 0
+    for places, parts, is_transposed in jobs:
+        recipe = for_embeddings if any(each.module in embeddings for each in places) else common
+        weight = places[0].weight
+        if not _is_done(weight, recipe):
+            packed_bytes += weight.nbytes
+            weight = make_weight(
+                recipe.pack(weight, parts, is_transposed), weight.dtype, is_transposed
+            )
+        for place in places:
+            place.put(weight)
+    _leave_files(model, packed_bytes)
+    ctypes.CDLL(None).malloc_trim(0)  # or the C library would keep what the originals had
+    return model

@@ -1,0 +1,120 @@
+"""The custom operators that converted layers call.
+
+`matfuse::linear` multiplies by the rows of a packed weight from `start` to `stop`, which are whole
+parts. `matfuse::embedding` gives some of its rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from matfuse import _native
+from matfuse._native import PackedWeight
+from matfuse.torch._storage import is_unreadable
+from matfuse.torch._store import Store, find_store
+from matfuse.torch._threads import on_torch_threads
+
+_library = torch.library.Library("matfuse", "FRAGMENT")
+_library.define("linear(Tensor input, Tensor handle, Tensor? bias, int start, int stop) -> Tensor")
+_library.define(
+    "embedding(Tensor handle, Tensor rows, int in_features, ScalarType dtype) -> Tensor"
+)
+linear = torch.ops.matfuse.linear.default
+embedding = torch.ops.matfuse.embedding.default
+
+_multiply = on_torch_threads(_native.linear)
+_unpack = on_torch_threads(_native.unpack)
+
+
+def _read_rows(store: Store, rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    height, width = store.parts[0].shape
+    values = torch.empty((*rows.shape, width), dtype=dtype, device="cpu")
+    if len(store.parts) == 1:
+        return _unpack(store.parts[0], rows, out=values)
+    for place, part in enumerate(store.parts):
+        is_here = rows // height == place
+        some = rows[is_here] - place * height
+        values[is_here] = _unpack(part, some, out=values.new_empty((len(some), width)))
+    return values
+
+
+def _run_embedding(
+    handle: torch.Tensor, rows: torch.Tensor, in_features: int, dtype: torch.dtype
+) -> torch.Tensor:
+    store = find_store(handle)
+    if rows.numel():
+        least, most = map(int, rows.aminmax())
+        if least < 0 or most >= len(store.parts) * store.parts[0].shape[0]:
+            raise IndexError("index out of range in self")  # as PyTorch has it
+    return _read_rows(store, rows, dtype)
+
+
+def _run_linear(
+    input: torch.Tensor, handle: torch.Tensor, bias: torch.Tensor | None, start: int, stop: int
+) -> torch.Tensor:
+    store = find_store(handle)
+    if input.dtype not in store.input_types:  # as under autocast, which would cast the weight too
+        weight = _read_rows(store, torch.arange(start, stop, device="cpu"), input.dtype)
+        return torch.nn.functional.linear(input, weight, bias).contiguous()
+    try:
+        return _multiply_parts(input, store.parts, bias, start, stop)
+    except ValueError:  # to look at the addresses first would slow every call
+        if not (is_unreadable(input) or (bias is not None and is_unreadable(bias))):
+            raise
+    addend = None if bias is None else bias.clone()
+    return _multiply_parts(input.clone(), store.parts, addend, start, stop)
+
+
+def _multiply_parts(
+    input: torch.Tensor, parts: Sequence[PackedWeight], bias: Any, start: int, stop: int
+) -> torch.Tensor:
+    if len(parts) == 1:
+        return _multiply(input, parts[0], bias)
+    height = parts[0].shape[0]
+    result = input.new_empty((*input.shape[:-1], stop - start))
+    for first in range(start, stop, height):
+        outputs = slice(first - start, first - start + height)
+        addend = None if bias is None else bias[outputs]
+        _multiply(input, parts[first // height], addend, out=result[..., outputs])
+    return result
+
+
+def _fake_embedding(
+    handle: torch.Tensor, rows: torch.Tensor, in_features: int, dtype: torch.dtype
+) -> torch.Tensor:
+    return rows.new_empty((*rows.shape, in_features), dtype=dtype)
+
+
+def _fake_linear(
+    input: torch.Tensor, handle: torch.Tensor, bias: torch.Tensor | None, start: int, stop: int
+) -> torch.Tensor:
+    return input.new_empty((*input.shape[:-1], stop - start))
+
+
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    input, handle, _, *ctx.rows = inputs
+    ctx.in_features = input.shape[-1]
+    ctx.save_for_backward(handle)
+
+
+def _linear_backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    """A weight's values last only for its own product. Rounding the inputs counts for nothing."""
+    of_input = of_bias = None
+    if ctx.needs_input_grad[0]:
+        rows = torch.arange(*ctx.rows, device="cpu")
+        of_input = gradient @ embedding(*ctx.saved_tensors, rows, ctx.in_features, gradient.dtype)
+    if ctx.needs_input_grad[2]:
+        of_bias = gradient.sum_to_size(gradient.shape[-1])
+    return of_input, None, of_bias, None, None
+
+
+_library.impl("linear", _run_linear, "CPU")
+_library.impl("embedding", _run_embedding, "CPU")
+torch.library.register_fake(linear, _fake_linear, lib=_library)
+torch.library.register_fake(embedding, _fake_embedding, lib=_library)
+torch.library.register_autograd(
+    linear, _linear_backward, setup_context=_save_for_backward, lib=_library
+)
