@@ -141,9 +141,17 @@ def test_every_kind_of_derivative_is_right():
     weight = layer.weight.clone()
     for transform in (torch.func.jacrev, torch.func.jacfwd):
         assert_close(torch.vmap(transform(layer))(x[0]), weight.expand(4, 3, 5))
-    with torch.no_grad(), forward_ad.dual_level():
-        result = layer(forward_ad.make_dual(x, x))
-        assert_close(forward_ad.unpack_dual(result).tangent, x @ weight.T)
+
+    def tangent(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x))).tangent
+
+    with torch.no_grad():
+        for each in (
+            tangent,
+            torch.compile(tangent, backend=matfuse.torch.backend, fullgraph=True),
+        ):
+            assert_close(each(x.detach()), x @ weight.T)
 
 
 def test_a_backward_pass_keeps_no_weight_in_floats():

@@ -104,7 +104,7 @@ WRITES = [
     lambda w: setattr(w, "data", torch.ones_like(w)),
     lambda w: w.set_(torch.ones_like(w)),
     lambda w: w.unsqueeze_(0),
-    lambda w: w.__dlpack__(),
+    torch.from_dlpack,
 ]
 
 
@@ -140,6 +140,22 @@ def test_a_write_through_any_view_raises(pair, mode):
         with pytest.raises(ValueError, match="read-only"):
             weight.numpy()[0] = 1
     assert torch.equal(weight, twin)
+
+
+def test_nothing_gets_a_pointer_to_memory_that_it_lacks(pair):
+    weight, twin = pair
+    with pytest.raises(RuntimeError, match="use its clone"):
+        twin.data = weight.data
+    for share in (torch.utils.dlpack.to_dlpack, lambda w: w.apply_(abs)):
+        with pytest.raises(RuntimeError, match="data pointer"):
+            share(weight)
+    assert torch.equal(weight, twin)
+
+
+def test_data_ptr_tells_weights_apart(pair):
+    weight, _ = pair
+    assert weight.data_ptr() == weight.data.data_ptr() != weight[1].data_ptr()
+    assert weight.data_ptr() != copy.deepcopy(weight).data_ptr()
 
 
 def test_a_copy_of_the_values_can_be_written(pair):

@@ -94,27 +94,51 @@ def _fake_linear(
     return input.new_empty((*input.shape[:-1], stop - start))
 
 
-def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-    input, handle, _, *ctx.rows = inputs
-    ctx.in_features = input.shape[-1]
-    ctx.save_for_backward(handle)
+def _read_weight(handle: torch.Tensor, rows: Sequence[int], width: int, dtype: torch.dtype) -> Any:
+    return embedding(handle, torch.arange(*rows, device="cpu"), width, dtype)
 
 
-def _linear_backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    """A weight's values last only for its own product. Rounding the inputs counts for nothing."""
-    of_input = of_bias = None
-    if ctx.needs_input_grad[0]:
-        rows = torch.arange(*ctx.rows, device="cpu")
-        of_input = gradient @ embedding(*ctx.saved_tensors, rows, ctx.in_features, gradient.dtype)
-    if ctx.needs_input_grad[2]:
-        of_bias = gradient.sum_to_size(gradient.shape[-1])
-    return of_input, None, of_bias, None, None
+def _below_autograd(keys: torch.DispatchKeySet, *arguments: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return linear.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+
+class _Linear(torch.autograd.Function):  # type: ignore[misc]
+    """The weight's values last only for its own product. Rounded inputs count as exact."""
+
+    @staticmethod
+    def forward(ctx: Any, keys: Any, input: Any, handle: Any, bias: Any, *rows: int) -> Any:
+        ctx.save_for_backward(handle)
+        ctx.rows, ctx.width = rows, input.shape[-1]
+        return _below_autograd(keys, input, handle, bias, *rows)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        of_input = of_bias = None
+        if ctx.needs_input_grad[1]:
+            (handle,) = ctx.saved_tensors
+            of_input = gradient @ _read_weight(handle, ctx.rows, ctx.width, gradient.dtype)
+        if ctx.needs_input_grad[3]:
+            of_bias = gradient.sum_to_size(gradient.shape[-1])
+        return None, of_input, None, of_bias, None, None
+
+
+def _has_tangent(tensor: torch.Tensor | None) -> bool:
+    return tensor is not None and torch._unpack_dual(tensor, 0)[1] is not None
+
+
+def _differentiate_linear(keys: Any, input: Any, handle: Any, bias: Any, *rows: int) -> Any:
+    """torch.library.register_autograd() would lose a tangent."""
+    if torch._C._is_fwd_grad_enabled() and (_has_tangent(input) or _has_tangent(bias)):
+        weight = _read_weight(handle, rows, input.shape[-1], input.dtype)
+        return torch.nn.functional.linear(input, weight, bias)
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(input, bias):
+        return _Linear.apply(keys, input, handle, bias, *rows)
+    return _below_autograd(keys, input, handle, bias, *rows)
 
 
 _library.impl("linear", _run_linear, "CPU")
+_library.impl("linear", _differentiate_linear, "Autograd", with_keyset=True)
 _library.impl("embedding", _run_embedding, "CPU")
 torch.library.register_fake(linear, _fake_linear, lib=_library)
 torch.library.register_fake(embedding, _fake_embedding, lib=_library)
-torch.library.register_autograd(
-    linear, _linear_backward, setup_context=_save_for_backward, lib=_library
-)

@@ -6,19 +6,19 @@ custom operators. Any other operator gets its values, which are unpacked for tha
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from matfuse._native import PackedWeight
 from matfuse.torch import _packed_operators as operators
-from matfuse.torch._dense import Dense, Rows, View
+from matfuse.torch._dense import Dense, View
+from matfuse.torch._packed_calls import Packed, take_function, take_operator
 from matfuse.torch._store import find_store, load_parts, make_handle, save_parts
 
 aten = torch.ops.aten
@@ -27,14 +27,10 @@ READ_ONLY = (
     "matfuse: a converted layer's weight is packed, and cannot be written in place. Change it "
     "before convert(), load new values with load_state_dict(), or give the layer a new Parameter."
 )
+NO_MEMORY = "matfuse: a packed weight has no memory that others can read or share; use its clone()"
 
 
-class PackedTensor(torch.Tensor):  # type: ignore[misc]
-    handle: torch.Tensor
-    dense: Dense
-    # Worked out once, so that a call need not, and so that a tracer sees constants.
-    as_weight: Rows | None
-    as_factor: Rows | None
+class PackedTensor(Packed):
     _context: tuple[Dense, int, torch.dtype]
 
     @staticmethod
@@ -42,6 +38,7 @@ class PackedTensor(torch.Tensor):  # type: ignore[misc]
         self = torch.Tensor._make_wrapper_subclass(
             cls, view.shape, view.strides, view.offset, dtype=view.dtype, device="cpu"
         )
+        torch._C._set_throw_on_mutable_data_ptr(self)  # or DLPack would export a null pointer
         self.handle, self.dense, self._context = handle, dense, (dense, view.offset, view.dtype)
         self.as_weight, self.as_factor = dense.rows_as_weight(view), dense.rows_as_factor(view)
         return self
@@ -58,17 +55,11 @@ class PackedTensor(torch.Tensor):  # type: ignore[misc]
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """Takes a layer's own call whole, before PyTorch has made views of the weight for it."""
         kwargs = kwargs or {}
         if func is functional.multi_head_attention_forward:  # whose own calls come back here
             return torch.overrides.redispatch_function(func, types, args, kwargs)
         with torch._C.DisableTorchFunctionSubclass():
-            if func is functional.embedding:
-                result = _embedding(args[1], args[0]) if kwargs["max_norm"] is None else None
-            elif func in _FUNCTIONS and not kwargs and _is_plain_autograd():
-                result = _FUNCTIONS[func](*args)
-            else:
-                result = None
+            result = take_function(func, args, kwargs)
             return func(*args, **kwargs) if result is None else result
 
     @classmethod
@@ -77,16 +68,17 @@ class PackedTensor(torch.Tensor):  # type: ignore[misc]
         # Inference mode hands over operators that PyTorch would otherwise have taken apart.
         if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
             return result
-        if func in _PRODUCTS and not kwargs:
-            # Autograd has done its part, so nothing is lost with the gradients.
-            result = _PRODUCTS[func](*(each.detach() if _is_dense(each) else each for each in args))
-            if result is not None:
-                return result
+        if (result := take_operator(func, args, kwargs)) is not None:
+            return result
         if func is aten.copy_.default and _is_same(*args[:2]):  # as load_state_dict() ends
             return args[0]
         if _writes_packed(func, args, kwargs):
             raise RuntimeError(READ_ONLY)
-        if func.is_view and isinstance(args[0], PackedTensor):
+        if (
+            func.is_view
+            and isinstance(args[0], PackedTensor)
+            and func is not aten._neg_view.default
+        ):
             return return_and_correct_aliasing(func, args, kwargs, _view(func, *args, **kwargs))
         args, kwargs = tree_map_only(PackedTensor, PackedTensor.unpack, (args, kwargs))
         return func(*args, **kwargs)
@@ -132,7 +124,14 @@ class PackedTensor(torch.Tensor):  # type: ignore[misc]
         return format(self.unpack(), specification) if self.ndim == 0 else repr(self)
 
     def __dlpack__(self, **_: Any) -> Any:
-        raise RuntimeError("matfuse: a packed weight has no memory to share; export its clone()")
+        raise RuntimeError(NO_MEMORY)
+
+    def data_ptr(self) -> int:
+        """No address, but a number that tells weights apart, which is what it is mostly for."""
+        return (1 << 62) + (id(self.handle) << 12) + int(self.storage_offset())
+
+    def is_shared(self) -> bool:
+        return False
 
     def share_memory_(self) -> PackedTensor:
         return self  # nobody can write it, so another process's copy is as good
@@ -180,6 +179,18 @@ def _send(tensor: PackedTensor) -> Any:
 ForkingPickler.register(PackedTensor, _send)
 
 
+def _may_lend_memory(taker: torch.Tensor, lender: torch.Tensor) -> Any:
+    """`taker.data = lender` asks this. A yes would leave an ordinary tensor with a null pointer."""
+    if isinstance(lender, PackedTensor) and not isinstance(taker, PackedTensor):
+        raise RuntimeError(NO_MEMORY)
+    return aten._has_compatible_shallow_copy_type.default.decompose(taker, lender)
+
+
+# PyTorch answers before it asks a subclass. Only subclasses and modes have this key.
+_library = torch.library.Library("aten", "IMPL")
+_library.impl("_has_compatible_shallow_copy_type", _may_lend_memory, "PythonTLSSnapshot")
+
+
 def _is_weight(tensor: PackedTensor) -> bool:
     return isinstance(tensor, torch.nn.Parameter) and View.of(tensor) == tensor.dense.whole
 
@@ -207,84 +218,3 @@ def _view(func: Any, base: PackedTensor, *args: Any, **kwargs: Any) -> Any:
         return tree_map_only(
             torch.Tensor, lambda each: PackedTensor(base.handle, base.dense, View.of(each)), views
         )
-
-
-def _is_plain_autograd() -> bool:
-    """The operators have a formula for a backward pass. PyTorch's own serve everything else."""
-    return forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active()
-
-
-# Each of these gives None for a call that the operators do not take, a wrong one included.
-
-
-def _is_dense(tensor: Any) -> bool:
-    return (
-        isinstance(tensor, torch.Tensor)
-        and not isinstance(tensor, PackedTensor)
-        and tensor.is_cpu
-        and tensor.layout == torch.strided
-        and not tensor.is_nested
-    )
-
-
-def _autocast(dtype: torch.dtype) -> torch.dtype:
-    is_cast = dtype.is_floating_point and dtype != torch.float64
-    return torch.get_autocast_dtype("cpu") if is_cast else dtype
-
-
-def _multiply(input: Any, weight: PackedTensor, rows: Rows | None, bias: Any) -> Any:
-    if rows is None or weight.requires_grad or not _is_dense(input):
-        return None
-    if input.ndim == 0 or input.shape[-1] != weight.dense.in_features:
-        return None
-    if bias is not None and not (_is_dense(bias) and bias.shape == (rows[1] - rows[0],)):
-        return None
-    dtype = weight.dense.dtype
-    if torch.is_autocast_enabled("cpu"):
-        dtype, input = _autocast(dtype), input.to(_autocast(input.dtype))
-        bias = None if bias is None else bias.to(_autocast(bias.dtype))
-    if input.dtype != dtype or (bias is not None and bias.dtype != dtype):
-        return None
-    return operators.linear(input, weight.handle, bias, rows[0], rows[1])
-
-
-def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
-    is_packed = isinstance(weight, PackedTensor)
-    return _multiply(input, weight, weight.as_weight, bias) if is_packed else None
-
-
-def _addmm(bias: Any, input: Any, factor: Any, *rest: Any) -> Any:
-    if rest or not (isinstance(factor, PackedTensor) and _is_dense(input)):
-        return None
-    return (
-        _multiply(input, factor, factor.as_factor, bias) if input.ndim == factor.ndim == 2 else None
-    )
-
-
-def _bmm(input: Any, factor: Any) -> Any:
-    if not (isinstance(factor, PackedTensor) and input.ndim == factor.ndim == 3):
-        return None
-    is_paired = input.shape[0] == factor.shape[0]
-    return _multiply(input, factor, factor.as_factor, None) if is_paired else None
-
-
-def _embedding(table: Any, rows: Any, *_: Any) -> Any:
-    """The other arguments bear only on the table's gradient."""
-    if not (isinstance(table, PackedTensor) and _is_dense(rows)) or table.requires_grad:
-        return None
-    dense = table.dense
-    if table.as_weight != (0, dense.out_features) or rows.dtype not in (torch.int32, torch.int64):
-        return None
-    return operators.embedding(table.handle, rows, dense.in_features, dense.dtype)
-
-
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    functional.linear: _linear,
-    torch.addmm: _addmm,
-}
-_PRODUCTS: dict[Any, Callable[..., Any]] = {
-    aten.mm.default: lambda input, factor: _addmm(None, input, factor),
-    aten.addmm.default: _addmm,
-    aten.bmm.default: _bmm,
-    aten.embedding.default: _embedding,
-}
