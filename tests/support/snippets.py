@@ -87,16 +87,17 @@ def commands(kind):
 
 
 def python_pages(with_torch):
-    """The Python blocks that do or do not name PyTorch, by the name of their page."""
+    """The Python blocks that do or do not need PyTorch, by the name of their page."""
     pages = {}
     for block in blocks("python"):
-        if bool(re.search(r"\btorch\b", block.code)) == with_torch:
+        is_torch = block.page.name.startswith("pytorch") or re.search(r"\btorch\b", block.code)
+        if bool(is_torch) == with_torch:
             pages.setdefault(str(block.page.relative_to(ROOT)), []).append(block)
     return pages
 
 
-def run_python(page):
-    names = {}
+def run_python(page, names=None):
+    names = {} if names is None else names
     for block in page:
         # With the blank lines, a traceback points into the page.
         code = compile("\n" * (block.line - 1) + block.code, block.page, "exec")

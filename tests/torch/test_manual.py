@@ -2,14 +2,17 @@
 
 import argparse
 import os
+import re
 import runpy
 import subprocess
 import sys
 from unittest import mock
 
 import pytest
+import torch
 from torch.distributed.run import parse_args as parse_torchrun
 
+import checkpoints
 import snippets
 from snippets import ROOT, commands
 
@@ -20,10 +23,33 @@ class ParsedError(Exception):
     """Stops a script before its work."""
 
 
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A folder with the files that the manual takes its reader to have."""
+    checkpoints.write_gptq(checkpoints.llama(), tmp_path / "my-gptq-model")
+    monkeypatch.chdir(tmp_path)
+
+
+def run_watched(blocks, names):
+    """Gives the names of the ranges that matfuse's work left in the profiler, on any thread."""
+    ranges = set()
+    every_thread = torch.profiler._ExperimentalConfig(profile_all_threads=True)
+    for block in blocks:
+        if re.search(r"explain\(|profile", block.code):  # and profilers do not nest
+            snippets.run_python([block], names)
+            continue
+        with torch.autograd.profiler.profile(experimental_config=every_thread) as profile:
+            snippets.run_python([block], names)
+        ranges |= {event.name() for event in profile.kineto_results.events()}
+    return {name for name in ranges if name.startswith("matfuse::")}
+
+
+@pytest.mark.usefixtures("home")
 @pytest.mark.parametrize("page", PAGES)
 def test_python(record, page):
-    snippets.run_python(PAGES[page])
-    assert record.runs
+    with torch.enable_grad():
+        ranges = run_watched(PAGES[page], {"__name__": "manual"})
+    assert ranges or record.runs
     assert not record.fallbacks
 
 

@@ -1,0 +1,1 @@
+"""Checkpoints that other tools have quantised. formats.py has a row for each kind."""

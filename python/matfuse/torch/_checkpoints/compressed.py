@@ -1,0 +1,145 @@
+"""The integer formats of compressed-tensors, which llm-compressor writes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+
+from matfuse.torch._checkpoints.layer import INDICES, WORDS, Codes, Layer, count_words, split_words
+from matfuse.torch._checkpoints.settings import Settings, lacking
+from matfuse.torch._checkpoints.tensors import FLOATS
+
+_FORMATS = ("pack-quantized", "int-quantized", "naive-quantized")
+_BYTES = (torch.int8,)
+
+
+class _Scheme(NamedTuple):
+    """How one config group stores its layers."""
+
+    place: str
+    bits: int
+    symmetric: bool
+    per_tensor: bool
+    group_size: int
+    reordered: bool
+
+
+def _check_activations(group: Settings) -> None:
+    """Rounding that is worked out in each call leaves nothing to load, and is ours to choose."""
+    group.refuse({"output_activations": "quantised outputs"})
+    if inputs := group.part("input_activations"):
+        if inputs.word("type", default="int") != "int":
+            raise lacking(inputs.place, "FP8 or FP4 activations")
+        if not inputs.get(bool, "dynamic", default=False):
+            raise lacking(inputs.place, "static activation scales")
+
+
+def _read_scheme(group: Settings, model_format: str) -> _Scheme | None:
+    weights = group.part("weights")
+    if weights is None:
+        _check_activations(group)
+        return None
+    bits = weights.get(int, "num_bits", default=8)
+    format_ = group.word("format", default=model_format)
+    if (kind := weights.word("type", default="int")) != "int":
+        named = f"FP{bits}" if kind == "float" else kind
+        raise lacking(weights.place, f"{named} weights, in the {format_} format")
+    if format_ not in (*_FORMATS, "mixed-precision"):
+        raise lacking(group.place, f"the {format_} format")
+    if not 2 <= bits <= 8:
+        raise lacking(weights.place, f"codes of {bits} bits")
+    _check_activations(group)
+    size = weights.get(int, "group_size", default=None)
+    implied = "tensor" if size is None else "channel" if size == -1 else "group"
+    strategy = weights.word("strategy", default=implied)
+    if strategy not in ("tensor", "channel", "group"):
+        raise lacking(weights.place, f"the {strategy} strategy")
+    return _Scheme(
+        weights.place,
+        bits,
+        symmetric=weights.get(bool, "symmetric", default=True),
+        per_tensor=strategy == "tensor",
+        group_size=weights.get(int, "group_size") if strategy == "group" else -1,
+        reordered=weights.get(object, "actorder", default=None) in (True, "group", "dynamic"),
+    )
+
+
+def _unsign(values: torch.Tensor, bits: int) -> torch.Tensor:
+    """Signed bytes, as packed words would hold them."""
+    return values.view(torch.uint8) + 2 ** (bits - 1)
+
+
+class CompressedTensors:
+    markers = ("weight_packed", "weight_scale")
+
+    def __init__(self, settings: Settings) -> None:
+        settings.refuse(
+            {
+                "kv_cache_scheme": "a quantised KV cache",
+                "transform_config": "transforms, such as Hadamard rotations",
+                "moe_sparsity_config": "sparsity of experts",
+            }
+        )
+        # Weights that are sparse, but stored with their zeros, need nothing.
+        sparsity = settings.part("sparsity_config")
+        if sparsity and (stored := sparsity.word("format")) != "dense":
+            raise lacking(sparsity.place, f"sparsity in the {stored} format")
+        groups = settings.part("config_groups")
+        if groups is None:
+            raise ValueError(f"{settings.place}: config_groups is missing or empty")
+        self._place = groups.place
+        self._schemes: dict[str, _Scheme | None] = {}
+        for group in filter(None, map(groups.part, groups)):
+            scheme = _read_scheme(group, settings.word("format", default=_FORMATS[0]))
+            self._schemes |= dict.fromkeys(group.strings("targets"), scheme)
+        self._patterns = {
+            target: groups.pattern(target.removeprefix("re:"))
+            for target in sorted(self._schemes)
+            if target.startswith("re:")
+        }
+
+    def _find_scheme(self, layer: Layer) -> _Scheme:
+        """As in compressed-tensors, a name outranks a pattern, and a pattern outranks a class."""
+        patterns = [target for target, each in self._patterns.items() if layer.matches(each)]
+        classes = sorted(kind.__name__ for kind in type(layer.module).__mro__)
+        for target in (layer.name, layer.own_name, *patterns, *classes):
+            if scheme := self._schemes.get(target):
+                return scheme
+        raise ValueError(f"{self._place}: no group targets {layer.name}, which is quantised")
+
+    def read(self, layer: Layer) -> Codes:
+        scheme = self._find_scheme(layer)
+        bits, shape = scheme.bits, (layer.outputs, layer.inputs)
+        size, groups = layer.split(scheme.group_size, scheme.place)
+        if layer.has("weight_g_idx"):
+            layer.check_order("weight_g_idx", size)
+        elif scheme.reordered:
+            raise lacking(scheme.place, "reordered groups (actorder 'group')")
+        if layer.has("weight_shape"):
+            stored = tuple(layer.read("weight_shape", INDICES, (2,)).tolist())
+            if stored != shape:
+                place = layer.place("weight_shape")
+                raise ValueError(f"{place} is {stored}, but the model's weight has shape {shape}")
+
+        if layer.has("weight"):
+            codes = _unsign(layer.read("weight", _BYTES, shape), bits)
+        else:
+            words = (layer.outputs, count_words(layer.inputs, bits))
+            codes = split_words(layer.read("weight_packed", WORDS, words), bits, layer.inputs)
+
+        full = (layer.outputs, groups)
+        shapes = [(1,), (), (1, 1)] if scheme.per_tensor else [full]
+        scales = layer.read("weight_scale", FLOATS, *shapes).expand(full)
+        if scheme.symmetric and not layer.has("weight_zero_point"):
+            return Codes(codes, scales, None, bits, size)
+        # Beside packed codes they are mostly packed too, but along the outputs.
+        if layer.has_words("weight_zero_point"):
+            zeros = layer.read(
+                "weight_zero_point", WORDS, (count_words(layer.outputs, bits), groups)
+            )
+            zero_points = split_words(zeros.T, bits, layer.outputs).T
+        else:
+            zeros = layer.read("weight_zero_point", _BYTES, *shapes).expand(full)
+            zero_points = zeros.bfloat16() + 2 ** (bits - 1)  # which is exact up to 256
+        return Codes(codes, scales, zero_points, bits, size)

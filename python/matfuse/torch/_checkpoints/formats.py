@@ -1,0 +1,55 @@
+"""The formats, and which of them a folder has."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from matfuse.torch._checkpoints.awq import Awq
+from matfuse.torch._checkpoints.compressed import CompressedTensors
+from matfuse.torch._checkpoints.gptq import Gptq
+from matfuse.torch._checkpoints.layer import Codes, Layer
+from matfuse.torch._checkpoints.settings import Settings, lacking
+
+
+class Format(Protocol):
+    """It is made from the settings, and refuses there what it can."""
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """A layer is quantised if one of these is among its tensors."""
+
+    def read(self, layer: Layer) -> Codes: ...
+
+
+# By quant_method.
+FORMATS: dict[str, Callable[[Settings], Format]] = {
+    "gptq": Gptq,
+    "awq": Awq,
+    "compressed-tensors": CompressedTensors,
+}
+# The tools' own files, with the method that each implies.
+_OWN_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
+
+
+def find_format(folder: Path) -> Format:
+    config = folder / "config.json"
+    found = []
+    if config.exists():
+        found.append(Settings.read(config).part("quantization_config", "compression_config"))
+    own = [name for name in _OWN_FILES if (folder / name).exists()]
+    found += [Settings.read(folder / name) for name in own]
+    if not any(found):
+        raise ValueError(
+            f"{folder} is no quantised checkpoint: it has no config.json with a "
+            f"quantization_config, and no {' or '.join(_OWN_FILES)}"
+        )
+    settings = functools.reduce(operator.or_, filter(None, found))
+    implied = {"default": _OWN_FILES[own[0]]} if own else {}
+    method = settings.word("quant_method", "method", **implied)
+    if method not in FORMATS:
+        raise lacking(settings.place, f"the method {method!r}, only {', '.join(FORMATS)}")
+    return FORMATS[method](settings)

@@ -1,0 +1,210 @@
+"""Matches a checkpoint's tensors with a model's. All is read before anything changes."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import torch
+
+from matfuse import _native
+from matfuse.torch import _convert
+from matfuse.torch._checkpoints.buffers import compute_unsaved, find_unsaved
+from matfuse.torch._checkpoints.formats import Format, find_format
+from matfuse.torch._checkpoints.layer import INDICES, Layer
+from matfuse.torch._checkpoints.renaming import find_stored_paths
+from matfuse.torch._checkpoints.settings import lacking
+from matfuse.torch._checkpoints.tensors import FLOATS, Tensors
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+# Tensors and packed weights, each with all its names in the model.
+_Values = list[tuple[list[str], Any]]
+
+_LAYER_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+# Tensors that give a scheme away where the settings do not, by patterns for their names.
+_TELLTALES = {
+    r"\.experts\.\d+\.": "stacks of quantised experts",
+    r"\.(act|gelu|gelu_impl)\.scales$": "AWQ's scaled activations",
+    r"\.(input|output)_scale$": "static activation scales",
+    r"\.[kv]_scale$": "a quantised KV cache",
+}
+
+
+def _list(names: Collection[str]) -> str:
+    shown = sorted(names)[:3]
+    return ", ".join(shown) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def _locate(model: torch.nn.Module, name: str) -> tuple[torch.nn.Module, str]:
+    path, _, key = name.rpartition(".")
+    return model.get_submodule(path), key
+
+
+def _find_ties(model: torch.nn.Module, state: dict[str, torch.Tensor]) -> Collection[list[str]]:
+    """The names of each tensor. init_empty_weights() unties them, but transformers keeps a list."""
+    declared = getattr(model, "all_tied_weights_keys", {})
+    ties = defaultdict(list)
+    for name, tensor in state.items():
+        ties[id(state.get(declared.get(name, name), tensor))].append(name)
+    return ties.values()
+
+
+class _Reader:
+    def __init__(
+        self, model: torch.nn.Module, format_: Format, tensors: Tensors, quantize_input: Any
+    ) -> None:
+        self.model, self.format, self.tensors = model, format_, tensors
+        self.quantize_input = quantize_input
+        self.unsaved = dict(find_unsaved(model))
+        self.state = dict(model.named_parameters(remove_duplicate=False))
+        self.state |= {
+            name: buffer
+            for name, buffer in model.named_buffers(remove_duplicate=False)
+            if name not in self.unsaved
+        }
+        self.stored_paths = find_stored_paths(model, tensors.unread)
+
+    def stored(self, name: str) -> str:
+        """What the checkpoint calls one of the model's tensors."""
+        path, dot, key = name.rpartition(".")
+        return self.stored_paths.get(path, path) + dot + key
+
+    def is_quantized(self, name: str) -> bool:
+        path, dot, key = self.stored(name).rpartition(".")
+        marked = (path + dot + marker in self.tensors for marker in self.format.markers)
+        return key == "weight" and any(marked)
+
+    def is_stored(self, name: str) -> bool:
+        return self.stored(name) in self.tensors or self.is_quantized(name)
+
+    def read_packed(self, name: str) -> _native.PackedWeight:
+        own_path, path = (each.rpartition(".")[0] for each in (name, self.stored(name)))
+        module = self.model.get_submodule(own_path)
+        kind, weight = _convert._kind_of(module), self.state[name]
+        if kind is None and not isinstance(module, torch.nn.Embedding):
+            raise lacking(self.tensors.place(path), f"a quantised {type(module).__name__}")
+        if weight.dtype not in _LAYER_TYPES:
+            raise TypeError(f"{name} is {weight.dtype}, but must be float32, bfloat16 or float16")
+        outputs, inputs = reversed(weight.shape) if kind and kind.is_transposed else weight.shape
+        # Or the holes that earlier layers' bytes left between packed weights would add a third.
+        ctypes.CDLL(None).malloc_trim(0)
+        codes = self.format.read(Layer(path, own_path, module, outputs, inputs, self.tensors))
+        try:
+            return codes.pack(self.quantize_input)
+        except ValueError as error:
+            raise ValueError(f"{self.tensors.place(path)}: {error}") from None
+
+    def read_plain(self, name: str) -> torch.Tensor:
+        own = self.state[name]
+        kinds = next((each for each in (FLOATS, INDICES) if own.dtype in each), [own.dtype])
+        return self.tensors.read(self.stored(name), kinds, own.shape).to(own.dtype)
+
+    def read_tied(self, names: list[str], stored: list[str]) -> Iterator[tuple[list[str], Any]]:
+        """Values, each with its names. A file may untie them, as by quantising the output layer."""
+        values = [
+            self.read_packed(name) if self.is_quantized(name) else self.read_plain(name)
+            for name in stored
+        ]
+        apart = {
+            name: value
+            for name, value in zip(stored[1:], values[1:], strict=True)
+            if not (torch.is_tensor(value) and torch.is_tensor(values[0]))
+            or not torch.equal(value, values[0])
+        }
+        yield [name for name in names if name not in apart], values[0]
+        for name, value in apart.items():
+            yield [name], value
+
+    def is_spare(self, name: str) -> bool:
+        """Whether the model loses nothing by having no place for this tensor."""
+        # Older releases of transformers saved some buffers, and kept them in every layer.
+        if any(name.split(".")[-2:] == each.split(".")[-2:] for each in self.unsaved):
+            return True
+        patterns = getattr(self.model, "_keys_to_ignore_on_load_unexpected", None) or ()
+        if any(re.search(pattern, name) for pattern in patterns):
+            return True
+        # AutoGPTQ gives every layer a bias.
+        weight = self.state.get(name.removesuffix("bias") + "weight")
+        if not name.endswith("bias") or weight is None:
+            return False
+        return not self.tensors.read(name, FLOATS, weight.shape[:1]).any()
+
+    def refuse_telltales(self, names: list[str]) -> None:
+        for pattern, scheme in _TELLTALES.items():
+            for name in filter(re.compile(pattern).search, names):
+                raise lacking(self.tensors.place(name), scheme)
+
+    def read(self) -> _Values:
+        ties = [
+            (names, [name for name in names if self.is_stored(name)])
+            for names in _find_ties(self.model, self.state)
+        ]
+        if missing := [names[0] for names, stored in ties if not stored]:
+            modules = dict(self.model.named_modules(remove_duplicate=False))
+            paths = {self.stored_paths.get(path, path) for path in modules}
+            unread = sorted(self.tensors.unread)
+            self.refuse_telltales([each for each in unread if each.rpartition(".")[0] not in paths])
+            raise ValueError(f"{self.tensors.entry} lacks the model's {_list(missing)}")
+        values = [each for names, stored in ties for each in self.read_tied(names, stored)]
+        if extra := [name for name in sorted(self.tensors.unread) if not self.is_spare(name)]:
+            self.refuse_telltales(extra)
+            raise ValueError(f"{self.tensors.entry} has {_list(extra)}, which the model lacks")
+        return values
+
+
+def _assign(model: torch.nn.Module, values: _Values) -> None:
+    packed = {}
+    for names, value in values:
+        places = [_locate(model, name) for name in names]
+        old, new = getattr(*places[0]), value
+        if isinstance(value, _native.PackedWeight):
+            packed[names[0]] = value
+            # It is shared by these modules and no others, which is what install() goes by.
+            new = torch.empty(old.shape, dtype=old.dtype, device="meta")
+        if isinstance(old, torch.nn.Parameter):
+            new = torch.nn.Parameter(new, old.requires_grad)
+        for module, key in places:
+            # Not setattr, which init_empty_weights() turns into a move to the meta device.
+            (module._parameters if key in module._parameters else module._buffers)[key] = new
+    _convert.install(model, packed)
+
+
+def load_quantized(
+    model: Model, folder: str | os.PathLike[str], *, quantize_input: Literal["int8"] | None = None
+) -> Model:
+    """Fills a model from a GPTQ, AWQ or compressed-tensors checkpoint, and returns it.
+
+    The model may be on the meta device, and keeps its types. Each quantised layer becomes a
+    converted one, with exactly the file's weights, which are never expanded to floats. With
+    quantize_input="int8", those layers round their inputs too, which is faster.
+
+    After an error, the model is as it was.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
+    if quantize_input not in (None, "int8"):
+        raise ValueError(f"quantize_input is {quantize_input!r}, but must be 'int8' or None")
+    for name, each in model.named_parameters():
+        if not (each.is_cpu or each.is_meta):
+            raise ValueError(f"{name} is on {each.device}, but must be on the CPU or on meta")
+    path = Path(folder).expanduser()
+    if path.is_file():
+        raise NotADirectoryError(f"{path} is a file: give the checkpoint's folder")
+    if not path.is_dir():
+        raise FileNotFoundError(
+            f"there is no folder {path}. For a model on Hugging Face, give the result of "
+            "huggingface_hub.snapshot_download()"
+        )
+    format_ = find_format(path)
+    with ExitStack() as stack, torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
+        buffers: _Values = [([name], value) for name, value in compute_unsaved(model).items()]
+        _assign(
+            model, _Reader(model, format_, Tensors(path, stack), quantize_input).read() + buffers
+        )
+    return model
