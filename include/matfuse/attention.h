@@ -20,9 +20,12 @@ typedef struct mf_attention_options {
     /* Broadcasts to (..., l, s). A u8 mask keeps the scores where it is not 0. One of the query's
      * type, or f32, is added to them. */
     const mf_tensor *mask;
-    mf_causal causal;     /* applies together with the mask */
-    mf_scalar scale;      /* 1 / sqrt(d) by default */
-    uint64_t reserved[6]; /* must be zero */
+    mf_causal causal; /* applies together with the mask */
+    mf_scalar scale;  /* 1 / sqrt(d) by default */
+    /* An f32 output of shape (..., l), which a backward pass needs: for each query, the log of the
+     * sum of exp(score), or minus infinity if it sees no key. It overlaps no other tensor. */
+    const mf_tensor *log_sum_exp;
+    uint64_t reserved[5]; /* must be zero */
 } mf_attention_options;
 
 /* softmax(scale * query @ key.T + mask) @ value, in memory that does not grow with l * s.

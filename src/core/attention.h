@@ -18,7 +18,8 @@ typedef enum mf_attention_operand {
     MF_ATTENTION_QUERY,
     MF_ATTENTION_KEY,
     MF_ATTENTION_VALUE,
-    MF_ATTENTION_MASK, /* has no type if there is none */
+    MF_ATTENTION_MASK,        /* has no type if there is none */
+    MF_ATTENTION_LOG_SUM_EXP, /* likewise; a second output, of one column */
     MF_ATTENTION_OPERANDS,
 } mf_attention_operand;
 

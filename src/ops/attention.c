@@ -5,9 +5,11 @@
 #include "ops/private.h"
 
 #include <math.h>
+#include <string.h>
 
 static const char function[] = "attention";
-static const char *const names[MF_ATTENTION_OPERANDS] = {"out", "query", "key", "value", "mask"};
+static const char *const names[MF_ATTENTION_OPERANDS] = {"out",   "query", "key",
+                                                         "value", "mask",  "log_sum_exp"};
 
 /* No query or value is longer, so that the size of the working memory cannot overflow. */
 static const int64_t longest_row = INT64_C(1) << 32;
@@ -132,13 +134,51 @@ static mf_status read_options(mf_attention_problem *problem, const mf_attention_
     return MF_OK;
 }
 
-/* Returns the input's address. One that is left out or empty has no strides. */
-static char *bind(attention_call *call, int operand) {
+/* Returns the operand's address. One that is left out or empty has no strides. */
+static char *bind(attention_call *call, int operand, const mf_tensor *tensor) {
     static _Alignas(float) char nothing[sizeof(float)];
     static const mf_tensor none = {.rank = 1};
-    const mf_tensor *tensor = call->tensors[operand] ? call->tensors[operand] : &none;
+    if (!tensor) tensor = &none;
     char *data = mf_bind_tensor(&call->problem.iteration, operand, tensor);
     return mf_element_count(tensor) ? data : nothing;
+}
+
+static mf_status check_log_sum_exp(const attention_call *call, const mf_tensor *sums) {
+    const char *name = names[MF_ATTENTION_LOG_SUM_EXP];
+    mf_span span;
+    MF_TRY(mf_check_tensor(function, name, sums, MF_CONJUGATE, &span));
+    if (sums->dtype != MF_F32)
+        return MF_FAIL(MF_ERROR_TYPE, function, "%s is %s, but must be f32", name,
+                       mf_dtype_name(sums->dtype));
+    const mf_iteration *shape = &call->problem.iteration;
+    const int64_t *sizes = shape->sizes + (shape->rank - call->fill.rank);
+    int rank = call->fill.rank - 1;
+    if (sums->rank != rank || memcmp(sums->sizes, sizes, (size_t)rank * sizeof *sizes) != 0)
+        return MF_FAIL(MF_ERROR_SHAPE, function, "%s has shape %s, but must have shape %s", name,
+                       mf_format_shape(sums).text, mf_format_list(rank, sizes).text);
+    if (!span.high) return MF_OK;
+    if (!sizes[rank])
+        return refuse_shapes(call, "log_sum_exp comes only with a result that has elements");
+    for (int i = 0; i < MF_ATTENTION_LOG_SUM_EXP; i++)
+        if (call->fill.data[i] && mf_are_near(sums->data, call->fill.data[i],
+                                              mf_find_nearness(span, shape->operands[i].span)))
+            return MF_FAIL(MF_ERROR_OVERLAP, function,
+                           "%s overlaps %s, but must have memory of its own", name, names[i]);
+    return mf_check_distinct(function, name, sums);
+}
+
+/* The other operands have been bound. */
+static mf_status bind_log_sum_exp(attention_call *call, const mf_tensor *sums) {
+    mf_tensor column;
+    if (sums) {
+        MF_TRY(check_log_sum_exp(call, sums));
+        column = *sums;
+        column.sizes[column.rank] = 1;
+        column.strides[column.rank++] = 0;
+    }
+    call->fill.data[MF_ATTENTION_LOG_SUM_EXP] =
+        bind(call, MF_ATTENTION_LOG_SUM_EXP, sums ? &column : NULL);
+    return MF_OK;
 }
 
 static int64_t find_group(const attention_call *call, int operand) {
@@ -179,12 +219,15 @@ mf_status mf_attention_with(float blind, const mf_context *context, mf_tensor *o
     MF_TRY(find_shape(&call));
     MF_TRY(check_mask(&call));
     MF_TRY(read_options(&call.problem, options));
-    for (int i = MF_ATTENTION_QUERY; i < MF_ATTENTION_OPERANDS; i++) data[i] = bind(&call, i);
+    for (int i = MF_ATTENTION_QUERY; i <= MF_ATTENTION_MASK; i++)
+        data[i] = bind(&call, i, call.tensors[i]);
     MF_TRY(mf_check_out(function, out, (mf_place){0}, &iteration->operands[MF_ATTENTION_OUT].span));
     if (out->dtype != MF_DTYPE_NONE && out->dtype != query->dtype && out->dtype != MF_F32)
         return MF_FAIL(MF_ERROR_TYPE, function,
                        "query is %s and out is %s, but out must be f32 or of the query's type",
                        mf_dtype_name(query->dtype), mf_dtype_name(out->dtype));
+    data[MF_ATTENTION_OUT] = mf_is_to_be_made(out) ? NULL : out->data;
+    MF_TRY(bind_log_sum_exp(&call, options->log_sum_exp));
     return mf_fill_out(context, &call.fill, out, query->dtype);
 }
 

@@ -15,6 +15,7 @@ typedef struct attention_case {
     watched_call call;
     mf_causal causal;
     mf_scalar scale;
+    const mf_tensor *log_sum_exp;
 } attention_case;
 
 static mf_status invoke(const watched_call *call, mf_tensor *out) {
@@ -22,7 +23,8 @@ static mf_status invoke(const watched_call *call, mf_tensor *out) {
     const mf_tensor *inputs = call->inputs;
     mf_attention_options options = {.mask = is_given(&inputs[MASK]) ? &inputs[MASK] : NULL,
                                     .causal = c->causal,
-                                    .scale = c->scale};
+                                    .scale = c->scale,
+                                    .log_sum_exp = c->log_sum_exp};
     return mf_attention(&call->context, out, &inputs[QUERY], &inputs[KEY], &inputs[VALUE],
                         &options);
 }
@@ -178,9 +180,9 @@ static double expect_scores(const attention_case *c, const double *const matrice
 }
 
 /* An error in the scores changes each weight by twice as much of itself. The rest is from the
- * exponential, and from two sums whose chains are at most 512 long. */
-static void expect_row(const double *values, double *scores, double score_error, int64_t keys,
-                       int64_t width, complex_estimate *row) {
+ * exponential, and from two sums whose chains are at most 512 long. Returns the log-sum-exp. */
+static estimate expect_row(const double *values, double *scores, double score_error, int64_t keys,
+                           int64_t width, complex_estimate *row) {
     double largest = -DBL_MAX;
     double total = 0;
     for (int64_t j = 0; j < keys; j++) largest = fmax(largest, scores[j]);
@@ -193,9 +195,12 @@ static void expect_row(const double *values, double *scores, double score_error,
             row[k].re.error += error * fabs(term);
         }
     }
+    double sum = largest + log(total);
+    return (estimate){.value = sum, .error = error + 2 * roundoff_of(MF_F32) * fabs(sum)};
 }
 
-static expectation expect(const attention_case *c) {
+/* With `sums`, it also gives each query's log-sum-exp there. */
+static expectation expect(const attention_case *c, estimate *sums) {
     const mf_tensor *inputs = c->call.inputs;
     const mf_tensor *out = &c->call.out;
     expectation expected = {.estimates = temporary(element_count(out), sizeof(complex_estimate))};
@@ -211,7 +216,9 @@ static expectation expect(const attention_case *c) {
         for (int i = 0; i < count; i++)
             matrices[i] = values[i] + matrix_start(&inputs[i], out, row / queries);
         double error = expect_scores(c, matrices, row % queries, scores);
-        expect_row(matrices[VALUE], scores, error, keys, width, expected.estimates + row * width);
+        estimate sum = expect_row(matrices[VALUE], scores, error, keys, width,
+                                  expected.estimates + row * width);
+        if (sums) sums[row] = sum;
     }
     return expected;
 }
@@ -219,13 +226,40 @@ static expectation expect(const attention_case *c) {
 static void agrees_with_the_reference(const void *argument) {
     (void)argument;
     attention_case c = random_attention();
-    expectation expected = expect(&c);
+    expectation expected = expect(&c, NULL);
     check_call_on_every_set(&c.call, &expected);
 }
 
 static void test_attention_agrees_with_the_reference(void **state) {
     (void)state;
     check_cases(900, agrees_with_the_reference, NULL);
+}
+
+static void gives_the_log_sum_exp(const void *argument) {
+    (void)argument;
+    attention_case c = random_attention();
+    const mf_tensor *out = &c.call.out;
+    if (!size_from_end(out, 1)) return;
+    mf_tensor whole = full(MF_F32, out->rank, out->sizes, NAN);
+    mf_tensor sums = whole; /* its first column, so that the elements have gaps between them */
+    sums.rank--;
+    estimate *exact = temporary(element_count(&sums), sizeof(estimate));
+    expect(&c, exact);
+    c.log_sum_exp = &sums;
+    c.call.context.threads = (int32_t)random_between(1, 3);
+    mf_tensor result = {0};
+    assert_ok(invoke(&c.call, &result));
+    mf_free(&result);
+    for (int64_t i = 0; i < element_count(&sums); i++) {
+        double found = load(MF_F32, element_at(&sums, i));
+        assert_true(isinf(exact[i].value) ? found == -INFINITY
+                                          : fabs(found - exact[i].value) <= exact[i].error);
+    }
+}
+
+static void test_the_log_sum_exp_agrees_with_the_reference(void **state) {
+    (void)state;
+    check_cases(200, gives_the_log_sum_exp, NULL);
 }
 
 static void has_the_same_bits_elsewhere(const void *argument) {
@@ -440,7 +474,7 @@ static void test_refusals(void **state) {
     } bad_options[] = {
         {{.causal = (mf_causal)3}, MF_ERROR_VALUE, "causal"},
         {{.scale = mf_complex(1, 1)}, MF_ERROR_TYPE, "scale"},
-        {{.reserved[5] = 1}, MF_ERROR_VALUE, "reserved"},
+        {{.reserved[4] = 1}, MF_ERROR_VALUE, "reserved"},
     };
     for (int i = 0; i < MF_COUNT(bad_options); i++)
         assert_refused(mf_attention(NULL, &out, &x, &x, &x, &bad_options[i].options),
@@ -456,9 +490,43 @@ static void test_refusals(void **state) {
     assert_all(&out, 7);
 }
 
+static void test_refusals_of_a_log_sum_exp(void **state) {
+    (void)state;
+    const mf_tensor x = full(MF_F32, MF_SHAPE(4, 3, 5), 1);
+    mf_tensor out = full(MF_F32, MF_SHAPE(4, 3, 5), 7);
+    mf_tensor sums = full(MF_F32, MF_SHAPE(4, 3), 7);
+    mf_tensor one = full(MF_F32, 0, NULL, 7);
+    const struct {
+        mf_tensor tensor;
+        mf_status status;
+        const char *phrase;
+    } faults[] = {
+        {full(MF_BF16, MF_SHAPE(4, 3), 7), MF_ERROR_TYPE, "f32"},
+        {full(MF_F32, MF_SHAPE(4, 3, 1), 7), MF_ERROR_SHAPE, "(4, 3)"},
+        {full(MF_F32, MF_SHAPE(3, 4), 7), MF_ERROR_SHAPE, "(4, 3)"},
+        {mf_on_device(&sums, MF_DEVICE_CUDA, 0), MF_ERROR_DEVICE, "CPU"},
+        {mf_wrap_const(sums.data, MF_F32, MF_SHAPE(4, 3)), MF_ERROR_VALUE, NULL},
+        {broadcast(&one, MF_SHAPE(4, 3)), MF_ERROR_OVERLAP, NULL},
+        {mf_wrap(x.data, MF_F32, MF_SHAPE(4, 3)), MF_ERROR_OVERLAP, "query"},
+        {mf_wrap(out.data, MF_F32, MF_SHAPE(4, 3)), MF_ERROR_OVERLAP, "overlaps out"},
+    };
+    for (int i = 0; i < MF_COUNT(faults); i++) {
+        mf_attention_options options = {.log_sum_exp = &faults[i].tensor};
+        assert_refused(mf_attention(NULL, &out, &x, &x, &x, &options), faults[i].status,
+                       "attention", "log_sum_exp", faults[i].phrase);
+    }
+    mf_tensor no_values = full(MF_F32, MF_SHAPE(4, 3, 0), 1);
+    assert_refused(mf_attention(NULL, &(mf_tensor){0}, &x, &x, &no_values,
+                                &(mf_attention_options){.log_sum_exp = &sums}),
+                   MF_ERROR_SHAPE, "attention", "log_sum_exp", "elements");
+    assert_all(&out, 7);
+    assert_all(&sums, 7);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(test_attention_agrees_with_the_reference),
+        TEST(test_the_log_sum_exp_agrees_with_the_reference),
         TEST(test_bits_depend_on_neither_threads_nor_alignment),
         TEST(test_a_failed_allocation_changes_nothing),
         TYPED_TEST(test_known_values, ATTENTION_TYPES),
@@ -470,6 +538,7 @@ int main(void) {
         TYPED_TEST(test_reproducible_decoding_matches_the_whole, ATTENTION_TYPES),
         TEST(test_working_memory_does_not_grow_with_the_length),
         TEST(test_refusals),
+        TEST(test_refusals_of_a_log_sum_exp),
     };
     prepare_tests();
     print_sets();

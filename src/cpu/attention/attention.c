@@ -70,6 +70,7 @@ static mf_strip find_strip(const attention_job *job, const mf_matrix operands[],
         .out = strip_part(job, operands, MF_ATTENTION_OUT, across, row),
         .query = strip_part(job, operands, MF_ATTENTION_QUERY, across, row),
         .mask = strip_part(job, operands, MF_ATTENTION_MASK, across, row),
+        .log_sum_exp = strip_part(job, operands, MF_ATTENTION_LOG_SUM_EXP, across, row),
         .rows = mf_min(job->along.size - row, MF_STRIP_ROWS),
         .first_sees = (problem->causal ? problem->first_sees : problem->keys) +
                       across * job->across.sees_more + row * job->along.sees_more,

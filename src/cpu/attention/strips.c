@@ -307,6 +307,9 @@ static bool finish_strip(const attender *at, const mf_strip *strip, strip_state 
     for (int64_t r = 0; r < strip->rows; r++) {
         char *row = sums.data + r * sums.row;
         float total = state->started ? state->running.totals[r] : 0;
+        if (strip->log_sum_exp.dtype)
+            *(float *)mf_matrix_at(strip->log_sum_exp, r, 0).data =
+                total == 0 ? -INFINITY : state->running.largest[r] + logf(total);
         if (total == 0) {
             memset(row, 0, (size_t)width * FLOAT_BYTES);
             shares[r] = at->plan->keys ? at->plan->blind : 0;

@@ -29,7 +29,7 @@ typedef struct mf_attention_plan {
 } mf_attention_plan;
 
 typedef struct mf_strip {
-    mf_matrix out, query, mask;
+    mf_matrix out, query, mask, log_sum_exp;
     int64_t rows;
     int64_t first_sees; /* how many keys the first row sees; it may be negative, or too many */
 } mf_strip;
