@@ -17,8 +17,13 @@ MODELS = {
     "gpt2": "GPT-2, prefill of 128",
     "smollm2": "SmolLM2, decode step",
     "mlp": "MLP, batch of 256",
+    "whisper": "Whisper-tiny, 24 tokens",
+    "training": "DistilBERT, training step of 8 x 64",
+    "training-bf16": "The same in bf16",
 }
-PACKED, INT8 = "matfuse-pack", "matfuse-int8"
+TRAINING = ("training", "training-bf16")
+UNCOMPILED = ("whisper", *TRAINING)  # these race only eager mode and enable()
+PACKED, INT8, ENABLE = "matfuse-pack", "matfuse-int8", "enable"
 OURS = {"matfuse": "matfuse", PACKED: "matfuse, packed", INT8: "matfuse, int8"}
 RIVALS = {
     "eager": "Eager",
@@ -61,6 +66,35 @@ def cell(row: Row, name: str, key: str, form: str, scale: float = 1) -> str:
 
 def print_tables(results: dict[str, Row]) -> None:
     rows = {model: results[model] for model in MODELS if model in results}
+    if compiled := {model: row for model, row in rows.items() if set(row) - {"eager", ENABLE}}:
+        print_compiled(compiled)
+    if enabled := {model: row for model, row in rows.items() if ENABLE in row}:
+        print_enabled(enabled)
+
+
+def print_enabled(rows: dict[str, Row]) -> None:
+    times = {model: times_of(row, ("eager", ENABLE)) for model, row in rows.items()}
+    speeds = {model: pair["eager"] / pair[ENABLE] for model, pair in times.items() if len(pair) > 1}
+    cells = {
+        model: [
+            *(cell(row, name, "seconds", ".4g", 1e3) for name in ("eager", ENABLE)),
+            f"{speeds[model]:.2f}" if model in speeds else "-",
+            cell(row, ENABLE, "error", ".1e"),
+        ]
+        for model, row in rows.items()
+    }
+    print("\nMilliseconds a call in eager mode, without and with enable():")
+    print_table(["Eager", "Enabled", "Times as fast", "Error"], cells)
+    if ratios := [speed for model, speed in speeds.items() if model not in TRAINING]:
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nInference: geometric mean {mean:.2f}, least {min(ratios):.2f}")
+    if all(model in speeds for model in TRAINING):
+        wide, narrow = (times[model] for model in TRAINING)
+        share = narrow[ENABLE] / wide["eager"]
+        print(f"Training: the enabled step in bf16 takes {share:.2f} times eager mode's in f32")
+
+
+def print_compiled(rows: dict[str, Row]) -> None:
     names = RIVALS | OURS
     times, starts = {}, {}
     for model, row in rows.items():
@@ -91,7 +125,7 @@ def draw(results: dict[str, Row], threads: int, path: Path) -> None:
     for model in MODELS:
         row = results.get(model, {})
         times = times_of(row, COLOURS)
-        if "eager" not in times:
+        if "eager" not in times or model in UNCOMPILED:
             continue
         for name, seconds in times_of(row, RIVALS).items():
             family = name.partition("-")[0]  # a rival shows its faster form

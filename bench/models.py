@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Whole PyTorch models on our back end, beside eager mode, Inductor, oneDNN and ONNX Runtime."""
+"""Whole PyTorch models on matfuse, beside eager mode, Inductor, oneDNN and ONNX Runtime."""
 
 import argparse
 import json
@@ -10,15 +10,16 @@ from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
-from model_results import INT8, MODELS, OURS, RIVALS, Row, draw, print_tables
+from model_results import ENABLE, INT8, MODELS, OURS, RIVALS, UNCOMPILED, Row, draw, print_tables
 from roster import SOURCES, Contender
 
 FOLDER = Path(__file__).resolve().parents[1] / "build" / "bench" / "torch-models"
 PATIENCE = 900  # seconds, for a download and a compilation
 TURN = 0.15  # seconds
-# Of an output's largest magnitude. The second only shows that the model still works: perplexity.py
-# measures what quantising costs.
-TOLERANCE, INT8_TOLERANCE = 1e-4, 0.1
+# Of an output's largest magnitude. The second, for int8 and bf16, only shows that the model still
+# works: perplexity.py measures what quantising costs.
+TOLERANCE, NARROW_TOLERANCE = 1e-4, 0.1
+CONTENDERS = [*OURS, ENABLE, *RIVALS]
 GENERATORS = ("gpt2", "smollm2")
 
 
@@ -36,11 +37,11 @@ def start(model: str, name: str, options: argparse.Namespace) -> Contender:
     return Contender(name, command, environment)
 
 
-def check(contender: Contender, row: Row) -> None:
+def check(contender: Contender, model: str, row: Row) -> None:
     """Has the contender compile its model, and notes how that went."""
     reply = contender.ask("check", PATIENCE)
     entry = row[contender.name] = {"failure": reply} if reply.isalpha() else json.loads(reply)
-    tolerance = INT8_TOLERANCE if contender.name == INT8 else TOLERANCE
+    tolerance = NARROW_TOLERANCE if contender.name == INT8 or model.endswith("bf16") else TOLERANCE
     if "error" in entry and not entry["error"] <= tolerance:
         entry["failure"] = "wrong"
 
@@ -62,13 +63,15 @@ def race(contenders: list[Contender], row: Row, rounds: int) -> None:
 
 def measure(model: str, options: argparse.Namespace) -> Row:
     names = [name for name in options.contender if name != INT8 or model == "smollm2"]
+    if model in UNCOMPILED:
+        names = [name for name in names if name in ("eager", ENABLE)]
     contenders = [start(model, name, options) for name in names]
     row: Row = {}
     with ExitStack() as stack:
         for contender in contenders:
             stack.callback(contender.close)
             print(f"{model}: starting {contender.name}", file=sys.stderr)
-            check(contender, row)
+            check(contender, model, row)
         race(contenders, row, options.rounds)
     return row
 
@@ -89,7 +92,7 @@ def read_options() -> argparse.Namespace:
     cores = len(os.sched_getaffinity(0))
     add = parser.add_argument
     add("--model", nargs="*", choices=MODELS, default=[*MODELS], help="none reports the last run")
-    add("--contender", nargs="+", choices=[*OURS, *RIVALS], default=[*OURS, *RIVALS])
+    add("--contender", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     add("--threads", type=int, default=min(2, cores), choices=range(1, cores + 1), metavar="N")
     add("--rounds", type=int, default=15, choices=range(1, 1000), metavar="N")
     add("--folder", type=Path, default=FOLDER, help="where results, exports and caches are kept")
@@ -111,7 +114,7 @@ def main() -> int:
     failed = False
     for model in options.model:
         row = measure(model, options)
-        failed |= any("failure" in row[name] for name in row if name in OURS)
+        failed |= any("failure" in row[name] for name in row if name not in RIVALS)
         results[model] = results.get(model, {}) | row
         path.write_text(json.dumps(results, indent=1))
     print_tables(results)

@@ -2,7 +2,7 @@
 
 `torch_model.py MODEL CONTENDER FOLDER` keeps what it exports in the folder, and answers:
 
-    check          a JSON object: the error against eager f32, and the seconds spent compiling
+    check          a JSON object: the error against eager mode, and the seconds spent compiling
     time SECONDS   the median seconds of the calls that fit in that time
     generate       `same` or `wrong`: the tokens of greedy decoding, against eager f32's
 """
@@ -113,6 +113,10 @@ def prepare(workload: Workload, contender: str, export_path: Path, spent: dict[s
         workload.model = torch.compile(workload.model, dynamic=contender == "inductor-dynamic")
     elif contender == "onednn":
         use_onednn(workload)
+    elif contender == "enable":
+        import matfuse.torch
+
+        matfuse.torch.enable()
     return partial(workload.call, workload.model, *workload.inputs)
 
 

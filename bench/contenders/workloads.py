@@ -10,6 +10,8 @@ BERT = "google-bert/bert-base-uncased"
 VIT = "google/vit-base-patch16-224"
 GPT2 = "openai-community/gpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
+WHISPER = "openai/whisper-tiny"
+DISTILBERT = "distilbert/distilbert-base-uncased"
 
 
 class Workload(torch.nn.Module):  # type: ignore[misc]
@@ -85,6 +87,40 @@ def decode(name: str, length: int) -> Workload:
     return Workload(model, [tokens(1, 1), *contents()], call)
 
 
+def transcriber(name: str, length: int) -> Workload:
+    """The encoder on 30 seconds of sound, and then `length` steps of the decoder."""
+
+    def call(model: Any, features: Any, ids: Any) -> tuple[Any, ...]:
+        heard, cache, logits = model.get_encoder()(features), None, []
+        for token in ids.split(1, 1):
+            step = model(encoder_outputs=heard, decoder_input_ids=token, past_key_values=cache)
+            cache = step.past_key_values
+            logits.append(step.logits)
+        return tuple(logits)
+
+    model = load("AutoModelForSpeechSeq2Seq", name)
+    return Workload(model, [torch.randn(1, 80, 3000), tokens(1, length)], call)
+
+
+def training(name: str, batch: int, length: int, dtype: Any) -> Workload:
+    """The forward and backward passes, and AdamW. It gives the loss and a gradient."""
+    model = load("AutoModelForSequenceClassification", name).to(dtype)
+    # With no rate and one seed, every step is the same, and takes as long as a real one.
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0, fused=True)
+    watched = next(each for each in model.modules() if isinstance(each, torch.nn.Linear)).weight
+
+    def call(model: Any, ids: Any, labels: Any) -> tuple[Any, ...]:
+        torch.manual_seed(0)
+        optimizer.zero_grad()
+        with torch.enable_grad():
+            loss = model(input_ids=ids, labels=labels).loss
+            loss.backward()
+        optimizer.step()
+        return loss.detach(), watched.grad
+
+    return Workload(model, [tokens(batch, length), torch.arange(batch) % 2], call).train()
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "minilm": lambda: encoder(MINILM, 1, 32),
     "minilm-batch": lambda: encoder(MINILM, 8, 128),
@@ -93,4 +129,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "gpt2": lambda: prefill(GPT2, 128),
     "smollm2": lambda: decode(SMOLLM2, 128),
     "mlp": mlp,
+    "whisper": lambda: transcriber(WHISPER, 24),
+    "training": lambda: training(DISTILBERT, 8, 64, torch.float32),
+    "training-bf16": lambda: training(DISTILBERT, 8, 64, torch.bfloat16),
 }
