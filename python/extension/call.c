@@ -7,10 +7,6 @@
 #include "settings.h"
 #include "torch.h"
 
-/* Multiply-adds or elements from which a call gives up the GIL: some microseconds of work. For
- * less, the wait to get the GIL back from a busy thread would dwarf the work. */
-#define LONG_WORK 0x1p18
-
 typedef struct call {
     const function *function;
     mf_context context;
@@ -238,12 +234,8 @@ static PyObject *run_and_wrap(call *self) {
 
 static bool choose_threads(call *self) {
     const function *callee = self->function;
-    if (!callee->count_threads) return true;
-    PyObject *count = PyObject_CallNoArgs(callee->count_threads);
-    long threads = count ? PyLong_AsLong(count) : -1;
-    Py_XDECREF(count);
-    use_openmp(&self->context, threads, callee->parallel);
-    return !PyErr_Occurred();
+    return !callee->count_threads ||
+           use_counted_openmp(&self->context, callee->count_threads, callee->parallel);
 }
 
 PyObject *call_operator(const function *self, PyObject *const *values) {

@@ -1,7 +1,9 @@
 /* matfuse._native. */
+#include "aten_kernel.h"
 #include "function.h"
 #include "graph.h"
 #include "numpy.h"
+#include "openmp.h"
 #include "packed.h"
 #include "settings.h"
 #include "torch_mark.h"
@@ -25,7 +27,8 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddStringConstant(module, "__version__", mf_version()) < 0 ||
                    PyModule_AddType(module, &packed_type) < 0 || !add_operators(module) ||
-                   !add_graphs(module) || !add_mark_guard(module)))
+                   !add_graphs(module) || !add_mark_guard(module) || !add_openmp(module) ||
+                   !add_aten_kernels(module)))
         Py_CLEAR(module);
     return module;
 }

@@ -10,6 +10,8 @@ typedef struct team {
     atomic_int next;
 } team;
 
+static bool forsaken;
+
 static void take_tasks(void *shared) {
     team *self = shared;
     for (int index; (index = self->next++) < self->count;) self->task(self->argument, index);
@@ -25,5 +27,26 @@ static void run_on_openmp(void *parallel, int count, void (*task)(void *, int), 
 
 void use_openmp(mf_context *context, long threads, void *parallel) {
     context->threads = threads < MF_MAX_THREADS ? (int32_t)threads : MF_MAX_THREADS;
-    if (parallel) context->executor = (mf_executor){run_on_openmp, parallel};
+    if (parallel && !forsaken) context->executor = (mf_executor){run_on_openmp, parallel};
+}
+
+bool use_counted_openmp(mf_context *context, PyObject *count_threads, void *parallel) {
+    PyObject *count = PyObject_CallNoArgs(count_threads);
+    long threads = count ? PyLong_AsLong(count) : -1;
+    Py_XDECREF(count);
+    use_openmp(context, threads, parallel);
+    return !PyErr_Occurred();
+}
+
+static PyObject *forsake(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    forsaken = true;
+    Py_RETURN_NONE;
+}
+
+bool add_openmp(PyObject *module) {
+    static PyMethodDef functions[] = {
+        {"_forsake_openmp", forsake, METH_NOARGS, "_forsake_openmp($module, /)\n--\n\n"},
+        {0},
+    };
+    return PyModule_AddFunctions(module, functions) == 0;
 }

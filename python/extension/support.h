@@ -9,6 +9,10 @@
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
+/* Multiply-adds or elements from which a call gives up the GIL: some microseconds of work. For
+ * less, the wait to get the GIL back from a busy thread would dwarf the work. */
+#define LONG_WORK 0x1p18
+
 /* The argument that an error is about. */
 typedef struct site {
     const char *function;

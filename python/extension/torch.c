@@ -118,6 +118,20 @@ bool read_torch(PyObject *object, site where, bool to_write, array *view) {
            read_values(object, where, to_write, view);
 }
 
+bool view_plain_torch(PyObject *object, bool to_write, mf_tensor *tensor) {
+    if (!PyObject_TypeCheck(object, torch_tensor_type) ||
+        !read_by_shortcut(object, to_write, tensor) || tensor->device != MF_DEVICE_CPU)
+        return false;
+    return is_empty(tensor) || ((uintptr_t)tensor->data % mf_dtype_size(tensor->dtype) == 0 &&
+                                has_storage(object, tensor));
+}
+
+mf_dtype dtype_of_torch(PyObject *object) {
+    mf_dtype dtype = MF_DTYPE_INVALID;
+    if (!read_dtype(object, (site){"matfuse", "a type"}, &dtype)) PyErr_Clear();
+    return dtype;
+}
+
 PyObject *torch_cuda_stream(int32_t device) {
     PyObject *index = PyLong_FromLong(device);
     PyObject *stream = index ? PyObject_CallOneArg(torch.cuda_stream, index) : NULL;

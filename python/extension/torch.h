@@ -13,6 +13,13 @@ bool start_torch(void);
 
 bool read_torch(PyObject *object, site where, bool to_write, array *view);
 
+/* Views a dense CPU tensor that the library can use as it lies, whatever its gradient. Of anything
+ * else it returns false, with no exception. */
+bool view_plain_torch(PyObject *object, bool to_write, mf_tensor *tensor);
+
+/* The library's type for a torch.dtype, or MF_DTYPE_INVALID, with no exception. */
+mf_dtype dtype_of_torch(PyObject *object);
+
 /* The current one, as an integer. */
 PyObject *torch_cuda_stream(int32_t device);
 

@@ -9,7 +9,18 @@ PyTorch finds it through an entry point, so this module is needed only for expla
 from matfuse.torch._backend import backend
 from matfuse.torch._checkpoints.load import load_quantized
 from matfuse.torch._convert import convert
+from matfuse.torch._enable import disable, enable
 from matfuse.torch._explain import Explanation, Part, explain
 from matfuse.torch._weights import repack
 
-__all__ = ["Explanation", "Part", "backend", "convert", "explain", "load_quantized", "repack"]
+__all__ = [
+    "Explanation",
+    "Part",
+    "backend",
+    "convert",
+    "disable",
+    "enable",
+    "explain",
+    "load_quantized",
+    "repack",
+]

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,7 +16,11 @@ Operator = TypeVar("Operator", bound=Callable[..., Any])
 @functools.cache
 def find_openmp() -> int:
     """The address of GOMP_parallel, which each OpenMP runtime that PyTorch uses has; or 0."""
-    start = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    library = ctypes.CDLL(torch._C.__file__)
+    # GNU's runtime, unlike LLVM's and Intel's, waits for threads that a forked child does not have.
+    if not hasattr(library, "__kmpc_fork_call"):
+        os.register_at_fork(after_in_child=_native._forsake_openmp)
+    start = getattr(library, "GOMP_parallel", None)
     return (start and ctypes.cast(start, ctypes.c_void_p).value) or 0
 
 

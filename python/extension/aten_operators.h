@@ -1,0 +1,22 @@
+/* The operators of PyTorch that the library can stand in for. */
+#pragma once
+
+#include "aten_call.h"
+#include "operators.h"
+
+enum { MAX_ATEN_ARGUMENTS = 8 };
+
+typedef struct aten_operator {
+    const char *name;
+    aten_role positional[MAX_ATEN_ARGUMENTS];
+    /* Whether the library gives PyTorch's answer to this call. It never does if that is an error.
+     */
+    bool (*accepts)(aten_call *call);
+    mf_status (*run)(aten_call *call);
+    entry_point entry;
+    int left_rank, right_rank, result_rank;
+    bool resizes; /* an `out` with no elements is given the result's shape */
+} aten_operator;
+
+/* NULL if there is none of that name. */
+const aten_operator *find_aten_operator(const char *name);
