@@ -77,7 +77,7 @@ test-c: cmocka
 test-python: cuda-double package
 	$(FIND_DOUBLE); .venv/bin/python -m pytest -q tests/python
 
-test-torch: torch-package cuda-double
+test-torch: torch-package cuda-double build/quantizers/ready
 	$(FIND_DOUBLE); build/torch/bin/python -m pytest -q tests/torch
 
 test-paddle: build/paddle/ready package
@@ -224,6 +224,12 @@ build/torch/ready:
 torch-package: build/torch/ready
 	@tools/require cc cmake
 	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[torch-test,examples]'
+
+# The tests use only their layers, which are plain PyTorch. On the path, they would break PEFT.
+build/quantizers/ready: build/torch/ready
+	BUILD_CUDA_EXT=0 build/torch/bin/python -m pip install --quiet --no-deps --no-build-isolation \
+	    --upgrade --target $(@D) auto-gptq==0.7.1 autoawq==0.2.9
+	@touch $@
 
 # Paddle 3 can no longer write a transformer as .pdmodel, so Paddle 2 is installed beside it.
 build/paddle/ready:

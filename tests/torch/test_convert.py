@@ -163,17 +163,40 @@ def test_a_backward_pass_keeps_no_weight_in_floats():
     assert sorted(sizes) == [1, 1, 3 * 5 * 70]  # the two handles, and GELU's input
 
 
-def test_a_weight_that_is_thawed_gets_its_gradient_and_refuses_the_step():
-    model, x = build("llama")
-    twin = convert_with_twin(model)
-    model.requires_grad_()
+@pytest.mark.parametrize(
+    "thaw", [lambda w: w.requires_grad_(), lambda w: setattr(w, "requires_grad", True)]
+)
+def test_a_weight_that_is_thawed_is_trained(thaw):
+    model, x = build("gpt2")
+    twin = convert_with_twin(model, quantize="int8")
+    model.requires_grad_(False)
+    assert formats(model)
     for each in (model, twin):
+        for parameter in each.parameters():
+            thaw(parameter)
         each(x).sin().sum().backward()
-    gradients = [[each.grad for each in one.parameters()] for one in (model, twin)]
-    assert_close(*gradients, rtol=1e-3, atol=1e-3)
-    for options in ({"foreach": False}, {"foreach": True}):
-        with pytest.raises(RuntimeError, match="cannot be written"):
-            torch.optim.SGD(model.parameters(), lr=0.1, **options).step()
+        torch.optim.SGD(each.parameters(), lr=0.01).step()
+    assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_peft_trains_the_copy_that_it_makes_of_a_head():
+    config = peft.LoraConfig(target_modules=["0"], modules_to_save=["2"])
+    model, x = build("mlp")
+    tuned = peft.get_peft_model(convert(model, quantize="int8"), config)
+    head = model[2].modules_to_save["default"].weight
+    before = head.clone()
+    tuned(x).sum().backward()
+    torch.optim.SGD([each for each in tuned.parameters() if each.requires_grad], lr=1).step()
+    assert not torch.equal(head, before)
+    assert "0.base_layer.weight" in formats(model)
+
+
+@pytest.mark.parametrize("name", ["llama", "mlp"])
+def test_distributed_data_parallel_takes_a_converted_model(process_group, name):
+    model, x = build(name)
+    expected = convert(model, quantize="int8")(x)
+    assert torch.equal(nn.parallel.DistributedDataParallel(model)(x), expected)
+    assert formats(model)
 
 
 def test_a_tied_embedding_shares_the_output_layers_copy_in_int8():
@@ -203,7 +226,8 @@ def test_parameters_on_one_memory_are_tied():
     ("keep", "left"),
     [
         ("lm_head", {"lm_head", "embed_tokens"}),
-        (["model.embed_tokens"], {"embed_tokens"}),
+        (["model.embed_tokens"], {"lm_head", "embed_tokens"}),
+        (None, set()),
         (iter(["q_proj", "model.layers.0.mlp"]), {"q_proj", "gate_proj", "up_proj", "down_proj"}),
     ],
 )
@@ -248,7 +272,9 @@ def test_weights_that_are_not_stored_matrices_of_reals_stay():
 
 
 def test_adapters_stay_trainable():
-    model = peft.get_peft_model(llama(), peft.LoraConfig(target_modules=["q_proj"]))
+    model = peft.get_peft_model(
+        llama(), peft.LoraConfig(target_modules=["q_proj"], trainable_token_indices=[1])
+    )
     trainable = model.get_nb_trainable_parameters()
     convert(model, quantize="int8")
     assert any(name.endswith("q_proj.base_layer.weight") for name in formats(model))
@@ -303,6 +329,23 @@ def test_a_layer_without_values_changes_nothing(make):
         convert(model)
     assert not formats(model)
     assert set(formats(convert(model, keep="1"))) == {"0.weight"}
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_torchscript_is_refused():
+    layer = convert(nn.Linear(2, 2))
+    for script in (torch.jit.script, lambda each: torch.jit.trace(each, torch.ones(2))):
+        with pytest.raises(RuntimeError, match="TorchScript cannot hold"):
+            script(layer)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
+def test_a_nested_input_is_taken(layout):
+    layer = nn.Linear(6, 4)
+    twin = convert_with_twin(layer)
+    x = torch.nested.nested_tensor([torch.ones(2, 6), torch.ones(3, 6)], layout=layout)
+    assert_close(layer(x).unbind(), twin(x).unbind())
 
 
 def test_only_a_module_can_be_converted():

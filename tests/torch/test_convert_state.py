@@ -64,7 +64,8 @@ def test_floats_are_packed_as_they_load(name, options):
 def test_a_state_of_the_weights_themselves_loads():
     model, x = build("attention")
     other = convert(build("attention", seed=1)[0])
-    other.load_state_dict(convert(model, quantize="int4").state_dict(keep_vars=True))
+    state = convert(model, quantize="int4").state_dict(keep_vars=True)
+    other.load_state_dict(through_file(state, weights_only=True))
     assert_same(other, model, x)
 
 
@@ -72,25 +73,43 @@ def test_a_plain_models_state_is_the_originals(tmp_path):
     model = llama()
     state = copy.deepcopy(model.state_dict())
     assert_close(convert(model).state_dict(), state, rtol=0, atol=0)
+    llama().load_state_dict(model.state_dict())
     model.save_pretrained(tmp_path)
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     assert_close(loaded.state_dict(), state, rtol=0, atol=0)
 
 
-def test_a_quantised_state_holds_a_tied_weight_once_and_is_a_copy():
+def test_a_quantised_state_holds_a_tied_weight_once():
     model = convert(llama(), quantize="int8")
     state = model.state_dict()
     assert state["lm_head.weight"] is state["model.embed_tokens.weight"]
     assert bytes(state["lm_head.weight"][0]) == matfuse.save_packed(model.lm_head.weight.parts[0])
-    state["lm_head.weight"].zero_()
-    assert model.state_dict()["lm_head.weight"].any()
     with pytest.raises(RuntimeError, match=r"size mismatch for lm_head\.weight"):
         llama().load_state_dict(model.state_dict())
 
 
+@pytest.mark.parametrize("form", ["plain", "int8"])
+def test_a_write_to_a_states_copy_of_a_weight_raises(form):
+    layer = convert(nn.Linear(4, 3), **FORMS[form])
+    before = layer.weight.clone()
+    for alias in (lambda each: each, torch.detach, lambda each: each[0]):
+        with pytest.raises(RuntimeError, match="Inplace update"):
+            alias(layer.state_dict()["weight"]).zero_()
+    assert torch.equal(layer.weight, before)
+
+
+def test_a_layers_own_hook_changes_a_state_before_it_is_packed():
+    layer = convert(nn.Linear(4, 3, bias=False))
+    layer.register_load_state_dict_pre_hook(
+        lambda _, state, *rest: state.update(weight=state.pop("kernel").T)
+    )
+    kernel = torch.randn(4, 3)
+    layer.load_state_dict({"kernel": kernel})
+    assert torch.equal(layer.weight, kernel.T)
+
+
 def _newer(saved):
-    saved[0, 8] = 200
-    return saved
+    return saved.index_fill(1, torch.tensor(8), 200)
 
 
 @pytest.mark.parametrize(

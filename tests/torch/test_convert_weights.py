@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import accelerate
 import numpy as np
 import pytest
 import torch
@@ -49,6 +50,7 @@ VIEWS = [
     lambda w: w[None, 30:],
     lambda w: w.diagonal(),
     lambda w: w.chunk(3)[2],
+    lambda w: w.unsafe_chunk(2)[1],
     lambda w: list(w)[-1],
     lambda w: w.as_strided((3, 3), (1, 25), 11),
     lambda w: w.view(torch.int32),
@@ -96,7 +98,7 @@ WRITES = [
     lambda w: w.mul_(2),
     lambda w: w.zero_(),
     lambda w: w.__iadd__(1),
-    lambda w: w.__setitem__(..., 0),
+    lambda w: w.__setitem__(..., 77),
     lambda w: w.copy_(torch.ones_like(w)),
     lambda w: w.masked_fill_(w > 0, 1),
     lambda w: torch.add(w, 1, out=w),
@@ -104,6 +106,7 @@ WRITES = [
     lambda w: setattr(w, "data", torch.ones_like(w)),
     lambda w: w.set_(torch.ones_like(w)),
     lambda w: w.unsqueeze_(0),
+    lambda w: torch.empty(0, dtype=w.dtype).set_(w),
     torch.from_dlpack,
 ]
 
@@ -156,6 +159,57 @@ def test_data_ptr_tells_weights_apart(pair):
     weight, _ = pair
     assert weight.data_ptr() == weight.data.data_ptr() != weight[1].data_ptr()
     assert weight.data_ptr() != copy.deepcopy(weight).data_ptr()
+
+
+def test_a_write_that_changes_no_value_passes(pair):
+    weight, twin = pair
+    weight.copy_(twin)
+    weight.data = weight.data.double()
+    assert weight.parts[0].format == "int8"
+    assert torch.equal(weight, twin.double())
+
+
+def test_a_collective_may_read_it_and_not_change_it(pair, process_group):
+    weight, twin = pair
+    torch.distributed.broadcast(weight.data, 0)
+    torch.distributed.all_gather(copies := [torch.empty_like(twin)], weight.data)
+    assert torch.equal(copies[0], twin)
+    with pytest.raises(RuntimeError, match="cannot be written"):
+        torch.distributed.scatter(weight.data, [twin + 1])
+
+
+@pytest.mark.parametrize("view", [lambda w: w.T, lambda w: w[:3]])
+def test_a_view_may_be_a_layers_weight(view):
+    layer = convert(nn.Linear(8, 8, bias=False), quantize="int8")
+    expected = view(layer.weight).clone()
+    layer.weight = nn.Parameter(view(layer.weight), requires_grad=False)
+    assert torch.equal(layer.state_dict()["weight"], expected)
+    layer.load_state_dict(layer.state_dict())
+    with pytest.raises(RuntimeError, match="cannot be written"):
+        layer.load_state_dict({"weight": expected + 1})
+    assert_close(layer(torch.eye(8)), expected.T)
+    assert torch.equal(convert(copy.copy(layer)).weight, expected)
+    assert torch.equal(layer.bfloat16().weight, expected.bfloat16())
+
+
+def test_accelerate_can_replace_it():
+    layer = convert(nn.Linear(4, 3, bias=False), quantize="int8")
+    accelerate.utils.set_module_tensor_to_device(layer, "weight", "cpu", torch.ones(3, 4))
+    assert layer(torch.ones(4)).tolist() == [4] * 3
+
+
+def test_a_move_reaches_all_else_that_a_layer_has():
+    class Caching(nn.Linear):
+        def _apply(self, fn):
+            self.cache = fn(self.cache)
+            return super()._apply(fn)
+
+    layer = Caching(2, 2)
+    layer.cache = torch.ones(1)
+    nn.utils.parametrize.register_parametrization(convert(layer), "bias", nn.Tanh())
+    layer.double()
+    assert layer.cache.dtype == layer.bias.dtype == layer.weight.dtype == torch.float64
+    assert formats(layer) == {"weight": "f64"}
 
 
 def test_a_copy_of_the_values_can_be_written(pair):

@@ -15,7 +15,7 @@ from torch import nn
 from matfuse._native import PackedWeight
 from matfuse.torch._packed_layer import packed_class
 from matfuse.torch._packed_tensor import PackedTensor, make_weight
-from matfuse.torch._recipe import Recipe
+from matfuse.torch._recipe import PACKED_TYPES, Recipe
 from matfuse.torch._storage import Mover, address_of
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -36,7 +36,7 @@ _KINDS = (
 )
 
 
-def _kind_of(module: nn.Module) -> _Kind | None:
+def kind_of(module: nn.Module) -> _Kind | None:
     classes = ((kind, getattr(sys.modules.get(kind.module), kind.name, ())) for kind in _KINDS)
     return next((kind for kind, each in classes if isinstance(module, each)), None)
 
@@ -81,16 +81,16 @@ def install(model: nn.Module, weights: Mapping[str, PackedWeight]) -> None:
     places = _find_places(model.modules())
     ties = [places[_identify(model.get_parameter(name))] for name in weights]
     for (name, packed), tied in zip(weights.items(), ties, strict=True):
-        kind = _kind_of(model.get_submodule(name.rpartition(".")[0]))
+        kind = kind_of(model.get_submodule(name.rpartition(".")[0]))
         weight = make_weight([packed], tied[0].weight.dtype, bool(kind and kind.is_transposed))
         for place in tied:
             place.put(weight)
 
 
-def _find_kept(model: nn.Module, keep: str | Iterable[str]) -> set[nn.Module]:
+def _find_kept(model: nn.Module, keep: str | Iterable[str] | None) -> set[nn.Module]:
     modules = dict(model.named_modules(remove_duplicate=False))
     kept = []
-    for name in [keep] if isinstance(keep, str) else keep:
+    for name in [keep] if isinstance(keep, str) else keep or ():
         if not isinstance(name, str):
             raise TypeError(f"convert: keep has a {type(name).__name__}, but takes modules' names")
         ends = [module for path, module in modules.items() if path.endswith(f".{name}")]
@@ -99,8 +99,8 @@ def _find_kept(model: nn.Module, keep: str | Iterable[str]) -> set[nn.Module]:
         kept += [modules[name]] if name in modules else ends
     # PEFT's adapters are there to be trained.
     for module in modules.values():
-        members = (getattr(module, name) for name in getattr(module, "adapter_layer_names", ()))
-        kept += [each for each in members if isinstance(each, nn.Module)]
+        if names := getattr(module, "adapter_layer_names", ()):
+            kept += [each for name, each in module.named_modules() if name in names]
     return {each for module in kept for each in module.modules()}
 
 
@@ -110,24 +110,31 @@ class _Job(NamedTuple):
     is_transposed: bool
 
 
-def _can_pack(path: str, weight: torch.Tensor) -> bool:
-    if nn.parameter.is_lazy(weight) or not weight.is_cpu:
-        state = "has no values yet" if weight.is_cpu or weight.is_meta else f"is on {weight.device}"
-        raise ValueError(f"convert: {path} {state}; load it on the CPU, or name its layer in keep")
+def _check_loaded(path: str, module: nn.Module, weight: torch.Tensor) -> None:
+    is_lazy = isinstance(module, nn.modules.lazy.LazyModuleMixin)
+    if is_lazy or not weight.is_cpu:
+        state = "has no values yet" if is_lazy or weight.is_meta else f"is on {weight.device}"
+        cure = "call the model once" if is_lazy else "load it on the CPU"
+        raise ValueError(f"convert: {path} {state}; {cure}, or name its layer in keep")
+
+
+def _can_pack(weight: torch.Tensor) -> bool:
     is_dense = _has_memory(weight) or isinstance(weight, PackedTensor)
-    return is_dense and weight.ndim == 2 and weight.dtype in Recipe.TYPES
+    return is_dense and weight.ndim == 2 and weight.dtype in PACKED_TYPES
 
 
 def _find_jobs(model: nn.Module, kept: set[nn.Module]) -> Iterator[_Job]:
-    modules = {path: module for path, module in model.named_modules() if module not in kept}
-    places = _find_places(modules.values())
-    for path, module in modules.items():
-        kind = _kind_of(module)
-        for name, weight in module.named_parameters(recurse=False) if kind else ():
-            if kind and name in kind.weights and _can_pack(f"{path}.{name}".lstrip("."), weight):
-                tied = places.pop(_identify(weight), [])
-                # With max_norm, each lookup writes the table.
-                if tied and all(getattr(each.module, "max_norm", None) is None for each in tied):
+    places = _find_places(model.modules())
+    # With max_norm, each lookup writes the table.
+    kept = kept | {each for each in model.modules() if getattr(each, "max_norm", None) is not None}
+    for path, module in model.named_modules():
+        if (kind := kind_of(module)) is None:
+            continue
+        for name, weight in module.named_parameters(recurse=False):
+            tied = places.pop(_identify(weight), []) if name in kind.weights else []
+            if tied and kept.isdisjoint(each.module for each in tied):
+                _check_loaded(f"{path}.{name}".lstrip("."), module, weight)
+                if _can_pack(weight):
                     yield _Job(tied, kind.weights[name], kind.is_transposed)
 
 
@@ -141,8 +148,8 @@ def _find_embeddings(model: nn.Module) -> set[nn.Module]:
 
 
 def _is_done(weight: torch.Tensor, recipe: Recipe) -> bool:
-    is_packed = isinstance(weight, PackedTensor)
-    return is_packed and (not recipe.quantize or recipe.made(weight.parts[0]))
+    is_packed = isinstance(weight, PackedTensor) and weight.is_whole
+    return is_packed and (not recipe.quantize or recipe.matches(weight.parts[0]))
 
 
 def _leave_files(model: nn.Module, packed_bytes: int) -> None:
@@ -171,7 +178,7 @@ def convert(
     quantize: Any = None,
     group_size: int | None = None,
     quantize_input: Any = None,
-    keep: str | Iterable[str] = (),
+    keep: str | Iterable[str] | None = (),
 ) -> _Model:
     """Pack the weights of a model's linear layers in place, free the originals, and return it.
 
@@ -187,6 +194,9 @@ def convert(
     jobs = list(_find_jobs(model, _find_kept(model, keep)))
     if not jobs and common.quantize:
         raise ValueError("convert: the model has no linear layer to quantise")
+    for job in jobs:  # before any change, since a class may refuse subclasses
+        for place in job.places:
+            packed_class(place.module.__class__)
     # Rounding an output layer to 4 bits costs a model far more than rounding any other does.
     embeddings = _find_embeddings(model) if common.quantize == "int4" else set()
     for_embeddings = Recipe("int8", quantize_input=common.quantize_input)

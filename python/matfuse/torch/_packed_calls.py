@@ -17,15 +17,18 @@ from matfuse.torch._dense import Dense, Rows
 
 aten = torch.ops.aten
 
+NO_TORCHSCRIPT = "matfuse: TorchScript cannot hold a converted layer; use torch.export"
+
 
 class Packed(torch.Tensor):  # type: ignore[misc]
-    """What the calls need of a PackedTensor."""
+    """What the modules under PackedTensor need of one."""
 
     handle: torch.Tensor
     dense: Dense
     # Worked out once, so that no call has to.
     as_weight: Rows | None
     as_factor: Rows | None
+    unpack: Callable[..., torch.Tensor]
 
 
 def _is_ordinary(tensor: Any) -> bool:
@@ -100,6 +103,8 @@ def take_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
         return _embedding(args[1], args[0]) if kwargs["max_norm"] is None else None
     if function not in _FUNCTIONS or kwargs or len(args) > 3:
         return None
+    if torch._C._is_tracing():
+        raise RuntimeError(NO_TORCHSCRIPT)
     # The transforms of torch.func have rules only for PyTorch's own operators.
     return None if torch._C._are_functorch_transforms_active() else _FUNCTIONS[function](*args)
 

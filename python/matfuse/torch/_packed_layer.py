@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from matfuse.torch._packed_calls import NO_TORCHSCRIPT
 from matfuse.torch._packed_tensor import PackedTensor
-from matfuse.torch._recipe import Recipe
+from matfuse.torch._recipe import PACKED_TYPES, Recipe
 from matfuse.torch._store import is_quantized, load_parts, replace, save_parts
 
 # By the state's id and the weight's. Tied weights are one tensor in a state, as in any model's.
@@ -23,8 +24,10 @@ def _save(weight: PackedTensor, state: dict[str, Any]) -> torch.Tensor:
     known = _saved.get(key)
     if known is not None and any(each is known for each in state.values()):  # ids are reused
         return known
-    parts = weight.parts
-    _saved[key] = saved = save_parts(parts) if is_quantized(parts[0]) else weight.unpack()
+    as_bytes = weight.is_whole and is_quantized(weight.parts[0])
+    # So that a write to this copy raises, where it would not reach the model.
+    with torch.inference_mode():
+        _saved[key] = saved = save_parts(weight.parts) if as_bytes else weight.unpack()
     return saved
 
 
@@ -42,11 +45,7 @@ def _load(weight: PackedTensor, given: Any) -> None:
             raise ValueError(f"it has packed weights of the shapes {found}, not {wanted}")
     elif given.shape != weight.shape:
         raise ValueError(f"it has the shape {tuple(given.shape)}, not {tuple(weight.shape)}")
-    elif (
-        isinstance(given, PackedTensor)
-        and given._context == weight._context
-        and given.stride() == weight.stride()
-    ):
+    elif isinstance(given, PackedTensor) and given.is_whole and given.dense == dense:
         parts = list(given.parts)
     else:
         values = given.to("cpu", dense.dtype)
@@ -56,16 +55,22 @@ def _load(weight: PackedTensor, given: Any) -> None:
 
 def _move(weight: PackedTensor, move: Callable[..., Any]) -> Any:
     """What Module.to() and its like make of a weight. It stays packed while it is on the CPU."""
-    dense = weight.dense
-    sample = move(torch.empty(0, dtype=dense.dtype, device="cpu"))
-    if not sample.is_cpu or sample.dtype not in Recipe.TYPES:
-        return torch.nn.Parameter(move(weight.unpack()), weight.requires_grad)
-    if sample.dtype != dense.dtype:
-        if not is_quantized(weight.parts[0]):
-            values = move(weight.unpack())
-            replace(weight.handle, Recipe().pack(values, dense.parts, dense.is_transposed))
+    sample = move(torch.empty(0, dtype=weight.dtype, device="cpu"))
+    if weight.is_whole and sample.is_cpu and sample.dtype in PACKED_TYPES:
         weight.retype(sample.dtype)
-    return weight
+        return weight
+    return torch.nn.Parameter(move(weight.unpack()), weight.requires_grad)
+
+
+@contextlib.contextmanager
+def _stand_in(module: torch.nn.Module, **changes: Any) -> Iterator[Any]:
+    """The module with other members, which no other thread sees. What else is set on it holds."""
+    other = object.__new__(type(module))
+    before = vars(module) | changes
+    vars(other).update(before)
+    yield other
+    after = vars(other).items()
+    vars(module).update({name: each for name, each in after if each is not before.get(name, other)})
 
 
 class PackedLayer(torch.nn.Module):  # type: ignore[misc]
@@ -90,26 +95,35 @@ class PackedLayer(torch.nn.Module):  # type: ignore[misc]
             for name, weight in self._packed_weights().items():
                 destination[prefix + name] = _save(weight, destination)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+    def _load_packed(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         error_messages = rest[-1]
         for name, weight in self._packed_weights().items():
-            if (key := prefix + name) in state_dict:
+            if (key := prefix + name) in state_dict and weight.is_whole:
                 try:
                     _load(weight, state_dict[key])
                 except (TypeError, ValueError) as error:
                     error_messages.append(f'matfuse cannot load "{key}": {error}')
                 state_dict[key] = weight  # in PyTorch's own copy of the state
-        super()._load_from_state_dict(state_dict, prefix, *rest)
 
-    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Any:
-        """PyTorch would swap a packed weight even for a move to where it is, as some libraries make
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        """The weights are loaded by a last hook, since the module's own may change the state."""
+        hooks = self._load_state_dict_pre_hooks | {__name__: self._load_packed}
+        with _stand_in(self, _load_state_dict_pre_hooks=hooks) as layer:
+            super(PackedLayer, layer)._load_from_state_dict(*arguments)
+
+    def _apply(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """PyTorch would swap a packed weight even to move it to where it is, as some libraries do
         in each call. That fails once the model is compiled, or while another thread runs it."""
         packed = self._packed_weights()
-        rest = copy.copy(self)
-        rest._parameters = {k: each for k, each in self._parameters.items() if k not in packed}
-        super(PackedLayer, rest)._apply(fn, recurse)
-        moved = {name: _move(weight, fn) for name, weight in packed.items()}
-        self._parameters.update(rest._parameters | moved)
+        others = {name: each for name, each in self._parameters.items() if name not in packed}
+        with _stand_in(self, _parameters=others) as layer:
+            super(PackedLayer, layer)._apply(fn, *args, **kwargs)
+        self._parameters.update(others | {name: _move(each, fn) for name, each in packed.items()})
+        return self
+
+    def __prepare_scriptable__(self) -> Any:
+        if self._packed_weights():
+            raise RuntimeError(NO_TORCHSCRIPT)
         return self
 
     def __reduce_ex__(self, protocol: Any) -> Any:

@@ -13,28 +13,46 @@ from typing import Any
 import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from matfuse._native import PackedWeight
 from matfuse.torch import _packed_operators as operators
 from matfuse.torch._dense import Dense, View
 from matfuse.torch._packed_calls import Packed, take_function, take_operator
-from matfuse.torch._store import find_store, load_parts, make_handle, save_parts
+from matfuse.torch._read_only import (
+    NO_MEMORY,
+    READ_ONLY,
+    refuse_writes,
+    require_same,
+    run_collective,
+)
+from matfuse.torch._recipe import PACKED_TYPES, Recipe
+from matfuse.torch._store import (
+    find_store,
+    is_quantized,
+    load_parts,
+    make_handle,
+    replace,
+    save_parts,
+)
 
 aten = torch.ops.aten
 
-READ_ONLY = (
-    "matfuse: a converted layer's weight is packed, and cannot be written in place. Change it "
-    "before convert(), load new values with load_state_dict(), or give the layer a new Parameter."
-)
-NO_MEMORY = "matfuse: a packed weight has no memory that others can read or share; use its clone()"
+# These give views, though their schemas do not say so.
+_UNSAFE_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
+_THAWS = (torch.Tensor.requires_grad_, torch.Tensor.requires_grad.__set__)
 
 
 class PackedTensor(Packed):
     _context: tuple[Dense, int, torch.dtype]
 
     @staticmethod
-    def __new__(cls: type[PackedTensor], handle: torch.Tensor, dense: Dense, view: View) -> Any:
+    def __new__(cls: type[PackedTensor], data: torch.Tensor, requires_grad: bool = False) -> Any:
+        """Libraries such as accelerate make a parameter's successor by calling its class."""
+        return torch.nn.Parameter(data, requires_grad)
+
+    @classmethod
+    def wrap(cls, handle: torch.Tensor, dense: Dense, view: View) -> Any:
         self = torch.Tensor._make_wrapper_subclass(
             cls, view.shape, view.strides, view.offset, dtype=view.dtype, device="cpu"
         )
@@ -51,7 +69,7 @@ class PackedTensor(Packed):
         inner: Mapping[str, Any], context: Any, shape: Any, strides: Any
     ) -> Any:
         dense, offset, dtype = context
-        return PackedTensor(inner["handle"], dense, View(shape, strides, offset, dtype))
+        return PackedTensor.wrap(inner["handle"], dense, View(shape, strides, offset, dtype))
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -59,26 +77,28 @@ class PackedTensor(Packed):
         if func is functional.multi_head_attention_forward:  # whose own calls come back here
             return torch.overrides.redispatch_function(func, types, args, kwargs)
         with torch._C.DisableTorchFunctionSubclass():
-            result = take_function(func, args, kwargs)
-            return func(*args, **kwargs) if result is None else result
+            if (result := take_function(func, args, kwargs)) is not None:
+                return result
+            if func in _THAWS and all((*args[1:], *kwargs.values())) and args[0].is_whole:
+                args[0]._thaw()
+            return func(*args, **kwargs)
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         # Inference mode hands over operators that PyTorch would otherwise have taken apart.
-        if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+        is_nested = getattr(args[0], "is_nested", False)  # which have kernels of their own
+        if not is_nested and (result := func.decompose(*args, **kwargs)) is not NotImplemented:
             return result
         if (result := take_operator(func, args, kwargs)) is not None:
             return result
-        if func is aten.copy_.default and _is_same(*args[:2]):  # as load_state_dict() ends
+        if func.namespace == "c10d":
+            return run_collective(func, args, kwargs)
+        if func is aten.copy_.default and isinstance(args[0], PackedTensor):
+            require_same(args[0], args[1].to(args[0].dtype))
             return args[0]
-        if _writes_packed(func, args, kwargs):
-            raise RuntimeError(READ_ONLY)
-        if (
-            func.is_view
-            and isinstance(args[0], PackedTensor)
-            and func is not aten._neg_view.default
-        ):
+        refuse_writes(func, args, kwargs)
+        if _is_view(func) and isinstance(args[0], PackedTensor):
             return return_and_correct_aliasing(func, args, kwargs, _view(func, *args, **kwargs))
         args, kwargs = tree_map_only(PackedTensor, PackedTensor.unpack, (args, kwargs))
         return func(*args, **kwargs)
@@ -96,19 +116,37 @@ class PackedTensor(Packed):
         values = (values.T if dense.is_transposed else values).reshape(-1).view(view.dtype)
         return values.as_strided(view.shape, view.strides, view.offset - start * dense.in_features)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is a weight as convert() makes one, and not a view of it."""
+        return isinstance(self, torch.nn.Parameter) and View.of(self) == self.dense.whole
+
     def retype(self, dtype: torch.dtype) -> None:
-        """Show a whole weight in another type. It stays one object, so its ties hold."""
+        """Give a whole weight another type. It stays one object, so its ties hold."""
+        if dtype == self.dtype:
+            return
         dense = self.dense._replace(dtype=dtype)
+        if not is_quantized(self.parts[0]):
+            values = self.unpack().to(dtype)
+            replace(self.handle, Recipe().pack(values, dense.parts, dense.is_transposed))
         with torch.inference_mode(False), torch._C.DisableTorchFunctionSubclass():
-            other = PackedTensor(self.handle, dense, dense.whole)
+            other = PackedTensor.wrap(self.handle, dense, dense.whole)
             torch.Tensor.data.__set__(self, other)
         self.__dict__.update(other.__dict__)
+
+    def _thaw(self) -> None:
+        """A weight that is to be trained becomes an ordinary one, in every module that has it."""
+        with torch.inference_mode(False):
+            torch.utils.swap_tensors(self, torch.nn.Parameter(self.unpack()))
 
     # Tensor's own forms of these pass no dispatcher, and would want memory.
 
     def _set_data(self, data: torch.Tensor) -> None:
-        if not _is_same(self, data):
+        may_retype = self.is_whole and data.dtype in PACKED_TYPES
+        if data.dtype != self.dtype and not may_retype:
             raise RuntimeError(READ_ONLY)
+        require_same(self, data)
+        self.retype(data.dtype)
 
     data = property(torch.Tensor.detach, _set_data)
 
@@ -134,7 +172,7 @@ class PackedTensor(Packed):
         return False
 
     def share_memory_(self) -> PackedTensor:
-        return self  # nobody can write it, so another process's copy is as good
+        return self  # another process gets a copy
 
     def __repr__(self, **_: Any) -> str:
         if type(self.handle) is not torch.Tensor:  # a tracer's, which has no values
@@ -143,15 +181,15 @@ class PackedTensor(Packed):
 
     # A copy of a layer's weight is packed. One of a view is its values.
 
-    def _copy_with(self, parts: Any) -> tuple[Any, ...]:
+    def _arguments(self, parts: Any) -> tuple[Any, ...]:
         return parts, self.dense.dtype, self.dense.is_transposed
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        return make_weight(*self._copy_with(self.parts)) if _is_weight(self) else self.unpack()
+        return make_weight(*self._arguments(self.parts)) if self.is_whole else self.unpack()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        if _is_weight(self):
-            return restore_weight, self._copy_with(save_parts(self.parts))
+        if self.is_whole:
+            return restore_weight, self._arguments(save_parts(self.parts))
         return self.unpack().__reduce_ex__(protocol)
 
 
@@ -160,7 +198,7 @@ def make_weight(parts: Sequence[PackedWeight], dtype: torch.dtype, is_transposed
     height, width = parts[0].shape
     dense = Dense(height * len(parts), width, len(parts), dtype, is_transposed)
     with torch.inference_mode(False):  # or no later backward pass could save it
-        weight = PackedTensor(make_handle(parts), dense, dense.whole)
+        weight = PackedTensor.wrap(make_handle(parts), dense, dense.whole)
         return torch.nn.Parameter(weight, requires_grad=False)
 
 
@@ -169,44 +207,23 @@ def restore_weight(saved: torch.Tensor, dtype: torch.dtype, is_transposed: bool)
     return make_weight(load_parts(saved), dtype, is_transposed)
 
 
+torch.serialization.add_safe_globals([restore_weight])  # it checks all that it is given
+
+
 def _send(tensor: PackedTensor) -> Any:
     """A tensor would go as a file descriptor, which is closed before a spawned process has it."""
-    if _is_weight(tensor):
-        return make_weight, tensor._copy_with(tensor.parts)
+    if tensor.is_whole:
+        return make_weight, tensor._arguments(tensor.parts)
     return tensor.__reduce_ex__(2)
 
 
 ForkingPickler.register(PackedTensor, _send)
 
 
-def _may_lend_memory(taker: torch.Tensor, lender: torch.Tensor) -> Any:
-    """`taker.data = lender` asks this. A yes would leave an ordinary tensor with a null pointer."""
-    if isinstance(lender, PackedTensor) and not isinstance(taker, PackedTensor):
-        raise RuntimeError(NO_MEMORY)
-    return aten._has_compatible_shallow_copy_type.default.decompose(taker, lender)
-
-
-# PyTorch answers before it asks a subclass. Only subclasses and modes have this key.
-_library = torch.library.Library("aten", "IMPL")
-_library.impl("_has_compatible_shallow_copy_type", _may_lend_memory, "PythonTLSSnapshot")
-
-
-def _is_weight(tensor: PackedTensor) -> bool:
-    return isinstance(tensor, torch.nn.Parameter) and View.of(tensor) == tensor.dense.whole
-
-
-def _is_same(first: Any, second: Any) -> bool:
-    both = isinstance(first, PackedTensor) and isinstance(second, PackedTensor)
-    return both and first.handle is second.handle and View.of(first) == View.of(second)
-
-
-def _writes_packed(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    written = [
-        args[place] if place < len(args) else kwargs.get(parameter.name)
-        for place, parameter in enumerate(func._schema.arguments)
-        if parameter.alias_info and parameter.alias_info.is_write
-    ]
-    return any(isinstance(each, PackedTensor) for each in tree_leaves(written))
+def _is_view(operator: Any) -> bool:
+    """A negated view would have other values."""
+    is_view = operator.is_view or operator.overloadpacket in _UNSAFE_VIEWS
+    return is_view and operator is not aten._neg_view.default
 
 
 def _view(func: Any, base: PackedTensor, *args: Any, **kwargs: Any) -> Any:
@@ -216,5 +233,7 @@ def _view(func: Any, base: PackedTensor, *args: Any, **kwargs: Any) -> Any:
     views = func(outline.as_strided(view.shape, view.strides, view.offset), *args, **kwargs)
     with torch.inference_mode(base.is_inference()):  # a view shares its base's version counter
         return tree_map_only(
-            torch.Tensor, lambda each: PackedTensor(base.handle, base.dense, View.of(each)), views
+            torch.Tensor,
+            lambda each: PackedTensor.wrap(base.handle, base.dense, View.of(each)),
+            views,
         )

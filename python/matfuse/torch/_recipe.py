@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy
 import torch
@@ -14,6 +14,7 @@ from matfuse.torch._storage import is_unreadable
 from matfuse.torch._store import is_quantized
 from matfuse.torch._threads import on_torch_threads
 
+PACKED_TYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 _GROUP_SIZES = (32, 64, 128, 256, 512)
 _pack = on_torch_threads(_native.pack)
 
@@ -21,8 +22,6 @@ _pack = on_torch_threads(_native.pack)
 @dataclass(frozen=True)
 class Recipe:
     """The options of mf.pack()."""
-
-    TYPES: ClassVar = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 
     quantize: Any = None
     group_size: int | None = None
@@ -49,7 +48,7 @@ class Recipe:
         except (TypeError, ValueError) as error:
             raise type(error)(str(error).replace("pack:", "convert:", 1)) from None
 
-    def made(self, part: PackedWeight) -> bool:
+    def matches(self, part: PackedWeight) -> bool:
         same_groups = not self.group_size or min(self.group_size, part.shape[1]) == part.group_size
         return same_groups and (part.quantize, part.quantize_input) == (
             self.quantize,

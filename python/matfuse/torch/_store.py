@@ -37,12 +37,12 @@ def type_of(part: PackedWeight) -> torch.dtype:
 
 
 def _fill(store: Store, parts: Sequence[PackedWeight]) -> None:
-    _stores.pop(store.value, None)
     store.parts = tuple(parts)
     store.input_types = (_NARROW if is_quantized(parts[0]) else frozenset()) | {type_of(parts[0])}
     # At random, so that a key from another process finds nothing.
-    store.value = secrets.randbits(63)
-    _stores[store.value] = store
+    key = secrets.randbits(63)
+    _stores[key] = store  # the old keys stay, since a copy of the handle may still have one
+    store.value = key
 
 
 def make_handle(parts: Sequence[PackedWeight]) -> torch.Tensor:

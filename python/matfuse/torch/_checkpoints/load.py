@@ -86,7 +86,7 @@ class _Reader:
     def read_packed(self, name: str) -> _native.PackedWeight:
         own_path, path = (each.rpartition(".")[0] for each in (name, self.stored(name)))
         module = self.model.get_submodule(own_path)
-        kind, weight = _convert._kind_of(module), self.state[name]
+        kind, weight = _convert.kind_of(module), self.state[name]
         if kind is None and not isinstance(module, torch.nn.Embedding):
             raise lacking(self.tensors.place(path), f"a quantised {type(module).__name__}")
         if weight.dtype not in _LAYER_TYPES:
