@@ -13,6 +13,7 @@ import torch
 
 from matfuse import _native
 from matfuse._native import PackedWeight
+from matfuse.torch._profiler import Range
 from matfuse.torch._storage import is_unreadable
 from matfuse.torch._store import Store, find_store
 from matfuse.torch._threads import on_torch_threads
@@ -49,13 +50,21 @@ def _run_embedding(
         least, most = map(int, rows.aminmax())
         if least < 0 or most >= len(store.parts) * store.parts[0].shape[0]:
             raise IndexError("index out of range in self")  # as PyTorch has it
-    return _read_rows(store, rows, dtype)
+    with Range(store.range_name):
+        return _read_rows(store, rows, dtype)
 
 
 def _run_linear(
     input: torch.Tensor, handle: torch.Tensor, bias: torch.Tensor | None, start: int, stop: int
 ) -> torch.Tensor:
     store = find_store(handle)
+    with Range(store.range_name):
+        return _multiply_rows(input, store, bias, start, stop)
+
+
+def _multiply_rows(
+    input: torch.Tensor, store: Store, bias: torch.Tensor | None, start: int, stop: int
+) -> torch.Tensor:
     if input.dtype not in store.input_types:  # as under autocast, which would cast the weight too
         weight = _read_rows(store, torch.arange(start, stop, device="cpu"), input.dtype)
         return torch.nn.functional.linear(input, weight, bias).contiguous()

@@ -6,6 +6,7 @@ custom operators. Any other operator gets its values, which are unpacked for tha
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -28,6 +29,7 @@ from matfuse.torch._read_only import (
 )
 from matfuse.torch._recipe import PACKED_TYPES, Recipe
 from matfuse.torch._store import (
+    Store,
     find_store,
     is_quantized,
     load_parts,
@@ -103,9 +105,13 @@ class PackedTensor(Packed):
         args, kwargs = tree_map_only(PackedTensor, PackedTensor.unpack, (args, kwargs))
         return func(*args, **kwargs)
 
+    @functools.cached_property  # a compiled model reads it in each call
+    def store(self) -> Store:
+        return find_store(self.handle)
+
     @property
     def parts(self) -> tuple[PackedWeight, ...]:
-        return find_store(self.handle).parts
+        return self.store.parts
 
     def unpack(self) -> torch.Tensor:
         """Its values, in memory of their own."""

@@ -14,6 +14,8 @@ from collections.abc import Sequence
 import torch
 
 from matfuse._native import PackedWeight, load_packed, save_packed
+from matfuse.graph import Weight
+from matfuse.torch._profiler import describe_weight
 
 _NARROW = frozenset((torch.float32, torch.bfloat16, torch.float16))
 
@@ -22,7 +24,9 @@ class Store(ctypes.c_int64):
     """The memory of a handle, which so keeps the weights alive."""
 
     parts: tuple[PackedWeight, ...]  # of one shape and format, and stacked by rows
+    constants: tuple[Weight, ...]  # the same, for graphs, whose owners watch for these to go
     input_types: frozenset[torch.dtype]
+    range_name: str  # which gives the profiler their format
 
 
 _stores: weakref.WeakValueDictionary[int, Store] = weakref.WeakValueDictionary()
@@ -38,7 +42,10 @@ def type_of(part: PackedWeight) -> torch.dtype:
 
 def _fill(store: Store, parts: Sequence[PackedWeight]) -> None:
     store.parts = tuple(parts)
+    store.constants = tuple(map(Weight, parts))
     store.input_types = (_NARROW if is_quantized(parts[0]) else frozenset()) | {type_of(parts[0])}
+    description = describe_weight(parts[0].format, parts[0].quantize_input)
+    store.range_name = f"matfuse::weight: {description}"
     # At random, so that a key from another process finds nothing.
     key = secrets.randbits(63)
     _stores[key] = store  # the old keys stay, since a copy of the handle may still have one
