@@ -76,6 +76,18 @@ def _find_places(modules: Iterable[nn.Module]) -> dict[Hashable, list[_Place]]:
     return places
 
 
+def _close_fast_paths(model: nn.Module) -> None:
+    """nn.TransformerEncoder's would unpack the weights, and reads masks in a way of its own.
+
+    Eager mode leaves it for any subclass of Tensor, but Dynamo does not.
+    """
+    for module in model.modules():
+        is_encoder = isinstance(module, nn.TransformerEncoder | nn.TransformerEncoderLayer)
+        if is_encoder and any(isinstance(each, PackedTensor) for each in module.parameters()):
+            is_layer = isinstance(module, nn.TransformerEncoderLayer)
+            setattr(module, "activation_relu_or_gelu" if is_layer else "use_nested_tensor", False)
+
+
 def install(model: nn.Module, weights: Mapping[str, PackedWeight]) -> None:
     """Put packed weights, of the shape (outputs, inputs), in place of the named parameters."""
     places = _find_places(model.modules())
@@ -85,6 +97,7 @@ def install(model: nn.Module, weights: Mapping[str, PackedWeight]) -> None:
         weight = make_weight([packed], tied[0].weight.dtype, bool(kind and kind.is_transposed))
         for place in tied:
             place.put(weight)
+    _close_fast_paths(model)
 
 
 def _find_kept(model: nn.Module, keep: str | Iterable[str] | None) -> set[nn.Module]:
@@ -211,6 +224,7 @@ def convert(
             )
         for place in places:
             place.put(weight)
+    _close_fast_paths(model)
     _leave_files(model, packed_bytes)
     ctypes.CDLL(None).malloc_trim(0)  # or the C library would keep what the originals had
     return model
