@@ -20,10 +20,10 @@ def test_division_keeps_whole_quotients(record):
 @pytest.mark.parametrize("quantize", ["bf16", "int4"])
 def test_positions_are_not_quantized(record, quantize):
     def function(rates):
-        return rates[:, None] @ torch.arange(600).float()[None]
+        return rates[:, None] @ torch.arange(600).float()[None], layer(rates[None])
 
-    rates = torch.rand(8)
-    assert_matches(compiled(function, quantize=quantize)(rates), function(rates), 1e-6)
+    rates, layer = torch.rand(8), torch.nn.Linear(8, 8)
+    assert_matches(compiled(function, quantize=quantize)(rates)[0], function(rates)[0], 1e-6)
     record.assert_ran_products()
 
 

@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional as nn
 
 from compiling import assert_matches, compiled
+from matfuse.torch import _modules
 from matfuse.torch._operators import OPERATORS
 
 VIEWED = (2, 3, 2, 4)
@@ -72,7 +73,8 @@ def operands():
 
 
 def test_each_operator_has_arguments():
-    assert {name_of(target) for target in OPERATORS} == set(" ".join(ARGUMENTS).split())
+    targets = OPERATORS.keys() - _modules.TABLE.keys()  # which test_compile_transformer.py has
+    assert set(map(name_of, targets)) == set(" ".join(ARGUMENTS).split())
 
 
 @pytest.mark.parametrize("names", ARGUMENTS, ids=lambda names: names.split()[0])

@@ -48,6 +48,16 @@ def test_trainer_evaluates_each_epochs_weights(record, load, tmp_path):
     assert not record.fallbacks
 
 
+def test_trainer_trains_with_quantized_weights(record, load, tmp_path):
+    expected, model = evaluation_losses(load(), tmp_path / "eager"), load()
+    model.compile(backend="matfuse", options={"quantize": "int8"})
+    losses = evaluation_losses(model, tmp_path / "quantized")
+    assert losses == pytest.approx(expected, rel=0.05)
+    assert losses != pytest.approx(expected, rel=1e-4)
+    assert not record.fallbacks
+    assert "linear" not in record.left
+
+
 def test_peft_merges_and_unmerges_an_adapter(record, load):
     lora = peft.LoraConfig(target_modules=["query", "value"], init_lora_weights=False)
     model, words = peft.get_peft_model(load(), lora).eval(), torch.randint(WORDS, (3, 4))

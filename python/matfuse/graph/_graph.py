@@ -145,10 +145,10 @@ class Graph(Builder):
         """Every node, in the order in which they run."""
         nodes: list[Node] = []
         for value in range(1, self._handle.count() + 1):
-            op, label, type_name, sizes, inputs, *rest = self._handle.describe(value)
+            op, label, type_name, sizes, inputs, packed, *names = self._handle.describe(value)
             shape = tuple(decode(self._handle, size) for size in sizes)
             labels = tuple(nodes[each - 1].label for each in inputs if each)
-            nodes.append(Node(op, label, numpy_dtype(type_name), shape, labels, *rest))
+            nodes.append(Node(op, label, numpy_dtype(type_name), shape, labels, packed, *names))
         return nodes
 
     def explain(self, format: Literal["text", "graphviz"] = "text") -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextvars
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,9 +11,11 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
+from matfuse.torch._converted import drop_inner_guards
 from matfuse.torch._memory import ModelWatch
 from matfuse.torch._options import Options, read_options
 from matfuse.torch._partition import Partition, Run, name_of
+from matfuse.torch._quantizing import check_effects, find_quantized, is_whole_call
 from matfuse.torch._stretch import Stretch, needed
 
 
@@ -20,14 +24,23 @@ class Compiled(NamedTuple):
     stretches: dict[Node, Stretch]  # by the node of `module` that calls each
     reasons: dict[Node, str]  # why each of its other operators stays with PyTorch
 
+    @property
+    def effects(self) -> set[str]:
+        return set().union(*(stretch.effects for stretch in self.stretches.values()))
+
+
+# What runs compiled graphs in place of their own code, while explain() is looking.
+observer: contextvars.ContextVar[Callable[..., Any] | None] = contextvars.ContextVar(
+    "observer", default=None
+)
+
 
 class _Rewrite:
-    def __init__(self, partition: Partition, options: Options, enters_dual_level: bool) -> None:
+    def __init__(self, make_stretch: Callable[[Run, list[Node]], Stretch]) -> None:
         self.graph = torch.fx.Graph()
         self.copies: dict[Node, Node] = {}
         self.stretches: dict[Node, Stretch] = {}
-        self._partition, self._options = partition, options
-        self._enters_dual_level = enters_dual_level
+        self._make_stretch = make_stretch
 
     def copy(self, node: Node) -> None:
         self.copies[node] = self.graph.node_copy(node, self.copies.__getitem__)
@@ -41,9 +54,7 @@ class _Rewrite:
             late, wanted, lambda node: () if node in run.computed else node.all_input_nodes
         )
         outputs = [node for node in shown if node in run.computed]
-        stretch = Stretch(
-            run, outputs, self._partition.symbols, self._options, self._enters_dual_level
-        )
+        stretch = self._make_stretch(run, outputs)
         for node in run.nodes:
             if node in run.early and node not in self.copies and node.users:
                 self.copy(node)
@@ -67,9 +78,15 @@ class _Rewrite:
 
 
 def compile_graph(module: torch.fx.GraphModule, options: Options) -> Compiled:
-    partition = Partition(module.graph)
-    enters_dual_level = any(name_of(node) == "_enter_dual_level" for node in module.graph.nodes)
-    rewrite = _Rewrite(partition, options, enters_dual_level)
+    partition = Partition(module.graph, takes_gradients=options.quantizes)
+    make_stretch = functools.partial(
+        Stretch,
+        symbols=partition.symbols,
+        options=options,
+        quantized=find_quantized(module, partition) if options.quantizes else (),
+        enters_dual_level=any(name_of(node) == "_enter_dual_level" for node in module.graph.nodes),
+    )
+    rewrite = _Rewrite(make_stretch)
     runs = {node: run for run in partition.runs for node in run.nodes}
     for node in module.graph.nodes:
         if node.op == "placeholder":
@@ -93,5 +110,16 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """What torch.compile(model, backend="matfuse") calls. `mode` is Inductor's, and is ignored."""
-    forward: Callable[..., Any] = compile_graph(module, read_options(options)).module.forward
+    chosen = read_options(options)
+    compiled = compile_graph(module, chosen)
+    drop_inner_guards(module.graph)
+    must_take_effect = chosen.quantizes and is_whole_call(module)
+
+    def forward(*inputs: Any) -> Any:
+        observe = observer.get()
+        results = observe(compiled, *inputs) if observe else compiled.module.forward(*inputs)
+        if must_take_effect:
+            check_effects(chosen, compiled.effects)
+        return results
+
     return forward

@@ -80,10 +80,16 @@ def memory_order(example: torch.Tensor) -> list[int]:
     return [next(by_stride) if axis in moving else axis for axis in range(example.ndim)]
 
 
-def is_weight(node: Node) -> bool:
+def is_module_tensor(node: Node) -> bool:
+    """Whether it is a parameter, or a module's buffer or other tensor, and has a fixed shape."""
     example = example_of(node)
+    is_owned = "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
     return (
         node.op in ("placeholder", "get_attr")
-        and isinstance(example, torch.nn.Parameter)
+        and isinstance(example, torch.Tensor if is_owned else torch.nn.Parameter)
         and all(isinstance(size, int) for size in example.shape)
     )
+
+
+def is_weight(node: Node) -> bool:
+    return is_module_tensor(node) and isinstance(example_of(node), torch.nn.Parameter)

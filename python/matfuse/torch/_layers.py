@@ -8,33 +8,31 @@ from typing import Any
 import torch
 
 from matfuse.graph import Value
+from matfuse.torch._converted import Converted
 from matfuse.torch._rules import Call, Table, require, require_numbers
 
 TABLE = Table()
 
 
-@TABLE.rule("F.linear", multiplies=True)
-def _linear(call: Call, input: Value, weight: Value, bias: Value | None = None) -> Value:
-    weight = call.cast(weight)
-    factor = weight.mT if weight.ndim > 1 else weight
-    return _matmul(call, input, factor) if bias is None else _addmm(call, bias, input, factor)
+@TABLE.rule("F.linear", multiplies=True, factors=("weight",))
+def _linear(call: Call, input: Value, weight: Value, bias: Value | None = None) -> Any:
+    return call.linear(input, weight, bias)
 
 
-@TABLE.rule("matmul mm bmm mv operator.matmul", multiplies=True)
-def _matmul(call: Call, input: Value, other: Value) -> Value:
-    return call.graph.matmul(call.cast(input), call.cast(other))
+@TABLE.rule("matmul mm bmm mv operator.matmul", multiplies=True, factors=("other",))
+def _matmul(call: Call, input: Value, other: Value) -> Any:
+    return call.multiply(input, other)
 
 
-@TABLE.rule("addmm baddbmm addmv", multiplies=True)
+@TABLE.rule("addmm baddbmm addmv", multiplies=True, factors=("b",))
 def _addmm(call: Call, input: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> Any:
     require_numbers(alpha=alpha, beta=beta)
     # Whether a NaN spreads from under a zero depends on which of its kernels PyTorch picks.
     require(alpha != 0, "its alpha is 0")
-    addend = call.cast(input) if beta else None
-    return call.graph.addmm(addend, call.cast(a), call.cast(b), beta=beta, alpha=alpha)
+    return call.multiply(a, b, input if beta else None, beta=beta, alpha=alpha)
 
 
-@TABLE.rule("torch.conv2d", multiplies=True)
+@TABLE.rule("torch.conv2d", multiplies=True, factors=("weight",))
 def _patches(
     call: Call,
     input: Value,
@@ -113,9 +111,10 @@ def _softmax(
     return call.graph.softmax(call.cast(input), dim)
 
 
-@TABLE.rule("F.embedding", indexes=True)
+@TABLE.rule("F.embedding", indexes=True, table="weight")
 def _embedding(
-    call: Call, input: Value, weight: Value, padding_idx: Any = None, max_norm: Any = None, *_: Any
-) -> Value:
+    call: Call, input: Value, weight: Any, padding_idx: Any = None, max_norm: Any = None, *_: Any
+) -> Any:
     require(max_norm is None, "max_norm changes its weight")
-    return call.graph.gather(weight, input)
+    table = weight.whole() if isinstance(weight, Converted) else weight
+    return call.cast(call.graph.gather(table, input))

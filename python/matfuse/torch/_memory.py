@@ -10,6 +10,7 @@ from torch.fx import Node
 
 from matfuse._native import trim_memory
 from matfuse.torch._examples import is_weight
+from matfuse.torch._packed_tensor import PackedTensor
 
 
 class ModelWatch:
@@ -22,7 +23,9 @@ class ModelWatch:
 
     def watch(self, arguments: Sequence[Any]) -> None:
         # torch.utils.swap_tensors refuses a tensor that has a weak reference of its own.
-        self._storage = weakref.ref(arguments[self._places[0]].untyped_storage(), self._end)
+        weight = arguments[self._places[0]]
+        memory = weight.handle if isinstance(weight, PackedTensor) else weight
+        self._storage = weakref.ref(memory.untyped_storage(), self._end)
         self.is_missing = False
 
     def _end(self, _storage: object) -> None:

@@ -6,15 +6,19 @@ import inspect
 
 from torch.fx import Node
 
-from matfuse.torch import _layers, _pointwise, _shapes
+from matfuse.torch import _layers, _modules, _pointwise, _shapes
 from matfuse.torch._examples import UnsupportedError
 from matfuse.torch._rules import Operator
 
-OPERATORS = _layers.TABLE | _pointwise.TABLE | _shapes.TABLE
+OPERATORS = _layers.TABLE | _modules.TABLE | _pointwise.TABLE | _shapes.TABLE
+
+
+def rule_of(node: Node) -> Operator | None:
+    return OPERATORS.get(node.target) if node.op in ("call_function", "call_method") else None
 
 
 def find_operator(node: Node) -> Operator:
-    rule = OPERATORS.get(node.target) if node.op in ("call_function", "call_method") else None
+    rule = rule_of(node)
     if rule is None:
         raise UnsupportedError("matfuse has no such operator")
     if not node.args:

@@ -16,7 +16,9 @@ class Options(NamedTuple):
     quantize_embeddings: Any = None
 
     def optimize(self, graph: Graph) -> Graph:
+        # Merging copies weights, and the packed copy of a converted model is to be the only one.
         return graph.optimize(
+            passes=[name for name in Graph.PASSES if self.pack or name != "merge"],
             quantize=self.quantize,
             group_size=self.group_size,
             quantize_input=self.quantize_input,
@@ -24,10 +26,12 @@ class Options(NamedTuple):
         )
 
     @property
-    def sets_embeddings_apart(self) -> bool:
-        if self.quantize_embeddings is None:
-            return bool(self.quantize == "int4")
-        return bool(self.quantize_embeddings != self.quantize)
+    def quantizes(self) -> bool:
+        return self.quantize is not None or self.quantize_embeddings is not None
+
+    @property
+    def asks_for_embeddings(self) -> bool:
+        return self.quantize_embeddings is not None or self.quantize == "int4"
 
 
 def read_options(given: Mapping[str, Any] | None) -> Options:
@@ -40,7 +44,7 @@ def read_options(given: Mapping[str, Any] | None) -> Options:
         raise TypeError(f"matfuse: the option pack is {options.pack!r}, but must be True or False")
     if given:
         options.optimize(Graph())  # which is the one judge of the others
-    if options.quantize is None and options.quantize_embeddings is None:
+    if not options.quantizes:
         return options
     if given and given.get("pack") is False:
         raise ValueError("matfuse: quantising packs the weights, so pack cannot be False")

@@ -12,7 +12,9 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
+from matfuse.torch._converted import is_converted
 from matfuse.torch._examples import UnsupportedError, example_of, guess_float, is_float
 from matfuse.torch._operators import find_operator
 from matfuse.torch._rules import Operator
@@ -41,6 +43,18 @@ def name_of(node: Node) -> str:
     return str(getattr(node.target, "__name__", node.target))
 
 
+def _why_spoiled(graph: torch.fx.Graph) -> str | None:
+    """Why Dynamo's examples of this graph's tensors cannot be trusted."""
+    calls = (node for node in graph.nodes if node.op in ("call_function", "call_method"))
+    names = {name_of(node).split(".")[0] for node in calls}
+    if not names.isdisjoint(_SPOIL_EXAMPLES):
+        return "the graph changes a tensor's shape or history in place"
+    may_autocast = torch.is_autocast_enabled("cpu") or "_enter_autocast" in names
+    if may_autocast and "_transformer_encoder_layer_fwd" in names:
+        return "under autocast, Dynamo mistakes the type of an encoder layer's result"
+    return None
+
+
 @dataclass
 class Run:
     """Neighbouring nodes. Views and numbers are cheap, so PyTorch repeats those that it needs."""
@@ -48,11 +62,14 @@ class Run:
     nodes: dict[Node, Operator | None] = field(default_factory=dict)  # None for bookkeeping
     computed: set[Node] = field(default_factory=set)  # those with memory of their own
     early: set[Node] = field(default_factory=set)  # those that need nothing else of the run
+    has_gradient: bool = False
 
 
 def _is_bookkeeping(node: Node) -> bool:
     """Whether a node does no more than fetch a value, or work out a size or a setting."""
     if node.op in ("placeholder", "get_attr") or node.target is torch._C._log_api_usage_once:
+        return True
+    if is_converted(node):  # only a view of such a weight is one too
         return True
     if node.target == "item":
         return bool(node.args[0].op == "placeholder")
@@ -77,22 +94,20 @@ def _meets_gradient(node: Node, gradients_on: bool) -> bool:
     example = example_of(node)
     is_exact = isinstance(example, torch.Tensor) and not example.is_floating_point()
     witnesses = node.all_input_nodes if is_exact and gradients_on else [node]
-    return any(getattr(example_of(each), "requires_grad", False) for each in witnesses)
+    examples = tree_leaves(list(map(example_of, witnesses)))
+    return any(getattr(each, "requires_grad", False) for each in examples)
 
 
 class Partition:
-    def __init__(self, graph: torch.fx.Graph) -> None:
+    def __init__(self, graph: torch.fx.Graph, takes_gradients: bool) -> None:
         self.symbols = find_symbols(graph)
         self.runs: list[Run] = []
         self.reasons: dict[Node, str] = {}  # why each other node stays with PyTorch
+        self._takes_gradients = takes_gradients
         self._floats: dict[Node, float] = {}
         self._run = Run()
         self._trial = Translation(self.symbols, self._floats, {})
-        self._is_spoiled = any(
-            name_of(node).split(".")[0] in _SPOIL_EXAMPLES
-            for node in graph.nodes
-            if node.op in ("call_function", "call_method")
-        )
+        self._why_spoiled = _why_spoiled(graph)
         self._may_have_gradients = torch.is_grad_enabled() or any(
             node.target is torch._C._set_grad_enabled and node.args[0] for node in graph.nodes
         )
@@ -132,18 +147,25 @@ class Partition:
             node = node.args[0]
         return False
 
+    def _is_result(self, node: Node) -> bool:
+        """Whether it picks one of an operator's several results, which are no tensor together."""
+        source = self._run.nodes.get(node.args[0]) if node.target is getitem else None
+        return bool(source and not source.views and isinstance(example_of(node.args[0]), tuple))
+
     def _take(self, node: Node) -> None:
-        if self._is_spoiled:
-            raise UnsupportedError("the graph changes a tensor's shape or history in place")
+        if self._why_spoiled:
+            raise UnsupportedError(self._why_spoiled)
         operator = find_operator(node)
-        computes = not operator.views or _is_copy(node)
-        if computes and _meets_gradient(node, self._may_have_gradients):
+        computes = not operator.views or _is_copy(node) or self._is_result(node)
+        has_gradient = computes and _meets_gradient(node, self._may_have_gradients)
+        if has_gradient and not self._takes_gradients:
             raise UnsupportedError("it needs a gradient")
         if operator.in_place and not self._is_private(node.args[0]):
             raise UnsupportedError("it changes a tensor that others may read")
         self._trial.add(node, operator)
         self._run.nodes[node] = operator
-        if computes:
+        self._run.has_gradient |= has_gradient
+        if computes and not isinstance(example_of(node), tuple):
             self._run.computed.add(node)
 
     def _end_run(self) -> None:

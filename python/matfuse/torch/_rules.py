@@ -7,14 +7,17 @@ It need not refuse what eager mode refuses: _rehearsal.py asks eager mode.
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import torch
+from torch.fx import Node
 from torch.nn import functional
 
-from matfuse.graph import Graph
+from matfuse.graph import Graph, Value
+from matfuse.torch._converted import Converted
 from matfuse.torch._examples import UnsupportedError
 
 if TYPE_CHECKING:
@@ -32,7 +35,27 @@ class Call(NamedTuple):
 
     def cast(self, x: Any) -> Any:
         """To the result's type, as promotion and autocast do without leaving a node."""
-        return x if x is None else self.translation.cast(x, self.result.dtype)
+        if x is None or isinstance(x, Converted):  # which multiply() sees to
+            return x
+        return self.translation.cast(x, self.result.dtype)
+
+    def multiply(self, a: Value, b: Any, addend: Value | None = None, **scales: float) -> Any:
+        """beta * addend + alpha * (a @ b), in the result's type, and rounded once."""
+        a, b, addend = map(self.cast, (a, b, addend))
+        if isinstance(b, Converted):
+            if self.result.dtype not in b.input_types:
+                # Autocast would round a copy of the weight. Widening the rest needs none.
+                require(torch.float32 in b.input_types, "its converted weight has another type")
+                a = self.translation.cast(a, torch.float32)
+                addend = None if addend is None else self.translation.cast(addend, torch.float32)
+            b = b.mT.whole().mT
+        if addend is None and not scales:
+            return self.cast(self.graph.matmul(a, b))
+        return self.cast(self.graph.addmm(addend, a, b, **scales))
+
+    def linear(self, input: Value, weight: Any, bias: Value | None = None) -> Any:
+        weight = self.cast(weight)
+        return self.multiply(input, weight.mT if weight.ndim > 1 else weight, bias)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -46,6 +69,14 @@ class Operator(NamedTuple):
     multiplies: bool = False  # it is worth a stretch
     indexes: bool = False  # whether its indices are in range shows in a run, not in a rehearsal
     in_place: bool = False
+    sized: bool = False  # its arguments name sizes, so it cannot be rehearsed on tiny tensors
+    factors: tuple[str, ...] = ()  # its parameters that a graph packs, if they are constants
+    table: str = ""  # its parameter whose rows it looks up
+
+    def bind(self, node: Node) -> dict[str, Any]:
+        """A node's arguments, by the names of their parameters."""
+        _, *names = inspect.signature(self.translate).parameters
+        return dict(zip(names, node.args, strict=False), **node.kwargs)
 
 
 class Table(dict[Any, Operator]):
@@ -62,7 +93,7 @@ class Table(dict[Any, Operator]):
             in_place = last in _AUGMENTED if space == "operator" else last.endswith("_")
             self.update(dict.fromkeys(targets, rule._replace(in_place=in_place)))
 
-    def rule(self, names: str, **traits: bool) -> Callable[[_Function], _Function]:
+    def rule(self, names: str, **traits: Any) -> Callable[[_Function], _Function]:
         def register(translate: _Function) -> _Function:
             self.add(names, Operator(translate, **traits))
             return translate

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import logging
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import weakref
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import sympy
 import torch
@@ -17,10 +18,14 @@ from torch.fx.node import map_arg
 from matfuse._torch import find_tracer, has_tangent
 from matfuse.graph import Graph
 from matfuse.graph._size import LIMIT
+from matfuse.torch._converted import identify, is_converted
 from matfuse.torch._embeddings import find_embeddings
 from matfuse.torch._examples import UnsupportedError, example_of, is_float, is_weight, memory_order
+from matfuse.torch._gradients import StraightThrough
 from matfuse.torch._options import Options
 from matfuse.torch._partition import Run
+from matfuse.torch._profiler import STRETCH, Range
+from matfuse.torch._quantizing import ignored
 from matfuse.torch._rehearsal import call_eagerly, rehearse
 from matfuse.torch._storage import is_unreadable, make_readable
 from matfuse.torch._threads import find_openmp
@@ -31,10 +36,17 @@ from matfuse.torch._weights import Lease, locate, packing
 # each set of their values. One that keeps changing is no setting, and PyTorch takes the stretch.
 MOST_SETS_OF_FLOATS = 8
 
-Profile = tuple[Graph, list[float], list[Any]]  # with each node's seconds, and its weights' memory
-
 _log = logging.getLogger("matfuse")
 _POINT = torch.zeros((), dtype=torch.uint8, device="cpu")
+
+
+class Profile(NamedTuple):
+    """One run of a graph."""
+
+    graph: Graph
+    seconds: list[float]  # of each node
+    storages: list[Any]  # of the weights that it borrows
+    is_first: bool
 
 
 def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
@@ -68,9 +80,15 @@ class Program:
         held = {stretch.weights[place]: each for place, each in lease.held.items()}
         floats = {node: given[node] for node in stretch.floats}
         embeddings: set[Node] = set()
-        if stretch.options.sets_embeddings_apart:
+        if stretch.options.asks_for_embeddings:
             embeddings = find_embeddings({node: given[node] for node in held})
-        translation = Translation(stretch.symbols, floats, held, embeddings)
+        converted = {node: given[node] for node in stretch.converted}
+        # Dynamo keeps a stretch for good, which must not keep a model's weights.
+        self._watches = [
+            weakref.ref(weight.store.constants[0], lambda _: lease.end())
+            for weight in converted.values()
+        ]
+        translation = Translation(stretch.symbols, floats, held, embeddings, converted)
         graph = translation.graph
         for node, rule in stretch.rules.items():
             translation.add(node, rule)
@@ -93,6 +111,11 @@ class Program:
         if self._lacks_input:
             graph.input("kind", (), torch.uint8)
         self.graph = stretch.options.optimize(graph)
+        if stretch.quantized and any(node.packed for node in self.graph.nodes):
+            stretch.effects.add("quantize")
+        if embeddings.intersection(stretch.quantized.values()):
+            stretch.effects.add("quantize_embeddings")
+        self._has_run = False
 
     def inputs(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         tensors = (_POINT,) if self._lacks_input else self._tensors(arguments)
@@ -115,7 +138,8 @@ class Program:
             seconds: list[float] = []
             results = self._compute(self.inputs(arguments), seconds)
             storages = [each.untyped_storage() for each in self._pick_weights(arguments)]
-            profiles.append((self.graph, seconds, storages))
+            profiles.append(Profile(self.graph, seconds, storages, not self._has_run))
+        self._has_run = True
         for place, axes in self._turns:
             # Autograd limits what may be done to a view, and eager mode's result is none.
             results[place] = results[place].permute(axes).detach()
@@ -131,6 +155,7 @@ class Stretch:
         outputs: list[Node],
         symbols: Mapping[sympy.Symbol, Node],
         options: Options,
+        quantized: Container[Node],
         enters_dual_level: bool,
     ) -> None:
         self.symbols, self.options = symbols, options
@@ -148,17 +173,30 @@ class Stretch:
         inside = set(self.nodes)
         read = [each for node in self.nodes for each in node.all_input_nodes if each not in inside]
         self.inputs = list(dict.fromkeys([*read, *symbols.values()]))
-        self.weights = [node for node in self.inputs if options.pack and is_weight(node)]
+        self.converted = list(filter(is_converted, self.inputs))
+        self.weights = [
+            node
+            for node in self.inputs
+            if node in quantized or (options.pack and is_weight(node) and not is_converted(node))
+        ]
+        self.quantized = {at: node for at, node in enumerate(self.weights) if node in quantized}
+        self.effects: set[str] = set()  # the options to quantise that have taken effect
         self.floats = list(filter(is_float, self.inputs))
         places = {node: place for place, node in enumerate(self.inputs)}
         self.pick_weights = _picker([places[node] for node in self.weights])
+        self._pick_converted = _picker([places[node] for node in self.converted])
         self._pick_floats = _picker([places[node] for node in self.floats])
         self._programs: dict[tuple[Any, ...], Program] = {}
         self._usable: dict[tuple[str, ...], bool] = {}  # by the floats' values
         self._enters_dual_level = enters_dual_level
+        self._has_gradient = run.has_gradient
 
     def _key(self, floats: tuple[str, ...], arguments: Sequence[Any]) -> tuple[Any, ...]:
-        return (floats, *locate(self.pick_weights(arguments))) if self.weights else (floats,)
+        return (
+            floats,
+            locate(self.pick_weights(arguments)) if self.weights else (),
+            identify(self._pick_converted(arguments)) if self.converted else (),
+        )
 
     def _current(self, key: tuple[Any, ...], weights: Sequence[torch.Tensor]) -> Program | None:
         program = self._programs.get(key)
@@ -167,7 +205,9 @@ class Stretch:
     def _rehearse(self, arguments: Sequence[Any]) -> None:
         given = dict(zip(self.inputs, arguments, strict=True))
         asked = [node for node, rule in self.rules.items() if not (rule.views or rule.indexes)]
-        if not all(rehearse(node, given) for node in asked):
+        if any(rule.sized for rule in self.rules.values()):
+            self._evaluate(arguments)
+        elif not all(rehearse(node, given) for node in asked):
             self.run_eagerly(arguments)  # which raises, unless only the tiny sizes were at fault
 
     def _build(self, floats: tuple[str, ...], arguments: Sequence[Any]) -> Program:
@@ -176,9 +216,15 @@ class Stretch:
         weights = self.pick_weights(arguments)
         # The old packed weights go before the new ones come.
         for old in [each.lease for key, each in self._programs.copy().items() if key[0] == floats]:
-            if old.is_for(weights):
+            if weights and old.is_for(weights):
                 old.end()
-        lease = Lease(weights)
+        lease = Lease(weights, self.quantized)
+        for place, node in self.quantized.items():
+            if place not in lease.held and weights[place].numel():
+                raise ignored(
+                    f"{node.name} is in shared memory or another library's, "
+                    "where a change to it could not be noticed"
+                )
         key = self._key(floats, arguments)  # a weight may just have been moved
         program = self._programs[key] = Program(self, arguments, lease)
         lease.on_end = functools.partial(self._programs.pop, key, None)
@@ -189,16 +235,21 @@ class Stretch:
         may_be_dual = self._enters_dual_level or forward_ad._current_level >= 0
         return bool(find_tracer()) or (may_be_dual and any(map(has_tangent, arguments)))
 
+    def _leave(self, cause: str, level: int = logging.INFO) -> None:
+        if self.quantized:
+            raise ignored(f"a stretch is left to PyTorch ({cause})")
+        _log.log(level, "matfuse leaves a stretch to PyTorch: %s", cause)
+
     def find_program(self, arguments: Sequence[Any]) -> Program | None:
         if self._must_be_seen(arguments):
-            _log.info("matfuse leaves one call to PyTorch: it is traced, or has a tangent")
+            self._leave("this call is traced, or has a tangent")
             return None
         weights = self.pick_weights(arguments)
         floats = tuple(map(float.hex, map(float, self._pick_floats(arguments))))  # -0.0 == 0.0
         if program := self._current(self._key(floats, arguments), weights):
             return program
         if not self._usable.get(floats, len(self._usable) < MOST_SETS_OF_FLOATS):
-            _log.info("matfuse leaves one call to PyTorch: its floats keep changing, or it failed")
+            self._leave("its floats keep changing, or it failed")
             return None
         with packing:
             if program := self._current(self._key(floats, arguments), weights):
@@ -206,7 +257,7 @@ class Stretch:
             try:
                 program = self._build(floats, arguments)
             except UnsupportedError as error:
-                _log.warning("matfuse leaves a stretch of the model to PyTorch: %s", error)
+                self._leave(str(error), logging.WARNING)
                 self._usable[floats] = False
                 return None
             self._usable[floats] = True
@@ -214,9 +265,24 @@ class Stretch:
 
     def run(self, arguments: Sequence[Any], profiles: list[Profile] | None = None) -> list[Any]:
         """The outputs. If matfuse computed them, its times are appended to `profiles`."""
+        if not self._has_gradient:
+            return self._run(arguments, profiles)
+        # They are kept for the backward pass, and the model may go on to change one in place.
+        kept = [
+            each.clone() if torch.is_tensor(each) and node not in self.weights else each
+            for node, each in zip(self.inputs, arguments, strict=True)
+        ]
+        constant = [
+            at for at, node in enumerate(self.outputs) if not example_of(node).requires_grad
+        ]
+        quantized = functools.partial(self._run, profiles=profiles)
+        return list(StraightThrough.apply(quantized, self._evaluate, constant, *kept))
+
+    def _run(self, arguments: Sequence[Any], profiles: list[Profile] | None) -> list[Any]:
         try:
             if program := self.find_program(arguments):
-                return program.run(arguments, profiles)
+                with Range(STRETCH):
+                    return program.run(arguments, profiles)
         except ValueError:
             # If the data are at fault, as an index out of range is, PyTorch raises its own error.
             # If it has none, the fault is ours, and must not be hidden.
@@ -227,6 +293,10 @@ class Stretch:
         return self.run_eagerly(arguments)
 
     def run_eagerly(self, arguments: Sequence[Any]) -> list[Any]:
+        with Range('PyTorch::stretch: the logger "matfuse" says why'):
+            return self._evaluate(arguments)
+
+    def _evaluate(self, arguments: Sequence[Any]) -> list[Any]:
         values = dict(zip(self.inputs, arguments, strict=True))
         for node in self.nodes:
             values[node] = call_eagerly(

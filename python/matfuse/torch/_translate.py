@@ -12,10 +12,13 @@ import sympy
 import torch
 from torch.fx import Node
 from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_leaves
 
 from matfuse._exchange import dtype_name
 from matfuse.graph import Graph, Size, Value
+from matfuse.torch._converted import Converted, is_converted
 from matfuse.torch._examples import UnsupportedError, check_tensor, example_of
+from matfuse.torch._packed_tensor import PackedTensor
 from matfuse.torch._rules import Call, Operator
 from matfuse.torch._weights import Held
 
@@ -38,6 +41,14 @@ def _is_refusal(error: Exception) -> bool:
     return any(frame.f_globals.get("__package__") == "matfuse.graph" for frame, _ in frames)
 
 
+def _check_converted(node: Node, operator: Operator) -> None:
+    taken = (*operator.factors, operator.table)
+    given = operator.bind(node)
+    others = [*node.args[len(given) :], *(given[name] for name in given if name not in taken)]
+    if any(isinstance(each, Node) and is_converted(each) for each in tree_leaves(others)):
+        raise UnsupportedError("it needs the values of a converted weight")
+
+
 class Translation:
     """A graph in the making. A tensor that no translated node makes is one of its inputs."""
 
@@ -47,6 +58,7 @@ class Translation:
         floats: Mapping[Node, float],
         weights: Mapping[Node, Held],
         embeddings: Container[Node] = (),
+        converted: Mapping[Node, PackedTensor] | None = None,
     ) -> None:
         self.graph = Graph()
         self.values: dict[Node, Any] = {}
@@ -55,6 +67,7 @@ class Translation:
         self._floats = floats
         self._weights = weights
         self._embeddings = embeddings
+        self._converted = converted or {}
         self._held: dict[Value, Node] = {}
         self._sizes: dict[sympy.Expr, int | Size] = {}
         self._axes: set[int | Size] = set()
@@ -102,7 +115,9 @@ class Translation:
             return self._add_weight(self._held[x], dtype)
         return self.graph.cast(x, dtype)
 
-    def _take_tensor(self, node: Node, example: torch.Tensor) -> Value:
+    def _take_tensor(self, node: Node, example: torch.Tensor) -> Value | Converted:
+        if is_converted(node):
+            return Converted.add(self.graph, node.name, self._converted.get(node, example))
         check_tensor(example)
         if held := self._weights.get(node):
             if held.dtype != example.dtype:  # Dynamo does not trace a frozen weight again
@@ -136,13 +151,19 @@ class Translation:
         example = example_of(node)
         examples = example if isinstance(example, tuple | list) else [example]
         for each in examples:
-            check_tensor(each)
+            if each is not None or len(examples) == 1:
+                check_tensor(each)
+        if any(map(is_converted, node.all_input_nodes)):
+            _check_converted(node, operator)
         arguments = (node.args[:1], {}) if operator.reads_first else (node.args, node.kwargs)
         try:
             args, kwargs = map_aggregate(arguments, self._argument)
             result = operator.translate(Call(self, self.graph, example), *args, **kwargs)
             results = result if isinstance(result, tuple) else [result]
-            fitted = [self._fit(*pair, operator) for pair in zip(results, examples, strict=True)]
+            fitted = [
+                None if theirs is None else self._fit(ours, theirs, operator)
+                for ours, theirs in zip(results, examples, strict=True)
+            ]
         except (TypeError, ValueError, IndexError, OverflowError) as error:
             if not _is_refusal(error):
                 raise

@@ -15,7 +15,7 @@ import logging
 import operator
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import torch
@@ -110,10 +110,11 @@ def _forget(storage_id: int, _reference: object = None) -> None:
 class Lease:
     """One graph's use of its weights, which ends when one is freed or a packed one changes.
 
-    It is made with `packing` held.
+    It is made with `packing` held. The weights at the places in `quantized` are packed however
+    often they change.
     """
 
-    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+    def __init__(self, weights: Sequence[torch.Tensor], quantized: Container[int]) -> None:
         self.on_end: Callable[[], object] | None = None
         self.held: dict[int, Held] = {}  # by place; the other weights are read where they lie
         self.packed: set[_Watch] = set()
@@ -124,12 +125,12 @@ class Lease:
         self._changes = self._quiet_calls = 0  # of the restless weights
         mover = Mover()
         for place, weight in enumerate(weights):
-            self._take(place, weight, mover)
+            self._take(place, weight, mover, place in quantized)
         self._versions = _versions(self._pick_held(weights))
         # Dynamo checks no frozen weight's shape, strides or type, and in PyTorch 2.6 no module's.
         self._layouts = TensorGuards(*weights, dynamic_dims_sizes=None, dynamic_dims_strides=None)
 
-    def _take(self, place: int, weight: torch.Tensor, mover: Mover) -> None:
+    def _take(self, place: int, weight: torch.Tensor, mover: Mover, insists: bool) -> None:
         key = _storage_id(weight)
         watch = _watches.get(key) or _watches.setdefault(key, _Watch(weight))
         watch.leases.add(self)
@@ -138,7 +139,7 @@ class Lease:
         watch.look(weight, mover)
         if not watch.was_marked:
             _log.info("matfuse reads a weight unpacked: PyTorch cannot watch its memory")
-        elif watch.quick_changes >= MOST_QUICK_CHANGES:
+        elif watch.quick_changes >= MOST_QUICK_CHANGES and not insists:
             _log.info("matfuse reads a weight unpacked: it keeps changing")
             self._restless[place] = watch
         else:

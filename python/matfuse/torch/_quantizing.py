@@ -1,0 +1,106 @@
+"""An option to quantise takes effect, or is an error.
+
+Each product by a weight must be in a stretch that packs it, and a call must have such a product.
+"""
+
+from __future__ import annotations
+
+import itertools
+import traceback
+from collections.abc import Collection, Iterator
+
+import torch
+from torch.fx import Node
+
+from matfuse.torch._converted import is_converted
+from matfuse.torch._examples import example_of, is_module_tensor, is_weight
+from matfuse.torch._operators import rule_of
+from matfuse.torch._options import Options
+from matfuse.torch._partition import Partition, name_of
+
+CONVERT = "give it to matfuse.torch.convert(model, quantize=...) instead"
+_MODULE_CALLS = ("_wrapped_call_impl", "_call_impl")  # with hooks there is a third
+
+
+def ignored(cause: str, cure: str = CONVERT, option: str = "quantize") -> RuntimeError:
+    return RuntimeError(f"matfuse: the option {option} would be ignored, because {cause}; {cure}")
+
+
+def _factors(node: Node) -> Iterator[tuple[str, Node]]:
+    """The arguments of a product that may be weights, with the names of their parameters."""
+    if (rule := rule_of(node)) and rule.factors:
+        given = rule.bind(node)
+        yield from ((name, given[name]) for name in rule.factors if given.get(name) is not None)
+
+
+def _find_weighted(graph: torch.fx.Graph) -> Iterator[tuple[Node, Node, set[Node]]]:
+    """Each product by a weight, with that factor and all the nodes that it is made from.
+
+    A buffer is often a table that must stay exact, such as a bank of filters. So one counts alone
+    only if the operator itself calls it a weight.
+    """
+    origins: dict[Node, set[Node]] = {}
+    for node in graph.nodes:
+        reads = node.all_input_nodes
+        if is_module_tensor(node) or (reads and all(read in origins for read in reads)):
+            origins[node] = {node}.union(*(origins[read] for read in reads))
+            continue
+        for name, factor in _factors(node):
+            if factor in origins and (name == "weight" or any(map(is_weight, origins[factor]))):
+                yield node, factor, origins[factor]
+
+
+def _is_layer(factor: Node) -> bool:
+    example = example_of(factor)
+    return bool(example.ndim == 2 and (example.is_floating_point() or example.is_complex()))
+
+
+def find_quantized(module: torch.fx.GraphModule, partition: Partition) -> set[Node]:
+    """The inputs that stretches must pack. It is an error if a layer's weight is out of reach."""
+    if any(map(is_converted, module.graph.nodes)):
+        raise ignored("a converted layer keeps the form that it has")
+    for inner in module.children():
+        weighted = _find_weighted(inner.graph) if isinstance(inner, torch.fx.GraphModule) else ()
+        if any(_is_layer(factor) for _, factor, _ in weighted):
+            raise ignored("a layer is inside a checkpoint, a condition or an autograd function")
+    runs = {node: run for run in partition.runs for node in run.nodes}
+    quantized: set[Node] = set()
+    for product, factor, origins in _find_weighted(module.graph):
+        tensors = set(filter(is_module_tensor, origins))
+        if product in runs and origins - tensors <= runs[product].nodes.keys():
+            quantized |= tensors
+        elif _is_layer(factor):
+            why = partition.reasons.get(product)
+            raise ignored(
+                f"the {name_of(product)} by {factor.name} stays with PyTorch ({why})"
+                if why
+                else f"the weight {factor.name} is computed outside matfuse, in each call"
+            )
+    return quantized
+
+
+def is_whole_call(module: torch.fx.GraphModule) -> bool:
+    """Whether the graph that Dynamo is compiling is all that torch.compile was given.
+
+    It is if it has no break, and if nothing but a module's __call__ is between it and the wrapper.
+    """
+    reason = getattr(module, "compile_subgraph_reason", None)
+    stack = ((f.f_globals.get("__name__"), f.f_code.co_name) for f, _ in traceback.walk_stack(None))
+    inner = itertools.takewhile(lambda frame: frame[0] != "torch._dynamo.eval_frame", stack)
+    *_, outermost = (name for name, function in inner if function not in _MODULE_CALLS)
+    return bool(reason and not reason.graph_break and outermost == "torch._dynamo.convert_frame")
+
+
+def check_effects(options: Options, effects: Collection[str]) -> None:
+    """`effects` has the names of the options that took effect in a whole call."""
+    if options.quantize is not None and "quantize" not in effects:
+        raise ignored(
+            "no matrix product in the call has a weight as its second factor",
+            "make the weight a torch.nn.Parameter, or leave the option out",
+        )
+    if options.quantize_embeddings is not None and "quantize_embeddings" not in effects:
+        raise ignored(
+            "no product in the call is by an embedding table or an output layer",
+            "leave the option out",
+            "quantize_embeddings",
+        )
