@@ -31,6 +31,7 @@ class Block:
     line: int
     language: str
     code: str
+    heading: str
     output: str = ""  # part of what it must print
 
     def __str__(self):
@@ -59,14 +60,17 @@ class Command:
 
 
 def read_blocks(page):
-    found = []
-    for token in MarkdownIt().parse(page.read_text()):
-        if token.type == "code_block":
-            found.append(Block(page, token.map[0] + 1, "sh", token.content))
+    found, heading = [], ""
+    tokens = MarkdownIt().parse(page.read_text())
+    for index, token in enumerate(tokens):
+        if token.type == "heading_open":
+            heading = tokens[index + 1].content
+        elif token.type == "code_block":
+            found.append(Block(page, token.map[0] + 1, "sh", token.content, heading))
         elif token.type == "fence" and token.info == "output" and found and not found[-1].output:
             found[-1].output = token.content
         elif token.type == "fence":
-            found.append(Block(page, token.map[0] + 2, token.info, token.content))
+            found.append(Block(page, token.map[0] + 2, token.info, token.content, heading))
     return found
 
 

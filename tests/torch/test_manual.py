@@ -1,22 +1,39 @@
 """The manual's snippets that need PyTorch. tests/install/test_manual.py has the others."""
 
 import argparse
+import collections
+import contextlib
+import http.client
+import json
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import numpy as np
+import peft
 import pytest
+import sentence_transformers
 import torch
+import transformers
 from torch.distributed.run import parse_args as parse_torchrun
 
 import checkpoints
+import matfuse.torch
 import snippets
 from snippets import ROOT, commands
 
 PAGES = snippets.python_pages(with_torch=True)
+# Those after the opening are programs of their own, and each has a test.
+OPENING = PAGES["docs/pytorch.md"]
+PAGES["docs/pytorch.md"] = [block for block in OPENING if block.heading == "Did matfuse run?"]
+RECIPES = {block.heading: block for block in OPENING if block not in PAGES["docs/pytorch.md"]}
+SPEECH = ROOT / "tests" / "torch" / "data" / "speech.wav"  # spoken by the synthesiser Flite
 
 
 class ParsedError(Exception):
@@ -25,32 +42,121 @@ class ParsedError(Exception):
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    """A folder with the files that the manual takes its reader to have."""
+    """A folder with the files that the manual's reader has. What a program sets is undone."""
     checkpoints.write_gptq(checkpoints.llama(), tmp_path / "my-gptq-model")
+    shutil.copy(SPEECH, tmp_path)
     monkeypatch.chdir(tmp_path)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+    matfuse.torch.disable()
 
 
-def run_watched(blocks, names):
-    """Gives the names of the ranges that matfuse's work left in the profiler, on any thread."""
-    ranges = set()
+@contextlib.contextmanager
+def counting_work():
+    """Counts the ranges that matfuse leaves in the profiler, on any thread."""
+    work = collections.Counter()
     every_thread = torch.profiler._ExperimentalConfig(profile_all_threads=True)
-    for block in blocks:
-        if re.search(r"explain\(|profile", block.code):  # and profilers do not nest
-            snippets.run_python([block], names)
-            continue
-        with torch.autograd.profiler.profile(experimental_config=every_thread) as profile:
-            snippets.run_python([block], names)
-        ranges |= {event.name() for event in profile.kineto_results.events()}
-    return {name for name in ranges if name.startswith("matfuse::")}
+    with torch.autograd.profiler.profile(experimental_config=every_thread) as profile:
+        yield work
+    names = (event.name() for event in profile.kineto_results.events())
+    work.update(name for name in names if name.startswith("matfuse::"))
 
 
 @pytest.mark.usefixtures("home")
 @pytest.mark.parametrize("page", PAGES)
 def test_python(record, page):
-    with torch.enable_grad():
-        ranges = run_watched(PAGES[page], {"__name__": "manual"})
-    assert ranges or record.runs
+    names, work = {"__name__": "manual"}, collections.Counter()
+    for block in PAGES[page]:
+        is_profiled = re.search(r"explain\(|profile", block.code)  # and profilers do not nest
+        with (
+            torch.enable_grad(),
+            contextlib.nullcontext({}) if is_profiled else counting_work() as counts,
+        ):
+            snippets.run_python([block], names)
+        work.update(counts)
+    assert work or record.runs or "of matfuse" in "".join(block.output for block in PAGES[page])
     assert not record.fallbacks
+
+
+def run_recipe(heading):
+    """Gives the program's names, and the work that matfuse did in it."""
+    names = {"__name__": "manual"}
+    with counting_work() as work:
+        snippets.run_python([RECIPES[heading]], names)
+    return types.SimpleNamespace(**names), work
+
+
+def embed_in_float32(texts):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    return sentence_transformers.SentenceTransformer(name, device="cpu").encode(texts)
+
+
+def assert_near(embeddings, texts):
+    cosines = (np.array(embeddings) * embed_in_float32(texts)).sum(1)
+    assert 0.995 < cosines.min() < 0.99999
+
+
+@pytest.mark.usefixtures("home")
+class TestRecipes:
+    def test_none_is_left_out(self):
+        assert len(RECIPES) == len([name for name in dir(self) if name.startswith("test_")]) - 1
+
+    def test_sentence_transformers(self):
+        made, work = run_recipe("sentence-transformers")
+        assert work["matfuse::linear"] >= 6 * 6
+        assert_near(made.embeddings, made.texts)
+
+    def test_generate(self):
+        made, work = run_recipe("generate")
+        assert work["matfuse::linear"] >= 8 * 30 * 7
+        assert made.answer.startswith("The capital of France is Paris")
+
+    def test_whisper(self):
+        made, work = run_recipe("Whisper")
+        print(work)
+        assert work["matfuse::linear"] >= 4 * 6
+        assert made.text.strip() == "The weather is fine today."
+
+    def test_trainer(self):
+        made, work = run_recipe("Trainer")
+        print(work)
+        assert work["matfuse::mm"] >= 12 * 6 * 6  # which only the backward pass calls
+        scores = torch.tensor(made.trainer.predict(made.examples).predictions).softmax(1)
+        assert scores[range(4), list(made.reviews.values())].min() > 0.6
+
+    def test_lora(self):
+        made, work = run_recipe("LoRA")
+        print(work)
+        assert work["matfuse::linear"] >= 8 * 30 * 7
+        assert work["matfuse::mm"] >= 8 * 30 * 7
+        original = transformers.AutoModelForCausalLM.from_pretrained(made.name, dtype=torch.float32)
+        merged = peft.PeftModel.from_pretrained(original, "adapter").merge_and_unload()
+        prompt = made.tokenizer("Our office cat is called", return_tensors="pt")
+        for model in (made.model.eval(), merged):
+            tokens = model.generate(**prompt, max_new_tokens=3)
+            assert "called Biscuit" in made.tokenizer.decode(tokens[0])
+
+    def test_server(self):
+        def ask(text):
+            with contextlib.closing(
+                http.client.HTTPConnection(*made.server.server_address)
+            ) as line:
+                line.request("POST", "/", text.encode())
+                with line.getresponse() as response:
+                    return json.load(response)
+
+        made, _ = run_recipe("A threaded server")
+        texts = [f"There are {count} cats in the café." + " Yes." * count for count in range(16)]
+        with made.server, ThreadPoolExecutor(4) as clients:
+            try:
+                replies = list(clients.map(ask, texts))
+            finally:
+                made.server.shutdown()
+        assert_near(replies, texts)
+        with counting_work() as work:
+            assert replies == [made.model.encode(text).tolist() for text in texts]
+        assert work["matfuse::linear"] >= 16 * 6 * 6
 
 
 @pytest.mark.parametrize("command", commands("python"), ids=str)
