@@ -204,7 +204,6 @@ def load_quantized(
     format_ = find_format(path)
     with ExitStack() as stack, torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
         buffers: _Values = [([name], value) for name, value in compute_unsaved(model).items()]
-        _assign(
-            model, _Reader(model, format_, Tensors(path, stack), quantize_input).read() + buffers
-        )
+        values = _Reader(model, format_, Tensors(path, stack), quantize_input).read()
+        _assign(model, values + buffers)
     return model
