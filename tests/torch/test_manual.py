@@ -66,16 +66,17 @@ def counting_work():
 @pytest.mark.usefixtures("home")
 @pytest.mark.parametrize("page", PAGES)
 def test_python(record, page):
-    names, work = {"__name__": "manual"}, collections.Counter()
+    names, has_run = {"__name__": "manual"}, False
     for block in PAGES[page]:
-        is_profiled = re.search(r"explain\(|profile", block.code)  # and profilers do not nest
-        with (
-            torch.enable_grad(),
-            contextlib.nullcontext({}) if is_profiled else counting_work() as counts,
-        ):
-            snippets.run_python([block], names)
-        work.update(counts)
-    assert work or record.runs or "of matfuse" in "".join(block.output for block in PAGES[page])
+        with torch.enable_grad():
+            if re.search(r"explain\(|profile", block.code):  # and profilers do not nest
+                snippets.run_python([block], names)
+                has_run |= "of matfuse" in block.output
+            else:
+                with counting_work() as work:
+                    snippets.run_python([block], names)
+                has_run |= bool(work)
+    assert has_run or record.runs
     assert not record.fallbacks
 
 
@@ -114,20 +115,18 @@ class TestRecipes:
 
     def test_whisper(self):
         made, work = run_recipe("Whisper")
-        print(work)
         assert work["matfuse::linear"] >= 4 * 6
+        assert work["matfuse::_scaled_dot_product_flash_attention_for_cpu"] >= 4
         assert made.text.strip() == "The weather is fine today."
 
     def test_trainer(self):
         made, work = run_recipe("Trainer")
-        print(work)
         assert work["matfuse::mm"] >= 12 * 6 * 6  # which only the backward pass calls
         scores = torch.tensor(made.trainer.predict(made.examples).predictions).softmax(1)
         assert scores[range(4), list(made.reviews.values())].min() > 0.6
 
     def test_lora(self):
         made, work = run_recipe("LoRA")
-        print(work)
         assert work["matfuse::linear"] >= 8 * 30 * 7
         assert work["matfuse::mm"] >= 8 * 30 * 7
         original = transformers.AutoModelForCausalLM.from_pretrained(made.name, dtype=torch.float32)
