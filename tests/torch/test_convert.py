@@ -334,9 +334,11 @@ def test_a_layer_without_values_changes_nothing(make):
 @pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_torchscript_is_refused():
     layer = convert(nn.Linear(2, 2))
-    for script in (torch.jit.script, lambda each: torch.jit.trace(each, torch.ones(2))):
+    with pytest.raises(RuntimeError, match="TorchScript cannot hold"):
+        layer.__prepare_scriptable__()
+    if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none
         with pytest.raises(RuntimeError, match="TorchScript cannot hold"):
-            script(layer)
+            torch.jit.trace(layer, torch.ones(2))
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")

@@ -13,6 +13,7 @@ import safetensors.torch
 import torch
 import transformers
 from torch import nn
+from torch.distributed import checkpoint
 from torch.testing import assert_close
 
 import matfuse
@@ -88,14 +89,50 @@ def test_a_quantised_state_holds_a_tied_weight_once():
         llama().load_state_dict(model.state_dict())
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("form", ["plain", "int8"])
-def test_a_write_to_a_states_copy_of_a_weight_raises(form):
-    layer = convert(nn.Linear(4, 3), **FORMS[form])
-    before = layer.weight.clone()
-    for alias in (lambda each: each, torch.detach, lambda each: each[0]):
-        with pytest.raises(RuntimeError, match="Inplace update"):
-            alias(layer.state_dict()["weight"]).zero_()
+@pytest.mark.parametrize("alias", [lambda each: each, torch.detach, lambda each: each.data[:]])
+def test_a_write_to_a_state_reaches_the_model(alias, form, mode):
+    model, x = build("gpt2")
+    other = convert(build("gpt2", seed=1)[0], **FORMS[form])
+    wanted = convert(model, **FORMS[form]).state_dict()
+    with mode():
+        for name, entry in other.state_dict().items():
+            alias(entry).copy_(wanted[name])
+    assert_same(other, model, x)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("form", ["plain", "int4"])
+def test_a_distributed_checkpoint_loads_in_place(form, tmp_path):
+    model, x = build("llama")
+    other = convert(build("llama", seed=1)[0], **FORMS[form])
+    checkpoint.save(
+        convert(model, **FORMS[form]).state_dict(), checkpoint_id=tmp_path, no_dist=True
+    )
+    checkpoint.load(other.state_dict(), checkpoint_id=tmp_path, no_dist=True)
+    assert_same(other, model, x)
+
+
+def test_a_write_to_a_state_that_cannot_reach_the_model_raises():
+    layer = convert(nn.Linear(4, 3), quantize="int8")
+    before, old = layer.weight.clone(), layer.state_dict()
+    with pytest.raises(RuntimeError, match="not those of a stored weight"):
+        layer.state_dict()["weight"].zero_()
+    layer.load_state_dict(old)
+    with pytest.raises(RuntimeError, match="has changed since"):
+        old["weight"].add_(0)
+    for copied in (copy.deepcopy(old), through_file(old), {"weight": old["weight"].clone()}):
+        assert type(copied["weight"].zero_()) is torch.Tensor
     assert torch.equal(layer.weight, before)
+
+
+def test_a_plain_state_can_be_assigned_to_another_model():
+    model, x = build("mlp")
+    other = build("mlp", seed=1)[0]
+    other.load_state_dict(convert(model).state_dict(), assign=True)
+    assert_close(other(x), model(x))
+    assert_same(convert(other), model, x)
 
 
 def test_a_layers_own_hook_changes_a_state_before_it_is_packed():

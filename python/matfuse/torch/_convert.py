@@ -16,6 +16,7 @@ from matfuse._native import PackedWeight
 from matfuse.torch._packed_layer import packed_class
 from matfuse.torch._packed_tensor import PackedTensor, make_weight
 from matfuse.torch._recipe import PACKED_TYPES, Recipe
+from matfuse.torch._state import Entry
 from matfuse.torch._storage import Mover, address_of
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -57,7 +58,9 @@ class _Place(NamedTuple):
 
 
 def _has_memory(tensor: torch.Tensor) -> bool:
-    is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout == torch.strided
+    is_plain = (
+        type(tensor) in (torch.Tensor, nn.Parameter, Entry) and tensor.layout == torch.strided
+    )
     return is_plain and tensor.is_cpu and tensor.numel() > 0
 
 

@@ -4,53 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from matfuse.torch import _state
 from matfuse.torch._packed_calls import NO_TORCHSCRIPT
 from matfuse.torch._packed_tensor import PackedTensor
-from matfuse.torch._recipe import PACKED_TYPES, Recipe
-from matfuse.torch._store import is_quantized, load_parts, replace, save_parts
-
-# By the state's id and the weight's. Tied weights are one tensor in a state, as in any model's.
-_saved: weakref.WeakValueDictionary[tuple[int, int], torch.Tensor] = weakref.WeakValueDictionary()
-
-
-def _save(weight: PackedTensor, state: dict[str, Any]) -> torch.Tensor:
-    key = (id(state), id(weight))
-    known = _saved.get(key)
-    if known is not None and any(each is known for each in state.values()):  # ids are reused
-        return known
-    as_bytes = weight.is_whole and is_quantized(weight.parts[0])
-    # So that a write to this copy raises, where it would not reach the model.
-    with torch.inference_mode():
-        _saved[key] = saved = save_parts(weight.parts) if as_bytes else weight.unpack()
-    return saved
-
-
-def _load(weight: PackedTensor, given: Any) -> None:
-    """Stored bytes bring their own format, and values take the one that the weight has."""
-    if not isinstance(given, torch.Tensor):
-        raise TypeError(f"it is a {type(given).__name__}, but must be a tensor")
-    if given.is_meta:
-        raise ValueError("it has no values")
-    dense = weight.dense
-    if given.dtype == torch.uint8 and given.ndim == 2:
-        parts = load_parts(given)
-        found, wanted = [each.shape for each in parts], [each.shape for each in weight.parts]
-        if found != wanted:
-            raise ValueError(f"it has packed weights of the shapes {found}, not {wanted}")
-    elif given.shape != weight.shape:
-        raise ValueError(f"it has the shape {tuple(given.shape)}, not {tuple(weight.shape)}")
-    elif isinstance(given, PackedTensor) and given.is_whole and given.dense == dense:
-        parts = list(given.parts)
-    else:
-        values = given.to("cpu", dense.dtype)
-        parts = Recipe.of(weight.parts[0]).pack(values, dense.parts, dense.is_transposed)
-    replace(weight.handle, parts)
+from matfuse.torch._recipe import PACKED_TYPES
 
 
 def _move(weight: PackedTensor, move: Callable[..., Any]) -> Any:
@@ -93,14 +55,14 @@ class PackedLayer(torch.nn.Module):  # type: ignore[misc]
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if not keep_vars:
             for name, weight in self._packed_weights().items():
-                destination[prefix + name] = _save(weight, destination)
+                destination[prefix + name] = _state.save(weight, destination)
 
     def _load_packed(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         error_messages = rest[-1]
         for name, weight in self._packed_weights().items():
             if (key := prefix + name) in state_dict and weight.is_whole:
                 try:
-                    _load(weight, state_dict[key])
+                    _state.load(weight, state_dict[key])
                 except (TypeError, ValueError) as error:
                     error_messages.append(f'matfuse cannot load "{key}": {error}')
                 state_dict[key] = weight  # in PyTorch's own copy of the state
