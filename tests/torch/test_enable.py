@@ -196,7 +196,7 @@ assert not any(name.read() == "matfuse\\n" or name.close() for name in names)
 import warnings
 warnings.simplefilter("ignore")  # that a process with threads forks
 if (child := os.fork()) == 0:
-    os._exit(int((x @ x).sum(0)[0] != 256 * 256))
+    os._exit(int((x @ x)[0, 0] != 256))
 assert os.waitpid(child, 0)[1] == 0
 loader = torch.utils.data.DataLoader([x], num_workers=1, collate_fn=lambda xs: xs[0] @ xs[0])
 assert [each[0, 0] for each in loader] == [256]

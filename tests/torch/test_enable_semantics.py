@@ -327,7 +327,7 @@ def test_a_dispatch_mode_sees_what_it_would_have():
     assert len(calls.taken) == 2
 
 
-@pytest.mark.parametrize("backend", ["inductor", "matfuse"])
+@pytest.mark.parametrize("backend", ["inductor", matfuse.torch.backend])
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_compiled_training(backend):
     def step(function):
