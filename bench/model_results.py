@@ -18,7 +18,7 @@ MODELS = {
     "smollm2": "SmolLM2, decode step",
     "mlp": "MLP, batch of 256",
     "whisper": "Whisper-tiny, 24 tokens",
-    "training": "DistilBERT, training step of 8 x 64",
+    "training": "DistilBERT, training step of 4 x 64",
     "training-bf16": "The same in bf16",
 }
 TRAINING = ("training", "training-bf16")

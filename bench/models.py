@@ -14,7 +14,9 @@ from model_results import ENABLE, INT8, MODELS, OURS, RIVALS, UNCOMPILED, Row, d
 from roster import SOURCES, Contender
 
 FOLDER = Path(__file__).resolve().parents[1] / "build" / "bench" / "torch-models"
-PATIENCE = 900  # seconds, for a download and a compilation
+PATIENCE = (
+    900  # seconds, for a download and a compilation, or a step in bf16 on a CPU that lacks it
+)
 TURN = 0.15  # seconds
 # Of an output's largest magnitude. The second, for int8 and bf16, only shows that the model still
 # works: perplexity.py measures what quantising costs.
@@ -52,7 +54,7 @@ def race(contenders: list[Contender], row: Row, rounds: int) -> None:
         for contender in contenders[:: -1 if index % 2 else 1]:
             if "failure" in row[contender.name]:
                 continue
-            if (reply := contender.ask(f"time {TURN}")).isalpha():
+            if (reply := contender.ask(f"time {TURN}", PATIENCE)).isalpha():
                 row[contender.name]["failure"] = reply
             else:
                 times[contender.name].append(float(reply))

@@ -130,6 +130,6 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "smollm2": lambda: decode(SMOLLM2, 128),
     "mlp": mlp,
     "whisper": lambda: transcriber(WHISPER, 24),
-    "training": lambda: training(DISTILBERT, 8, 64, torch.float32),
-    "training-bf16": lambda: training(DISTILBERT, 8, 64, torch.bfloat16),
+    "training": lambda: training(DISTILBERT, 4, 64, torch.float32),
+    "training-bf16": lambda: training(DISTILBERT, 4, 64, torch.bfloat16),
 }

@@ -49,3 +49,8 @@ typedef struct aten_call {
 static inline const mf_tensor *optional_tensor(const aten_call *call, aten_role role) {
     return call->given[role] ? &call->tensors[role] : NULL;
 }
+
+/* Its multiply-adds. */
+static inline double count_work(const aten_work *work) {
+    return work->batch * work->m * work->n * work->k;
+}

@@ -1,5 +1,6 @@
 #include "aten_kernel.h"
 
+#include "aten_memory.h"
 #include "aten_operators.h"
 #include "aten_rivals.h"
 #include "openmp.h"
@@ -67,29 +68,8 @@ static bool have_same_sizes(const mf_tensor *one, const mf_tensor *other) {
            !memcmp(one->sizes, other->sizes, (size_t)one->rank * sizeof *one->sizes);
 }
 
-/* PyTorch's strides are never negative. */
-static uintptr_t end_of(const mf_tensor *tensor) {
-    int64_t last = 0;
-    for (int axis = 0; axis < tensor->rank; axis++)
-        last += (tensor->sizes[axis] - 1) * tensor->strides[axis];
-    return (uintptr_t)tensor->data + (uintptr_t)(last + 1) * mf_dtype_size(tensor->dtype);
-}
-
-/* Only the addend may be `out`. What other overlaps give is for PyTorch to say. */
-static bool out_overlaps(const aten_call *call) {
-    const mf_tensor *out = &call->tensors[ATEN_OUT];
-    for (int role = ATEN_LEFT; role < ATEN_TENSORS; role++) {
-        const mf_tensor *input = &call->tensors[role];
-        if (!call->given[role] ||
-            (role == ATEN_ADDEND && call->given[role] == call->given[ATEN_OUT]))
-            continue;
-        if ((uintptr_t)input->data < end_of(out) && (uintptr_t)out->data < end_of(input))
-            return true;
-    }
-    return false;
-}
-
-/* PyTorch warns before it resizes an `out` that has elements, so that is left to it. */
+/* PyTorch warns before it resizes an `out` that has elements, and has its own answers where one
+ * overlaps an input. So both are left to it. */
 static bool prepare_out(const kernel *self, aten_call *call) {
     const mf_tensor *out = &call->tensors[ATEN_OUT];
     if (out->dtype != call->result.dtype) return false;
@@ -138,10 +118,8 @@ static PyObject *find_results(const kernel *self, aten_call *call) {
 }
 
 static bool run(aten_call *call) {
-    const aten_work *work = &call->work;
-    bool is_long = work->batch * work->m * work->n * work->k >= LONG_WORK;
-    PyThreadState *thread = is_long ? PyEval_SaveThread() : NULL;
-    mf_status status = call->row->run(call);
+    PyThreadState *thread = count_work(&call->work) >= LONG_WORK ? PyEval_SaveThread() : NULL;
+    mf_status status = run_aligned(call, call->row->run);
     if (thread) PyEval_RestoreThread(thread);
     return status == MF_OK;
 }
@@ -165,7 +143,7 @@ static PyObject *try_call(const kernel *self, PyObject *const *values, Py_ssize_
     call.row = self->row;
     call.context = settings;
     if (!sort_arguments(self, &call, values, positional, names) || !view_tensors(&call) ||
-        !self->row->accepts(&call) || is_left_to_rival(&rival, &call) ||
+        !self->row->accepts(&call) || !can_align(&call) || is_left_to_rival(&rival, &call) ||
         !use_counted_openmp(&call.context, self->count_threads, self->parallel))
         return NULL;
     PyObject *results = find_results(self, &call);

@@ -122,7 +122,7 @@ static bool may_round(const aten_rival *rival) {
 
 bool is_left_to_rival(const aten_rival *rival, const aten_call *call) {
     const aten_work *work = &call->work;
-    if (work->batch <= FEW_MATRICES && work->batch * matrix_work(work) <= LITTLE_WORK) return false;
+    if (work->batch <= FEW_MATRICES && count_work(work) <= LITTLE_WORK) return false;
     if (call->context.reproducible) return false; /* which only the library can be */
     bool widens_bytes = call->result.dtype == MF_I32 && work->dtype != MF_I32;
     unsigned type = widens_bytes ? WIDENED_BYTES : 1U << work->dtype;

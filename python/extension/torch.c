@@ -122,8 +122,7 @@ bool view_plain_torch(PyObject *object, bool to_write, mf_tensor *tensor) {
     if (!PyObject_TypeCheck(object, torch_tensor_type) ||
         !read_by_shortcut(object, to_write, tensor) || tensor->device != MF_DEVICE_CPU)
         return false;
-    return is_empty(tensor) || ((uintptr_t)tensor->data % mf_dtype_size(tensor->dtype) == 0 &&
-                                has_storage(object, tensor));
+    return is_empty(tensor) || has_storage(object, tensor);
 }
 
 mf_dtype dtype_of_torch(PyObject *object) {

@@ -13,7 +13,7 @@ bool start_torch(void);
 
 bool read_torch(PyObject *object, site where, bool to_write, array *view);
 
-/* Views a dense CPU tensor that the library can use as it lies, whatever its gradient. Of anything
+/* Views a dense CPU tensor of a type that the library has, whatever its gradient. Of anything
  * else it returns false, with no exception. */
 bool view_plain_torch(PyObject *object, bool to_write, mf_tensor *tensor);
 

@@ -236,6 +236,15 @@ def test_kinds_of_tensor(change, taken):
     )
 
 
+def test_a_misaligned_layer_is_copied_if_it_has_many_rows_to_serve():
+    def make(rows):
+        weight = misaligned(small(20, 40))[:, 3:33].T
+        return partial(torch.addmm, misaligned(small(20)), small(rows, 30), weight)
+
+    assert compare(partial(make, 100))
+    assert not compare(partial(make, 4))
+
+
 def test_a_result_too_large_for_memory():
     for size in (2**25, 2**31):
         column = torch.ones(1, 1).expand(size, 1)

@@ -9,6 +9,7 @@ import torch
 
 from matfuse import _native
 from matfuse._torch import find_shortcut
+from matfuse.torch._profiler import Range
 from matfuse.torch._threads import find_openmp
 
 FORMS = (
@@ -37,7 +38,7 @@ def _make_kernel(form: str) -> Callable[..., Any]:
         operator.removesuffix("_"),
         operator.endswith("_"),
         _find_kernel(form),
-        partial(torch._C._profiler._RecordFunctionFast, f"matfuse::{operator}"),
+        partial(Range, f"matfuse::{operator}"),
         vars(torch.autograd.profiler),
         _find_kernel("resize_"),
         _find_kernel("empty_like"),
