@@ -39,8 +39,11 @@ ATTENTIONS = (
     (64, 3, 49, 49, 32), (1, 8, 4096, 77, 40), (1, 1, 1024, 1024, 512),
 )  # fmt: skip
 LAYOUTS = ("nn", "nt", "tn", "tt")  # t is a factor that lies transposed
+MASKS = ("plain", "causal", "masked")
+ONE = torch.ones(())
 
 Call = Callable[[], Any]
+Cases = dict[str, Callable[[Any], Call]]  # each takes a type
 
 
 def draw(dtype: Any, *shape: int, transposed: bool = False) -> Any:
@@ -48,7 +51,7 @@ def draw(dtype: Any, *shape: int, transposed: bool = False) -> Any:
     return values.mT.contiguous().mT if transposed else values
 
 
-def product(shape: tuple[int, ...], layout: str, dtype: Any, operator: Any = None) -> Call:
+def product(shape: tuple[int, ...], layout: str, dtype: Any, operator: Any = None) -> partial[Any]:
     batch, m, k, n = shape
     leading = (batch,) if batch else ()
     left = draw(dtype, *leading, m, k, transposed=layout[0] == "t")
@@ -70,7 +73,7 @@ def attention(shape: tuple[int, ...], mask: str, dtype: Any) -> Call:
 
 
 def adding(name: str, shape: tuple[int, ...], dtype: Any) -> Call:
-    left, right = product(shape, "nn", dtype).args  # type: ignore[attr-defined]
+    left, right = product(shape, "nn", dtype).args
     if name == "addmv":
         return partial(torch.addmv, draw(dtype, shape[1]), left, right[:, 0])
     return partial(getattr(torch, name), draw(dtype, shape[3]), left, right)
@@ -78,9 +81,6 @@ def adding(name: str, shape: tuple[int, ...], dtype: Any) -> Call:
 
 def scaled_mm(left: Any, right: Any) -> Any:
     return torch._scaled_mm(left, right, ONE, ONE, out_dtype=torch.float32)
-
-
-ONE = torch.ones(())
 
 
 def time_once(call: Call, count: int) -> float:
@@ -120,7 +120,7 @@ def print_table(head: list[str], rows: Iterator[list[str]]) -> None:
         print(f"| {' | '.join(row)} |", flush=True)
 
 
-def overheads(options: argparse.Namespace) -> None:
+def overheads(rounds: int) -> None:
     x, empty, heads = torch.ones(2, 2), torch.ones(2, 0), torch.ones(1, 1, 2, 2)
     attend = torch.nn.functional.scaled_dot_product_attention
     calls = {
@@ -131,11 +131,35 @@ def overheads(options: argparse.Namespace) -> None:
         "addmm, left": partial(torch.addmm, x, x, x, beta=2, alpha=0, out=x.clone()),
         "attention, left": partial(attend, *[heads.double()] * 3),
     }
-    times = ((name, race(call, 20 * options.rounds)) for name, call in calls.items())
+    times = ((name, race(call, 20 * rounds)) for name, call in calls.items())
     rows = (
         [name, *(f"{t * 1e6:.2f}" for t in (old, new, new - old))] for name, (old, new) in times
     )
     print_table(["Microseconds for a tiny call", "PyTorch", "Enabled", "Difference"], rows)
+
+
+def additions() -> Cases:
+    cases: Cases = {}
+    for shape in PRODUCTS:
+        names = ["baddbmm", "addbmm"] if shape[0] else ["addmv" if shape[3] == 1 else "addmm"]
+        cases |= {f"{name} {shape}": partial(adding, name, shape) for name in names}
+    return cases
+
+
+def products(layouts: list[str], operator: Any = None) -> Cases:
+    """An operator other than the default takes no batch."""
+    return {
+        f"{shape} {layout}": partial(product, shape, layout, operator=operator)
+        for shape in PRODUCTS
+        for layout in layouts
+        if not (operator and shape[0])
+    }
+
+
+def sweep(title: str, cases: Cases, names: list[str], rounds: int) -> None:
+    types = [getattr(torch, name) for name in names]
+    rows = ([label, *(cell(make(t), rounds) for t in types)] for label, make in cases.items())
+    print_table([title, *names], rows)
 
 
 def main() -> None:
@@ -144,46 +168,26 @@ def main() -> None:
     parser.add_argument("--part", nargs="+", choices=parts, default=parts)
     parser.add_argument("--type", nargs="+", choices=TYPES, default=TYPES)
     parser.add_argument("--layout", nargs="+", choices=LAYOUTS, default=LAYOUTS[:3])
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=1, choices=range(1, 257), metavar="N")
+    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 1000), metavar="N")
     options = parser.parse_args()
     os.environ["KINETO_LOG_LEVEL"] = "6"  # or the profiler logs each start and stop
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)
-
-    def sweep(title: str, cases: dict[str, Callable[[Any], Call]], names: list[str]) -> None:
-        types = [getattr(torch, name) for name in names]
-        rows = (
-            [label, *(cell(make(dtype), options.rounds) for dtype in types)]
-            for label, make in cases.items()
-        )
-        print_table([title, *names], rows)
-
-    products = {f"{s} {t}": partial(product, s, t) for s in PRODUCTS for t in options.layout}
+    types, layouts, rounds = options.type, options.layout, options.rounds
     if "overhead" in options.part:
-        overheads(options)
+        overheads(rounds)
     if "products" in options.part:
-        sweep("(batch, m, k, n)", products, options.type)
+        sweep("(batch, m, k, n)", products(layouts), types, rounds)
     if "adding" in options.part:
-        cases = {f"{name} {s}": partial(adding, name, s) for name, s in additions()}
-        sweep("(batch, m, k, n)", cases, options.type)
+        sweep("(batch, m, k, n)", additions(), types, rounds)
     if "bytes" in options.part:
-        for operator, name in ((torch._int_mm, "int8"), (scaled_mm, "float8_e4m3fn")):
-            cases = {k: partial(v, operator=operator) for k, v in products.items() if "(0," in k}
-            sweep(operator.__name__, cases, [name])
+        sweep("_int_mm", products(layouts, torch._int_mm), ["int8"], rounds)
+        sweep("_scaled_mm", products(layouts, scaled_mm), ["float8_e4m3fn"], rounds)
     if "attention" in options.part:
-        masks = ("plain", "causal", "masked")
-        cases = {f"{s} {mask}": partial(attention, s, mask) for s in ATTENTIONS for mask in masks}
-        floats = [name for name in options.type if name in ("float32", "bfloat16", "float16")]
-        sweep("(batch, heads, queries, keys, depth)", cases, floats)
-
-
-def additions() -> Iterator[tuple[str, tuple[int, ...]]]:
-    for shape in PRODUCTS:
-        if shape[0]:
-            yield from (("baddbmm", shape), ("addbmm", shape))
-        else:
-            yield "addmv" if shape[3] == 1 else "addmm", shape
+        cases: Cases = {f"{s} {m}": partial(attention, s, m) for s in ATTENTIONS for m in MASKS}
+        floats = [name for name in types if name in ("float32", "bfloat16", "float16")]
+        sweep("(batch, heads, queries, keys, depth)", cases, floats, rounds)
 
 
 if __name__ == "__main__":

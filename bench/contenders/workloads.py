@@ -118,7 +118,9 @@ def training(name: str, batch: int, length: int, dtype: Any) -> Workload:
         optimizer.step()
         return loss.detach(), watched.grad
 
-    return Workload(model, [tokens(batch, length), torch.arange(batch) % 2], call).train()
+    workload = Workload(model, [tokens(batch, length), torch.arange(batch) % 2], call)
+    workload.train()
+    return workload
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {

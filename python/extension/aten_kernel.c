@@ -83,26 +83,25 @@ static bool prepare_out(const kernel *self, aten_call *call) {
     return have_same_sizes(out, &call->result) && !out_overlaps(call);
 }
 
-/* `order` lists the axes from the outermost in memory. */
-static PyObject *make_dense(mf_tensor *tensor, mf_dtype dtype, int rank, const int64_t *sizes,
-                            const int order[]) {
+/* Row-major. PyTorch refuses sizes for which the strides wrap. */
+static void describe_dense(mf_tensor *tensor, mf_dtype dtype, int rank, const int64_t *sizes) {
     begin_tensor(tensor, NULL, type_of_dtype(dtype), rank, (site){0});
-    uint64_t stride = 1; /* PyTorch refuses sizes for which this wraps */
-    for (int i = rank - 1; i >= 0; i--) {
-        tensor->sizes[order[i]] = sizes[order[i]];
-        tensor->strides[order[i]] = (int64_t)stride;
-        stride *= (uint64_t)sizes[order[i]];
+    uint64_t stride = 1;
+    for (int axis = rank - 1; axis >= 0; stride *= (uint64_t)sizes[axis--]) {
+        tensor->sizes[axis] = sizes[axis];
+        tensor->strides[axis] = (int64_t)stride;
     }
-    return make_ordinary_torch(tensor);
 }
 
 /* With the strides that PyTorch gives them, on which its backward pass and its compiler rely. */
 static PyObject *make_attentions_results(const kernel *self, aten_call *call) {
+    mf_tensor *sums = &call->log_sum_exp;
+    describe_dense(sums, MF_F32, 3, call->result.sizes);
+    sums->strides[1] = 1; /* the heads are innermost */
+    sums->strides[2] = sums->sizes[1];
     PyObject *out = PyObject_CallOneArg(self->empty_like, call->given[ATEN_LEFT]);
     if (out && view_plain_torch(out, true, &call->tensors[ATEN_OUT]))
-        return Py_BuildValue(
-            "(NN)", out,
-            make_dense(&call->log_sum_exp, MF_F32, 3, call->result.sizes, (int[]){0, 2, 1}));
+        return Py_BuildValue("(NN)", out, make_ordinary_torch(sums));
     Py_XDECREF(out);
     return NULL;
 }
@@ -113,8 +112,8 @@ static PyObject *find_results(const kernel *self, aten_call *call) {
     if (call->work.is_attention) return make_attentions_results(self, call);
     if (call->given[ATEN_OUT])
         return prepare_out(self, call) ? Py_NewRef(call->given[ATEN_OUT]) : NULL;
-    return make_dense(&call->tensors[ATEN_OUT], result->dtype, result->rank, result->sizes,
-                      (int[]){0, 1, 2});
+    describe_dense(&call->tensors[ATEN_OUT], result->dtype, result->rank, result->sizes);
+    return make_ordinary_torch(&call->tensors[ATEN_OUT]);
 }
 
 static bool run(aten_call *call) {

@@ -35,15 +35,16 @@ static bool describe_product(aten_call *call, mf_dtype result_dtype) {
     int64_t m = size_from_end(left, 2);
     int64_t k = size_from_end(left, 1);
     int64_t n = by_vector ? 1 : size_from_end(right, 1);
-    const int64_t sizes[] = {batch, m, n};
     bool has_dots = (m == 1 || left->strides[left->rank - 1] == 1) &&
                     (n == 1 || right->strides[right->rank - 2] == 1);
     call->work =
         (aten_work){left->dtype, false, has_dots, (double)batch, (double)m, (double)n, (double)k};
     call->result.dtype = result_dtype;
     call->result.rank = row->result_rank;
-    for (int axis = 0; axis < row->result_rank; axis++)
-        call->result.sizes[axis] = sizes[axis + (row->result_rank < 3)];
+    int64_t *size = call->result.sizes;
+    if (row->result_rank == 3) *size++ = batch;
+    size[0] = m;
+    size[1] = n;
     return size_from_end(right, 3) == batch && size_from_end(right, 2 - by_vector) == k;
 }
 

@@ -41,9 +41,11 @@ static bool is_tiny_batch(const aten_work *work) {
     return is_batch(work) && matrix_work(work) < 400;
 }
 
-static bool is_thin_batch(const aten_work *work) {
-    return is_batch(work) && fmin(narrow_side(work), work->k) < 4 && work->k < 16;
+static bool is_thin(const aten_work *work) {
+    return is_product(work) && fmin(narrow_side(work), work->k) < 4 && work->k < 16;
 }
+
+static bool is_thin_batch(const aten_work *work) { return is_batch(work) && is_thin(work); }
 
 static bool is_outer(const aten_work *work) {
     return is_product(work) && work->k == 1 && work->m * work->n > LITTLE_WORK;
@@ -66,7 +68,8 @@ static bool is_sum_of_short_rows(const aten_work *work) {
 static bool is_wide(const aten_work *work) { return is_product(work) && narrow_side(work) > 8; }
 
 static bool is_large(const aten_work *work) {
-    return is_product(work) && narrow_side(work) > 32 && matrix_work(work) > 0x1p22;
+    return is_product(work) && narrow_side(work) > (work->has_dots ? 32 : 8) &&
+           matrix_work(work) > 0x1p22;
 }
 
 /* From bench/enabled.py and random shapes on Zen 5, with AVX-512 and with AVX2, against PyTorch
@@ -76,7 +79,8 @@ static const struct {
     bool (*matches)(const aten_work *work);
 } kinds[] = {
     {HALVES | COMPLEXES | INTEGERS, ANY_CPU, is_tiny_batch},
-    {SHORT_INTEGERS | TYPE(C64), ANY_CPU, is_thin_batch},
+    {TYPE(C64), ANY_CPU, is_thin_batch},
+    {SHORT_INTEGERS, ANY_CPU, is_thin},
     {WIDE_REALS | INTEGERS, ANY_CPU, is_outer},
     {SHORT_INTEGERS | TYPE(I32) | TYPE(F64), ANY_CPU, is_sum_of_rows},
     {TYPE(F32) | TYPE(F16), ANY_CPU, is_sum_of_short_rows},
@@ -84,6 +88,7 @@ static const struct {
     {TYPE(I64), BELOW_AVX512, is_wide},
     {TYPE(BF16), BF16_DOTS, is_batch},
     {TYPE(BF16), BF16_DOTS, is_shallow},
+    {TYPE(BF16), BF16_DOTS, is_thin},
     {TYPE(BF16), BF16_DOTS, is_sum_of_rows},
     {TYPE(BF16), BF16_DOTS, is_large},
     {WIDENED_BYTES, BYTE_DOTS, is_by_vector},
@@ -121,7 +126,10 @@ static bool may_round(const aten_rival *rival) {
 }
 
 bool is_left_to_rival(const aten_rival *rival, const aten_call *call) {
-    const aten_work *work = &call->work;
+    /* PyTorch's addbmm calls addmm_ for each matrix, so it is quicker only if that is. */
+    aten_work unit = call->work;
+    if (call->result.rank == 2) unit.batch = 1;
+    const aten_work *work = &unit;
     if (work->batch <= FEW_MATRICES && count_work(work) <= LITTLE_WORK) return false;
     if (call->context.reproducible) return false; /* which only the library can be */
     bool widens_bytes = call->result.dtype == MF_I32 && work->dtype != MF_I32;

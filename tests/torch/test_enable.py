@@ -101,6 +101,7 @@ ATTEND = partial(torch.nn.functional.scaled_dot_product_attention, HEADS, HEADS,
         ([], product(torch.float32, 1000, 2, 2, 2), True),
         ([], product(torch.int32, 1000, 2, 2, 2), False),
         ([], product(torch.int32, 10, 2, 2, 2), True),
+        ([], product(torch.int32, 1000, 2, 2, 2, operator=partial(torch.addbmm, X.int())), True),
         ([], product(torch.bfloat16, 200, 200, 200), True),
         (["bf16_dots"], product(torch.bfloat16, 200, 200, 200), False),
         (["bf16_dots"], product(torch.bfloat16, 4, 500, 500), True),
@@ -117,7 +118,9 @@ ATTEND = partial(torch.nn.functional.scaled_dot_product_attention, HEADS, HEADS,
 def test_what_pytorch_does_sooner_is_left_to_it(monkeypatch, strengths, call, taken):
     pretend(monkeypatch, *strengths)
     enable()
-    assert takes(call) == taken
+    with watching() as calls:
+        call()
+    assert (len(calls.taken), len(calls.left)) == (taken, not taken)
 
 
 def test_reproducible_mode_takes_all_that_it_can():
