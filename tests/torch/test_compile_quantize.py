@@ -129,12 +129,10 @@ OUT_OF_REACH = {
         lambda x: torch.einsum("ik,jk->ij", x, LAYER.weight),
     ],
     "the addmm by .* stays with PyTorch .its alpha": [
-        lambda x: torch.addmm(LAYER.bias, LAYER(x), LAYER.weight, alpha=0)
+        lambda x: torch.addmm(LAYER.bias, x, LAYER.weight, alpha=0)
     ],
-    "is computed outside": [
-        nn.Sequential(LAYER, nn.utils.parametrizations.weight_norm(nn.Linear(8, 8)))
-    ],
-    "inside a checkpoint": [lambda x: checkpoint(LAYER, LAYER(x), use_reentrant=False)],
+    "is made outside": [nn.utils.parametrizations.weight_norm(nn.Linear(8, 8))],
+    "inside a checkpoint": [lambda x: checkpoint(LAYER, x, use_reentrant=False)],
     "a converted layer keeps": [matfuse.torch.convert(copy.deepcopy(LAYER), quantize="int8")],
 }
 
@@ -148,6 +146,42 @@ def test_weights_that_are_out_of_reach(record, cause, model):
         compiled(model, fullgraph=False, quantize="int4")(torch.randn(8, 8))
     with ignored(cause):
         matfuse.torch.explain(model, torch.randn(8, 8), options={"quantize": "int4"})
+
+
+def test_a_layer_that_is_out_of_reach_beside_others_is_logged(record, caplog):
+    first, x = mlp(), torch.randn(3, 16)
+    last = nn.utils.parametrizations.weight_norm(nn.Linear(16, 8))
+    result = compiled(nn.Sequential(first, last), quantize="int4")(x)
+    assert_matches(result, last(rounded(first)(x)))
+    assert "does not quantise a layer: the weight" in caplog.text
+
+
+def test_a_branch_with_no_weight_after_one_that_has(record):
+    model, x = mlp(), torch.randn(3, 16)
+    fast = compiled(lambda x, on: model(x) if on else x * 2, quantize="int4")
+    assert_quantized(fast(x, True), model, x)
+    assert torch.equal(fast(x, False), x * 2)
+
+
+def test_a_result_that_a_later_layer_reads_gets_its_gradient(record):
+    first, last = nn.Linear(8, 8), nn.Linear(8, 4)
+
+    def function(x):
+        hidden = first(x)
+        return last(hidden), hidden
+
+    with torch.enable_grad():
+        y, hidden = compiled(function, quantize="int8")(torch.randn(3, 8))
+        assert_matches(
+            torch.autograd.grad(y.sum(), hidden), [last.weight.detach().sum(0).repeat(3, 1)]
+        )
+    record.assert_ran_products()
+
+
+def test_explain_takes_any_number_of_models(record):
+    for depth in range(1, torch._dynamo.config.cache_size_limit + 3):
+        model = nn.Sequential(*(nn.Linear(8, 8) for _ in range(depth)))
+        assert matfuse.torch.explain(model, torch.ones(2, 8), options={"quantize": "int8"}).graphs
 
 
 def test_attention_that_stays_with_pytorch(record):

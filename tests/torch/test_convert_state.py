@@ -305,6 +305,20 @@ def test_a_model_compiles_whole_with_its_gradients(name, backend):
     assert_close(compiled(x), model(x), rtol=1e-3, atol=1e-3)
 
 
+def test_a_graph_break_may_leave_a_weight_or_a_view_of_one_to_eager_mode():
+    torch.compiler.reset()
+    model, x = build("transformer")
+    convert(model, quantize="int8")
+    mask = nn.Transformer.generate_square_subsequent_mask(5)  # whose check is a break
+
+    def call(x):
+        factor = model.model.encoder.layers[0].linear1.weight.T
+        return model.model(x, x, tgt_mask=mask) @ factor
+
+    with torch.no_grad():
+        assert_close(torch.compile(call, backend="eager")(x), call(x))
+
+
 @pytest.mark.filterwarnings("ignore:.*LeafSpec", "ignore:While compiling")  # as for any model
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("name", MODELS)

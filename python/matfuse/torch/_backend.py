@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import logging
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,14 +16,17 @@ from matfuse.torch._converted import drop_inner_guards
 from matfuse.torch._memory import ModelWatch
 from matfuse.torch._options import Options, read_options
 from matfuse.torch._partition import Partition, Run, name_of
-from matfuse.torch._quantizing import check_effects, find_quantized, is_whole_call
+from matfuse.torch._quantizing import Reach, check_effects, find_reach, is_whole_call
 from matfuse.torch._stretch import Stretch, needed
+
+_log = logging.getLogger("matfuse")
 
 
 class Compiled(NamedTuple):
     module: torch.fx.GraphModule
     stretches: dict[Node, Stretch]  # by the node of `module` that calls each
     reasons: dict[Node, str]  # why each of its other operators stays with PyTorch
+    misses: Sequence[str]  # why each layer that should be quantised is not
 
     @property
     def effects(self) -> set[str]:
@@ -79,11 +83,12 @@ class _Rewrite:
 
 def compile_graph(module: torch.fx.GraphModule, options: Options) -> Compiled:
     partition = Partition(module.graph, takes_gradients=options.quantizes)
+    reach = find_reach(module, partition) if options.quantizes else Reach()
     make_stretch = functools.partial(
         Stretch,
         symbols=partition.symbols,
         options=options,
-        quantized=find_quantized(module, partition) if options.quantizes else (),
+        quantized=reach.quantized,
         enters_dual_level=any(name_of(node) == "_enter_dual_level" for node in module.graph.nodes),
     )
     rewrite = _Rewrite(make_stretch)
@@ -99,7 +104,9 @@ def compile_graph(module: torch.fx.GraphModule, options: Options) -> Compiled:
     reasons = {
         rewrite.copies[node]: why for node, why in partition.reasons.items() if node.op != "output"
     }
-    return Compiled(torch.fx.GraphModule(module, rewrite.graph), rewrite.stretches, reasons)
+    return Compiled(
+        torch.fx.GraphModule(module, rewrite.graph), rewrite.stretches, reasons, reach.misses
+    )
 
 
 def backend(
@@ -113,13 +120,17 @@ def backend(
     chosen = read_options(options)
     compiled = compile_graph(module, chosen)
     drop_inner_guards(module.graph)
+    for miss in compiled.misses:
+        _log.warning("matfuse does not quantise a layer: %s", miss)
     must_take_effect = chosen.quantizes and is_whole_call(module)
+    if must_take_effect and not compiled.misses:  # the weights may be on a branch that came before
+        must_take_effect = not torch._guards.CompileContext.current_compile_id().frame_compile_id
 
     def forward(*inputs: Any) -> Any:
         observe = observer.get()
         results = observe(compiled, *inputs) if observe else compiled.module.forward(*inputs)
         if must_take_effect:
-            check_effects(chosen, compiled.effects)
+            check_effects(chosen, compiled.effects, compiled.misses)
         return results
 
     return forward

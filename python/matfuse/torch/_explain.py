@@ -237,8 +237,14 @@ def explain(
             )
         return _observe(functools.partial(model, *args, **kwargs)).describe()
     chosen = read_options(options)
-    with _uncompiled(model) as original:
+    # Dynamo gives up on a class after a few models or options, and then nothing would run.
+    config = torch._dynamo.config
+    with (
+        _uncompiled(model) as original,
+        config.patch(cache_size_limit=config.accumulated_cache_size_limit),
+    ):
         compiled = torch.compile(original, backend=backend, options=options)
         observation = _observe(functools.partial(compiled, *args, **kwargs))
-    check_effects(chosen, set().union(*(each.effects for each in observation.graphs)))
+    effects = set().union(*(each.effects for each in observation.graphs))
+    check_effects(chosen, effects, [miss for each in observation.graphs for miss in each.misses])
     return observation.describe()

@@ -23,6 +23,7 @@ from matfuse.torch._packed_calls import Packed, take_function, take_operator
 from matfuse.torch._read_only import (
     NO_MEMORY,
     READ_ONLY,
+    guard_memory,
     refuse_writes,
     require_same,
     run_collective,
@@ -39,6 +40,8 @@ from matfuse.torch._store import (
 )
 
 aten = torch.ops.aten
+
+OLDEST = "2.13"
 
 # These give views, though their schemas do not say so.
 _UNSAFE_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
@@ -199,8 +202,24 @@ class PackedTensor(Packed):
         return self.unpack().__reduce_ex__(protocol)
 
 
+@functools.cache
+def _prepare_pytorch() -> None:
+    """Nothing is changed for a process that has no packed weight."""
+    if torch.__version__ < OLDEST:
+        raise RuntimeError(
+            f"matfuse: converted models need PyTorch {OLDEST} or later, not {torch.__version__}"
+        )
+    guard_memory()
+    # After a graph break Dynamo would take these for the model's code, and meet half-made tensors.
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    for method in (PackedTensor.__torch_function__, PackedTensor.__torch_dispatch__):
+        frames.set_code_exec_strategy(method.__code__, skip)
+
+
 def make_weight(parts: Sequence[PackedWeight], dtype: torch.dtype, is_transposed: bool) -> Any:
     """A frozen Parameter."""
+    _prepare_pytorch()
     height, width = parts[0].shape
     dense = Dense(height * len(parts), width, len(parts), dtype, is_transposed)
     with torch.inference_mode(False):  # or no later backward pass could save it

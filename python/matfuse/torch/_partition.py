@@ -120,6 +120,9 @@ class Partition:
             except UnsupportedError as error:
                 self.reasons[node] = str(error)
                 self._end_run()
+            # Autograd has no node inside a stretch, so a tensor that others may read must end it.
+            if self._run.has_gradient and len(node.users) > 1 and torch.is_tensor(example_of(node)):
+                self._end_run()
 
     def _keep_books(self, node: Node) -> None:
         run = self._run

@@ -1,13 +1,15 @@
 """An option to quantise takes effect, or is an error.
 
-Each product by a weight must be in a stretch that packs it, and a call must have such a product.
+A call must have a product by a weight, in a stretch that packs it. A layer that is out of reach
+beside such a one is only logged.
 """
 
 from __future__ import annotations
 
 import itertools
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch.fx import Node
@@ -55,28 +57,33 @@ def _is_layer(factor: Node) -> bool:
     return bool(example.ndim == 2 and (example.is_floating_point() or example.is_complex()))
 
 
-def find_quantized(module: torch.fx.GraphModule, partition: Partition) -> set[Node]:
-    """The inputs that stretches must pack. It is an error if a layer's weight is out of reach."""
+class Reach(NamedTuple):
+    quantized: Collection[Node] = ()  # the inputs that stretches must pack
+    misses: Sequence[str] = ()  # why each other layer stays exact
+
+
+def find_reach(module: torch.fx.GraphModule, partition: Partition) -> Reach:
     if any(map(is_converted, module.graph.nodes)):
-        raise ignored("a converted layer keeps the form that it has")
+        raise ignored("a converted layer keeps the form that it has", "leave the option out")
+    quantized: set[Node] = set()
+    misses = []
     for inner in module.children():
         weighted = _find_weighted(inner.graph) if isinstance(inner, torch.fx.GraphModule) else ()
         if any(_is_layer(factor) for _, factor, _ in weighted):
-            raise ignored("a layer is inside a checkpoint, a condition or an autograd function")
+            misses.append("a layer is inside a checkpoint, a condition or an autograd function")
     runs = {node: run for run in partition.runs for node in run.nodes}
-    quantized: set[Node] = set()
     for product, factor, origins in _find_weighted(module.graph):
         tensors = set(filter(is_module_tensor, origins))
         if product in runs and origins - tensors <= runs[product].nodes.keys():
             quantized |= tensors
         elif _is_layer(factor):
             why = partition.reasons.get(product)
-            raise ignored(
+            misses.append(
                 f"the {name_of(product)} by {factor.name} stays with PyTorch ({why})"
                 if why
-                else f"the weight {factor.name} is computed outside matfuse, in each call"
+                else f"the weight {factor.name} is made outside the stretch of its product"
             )
-    return quantized
+    return Reach(quantized, misses)
 
 
 def is_whole_call(module: torch.fx.GraphModule) -> bool:
@@ -91,12 +98,14 @@ def is_whole_call(module: torch.fx.GraphModule) -> bool:
     return bool(reason and not reason.graph_break and outermost == "torch._dynamo.convert_frame")
 
 
-def check_effects(options: Options, effects: Collection[str]) -> None:
+def check_effects(options: Options, effects: Collection[str], misses: Sequence[str]) -> None:
     """`effects` has the names of the options that took effect in a whole call."""
     if options.quantize is not None and "quantize" not in effects:
+        if misses:
+            raise ignored(misses[0])
         raise ignored(
-            "no matrix product in the call has a weight as its second factor",
-            "make the weight a torch.nn.Parameter, or leave the option out",
+            "no matrix product that Dynamo captured has a weight as its second factor",
+            f"make the weight a torch.nn.Parameter, or {CONVERT}",
         )
     if options.quantize_embeddings is not None and "quantize_embeddings" not in effects:
         raise ignored(

@@ -12,6 +12,7 @@ from matfuse.torch._dense import View
 from matfuse.torch._packed_calls import Packed
 
 aten = torch.ops.aten
+_library = torch.library.Library("aten", "IMPL")
 
 READ_ONLY = (
     "matfuse: a converted layer's weight is packed, and cannot be written in place. Change it "
@@ -60,6 +61,6 @@ def _may_lend_memory(taker: torch.Tensor, lender: torch.Tensor) -> Any:
     return aten._has_compatible_shallow_copy_type.default.decompose(taker, lender)
 
 
-# PyTorch answers before it asks a subclass. Only subclasses and modes have this key.
-_library = torch.library.Library("aten", "IMPL")
-_library.impl("_has_compatible_shallow_copy_type", _may_lend_memory, "PythonTLSSnapshot")
+def guard_memory() -> None:
+    # PyTorch answers before it asks a subclass. Only subclasses and modes have this key.
+    _library.impl("_has_compatible_shallow_copy_type", _may_lend_memory, "PythonTLSSnapshot")
