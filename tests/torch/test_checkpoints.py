@@ -34,6 +34,14 @@ def empty_like(model, dtype=torch.float32):
         return type(model)._from_config(copy.deepcopy(model.config), dtype=dtype).eval()
 
 
+def strip_prefix(folder, prefix):
+    def rename(tensors):
+        for name in list(tensors):
+            tensors[name.removeprefix(prefix)] = tensors.pop(name)
+
+    edit_tensors(folder, rename)
+
+
 def packed(layer):
     (part,) = find_store(layer.weight.handle).parts
     return part
@@ -48,14 +56,14 @@ def packed_names(model):
 
 
 def assert_loaded(model, expected):
-    """Every value is exact. The logits differ by the order of the sums alone."""
+    """Every value is exact. The outputs differ by the order of the sums alone."""
     own = dict(model.named_parameters(remove_duplicate=False)) | dict(model.named_buffers())
     right = dict(expected.named_parameters(remove_duplicate=False)) | dict(expected.named_buffers())
     assert own.keys() == right.keys()
     for name, values in right.items():
         assert torch.equal(own[name], values), name
     with torch.no_grad():
-        torch.testing.assert_close(model(TOKENS).logits, expected(TOKENS).logits, atol=1e-4, rtol=0)
+        torch.testing.assert_close(model(TOKENS)[0], expected(TOKENS)[0], atol=1e-4, rtol=0)
 
 
 def check(folder, expected, count=14):
@@ -140,7 +148,62 @@ def test_conv1d(tmp_path):
     sizes = {"n_embd": 64, "n_layer": 1, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
     config = transformers.GPT2Config(vocab_size=96, **sizes)
     model = checkpoints.randomized(transformers.GPT2LMHeadModel, config)
-    check(tmp_path, write_gptq(model, tmp_path), count=4)
+    expected = write_gptq(model, tmp_path)
+    check(tmp_path, expected, count=4)
+
+    # As GPT-2 was first saved: with no prefix, and with its masks.
+    masks = {"h.0.attn.bias": torch.ones(1, 1, 8, 8), "h.0.attn.masked_bias": torch.tensor(-1e4)}
+    strip_prefix(tmp_path, "transformer.")
+    edit_tensors(tmp_path, lambda tensors: tensors.update(masks))
+    check(tmp_path, expected, count=4)
+
+
+@pytest.mark.parametrize("lm_head", [False, True])
+def test_a_base_model_leaves_the_head_out(tmp_path, lm_head):
+    expected = write_gptq(llama(), tmp_path, lm_head=lm_head).model
+    spare = {f"{LAYER}.bias": torch.zeros(64), "score.weight": torch.ones(2, 64)}
+    edit_tensors(tmp_path, lambda tensors: tensors.update(spare))
+    transformers.GenerationConfig(eos_token_id=5).save_pretrained(tmp_path)
+    check(tmp_path, expected)
+
+
+def test_a_prefix_on_tensors_of_the_base_model_itself(tmp_path):
+    class Base(torch.nn.Linear):
+        base_model_prefix = "base"
+
+    headed = torch.nn.ModuleDict({"base": Base(32, 2)})
+    headed.base_model_prefix = "base"
+    settings = {"quant_method": "compressed-tensors", "config_groups": {"W8A8": ["Linear"]}}
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": settings}))
+    for model, prefix in ((headed, ""), (Base(32, 2), "base.")):
+        tensors = {
+            f"{prefix}weight": torch.ones(2, 32, dtype=torch.int8),
+            f"{prefix}weight_scale": torch.tensor([[1.0], [2.0]]),
+            f"{prefix}bias": torch.ones(2),
+        }
+        safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
+        layer = getattr(load_quantized(model, tmp_path), "base", model)
+        assert layer(torch.ones(32)).tolist() == [33, 65]
+
+
+def test_generation_config(tmp_path):
+    expected = write_gptq(llama(), tmp_path)
+    free = check(tmp_path, expected).generate(TOKENS[:1], max_new_tokens=4)[0, 12:].tolist()
+    assert len(free) == 4
+    transformers.GenerationConfig(eos_token_id=[95, free[0]]).save_pretrained(tmp_path)
+    ended = check(tmp_path, expected).generate(TOKENS[:1], max_new_tokens=4)[0, 12:].tolist()
+    assert ended == free[:1]
+
+
+@pytest.mark.parametrize("key", ["quantization_config", "compression_config"])
+def test_what_is_saved_does_not_claim_the_format(tmp_path, key):
+    write_gptq(llama(), tmp_path)
+    path = tmp_path / "config.json"
+    edit_json(path, lambda config: config.update({key: config.pop("quantization_config")}))
+    model = transformers.LlamaForCausalLM(transformers.AutoConfig.from_pretrained(tmp_path))
+    assert key in model.config.to_dict()
+    load_quantized(model, tmp_path).save_pretrained(tmp_path / "saved")
+    assert key not in json.loads((tmp_path / "saved" / "config.json").read_text())
 
 
 def test_modules_that_transformers_has_renamed(tmp_path):
@@ -175,6 +238,40 @@ def test_compressed_tensors(tmp_path, format, bits, strategy, symmetric):
 def test_rows_and_zero_points_that_end_within_a_word(tmp_path, bits):
     group = int_weights(bits, strategy="channel", symmetric=False)
     check(tmp_path, write_compressed(llama(intermediate_size=45), tmp_path, {"all": group}))
+
+
+@pytest.mark.parametrize(
+    ("preset", "written"),
+    [
+        *((each, None) for each in ("W4A16", "w4a16_asym", "W3A8", "W8A16", "W8A8", "INT8")),
+        ("W8A16", int_weights(8, strategy="channel")),  # as earlier releases defined it
+    ],
+)
+def test_presets(tmp_path, preset, written):
+    model = llama(hidden_size=128, intermediate_size=256, num_hidden_layers=1)
+    expected = write_compressed(model, tmp_path, {preset: written or ["Linear"]})
+    edit_settings(tmp_path, config_groups={preset: ["Linear"], "UNQUANTIZED": ["lm_head"]})
+    check(tmp_path, expected, count=7)
+
+
+def test_a_folder_as_early_compressed_tensors_left_it(tmp_path):
+    def nest(config):
+        config["compression_config"] = {"quantization_config": config.pop("quantization_config")}
+
+    expected = write_compressed(llama(), tmp_path, {"all": int_weights(group_size=32)})
+    edit_json(tmp_path / "config.json", nest)
+    unset = torch.full((160,), -1, dtype=torch.int32)
+    edit_tensors(tmp_path, lambda tensors: tensors.update({f"{LAYER}.weight_g_idx": unset}))
+    check(tmp_path, expected)
+
+
+@pytest.mark.parametrize("name", ["model", "gptq_model-4bit-32g"])
+def test_an_index_that_was_left_over(tmp_path, name):
+    expected = write_gptq(llama(), tmp_path)
+    (tmp_path / "model.safetensors").rename(tmp_path / f"{name}.safetensors")
+    index = {"weight_map": {"lm_head.weight": "model-00001-of-00004.safetensors"}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    check(tmp_path, expected)
 
 
 def test_several_groups_in_shards(tmp_path):
@@ -259,6 +356,7 @@ def test_a_folder_as_autogptq_left_it(tmp_path):
     spare = {
         f"{LAYER}.bias": torch.zeros(64, dtype=torch.float16),
         "model.layers.0.self_attn.rotary_emb.inv_freq": torch.ones(16),
+        "model.layers.1.self_attn.maybe_rotary.inv_freq": torch.ones(16),
     }
     edit_tensors(tmp_path, lambda tensors: tensors.update(spare))
     (tmp_path / "model.safetensors").rename(tmp_path / "gptq_model-4bit-32g.safetensors")

@@ -6,12 +6,14 @@ import sys
 
 import pytest
 import torch
+import transformers
 
 from checkpoints import (
     edit_json,
     edit_settings,
     edit_tensors,
     llama,
+    randomized,
     write_awq,
     write_compressed,
     write_gptq,
@@ -49,11 +51,14 @@ def fresh(written, tmp_path):
 
 def snapshot(model):
     tensors = [*model.parameters(), *model.buffers()]
-    return [type(each) for each in model.modules()], [(id(each), each._version) for each in tensors]
+    versions = [(id(each), each._version) for each in tensors]
+    configs = model.config.to_dict(), id(getattr(model, "generation_config", None))
+    return [type(each) for each in model.modules()], versions, configs
 
 
 def assert_refused(folder, message, error=ValueError, model=None, **options):
     model = model or llama().to("meta")
+    model.config.quantization_config = {"quant_method": "gptq"}
     kept = [*model.parameters(), *model.buffers()]  # so that no id is used again
     before = snapshot(model)
     with pytest.raises(error, match=message):
@@ -91,6 +96,10 @@ def assert_refused(folder, message, error=ValueError, model=None, **options):
         ("compressed", {"transform_config": {"config_groups": {}}}, "transforms"),
         ("compressed", {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparsity"),
         ("compressed", {"config_groups": {}}, "config_groups is missing"),
+        ("compressed", {"config_groups": {"FP8": ["Linear"]}}, "the preset FP8"),
+        ("compressed", {"config_groups": {"W4AFP8": ["Linear"]}}, "the preset W4AFP8"),
+        ("compressed", {"config_groups": {"W4A16": [1]}}, "must be a list of strings"),
+        ("compressed", {"config_groups": {"W4A16": []}, "format": "marlin-24"}, "marlin-24 format"),
         ("compressed", group("marlin-24"), "marlin-24 format"),
         ("compressed", group("dense"), "dense format"),
         ("compressed", group(input_activations=STATIC), "static activation scales"),
@@ -116,6 +125,8 @@ def test_settings(fresh, kind, changes, message):
     [
         ("gptq", f"{LAYER}.g_idx", torch.arange(160) % 5, "g_idx: .* reordered groups"),
         ("compressed", f"{LAYER}.weight_g_idx", torch.arange(160) % 5, "reordered groups"),
+        ("compressed", f"{LAYER}.weight_g_idx", torch.arange(160) % 5 - 1, "reordered groups"),
+        ("gptq", "model.layers.0.mlp.experts.0.w1.weight", torch.ones(1), "which the model lacks"),
         ("gptq", f"{LAYER}.qzeros", None, f"{LAYER}.qzeros is missing"),
         ("gptq", f"{LAYER}.qweight", None, f"lacks the model's {LAYER}.weight"),
         ("gptq", "model.norm.weight", None, "lacks the model's model.norm.weight"),
@@ -142,13 +153,36 @@ def test_tensors(fresh, kind, name, value, message):
     assert_refused(folder, r"model\.safetensors.*" + message)
 
 
-def test_experts(fresh):
-    def rename(tensors):
-        tensors["model.layers.1.mlp.experts.0.down_proj.qweight"] = tensors.pop(f"{LAYER}.qweight")
+def test_experts(tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 96}
+    config = transformers.MixtralConfig(num_attention_heads=2, num_key_value_heads=1, **sizes)
+    model = randomized(transformers.MixtralForCausalLM, config)
+    write_compressed(model, tmp_path, group()["config_groups"])
+    assert_refused(tmp_path, r"experts\.0\..* separate experts into the model's stack", model=model)
 
+
+def test_a_base_model_with_too_few_layers(fresh):
+    model = llama(num_hidden_layers=1).model
+    assert_refused(fresh("gptq"), r"has model\.layers\.1\..* which the model lacks", model=model)
+
+
+def test_sparsity_beside_nested_settings(fresh):
+    def nest(config):
+        config["compression_config"] = {
+            "quantization_config": config.pop("quantization_config") | {"sparsity_config": None},
+            "sparsity_config": {"format": "sparse-bitmask"},
+        }
+
+    folder = fresh("compressed")
+    edit_json(folder / "config.json", nest)
+    assert_refused(folder, "sparsity in the sparse-bitmask format")
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"max_new_tokens": -1}', '{"max_new_tokens": "a"}'])
+def test_a_bad_generation_config(fresh, text):
     folder = fresh("gptq")
-    edit_tensors(folder, rename)
-    assert_refused(folder, "stacks of quantised experts")
+    (folder / "generation_config.json").write_text(text)
+    assert_refused(folder, r"generation_config\.json")
 
 
 @pytest.mark.parametrize("changes", [{"bits": 8}, {"group_size": 64}], ids=str)

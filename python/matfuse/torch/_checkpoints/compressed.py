@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,8 @@ from matfuse.torch._checkpoints.tensors import FLOATS
 
 _FORMATS = ("pack-quantized", "int-quantized", "naive-quantized")
 _BYTES = (torch.int8,)
+# The names of the integer presets. Those that round their inputs do so in each call.
+_PRESET = re.compile(r"W(?P<bits>[2-8])A(4|8|16)(?P<asymmetric>_ASYM)?|INT8")
 
 
 class _Scheme(NamedTuple):
@@ -23,6 +26,12 @@ class _Scheme(NamedTuple):
     per_tensor: bool
     group_size: int
     reordered: bool
+    is_preset: bool = False
+
+
+def _check_format(format_: str, place: str) -> None:
+    if format_ not in (*_FORMATS, "mixed-precision"):
+        raise lacking(place, f"the {format_} format")
 
 
 def _check_activations(group: Settings) -> None:
@@ -45,8 +54,7 @@ def _read_scheme(group: Settings, model_format: str) -> _Scheme | None:
     if (kind := weights.word("type", default="int")) != "int":
         named = f"FP{bits}" if kind == "float" else kind
         raise lacking(weights.place, f"{named} weights, in the {format_} format")
-    if format_ not in (*_FORMATS, "mixed-precision"):
-        raise lacking(group.place, f"the {format_} format")
+    _check_format(format_, group.place)
     if not 2 <= bits <= 8:
         raise lacking(weights.place, f"codes of {bits} bits")
     _check_activations(group)
@@ -62,6 +70,19 @@ def _read_scheme(group: Settings, model_format: str) -> _Scheme | None:
         per_tensor=strategy == "tensor",
         group_size=weights.get(int, "group_size") if strategy == "group" else -1,
         reordered=weights.get(object, "actorder", default=None) in (True, "group", "dynamic"),
+    )
+
+
+def _read_preset(name: str, place: str, model_format: str) -> _Scheme | None:
+    if name.upper() == "UNQUANTIZED":
+        return None
+    preset = _PRESET.fullmatch(name.upper())
+    if preset is None:
+        raise lacking(place, f"the preset {name}")
+    _check_format(model_format, place)
+    bits, symmetric = int(preset["bits"] or 8), not preset["asymmetric"]
+    return _Scheme(
+        place, bits, symmetric, per_tensor=False, group_size=128, reordered=False, is_preset=True
     )
 
 
@@ -90,9 +111,14 @@ class CompressedTensors:
             raise ValueError(f"{settings.place}: config_groups is missing or empty")
         self._place = groups.place
         self._schemes: dict[str, _Scheme | None] = {}
-        for group in filter(None, map(groups.part, groups)):
-            scheme = _read_scheme(group, settings.word("format", default=_FORMATS[0]))
-            self._schemes |= dict.fromkeys(group.strings("targets"), scheme)
+        format_ = settings.word("format", default=_FORMATS[0])
+        for name in groups:
+            if isinstance(groups.get(object, name, default=None), list):
+                scheme = _read_preset(name, groups.place, format_)
+                self._schemes |= dict.fromkeys(groups.strings(name), scheme)
+            elif group := groups.part(name):
+                scheme = _read_scheme(group, format_)
+                self._schemes |= dict.fromkeys(group.strings("targets"), scheme)
         self._patterns = {
             target: groups.pattern(target.removeprefix("re:"))
             for target in sorted(self._schemes)
@@ -111,9 +137,11 @@ class CompressedTensors:
     def read(self, layer: Layer) -> Codes:
         scheme = self._find_scheme(layer)
         bits, shape = scheme.bits, (layer.outputs, layer.inputs)
-        size, groups = layer.split(scheme.group_size, scheme.place)
+        # W8A8 has a scale for each channel, and so had W8A16 in earlier releases.
+        is_whole = scheme.is_preset and layer.has_one_column("weight_scale")
+        size, groups = layer.split(-1 if is_whole else scheme.group_size, scheme.place)
         if layer.has("weight_g_idx"):
-            layer.check_order("weight_g_idx", size)
+            layer.check_order("weight_g_idx", size, unset=-1)
         elif scheme.reordered:
             raise lacking(scheme.place, "reordered groups (actorder 'group')")
         if layer.has("weight_shape"):

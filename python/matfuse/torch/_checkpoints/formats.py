@@ -33,13 +33,16 @@ FORMATS: dict[str, Callable[[Settings], Format]] = {
 }
 # The tools' own files, with the method that each implies.
 _OWN_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
+# Where config.json has the settings.
+CONFIG_KEYS = ("quantization_config", "compression_config")
 
 
 def find_format(folder: Path) -> Format:
     config = folder / "config.json"
     found = []
-    if config.exists():
-        found.append(Settings.read(config).part("quantization_config", "compression_config"))
+    if config.exists() and (outer := Settings.read(config).part(*CONFIG_KEYS)):
+        # Early releases of compressed-tensors kept all but the sparsity one level down.
+        found += [outer.part("quantization_config"), outer]
     own = [name for name in _OWN_FILES if (folder / name).exists()]
     found += [Settings.read(folder / name) for name in own]
     if not any(found):

@@ -40,6 +40,9 @@ class Layer(NamedTuple):
     def has_words(self, tensor: str) -> bool:
         return self.has(tensor) and self.tensors.stored_type(self._name_of(tensor)) == "I32"
 
+    def has_one_column(self, tensor: str) -> bool:
+        return self.has(tensor) and self.tensors.stored_shape(self._name_of(tensor))[1:] == [1]
+
     def place(self, tensor: str) -> str:
         return self.tensors.place(self._name_of(tensor))
 
@@ -58,9 +61,11 @@ class Layer(NamedTuple):
             raise lacking(place, f"a group size of {group_size}, which is no multiple of 32")
         return group_size, math.ceil(self.inputs / group_size)
 
-    def check_order(self, tensor: str, group_size: int) -> None:
-        """`tensor` has the group of each input."""
+    def check_order(self, tensor: str, group_size: int, unset: int | None = None) -> None:
+        """`tensor` has the group of each input, or `unset` throughout."""
         groups = self.read(tensor, INDICES, (self.inputs,))
+        if unset is not None and (groups == unset).all():
+            return
         if (groups != torch.arange(self.inputs) // group_size).any():
             raise lacking(self.place(tensor), "reordered groups (desc_act, or actorder 'group')")
 

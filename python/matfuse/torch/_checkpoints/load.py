@@ -16,9 +16,10 @@ import torch
 from matfuse import _native
 from matfuse.torch import _convert
 from matfuse.torch._checkpoints.buffers import compute_unsaved, find_unsaved
+from matfuse.torch._checkpoints.configs import read_generation_config, update_configs
 from matfuse.torch._checkpoints.formats import Format, find_format
 from matfuse.torch._checkpoints.layer import INDICES, Layer
-from matfuse.torch._checkpoints.renaming import find_stored_paths
+from matfuse.torch._checkpoints.renaming import find_head, find_stored_paths
 from matfuse.torch._checkpoints.settings import lacking
 from matfuse.torch._checkpoints.tensors import FLOATS, Tensors
 
@@ -29,11 +30,12 @@ _Values = list[tuple[list[str], Any]]
 _LAYER_TYPES = (torch.float32, torch.bfloat16, torch.float16)
 # Tensors that give a scheme away where the settings do not, by patterns for their names.
 _TELLTALES = {
-    r"\.experts\.\d+\.": "stacks of quantised experts",
     r"\.(act|gelu|gelu_impl)\.scales$": "AWQ's scaled activations",
     r"\.(input|output)_scale$": "static activation scales",
     r"\.[kv]_scale$": "a quantised KV cache",
 }
+# Constants that older releases of transformers saved, and that today's models have no buffer for.
+_OLD_BUFFERS = (r"\.masked_bias$", r"\.inv_freq$")
 
 
 def _list(names: Collection[str]) -> str:
@@ -68,12 +70,14 @@ class _Reader:
             for name, buffer in model.named_buffers(remove_duplicate=False)
             if name not in self.unsaved
         }
-        self.stored_paths = find_stored_paths(model, tensors.unread)
+        self.stored_paths = find_stored_paths(model, self.state, tensors.unread)
+        self.by_stored_name = {self.stored(name): each for name, each in self.state.items()}
+        self.head = find_head(model, tensors.unread)
 
     def stored(self, name: str) -> str:
         """What the checkpoint calls one of the model's tensors."""
-        path, dot, key = name.rpartition(".")
-        return self.stored_paths.get(path, path) + dot + key
+        path, _, key = name.rpartition(".")
+        return f"{self.stored_paths.get(path, path)}.{key}".lstrip(".")
 
     def is_quantized(self, name: str) -> bool:
         path, dot, key = self.stored(name).rpartition(".")
@@ -92,7 +96,8 @@ class _Reader:
         if weight.dtype not in _LAYER_TYPES:
             raise TypeError(f"{name} is {weight.dtype}, but must be float32, bfloat16 or float16")
         outputs, inputs = reversed(weight.shape) if kind and kind.is_transposed else weight.shape
-        # Or the holes that earlier layers' bytes left between packed weights would add a third.
+        # Earlier layers' bytes leave holes between the packed weights. Unless those go back to the
+        # system, peak memory is up to a fifth larger (measured on 4-bit layers of 2048 x 2048).
         ctypes.CDLL(None).malloc_trim(0)
         codes = self.format.read(Layer(path, own_path, module, outputs, inputs, self.tensors))
         try:
@@ -127,10 +132,10 @@ class _Reader:
         if any(name.split(".")[-2:] == each.split(".")[-2:] for each in self.unsaved):
             return True
         patterns = getattr(self.model, "_keys_to_ignore_on_load_unexpected", None) or ()
-        if any(re.search(pattern, name) for pattern in patterns):
+        if name in self.head or any(re.search(each, name) for each in (*patterns, *_OLD_BUFFERS)):
             return True
         # AutoGPTQ gives every layer a bias.
-        weight = self.state.get(name.removesuffix("bias") + "weight")
+        weight = self.by_stored_name.get(name.removesuffix("bias") + "weight")
         if not name.endswith("bias") or weight is None:
             return False
         return not self.tensors.read(name, FLOATS, weight.shape[:1]).any()
@@ -140,16 +145,19 @@ class _Reader:
             for name in filter(re.compile(pattern).search, names):
                 raise lacking(self.tensors.place(name), scheme)
 
+    def refuse_experts(self, missing: list[str]) -> None:
+        """transformers 5 has one tensor for all of a layer's experts, and files have one each."""
+        if any(".experts." in name and self.state[name].ndim == 3 for name in missing):
+            for name in filter(re.compile(r"\.experts\.\d+\.").search, sorted(self.tensors.unread)):
+                raise lacking(self.tensors.place(name), "separate experts into the model's stack")
+
     def read(self) -> _Values:
         ties = [
             (names, [name for name in names if self.is_stored(name)])
             for names in _find_ties(self.model, self.state)
         ]
         if missing := [names[0] for names, stored in ties if not stored]:
-            modules = dict(self.model.named_modules(remove_duplicate=False))
-            paths = {self.stored_paths.get(path, path) for path in modules}
-            unread = sorted(self.tensors.unread)
-            self.refuse_telltales([each for each in unread if each.rpartition(".")[0] not in paths])
+            self.refuse_experts(missing)
             raise ValueError(f"{self.tensors.entry} lacks the model's {_list(missing)}")
         values = [each for names, stored in ties for each in self.read_tied(names, stored)]
         if extra := [name for name in sorted(self.tensors.unread) if not self.is_spare(name)]:
@@ -182,7 +190,9 @@ def load_quantized(
 
     The model may be on the meta device, and keeps its types. Each quantised layer becomes a
     converted one, with exactly the file's weights, which are never expanded to floats. With
-    quantize_input="int8", those layers round their inputs too, which is faster.
+    quantize_input="int8", those layers round their inputs too, which is faster. A model of
+    transformers also takes the folder's generation_config.json, and its config loses the
+    quantization_config.
 
     After an error, the model is as it was.
     """
@@ -202,8 +212,10 @@ def load_quantized(
             "huggingface_hub.snapshot_download()"
         )
     format_ = find_format(path)
+    generation_config = read_generation_config(model, path)
     with ExitStack() as stack, torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
         buffers: _Values = [([name], value) for name, value in compute_unsaved(model).items()]
         values = _Reader(model, format_, Tensors(path, stack), quantize_input).read()
         _assign(model, values + buffers)
+    update_configs(model, generation_config)
     return model

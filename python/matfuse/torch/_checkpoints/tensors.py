@@ -32,13 +32,13 @@ def _open(path: Path) -> Any:
 
 def _find_entry(folder: Path) -> Path:
     """The one file, or the index of the shards. AutoGPTQ names its own after the settings."""
-    for stem in ("model", "[!.]*"):
-        for suffix in (".safetensors.index.json", ".safetensors"):
-            found = sorted(folder.glob(stem + suffix))
+    # A whole file comes first, since the index may be left over from the model in floats.
+    for suffix in (".safetensors", ".safetensors.index.json"):
+        for stem in ("model", "[!.]*"):
+            found = list(folder.glob(stem + suffix))
             if len(found) == 1 and "-of-" not in found[0].name:
                 return found[0]
-    if found:
-        names = ", ".join(path.name for path in found)
+    if names := ", ".join(sorted(path.name for path in folder.glob("[!.]*.safetensors"))):
         raise FileNotFoundError(f"{folder} has {names}, but no model.safetensors.index.json")
     raise FileNotFoundError(f"{folder} has no .safetensors file, and matfuse reads no other kind")
 
@@ -77,6 +77,9 @@ class Tensors:
     def stored_type(self, name: str) -> str:
         """As the file's header spells it."""
         return str(self._files[self._paths[name]].get_slice(name).get_dtype())
+
+    def stored_shape(self, name: str) -> list[int]:
+        return list(self._files[self._paths[name]].get_slice(name).get_shape())
 
     def read(
         self, name: str, dtypes: Collection[torch.dtype], *shapes: Sequence[int]
