@@ -76,6 +76,16 @@ def test_blocks_may_overlap_as_those_of_threads_do():
         assert is_on()
 
 
+def test_a_block_inside_a_compiled_function():
+    @torch.compile(backend="eager")
+    def square(x):
+        with enable():
+            return x @ x
+
+    assert takes(partial(square, X))
+    assert not is_on()
+
+
 def test_an_old_pytorch_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(_enable, "_registration", _enable.Registration())
     monkeypatch.delattr(torch.library, "get_kernel")

@@ -2,7 +2,11 @@
 
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
 
 from matfuse import _native
 from matfuse.torch._registration import Registration
@@ -11,6 +15,13 @@ from matfuse.torch._rival import find_rival
 _lock = threading.Lock()
 _registration = Registration()
 _holds: set["_Hold"] = set()
+
+
+def _take(hold: "_Hold") -> None:
+    with _lock:
+        _registration.install()
+        _native._switch_aten_kernels(find_rival())
+        _holds.add(hold)
 
 
 def _release(holds: set["_Hold"]) -> None:
@@ -25,17 +36,19 @@ def _release(holds: set["_Hold"]) -> None:
             _registration.remove()
 
 
+def _uncompiled(function: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Not a decorator, which would import Dynamo into programs that compile nothing."""
+    return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function
+
+
 class _Hold(AbstractContextManager[None]):
     """What enable() returns. The kernels are on while any is held."""
 
     def __enter__(self) -> None:
-        with _lock:
-            _registration.install()
-            _native._switch_aten_kernels(find_rival())
-            _holds.add(self)
+        _uncompiled(_take)(self)
 
     def __exit__(self, *exception: object) -> None:
-        _release({self})
+        _uncompiled(_release)({self})
 
 
 def enable() -> AbstractContextManager[None]:
@@ -54,4 +67,4 @@ def enable() -> AbstractContextManager[None]:
 
 def disable() -> None:
     """Give PyTorch its own kernels back, however many calls of enable() are in force."""
-    _release(_holds)
+    _uncompiled(_release)(_holds)
