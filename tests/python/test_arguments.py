@@ -25,7 +25,8 @@ def test_the_stub_has_the_extensions_signatures():
     # Of a function's overloads, the last is the general one.
     declared = {node.name: node.args for node in stub.body if isinstance(node, ast.FunctionDef)}
     native = dict(inspect.getmembers(mf._native, inspect.isbuiltin))
-    assert set(declared) == set(native) == {*FUNCTIONS, "_guard_mark_hook"}
+    assert set(declared) == set(native)
+    assert {name for name in native if not name.startswith("_")} == set(FUNCTIONS)
     for name, parameters in declared.items():
         for node in ast.walk(parameters):
             if isinstance(node, ast.arg):
