@@ -41,8 +41,9 @@ from matfuse.torch._store import (
 
 aten = torch.ops.aten
 
-OLDEST = "2.13"
+OLDEST = "2.9"
 
+_redispatch = getattr(torch.overrides, "redispatch_function", None)  # PyTorch 2.9 has none
 # These give views, though their schemas do not say so.
 _UNSAFE_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
 _THAWS = (torch.Tensor.requires_grad_, torch.Tensor.requires_grad.__set__)
@@ -79,8 +80,8 @@ class PackedTensor(Packed):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func is functional.multi_head_attention_forward:  # whose own calls come back here
-            return torch.overrides.redispatch_function(func, types, args, kwargs)
+        if func is functional.multi_head_attention_forward and _redispatch:
+            return _redispatch(func, types, args, kwargs)  # so that its own calls come back here
         with torch._C.DisableTorchFunctionSubclass():
             if (result := take_function(func, args, kwargs)) is not None:
                 return result
