@@ -11,7 +11,8 @@
 typedef struct kernel {
     const aten_operator *row;
     int in_place;
-    PyObject *fallback;
+    PyObject *redispatch;
+    PyObject *keep_later; /* of a set of dispatch keys, those after ours */
     PyObject *make_range; /* gives a context manager that the profiler records */
     PyObject *profiler;   /* the dictionary of the module that says whether that is on */
     PyObject *resize;
@@ -135,7 +136,7 @@ static bool run_in_range(const kernel *self, aten_call *call) {
     return done;
 }
 
-/* Gives NULL with no exception, and has written nothing, if the call is left to PyTorch. */
+/* Gives NULL with no exception, and has changed no value, if the call is left to PyTorch. */
 static PyObject *try_call(const kernel *self, PyObject *const *values, Py_ssize_t positional,
                           PyObject *names) {
     aten_call call; /* no initialiser, which would clear every tensor */
@@ -151,12 +152,28 @@ static PyObject *try_call(const kernel *self, PyObject *const *values, Py_ssize_
     return results;
 }
 
+static PyObject *pass_on(const kernel *self, PyObject *const *values, Py_ssize_t positional,
+                         PyObject *names) {
+    PyObject *passed = PyTuple_New(positional + (names ? PyTuple_GET_SIZE(names) : 0));
+    PyObject *keys = passed ? PyObject_CallOneArg(self->keep_later, values[0]) : NULL;
+    PyObject *results = NULL;
+    if (keys) {
+        PyTuple_SET_ITEM(passed, 0, keys);
+        for (Py_ssize_t i = 1; i < PyTuple_GET_SIZE(passed); i++)
+            PyTuple_SET_ITEM(passed, i, Py_NewRef(values[i]));
+        results = PyObject_Vectorcall(self->redispatch, PySequence_Fast_ITEMS(passed),
+                                      (size_t)positional, names);
+    }
+    Py_XDECREF(passed);
+    return results;
+}
+
+/* The first value is the call's set of dispatch keys. */
 static PyObject *enter(PyObject *holder, PyObject *const *values, Py_ssize_t positional,
                        PyObject *names) {
     const kernel *self = PyModule_GetState(holder);
-    PyObject *results = rivals_tuple ? try_call(self, values, positional, names) : NULL;
-    if (results || PyErr_Occurred()) return results;
-    return PyObject_Vectorcall(self->fallback, values, (size_t)positional, names);
+    PyObject *results = rivals_tuple ? try_call(self, values + 1, positional - 1, names) : NULL;
+    return results || PyErr_Occurred() ? results : pass_on(self, values, positional, names);
 }
 
 static PyObject *make_kernel(PyObject *Py_UNUSED(module), PyObject *given) {
@@ -170,9 +187,9 @@ static PyObject *make_kernel(PyObject *Py_UNUSED(module), PyObject *given) {
     kernel made = {0};
     const char *name = NULL;
     PyObject *address = NULL;
-    if (!PyArg_ParseTuple(given, "spOOO!OOOO", &name, &made.in_place, &made.fallback,
-                          &made.make_range, &PyDict_Type, &made.profiler, &made.resize,
-                          &made.empty_like, &made.count_threads, &address))
+    if (!PyArg_ParseTuple(given, "spOOOO!OOOO", &name, &made.in_place, &made.redispatch,
+                          &made.keep_later, &made.make_range, &PyDict_Type, &made.profiler,
+                          &made.resize, &made.empty_like, &made.count_threads, &address))
         return NULL;
     made.row = find_aten_operator(name);
     if (!made.row) return PyErr_Format(PyExc_ValueError, "matfuse has no kernel for %s", name);
@@ -199,7 +216,8 @@ static PyObject *switch_kernels(PyObject *Py_UNUSED(module), PyObject *described
 bool add_aten_kernels(PyObject *module) {
     static PyMethodDef functions[] = {
         {"_make_aten_kernel", make_kernel, METH_VARARGS,
-         "_make_aten_kernel($module, name, in_place, fallback, make_range, profiler, resize, "
+         "_make_aten_kernel($module, name, in_place, redispatch, keep_later, make_range, profiler, "
+         "resize, "
          "empty_like, count_threads, parallel, /)\n--\n\n"},
         {"_switch_aten_kernels", switch_kernels, METH_O,
          "_switch_aten_kernels($module, rival, /)\n--\n\n"},

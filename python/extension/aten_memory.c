@@ -37,8 +37,8 @@ bool can_align(const aten_call *call) {
     for (int role = ATEN_LEFT; role < ATEN_TENSORS; role++)
         if (is_misaligned(call, role)) bytes += (double)count_bytes(&call->tensors[role]);
     double elements = bytes / (double)mf_dtype_size(call->work.dtype);
-    return !is_misaligned(call, ATEN_OUT) && bytes <= MOST_COPIED_BYTES &&
-           elements * LEAST_USES <= count_work(&call->work);
+    bool repays = bytes <= MOST_COPIED_BYTES && elements * LEAST_USES <= count_work(&call->work);
+    return !is_misaligned(call, ATEN_OUT) && (repays || call->context.reproducible);
 }
 
 mf_status run_aligned(aten_call *call, mf_status (*run)(aten_call *call)) {

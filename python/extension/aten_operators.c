@@ -123,7 +123,7 @@ static bool accepts_scales(const aten_call *call) {
     static const mf_tensor single = {.rank = 2, .sizes = {1, 1}};
     return (broadcasts_to(a, &single) && broadcasts_to(b, &single)) ||
            (is_matrix(a, call->result.sizes[0], 1) && is_matrix(b, 1, call->result.sizes[1]) &&
-            a->strides[0] == 1 && b->strides[1] == 1);
+            a->strides[0] == 1 && a->strides[1] == 1 && b->strides[1] == 1);
 }
 
 static bool accepts_scaled(aten_call *call) {
@@ -212,14 +212,15 @@ static mf_status run_scaled(aten_call *call) {
 
 /* PyTorch's backward pass finds each weight as exp(score - sum), with scores that it rounds in its
  * own way. So a query that sees no key needs a finite sum, and a huge sum must be PyTorch's own:
- * from this size on, a rounding would change a gradient by 1%. */
-static bool suit_backward_pass(const mf_tensor *log_sum_exp) {
+ * from this size on, a rounding would change a gradient by 1%. A mask's least number swallows a
+ * score, however that was rounded. */
+static bool suit_backward_pass(const mf_tensor *log_sum_exp, bool has_mask) {
     static const float huge = 0x1p16F;
     float *sums = log_sum_exp->data;
     bool suits = true;
     for (int64_t i = 0; i < log_sum_exp->sizes[0] * log_sum_exp->strides[0]; i++) {
         if (sums[i] == -INFINITY) sums[i] = 0;
-        suits &= sums[i] < huge;
+        suits &= fabsf(sums[i]) < huge || (has_mask && sums[i] < -0x1p127F);
     }
     return suits;
 }
@@ -233,7 +234,8 @@ static mf_status run_attention(aten_call *call) {
                                     .log_sum_exp = &call->log_sum_exp};
     mf_status status = mf_attention(&call->context, &tensors[ATEN_OUT], &tensors[ATEN_LEFT],
                                     &tensors[ATEN_RIGHT], &tensors[ATEN_VALUE], &options);
-    return status == MF_OK && !suit_backward_pass(&call->log_sum_exp) ? MF_ERROR_LIMIT : status;
+    return status == MF_OK && !suit_backward_pass(&call->log_sum_exp, options.mask) ? MF_ERROR_LIMIT
+                                                                                    : status;
 }
 
 /* clang-format off */

@@ -402,7 +402,8 @@ def _forsake_openmp() -> None: ...
 def _make_aten_kernel(
     name: str,
     in_place: bool,
-    fallback: Callable[..., Any],
+    redispatch: Callable[..., Any],
+    keep_later: Callable[..., Any],
     make_range: Callable[[], Any],
     profiler: dict[str, Any],
     resize: Callable[..., Any],

@@ -138,6 +138,8 @@ def test_reproducible_mode_takes_all_that_it_can():
     mf.set_reproducible(True)
     try:
         assert takes(product(torch.int32, 1000, 2, 2, 2))
+        misaligned = torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1).view(2, 2)
+        assert takes(partial(torch.mm, X, misaligned))
     finally:
         mf.set_reproducible(False)
 
@@ -224,6 +226,20 @@ def test_it_runs_on_pytorchs_threads_and_in_forked_children():
     assert threads == ["1", "2", "2", "1"]
 
 
+FORKING = """
+import signal, warnings
+from matfuse.torch import _enable
+warnings.simplefilter("ignore")  # that a process with threads forks
+_enable._lock.acquire()
+threading.Timer(0.1, _enable._lock.release).start()
+if (child := os.fork()) == 0:
+    signal.alarm(60)
+    mt.enable()
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+
 def test_turning_it_on_and_off_under_other_threads():
     stop, sums = threading.Event(), set()
 
@@ -247,20 +263,32 @@ def test_turning_it_on_and_off_under_other_threads():
     assert sums == {3}
 
 
-def test_long_work_gives_up_the_gil():
+@pytest.mark.parametrize("switch", [enable, disable])
+def test_long_work_gives_up_the_gil_whoever_does_it(switch):
     """The kernel is called directly, and with no time slices, so that nothing else gives it up."""
     kernel, x, out = _make_kernel("mm.out"), torch.ones(500, 500), torch.empty(500, 500)
+    keys = torch.DispatchKeySet(torch.DispatchKey.CPU)
     ready, ran, interval = threading.Event(), [], sys.getswitchinterval()
     other = threading.Thread(target=lambda: ran.append(ready.wait()))
-    enable()
+    switch()
     sys.setswitchinterval(1000)
     try:
         other.start()
         ready.set()
-        assert any(kernel(x, x, out=out) is out and ran for _ in range(2000))
+        assert any(kernel(keys, x, x, out=out) is out and ran for _ in range(2000))
     finally:
         sys.setswitchinterval(interval)
         other.join()
+
+
+def test_a_child_may_switch_though_a_thread_was_switching_at_the_fork():
+    run_python(FORKING)
+
+
+def test_other_devices_and_layouts_are_passed_on():
+    enable()
+    assert (X.to("meta") @ X.to("meta")).is_meta
+    assert torch.equal(X.to_sparse() @ X, X * 2)
 
 
 def test_a_call_from_inside_a_parallel_region():

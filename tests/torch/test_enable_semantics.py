@@ -154,6 +154,19 @@ def test_a_query_that_sees_no_key_has_finite_gradients():
     torch.testing.assert_close(found, gradients())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_hugely_negative_scores_keep_their_gradients(dtype):
+    torch.manual_seed(0)
+    query, key = torch.rand(1, 1, 5, 20) * 1e4, torch.rand(1, 1, 9, 20) * -1e4
+    value = torch.randn(1, 1, 9, 20, dtype=dtype, requires_grad=True)
+    with matfuse.torch.enable():
+        result = torch.nn.functional.scaled_dot_product_attention(
+            query.to(dtype), key.to(dtype), value
+        )
+    result.sum().backward()
+    assert value.grad.sum().item() == pytest.approx(5 * 20)
+
+
 def test_huge_scores_keep_their_gradients():
     """The backward pass finds the scores again, and must find the largest to be the same."""
     torch.manual_seed(0)

@@ -1,5 +1,6 @@
 """enable() and disable(): matfuse's kernels under PyTorch's own CPU operators."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -13,6 +14,9 @@ from matfuse.torch._registration import Registration
 from matfuse.torch._rival import find_rival
 
 _lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 _registration = Registration()
 _holds: set["_Hold"] = set()
 

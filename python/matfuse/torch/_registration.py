@@ -1,8 +1,12 @@
-"""The extension's kernels, in PyTorch's dispatcher."""
+"""The extension's kernels, in PyTorch's dispatcher.
 
-import warnings
+They are one key before PyTorch's own. In their place, they could reach those only in a way that
+holds the GIL throughout.
+"""
+
+import collections
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -24,6 +28,7 @@ FORMS = (
     "_scaled_mm", "_scaled_mm.out",
     "_scaled_dot_product_flash_attention_for_cpu",
 )  # fmt: skip
+KEY = "BackendSelect"
 
 
 def _find_kernel(form: str) -> Callable[..., Any]:
@@ -32,12 +37,14 @@ def _find_kernel(form: str) -> Callable[..., Any]:
     return partial(torch.library.get_kernel(f"aten::{form}", "CPU").call_boxed, keys)
 
 
+@cache
 def _make_kernel(form: str) -> Callable[..., Any]:
-    operator = form.removesuffix(".out")
+    operator, _, overload = form.partition(".")
     return _native._make_aten_kernel(
         operator.removesuffix("_"),
         operator.endswith("_"),
-        _find_kernel(form),
+        getattr(getattr(torch.ops.aten, operator), overload or "default")._handle.redispatch_boxed,
+        torch._C._dispatch_keyset_full_after(getattr(torch._C.DispatchKey, KEY)).__and__,
         partial(Range, f"matfuse::{operator}"),
         vars(torch.autograd.profiler),
         _find_kernel("resize_"),
@@ -62,21 +69,18 @@ class Registration:
 
     def __init__(self) -> None:
         self._library: torch.library.Library | None = None
-        self._kept: list[object] = []
+        # A thread of C++ may still be entering a kernel that has been taken out, which is not seen.
+        self._kept: collections.deque[object] = collections.deque(maxlen=100)
 
     def install(self) -> None:
         if self._library:
             return
         _check_pytorch()
-        kernels = {form: _make_kernel(form) for form in FORMS}
         library = torch.library.Library("aten", "IMPL")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for form, kernel in kernels.items():
-                library.impl(form, kernel, "CPU", allow_override=True)
+        for form in FORMS:
+            library.impl(form, _make_kernel(form), KEY, with_keyset=True)
         self._library = library
-        # PyTorch takes them out at exit, and would free one that a daemon thread is inside.
-        self._kept = list(map(_find_kernel, FORMS))
+        self._kept.append([torch.library.get_kernel(f"aten::{form}", KEY) for form in FORMS])
 
     def remove(self) -> None:
         if self._library:
