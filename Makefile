@@ -169,6 +169,7 @@ bench-models: torch-package
 	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[bench-models]'
 	build/torch/bin/python bench/models.py --generate
 	build/torch/bin/python bench/models.py --chart docs/models.svg
+	build/torch/bin/python bench/converted.py
 	build/torch/bin/python bench/perplexity.py
 
 bench-quantised: torch-package build/llama/ready

@@ -25,6 +25,11 @@ TRAINING = ("training", "training-bf16")
 UNCOMPILED = ("whisper", *TRAINING)  # these race only eager mode and enable()
 PACKED, INT8, ENABLE = "matfuse-pack", "matfuse-int8", "enable"
 OURS = {"matfuse": "matfuse", PACKED: "matfuse, packed", INT8: "matfuse, int8"}
+CONVERTED = {
+    "convert": "Converted",
+    "convert-int8": "Converted, int8",
+    "convert-int8-compiled": "The same, compiled",
+}
 RIVALS = {
     "eager": "Eager",
     "inductor": "Inductor",
@@ -66,10 +71,23 @@ def cell(row: Row, name: str, key: str, form: str, scale: float = 1) -> str:
 
 def print_tables(results: dict[str, Row]) -> None:
     rows = {model: results[model] for model in MODELS if model in results}
-    if compiled := {model: row for model, row in rows.items() if set(row) - {"eager", ENABLE}}:
+    apart = {"eager", ENABLE, *CONVERTED}
+    if compiled := {model: row for model, row in rows.items() if set(row) - apart}:
         print_compiled(compiled)
     if enabled := {model: row for model, row in rows.items() if ENABLE in row}:
         print_enabled(enabled)
+    if converted := {model: row for model, row in rows.items() if set(row) & set(CONVERTED)}:
+        print_converted(converted)
+
+
+def print_converted(rows: dict[str, Row]) -> None:
+    names = {"eager": "Eager", **CONVERTED, INT8: "Compiled with int8"}
+    cells = {
+        model: [cell(row, name, "seconds", ".3g", 1e3) for name in names]
+        for model, row in rows.items()
+    }
+    print("\nMilliseconds a call after convert():")
+    print_table([*names.values()], cells)
 
 
 def print_enabled(rows: dict[str, Row]) -> None:

@@ -10,18 +10,27 @@ from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
-from model_results import ENABLE, INT8, MODELS, OURS, RIVALS, UNCOMPILED, Row, draw, print_tables
+from model_results import (
+    CONVERTED,
+    ENABLE,
+    INT8,
+    MODELS,
+    OURS,
+    RIVALS,
+    UNCOMPILED,
+    Row,
+    draw,
+    print_tables,
+)
 from roster import SOURCES, Contender
 
 FOLDER = Path(__file__).resolve().parents[1] / "build" / "bench" / "torch-models"
-PATIENCE = (
-    900  # seconds, for a download and a compilation, or a step in bf16 on a CPU that lacks it
-)
+PATIENCE = 900  # seconds, for a download and a compilation, or a step in emulated bf16
 TURN = 0.15  # seconds
 # Of an output's largest magnitude. The second, for int8 and bf16, only shows that the model still
 # works: perplexity.py measures what quantising costs.
 TOLERANCE, NARROW_TOLERANCE = 1e-4, 0.1
-CONTENDERS = [*OURS, ENABLE, *RIVALS]
+CONTENDERS = [*OURS, ENABLE, *CONVERTED, *RIVALS]
 GENERATORS = ("gpt2", "smollm2")
 
 
@@ -43,7 +52,9 @@ def check(contender: Contender, model: str, row: Row) -> None:
     """Has the contender compile its model, and notes how that went."""
     reply = contender.ask("check", PATIENCE)
     entry = row[contender.name] = {"failure": reply} if reply.isalpha() else json.loads(reply)
-    tolerance = NARROW_TOLERANCE if contender.name == INT8 or model.endswith("bf16") else TOLERANCE
+    tolerance = (
+        NARROW_TOLERANCE if "int8" in contender.name or model.endswith("bf16") else TOLERANCE
+    )
     if "error" in entry and not entry["error"] <= tolerance:
         entry["failure"] = "wrong"
 
@@ -64,7 +75,7 @@ def race(contenders: list[Contender], row: Row, rounds: int) -> None:
 
 
 def measure(model: str, options: argparse.Namespace) -> Row:
-    names = [name for name in options.contender if name != INT8 or model == "smollm2"]
+    names = [name for name in options.contender if "int8" not in name or model == "smollm2"]
     if model in UNCOMPILED:
         names = [name for name in names if name in ("eager", ENABLE)]
     contenders = [start(model, name, options) for name in names]

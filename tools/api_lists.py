@@ -251,7 +251,7 @@ def python_api() -> Iterator[str]:
 
 def torch_api() -> Iterator[str]:
     yield from module_api(importlib.import_module("matfuse.torch"), {})
-    options = importlib.import_module("matfuse.torch._options").Options()
+    options = importlib.import_module("matfuse.torch._compile.options").Options()
     for name, default in options._asdict().items():
         yield f"torch.compile option {name}={default!r}"
 

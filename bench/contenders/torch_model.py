@@ -23,10 +23,16 @@ import torch
 import workloads
 from workloads import WORKLOADS, Workload
 
+INT8 = {"quantize": "int8", "quantize_input": "int8"}
 OPTIONS: dict[str, dict[str, Any]] = {
     "matfuse": {},
     "matfuse-pack": {"pack": True},
-    "matfuse-int8": {"quantize": "int8"},
+    "matfuse-int8": INT8,
+}
+CONVERSIONS: dict[str, dict[str, Any]] = {
+    "convert": {},
+    "convert-int8": INT8,
+    "convert-int8-compiled": INT8,
 }
 PROMPTS = ("The quickest way to multiply two matrices is", "Once upon a time")
 NEW_TOKENS = 32
@@ -117,6 +123,12 @@ def prepare(workload: Workload, contender: str, export_path: Path, spent: dict[s
         import matfuse.torch
 
         matfuse.torch.enable()
+    elif contender in CONVERSIONS:
+        import matfuse.torch
+
+        matfuse.torch.convert(workload.model, **CONVERSIONS[contender])
+        if contender.endswith("compiled"):
+            workload.model = torch.compile(workload.model, backend="matfuse")
     return partial(workload.call, workload.model, *workload.inputs)
 
 

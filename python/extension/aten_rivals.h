@@ -9,7 +9,7 @@ typedef struct aten_rival {
     PyObject *get_precision; /* borrowed: names the type that f32 factors may be rounded to */
 } aten_rival;
 
-/* Reads the tuple that matfuse.torch._rival.Rival is. */
+/* Reads the tuple that matfuse.torch._enable.rival.Rival is. */
 bool read_rival(PyObject *described, aten_rival *rival);
 
 /* It is true after an error too. */

@@ -6,9 +6,9 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves
 
-from matfuse.torch import _backend
-from matfuse.torch._partition import name_of
-from matfuse.torch._stretch import Program, Stretch
+from matfuse.torch._compile import backend
+from matfuse.torch._compile.partition import name_of
+from matfuse.torch._compile.stretch import Program, Stretch
 
 PRODUCTS = {"linear", "matmul", "mm", "bmm", "addmm", "conv2d", "scaled_dot_product_attention"}
 
@@ -41,7 +41,7 @@ class Record:
 def recording():
     """Starts Dynamo afresh, without gradients. It keeps no argument of a call alive."""
     record = Record()
-    compile_graph = _backend.compile_graph
+    compile_graph = backend.compile_graph
 
     def keep_graph(*arguments):
         record.graphs.append(compile_graph(*arguments))
@@ -60,7 +60,7 @@ def recording():
     torch.compiler.reset()
     torch.manual_seed(0)
     with (
-        mock.patch.object(_backend, "compile_graph", keep_graph),
+        mock.patch.object(backend, "compile_graph", keep_graph),
         counting(Program, "__init__", "programs"),
         counting(Program, "run", "runs"),
         counting(Stretch, "run_eagerly", "fallbacks"),

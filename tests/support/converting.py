@@ -8,7 +8,7 @@ from torch import nn
 
 import matfuse.torch
 from compiling import randomize
-from matfuse.torch._packed_tensor import PackedTensor
+from matfuse.torch._packed.tensor import PackedTensor
 
 WORDS = 50
 FORMS = {

@@ -8,9 +8,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import matfuse.torch
-from matfuse.torch import _enable
-from matfuse.torch._registration import FORMS
-from matfuse.torch._rival import find_rival
+from matfuse.torch._enable import switch
+from matfuse.torch._enable.registration import FORMS
+from matfuse.torch._enable.rival import find_rival
 
 OPERATORS = {f"aten::{form.removesuffix('.out')}" for form in FORMS}
 
@@ -47,7 +47,7 @@ def on_our_kernels():
 def pretend(monkeypatch, *strengths):
     """Has enable() take PyTorch to have just these strengths on this CPU."""
     changes = {name: name in strengths for name in ("bf16_dots", "byte_dots", "matrix_units")}
-    monkeypatch.setattr(_enable, "find_rival", lambda: find_rival()._replace(**changes))
+    monkeypatch.setattr(switch, "find_rival", lambda: find_rival()._replace(**changes))
 
 
 def describe(tensor):

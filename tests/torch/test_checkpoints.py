@@ -23,7 +23,7 @@ from checkpoints import (
     write_gptq,
 )
 from matfuse.torch import load_quantized
-from matfuse.torch._store import find_store
+from matfuse.torch._packed.store import find_store
 
 TOKENS = torch.arange(3, 27).reshape(2, 12)
 LAYER = "model.layers.0.mlp.down_proj"

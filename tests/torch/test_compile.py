@@ -12,7 +12,7 @@ from torch.nn import functional as nn
 
 import matfuse.torch
 from compiling import assert_matches, compiled, mlp
-from matfuse.torch._stretch import MOST_SETS_OF_FLOATS
+from matfuse.torch._compile.stretch import MOST_SETS_OF_FLOATS
 
 
 def test_entry_point():

@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional as nn
 
 from compiling import assert_matches, compiled
-from matfuse.torch import _modules
-from matfuse.torch._operators import OPERATORS
+from matfuse.torch._compile import modules
+from matfuse.torch._compile.operators import OPERATORS
 
 VIEWED = (2, 3, 2, 4)
 
@@ -73,7 +73,7 @@ def operands():
 
 
 def test_each_operator_has_arguments():
-    targets = OPERATORS.keys() - _modules.TABLE.keys()  # which test_compile_transformer.py has
+    targets = OPERATORS.keys() - modules.TABLE.keys()  # which test_compile_transformer.py has
     assert set(map(name_of, targets)) == set(" ".join(ARGUMENTS).split())
 
 

@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 import matfuse as mf
 import matfuse.torch
 from compiling import assert_matches, compiled, error_of, mlp, randomize
-from matfuse.torch._stretch import MOST_SETS_OF_FLOATS
-from matfuse.torch._weights import MOST_QUICK_CHANGES
+from matfuse.torch._compile.stretch import MOST_SETS_OF_FLOATS
+from matfuse.torch._compile.weights import MOST_QUICK_CHANGES
 
 
 def rounded(model, quantize="int4"):

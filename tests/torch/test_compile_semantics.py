@@ -10,7 +10,7 @@ from torch.nn import functional as nn
 
 from compiling import assert_matches, compiled
 from matfuse.graph import Graph
-from matfuse.torch import _rules
+from matfuse.torch._compile import rules
 
 
 def cell(value, dtype=torch.float32):
@@ -237,7 +237,7 @@ def test_a_fault_in_a_run_is_raised(record, method, error):
 
 def test_a_fault_in_a_rule_is_raised(record):
     with (
-        mock.patch.object(_rules.Call, "multiply", side_effect=TypeError("a fault")),
+        mock.patch.object(rules.Call, "multiply", side_effect=TypeError("a fault")),
         pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="a fault"),
     ):
         compiled(lambda x: nn.linear(x, x))(cell(1))

@@ -16,7 +16,7 @@ import torch._inductor.config
 import matfuse as mf
 import matfuse.torch
 from compiling import assert_matches, compiled, error_of, mlp, randomize
-from matfuse.torch._weights import MOST_QUICK_CHANGES, QUIET_CALLS
+from matfuse.torch._compile.weights import MOST_QUICK_CHANGES, QUIET_CALLS
 
 
 def doubled(model):

@@ -298,7 +298,7 @@ def test_the_originals_are_freed_and_then_the_packed_weights():
     ]
     convert(model, quantize="int8")
     assert not any(each() for each in originals)
-    store = weakref.ref(matfuse.torch._store.find_store(model.lm_head.weight.handle))
+    store = weakref.ref(matfuse.torch._packed.store.find_store(model.lm_head.weight.handle))
     del model
     gc.collect()
     assert store() is None

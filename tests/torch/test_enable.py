@@ -12,8 +12,9 @@ import torch
 
 import matfuse as mf
 from enabling import pretend, watching
-from matfuse.torch import _enable, disable, enable
-from matfuse.torch._registration import FORMS, _make_kernel
+from matfuse.torch import disable, enable
+from matfuse.torch._enable import switch
+from matfuse.torch._enable.registration import FORMS, _make_kernel
 from matfuse.torch._threads import find_openmp
 
 X = torch.ones(2, 2)
@@ -87,7 +88,7 @@ def test_a_block_inside_a_compiled_function():
 
 
 def test_an_old_pytorch_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(_enable, "_registration", _enable.Registration())
+    monkeypatch.setattr(switch, "_registration", switch.Registration())
     monkeypatch.delattr(torch.library, "get_kernel")
     with pytest.raises(RuntimeError, match=r"needs PyTorch 2\.9 or later"):
         enable()
@@ -228,10 +229,10 @@ def test_it_runs_on_pytorchs_threads_and_in_forked_children():
 
 FORKING = """
 import signal, warnings
-from matfuse.torch import _enable
+from matfuse.torch._enable import switch
 warnings.simplefilter("ignore")  # that a process with threads forks
-_enable._lock.acquire()
-threading.Timer(0.1, _enable._lock.release).start()
+switch._lock.acquire()
+threading.Timer(0.1, switch._lock.release).start()
 if (child := os.fork()) == 0:
     signal.alarm(60)
     mt.enable()
@@ -263,14 +264,14 @@ def test_turning_it_on_and_off_under_other_threads():
     assert sums == {3}
 
 
-@pytest.mark.parametrize("switch", [enable, disable])
-def test_long_work_gives_up_the_gil_whoever_does_it(switch):
+@pytest.mark.parametrize("turn", [enable, disable])
+def test_long_work_gives_up_the_gil_whoever_does_it(turn):
     """The kernel is called directly, and with no time slices, so that nothing else gives it up."""
     kernel, x, out = _make_kernel("mm.out"), torch.ones(500, 500), torch.empty(500, 500)
     keys = torch.DispatchKeySet(torch.DispatchKey.CPU)
     ready, ran, interval = threading.Event(), [], sys.getswitchinterval()
     other = threading.Thread(target=lambda: ran.append(ready.wait()))
-    switch()
+    turn()
     sys.setswitchinterval(1000)
     try:
         other.start()

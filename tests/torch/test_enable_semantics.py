@@ -9,7 +9,7 @@ import torch
 
 import matfuse.torch
 from enabling import compare, on_our_kernels, watching
-from matfuse.torch._registration import FORMS
+from matfuse.torch._enable.registration import FORMS
 
 aten = torch.ops.aten
 attend = aten._scaled_dot_product_flash_attention_for_cpu

@@ -1,17 +1,18 @@
-"""A back end for torch.compile.
+"""Three ways to run a PyTorch model on matfuse, which can be combined.
 
-    model = torch.compile(model, backend="matfuse")
-    model = torch.compile(model, backend="matfuse", options={"pack": True})
+    matfuse.torch.enable()                             # under PyTorch's own operators
+    matfuse.torch.convert(model, quantize="int8")      # packed layers, in place
+    model = torch.compile(model, backend="matfuse")    # fused across operators
 
-PyTorch finds it through an entry point, so this module is needed only for explain() and repack().
+explain() reports what ran where.
 """
 
-from matfuse.torch._backend import backend
 from matfuse.torch._checkpoints.load import load_quantized
+from matfuse.torch._compile.backend import backend
+from matfuse.torch._compile.weights import repack
 from matfuse.torch._convert import convert
-from matfuse.torch._enable import disable, enable
+from matfuse.torch._enable.switch import disable, enable
 from matfuse.torch._explain import Explanation, Part, explain
-from matfuse.torch._weights import repack
 
 __all__ = [
     "Explanation",

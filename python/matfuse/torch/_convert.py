@@ -13,10 +13,10 @@ import torch
 from torch import nn
 
 from matfuse._native import PackedWeight
-from matfuse.torch._packed_layer import packed_class
-from matfuse.torch._packed_tensor import PackedTensor, make_weight
-from matfuse.torch._recipe import PACKED_TYPES, Recipe
-from matfuse.torch._state import Entry
+from matfuse.torch._packed.layer import packed_class
+from matfuse.torch._packed.recipe import PACKED_TYPES, Recipe
+from matfuse.torch._packed.state import Entry
+from matfuse.torch._packed.tensor import PackedTensor, make_weight
 from matfuse.torch._storage import Mover, address_of
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -175,7 +175,7 @@ def _leave_files(model: nn.Module, packed_bytes: int) -> None:
     """
     mover = Mover()
     tensors = filter(_has_memory, itertools.chain(model.parameters(), model.buffers()))
-    mapped = [each for each in tensors if mover._is_mapped(each.untyped_storage())]
+    mapped = [each for each in tensors if mover.is_mapped(each.untyped_storage())]
     storages = {each.untyped_storage() for each in mapped}
     if sum(each.nbytes() for each in storages) > packed_bytes:
         return

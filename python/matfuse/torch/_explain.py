@@ -18,14 +18,14 @@ import torch
 from torch.fx import Node
 
 from matfuse.graph import Graph
-from matfuse.torch._backend import Compiled, backend, observer
-from matfuse.torch._examples import is_weight
-from matfuse.torch._options import Options, read_options
-from matfuse.torch._partition import name_of
+from matfuse.torch._compile.backend import Compiled, backend, observer
+from matfuse.torch._compile.examples import is_weight
+from matfuse.torch._compile.options import Options, read_options
+from matfuse.torch._compile.partition import name_of
+from matfuse.torch._compile.quantizing import check_effects
+from matfuse.torch._compile.stretch import Profile
 from matfuse.torch._profiler import Range, describe_weight
-from matfuse.torch._quantizing import check_effects
 from matfuse.torch._recording import OURS, Recording
-from matfuse.torch._stretch import Profile
 
 # A model whose cache grows is compiled for an empty one, for one length, and for any length.
 MOST_CALLS = 4

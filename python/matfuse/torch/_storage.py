@@ -92,7 +92,7 @@ class Mover:
         found = re.findall(private_file, Path("/proc/self/maps").read_bytes(), re.MULTILINE)
         return [range(int(start, 16), int(stop, 16)) for start, stop in found]
 
-    def _is_mapped(self, storage: torch.UntypedStorage) -> bool:
+    def is_mapped(self, storage: torch.UntypedStorage) -> bool:
         if not any(storage.data_ptr() in each for each in self._mappings):
             return False
         # A whole mapping calls itself shared. Loaders cut one into slices.
@@ -104,7 +104,7 @@ class Mover:
         """The storage stays the same object, so its other tensors go with it."""
         storage = tensor.untyped_storage()
         with _moving:
-            if not hasattr(storage, "_swap_data_ptr_") or not self._is_mapped(storage):
+            if not hasattr(storage, "_swap_data_ptr_") or not self.is_mapped(storage):
                 return False
             other = storage.clone()
             storage._swap_data_ptr_(other)

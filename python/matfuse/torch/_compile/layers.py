@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from matfuse.graph import Value
-from matfuse.torch._converted import Converted
-from matfuse.torch._rules import Call, Table, require, require_numbers
+from matfuse.torch._compile.converted import Converted
+from matfuse.torch._compile.rules import Call, Table, require, require_numbers
 
 TABLE = Table()
 

@@ -17,10 +17,10 @@ from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_map_only
 
 from matfuse._native import PackedWeight
-from matfuse.torch import _packed_operators as operators
-from matfuse.torch._dense import Dense, View
-from matfuse.torch._packed_calls import Packed, take_function, take_operator
-from matfuse.torch._read_only import (
+from matfuse.torch._packed import operators
+from matfuse.torch._packed.calls import Packed, take_function, take_operator
+from matfuse.torch._packed.dense import Dense, View
+from matfuse.torch._packed.read_only import (
     NO_MEMORY,
     READ_ONLY,
     guard_memory,
@@ -28,8 +28,8 @@ from matfuse.torch._read_only import (
     require_same,
     run_collective,
 )
-from matfuse.torch._recipe import PACKED_TYPES, Recipe
-from matfuse.torch._store import (
+from matfuse.torch._packed.recipe import PACKED_TYPES, Recipe
+from matfuse.torch._packed.store import (
     Store,
     find_store,
     is_quantized,

@@ -13,9 +13,9 @@ import torch
 
 from matfuse import _native
 from matfuse._native import PackedWeight
+from matfuse.torch._packed.store import Store, find_store
 from matfuse.torch._profiler import Range
 from matfuse.torch._storage import is_unreadable
-from matfuse.torch._store import Store, find_store
 from matfuse.torch._threads import on_torch_threads
 
 _library = torch.library.Library("matfuse", "FRAGMENT")

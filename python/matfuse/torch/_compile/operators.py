@@ -6,11 +6,11 @@ import inspect
 
 from torch.fx import Node
 
-from matfuse.torch import _layers, _modules, _pointwise, _shapes
-from matfuse.torch._examples import UnsupportedError
-from matfuse.torch._rules import Operator
+from matfuse.torch._compile import layers, modules, pointwise, shapes
+from matfuse.torch._compile.examples import UnsupportedError
+from matfuse.torch._compile.rules import Operator
 
-OPERATORS = _layers.TABLE | _modules.TABLE | _pointwise.TABLE | _shapes.TABLE
+OPERATORS = layers.TABLE | modules.TABLE | pointwise.TABLE | shapes.TABLE
 
 
 def rule_of(node: Node) -> Operator | None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from matfuse.graph import Size, Value
-from matfuse.torch._rules import Call, Operator, Table, gathered, require, require_numbers
+from matfuse.torch._compile.rules import Call, Operator, Table, gathered, require, require_numbers
 
 TABLE = Table()
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from matfuse.graph import Value
-from matfuse.torch._rules import Call, Operator, Table, gathered, require, require_numbers
+from matfuse.torch._compile.rules import Call, Operator, Table, gathered, require, require_numbers
 
 TABLE = Table()
 

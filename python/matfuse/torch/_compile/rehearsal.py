@@ -14,7 +14,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from matfuse.torch._examples import UnsupportedError, example_of
+from matfuse.torch._compile.examples import UnsupportedError, example_of
 
 
 def call_eagerly(node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from matfuse.torch._dense import View
-from matfuse.torch._packed_calls import Packed
+from matfuse.torch._packed.calls import Packed
+from matfuse.torch._packed.dense import View
 
 aten = torch.ops.aten
 _library = torch.library.Library("aten", "IMPL")

@@ -10,8 +10,8 @@ import torch
 
 from matfuse import _native
 from matfuse._native import PackedWeight
+from matfuse.torch._packed.store import is_quantized
 from matfuse.torch._storage import is_unreadable
-from matfuse.torch._store import is_quantized
 from matfuse.torch._threads import on_torch_threads
 
 PACKED_TYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)

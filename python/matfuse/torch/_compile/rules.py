@@ -2,7 +2,7 @@
 
 A rule's function has PyTorch's parameters. A node with arguments that it lacks stays with PyTorch.
 A rule must give eager mode's result with no pass at all, so what PyTorch rounds once is one node.
-It need not refuse what eager mode refuses: _rehearsal.py asks eager mode.
+It need not refuse what eager mode refuses: rehearsal.py asks eager mode.
 """
 
 from __future__ import annotations
@@ -17,11 +17,11 @@ from torch.fx import Node
 from torch.nn import functional
 
 from matfuse.graph import Graph, Value
-from matfuse.torch._converted import Converted
-from matfuse.torch._examples import UnsupportedError
+from matfuse.torch._compile.converted import Converted
+from matfuse.torch._compile.examples import UnsupportedError
 
 if TYPE_CHECKING:
-    from matfuse.torch._translate import Translation
+    from matfuse.torch._compile.translate import Translation
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _AUGMENTED = ("iadd", "isub", "imul", "itruediv")

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-from matfuse.torch._converted import drop_inner_guards
-from matfuse.torch._memory import ModelWatch
-from matfuse.torch._options import Options, read_options
-from matfuse.torch._partition import Partition, Run, name_of
-from matfuse.torch._quantizing import Reach, check_effects, find_reach, is_whole_call
-from matfuse.torch._stretch import Stretch, needed
+from matfuse.torch._compile.converted import drop_inner_guards
+from matfuse.torch._compile.memory import ModelWatch
+from matfuse.torch._compile.options import Options, read_options
+from matfuse.torch._compile.partition import Partition, Run, name_of
+from matfuse.torch._compile.quantizing import Reach, check_effects, find_reach, is_whole_call
+from matfuse.torch._compile.stretch import Stretch, needed
 
 _log = logging.getLogger("matfuse")
 

@@ -13,8 +13,8 @@ import torch
 from torch.fx import Node
 
 from matfuse.graph import Graph, Value
-from matfuse.torch._examples import UnsupportedError, example_of, is_weight
-from matfuse.torch._packed_tensor import PackedTensor
+from matfuse.torch._compile.examples import UnsupportedError, example_of, is_weight
+from matfuse.torch._packed.tensor import PackedTensor
 
 _key = operator.attrgetter("store.value")
 

@@ -9,8 +9,8 @@ from typing import Any
 from torch.fx import Node
 
 from matfuse._native import trim_memory
-from matfuse.torch._examples import is_weight
-from matfuse.torch._packed_tensor import PackedTensor
+from matfuse.torch._compile.examples import is_weight
+from matfuse.torch._packed.tensor import PackedTensor
 
 
 class ModelWatch:

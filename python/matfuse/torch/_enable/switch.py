@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from matfuse import _native
-from matfuse.torch._registration import Registration
-from matfuse.torch._rival import find_rival
+from matfuse.torch._enable.registration import Registration
+from matfuse.torch._enable.rival import find_rival
 
 _lock = threading.Lock()
 os.register_at_fork(

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from matfuse.torch import _state
-from matfuse.torch._packed_calls import NO_TORCHSCRIPT
-from matfuse.torch._packed_tensor import PackedTensor
-from matfuse.torch._recipe import PACKED_TYPES
+from matfuse.torch._packed import state
+from matfuse.torch._packed.calls import NO_TORCHSCRIPT
+from matfuse.torch._packed.recipe import PACKED_TYPES
+from matfuse.torch._packed.tensor import PackedTensor
 
 
 def _move(weight: PackedTensor, move: Callable[..., Any]) -> Any:
@@ -55,14 +55,14 @@ class PackedLayer(torch.nn.Module):  # type: ignore[misc]
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if not keep_vars:
             for name, weight in self._packed_weights().items():
-                destination[prefix + name] = _state.save(weight, destination)
+                destination[prefix + name] = state.save(weight, destination)
 
     def _load_packed(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         error_messages = rest[-1]
         for name, weight in self._packed_weights().items():
             if (key := prefix + name) in state_dict and weight.is_whole:
                 try:
-                    _state.load(weight, state_dict[key])
+                    state.load(weight, state_dict[key])
                 except (TypeError, ValueError) as error:
                     error_messages.append(f'matfuse cannot load "{key}": {error}')
                 state_dict[key] = weight  # in PyTorch's own copy of the state

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from matfuse.torch._packed_tensor import PackedTensor
-from matfuse.torch._recipe import Recipe
-from matfuse.torch._store import is_quantized, load_parts, replace, save_parts
+from matfuse.torch._packed.recipe import Recipe
+from matfuse.torch._packed.store import is_quantized, load_parts, replace, save_parts
+from matfuse.torch._packed.tensor import PackedTensor
 
 
 def load(weight: PackedTensor, given: Any) -> None:

@@ -16,11 +16,11 @@ from torch.utils._pytree import tree_leaves
 
 from matfuse._exchange import dtype_name
 from matfuse.graph import Graph, Size, Value
-from matfuse.torch._converted import Converted, is_converted
-from matfuse.torch._examples import UnsupportedError, check_tensor, example_of
-from matfuse.torch._packed_tensor import PackedTensor
-from matfuse.torch._rules import Call, Operator
-from matfuse.torch._weights import Held
+from matfuse.torch._compile.converted import Converted, is_converted
+from matfuse.torch._compile.examples import UnsupportedError, check_tensor, example_of
+from matfuse.torch._compile.rules import Call, Operator
+from matfuse.torch._compile.weights import Held
+from matfuse.torch._packed.tensor import PackedTensor
 
 
 def find_symbols(graph: torch.fx.Graph) -> dict[sympy.Symbol, Node]:

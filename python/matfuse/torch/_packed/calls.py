@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from matfuse.torch import _packed_operators as operators
-from matfuse.torch._dense import Dense, Rows
+from matfuse.torch._packed import operators
+from matfuse.torch._packed.dense import Dense, Rows
 
 aten = torch.ops.aten
 

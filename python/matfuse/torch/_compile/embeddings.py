@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch.fx import Node
 
-from matfuse.torch._examples import example_of
+from matfuse.torch._compile.examples import example_of
 from matfuse.torch._storage import address_of
 
 _TABLES = (torch.nn.Embedding, torch.nn.EmbeddingBag)

@@ -14,11 +14,11 @@ import torch
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
-from matfuse.torch._converted import is_converted
-from matfuse.torch._examples import UnsupportedError, example_of, guess_float, is_float
-from matfuse.torch._operators import find_operator
-from matfuse.torch._rules import Operator
-from matfuse.torch._translate import Translation, find_symbols
+from matfuse.torch._compile.converted import is_converted
+from matfuse.torch._compile.examples import UnsupportedError, example_of, guess_float, is_float
+from matfuse.torch._compile.operators import find_operator
+from matfuse.torch._compile.rules import Operator
+from matfuse.torch._compile.translate import Translation, find_symbols
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool, torch.Size)
 _PURE_MODULES = ("_operator", "math", "builtins")

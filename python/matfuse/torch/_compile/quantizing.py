@@ -14,11 +14,11 @@ from typing import NamedTuple
 import torch
 from torch.fx import Node
 
-from matfuse.torch._converted import is_converted
-from matfuse.torch._examples import example_of, is_module_tensor, is_weight
-from matfuse.torch._operators import rule_of
-from matfuse.torch._options import Options
-from matfuse.torch._partition import Partition, name_of
+from matfuse.torch._compile.converted import is_converted
+from matfuse.torch._compile.examples import example_of, is_module_tensor, is_weight
+from matfuse.torch._compile.operators import rule_of
+from matfuse.torch._compile.options import Options
+from matfuse.torch._compile.partition import Partition, name_of
 
 CONVERT = "give it to matfuse.torch.convert(model, quantize=...) instead"
 _MODULE_CALLS = ("_wrapped_call_impl", "_call_impl")  # with hooks there is a third

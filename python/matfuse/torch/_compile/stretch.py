@@ -18,19 +18,25 @@ from torch.fx.node import map_arg
 from matfuse._torch import find_tracer, has_tangent
 from matfuse.graph import Graph
 from matfuse.graph._size import LIMIT
-from matfuse.torch._converted import identify, is_converted
-from matfuse.torch._embeddings import find_embeddings
-from matfuse.torch._examples import UnsupportedError, example_of, is_float, is_weight, memory_order
-from matfuse.torch._gradients import StraightThrough
-from matfuse.torch._options import Options
-from matfuse.torch._partition import Run
+from matfuse.torch._compile.converted import identify, is_converted
+from matfuse.torch._compile.embeddings import find_embeddings
+from matfuse.torch._compile.examples import (
+    UnsupportedError,
+    example_of,
+    is_float,
+    is_weight,
+    memory_order,
+)
+from matfuse.torch._compile.gradients import StraightThrough
+from matfuse.torch._compile.options import Options
+from matfuse.torch._compile.partition import Run
+from matfuse.torch._compile.quantizing import ignored
+from matfuse.torch._compile.rehearsal import call_eagerly, rehearse
+from matfuse.torch._compile.translate import Translation
+from matfuse.torch._compile.weights import Lease, locate, packing
 from matfuse.torch._profiler import STRETCH, Range
-from matfuse.torch._quantizing import ignored
-from matfuse.torch._rehearsal import call_eagerly, rehearse
 from matfuse.torch._storage import is_unreadable, make_readable
 from matfuse.torch._threads import find_openmp
-from matfuse.torch._translate import Translation
-from matfuse.torch._weights import Lease, locate, packing
 
 # With dynamic=True a model's floats, such as a norm's eps, come with each call. A graph is made for
 # each set of their values. One that keeps changing is no setting, and PyTorch takes the stretch.

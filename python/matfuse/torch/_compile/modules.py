@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from matfuse.graph import Graph, Value
-from matfuse.torch._converted import Converted
-from matfuse.torch._rules import Call, Table, require
+from matfuse.torch._compile.converted import Converted
+from matfuse.torch._compile.rules import Call, Table, require
 
 TABLE = Table()
 PADDING = 1  # the mask_type of one that is (batch, keys)

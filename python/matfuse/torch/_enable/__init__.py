@@ -1,0 +1,1 @@
+"""matfuse's kernels under PyTorch's own operators."""
