@@ -27,7 +27,7 @@ def test_the_api_is_as_listed():
 
 def test_a_changed_option_is_named(tmp_path):
     package = shutil.copytree(Path(matfuse.__file__).parent, tmp_path / "matfuse")
-    file = package / "torch" / "_options.py"
+    file = package / "torch" / "_compile" / "options.py"
     file.write_text(file.read_text().replace("pack: bool = False", "pack: bool = True"))
     status, report = check("--part=torch", PYTHONPATH=str(tmp_path))
     assert status == 1

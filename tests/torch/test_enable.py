@@ -206,13 +206,15 @@ mt.enable()
 for count in (1, 2):
     torch.set_num_threads(count)
     x @ x
-names = [open(f"/proc/self/task/{task}/comm") for task in os.listdir("/proc/self/task")]
-assert not any(name.read() == "matfuse\\n" or name.close() for name in names)
+from pathlib import Path
+def has_our_threads():
+    return any(name.read_text() == "matfuse\\n" for name in Path("/proc/self/task").glob("*/comm"))
+assert not has_our_threads()
 
 import warnings
 warnings.simplefilter("ignore")  # that a process with threads forks
 if (child := os.fork()) == 0:
-    os._exit(int((x @ x)[0, 0] != 256))
+    os._exit(int((x @ x)[0, 0] != 256 or not has_our_threads()))
 assert os.waitpid(child, 0)[1] == 0
 loader = torch.utils.data.DataLoader([x], num_workers=1, collate_fn=lambda xs: xs[0] @ xs[0])
 assert [each[0, 0] for each in loader] == [256]

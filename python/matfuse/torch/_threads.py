@@ -12,15 +12,14 @@ from matfuse import _native
 
 Operator = TypeVar("Operator", bound=Callable[..., Any])
 
+# In a forked child, GNU's runtime waits for threads that are gone, and at times so does LLVM's.
+os.register_at_fork(after_in_child=_native._forsake_openmp)
+
 
 @functools.cache
 def find_openmp() -> int:
     """The address of GOMP_parallel, which each OpenMP runtime that PyTorch uses has; or 0."""
-    library = ctypes.CDLL(torch._C.__file__)
-    # GNU's runtime, unlike LLVM's and Intel's, waits for threads that a forked child does not have.
-    if not hasattr(library, "__kmpc_fork_call"):
-        os.register_at_fork(after_in_child=_native._forsake_openmp)
-    start = getattr(library, "GOMP_parallel", None)
+    start = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     return (start and ctypes.cast(start, ctypes.c_void_p).value) or 0
 
 
