@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import ctypes
 import itertools
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -13,11 +12,12 @@ import torch
 from torch import nn
 
 from matfuse._native import PackedWeight
+from matfuse.torch._embeddings import embedding_of, may_have_embedding
 from matfuse.torch._packed.layer import packed_class
 from matfuse.torch._packed.recipe import PACKED_TYPES, Recipe
 from matfuse.torch._packed.state import Entry
 from matfuse.torch._packed.tensor import PackedTensor, make_weight
-from matfuse.torch._storage import Mover, address_of
+from matfuse.torch._storage import Mover, address_of, trim_heap
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -155,12 +155,9 @@ def _find_jobs(model: nn.Module, kept: set[nn.Module]) -> Iterator[_Job]:
 
 
 def _find_embeddings(model: nn.Module) -> set[nn.Module]:
-    """The tables, and the output layers."""
-    found = {each for each in model.modules() if isinstance(each, nn.Embedding | nn.EmbeddingBag)}
-    owners = (each for each in model.modules() if hasattr(each, "get_output_embeddings"))
-    for layer in (each.get_output_embeddings() for each in owners):
-        found.update(layer.modules() if isinstance(layer, nn.Module) else ())
-    return found
+    """With the modules inside each, since PEFT wraps a layer."""
+    layers = (embedding_of(each) for each in model.modules() if may_have_embedding(type(each)))
+    return {each for layer in layers if isinstance(layer, nn.Module) for each in layer.modules()}
 
 
 def _is_done(weight: torch.Tensor, recipe: Recipe) -> bool:
@@ -213,7 +210,6 @@ def convert(
     for job in jobs:  # before any change, since a class may refuse subclasses
         for place in job.places:
             packed_class(place.module.__class__)
-    # Rounding an output layer to 4 bits costs a model far more than rounding any other does.
     embeddings = _find_embeddings(model) if common.quantize == "int4" else set()
     for_embeddings = Recipe("int8", quantize_input=common.quantize_input)
     packed_bytes = 0
@@ -229,5 +225,5 @@ def convert(
             place.put(weight)
     _close_fast_paths(model)
     _leave_files(model, packed_bytes)
-    ctypes.CDLL(None).malloc_trim(0)  # or the C library would keep what the originals had
+    trim_heap()
     return model

@@ -26,6 +26,11 @@ def address_of(tensor: torch.Tensor) -> int:
     return int(torch._C._data_address(tensor) + tensor.storage_offset() * tensor.element_size())
 
 
+def trim_heap() -> None:
+    """Give the system the memory of freed tensors, which the C library would keep."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def is_unreadable(tensor: torch.Tensor) -> bool:
     """Autograd gives some zero gradients no memory, and GPT-2's file leaves weights misaligned."""
     return bool(tensor._is_zerotensor() or address_of(tensor) % tensor.element_size())

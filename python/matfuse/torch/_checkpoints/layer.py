@@ -16,6 +16,7 @@ from matfuse.torch._threads import on_torch_threads
 
 WORDS = (torch.int32,)
 INDICES = (torch.int32, torch.int64)
+_pack_codes = on_torch_threads(_native.pack_codes)
 
 
 class Layer(NamedTuple):
@@ -83,7 +84,7 @@ class Codes(NamedTuple):
         zero_points = self.zero_points
         if zero_points is not None and (zero_points == 2 ** (self.bits - 1)).all():
             zero_points = None  # which is smaller, and faster
-        return on_torch_threads(_native.pack_codes)(
+        return _pack_codes(
             self.codes,
             self.scales,
             zero_points,

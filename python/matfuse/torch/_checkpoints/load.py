@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 from collections import defaultdict
@@ -22,6 +21,7 @@ from matfuse.torch._checkpoints.layer import INDICES, Layer
 from matfuse.torch._checkpoints.renaming import find_head, find_stored_paths
 from matfuse.torch._checkpoints.settings import lacking
 from matfuse.torch._checkpoints.tensors import FLOATS, Tensors
+from matfuse.torch._storage import trim_heap
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 # Tensors and packed weights, each with all its names in the model.
@@ -98,7 +98,7 @@ class _Reader:
         outputs, inputs = reversed(weight.shape) if kind and kind.is_transposed else weight.shape
         # Earlier layers' bytes leave holes between the packed weights. Unless those go back to the
         # system, peak memory is up to a fifth larger (measured on 4-bit layers of 2048 x 2048).
-        ctypes.CDLL(None).malloc_trim(0)
+        trim_heap()
         codes = self.format.read(Layer(path, own_path, module, outputs, inputs, self.tensors))
         try:
             return codes.pack(self.quantize_input)

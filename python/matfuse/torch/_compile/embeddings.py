@@ -15,9 +15,9 @@ import torch
 from torch.fx import Node
 
 from matfuse.torch._compile.examples import example_of
+from matfuse.torch._embeddings import embedding_of, may_have_embedding
 from matfuse.torch._storage import address_of
 
-_TABLES = (torch.nn.Embedding, torch.nn.EmbeddingBag)
 _LOOKUPS = (torch.nn.functional.embedding, torch.embedding, torch.index_select, "index_select")
 
 
@@ -28,19 +28,14 @@ def _with_subclasses(kind: type[object]) -> Iterator[type[object]]:
 
 
 def _find_addresses() -> set[int]:
-    kinds = {
-        kind
-        for kind in _with_subclasses(torch.nn.Module)
-        if issubclass(kind, _TABLES) or hasattr(kind, "get_output_embeddings")
-    }
+    kinds = set(filter(may_have_embedding, _with_subclasses(torch.nn.Module)))
     addresses = set()
     for module in gc.get_referrers(*kinds):  # an instance refers to its class
         if type(module) not in kinds:
             continue
         # It may have no such layer, or be half built, and need not be the model that is running.
         with contextlib.suppress(Exception):
-            layer = module if isinstance(module, _TABLES) else module.get_output_embeddings()
-            addresses.add(address_of(layer.weight))
+            addresses.add(address_of(embedding_of(module).weight))
     return addresses
 
 

@@ -133,6 +133,7 @@ class _Linear(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _has_tangent(tensor: torch.Tensor | None) -> bool:
+    """Each call asks, and autograd's keys are on, so it does without has_tangent()'s guards."""
     return tensor is not None and torch._unpack_dual(tensor, 0)[1] is not None
 
 
