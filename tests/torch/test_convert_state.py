@@ -20,6 +20,7 @@ import matfuse
 from converting import FORMS, MODELS, build, convert_with_twin, formats, llama
 from matfuse.torch import convert
 from matfuse.torch._convert import install
+from matfuse.torch._packed.store import _stores, find_store
 
 STORED = Path(__file__).parent / "data" / "converted_v1.pt"
 EVERY_FORM = [*FORMS.values(), {"quantize": "int4", "quantize_input": "int8"}]
@@ -180,6 +181,15 @@ def test_a_checkpoints_format_is_stored_and_takes_no_floats():
     assert torch.equal(other.weight, codes - 4.0)
     with pytest.raises(RuntimeError, match="codes3"):
         layer.load_state_dict({"weight": torch.ones(3, 32)})
+
+
+def test_loading_again_and_again_leaves_nothing_behind():
+    layer, state = convert(nn.Linear(4, 3)), nn.Linear(4, 3).state_dict()
+    copied_handle = layer.weight.handle.clone()
+    for _ in range(3):
+        layer.load_state_dict(state)
+    assert sum(each is layer.weight.store for each in _stores.values()) == 1
+    assert find_store(copied_handle) is layer.weight.store
 
 
 def test_a_load_between_forward_and_backward_is_noticed():

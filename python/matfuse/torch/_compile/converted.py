@@ -16,7 +16,7 @@ from matfuse.graph import Graph, Value
 from matfuse.torch._compile.examples import UnsupportedError, example_of, is_weight
 from matfuse.torch._packed.tensor import PackedTensor
 
-_key = operator.attrgetter("store.value")
+_serial = operator.attrgetter("store.serial")
 
 
 def is_converted(node: Node) -> bool:
@@ -25,7 +25,7 @@ def is_converted(node: Node) -> bool:
 
 def identify(weights: Sequence[PackedTensor]) -> tuple[int, ...]:
     """What differs from model to model, and once new values have been loaded."""
-    return tuple(map(_key, weights))
+    return tuple(map(_serial, weights))
 
 
 def drop_inner_guards(graph: torch.fx.Graph) -> None:

@@ -7,6 +7,7 @@ and any copy of it finds the weights for as long as the first one is alive.
 from __future__ import annotations
 
 import ctypes
+import itertools
 import secrets
 import weakref
 from collections.abc import Sequence
@@ -26,10 +27,12 @@ class Store(ctypes.c_int64):
     parts: tuple[PackedWeight, ...]  # of one shape and format, and stacked by rows
     constants: tuple[Weight, ...]  # the same, for graphs, whose owners watch for these to go
     input_types: frozenset[torch.dtype]
+    serial: int  # which no other weights have had
     range_name: str  # which gives the profiler their format
 
 
 _stores: weakref.WeakValueDictionary[int, Store] = weakref.WeakValueDictionary()
+_serials = itertools.count()
 
 
 def is_quantized(part: PackedWeight) -> bool:
@@ -46,15 +49,13 @@ def _fill(store: Store, parts: Sequence[PackedWeight]) -> None:
     store.input_types = (_NARROW if is_quantized(parts[0]) else frozenset()) | {type_of(parts[0])}
     description = describe_weight(parts[0].format, parts[0].quantize_input)
     store.range_name = f"matfuse::weight: {description}"
-    # At random, so that a key from another process finds nothing.
-    key = secrets.randbits(63)
-    _stores[key] = store  # the old keys stay, since a copy of the handle may still have one
-    store.value = key
+    store.serial = next(_serials)
 
 
 def make_handle(parts: Sequence[PackedWeight]) -> torch.Tensor:
-    store = Store()
+    store = Store(secrets.randbits(63))  # so that a key from another process finds nothing
     _fill(store, parts)
+    _stores[store.value] = store
     return torch.frombuffer(store, dtype=torch.int64)
 
 
@@ -69,7 +70,7 @@ def find_store(handle: torch.Tensor) -> Store:
 
 
 def replace(handle: torch.Tensor, parts: Sequence[PackedWeight]) -> None:
-    """The key changes too, so whatever was built for the old weights is not found again."""
+    """The serial changes too, so whatever was built for the old weights is not found again."""
     _fill(find_store(handle), parts)
     torch.autograd.graph.increment_version(handle)
 
