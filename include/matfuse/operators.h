@@ -80,6 +80,33 @@ typedef struct mf_linear_options {
 MF_API mf_status mf_linear(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                            const mf_tensor *weight, const mf_linear_options *options);
 
+/* The options of mf_grouped_mm. Each tensor is optional, but only two stacks take no `offs`. */
+typedef struct mf_grouped_mm_options {
+    const mf_tensor *offs; /* i32 or i64, of shape (groups): the end of each */
+    const mf_tensor *bias; /* broadcasts to (groups, n), or with 3 axes to (groups, m, n) */
+    mf_activation activation;
+    mf_scalar activation_parameters[2];
+    const mf_tensor *gate, *residual; /* these two broadcast to the result's shape */
+    const mf_step *steps;
+    int32_t step_count;
+    uint64_t reserved[6]; /* must be zero */
+} mf_grouped_mm_options;
+
+/* Products of different sizes as one job, such as those of a mixture of experts. `offs` cuts one
+ * axis into groups, which may be empty:
+ *
+ *     mat_a            mat_b            cut       result
+ *     (m, k)           (groups, k, n)   m         (m, n)
+ *     (groups, m, k)   (k, n)           n         (m, n)
+ *     (m, k)           (k, n)           k         (groups, m, n)
+ *     (groups, m, k)   (groups, k, n)   nothing   (groups, m, n)
+ *
+ * t is activation(product + bias) in the groups, and 0 past the last of them. The result is all of
+ * t * gate + residual, after the steps. The factors are f64, f32, bf16 or f16, on the CPU, and a
+ * `mat_b` of 3 axes may be a packed stack. */
+MF_API mf_status mf_grouped_mm(const mf_context *context, mf_tensor *out, const mf_tensor *mat_a,
+                               const mf_tensor *mat_b, const mf_grouped_mm_options *options);
+
 /* mf_mm for an i8 or u8 `input` and an i8 `mat2`, with an i32 result. It is exact, but wraps
  * at 32 bits, as PyTorch's does. */
 MF_API mf_status mf_int_mm(const mf_context *context, mf_tensor *out, const mf_tensor *input,

@@ -5,12 +5,19 @@
  * row's result does not depend on the other rows. Such products use the instruction set that it was
  * packed for. Each function that makes one overwrites `packed`; release that with mf_free.
  *
+ * A stack is several weights of one shape, such as a layer's experts. It has the shape (weights,
+ * out_features, in_features), and is made from tensors that have that first axis too. With its last
+ * two axes transposed, it is the second factor of mf_grouped_mm or of a batched product.
+ *
  * A quantised weight takes f32, bf16 or f16 inputs, and f64 ones if it was packed from f64. Its
  * sums and its epilogue are in f32. docs/quantization.md has the formats and their errors. */
 #ifndef MATFUSE_PACKED_H
 #define MATFUSE_PACKED_H
 
 #include "context.h"
+
+/* The most weights that a stack may have. */
+#define MF_MAX_STACK 65536
 
 #ifdef __cplusplus
 extern "C" {
@@ -117,9 +124,13 @@ typedef struct mf_packed_info {
 /* Describes a packed weight, or its transpose. */
 MF_API mf_status mf_get_packed_info(mf_packed_info *info, const mf_tensor *packed);
 
-/* The values of a packed weight: in f32 if it is quantised, and else in its own type, unless `out`
- * has another. `rows` is NULL for all, or i32 or i64 indices from 0, of any shape. The result then
- * has that shape, followed by in_features. `out` takes the forms of mf_product's. */
+/* Views one weight of a stack, transposed if the stack is. It fails as the other views do. */
+MF_API mf_tensor mf_select_packed(const mf_tensor *stack, int64_t index);
+
+/* The values of a packed weight or stack: in f32 if it is quantised, and else in its own type,
+ * unless `out` has another. `rows` is NULL for all. For one weight it may be i32 or i64 indices
+ * from 0, of any shape. The result then has that shape, followed by in_features. `out` takes the
+ * forms of mf_product's. */
 MF_API mf_status mf_unpack(const mf_context *context, mf_tensor *out, const mf_tensor *packed,
                            const mf_tensor *rows);
 

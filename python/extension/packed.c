@@ -6,7 +6,8 @@ typedef struct packed_weight {
     PyObject ob_base;
     mf_tensor tensor;
     mf_packed_info info;
-    PyObject *base; /* in a transposed view, the weight that owns the memory */
+    PyObject *base;  /* in a transposed view, the weight that it is of */
+    PyObject *stack; /* in one of a stack's weights, that stack, which owns the memory */
 } packed_weight;
 
 static mf_tensor *tensor_of(PyObject *self) { return &((packed_weight *)self)->tensor; }
@@ -36,11 +37,12 @@ bool read_packed(PyObject *object, site Py_UNUSED(where), bool Py_UNUSED(to_writ
 static void destroy(PyObject *self) {
     mf_free(tensor_of(self));
     Py_XDECREF(((packed_weight *)self)->base);
+    Py_XDECREF(((packed_weight *)self)->stack);
     Py_TYPE(self)->tp_free(self);
 }
 
 static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
-    return make_tuple(2, tensor_of(self)->sizes);
+    return make_tuple(tensor_of(self)->rank, tensor_of(self)->sizes);
 }
 
 static PyObject *get_dtype(PyObject *self, void *Py_UNUSED(closure)) {
@@ -71,18 +73,48 @@ static PyObject *get_group_size(PyObject *self, void *Py_UNUSED(closure)) {
 static PyObject *get_transpose(PyObject *self, void *Py_UNUSED(closure)) {
     PyObject *base = ((packed_weight *)self)->base;
     if (base) return Py_NewRef(base);
-    mf_tensor transposed = mf_transpose(tensor_of(self), 0, 1);
+    mf_tensor transposed = mf_transpose(tensor_of(self), -2, -1);
     PyObject *view = make_packed(&transposed);
     if (view) ((packed_weight *)view)->base = Py_NewRef(self);
     return view;
 }
 
+/* NumPy's T would reverse all three axes of a stack. */
+static PyObject *get_reversed(PyObject *self, void *closure) {
+    if (tensor_of(self)->rank == 2) return get_transpose(self, closure);
+    return PyErr_Format(PyExc_ValueError,
+                        "a packed stack has no T: use mT, which transposes each of its weights");
+}
+
+static PyObject *get_item(PyObject *self, PyObject *key) {
+    const mf_tensor *stack = tensor_of(self);
+    if (stack->rank == 2)
+        return PyErr_Format(PyExc_TypeError,
+                            "only a packed stack can be indexed: use unpack() for a weight's rows");
+    Py_ssize_t index = PyNumber_AsSsize_t(key, PyExc_IndexError);
+    if (index == -1 && PyErr_Occurred()) return NULL;
+    Py_ssize_t count = stack->sizes[0];
+    if (index < -count || index >= count)
+        return PyErr_Format(PyExc_IndexError, "%zd is out of range for a stack of %zd weights",
+                            index, count);
+    /* A transposed view is always of a weight that is not, which is what a pickle holds. */
+    PyObject *base = ((packed_weight *)self)->base;
+    PyObject *upright = base ? base : self;
+    mf_tensor selected = mf_select_packed(tensor_of(upright), index < 0 ? index + count : index);
+    PyObject *weight = make_packed(&selected);
+    if (!weight) return NULL;
+    ((packed_weight *)weight)->stack = Py_NewRef(upright);
+    if (base) Py_SETREF(weight, get_transpose(weight, NULL));
+    return weight;
+}
+
 static PyObject *describe(PyObject *self) {
     const mf_tensor *tensor = tensor_of(self);
     const mf_packed_info *info = info_of(self);
-    PyObject *text = PyUnicode_FromFormat("PackedWeight(shape=(%lld, %lld), dtype=%s",
-                                          (long long)tensor->sizes[0], (long long)tensor->sizes[1],
-                                          type_of_dtype(tensor->dtype)->name);
+    PyObject *text = get_shape(self, NULL);
+    if (text)
+        Py_SETREF(text, PyUnicode_FromFormat("PackedWeight(shape=%R, dtype=%s", text,
+                                             type_of_dtype(tensor->dtype)->name));
     if (text && (info->quantize || strcmp(info->format, mf_dtype_name(tensor->dtype)) != 0))
         Py_SETREF(text, PyUnicode_FromFormat("%U, %s=%s", text,
                                              info->quantize ? "quantize" : "format", info->format));
@@ -100,11 +132,11 @@ static PyObject *import_from(const char *module_name, const char *name) {
     return value;
 }
 
-/* A pickle holds load_packed(bytes), or for a view getattr(weight, "T"). So it names nothing
+/* A pickle holds load_packed(bytes), or for a view getattr(weight, "mT"). So it names nothing
  * private, and a weight and its views are stored once. */
 static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     PyObject *base = ((packed_weight *)self)->base;
-    if (base) return Py_BuildValue("N(Os)", import_from("builtins", "getattr"), base, "T");
+    if (base) return Py_BuildValue("N(Os)", import_from("builtins", "getattr"), base, "mT");
     PyObject *save = import_from("matfuse", "save_packed");
     PyObject *bytes = save ? PyObject_CallOneArg(save, self) : NULL;
     Py_XDECREF(save);
@@ -115,8 +147,9 @@ static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 static PyObject *copy(PyObject *self, PyObject *Py_UNUSED(memo)) { return Py_NewRef(self); }
 
 static PyGetSetDef attributes[] = {
-    {.name = "shape", .get = get_shape, .doc = "The sizes of the two axes."},
-    {.name = "T", .get = get_transpose, .doc = "A transposed view, for a product's second factor."},
+    {.name = "shape", .get = get_shape, .doc = "The sizes of its two axes, or a stack's three."},
+    {.name = "T", .get = get_reversed, .doc = "A transposed view, for a product's second factor."},
+    {.name = "mT", .get = get_transpose, .doc = "The same, or a stack of such views."},
     {.name = "dtype", .get = get_dtype, .doc = "The weight's type, as a NumPy dtype."},
     {.name = "format", .get = get_format, .doc = "How it is stored, such as 'int4' or 'q4_K'."},
     {.name = "nbytes", .get = get_nbytes, .doc = "The bytes of memory that it holds."},
@@ -136,11 +169,13 @@ static PyMethodDef methods[] = {
 PyTypeObject packed_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "matfuse.PackedWeight",
-    .tp_doc = "A weight in the kernels' layout, from pack() or its like, for linear().",
+    .tp_doc = "A weight in the kernels' layout, from pack() or its like, for linear().\n\n"
+              "Or a stack of them, for grouped_mm(). stack[i] is then a view of one.",
     .tp_basicsize = sizeof(packed_weight),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_dealloc = destroy,
     .tp_repr = describe,
+    .tp_as_mapping = &(PyMappingMethods){.mp_subscript = get_item},
     .tp_getset = attributes,
     .tp_methods = methods,
 };

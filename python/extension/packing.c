@@ -117,7 +117,9 @@ const operator_row packing_operators[] = {
     {"pack", {"weight"}, &pack, {0},
      "Copy a weight of shape (out_features, in_features) into the kernels' layout.\n\n"
      "linear() takes the result as its weight, and then a row's result does not\n"
-     "depend on the other rows. Later changes to `weight` do not reach the copy.\n\n"
+     "depend on the other rows. Later changes to `weight` do not reach the copy.\n"
+     "With a first axis more, here and in the other packing functions, the result is\n"
+     "a stack of weights, whose mT is for grouped_mm().\n\n"
      "`quantize` stores a floating-point weight as 'bf16', as 'int8' with a scale for\n"
      "each output, or as 'int4' with a scale for each `group_size` weights (32, 64,\n"
      "128, 256 or 512; 32 by default). It then takes float32, bfloat16 and float16\n"

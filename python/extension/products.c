@@ -40,6 +40,27 @@ static const family linear = {
     .positional_options = 1,
 };
 
+static mf_status call_grouped(entry_point Py_UNUSED(entry), const mf_context *context,
+                              mf_tensor *out, const arguments *given) {
+    const mf_scalar *parameters = given->activation.parameters;
+    mf_grouped_mm_options options = {.offs = given->tensors[2],
+                                     .bias = given->tensors[3],
+                                     .activation = given->activation.kind,
+                                     .activation_parameters = {parameters[0], parameters[1]},
+                                     .gate = given->tensors[4],
+                                     .residual = given->tensors[5]};
+    return mf_grouped_mm(context, out, given->tensors[0], given->tensors[1], &options);
+}
+
+static const family grouped = {
+    .call = call_grouped,
+    .options = {{"offs", INDICES, "None"},
+                {"bias", TENSOR, "None"},
+                {"activation", ACTIVATION, "None"},
+                {"gate", TENSOR, "None"},
+                {"residual", TENSOR, "None"}},
+};
+
 static mf_status call_scaled(entry_point Py_UNUSED(entry), const mf_context *context,
                              mf_tensor *out, const arguments *given) {
     mf_scaled_mm_options options = {.scale_a = given->tensors[2],
@@ -94,6 +115,16 @@ const operator_row product_operators[] = {
      "activation(input @ weight.T + bias) * gate + residual, as one fused product.\n\n"
      "`input` is (..., in_features). `weight` is (out_features, in_features), and\n"
      "may come from pack(). `bias`, `gate` and `residual` broadcast to the result."},
+    {"grouped_mm", {"mat_a", "mat_b"}, &grouped, {0},
+     "Products of different sizes as one job, such as those of a mixture of experts.\n\n"
+     "`offs` has each group's end along the axis that is cut:\n\n"
+     "    (m, k) and (groups, k, n) cut m, and give (m, n)\n"
+     "    (groups, m, k) and (k, n) cut n, and give (m, n)\n"
+     "    (m, k) and (k, n) cut k, and give (groups, m, n)\n"
+     "    (groups, m, k) and (groups, k, n) take no `offs`, and are bmm()\n\n"
+     "`mat_b` may be the mT of a packed stack. `bias` is (groups, n), or broadcasts to\n"
+     "that. The result is t * gate + residual, where t is activation(product + bias)\n"
+     "in the groups, and 0 past the last of them."},
     {"int_mm", {"input", "mat2"}, &plain, {.plain = mf_int_mm},
      "mm() of an int8 or uint8 `input` and an int8 `mat2`, with an exact int32 result."},
     {"scaled_mm", {"input", "mat2"}, &scaled, {0},

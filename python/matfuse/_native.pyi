@@ -41,7 +41,7 @@ _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 @final
 class PackedWeight:
     @property
-    def shape(self) -> tuple[int, int]: ...
+    def shape(self) -> tuple[int, ...]: ...
     @property
     def dtype(self) -> np.dtype[Any]: ...
     @property
@@ -56,6 +56,9 @@ class PackedWeight:
     def group_size(self) -> int | None: ...
     @property
     def T(self) -> PackedWeight: ...  # noqa: N802
+    @property
+    def mT(self) -> PackedWeight: ...  # noqa: N802
+    def __getitem__(self, index: SupportsIndex, /) -> PackedWeight: ...
     def __copy__(self) -> PackedWeight: ...
     def __deepcopy__(self, memo: object, /) -> PackedWeight: ...
 
@@ -203,6 +206,18 @@ def linear(
     weight: _Factor,
     bias: _Array | None = None,
     *,
+    activation: _Activation = None,
+    gate: _Array | None = None,
+    residual: _Array | None = None,
+    out: _Kind | None = None,
+    out_dtype: object = None,
+) -> _Kind: ...
+def grouped_mm(
+    mat_a: _Kind,
+    mat_b: _Factor,
+    *,
+    offs: _Array | Sequence[int] | None = None,
+    bias: _Array | None = None,
     activation: _Activation = None,
     gate: _Array | None = None,
     residual: _Array | None = None,

@@ -1,5 +1,14 @@
 #include "core/problem.h"
 
+void mf_drop_factors(mf_problem *problem, char *data[]) {
+    static _Alignas(MF_CACHE_LINE) char nothing[MF_CACHE_LINE];
+    problem->k = 0;
+    problem->terms = 1;
+    problem->packed.isa = MF_ISA_BEST;
+    problem->operands[MF_A] = problem->operands[MF_B] = (mf_operand){.dtype = problem->math};
+    data[MF_A] = data[MF_B] = nothing;
+}
+
 static void drop_axis(mf_problem *problem, int dropped) {
     problem->batch_rank--;
     for (int axis = dropped; axis < problem->batch_rank; axis++) {

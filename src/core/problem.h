@@ -27,10 +27,12 @@ typedef struct mf_operand {
 } mf_operand;
 
 /* The start of a packed weight. Its elements follow MF_PACKED_HEADER bytes on, which is b's address
- * for a back end. */
+ * for a back end. A stack is such a header, and then whole packed weights, each with its own. */
 typedef struct mf_packed {
     uint64_t mark; /* MF_PACKED_MARK */
     int64_t n, k;
+    int32_t count; /* of a stack's weights, or 1 */
+    bool is_stack;
     mf_dtype dtype;
     mf_isa isa;
     int format;             /* in the table of formats; 0 if it is not quantised */
@@ -40,7 +42,7 @@ typedef struct mf_packed {
     /* Its strides as b. For panels, `row` is that of the widened words, and `column` leads only to
      * the start of a panel. */
     int64_t row, column;
-    int64_t bytes; /* of the elements */
+    int64_t bytes; /* of one weight's elements */
     mf_coding coding;
 } mf_packed;
 
@@ -59,10 +61,29 @@ static inline bool mf_same_form(const mf_packed *one, const mf_packed *other) {
 
 #define MF_PACKED_MARK UINT64_C(0x6d66207061636b73)
 
-/* Whether a packed weight's tensor is (in_features, out_features). A stride of 1 marks the former.
- */
+/* The bytes from one of a stack's weights to the next. */
+static inline int64_t mf_stack_stride(const mf_packed *packed) {
+    return MF_PACKED_HEADER + mf_round_up(packed->bytes, MF_CACHE_LINE);
+}
+
+/* The memory of a weight or a stack, with its headers. */
+static inline int64_t mf_packed_bytes(const mf_packed *packed) {
+    return MF_PACKED_HEADER +
+           (packed->is_stack ? packed->count * mf_stack_stride(packed) : packed->bytes);
+}
+
+/* One of a stack's weights. A lone weight is its own first. */
+static inline mf_packed *mf_weight_at(const mf_packed *packed, int64_t index) {
+    int64_t offset = packed->is_stack ? MF_PACKED_HEADER + index * mf_stack_stride(packed) : 0;
+    return (mf_packed *)((char *)packed + offset);
+}
+
+/* The strides of a packed tensor only tell its axes apart. */
+enum { MF_AXIS_OF_OUTPUTS, MF_AXIS_OF_INPUTS, MF_AXIS_OF_STACK };
+
+/* Whether a packed tensor's last axes are (in_features, out_features). */
 static inline bool mf_is_transposed_weight(const mf_tensor *packed) {
-    return packed->strides[1] != 1;
+    return packed->strides[packed->rank - 1] != MF_AXIS_OF_INPUTS;
 }
 
 static inline bool mf_is_quantized_weight(const mf_tensor *tensor) {
@@ -95,7 +116,8 @@ MF_INLINE bool mf_is_quantized(const mf_problem *problem) {
 
 /* The address of b's elements, from that of its tensor. */
 MF_INLINE char *mf_elements_of_b(const mf_problem *problem, const void *data) {
-    return problem->packed.isa ? (char *)data + MF_PACKED_HEADER : (char *)data;
+    if (!problem->packed.isa) return (char *)data;
+    return (char *)data + (problem->packed.is_stack ? 2 * MF_PACKED_HEADER : MF_PACKED_HEADER);
 }
 
 /* The flags that a factor is read with. Its negation can go into alpha instead, unless it wraps. */
@@ -103,6 +125,10 @@ MF_INLINE uint32_t mf_factor_flags(const mf_tensor *factor) {
     if (!factor->flags) return 0;
     return mf_value_flags(factor) & (mf_is_integer(factor->dtype) ? MF_NEGATE : MF_CONJUGATE);
 }
+
+/* For factors that are not to be read. They may have no address, so nothing may step through them.
+ */
+void mf_drop_factors(mf_problem *problem, char *data[]);
 
 /* Leaves as few batch axes as the strides allow, by folding them into the rows or each other. */
 void mf_fold_batch(mf_problem *problem);

@@ -25,12 +25,11 @@ static MF_COLD mf_status refuse_sizes(const mf_operator *op, const mf_tensor *a,
                    b_size);
 }
 
-/* A packed weight has the strides (0, 1), or (1, 0) once transposed, which mark its k axis. */
 static MF_NOINLINE mf_status read_packed(const mf_operator *op, const mf_tensor *b, int k_axis,
-                                         mf_problem *problem) {
+                                         int n_axis, bool summed, mf_problem *problem) {
     const mf_packed *packed = b->data;
-    if (b->rank != 2 || b->device || !mf_is_address(packed, MF_CACHE_LINE) ||
-        packed->mark != MF_PACKED_MARK || packed->dtype != b->dtype)
+    if (b->device || !mf_is_address(packed, MF_CACHE_LINE) || packed->mark != MF_PACKED_MARK ||
+        packed->dtype != b->dtype || b->rank != 2 + packed->is_stack)
         return MF_FAIL(MF_ERROR_VALUE, op->name,
                        "%s has the flag MF_PACKED, but is not what mf_pack made", op->b);
     if (mf_factor_flags(b))
@@ -38,11 +37,20 @@ static MF_NOINLINE mf_status read_packed(const mf_operator *op, const mf_tensor 
                        "%s is packed, so it cannot be conjugated or negated: pack the conjugate or "
                        "the negative",
                        op->b);
-    if (b->strides[k_axis] != 1)
+    if (packed->is_stack && (b->strides[0] != MF_AXIS_OF_STACK || b->sizes[0] != packed->count))
+        return MF_FAIL(MF_ERROR_VALUE, op->name,
+                       "%s is a packed stack of %d weights, which must stay along its first axis: "
+                       "transpose only the last two",
+                       op->b, (int)packed->count);
+    if (packed->is_stack && summed)
+        return MF_FAIL(MF_ERROR_VALUE, op->name,
+                       "%s is a packed stack, which cannot be summed over: use bmm, and then sum",
+                       op->b);
+    if (b->strides[k_axis] != MF_AXIS_OF_INPUTS)
         return MF_FAIL(MF_ERROR_VALUE, op->name,
                        "%s is packed, so the product must run along its in_features: transpose it",
                        op->b);
-    if (packed->k != b->sizes[k_axis] || packed->n != b->sizes[1 - k_axis])
+    if (packed->k != b->sizes[k_axis] || packed->n != b->sizes[n_axis])
         return MF_FAIL(MF_ERROR_SHAPE, op->name,
                        "%s has shape %s, but was packed from a weight of shape (%" PRId64
                        ", %" PRId64 ")",
@@ -72,7 +80,9 @@ static MF_NOINLINE mf_status describe_batch(const mf_operator *op, const mf_tens
             return refuse_sizes(op, a, b, "batch", a_size, b_size);
         int64_t count = a_size == 1 ? b_size : a_size;
         int64_t a_stride = a_size > 1 ? a->strides[a_axis] * size : 0;
-        int64_t b_stride = b_size > 1 ? b->strides[b_axis] * b_element : 0;
+        int64_t b_stride = b_size <= 1            ? 0
+                           : b->flags & MF_PACKED ? mf_stack_stride(&problem->packed)
+                                                  : b->strides[b_axis] * b_element;
         if (summed && axis == 0) {
             problem->terms = count;
             problem->operands[MF_A].term = a_stride;
@@ -122,7 +132,7 @@ MF_INLINE mf_status describe_factors(mf_dtype bare, const mf_operator *op, const
     right->flags = bare ? 0 : mf_factor_flags(b);
     problem->k = a->sizes[a->rank - 1];
     problem->packed.isa = MF_ISA_BEST;
-    if (b->flags & MF_PACKED) MF_TRY(read_packed(op, b, k_axis, problem));
+    if (b->flags & MF_PACKED) MF_TRY(read_packed(op, b, k_axis, n_axis, summed, problem));
     if (b->sizes[k_axis] != problem->k)
         return refuse_sizes(op, a, b, "inner", problem->k, b->sizes[k_axis]);
 
@@ -184,15 +194,30 @@ MF_INLINE mf_status describe_out(mf_dtype bare, const mf_operator *op, const mf_
     return MF_OK;
 }
 
-/* The factors are not to be read, and may have no address, so nothing may step through them. */
-static MF_NOINLINE void drop_factors(mf_call *call) {
-    static _Alignas(MF_CACHE_LINE) char nothing[MF_CACHE_LINE];
-    call->problem.k = 0;
-    call->problem.terms = 1;
-    call->problem.packed.isa = MF_ISA_BEST;
-    call->problem.operands[MF_A] = call->problem.operands[MF_B] =
-        (mf_operand){.dtype = call->problem.math};
-    call->data[MF_A] = call->data[MF_B] = nothing;
+MF_INLINE void begin_without_epilogue(const mf_operator *op, const mf_tensor *a, const mf_tensor *b,
+                                      mf_call *call) {
+    mf_problem *problem = &call->problem;
+    problem->function = op->name;
+    problem->left = MF_A;
+    problem->right = MF_B;
+    problem->operand_count = MF_FIRST_EXTRA;
+    problem->stage_count = problem->amax = 0;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it loses sight of mf_check_tensor_at
+    call->data[MF_A] = a->data;
+    call->data[MF_B] = mf_elements_of_b(problem, b->data);
+}
+
+mf_status mf_describe_factors(const mf_operator *op, const mf_tensor *a, const mf_tensor *b,
+                              mf_result_shape *shape, mf_call *call) {
+    call->place = mf_place_of(a, op->a);
+    MF_TRY(describe_factors(MF_DTYPE_NONE, op, a, b, false, call->place, &call->problem, shape));
+    begin_without_epilogue(op, a, b, call);
+    return MF_OK;
+}
+
+mf_status mf_describe_out(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
+                          const mf_tensor *b, const mf_result_shape *shape, mf_call *call) {
+    return describe_out(MF_DTYPE_NONE, op, out, a, b, false, call->place, shape, call);
 }
 
 MF_INLINE mf_status describe(mf_dtype bare, const mf_operator *op, const mf_tensor *out,
@@ -209,26 +234,13 @@ MF_INLINE mf_status describe(mf_dtype bare, const mf_operator *op, const mf_tens
         MF_TRY(mf_check_device_types(op, a, b));
         problem->fast_sums = options && options->use_fast_accum;
     }
-    problem->function = op->name;
-    problem->left = MF_A;
-    problem->right = MF_B;
-    problem->operand_count = MF_FIRST_EXTRA;
-    problem->stage_count = problem->amax = 0;
-    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it loses sight of mf_check_tensor_at
-    call->data[MF_A] = a->data;
-    call->data[MF_B] = mf_elements_of_b(problem, b->data);
+    begin_without_epilogue(op, a, b, call);
     if (problem->terms == 0) problem->k = 0;
     static const mf_product_options defaults;
     bool negated = !bare && !mf_is_integer(a->dtype) && (a->flags ^ b->flags) & MF_NEGATE;
     if (options || negated)
         MF_TRY(mf_describe_epilogue(op, options ? options : &defaults, negated, &shape, call));
-    if (call->empty) return MF_OK;
-
-    if (problem->k == 0) drop_factors(call);
-    problem->matrices = 1;
-    for (int axis = 0; axis < problem->batch_rank; axis++)
-        problem->matrices *= problem->batch[axis];
-    if (problem->batch_rank) mf_fold_batch(problem);
+    mf_complete_call(call);
     return MF_OK;
 }
 

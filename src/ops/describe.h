@@ -42,6 +42,23 @@ typedef struct mf_result_shape {
     int64_t sizes[MF_MAX_RANK];
 } mf_result_shape;
 
+/* That function's steps, for an operator with shapes of its own: these two, mf_describe_epilogue
+ * and mf_complete_call. */
+mf_status mf_describe_factors(const mf_operator *op, const mf_tensor *a, const mf_tensor *b,
+                              mf_result_shape *shape, mf_call *call);
+mf_status mf_describe_out(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
+                          const mf_tensor *b, const mf_result_shape *shape, mf_call *call);
+
+MF_INLINE void mf_complete_call(mf_call *call) {
+    if (call->empty) return;
+    mf_problem *problem = &call->problem;
+    if (problem->k == 0) mf_drop_factors(problem, call->data);
+    problem->matrices = 1;
+    for (int axis = 0; axis < problem->batch_rank; axis++)
+        problem->matrices *= problem->batch[axis];
+    if (problem->batch_rank) mf_fold_batch(problem);
+}
+
 /* Fills in an operand's strides from a tensor that broadcasts to the result. */
 MF_INLINE void mf_bind_like_result(mf_operand *operand, const mf_tensor *tensor,
                                    const mf_result_shape *shape, int batch_rank) {
@@ -71,6 +88,27 @@ mf_status mf_check_device_types(const mf_operator *op, const mf_tensor *a, const
 /* Checks the type of one of the epilogue's tensors. */
 mf_status mf_check_operand_type(const mf_operator *op, const char *name, mf_dtype given,
                                 const mf_problem *problem);
+
+static inline mf_step mf_activation_step(mf_activation activation, const mf_scalar parameters[2]) {
+    return (mf_step){.kind = MF_STEP_ACTIVATION,
+                     .activation = activation,
+                     .activation_parameters = {parameters[0], parameters[1]}};
+}
+
+/* Lists the steps of t * gate + residual, with their names, and returns their count. */
+static inline int mf_gate_and_residual(const mf_tensor *gate, const mf_tensor *residual,
+                                       mf_step steps[2], const char *names[2]) {
+    int count = 0;
+    if (gate) {
+        names[count] = "gate";
+        steps[count++] = (mf_step){.kind = MF_STEP_MUL, .tensor = gate};
+    }
+    if (residual) {
+        names[count] = "residual";
+        steps[count++] = (mf_step){.kind = MF_STEP_ADD, .tensor = residual};
+    }
+    return count;
+}
 
 /* Adds the stages and their operands. Sets k to 0 if alpha is. `negated` turns alpha's sign. */
 mf_status mf_describe_epilogue(const mf_operator *op, const mf_product_options *options,

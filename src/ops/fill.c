@@ -101,3 +101,11 @@ mf_status mf_fill_out(const mf_context *context, mf_fill *fill, mf_tensor *out, 
     fill->data[MF_TARGET] = out->data;
     return run(context, fill, out);
 }
+
+mf_status mf_copy_indices(const char *function, const mf_context *context, const mf_tensor *indices,
+                          mf_tensor *copy) {
+    if (!mf_element_count(indices)) return MF_OK;
+    MF_TRY(mf_make_dense(function, context, (mf_place){0}, MF_I64, indices->rank, indices->sizes,
+                         copy));
+    return mf_copy_checked(function, context, copy, indices);
+}

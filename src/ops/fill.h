@@ -31,3 +31,8 @@ mf_status mf_run_pointwise(const mf_context *context, mf_place place, mf_pointwi
  * overlapping. */
 mf_status mf_copy_checked(const char *function, const mf_context *context, const mf_tensor *to,
                           const mf_tensor *from);
+
+/* Makes a dense i64 copy of a sound tensor of integers on the CPU, unless that is empty. The caller
+ * frees it, whatever the status. */
+mf_status mf_copy_indices(const char *function, const mf_context *context, const mf_tensor *indices,
+                          mf_tensor *copy);

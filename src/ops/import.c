@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 const char *mf_block_format_name(mf_block_format format) {
     int index = mf_format_of_blocks(format);
@@ -25,7 +26,7 @@ mf_status mf_pack_blocks(const mf_context *context, mf_tensor *packed, const mf_
         return MF_FAIL(MF_ERROR_TYPE, function, "blocks is %s, but must be u8",
                        mf_dtype_name(blocks->dtype));
     const mf_weight_format *row = mf_formats[index];
-    int64_t bytes = blocks->sizes[1];
+    int64_t bytes = mf_columns_of(blocks);
     if (bytes % row->group_bytes)
         return MF_FAIL(MF_ERROR_SHAPE, function,
                        "blocks has shape %s, but a row of %s must be whole blocks of %" PRId64
@@ -33,11 +34,11 @@ mf_status mf_pack_blocks(const mf_context *context, mf_tensor *packed, const mf_
                        mf_format_shape(blocks).text, row->name, row->group_bytes);
 
     int64_t k = bytes / row->group_bytes * row->coding.group_blocks * MF_CODE_BLOCK;
-    mf_packed header = mf_begin_packed(context, index, MF_F32, blocks->sizes[0], k);
+    mf_packed header = mf_begin_packed(context, index, MF_F32, mf_rows_of(blocks), k);
+    mf_stack_like(&header, blocks);
     header.rounds_input = chosen.quantize_input;
-    mf_code_source source = {.pack = row->pack,
-                             .count = 1,
-                             .matrices = {{mf_as_matrix(blocks), bytes, .read_as = MF_U8}}};
+    mf_code_source source = {
+        .pack = row->pack, .count = 1, .matrices = {mf_as_source(blocks, MF_U8)}};
     return mf_make_codes(function, context, &source, header, 0, packed, NULL);
 }
 
@@ -45,7 +46,7 @@ static const char of_codes[] = "pack_codes";
 
 /* Checks the codes, and finds the weight's shape. */
 static mf_status read_codes(const mf_tensor *codes, int bits, const mf_pack_codes_options *options,
-                            mf_code_matrix *matrix, int64_t shape[2]) {
+                            mf_source_matrix *matrix, int64_t shape[2]) {
     static const char *const axes[] = {"out_features, in_features", "out_features, words",
                                        "in_features, out_features / 8"};
     static const char *const types[] = {"u8", "u8, i32 or u32", "i32 or u32"};
@@ -61,14 +62,15 @@ static mf_status read_codes(const mf_tensor *codes, int bits, const mf_pack_code
         return MF_FAIL(MF_ERROR_TYPE, of_codes, "codes is %s, but must be %s",
                        mf_dtype_name(codes->dtype), types[layout]);
 
-    *matrix = (mf_code_matrix){mf_as_matrix(codes), codes->sizes[1], .read_as = codes->dtype};
-    shape[0] = codes->sizes[0];
-    shape[1] = codes->sizes[1];
-    if (layout == MF_CODES_PACKED) shape[1] = codes->sizes[1] * (words ? 32 : 8) / bits;
+    *matrix = mf_as_source(codes, codes->dtype);
+    shape[0] = mf_rows_of(codes);
+    shape[1] = mf_columns_of(codes);
+    if (layout == MF_CODES_PACKED) shape[1] = shape[1] * (words ? 32 : 8) / bits;
     if (layout == MF_CODES_AWQ) {
-        *matrix = (mf_code_matrix){mf_transposed(matrix->matrix), codes->sizes[0], codes->dtype, 3};
-        shape[0] = 8 * codes->sizes[1];
-        shape[1] = codes->sizes[0];
+        shape[0] = 8 * mf_columns_of(codes);
+        shape[1] = matrix->columns = mf_rows_of(codes);
+        matrix->matrix = mf_transposed(matrix->matrix);
+        matrix->row_shift = 3;
     }
     int64_t k = options->in_features;
     if (k && (layout == MF_CODES_PACKED ? k < 0 || k > shape[1] : k != shape[1]))
@@ -82,10 +84,11 @@ static mf_status read_codes(const mf_tensor *codes, int bits, const mf_pack_code
 
 /* Checks the scales or the zero points. They are kept in the narrowest type that is sure to hold
  * them. */
-static mf_status read_groups(const char *name, const mf_tensor *tensor, int64_t outputs,
-                             mf_code_matrix *matrix) {
+static mf_status read_groups(const char *name, const mf_tensor *tensor, const mf_tensor *codes,
+                             int64_t outputs, mf_source_matrix *matrix) {
     MF_TRY(mf_check_matrix(of_codes, name, tensor, "out_features, groups"));
-    if (tensor->sizes[0] != outputs)
+    MF_TRY(mf_check_same_stack(of_codes, name, tensor, "codes", codes));
+    if (mf_rows_of(tensor) != outputs)
         return MF_FAIL(MF_ERROR_SHAPE, of_codes,
                        "%s has shape %s, but the codes have %" PRId64 " outputs", name,
                        mf_format_shape(tensor).text, outputs);
@@ -93,7 +96,7 @@ static mf_status read_groups(const char *name, const mf_tensor *tensor, int64_t 
     mf_dtype kept = given == MF_F16                                 ? MF_F16
                     : given == MF_BF16 || mf_types[given].size == 1 ? MF_BF16
                                                                     : MF_F32;
-    *matrix = (mf_code_matrix){mf_as_matrix(tensor), tensor->sizes[1], .read_as = kept};
+    *matrix = mf_as_source(tensor, kept);
     return MF_OK;
 }
 
@@ -108,7 +111,7 @@ static int64_t guess_group_size(int64_t k, int64_t groups) {
 
 static mf_status find_group(const mf_tensor *scales, int64_t given, mf_packed *header) {
     int64_t k = header->k;
-    int64_t groups = scales->sizes[1];
+    int64_t groups = mf_columns_of(scales);
     if (given < 0 || (given % MF_CODE_BLOCK && given != k))
         return MF_FAIL(MF_ERROR_VALUE, of_codes,
                        "group_size is %" PRId64 ", but must be a multiple of 32, or in_features",
@@ -124,41 +127,47 @@ static mf_status find_group(const mf_tensor *scales, int64_t given, mf_packed *h
     return MF_OK;
 }
 
-static float element_of(const mf_code_matrix *from, int64_t row, int64_t column) {
+static float element_of(const mf_source_matrix *from, int64_t index, int64_t row, int64_t column) {
     float value = 0;
     mf_matrix to = mf_dense_matrix((char *)&value, 0, MF_F32);
-    mf_matrix element = mf_matrix_at(from->matrix, row, column);
+    mf_matrix element = mf_matrix_at(mf_source_at(from, index), row, column);
     mf_convert(&mf_set_portable, &to, &element, 1, 1);
     return value;
 }
 
-/* Names the value for which the packer refused this output. */
-static MF_COLD mf_status refuse_output(const mf_code_source *source, int bits, int64_t output) {
+/* Names the value for which the packer refused an output. */
+static MF_COLD mf_status refuse_output(const mf_code_source *source, const mf_packed *header,
+                                       int bits, int64_t refused) {
+    int64_t index = refused / header->n;
+    int64_t output = refused % header->n;
+    char in_stack[16] = "";
+    if (header->is_stack) (void)snprintf(in_stack, sizeof in_stack, "%d, ", (int)index);
     for (int i = 1; i < source->count; i++) {
         for (int64_t j = 0; j < source->matrices[i].columns; j++) {
-            float value = element_of(&source->matrices[i], output, j);
+            float value = element_of(&source->matrices[i], index, output, j);
             if (isfinite(value)) continue;
             return MF_FAIL(MF_ERROR_VALUE, of_codes,
-                           "%s[%" PRId64 ", %" PRId64 "] is %g in f32, but must be finite",
-                           i == 1 ? "scales" : "zero_points", output, j, (double)value);
+                           "%s[%s%" PRId64 ", %" PRId64 "] is %g in f32, but must be finite",
+                           i == 1 ? "scales" : "zero_points", in_stack, output, j, (double)value);
         }
     }
-    const mf_code_matrix *codes = &source->matrices[0];
+    const mf_source_matrix *codes = &source->matrices[0];
     int64_t j = 0;
-    while (j < codes->columns - 1 && element_of(codes, output, j) < (float)(1 << bits)) j++;
+    while (j < codes->columns - 1 && element_of(codes, index, output, j) < (float)(1 << bits)) j++;
     return MF_FAIL(MF_ERROR_VALUE, of_codes,
-                   "codes[%" PRId64 ", %" PRId64
+                   "codes[%s%" PRId64 ", %" PRId64
                    "] is %g, which is out of range: with %d bits a code is at most %d",
-                   output, j, (double)element_of(codes, output, j), bits, (1 << bits) - 1);
+                   in_stack, output, j, (double)element_of(codes, index, output, j), bits,
+                   (1 << bits) - 1);
 }
 
 static mf_status read_zero_points(const mf_tensor *zero_points, const mf_tensor *scales,
-                                  mf_code_matrix *matrix) {
-    MF_TRY(read_groups("zero_points", zero_points, scales->sizes[0], matrix));
+                                  const mf_tensor *codes, mf_source_matrix *matrix) {
+    MF_TRY(read_groups("zero_points", zero_points, codes, mf_rows_of(scales), matrix));
     if (mf_is_complex(zero_points->dtype))
         return MF_FAIL(MF_ERROR_TYPE, of_codes, "zero_points is %s, but must be real",
                        mf_dtype_name(zero_points->dtype));
-    if (zero_points->sizes[1] == scales->sizes[1]) return MF_OK;
+    if (mf_columns_of(zero_points) == mf_columns_of(scales)) return MF_OK;
     return MF_FAIL(MF_ERROR_SHAPE, of_codes,
                    "zero_points has shape %s and scales has shape %s, but they must be the same",
                    mf_format_shape(zero_points).text, mf_format_shape(scales).text);
@@ -175,14 +184,15 @@ mf_status mf_pack_codes(const mf_context *context, mf_tensor *packed, const mf_t
     mf_code_source source = {.argument = &chosen.layout, .count = zero_points ? 3 : 2};
     int64_t shape[2] = {0};
     MF_TRY(read_codes(codes, bits, &chosen, &source.matrices[0], shape));
-    MF_TRY(read_groups("scales", scales, shape[0], &source.matrices[1]));
+    MF_TRY(read_groups("scales", scales, codes, shape[0], &source.matrices[1]));
     if (!mf_is_plain_float(scales->dtype))
         return MF_FAIL(MF_ERROR_TYPE, of_codes, "scales is %s, but must be f64, f32, bf16 or f16",
                        mf_dtype_name(scales->dtype));
-    if (zero_points) MF_TRY(read_zero_points(zero_points, scales, &source.matrices[2]));
+    if (zero_points) MF_TRY(read_zero_points(zero_points, scales, codes, &source.matrices[2]));
 
     mf_packed header =
         mf_begin_packed(context, mf_format_of_codes(bits), MF_F32, shape[0], shape[1]);
+    mf_stack_like(&header, codes);
     MF_TRY(find_group(scales, chosen.group_size, &header));
     header.rounds_input = chosen.quantize_input;
     header.coding.scale_type = source.matrices[1].read_as;
@@ -191,5 +201,5 @@ mf_status mf_pack_codes(const mf_context *context, mf_tensor *packed, const mf_t
     source.pack = mf_formats[header.format]->pack;
     int64_t refused = -1;
     MF_TRY(mf_make_codes(of_codes, context, &source, header, 0, packed, &refused));
-    return refused < 0 ? MF_OK : refuse_output(&source, bits, refused);
+    return refused < 0 ? MF_OK : refuse_output(&source, &header, bits, refused);
 }

@@ -41,17 +41,17 @@ mf_status mf_pack(const mf_context *context, mf_tensor *packed, const mf_tensor 
     MF_TRY(mf_complete_pack_options(function, &chosen, weight->dtype));
 
     mf_packed header = mf_begin_packed(context, (int)chosen.quantize, weight->dtype,
-                                       weight->sizes[0], weight->sizes[1]);
+                                       mf_rows_of(weight), mf_columns_of(weight));
+    mf_stack_like(&header, weight);
     /* A float's negation stays a flag, which goes into each product's alpha. */
-    mf_matrix values = mf_as_matrix(weight);
-    uint32_t flags = values.flags & ~mf_factor_flags(weight);
-    values.flags &= ~flags;
+    mf_source_matrix values = mf_as_source(weight, MF_F32);
+    uint32_t flags = values.matrix.flags & ~mf_factor_flags(weight);
+    values.matrix.flags &= ~flags;
     if (!mf_has_codes(&header))
         return mf_make_words(function, context, &values, header, flags, packed);
     header.rounds_input = chosen.quantize_input;
     if (chosen.group_size) header.coding.group_blocks = chosen.group_size / MF_CODE_BLOCK;
-    mf_code_source source = {.pack = mf_formats[header.format]->pack,
-                             .count = 1,
-                             .matrices = {{values, header.k, .read_as = MF_F32}}};
+    mf_code_source source = {
+        .pack = mf_formats[header.format]->pack, .count = 1, .matrices = {values}};
     return mf_make_codes(function, context, &source, header, flags, packed, NULL);
 }

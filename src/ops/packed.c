@@ -4,14 +4,24 @@
 #include "cpu/product/methods/dots.h"
 #include "ops/private.h"
 
+#include <inttypes.h>
+
+static bool has_shape_of(const mf_tensor *tensor, const mf_packed *header) {
+    if (tensor->rank != 2 + header->is_stack) return false;
+    if (header->is_stack &&
+        (tensor->strides[0] != MF_AXIS_OF_STACK || tensor->sizes[0] != header->count))
+        return false;
+    bool transposed = mf_is_transposed_weight(tensor);
+    return mf_rows_of(tensor) == (transposed ? header->k : header->n) &&
+           mf_columns_of(tensor) == (transposed ? header->n : header->k);
+}
+
 mf_status mf_check_packed(const char *function, const mf_tensor *tensor, const mf_packed **packed) {
     MF_TRY(mf_check_tensor(function, "packed", tensor, MF_WEIGHT_FLAGS, &(mf_span){0}));
     const mf_packed *header = *packed = tensor->data;
-    int k_axis = !mf_is_transposed_weight(tensor);
-    if (tensor->flags & MF_PACKED && tensor->rank == 2 && mf_is_address(header, MF_CACHE_LINE) &&
+    if (tensor->flags & MF_PACKED && mf_is_address(header, MF_CACHE_LINE) &&
         header->mark == MF_PACKED_MARK && header->dtype == tensor->dtype &&
-        header->k == tensor->sizes[k_axis] && header->n == tensor->sizes[1 - k_axis] &&
-        !mf_factor_flags(tensor))
+        has_shape_of(tensor, header) && !mf_factor_flags(tensor))
         return MF_OK;
     return MF_FAIL(MF_ERROR_VALUE, function,
                    "packed must be a whole packed weight or its transpose, but is a%s of shape %s",
@@ -22,9 +32,24 @@ mf_status mf_check_packed(const char *function, const mf_tensor *tensor, const m
 mf_status mf_check_matrix(const char *function, const char *name, const mf_tensor *tensor,
                           const char *axes) {
     MF_TRY(mf_check_tensor(function, name, tensor, MF_INPUT_FLAGS, &(mf_span){0}));
-    if (tensor->rank == 2) return MF_OK;
-    return MF_FAIL(MF_ERROR_SHAPE, function, "%s has shape %s, but must have 2 axes: (%s)", name,
-                   mf_format_shape(tensor).text, axes);
+    if (tensor->rank != 2 && tensor->rank != 3)
+        return MF_FAIL(MF_ERROR_SHAPE, function,
+                       "%s has shape %s, but must have 2 axes: (%s), or 3 for a stack", name,
+                       mf_format_shape(tensor).text, axes);
+    if (tensor->rank == 2 || tensor->sizes[0] <= MF_MAX_STACK) return MF_OK;
+    return MF_FAIL(MF_ERROR_LIMIT, function,
+                   "%s has shape %s, but a stack may have at most %d weights", name,
+                   mf_format_shape(tensor).text, MF_MAX_STACK);
+}
+
+mf_status mf_check_same_stack(const char *function, const char *name, const mf_tensor *tensor,
+                              const char *other_name, const mf_tensor *other) {
+    if (tensor->rank == other->rank && (tensor->rank == 2 || tensor->sizes[0] == other->sizes[0]))
+        return MF_OK;
+    return MF_FAIL(MF_ERROR_SHAPE, function,
+                   "%s has shape %s and %s has shape %s, but they must both be matrices, or "
+                   "stacks of as many",
+                   name, mf_format_shape(tensor).text, other_name, mf_format_shape(other).text);
 }
 
 mf_status mf_check_input_quantization(const char *function, mf_quantization quantize_input) {
@@ -33,10 +58,14 @@ mf_status mf_check_input_quantization(const char *function, mf_quantization quan
                    (int)quantize_input);
 }
 
-mf_matrix mf_as_matrix(const mf_tensor *tensor) {
+mf_source_matrix mf_as_source(const mf_tensor *tensor, mf_dtype read_as) {
     int64_t size = mf_types[tensor->dtype].size;
-    return (mf_matrix){tensor->data, mf_stride(tensor, 0) * size, mf_stride(tensor, 1) * size,
-                       tensor->dtype, mf_value_flags(tensor)};
+    int last = tensor->rank - 1;
+    mf_matrix first = {tensor->data, mf_stride(tensor, last - 1) * size,
+                       mf_stride(tensor, last) * size, tensor->dtype, mf_value_flags(tensor)};
+    bool steps = tensor->rank == 3 && mf_element_count(tensor);
+    return (mf_source_matrix){first, tensor->sizes[last], read_as,
+                              .next = steps ? mf_stride(tensor, 0) * size : 0};
 }
 
 mf_packed mf_begin_packed(const mf_context *context, int format, mf_dtype dtype, int64_t n,
@@ -44,6 +73,7 @@ mf_packed mf_begin_packed(const mf_context *context, int format, mf_dtype dtype,
     mf_packed header = {.mark = MF_PACKED_MARK,
                         .n = n,
                         .k = k,
+                        .count = 1,
                         .dtype = dtype,
                         .isa = mf_cpu_kernel_set(context, MF_ISA_BEST)->isa,
                         .format = format,
@@ -53,18 +83,28 @@ mf_packed mf_begin_packed(const mf_context *context, int format, mf_dtype dtype,
     return header;
 }
 
-static mf_tensor as_tensor(mf_packed *made, uint32_t flags) {
-    return (mf_tensor){.data = made,
-                       .dtype = made->dtype,
-                       .rank = 2,
-                       .flags = MF_PACKED | MF_READ_ONLY | flags,
-                       .sizes = {made->n, made->k},
-                       .strides = {0, 1},
-                       .owner = made};
+void mf_stack_like(mf_packed *header, const mf_tensor *source) {
+    header->is_stack = source->rank == 3;
+    header->count = header->is_stack ? (int32_t)source->sizes[0] : 1;
 }
 
-mf_status mf_make_words(const char *function, const mf_context *context, const mf_matrix *weight,
-                        mf_packed header, uint32_t flags, mf_tensor *packed) {
+static mf_tensor as_tensor(mf_packed *made, uint32_t flags) {
+    const int64_t sizes[] = {made->count, made->n, made->k};
+    static const int64_t strides[] = {MF_AXIS_OF_STACK, MF_AXIS_OF_OUTPUTS, MF_AXIS_OF_INPUTS};
+    mf_tensor tensor = {.data = made,
+                        .dtype = made->dtype,
+                        .flags = MF_PACKED | MF_READ_ONLY | flags,
+                        .owner = made};
+    for (int axis = !made->is_stack; axis < MF_COUNT(sizes); axis++, tensor.rank++) {
+        tensor.sizes[tensor.rank] = sizes[axis];
+        tensor.strides[tensor.rank] = strides[axis];
+    }
+    return tensor;
+}
+
+mf_status mf_make_words(const char *function, const mf_context *context,
+                        const mf_source_matrix *weight, mf_packed header, uint32_t flags,
+                        mf_tensor *packed) {
     header.in_panels = mf_wants_panels(context, &header);
     mf_packed *made = NULL;
     MF_TRY(mf_pack_words(function, context, weight, header, &made));
@@ -94,15 +134,29 @@ mf_status mf_get_packed_info(mf_packed_info *info, const mf_tensor *packed) {
         .quantize = format <= MF_QUANTIZE_INT4 ? (mf_quantization)format : MF_QUANTIZE_NONE,
         .quantize_input = header->rounds_input ? MF_QUANTIZE_INT8 : MF_QUANTIZE_NONE,
         .group_size = mf_min(group, header->k),
-        .bytes = MF_PACKED_HEADER + header->bytes,
+        .bytes = mf_packed_bytes(header),
     };
     return MF_OK;
 }
 
+mf_tensor mf_select_packed(const mf_tensor *stack, int64_t index) {
+    static const char function[] = "select_packed";
+    static const mf_tensor invalid = {.dtype = MF_DTYPE_INVALID};
+    const mf_packed *header = NULL;
+    if (mf_check_packed(function, stack, &header)) return invalid;
+    if (!header->is_stack || index < 0 || index >= header->count)
+        return MF_FAIL(
+            invalid, function,
+            "the packed tensor has shape %s, so it is not a stack with a weight %" PRId64,
+            mf_format_shape(stack).text, index);
+    mf_tensor view = as_tensor(mf_weight_at(header, index), mf_value_flags(stack));
+    return mf_transpose(&view, 0, mf_is_transposed_weight(stack));
+}
+
 bool mf_can_join_packed(const mf_tensor *one, const mf_tensor *other) {
     const mf_packed *first = one->data;
-    return mf_has_codes(first) && mf_same_form(first, other->data) &&
-           mf_value_flags(one) == mf_value_flags(other);
+    return one->rank == 2 && other->rank == 2 && mf_has_codes(first) &&
+           mf_same_form(first, other->data) && mf_value_flags(one) == mf_value_flags(other);
 }
 
 /* The argument is the parts. */

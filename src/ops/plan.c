@@ -52,7 +52,8 @@ static MF_COLD mf_status refuse_address(const mf_plan *plan, int operand, const 
 
 static mf_status check_packed(const mf_packed *kept, const mf_packed *packed) {
     if (mf_is_address(packed, MF_CACHE_LINE) && packed->mark == MF_PACKED_MARK &&
-        packed->n == kept->n && mf_same_form(packed, kept))
+        packed->n == kept->n && packed->is_stack == kept->is_stack &&
+        packed->count == kept->count && mf_same_form(packed, kept))
         return MF_OK;
     return MF_FAIL(MF_ERROR_VALUE, "plan_run",
                    "b must be the data of a weight that is packed like the plan's");

@@ -47,12 +47,6 @@ mf_status mf_vdot(const mf_context *context, mf_tensor *out, const mf_tensor *in
     return mf_call_operator(&op, context, out, &conjugate, other, NULL);
 }
 
-static mf_step activation_step(mf_activation activation, const mf_scalar parameters[2]) {
-    return (mf_step){.kind = MF_STEP_ACTIVATION,
-                     .activation = activation,
-                     .activation_parameters = {parameters[0], parameters[1]}};
-}
-
 static mf_status add_product(const mf_operator *op, const mf_context *context, mf_tensor *out,
                              const mf_tensor *input, const mf_tensor *a, const mf_tensor *b,
                              const mf_addmm_options *options, bool sum_batch) {
@@ -60,7 +54,7 @@ static mf_status add_product(const mf_operator *op, const mf_context *context, m
     if (!options) options = &defaults;
     MF_TRY(MF_CHECK_RESERVED(op->name, "the options", options));
     if (!input) return MF_FAIL(MF_ERROR_VALUE, op->name, "input is NULL");
-    mf_step step = activation_step(options->activation, options->activation_parameters);
+    mf_step step = mf_activation_step(options->activation, options->activation_parameters);
     mf_product_options general = {.alpha = options->alpha,
                                   .beta = options->beta,
                                   .addend = input,
@@ -104,16 +98,8 @@ mf_status mf_linear(const mf_context *context, mf_tensor *out, const mf_tensor *
     if (!options) return mf_call_operator(&op, context, out, input, weight, NULL);
     MF_TRY(MF_CHECK_RESERVED(op.name, "the options", options));
     mf_step steps[3];
-    int count = 0;
-    steps[count++] = activation_step(options->activation, options->activation_parameters);
-    if (options->gate) {
-        names[count] = "gate";
-        steps[count++] = (mf_step){.kind = MF_STEP_MUL, .tensor = options->gate};
-    }
-    if (options->residual) {
-        names[count] = "residual";
-        steps[count++] = (mf_step){.kind = MF_STEP_ADD, .tensor = options->residual};
-    }
+    steps[0] = mf_activation_step(options->activation, options->activation_parameters);
+    int count = 1 + mf_gate_and_residual(options->gate, options->residual, steps + 1, names + 1);
     mf_product_options general = {.bias = options->bias, .steps = steps, .step_count = count};
     return mf_call_operator(&op, context, out, input, weight, &general);
 }

@@ -9,8 +9,8 @@
 #include <stdio.h>
 #include <string.h>
 
-static void log_product(const mf_problem *problem, const char *kernels, const char *method,
-                        int threads, double seconds) {
+void mf_log_product(const mf_problem *problem, const char *kernels, const char *method, int threads,
+                    double seconds) {
     bool turned = problem->left != MF_A;
     (void)fprintf(stderr,
                   "matfuse: %s %s batch=%" PRId64 " m=%" PRId64 " n=%" PRId64 " k=%" PRId64
@@ -46,7 +46,7 @@ mf_status mf_device_product(const mf_context *context, mf_place place, const mf_
     double start = machine->verbose ? mf_seconds() : 0;
     const char *method = NULL;
     MF_TRY(mf_relay(backend, backend->product(&queue, problem, data, &method)));
-    if (machine->verbose) log_product(problem, "cuda", method, 1, mf_seconds() - start);
+    if (machine->verbose) mf_log_product(problem, "cuda", method, 1, mf_seconds() - start);
     return MF_OK;
 }
 
@@ -89,8 +89,8 @@ mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
     if (problem->amax && status == MF_OK)
         memcpy(data[problem->amax], &(int32_t){amax}, sizeof(float));
     if (mf_leave(context, &entry) && status == MF_OK)
-        log_product(problem, schedule->set->name, schedule->method->name, schedule->threads,
-                    entry.seconds);
+        mf_log_product(problem, schedule->set->name, schedule->method->name, schedule->threads,
+                       entry.seconds);
     return status;
 }
 
@@ -103,15 +103,22 @@ MF_INLINE mf_status schedule_and_run(const mf_context *context, mf_call *call) {
     return mf_run_product(context, &call->problem, &schedule, call->data);
 }
 
+MF_INLINE mf_status run_call(const mf_context *context, mf_call *call, mf_tensor *out) {
+    if (!mf_is_to_be_made(out)) return schedule_and_run(context, call);
+    MF_TRY(mf_allocate_result(call->problem.function, context, &call->result));
+    call->data[MF_OUT] = call->result.data;
+    return mf_hand_over(schedule_and_run(context, call), &call->result, out);
+}
+
+mf_status mf_run_call(const mf_context *context, mf_call *call, mf_tensor *out) {
+    return run_call(context, call, out);
+}
+
 mf_status mf_call_operator(const mf_operator *op, const mf_context *context, mf_tensor *out,
                            const mf_tensor *a, const mf_tensor *b,
                            const mf_product_options *options) {
     mf_call call;
     MF_TRY(mf_begin_call(op->name, &context));
     MF_TRY(mf_describe_product(op, out, a, b, options, &call));
-    if (!mf_is_to_be_made(out)) return schedule_and_run(context, &call);
-
-    MF_TRY(mf_allocate_result(op->name, context, &call.result));
-    call.data[MF_OUT] = call.result.data;
-    return mf_hand_over(schedule_and_run(context, &call), &call.result, out);
+    return run_call(context, &call, out);
 }

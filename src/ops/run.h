@@ -5,6 +5,9 @@
 #include "cpu/product/schedule.h"
 #include "ops/describe.h"
 
+void mf_log_product(const mf_problem *problem, const char *kernels, const char *method, int threads,
+                    double seconds);
+
 /* Hands it to a GPU's back end, even if it is empty. */
 mf_status mf_device_product(const mf_context *context, mf_place place, const mf_problem *problem,
                             char *const data[]);
@@ -30,7 +33,10 @@ MF_INLINE mf_status mf_run_empty(const mf_problem *problem, char *const data[]) 
 #define MF_GENERAL_PRODUCT(function) \
     { .name = (function), .a = "a", .b = "b", .addend = "addend", .types = MF_ANY_TYPES }
 
-/* Checks, allocates if need be, schedules and runs. */
+/* Allocates out if need be, schedules and runs. */
+mf_status mf_run_call(const mf_context *context, mf_call *call, mf_tensor *out);
+
+/* The same, after it has checked and described the call. */
 mf_status mf_call_operator(const mf_operator *op, const mf_context *context, mf_tensor *out,
                            const mf_tensor *a, const mf_tensor *b,
                            const mf_product_options *options);

@@ -21,7 +21,12 @@ _Static_assert(sizeof(stored_header) == 56, "the header has no padding");
 
 static const char magic[8] = "MFPACKED";
 
-enum { NEGATED = 1, ROUNDS_INPUT = 2 };
+/* In a stack, the count of its weights follows the header. */
+enum { NEGATED = 1, ROUNDS_INPUT = 2, STACKED = 4 };
+
+static int64_t header_bytes(const mf_packed *header) {
+    return (int64_t)(sizeof(stored_header) + (header->is_stack ? sizeof(int64_t) : 0));
+}
 
 /* The type of the values of a weight that has no codes. */
 static mf_dtype value_type(const mf_packed *header) {
@@ -91,7 +96,8 @@ mf_status mf_save_packed(const mf_context *context, mf_tensor *bytes, const mf_t
         .dtype = (uint8_t)header->dtype,
         .scale_type = (uint8_t)header->coding.scale_type,
         .offset_type = (uint8_t)header->coding.offset_type,
-        .flags = (mf_value_flags(packed) ? NEGATED : 0) | (header->rounds_input ? ROUNDS_INPUT : 0),
+        .flags = (mf_value_flags(packed) ? NEGATED : 0) |
+                 (header->rounds_input ? ROUNDS_INPUT : 0) | (header->is_stack ? STACKED : 0),
         .n = header->n,
         .k = header->k,
         .group_blocks = header->coding.group_blocks,
@@ -101,17 +107,20 @@ mf_status mf_save_packed(const mf_context *context, mf_tensor *bytes, const mf_t
     append(stored.format, name, (int64_t)strlen(name));
 
     int64_t row = row_bytes(header);
-    int64_t size = (int64_t)sizeof stored + header->n * row;
+    int64_t outputs = header->count * header->n;
+    int64_t size = header_bytes(header) + outputs * row;
     mf_tensor made;
     MF_TRY(mf_make_dense(function, context, (mf_place){0}, MF_U8, 1, &size, &made));
     char *to = append(made.data, &stored, sizeof stored);
-    for (int64_t output = 0; row && output < header->n; output++, to += row) {
+    if (header->is_stack) to = append(to, &(int64_t){header->count}, sizeof(int64_t));
+    for (int64_t output = 0; row && output < outputs; output++, to += row) {
+        const mf_packed *weight = mf_weight_at(header, output / header->n);
         if (mf_has_codes(header)) {
-            save_codes(header, output, to);
+            save_codes(weight, output % header->n, to);
             continue;
         }
         mf_matrix values = mf_dense_matrix(to, row, value_type(header));
-        mf_unpack_output(header, output, &values);
+        mf_unpack_output(weight, output % header->n, &values);
     }
     *bytes = made;
     return MF_OK;
@@ -163,19 +172,21 @@ static mf_status read_header(const mf_context *context, const stored_header *sto
         (double)stored->n * (double)stored->k > (double)MF_MAX_ELEMENTS)
         return refuse_field("shape");
     *header = mf_begin_packed(context, format, dtype, stored->n, stored->k);
-    int allowed = (mf_is_integer(dtype) ? 0 : NEGATED) | (mf_has_codes(header) ? ROUNDS_INPUT : 0);
+    int allowed =
+        (mf_is_integer(dtype) ? 0 : NEGATED) | (mf_has_codes(header) ? ROUNDS_INPUT : 0) | STACKED;
     if (stored->flags & ~allowed) return refuse_field("set of flags");
     header->rounds_input = stored->flags & ROUNDS_INPUT;
+    header->is_stack = stored->flags & STACKED;
     return read_coding(stored, header);
 }
 
-static mf_status load_values(const mf_context *context, mf_matrix values, const mf_packed *header,
-                             uint32_t flags, mf_tensor *packed) {
+static mf_status load_values(const mf_context *context, mf_source_matrix values,
+                             const mf_packed *header, uint32_t flags, mf_tensor *packed) {
     void *copy = NULL;
-    if (!mf_is_address(values.data, mf_types[values.dtype].alignment)) {
-        int64_t bytes = header->n * values.row;
+    if (!mf_is_address(values.matrix.data, mf_types[values.matrix.dtype].alignment)) {
+        int64_t bytes = header->count * values.next;
         MF_TRY(mf_allocate(loading, "an aligned copy of the bytes", context, bytes, &copy));
-        values.data = memcpy(copy, values.data, (size_t)bytes);
+        values.matrix.data = memcpy(copy, values.matrix.data, (size_t)bytes);
     }
     mf_status status = mf_make_words(loading, context, &values, *header, flags, packed);
     mf_release(copy);
@@ -186,6 +197,18 @@ static mf_status refuse_size(int64_t size, int64_t wanted) {
     return MF_FAIL(MF_ERROR_VALUE, loading,
                    "the stored weight is %s: it has %" PRId64 " bytes, but needs %" PRId64,
                    size < wanted ? "cut off" : "too long", size, wanted);
+}
+
+static mf_status read_count(const char *bytes, int64_t size, mf_packed *header) {
+    if (size < header_bytes(header)) return refuse_size(size, header_bytes(header));
+    int64_t count = 0;
+    memcpy(&count, bytes + sizeof(stored_header), sizeof count);
+    /* Each output takes a block at least. */
+    double elements = (double)header->n * (double)mf_round_up(header->k, MF_CODE_BLOCK);
+    if (count < 0 || count > MF_MAX_STACK || (double)count * elements > (double)MF_MAX_ELEMENTS)
+        return refuse_field("count of weights");
+    header->count = (int32_t)count;
+    return MF_OK;
 }
 
 mf_status mf_load_packed(const mf_context *context, mf_tensor *packed, const void *bytes,
@@ -205,18 +228,16 @@ mf_status mf_load_packed(const mf_context *context, mf_tensor *packed, const voi
                        stored.version, VERSION);
     mf_packed header;
     MF_TRY(read_header(context, &stored, &header));
+    if (header.is_stack) MF_TRY(read_count(bytes, size, &header));
     int64_t row = row_bytes(&header);
-    int64_t wanted = (int64_t)sizeof stored + header.n * row;
+    int64_t wanted = header_bytes(&header) + header.count * header.n * row;
     if (size != wanted) return refuse_size(size, wanted);
 
-    char *rows = (char *)bytes + sizeof stored;
+    mf_dtype dtype = mf_has_codes(&header) ? MF_U8 : value_type(&header);
+    mf_source_matrix rows = {mf_dense_matrix((char *)bytes + header_bytes(&header), row, dtype),
+                             row / mf_types[dtype].size, dtype, .next = header.n * row};
     uint32_t flags = stored.flags & NEGATED ? MF_NEGATE : 0;
-    if (!mf_has_codes(&header))
-        return load_values(context, mf_dense_matrix(rows, row, value_type(&header)), &header, flags,
-                           packed);
-    mf_code_source source = {
-        .pack = load_codes,
-        .count = 1,
-        .matrices = {{mf_dense_matrix(rows, row, MF_U8), row, .read_as = MF_U8}}};
+    if (!mf_has_codes(&header)) return load_values(context, rows, &header, flags, packed);
+    mf_code_source source = {.pack = load_codes, .count = 1, .matrices = {rows}};
     return mf_make_codes(loading, context, &source, header, flags, packed, NULL);
 }

@@ -24,10 +24,12 @@ static void unpack_row(void *argument, int64_t index, int member) {
                     mf_value_flags(out) ^ job->flags};
     for (int64_t axis = out->rank - 2, rest = index; axis >= 0; rest /= out->sizes[axis--])
         to.data += rest % out->sizes[axis] * out->strides[axis] * size;
-    mf_unpack_output(job->packed, job->rows ? job->rows[index] : index, &to);
+    int64_t n = job->packed->n;
+    int64_t output = job->rows ? job->rows[index] : index; /* counted through a stack */
+    mf_unpack_output(mf_weight_at(job->packed, output / n), output % n, &to);
 }
 
-static mf_status check_rows(const mf_tensor *rows, bool transposed) {
+static mf_status check_rows(const mf_tensor *rows, const mf_tensor *packed) {
     MF_TRY(mf_check_tensor(function, "rows", rows, MF_INPUT_FLAGS, &(mf_span){0}));
     if (rows->dtype != MF_I32 && rows->dtype != MF_I64)
         return MF_FAIL(MF_ERROR_TYPE, function, "rows is %s, but must be i32 or i64",
@@ -35,7 +37,10 @@ static mf_status check_rows(const mf_tensor *rows, bool transposed) {
     if (rows->rank == MF_MAX_RANK)
         return MF_FAIL(MF_ERROR_LIMIT, function, "rows has %d axes, but may have at most %d",
                        MF_MAX_RANK, MF_MAX_RANK - 1);
-    if (transposed)
+    if (packed->rank == 3)
+        return MF_FAIL(MF_ERROR_VALUE, function,
+                       "rows are one weight's outputs, but packed is a stack: select a weight");
+    if (mf_is_transposed_weight(packed))
         return MF_FAIL(MF_ERROR_VALUE, function,
                        "rows are a weight's outputs, but packed is transposed: transpose it back");
     return MF_OK;
@@ -44,10 +49,8 @@ static mf_status check_rows(const mf_tensor *rows, bool transposed) {
 /* A dense copy, which out cannot overlap. The caller frees it, whatever the status. */
 static mf_status copy_rows(const mf_context *context, const mf_tensor *rows, int64_t outputs,
                            mf_tensor *copy) {
+    MF_TRY(mf_copy_indices(function, context, rows, copy));
     int64_t count = mf_element_count(rows);
-    if (!count) return MF_OK;
-    MF_TRY(mf_make_dense(function, context, (mf_place){0}, MF_I64, rows->rank, rows->sizes, copy));
-    MF_TRY(mf_copy_checked(function, context, copy, rows));
     for (const int64_t *row = copy->data; count > 0; count--, row++)
         if (*row < 0 || *row >= outputs)
             return MF_FAIL(MF_ERROR_VALUE, function,
@@ -61,7 +64,7 @@ static mf_status fill(const mf_context *context, unpack_job *job, bool transpose
                       mf_tensor *out) {
     bool makes = mf_is_to_be_made(out);
     if (makes) MF_TRY(mf_allocate_result(function, context, &result));
-    job->out = transposed ? mf_transpose(&result, 0, 1) : result;
+    job->out = transposed ? mf_transpose(&result, -2, -1) : result;
     int64_t elements = mf_element_count(&result);
     if (elements)
         mf_team_run(&context->executor, mf_team_size(context, 2 * (double)elements),
@@ -79,7 +82,7 @@ mf_status mf_unpack(const mf_context *context, mf_tensor *out, const mf_tensor *
     bool transposed = mf_is_transposed_weight(packed);
     mf_tensor shape = *packed;
     if (rows) {
-        MF_TRY(check_rows(rows, transposed));
+        MF_TRY(check_rows(rows, packed));
         shape = *rows;
         shape.sizes[shape.rank++] = job.packed->k;
     }

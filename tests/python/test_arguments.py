@@ -138,7 +138,7 @@ def test_out_dtype(out_dtype):
         ("linear", [(3, 4), (4, 5)], [0, 1]),
         ("linear", [(3, 4), (5, 4), (3,)], [2]),
         ("addmm_", [(5,), (3, 4), (4, 5)], [0]),
-        ("pack", [(2, 3, 4)], [0]),
+        ("pack", [(1, 2, 3, 4)], [0]),
     ],
 )
 def test_bad_shapes_are_named(name, shapes, blamed):

@@ -199,3 +199,18 @@ mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
     mf_return_scratch(context, scratch);
     return MF_OK;
 }
+
+static mf_division divide(const mf_problem *problem, const mf_schedule *schedule) {
+    (void)problem;
+    const mf_partition *partition = &schedule->partition;
+    return (mf_division){partition->row_parts * partition->column_parts, schedule->scratch_bytes};
+}
+
+static void run_task(const mf_problem *problem, const mf_schedule *schedule, char *const data[],
+                     char *scratch, int64_t index, bool resumes) {
+    parts_job job = {problem, schedule, data, .scratch = scratch};
+    if (schedule->partition.keep_a && !resumes) *kept_rows(&job, 0) = -1;
+    compute_part(&job, index, 0);
+}
+
+const mf_tasks mf_parts_as_tasks = {divide, run_task};

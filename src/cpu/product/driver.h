@@ -40,6 +40,9 @@ void mf_lay_out_scratch(const mf_problem *problem, mf_schedule *schedule);
 mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
                        const mf_schedule *schedule, char *const data[]);
 
+/* The same parts, for a job of several products. */
+extern MF_HIDDEN const mf_tasks mf_parts_as_tasks;
+
 static inline char *mf_area_of(const mf_part *part, mf_area area) {
     return part->scratch + part->schedule->areas[area];
 }

@@ -69,7 +69,8 @@ typedef struct mf_schedule {
     const mf_family *family;
     mf_dot_kernel *dots; /* NULL unless the sums are dot products */
     int threads;
-    bool one_call; /* one call of a microkernel, from direct.cover, does it all */
+    bool shares_job; /* with other products, so it may have no phases */
+    bool one_call;   /* one call of a microkernel, from direct.cover, does it all */
     int64_t areas[MF_AREA_COUNT], scratch_bytes; /* where each starts, and where they end */
     union {
         mf_direct direct;
@@ -100,6 +101,19 @@ MF_INLINE bool mf_is_row_major(const mf_problem *problem, int64_t size) {
            operands[MF_OUT].column == size;
 }
 
+typedef struct mf_division {
+    int64_t tasks;
+    int64_t scratch_bytes; /* of each thread */
+} mf_division;
+
+/* A product of single matrices as tasks that need nothing from each other, so that a job can hold
+ * several. A task `resumes` if its scratch memory is as another of the same product left it. */
+typedef struct mf_tasks {
+    mf_division (*divide)(const mf_problem *problem, const mf_schedule *schedule);
+    void (*run)(const mf_problem *problem, const mf_schedule *schedule, char *const data[],
+                char *scratch, int64_t index, bool resumes);
+} mf_tasks;
+
 struct mf_part;
 struct mf_sweep;
 
@@ -115,6 +129,7 @@ typedef struct mf_method {
     /* Out must not overlap an input, unless it is an epilogue's operand element for element. */
     mf_status (*run)(const mf_context *context, const mf_problem *problem,
                      const mf_schedule *schedule, char *const data[]);
+    const mf_tasks *tasks; /* NULL if it takes whole matrices, or only integers */
 
     /* For a method whose plan is a partition, and whose run is mf_run_parts: the sizes of the areas
      * that it needs, apart from those that the driver does, and its work along a stretch of k. */

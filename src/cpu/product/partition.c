@@ -34,7 +34,7 @@ static void cut_for_threads(const mf_problem *problem, mf_schedule *schedule) {
 static bool splits_k(const mf_problem *problem, const mf_schedule *schedule) {
     const mf_partition *partition = &schedule->partition;
     int64_t enough = (int64_t)schedule->threads * MF_TASKS_PER_THREAD;
-    return schedule->threads > 1 && !partition->adds_blocks &&
+    return schedule->threads > 1 && !schedule->shares_job && !partition->adds_blocks &&
            problem->matrices * partition->column_parts < enough &&
            mf_block_count(problem, partition) >= enough && partition->row_parts == 1 &&
            problem->m * problem->n <= mf_tuning_get()->split_k_bytes / schedule->family->size;

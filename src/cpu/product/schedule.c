@@ -37,8 +37,8 @@ static const struct {
 } rows[] = {EACH_METHOD(ROW)};
 
 /* The compiler unrolls the table into plain tests and calls, which the smallest products need. */
-static const mf_method *choose_method(mf_problem *problem, mf_schedule *schedule,
-                                      bool reproducible) {
+MF_INLINE const mf_method *first_that_takes(mf_problem *problem, mf_schedule *schedule,
+                                            bool reproducible) {
     uint32_t kind = MF_TYPE_BIT(problem->operands[problem->right].dtype) |
                     (mf_has_panels(problem) ? PANELS : PLAIN);
     mf_order *asked = NULL;
@@ -55,7 +55,7 @@ static const mf_method *choose_method(mf_problem *problem, mf_schedule *schedule
 }
 
 /* Roughly how long a problem takes on one core. */
-static double estimate_cycles(const mf_problem *problem, const mf_schedule *schedule) {
+MF_INLINE double estimate_cycles(const mf_problem *problem, const mf_schedule *schedule) {
     if (schedule->method->cycles) return schedule->method->cycles(problem, schedule);
     const mf_family *family = schedule->family;
     double m = (double)problem->m;
@@ -65,15 +65,25 @@ static double estimate_cycles(const mf_problem *problem, const mf_schedule *sche
     return (double)problem->matrices * (vectors * (k * (0.5 * m + 2) + 2 * m) + m * k / 4);
 }
 
-void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule *schedule) {
+MF_INLINE void choose_method(const mf_context *context, mf_problem *problem,
+                             mf_schedule *schedule) {
     const mf_kernel_set *set = schedule->set = mf_cpu_kernel_set(context, problem->packed.isa);
     schedule->family = problem->packed.isa
                            ? mf_family_of_packed(set, &problem->packed)
                            : mf_find_family(set, problem->operands[problem->right].dtype, false);
     schedule->dots = NULL;
-    schedule->one_call = false;
-    const mf_method *method = choose_method(problem, schedule, context->reproducible);
-    schedule->method = method;
+    schedule->shares_job = schedule->one_call = false;
+    schedule->method = first_that_takes(problem, schedule, context->reproducible);
+}
+
+double mf_choose_method(const mf_context *context, mf_problem *problem, mf_schedule *schedule) {
+    choose_method(context, problem, schedule);
+    return estimate_cycles(problem, schedule);
+}
+
+void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule *schedule) {
+    choose_method(context, problem, schedule);
+    const mf_method *method = schedule->method;
     bool alone = method->whole_matrices && problem->matrices == 1;
     schedule->threads = alone ? 1 : mf_team_size(context, estimate_cycles(problem, schedule));
     if (method->plan) method->plan(problem, schedule);

@@ -12,14 +12,14 @@ typedef struct pack_job {
     const char *function;
     const mf_kernel_set *set;
     const mf_family *family;
-    mf_matrix weight; /* as b */
-    char *scratch;    /* a block of words for each thread */
+    const mf_source_matrix *weight;
+    char *scratch; /* a block of words for each thread */
     const mf_packed *packed;
 } pack_job;
 
 mf_status mf_check_packed_size(const char *function, const mf_packed *header, int64_t width) {
-    if ((double)mf_round_up(header->n, width) * (double)header->k <= (double)MF_MAX_ELEMENTS)
-        return MF_OK;
+    double outputs = (double)mf_max(header->count, 1) * (double)mf_round_up(header->n, width);
+    if (outputs * (double)header->k <= (double)MF_MAX_ELEMENTS) return MF_OK;
     return MF_FAIL(MF_ERROR_LIMIT, function,
                    "weight has shape (%" PRId64 ", %" PRId64
                    "), which is past the limit of 2^56 elements once packed",
@@ -29,10 +29,16 @@ mf_status mf_check_packed_size(const char *function, const mf_packed *header, in
 mf_status mf_allocate_packed(const char *function, const mf_context *context,
                              const mf_packed *header, mf_packed **packed) {
     void *memory = NULL;
-    MF_TRY(mf_allocate_large(function, "the packed weight", context,
-                             MF_PACKED_HEADER + header->bytes, &memory));
+    MF_TRY(mf_allocate_large(function, "the packed weight", context, mf_packed_bytes(header),
+                             &memory));
     *packed = memory;
     **packed = *header;
+    for (int64_t i = 0; header->is_stack && i < header->count; i++) {
+        mf_packed *weight = mf_weight_at(*packed, i);
+        *weight = *header;
+        weight->is_stack = false;
+        weight->count = 1;
+    }
     return MF_OK;
 }
 
@@ -44,9 +50,11 @@ static int64_t block_room(const mf_family *family) {
  * in the format's type. */
 static void pack_panel(void *argument, int64_t index, int member) {
     const pack_job *job = argument;
-    const mf_packed *packed = job->packed;
     const mf_family *family = job->family;
-    int64_t column = index * family->panel;
+    int64_t panels = mf_panel_count(family, job->packed->n);
+    const mf_packed *packed = mf_weight_at(job->packed, index / panels);
+    mf_matrix b = mf_transposed(mf_source_at(job->weight, index / panels));
+    int64_t column = index % panels * family->panel;
     int64_t columns = mf_min(family->panel, packed->n - column);
     mf_matrix words = mf_dense_matrix(job->scratch + member * block_room(family),
                                       (int64_t)family->panel * family->size, family->factor);
@@ -57,7 +65,7 @@ static void pack_panel(void *argument, int64_t index, int member) {
     for (int64_t k = 0; k < packed->k; k += block) {
         int64_t depth = mf_min(block, packed->k - k);
         int64_t steps = mf_steps(family, depth);
-        mf_matrix from = mf_matrix_at(job->weight, k, column);
+        mf_matrix from = mf_matrix_at(b, k, column);
         if (columns < family->panel) memset(words.data, 0, (size_t)(steps * words.row));
         mf_pack_panels(job->set, family, words.data, 0, &from, depth, columns);
         mf_matrix to = mf_matrix_at(panel, mf_steps(family, k), 0);
@@ -71,10 +79,12 @@ static mf_status pack_plainly(const mf_context *context, pack_job *job, mf_packe
     header->column = mf_round_up(header->k * header->row, MF_CACHE_LINE);
     header->bytes = header->n * header->column;
     MF_TRY(mf_allocate_packed(job->function, context, header, packed));
-    mf_matrix to =
-        mf_dense_matrix((char *)*packed + MF_PACKED_HEADER, header->column, header->dtype);
-    mf_matrix from = mf_transposed(job->weight);
-    mf_convert(job->set, &to, &from, header->n, header->k);
+    for (int64_t i = 0; i < header->count; i++) {
+        mf_matrix to = mf_dense_matrix((char *)mf_weight_at(*packed, i) + MF_PACKED_HEADER,
+                                       header->column, header->dtype);
+        mf_matrix from = mf_source_at(job->weight, i);
+        mf_convert(job->set, &to, &from, header->n, header->k);
+    }
     return MF_OK;
 }
 
@@ -82,7 +92,7 @@ static mf_status pack_plainly(const mf_context *context, pack_job *job, mf_packe
 static int64_t panel_stride(const mf_family *family, const mf_packed *header) {
     enum { PAGE = 4096, SKEW = 512 };
     int64_t bytes = (header->n ? mf_steps(family, header->k) : 0) * mf_step_bytes(family, header);
-    bool far = mf_is_far(header->n, header->k, mf_stored_type(family, header));
+    bool far = mf_is_far(header->count * header->n, header->k, mf_stored_type(family, header));
     return bytes + (far && bytes % PAGE == 0 ? SKEW : 0);
 }
 
@@ -98,26 +108,27 @@ static mf_status pack_panels(const mf_context *context, pack_job *job, mf_packed
     header->column = mf_divide_up(panel_stride(family, header), family->panel);
     int64_t count = k ? mf_divide_up(n, family->panel) : 0;
     header->bytes = count * family->panel * header->column;
-    int threads = mf_team_size(context, (double)n * (double)k);
+    int threads = mf_team_size(context, (double)header->count * (double)n * (double)k);
     MF_TRY(mf_take_scratch(job->function, context, threads * block_room(family), &job->scratch));
     mf_status status = mf_allocate_packed(job->function, context, header, packed);
     if (status == MF_OK) {
         job->packed = *packed;
-        mf_team_run(&context->executor, threads, count, pack_panel, job);
-        if (family->unflushed)
-            (*packed)->least_exponent = (int16_t)family->least_exponent(
-                (const char *)*packed + MF_PACKED_HEADER, family->panel * header->column, count,
+        mf_team_run(&context->executor, threads, header->count * count, pack_panel, job);
+        for (int64_t i = 0; family->unflushed && i < header->count; i++) {
+            mf_packed *weight = mf_weight_at(*packed, i);
+            weight->least_exponent = (int16_t)family->least_exponent(
+                (const char *)weight + MF_PACKED_HEADER, family->panel * header->column, count,
                 mf_steps(family, k) * header->row);
+        }
     }
     mf_return_scratch(context, job->scratch);
     return status;
 }
 
-mf_status mf_pack_words(const char *function, const mf_context *context, const mf_matrix *weight,
-                        mf_packed header, mf_packed **packed) {
+mf_status mf_pack_words(const char *function, const mf_context *context,
+                        const mf_source_matrix *weight, mf_packed header, mf_packed **packed) {
     const mf_kernel_set *set = mf_cpu_kernel_set(context, header.isa);
-    pack_job job = {function, set, mf_family_of_packed(set, &header),
-                    .weight = mf_transposed(*weight)};
+    pack_job job = {function, set, mf_family_of_packed(set, &header), .weight = weight};
     MF_TRY(mf_check_packed_size(function, &header, job.family->panel));
     return (header.in_panels ? pack_panels : pack_plainly)(context, &job, &header, packed);
 }

@@ -15,7 +15,7 @@ typedef struct pack_job {
 } pack_job;
 
 /* Rows that are whole pages apart would meet in the same cache sets while they are transposed. */
-static int64_t row_room(const mf_code_matrix *from) {
+static int64_t row_room(const mf_source_matrix *from) {
     if (mf_is_ready(&from->matrix, from->read_as, from->columns)) return 0;
     return mf_round_up(from->columns * mf_types[from->read_as].size, MF_CACHE_LINE) + MF_CACHE_LINE;
 }
@@ -28,9 +28,11 @@ static void note_refusal(pack_job *job, int64_t output) {
 static void pack_panel(void *argument, int64_t index, int member) {
     pack_job *job = argument;
     const mf_code_source *source = job->source;
-    const mf_packed *packed = job->packed;
     int64_t width = job->set->code_panel;
-    int64_t first = index * width;
+    int64_t panels = mf_divide_up(job->packed->n, width);
+    int64_t place = index / panels; /* in a stack */
+    const mf_packed *packed = mf_weight_at(job->packed, place);
+    int64_t first = index % panels * width;
     int64_t count = mf_min(width, packed->n - first);
     if (count < width)
         memset(mf_find_column(packed, first).row, 0, (size_t)(width * packed->column));
@@ -38,10 +40,10 @@ static void pack_panel(void *argument, int64_t index, int member) {
     mf_matrix ready[MF_COUNT(source->matrices)];
     char *room = job->scratch + member * job->scratch_bytes;
     for (int i = 0; i < source->count; i++) {
-        const mf_code_matrix *from = &source->matrices[i];
+        const mf_source_matrix *from = &source->matrices[i];
         int64_t row = first >> from->row_shift;
         int64_t rows = ((first + count - 1) >> from->row_shift) - row + 1;
-        mf_matrix share = mf_matrix_at(from->matrix, row, 0);
+        mf_matrix share = mf_matrix_at(mf_source_at(from, place), row, 0);
         ready[i] = mf_read_into(job->set, mf_dense_matrix(room, row_room(from), from->read_as),
                                 &share, rows, from->columns);
         room += rows * row_room(from);
@@ -52,7 +54,8 @@ static void pack_panel(void *argument, int64_t index, int member) {
             int shift = source->matrices[i].row_shift;
             column.rows[i] = mf_row_of(&ready[i], (output >> shift) - (first >> shift));
         }
-        if (!source->pack(&column, mf_find_column(packed, output))) note_refusal(job, output);
+        if (!source->pack(&column, mf_find_column(packed, output)))
+            note_refusal(job, place * packed->n + output);
     }
 }
 
@@ -71,12 +74,13 @@ mf_status mf_pack_columns(const char *function, const mf_context *context,
 
     for (int i = 0; panels && i < source->count; i++)
         job.scratch_bytes += mf_min(width, header.n) * row_room(&source->matrices[i]);
-    int threads =
-        (int)mf_clamp(panels, 1, mf_team_size(context, (double)header.n * (double)header.k));
+    int64_t tasks = header.count * panels;
+    double weights = (double)header.count * (double)header.n * (double)header.k;
+    int threads = (int)mf_clamp(tasks, 1, mf_team_size(context, weights));
     mf_status status =
         mf_take_scratch(function, context, threads * job.scratch_bytes + 1, &job.scratch);
     if (status == MF_OK) {
-        mf_team_run(&context->executor, threads, panels, pack_panel, &job);
+        mf_team_run(&context->executor, threads, tasks, pack_panel, &job);
         mf_return_scratch(context, job.scratch);
     }
     *refused = job.refused == INT64_MAX ? -1 : job.refused;

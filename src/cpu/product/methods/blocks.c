@@ -127,38 +127,51 @@ static void compute_part(void *argument, int64_t index, int member) {
     }
 }
 
-static void compute_round(const mf_context *context, round_job *job) {
+static round_job begin_job(const mf_problem *problem, const mf_schedule *schedule) {
+    const mf_blocks *blocks = &schedule->blocks;
+    int64_t bytes = blocks->rows * blocks->columns * (int64_t)sizeof(float);
+    return (round_job){problem, schedule, .sums_bytes = mf_round_up(bytes, MF_CACHE_LINE)};
+}
+
+/* No allocator has the most, and a broadcast input can ask for more than 64 bits count. */
+static int64_t bytes_of_inputs(const round_job *job, int64_t rows) {
+    double bytes = (double)rows * (double)job->problem->terms *
+                   (double)mf_blocks_in(job->problem->k) *
+                   (double)job->schedule->blocks.input_bytes;
+    return (int64_t)fmin(bytes, (double)MF_MAX_ELEMENTS);
+}
+
+static void cut_round(round_job *job, int64_t rows) {
     const mf_schedule *schedule = job->schedule;
-    int threads = schedule->threads;
-    job->strips = mf_divide_up(job->rows, schedule->blocks.rows);
-    int64_t tasks = threads == 1 ? 1 : 2 * (int64_t)threads * MF_TASKS_PER_THREAD;
+    int64_t threads = schedule->threads;
+    int64_t tasks = threads == 1 ? 1 : 2 * threads * MF_TASKS_PER_THREAD;
+    job->rows = rows;
+    job->strips = mf_divide_up(rows, schedule->blocks.rows);
     job->column_parts = mf_min(mf_divide_up(tasks, job->strips),
                                mf_divide_up(job->problem->n, schedule->set->code_panel));
     job->row_steps = mf_divide_up(strip_start(job, 1), MF_BLOCK_ROW_STEP);
+}
+
+static void compute_round(const mf_context *context, round_job *job) {
     /* On Zen 5, rounding takes about a cycle for each input. */
     int rounders = mf_team_size(context, (double)job->rows * (double)job->problem->k);
     mf_team_run(&context->executor, rounders, job->strips * job->row_steps, round_rows, job);
-    mf_team_run(&context->executor, threads, job->strips * job->column_parts, compute_part, job);
+    mf_team_run(&context->executor, job->schedule->threads, job->strips * job->column_parts,
+                compute_part, job);
 }
 
 static mf_status run(const mf_context *context, const mf_problem *problem,
                      const mf_schedule *schedule, char *const data[]) {
-    const mf_blocks *blocks = &schedule->blocks;
-    round_job job = {problem, schedule,
-                     .sums_bytes = mf_round_up(
-                         blocks->rows * blocks->columns * (int64_t)sizeof(float), MF_CACHE_LINE)};
+    int64_t most_rows = schedule->blocks.round_rows;
+    round_job job = begin_job(problem, schedule);
     int64_t own_bytes = schedule->threads * (2 * job.sums_bytes);
-    double input_bytes = (double)blocks->round_rows * (double)problem->terms *
-                         (double)mf_blocks_in(problem->k) * (double)blocks->input_bytes;
-    /* No allocator has that much, and a broadcast input can ask for more than 64 bits count. */
-    MF_TRY(mf_take_scratch(problem->function, context,
-                           own_bytes + (int64_t)fmin(input_bytes, (double)MF_MAX_ELEMENTS),
+    MF_TRY(mf_take_scratch(problem->function, context, own_bytes + bytes_of_inputs(&job, most_rows),
                            &job.scratch));
     job.inputs = job.scratch + own_bytes;
     for (int64_t matrix = 0; matrix < problem->matrices; matrix++) {
         mf_find_origins(problem, data, matrix, job.origins);
         for (job.row = 0; job.row < problem->m; job.row += job.rows) {
-            job.rows = mf_min(blocks->round_rows, problem->m - job.row);
+            cut_round(&job, mf_min(most_rows, problem->m - job.row));
             compute_round(context, &job);
         }
     }
@@ -166,9 +179,40 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
     return MF_OK;
 }
 
+/* In a job of several products, threads mostly have strips to themselves. So each rounds those that
+ * it meets, into its own cache. Its scratch memory starts with the index of the one that it has. */
+static mf_division divide(const mf_problem *problem, const mf_schedule *schedule) {
+    round_job job = begin_job(problem, schedule);
+    cut_round(&job, problem->m);
+    return (mf_division){job.strips * job.column_parts,
+                         MF_CACHE_LINE + 2 * job.sums_bytes +
+                             bytes_of_inputs(&job, schedule->blocks.rows)};
+}
+
+static void run_task(const mf_problem *problem, const mf_schedule *schedule, char *const data[],
+                     char *scratch, int64_t index, bool resumes) {
+    round_job job = begin_job(problem, schedule);
+    cut_round(&job, problem->m);
+    mf_find_origins(problem, data, 0, job.origins);
+    job.scratch = scratch + MF_CACHE_LINE;
+    job.inputs = job.scratch + 2 * job.sums_bytes;
+
+    /* The task's strip becomes a round by itself. */
+    int64_t strip = index / job.column_parts;
+    job.row = strip_start(&job, strip);
+    job.rows = strip_start(&job, strip + 1) - job.row;
+    job.strips = 1;
+    int64_t *kept = (int64_t *)scratch;
+    if (!resumes || *kept != strip)
+        for (int64_t step = 0; step < job.row_steps; step++) round_rows(&job, step, 0);
+    *kept = strip;
+    compute_part(&job, index % job.column_parts, 0);
+}
+
 const mf_method mf_method_blocks = {
     .name = "blocks",
     .cycles = cycles,
     .plan = plan,
     .run = run,
+    .tasks = &(const mf_tasks){divide, run_task},
 };

@@ -147,6 +147,7 @@ const mf_method mf_method_dots = {
     .name = "dots",
     .plan = plan,
     .run = mf_run_parts,
+    .tasks = &mf_parts_as_tasks,
     .scratch = scratch,
     .sweep = run_sweep,
 };

@@ -28,6 +28,7 @@ const mf_method mf_method_rowwise = {
     .accepts = accepts,
     .plan = plan,
     .run = mf_run_parts,
+    .tasks = &mf_parts_as_tasks,
     .scratch = mf_strips_scratch,
     .sweep = mf_sweep_strips,
 };

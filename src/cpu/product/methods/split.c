@@ -80,6 +80,7 @@ const mf_method mf_method_split = {
     .name = "split",
     .plan = plan,
     .run = mf_run_parts,
+    .tasks = &mf_parts_as_tasks,
     .scratch = scratch,
     .sweep = run_sweep,
 };

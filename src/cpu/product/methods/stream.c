@@ -58,6 +58,7 @@ const mf_method mf_method_stream = {
     .accepts = accepts,
     .plan = plan,
     .run = mf_run_parts,
+    .tasks = &mf_parts_as_tasks,
     .scratch = mf_few_rows_scratch,
     .sweep = run_sweep,
 };

@@ -77,6 +77,7 @@ const mf_method mf_method_tiles = {
     .name = "tiles",
     .plan = plan,
     .run = mf_run_parts,
+    .tasks = &mf_parts_as_tasks,
     .scratch = mf_strips_scratch,
     .sweep = mf_sweep_strips,
 };
