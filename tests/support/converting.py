@@ -113,7 +113,7 @@ def convert_with_twin(model, **options):
     for name, weight in packed_weights(model).items():
         parts = [matfuse.unpack(each, out_dtype=torch.float64) for each in weight.parts]
         values = torch.cat(list(map(torch.from_numpy, parts)))
-        twin.get_parameter(name).data.copy_(values.T if weight.dense.is_transposed else values)
+        twin.get_parameter(name).data.copy_(values.mT if weight.dense.is_transposed else values)
     return twin
 
 

@@ -14,9 +14,30 @@ SIZES = {
     "initializer_range": 0.2,
 }
 TEXT = {"vocab_size": WORDS, "bos_token_id": None, "eos_token_id": None, "pad_token_id": 0}
+# Mixtures of experts: each one's class, and the settings that it has its own names for.
+MIXTURES = {
+    "qwen3_moe": ("Qwen3MoeForCausalLM", {"num_experts": 6, "moe_intermediate_size": 40}),
+    "mixtral": ("MixtralForCausalLM", {"num_local_experts": 6}),
+    "gpt_oss": ("GptOssForCausalLM", {"num_local_experts": 6, "attn_implementation": "eager"}),
+    "llama4": ("Llama4ForCausalLM", {"num_local_experts": 3, "intermediate_size_mlp": 48}),
+}
+
+
+def mixture(name, **changes):
+    """Give `experts_implementation` for another than "grouped_mm", which Llama 4 does not take."""
+    kind, own = getattr(transformers, MIXTURES[name][0]), MIXTURES[name][1]
+    shared = {"num_key_value_heads": 2, "head_dim": 8, "num_experts_per_tok": 2}
+    model = randomize(kind(kind.config_class(**SIZES | TEXT | shared | own | changes)))
+    with torch.no_grad():
+        for path, parameter in model.named_parameters():
+            if path.endswith("_bias"):  # the experts', which start as 0
+                parameter.normal_(std=0.3)
+    return model
 
 
 def build(name, attention="sdpa"):
+    if name in MIXTURES:
+        return mixture(name)
     sizes = SIZES | {"attn_implementation": attention}
     if name == "bert":
         model = transformers.BertModel(transformers.BertConfig(**sizes, **TEXT))

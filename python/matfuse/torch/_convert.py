@@ -1,4 +1,4 @@
-"""Gives a model's linear layers packed weights, in place of their own."""
+"""Gives a model's linear layers and experts packed weights, in place of their own."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from torch import nn
 
 from matfuse._native import PackedWeight
 from matfuse.torch._embeddings import embedding_of, may_have_embedding
+from matfuse.torch._experts import STACKS, find_routers, has_stacks, has_transposed_stacks
 from matfuse.torch._packed.layer import packed_class
 from matfuse.torch._packed.recipe import PACKED_TYPES, Recipe
 from matfuse.torch._packed.state import Entry
@@ -23,23 +24,27 @@ _Model = TypeVar("_Model", bound=nn.Module)
 
 
 class _Kind(NamedTuple):
-    module: str  # if it has not been imported, no model has such a layer
-    name: str
     weights: Mapping[str, int]  # the parts of each: the layer also multiplies by any one of them
     is_transposed: bool = False
+    ndim: int = 2
 
 
 _PROJECTIONS = {"in_proj_weight": 3, "q_proj_weight": 1, "k_proj_weight": 1, "v_proj_weight": 1}
-_KINDS = (
-    _Kind("torch.nn", "Linear", {"weight": 1}),
-    _Kind("torch.nn", "MultiheadAttention", _PROJECTIONS),
-    _Kind("transformers.pytorch_utils", "Conv1D", {"weight": 1}, is_transposed=True),
-)
+# By module and class. If the module has not been imported, no model has such a layer.
+_KINDS = {
+    ("torch.nn", "Linear"): _Kind({"weight": 1}),
+    ("torch.nn", "MultiheadAttention"): _Kind(_PROJECTIONS),
+    ("transformers.pytorch_utils", "Conv1D"): _Kind({"weight": 1}, is_transposed=True),
+}
 
 
 def kind_of(module: nn.Module) -> _Kind | None:
-    classes = ((kind, getattr(sys.modules.get(kind.module), kind.name, ())) for kind in _KINDS)
-    return next((kind for kind, each in classes if isinstance(module, each)), None)
+    for (source, name), kind in _KINDS.items():
+        if isinstance(module, getattr(sys.modules.get(source), name, ())):
+            return kind
+    if has_stacks(module):
+        return _Kind(dict.fromkeys(STACKS, 1), has_transposed_stacks(module), ndim=3)
+    return None
 
 
 class _Place(NamedTuple):
@@ -91,8 +96,17 @@ def _close_fast_paths(model: nn.Module) -> None:
             setattr(module, "activation_relu_or_gelu" if is_layer else "use_nested_tensor", False)
 
 
+def _keep_stacks_whole(model: nn.Module) -> None:
+    """save_pretrained() would cut a stack, or its stored bytes, into a tensor for each expert."""
+    for module in model.modules():
+        if hasattr(module, "save_pretrained") and any(
+            isinstance(each, PackedTensor) and each.dense.groups for each in module.parameters()
+        ):
+            module._weight_conversions = []
+
+
 def install(model: nn.Module, weights: Mapping[str, PackedWeight]) -> None:
-    """Put packed weights, of the shape (outputs, inputs), in place of the named parameters."""
+    """Put packed weights, whose last axes are outputs and inputs, in place of named parameters."""
     places = _find_places(model.modules())
     ties = [places[_identify(model.get_parameter(name))] for name in weights]
     for (name, packed), tied in zip(weights.items(), ties, strict=True):
@@ -101,6 +115,7 @@ def install(model: nn.Module, weights: Mapping[str, PackedWeight]) -> None:
         for place in tied:
             place.put(weight)
     _close_fast_paths(model)
+    _keep_stacks_whole(model)
 
 
 def _find_kept(model: nn.Module, keep: str | Iterable[str] | None) -> set[nn.Module]:
@@ -134,9 +149,9 @@ def _check_loaded(path: str, module: nn.Module, weight: torch.Tensor) -> None:
         raise ValueError(f"convert: {path} {state}; {cure}, or name its layer in keep")
 
 
-def _can_pack(weight: torch.Tensor) -> bool:
+def _can_pack(weight: torch.Tensor, kind: _Kind) -> bool:
     is_dense = _has_memory(weight) or isinstance(weight, PackedTensor)
-    return is_dense and weight.ndim == 2 and weight.dtype in PACKED_TYPES
+    return is_dense and weight.ndim == kind.ndim and weight.dtype in PACKED_TYPES
 
 
 def _find_jobs(model: nn.Module, kept: set[nn.Module]) -> Iterator[_Job]:
@@ -150,14 +165,18 @@ def _find_jobs(model: nn.Module, kept: set[nn.Module]) -> Iterator[_Job]:
             tied = places.pop(_identify(weight), []) if name in kind.weights else []
             if tied and kept.isdisjoint(each.module for each in tied):
                 _check_loaded(f"{path}.{name}".lstrip("."), module, weight)
-                if _can_pack(weight):
+                if _can_pack(weight, kind):
                     yield _Job(tied, kind.weights[name], kind.is_transposed)
 
 
-def _find_embeddings(model: nn.Module) -> set[nn.Module]:
-    """With the modules inside each, since PEFT wraps a layer."""
-    layers = (embedding_of(each) for each in model.modules() if may_have_embedding(type(each)))
-    return {each for layer in layers if isinstance(layer, nn.Module) for each in layer.modules()}
+def _find_exceptions(model: nn.Module, common: Recipe) -> dict[nn.Module, Recipe]:
+    """The layers that rounding would harm most, with the modules inside, since PEFT wraps one."""
+    layers: dict[Any, Recipe] = dict.fromkeys(find_routers(model), Recipe())
+    if common.quantize == "int4":
+        tables = (embedding_of(each) for each in model.modules() if may_have_embedding(type(each)))
+        modules = (each for each in tables if isinstance(each, nn.Module))
+        layers |= dict.fromkeys(modules, Recipe("int8", quantize_input=common.quantize_input))
+    return {each: recipe for layer, recipe in layers.items() for each in layer.modules()}
 
 
 def _is_done(weight: torch.Tensor, recipe: Recipe) -> bool:
@@ -193,11 +212,12 @@ def convert(
     quantize_input: Any = None,
     keep: str | Iterable[str] | None = (),
 ) -> _Model:
-    """Pack the weights of a model's linear layers in place, free the originals, and return it.
+    """Pack the weights of a model's linear layers and experts in place, and return it.
 
-    `quantize`, `group_size` and `quantize_input` are as in mf.pack(). With int4, a weight that is
-    also an embedding table, or is the output layer, gets int8. `keep` names modules to leave
-    alone, in full or by the end of the name.
+    The originals are freed. `quantize`, `group_size` and `quantize_input` are as in mf.pack().
+    With int4, a weight that is also an embedding table, or is the output layer, gets int8. The
+    experts' routers are never quantised. `keep` names modules to leave alone, in full or by the
+    end of the name.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(
@@ -210,11 +230,12 @@ def convert(
     for job in jobs:  # before any change, since a class may refuse subclasses
         for place in job.places:
             packed_class(place.module.__class__)
-    embeddings = _find_embeddings(model) if common.quantize == "int4" else set()
-    for_embeddings = Recipe("int8", quantize_input=common.quantize_input)
+    exceptions = _find_exceptions(model, common)
     packed_bytes = 0
     for places, parts, is_transposed in jobs:
-        recipe = for_embeddings if any(each.module in embeddings for each in places) else common
+        recipe = next(
+            (exceptions[each.module] for each in places if each.module in exceptions), common
+        )
         weight = places[0].weight
         if not _is_done(weight, recipe):
             packed_bytes += weight.nbytes
@@ -224,6 +245,7 @@ def convert(
         for place in places:
             place.put(weight)
     _close_fast_paths(model)
+    _keep_stacks_whole(model)
     _leave_files(model, packed_bytes)
     trim_heap()
     return model

@@ -66,7 +66,7 @@ class Converted:
     def add(cls, graph: Graph, name: str, weight: PackedTensor) -> Converted:
         """Dynamo's example becomes an input, which is enough to show whether a rule takes it."""
         rows, dense = weight.as_weight or weight.as_factor, weight.dense
-        if rows is None or weight.ndim != 2:
+        if rows is None or weight.ndim != 2 or dense.groups:
             raise UnsupportedError("it reads a part of a converted weight")
         height = dense.out_features // dense.parts
         places = range(rows[0] // height, rows[1] // height)

@@ -12,12 +12,13 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from matfuse.torch._packed import operators
-from matfuse.torch._packed.dense import Dense, Rows
+from matfuse.torch._packed import grouped, operators
+from matfuse.torch._packed.dense import Dense, Rows, View
 
 aten = torch.ops.aten
 
 NO_TORCHSCRIPT = "matfuse: TorchScript cannot hold a converted layer; use torch.export"
+_INDICES = (torch.int32, torch.int64)
 
 
 class Packed(torch.Tensor):  # type: ignore[misc]
@@ -28,7 +29,16 @@ class Packed(torch.Tensor):  # type: ignore[misc]
     # Worked out once, so that no call has to.
     as_weight: Rows | None
     as_factor: Rows | None
+    as_stack: Any  # the operator that multiplies by it, if it is a whole stack, either way round
     unpack: Callable[..., torch.Tensor]
+
+
+def find_stack_operator(dense: Dense, view: View) -> Any:
+    if not dense.groups or len(view.shape) != 3:
+        return None
+    if view == dense.as_factors:
+        return grouped.grouped_mm
+    return grouped.grouped_mm_backward if view == dense.as_factors.mT else None
 
 
 def _is_ordinary(tensor: Any) -> bool:
@@ -71,11 +81,52 @@ def _addmm(bias: Any, input: Any, factor: Any) -> Any:
     return _multiply(input, factor, factor.as_factor, bias) if is_taken else None
 
 
+def _takes_stack(input: Any, stack: Any) -> bool:
+    is_stack = isinstance(stack, Packed) and stack.as_stack and not stack.requires_grad
+    return bool(is_stack and _is_ordinary(input) and input.shape[-1:] == stack.shape[1:2])
+
+
+def _grouped_mm(
+    input: Any, stack: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None
+) -> Any:
+    if not (_takes_stack(input, stack) and _is_ordinary(offs)) or bias is not None:
+        return None
+    if input.ndim != 2 or input.dtype != stack.dtype or out_dtype not in (None, input.dtype):
+        return None
+    if offs.shape != stack.shape[:1] or offs.dtype not in _INDICES:
+        return None
+    return stack.as_stack(input, stack.handle, offs, stack.shape[2])
+
+
 def _bmm(input: Any, factor: Any) -> Any:
-    """As matmul() spells a product whose input cannot be folded into one matrix."""
+    """A stack has as many rows for each expert. A matrix is here since matmul() repeats it for an
+    input that cannot be folded."""
     is_taken = isinstance(factor, Packed) and input.ndim == factor.ndim == 3
-    is_taken = is_taken and input.shape[0] == factor.shape[0]
-    return _multiply(input, factor, factor.as_factor, None) if is_taken else None
+    if not (is_taken and input.shape[0] == factor.shape[0]):
+        return None
+    if not _takes_stack(input, factor):
+        return _multiply(input, factor, factor.as_factor, None)
+    dtype = factor.dtype
+    if torch.is_autocast_enabled("cpu"):
+        dtype, input = _autocast(dtype), input.to(_autocast(input.dtype))
+    if input.dtype != dtype:
+        return None
+    groups, rows, _ = input.shape
+    offs = torch.arange(1, groups + 1, device="cpu") * rows
+    result = factor.as_stack(input.flatten(0, 1), factor.handle, offs, factor.shape[2])
+    return result.view(groups, rows, factor.shape[2])
+
+
+def _index(stack: Any, indices: Any) -> Any:
+    """Only the experts that are chosen are unpacked."""
+    if not (isinstance(stack, Packed) and stack.as_stack and len(indices) == 1):
+        return None
+    (chosen,), dense = indices, stack.dense
+    if not (_is_ordinary(chosen) and chosen.dtype in _INDICES):
+        return None
+    rows = torch.arange(dense.groups * dense.out_features, device="cpu").view(dense.groups, -1)
+    values = operators.embedding(stack.handle, rows[chosen], dense.in_features, dense.dtype)
+    return (values.mT if stack.as_stack is grouped.grouped_mm else values).contiguous()
 
 
 def _embedding(table: Any, rows: Any, *_: Any) -> Any:
@@ -83,34 +134,50 @@ def _embedding(table: Any, rows: Any, *_: Any) -> Any:
     if not (isinstance(table, Packed) and _is_ordinary(rows)) or table.requires_grad:
         return None
     dense = table.dense
-    if table.as_weight != (0, dense.out_features) or rows.dtype not in (torch.int32, torch.int64):
+    if dense.groups or table.as_weight != (0, dense.out_features) or rows.dtype not in _INDICES:
         return None
     return operators.embedding(table.handle, rows, dense.in_features, dense.dtype)
 
 
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {functional.linear: _linear, torch.addmm: _addmm}
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    functional.linear: _linear,
+    torch.addmm: _addmm,
+    torch.bmm: _bmm,
+}
 _OPERATORS: dict[Any, Callable[..., Any]] = {
     aten.mm.default: lambda input, factor: _addmm(None, input, factor),
     aten.addmm.default: _addmm,
     aten.bmm.default: _bmm,
     aten.embedding.default: _embedding,
+    aten.index.Tensor: _index,
 }
+_GROUPED_NAMES = ("_grouped_mm", "grouped_mm_fallback")
+
+
+def _is_grouped_mm(function: Any) -> bool:
+    """PyTorch's, or the one that transformers defines for the types that torch.compile lacks."""
+    return getattr(function, "__name__", "").removesuffix(".default") in _GROUPED_NAMES
 
 
 def take_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A layer's own call, before PyTorch has spent time on views of the weight."""
     if function is functional.embedding:
         return _embedding(args[1], args[0]) if kwargs["max_norm"] is None else None
-    if function not in _FUNCTIONS or kwargs or len(args) > 3:
+    if function in _FUNCTIONS and not kwargs and len(args) <= 3:
+        take = _FUNCTIONS[function]
+    elif _is_grouped_mm(function) and len(args) >= 2:
+        take = _grouped_mm
+    else:
         return None
     if torch._C._is_tracing():
         raise RuntimeError(NO_TORCHSCRIPT)
     # The transforms of torch.func have rules only for PyTorch's own operators.
-    return None if torch._C._are_functorch_transforms_active() else _FUNCTIONS[function](*args)
+    return None if torch._C._are_functorch_transforms_active() else take(*args, **kwargs)
 
 
 def take_operator(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Any other way to the same product. Autograd has done its part by now."""
-    if operator not in _OPERATORS or kwargs:
+    take = _grouped_mm if _is_grouped_mm(operator) else _OPERATORS.get(operator)
+    if take is None or kwargs:
         return None
-    return _OPERATORS[operator](*(each.detach() if _is_ordinary(each) else each for each in args))
+    return take(*(each.detach() if _is_ordinary(each) else each for each in args))

@@ -1,4 +1,4 @@
-"""The matrix that a packed weight seems to be, and which views of it a product can take."""
+"""The matrix, or stack, that a packed weight seems to be, and which views a product can take."""
 
 from __future__ import annotations
 
@@ -18,7 +18,12 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> View:
-        return cls(tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype)
+        return cls(tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), tensor.dtype)
+
+    @property
+    def mT(self) -> View:  # noqa: N802
+        shape, strides = ((*each[:-2], *each[:-3:-1]) for each in (self.shape, self.strides))
+        return View(shape, strides, self.offset, self.dtype)
 
 
 class Dense(NamedTuple):
@@ -29,32 +34,44 @@ class Dense(NamedTuple):
     parts: int
     dtype: torch.dtype
     is_transposed: bool  # it is (in_features, out_features), as a Conv1D's weight is
+    groups: int = 0  # if it is a stack of such matrices, whose rows are counted straight through
 
     @property
     def whole(self) -> View:
-        shape = (self.out_features, self.in_features)[:: -1 if self.is_transposed else 1]
-        return View(shape, (shape[1], 1), 0, self.dtype)
+        rows, columns = (self.out_features, self.in_features)[:: -1 if self.is_transposed else 1]
+        if self.groups:
+            return View((self.groups, rows, columns), (rows * columns, columns, 1), 0, self.dtype)
+        return View((rows, columns), (columns, 1), 0, self.dtype)
+
+    @property
+    def as_factors(self) -> View:
+        """The whole, as (groups, inputs, outputs)."""
+        return self.whole if self.is_transposed else self.whole.mT
 
     def rows_as_weight(self, view: View) -> Rows | None:
-        """The rows of a view that is (outputs, inputs), if they are whole parts."""
+        """The rows of a view that is (outputs, inputs), if they are whole parts of one matrix."""
         steps = (1, self.out_features) if self.is_transposed else (self.in_features, 1)
         if (view.dtype, *view.shape[1:], *view.strides) != (self.dtype, self.in_features, *steps):
             return None
-        start, rest = divmod(view.offset, steps[0])
+        group, offset = divmod(view.offset, self.out_features * self.in_features)
+        start, rest = divmod(offset, steps[0])
         stop, height = start + view.shape[0], self.out_features // self.parts
-        is_whole = not (rest or start % height or stop % height)
-        return (start, stop) if is_whole and start < stop <= self.out_features else None
+        if rest or start % height or stop % height or not start < stop <= self.out_features:
+            return None
+        return group * self.out_features + start, group * self.out_features + stop
 
     def rows_as_factor(self, view: View) -> Rows | None:
         """The same of one that is (inputs, outputs), or is a batch that repeats such a matrix."""
         if any(view.strides[:-2]):
             return None
-        turned = view._replace(shape=view.shape[:-3:-1], strides=view.strides[:-3:-1])
+        turned = View(view.shape[:-3:-1], view.strides[:-3:-1], view.offset, view.dtype)
         return self.rows_as_weight(turned)
 
     def rows_touched(self, view: View) -> Rows:
         """Enough rows to hold a view, so that to read one does not unpack them all."""
-        if self.is_transposed or view.dtype != self.dtype or not all(view.shape):
-            return 0, self.out_features
+        if view.dtype != self.dtype or not all(view.shape):
+            return 0, self.out_features * (self.groups or 1)
         reach = sum((size - 1) * step for size, step in zip(view.shape, view.strides, strict=True))
-        return view.offset // self.in_features, (view.offset + reach) // self.in_features + 1
+        rows = self.out_features if self.is_transposed else 1  # which lie together in memory
+        size = rows * self.in_features
+        return view.offset // size * rows, ((view.offset + reach) // size + 1) * rows

@@ -92,12 +92,26 @@ class PackedLayer(torch.nn.Module):  # type: ignore[misc]
         return (new_layer, (self._original_class,), *super().__reduce_ex__(protocol)[2:])
 
 
+class PackedExperts(PackedLayer):
+    """transformers' "batched_mm" would copy an expert for each token, so "grouped_mm" runs."""
+
+    _grouped_forward: Callable[..., Any]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self.config._experts_implementation == "batched_mm":
+            return self._grouped_forward(*args, **kwargs)
+        return super().forward(*args, **kwargs)
+
+
 @functools.cache
 def packed_class(original: Any) -> Any:
     if issubclass(original, PackedLayer):
         return original
-    members = {"_original_class": original, "__module__": __name__}
-    return type(original)(f"Packed{original.__name__}", (PackedLayer, original), members)
+    base, members = PackedLayer, {"_original_class": original, "__module__": __name__}
+    # The forward() that chooses among the implementations is in the same module as they are.
+    if grouped := getattr(original.forward, "__globals__", {}).get("grouped_mm_experts_forward"):
+        base, members["_grouped_forward"] = PackedExperts, grouped
+    return type(original)(f"Packed{original.__name__}", (base, original), members)
 
 
 # Pickles name this function, so it keeps its module, its name and its parameter for good.

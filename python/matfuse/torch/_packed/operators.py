@@ -1,7 +1,7 @@
 """The custom operators that converted layers call.
 
 `matfuse::linear` multiplies by the rows of a packed weight from `start` to `stop`, which are whole
-parts. `matfuse::embedding` gives some of its rows.
+matrices of its store. `matfuse::embedding` gives some of its rows.
 """
 
 from __future__ import annotations
@@ -31,14 +31,15 @@ _unpack = on_torch_threads(_native.unpack)
 
 
 def _read_rows(store: Store, rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    height, width = store.parts[0].shape
+    height, width = store.matrices[0].shape
     values = torch.empty((*rows.shape, width), dtype=dtype, device="cpu")
-    if len(store.parts) == 1:
-        return _unpack(store.parts[0], rows, out=values)
-    for place, part in enumerate(store.parts):
-        is_here = rows // height == place
-        some = rows[is_here] - place * height
-        values[is_here] = _unpack(part, some, out=values.new_empty((len(some), width)))
+    if len(store.matrices) == 1:
+        return _unpack(store.matrices[0], rows, out=values)
+    rows, lines, start = rows.flatten(), values.view(-1, width), 0
+    places, counts = (rows // height).unique_consecutive(return_counts=True)
+    for place, stop in zip(places.tolist(), counts.cumsum(0).tolist(), strict=True):
+        _unpack(store.matrices[place], rows[start:stop] % height, out=lines[start:stop])
+        start = stop
     return values
 
 
@@ -48,7 +49,7 @@ def _run_embedding(
     store = find_store(handle)
     if rows.numel():
         least, most = map(int, rows.aminmax())
-        if least < 0 or most >= len(store.parts) * store.parts[0].shape[0]:
+        if least < 0 or most >= len(store.matrices) * store.matrices[0].shape[0]:
             raise IndexError("index out of range in self")  # as PyTorch has it
     with Range(store.range_name):
         return _read_rows(store, rows, dtype)
@@ -69,20 +70,20 @@ def _multiply_rows(
         weight = _read_rows(store, torch.arange(start, stop, device="cpu"), input.dtype)
         return torch.nn.functional.linear(input, weight, bias).contiguous()
     try:
-        return _multiply_parts(input, store.parts, bias, start, stop)
+        return _multiply_parts(input, store.matrices, bias, start, stop)
     except ValueError:  # to look at the addresses first would slow every call
         if not (is_unreadable(input) or (bias is not None and is_unreadable(bias))):
             raise
     addend = None if bias is None else bias.clone()
-    return _multiply_parts(input.clone(), store.parts, addend, start, stop)
+    return _multiply_parts(input.clone(), store.matrices, addend, start, stop)
 
 
 def _multiply_parts(
     input: torch.Tensor, parts: Sequence[PackedWeight], bias: Any, start: int, stop: int
 ) -> torch.Tensor:
-    if len(parts) == 1:
-        return _multiply(input, parts[0], bias)
     height = parts[0].shape[0]
+    if stop - start == height:
+        return _multiply(input, parts[start // height], bias)
     result = input.new_empty((*input.shape[:-1], stop - start))
     for first in range(start, stop, height):
         outputs = slice(first - start, first - start + height)
@@ -107,9 +108,9 @@ def _read_weight(handle: torch.Tensor, rows: Sequence[int], width: int, dtype: t
     return embedding(handle, torch.arange(*rows, device="cpu"), width, dtype)
 
 
-def _below_autograd(keys: torch.DispatchKeySet, *arguments: Any) -> Any:
+def below_autograd(operator: Any, keys: torch.DispatchKeySet, *arguments: Any) -> Any:
     with torch._C._AutoDispatchBelowAutograd():
-        return linear.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+        return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
 
 class _Linear(torch.autograd.Function):  # type: ignore[misc]
@@ -119,7 +120,7 @@ class _Linear(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, keys: Any, input: Any, handle: Any, bias: Any, *rows: int) -> Any:
         ctx.save_for_backward(handle)
         ctx.rows, ctx.width = rows, input.shape[-1]
-        return _below_autograd(keys, input, handle, bias, *rows)
+        return below_autograd(linear, keys, input, handle, bias, *rows)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
@@ -132,19 +133,19 @@ class _Linear(torch.autograd.Function):  # type: ignore[misc]
         return None, of_input, None, of_bias, None, None
 
 
-def _has_tangent(tensor: torch.Tensor | None) -> bool:
-    """Each call asks, and autograd's keys are on, so it does without has_tangent()'s guards."""
+def has_tangent(tensor: torch.Tensor | None) -> bool:
+    """Each call asks, and autograd's keys are on, so it needs no guards, unlike _torch's."""
     return tensor is not None and torch._unpack_dual(tensor, 0)[1] is not None
 
 
 def _differentiate_linear(keys: Any, input: Any, handle: Any, bias: Any, *rows: int) -> Any:
     """torch.library.register_autograd() would lose a tangent."""
-    if torch._C._is_fwd_grad_enabled() and (_has_tangent(input) or _has_tangent(bias)):
+    if torch._C._is_fwd_grad_enabled() and (has_tangent(input) or has_tangent(bias)):
         weight = _read_weight(handle, rows, input.shape[-1], input.dtype)
         return torch.nn.functional.linear(input, weight, bias)
     if torch.is_grad_enabled() and torch._C._any_requires_grad(input, bias):
         return _Linear.apply(keys, input, handle, bias, *rows)
-    return _below_autograd(keys, input, handle, bias, *rows)
+    return below_autograd(linear, keys, input, handle, bias, *rows)
 
 
 _library.impl("linear", _run_linear, "CPU")

@@ -49,7 +49,7 @@ class Recipe:
             raise type(error)(str(error).replace("pack:", "convert:", 1)) from None
 
     def matches(self, part: PackedWeight) -> bool:
-        same_groups = not self.group_size or min(self.group_size, part.shape[1]) == part.group_size
+        same_groups = not self.group_size or min(self.group_size, part.shape[-1]) == part.group_size
         return same_groups and (part.quantize, part.quantize_input) == (
             self.quantize,
             self.quantize_input,
@@ -59,5 +59,5 @@ class Recipe:
         values = values.detach()
         if type(values) is not torch.Tensor or is_unreadable(values):
             values = values.clone()
-        rows = values.T if is_transposed else values
+        rows = values.mT if is_transposed else values
         return [_pack(part, **vars(self)) for part in rows.chunk(parts)]

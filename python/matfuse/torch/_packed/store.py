@@ -24,8 +24,9 @@ _NARROW = frozenset((torch.float32, torch.bfloat16, torch.float16))
 class Store(ctypes.c_int64):
     """The memory of a handle, which so keeps the weights alive."""
 
-    parts: tuple[PackedWeight, ...]  # of one shape and format, and stacked by rows
+    parts: tuple[PackedWeight, ...]  # of one shape and format, and stacked by rows; or one stack
     constants: tuple[Weight, ...]  # the same, for graphs, whose owners watch for these to go
+    matrices: tuple[PackedWeight, ...]  # the same, or the groups of that stack
     input_types: frozenset[torch.dtype]
     serial: int  # which no other weights have had
     range_name: str  # which gives the profiler their format
@@ -46,6 +47,8 @@ def type_of(part: PackedWeight) -> torch.dtype:
 def _fill(store: Store, parts: Sequence[PackedWeight]) -> None:
     store.parts = tuple(parts)
     store.constants = tuple(map(Weight, parts))
+    *groups, _, _ = parts[0].shape
+    store.matrices = tuple(parts[0][each] for each in range(*groups)) if groups else store.parts
     store.input_types = (_NARROW if is_quantized(parts[0]) else frozenset()) | {type_of(parts[0])}
     description = describe_weight(parts[0].format, parts[0].quantize_input)
     store.range_name = f"matfuse::weight: {description}"

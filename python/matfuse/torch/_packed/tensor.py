@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_map_only
 
 from matfuse._native import PackedWeight
 from matfuse.torch._packed import operators
-from matfuse.torch._packed.calls import Packed, take_function, take_operator
+from matfuse.torch._packed.calls import Packed, find_stack_operator, take_function, take_operator
 from matfuse.torch._packed.dense import Dense, View
 from matfuse.torch._packed.read_only import (
     NO_MEMORY,
@@ -65,6 +65,7 @@ class PackedTensor(Packed):
         torch._C._set_throw_on_mutable_data_ptr(self)  # or DLPack would export a null pointer
         self.handle, self.dense, self._context = handle, dense, (dense, view.offset, view.dtype)
         self.as_weight, self.as_factor = dense.rows_as_weight(view), dense.rows_as_factor(view)
+        self.as_stack = find_stack_operator(dense, view)
         return self
 
     def __tensor_flatten__(self) -> tuple[list[str], Any]:
@@ -123,7 +124,9 @@ class PackedTensor(Packed):
         start, stop = dense.rows_touched(view)
         rows = torch.arange(start, stop, device="cpu")
         values = operators.embedding(self.handle, rows, dense.in_features, dense.dtype)
-        values = (values.T if dense.is_transposed else values).reshape(-1).view(view.dtype)
+        if dense.is_transposed:
+            values = values.view(-1, dense.out_features, dense.in_features).mT
+        values = values.reshape(-1).view(view.dtype)
         return values.as_strided(view.shape, view.strides, view.offset - start * dense.in_features)
 
     @property
@@ -221,8 +224,8 @@ def _prepare_pytorch() -> None:
 def make_weight(parts: Sequence[PackedWeight], dtype: torch.dtype, is_transposed: bool) -> Any:
     """A frozen Parameter."""
     _prepare_pytorch()
-    height, width = parts[0].shape
-    dense = Dense(height * len(parts), width, len(parts), dtype, is_transposed)
+    *groups, height, width = parts[0].shape
+    dense = Dense(height * len(parts), width, len(parts), dtype, is_transposed, *groups)
     with torch.inference_mode(False):  # or no later backward pass could save it
         weight = PackedTensor.wrap(make_handle(parts), dense, dense.whole)
         return torch.nn.Parameter(weight, requires_grad=False)
