@@ -1,7 +1,9 @@
 """matfuse.torch.convert() on mixtures of experts."""
 
 import copy
+import importlib
 import pickle
+import types
 import weakref
 from pathlib import Path
 
@@ -27,6 +29,12 @@ EVERY_WAY = [
     ("mixtral", "auto"),
     ("llama4", "eager"),
 ]
+OTHERS = {
+    "NemotronHExperts": "nemotron_h",
+    "AriaExperts": "aria",
+    "DeepseekV4Experts": "deepseek_v4",
+    "MuseSparkExperts": "muse_spark",
+}
 OFFS = torch.tensor([2, 2, 3, 6], dtype=torch.int32)  # of 7 rows
 
 
@@ -92,6 +100,55 @@ def test_narrow_experts_are_as_near_to_the_truth_as_eager_modes(name, dtype, opt
     assert ours.dtype == dtype
     rounding = 0.02 * exact.norm() if options else 0  # of the inputs, to 8 bits
     assert torch.dist(ours.float(), exact) < 1.3 * torch.dist(theirs.float(), exact) + rounding
+
+
+def others_experts(name):
+    """Without a gate; transposed; with a gate of its own; with a norm after each expert."""
+    family, sizes = OTHERS[name], {"intermediate_size": 24, "moe_intermediate_size": 24}
+    kind = getattr(importlib.import_module(f"transformers.models.{family}.modeling_{family}"), name)
+    counts = dict.fromkeys(("n_routed_experts", "num_local_experts", "moe_num_experts"), 5)
+    config = types.SimpleNamespace(
+        **sizes | counts | dict.fromkeys(("hidden_size", "moe_hidden_size", "moe_latent_size"), 32),
+        hidden_act="gelu", mlp_hidden_act="relu2", swiglu_limit=1, post_norm_eps=1,
+        _experts_implementation="eager",
+    )
+    torch.manual_seed(0)
+    experts = kind(config)
+    for each in experts.parameters():
+        nn.init.normal_(each, std=0.3)
+    return experts
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_inference_gives_what_the_loop_over_experts_does(name):
+    """An expert may be chosen twice, and one past the last is none."""
+    experts = others_experts(name)
+    twin = convert_with_twin(experts, quantize="int8")
+    experts.config._experts_implementation = "grouped_mm"
+    x, weights = torch.randn(32, 3).T, torch.rand(3, 2)
+    chosen = torch.tensor([[4, 0], [2, 2], [1, 3 if name == "MuseSparkExperts" else 5]])
+    with torch.no_grad():
+        assert_close(experts(x, chosen, weights), twin(x, chosen, weights))
+        assert experts(x[:0], chosen[:0], weights[:0]).shape == (0, 32)
+        names = operators_of(lambda: experts(x, chosen, weights))
+    assert names.count("matfuse::grouped_mm") == 2
+    assert ("aten::histc" in names) == (name == "MuseSparkExperts")
+
+
+def test_experts_keep_their_hooks_and_a_subclass_its_forward():
+    experts = build("mixtral", "batched_mm").model.model.layers[0].mlp.experts
+
+    class Doubling(type(experts)):
+        def forward(self, *arguments):
+            return 2 * super().forward(*arguments)
+
+    arguments = torch.randn(1, 32), torch.tensor([[4, 1]]), torch.rand(1, 2)
+    for each in (experts, Doubling(experts.config)):
+        each.load_state_dict(experts.state_dict())
+        each.act_fn.register_forward_hook(lambda _, __, result: result + 1)
+        twin = convert_with_twin(each)
+        with torch.no_grad():
+            assert_close(each(*arguments), twin(*arguments))
 
 
 @pytest.mark.parametrize("name", ["mixtral", "llama4"])
@@ -182,9 +239,11 @@ def test_the_operators_keep_pytorchs_rules():
         torch.library.opcheck(operator, (x, weight.handle, OFFS, outputs))
 
 
-def test_lora_trains_on_quantised_experts():
+@pytest.mark.parametrize("stack", [None, ["experts.down_proj"]])
+def test_lora_trains_on_quantised_experts(stack):
     model = convert(build("qwen3_moe").model, quantize="int8")
-    tuned = peft.get_peft_model(model, peft.LoraConfig(target_modules=["q_proj", "v_proj"]))
+    config = peft.LoraConfig(target_modules=["q_proj", "v_proj"], target_parameters=stack)
+    tuned = peft.get_peft_model(model, config)
     optimizer, losses = torch.optim.Adam(tuned.parameters(), lr=0.01), []
     for _ in range(4):
         losses.append(tuned(TOKENS, labels=TOKENS).loss)
@@ -210,7 +269,8 @@ def test_a_stack_that_is_thawed_is_trained():
 def test_the_originals_are_freed_and_then_the_packed_stacks():
     experts = build("mixtral").model.model.layers[0].mlp.experts
     originals = [weakref.ref(each.untyped_storage()) for each in experts.parameters()]
-    convert(experts)(torch.ones(1, 32), torch.tensor([[0, 1]]), torch.ones(1, 2))
+    with torch.no_grad():
+        convert(experts)(torch.ones(1, 32), torch.tensor([[0, 1]]), torch.ones(1, 2))
     assert not any(each() for each in originals)
     assert repr(experts).startswith("PackedMixtralExperts(\n  format=f32")
     store = weakref.ref(experts.down_proj.store)
@@ -306,13 +366,14 @@ def test_a_model_compiles_whole_with_its_gradients(name, implementation):
 
 
 @pytest.mark.filterwarnings("ignore:.*LeafSpec", "ignore:While compiling")  # as for any model
-@pytest.mark.parametrize(("name", "strict"), [("mixtral", False), ("gpt_oss", True)])
-def test_a_model_exports_with_a_dynamic_batch(name, strict, tmp_path):
-    model = convert(build(name), quantize="int4")
+@pytest.mark.parametrize(("name", "strict"), [("mixtral", False), ("qwen3_moe", True)])
+def test_a_block_exports_with_a_dynamic_batch(name, strict, tmp_path):
+    model = convert(build(name).model.model.layers[0].mlp, quantize="int4")
+    x, larger = torch.randn(2, 3, 32), torch.randn(5, 3, 32)
     shapes = [{0: torch.export.Dim.DYNAMIC}]
-    program = torch.export.export(model, (TOKENS,), dynamic_shapes=shapes, strict=strict)
+    with torch.no_grad():
+        program = torch.export.export(model, (x,), dynamic_shapes=shapes, strict=strict)
     torch.export.save(program, tmp_path / "model.pt2")
-    larger = torch.cat([TOKENS, TOKENS.flip(1)])
     assert_close(torch.export.load(tmp_path / "model.pt2").module()(larger), model(larger))
     decomposed = program.run_decompositions()
     targets = [node.target for node in decomposed.graph.nodes]

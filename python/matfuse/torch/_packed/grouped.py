@@ -32,6 +32,15 @@ _multiply = on_torch_threads(_native.grouped_mm)
 _unpack = on_torch_threads(_native.unpack)
 
 
+def multiply(
+    input: torch.Tensor, store: Store, offs: torch.Tensor, bias: Any, dtype: torch.dtype
+) -> torch.Tensor:
+    with Range(store.range_name):
+        input = input.clone() if is_unreadable(input) else input
+        bias = bias.clone() if bias is not None and is_unreadable(bias) else bias
+        return _multiply(input, store.parts[0].mT, offs=offs, bias=bias, out_dtype=dtype)
+
+
 def _multiply_values(
     input: torch.Tensor, store: Store, offs: torch.Tensor, is_backward: bool
 ) -> torch.Tensor:
@@ -45,28 +54,25 @@ def _multiply_values(
     weight = input.new_empty(store.matrices[0].shape)
     factor = weight if is_backward else weight.T
     result = input.new_zeros((len(input), factor.shape[1]))
-    for matrix, (start, stop) in zip(store.matrices, itertools.pairwise(bounds), strict=True):
-        if start < stop:
-            _unpack(matrix, out=weight)
-            torch.mm(input[start:stop], factor, out=result[start:stop])
+    with Range(store.range_name):
+        for matrix, (start, stop) in zip(store.matrices, itertools.pairwise(bounds), strict=True):
+            if start < stop:
+                _unpack(matrix, out=weight)
+                torch.mm(input[start:stop], factor, out=result[start:stop])
     return result
 
 
 def _run(input: torch.Tensor, handle: torch.Tensor, offs: torch.Tensor, _: int) -> torch.Tensor:
     store = find_store(handle)
-    with Range(store.range_name):
-        if input.dtype not in store.input_types:
-            return _multiply_values(input, store, offs, is_backward=False)
-        readable = input.clone() if is_unreadable(input) else input
-        return _multiply(readable, store.parts[0].mT, offs=offs)
+    if input.dtype in store.input_types:
+        return multiply(input, store, offs, None, input.dtype)
+    return _multiply_values(input, store, offs, is_backward=False)
 
 
 def _run_backward(
     gradient: torch.Tensor, handle: torch.Tensor, offs: torch.Tensor, _: int
 ) -> torch.Tensor:
-    store = find_store(handle)
-    with Range(store.range_name):
-        return _multiply_values(gradient, store, offs, is_backward=True)
+    return _multiply_values(gradient, find_store(handle), offs, is_backward=True)
 
 
 def _fake(input: torch.Tensor, handle: torch.Tensor, offs: torch.Tensor, width: int) -> Any:

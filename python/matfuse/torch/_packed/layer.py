@@ -1,4 +1,4 @@
-"""What a module gains when one of its weights is packed. Its forward() stays its own."""
+"""What a module gains when one of its weights is packed."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import torch
 
 from matfuse.torch._packed import state
 from matfuse.torch._packed.calls import NO_TORCHSCRIPT
+from matfuse.torch._packed.mixing import can_mix, mix
 from matfuse.torch._packed.recipe import PACKED_TYPES
 from matfuse.torch._packed.tensor import PackedTensor
 
@@ -93,12 +94,15 @@ class PackedLayer(torch.nn.Module):  # type: ignore[misc]
 
 
 class PackedExperts(PackedLayer):
-    """transformers' "batched_mm" would copy an expert for each token, so "grouped_mm" runs."""
+    """transformers' experts, whose own forward() only chooses an implementation by the config."""
 
     _grouped_forward: Callable[..., Any]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if self.config._experts_implementation == "batched_mm":
+        choice = self.config._experts_implementation
+        if choice in ("grouped_mm", "batched_mm", "auto") and not kwargs and can_mix(self, *args):
+            return mix(self, *args)
+        if choice == "batched_mm":  # which would copy an expert for each token
             return self._grouped_forward(*args, **kwargs)
         return super().forward(*args, **kwargs)
 

@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_map_only
 
 from matfuse._native import PackedWeight
+from matfuse._torch import find_tracer
 from matfuse.torch._packed import operators
 from matfuse.torch._packed.calls import Packed, find_stack_operator, take_function, take_operator
 from matfuse.torch._packed.dense import Dense, View
@@ -86,6 +87,8 @@ class PackedTensor(Packed):
         with torch._C.DisableTorchFunctionSubclass():
             if (result := take_function(func, args, kwargs)) is not None:
                 return result
+            if func is torch.Tensor.__getitem__ and (view := _find_expert(*args)):
+                return PackedTensor.wrap(args[0].handle, args[0].dense, view)
             if func in _THAWS and all((*args[1:], *kwargs.values())) and args[0].is_whole:
                 args[0]._thaw()
             return func(*args, **kwargs)
@@ -253,6 +256,17 @@ def _is_view(operator: Any) -> bool:
     """A negated view would have other values."""
     is_view = operator.is_view or operator.overloadpacket in _UNSAFE_VIEWS
     return is_view and operator is not aten._neg_view.default
+
+
+def _find_expert(stack: Any, index: Any) -> View | None:
+    """A loop over experts asks for each in each call, and _view() takes five times as long."""
+    if not getattr(stack, "as_stack", None) or stack.requires_grad or find_tracer():
+        return None
+    if type(index) is torch.Tensor and index.ndim == 0 and index.dtype == torch.int64:
+        index = index.item()
+    shape, strides, _, dtype = View.of(stack)
+    is_expert = type(index) is int and 0 <= index < shape[0]
+    return View(shape[1:], strides[1:], index * strides[0], dtype) if is_expert else None
 
 
 def _view(func: Any, base: PackedTensor, *args: Any, **kwargs: Any) -> Any:
