@@ -10,10 +10,11 @@ import random
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cases import COLD_BYTES, MAX_COPIES
+from cases import COLD_BYTES, MAX_COPIES, Timed
 from roster import QUANTISED_PEERS, SOURCES, Contender
 from scoreboard import ROOT, run
 
@@ -70,12 +71,10 @@ def draw_sweep(seed: int, threads: int, count: int = 40) -> list[Case]:
 def select_cases(options: argparse.Namespace) -> list[Case]:
     if options.shape:
         m, n, k = options.shape
-        every = [Case("shape", form, m, n, k, options.threads) for form in FORMATS]
-    elif options.sweep is not None:
-        every = draw_sweep(options.sweep, options.threads)
-    else:
-        every = read_suite(options.suite, options.threads)
-    return [case for case in every if any(text in str(case) for text in options.case or [""])]
+        return [Case("shape", form, m, n, k, options.threads) for form in FORMATS]
+    if options.sweep is not None:
+        return draw_sweep(options.sweep, options.threads)
+    return read_suite(options.suite, options.threads)
 
 
 def build_adapter(llama: Path, into: Path) -> Path:
@@ -83,6 +82,49 @@ def build_adapter(llama: Path, into: Path) -> Path:
     compiler = [os.environ.get("CC", "cc"), "-O2", "-shared", "-fPIC", str(SOURCES / "ggml.c")]
     subprocess.run([*compiler, *paths, "-lggml-cpu", "-lggml-base", "-o", into], check=True)
     return into
+
+
+def add_race_options(parser: argparse.ArgumentParser, peers: tuple[str, ...]) -> None:
+    add = parser.add_argument
+    add("--case", action="append", help="run only rows whose label has this text; may be repeated")
+    add("--skip", action="append", default=[], choices=peers, help="leave a peer out")
+    add("--threads", type=int, default=1)
+    add("--rounds", type=int, default=7, help="turns that each contender takes at a case")
+    add("--seconds", type=float, default=0.05, help="the length of a turn")
+    add("--llama", type=Path, default=ROOT / "build/llama", help="has llama.cpp's lib and include")
+
+
+def race_beside_llama(
+    parser: argparse.ArgumentParser,
+    options: argparse.Namespace,
+    every: Sequence[Timed],
+    program: str,
+    peers: tuple[str, ...],
+) -> int:
+    """Runs `program` for each peer and for us, and returns the exit status."""
+    cores, threads = sorted(os.sched_getaffinity(0)), options.threads
+    if not 1 <= threads <= len(cores):
+        parser.error(f"--threads must be from 1 to {len(cores)}")
+    if not (options.llama / "include/ggml.h").exists():
+        parser.error(f"there is no llama.cpp in {options.llama}: run `make bench-quantised`")
+    os.sched_setaffinity(0, cores[-threads:])  # the same cores for everyone
+
+    cases = [case for case in every if any(text in str(case) for text in options.case or [""])]
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    environment |= {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MKL", "MATFUSE")}
+    with tempfile.TemporaryDirectory() as scratch:
+        adapter = str(build_adapter(options.llama.resolve(), Path(scratch) / "ggml.so"))
+        contenders = [
+            Contender(name, [sys.executable, str(SOURCES / program), name, adapter], environment)
+            for name in (*peers, "matfuse")
+            if name not in options.skip
+        ]
+        try:
+            title = f"Gop/s, {threads} thread(s)"
+            return 0 if run(title, cases, contenders, options.rounds, options.seconds) else 1
+        finally:
+            for contender in contenders:
+                contender.close()
 
 
 def main() -> int:
@@ -93,38 +135,9 @@ def main() -> int:
     add(
         "--shape", type=int, nargs=3, metavar=("M", "N", "K"), help="run every format at this shape"
     )
-    add("--case", action="append", help="run only rows whose label has this text; may be repeated")
-    add("--skip", action="append", default=[], choices=QUANTISED_PEERS, help="leave a peer out")
-    add("--threads", type=int, default=1)
-    add("--rounds", type=int, default=7, help="turns that each contender takes at a case")
-    add("--seconds", type=float, default=0.05, help="the length of a turn")
-    add("--llama", type=Path, default=ROOT / "build/llama", help="has llama.cpp's lib and include")
+    add_race_options(parser, QUANTISED_PEERS)
     options = parser.parse_args()
-    cores, threads = sorted(os.sched_getaffinity(0)), options.threads
-    if not 1 <= threads <= len(cores):
-        parser.error(f"--threads must be from 1 to {len(cores)}")
-    if not (options.llama / "include/ggml.h").exists():
-        parser.error(f"there is no llama.cpp in {options.llama}: run `make bench-quantised`")
-    os.sched_setaffinity(0, cores[-threads:])  # the same cores for everyone
-
-    cases = select_cases(options)
-    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
-    environment |= {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MATFUSE")}
-    with tempfile.TemporaryDirectory() as scratch:
-        adapter = str(build_adapter(options.llama.resolve(), Path(scratch) / "ggml.so"))
-        contenders = [
-            Contender(
-                name, [sys.executable, str(SOURCES / "blocks.py"), name, adapter], environment
-            )
-            for name in (*QUANTISED_PEERS, "matfuse")
-            if name not in options.skip
-        ]
-        try:
-            title = f"Gop/s, {threads} thread(s)"
-            return 0 if run(title, cases, contenders, options.rounds, options.seconds) else 1
-        finally:
-            for contender in contenders:
-                contender.close()
+    return race_beside_llama(parser, options, select_cases(options), "blocks.py", QUANTISED_PEERS)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ PATIENCE = 20  # seconds; a contender that takes longer over one request is out 
 
 PEERS = ("mkl", "openblas", "blis", "onednn", "libxsmm", "blis32", "onednn32", "numpy", "torch")
 QUANTISED_PEERS = ("llama.cpp", "ort")
-EVERY_PEER = PEERS + QUANTISED_PEERS
+EXPERT_PEERS = ("torch", "torch-mm", "llama.cpp")
+EVERY_PEER = PEERS + QUANTISED_PEERS + EXPERT_PEERS
 OUR_BLAS = "matfuse-blas"
 OURS = ("matfuse", "matfuse-c", OUR_BLAS)
 BASELINE = "baseline"  # another build of ours, which is not scored

@@ -3,24 +3,19 @@
 Every contender gets the same weights, which ggml quantises, and may round its inputs to 8 bits.
 """
 
-import ctypes
-import statistics
 import sys
-import time
-import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
+from ggml_binding import Ggml
+from serving import Loaded, serve
 
 TOLERANCE = 0.015  # inputs of 8 bits cost about 0.006
 DISTINCT_ROWS = 251  # quantising is slow, so a weight's rows repeat
 Run = Callable[[], Any]  # multiplies by every copy of the weight, and returns one result
-
-ggml = ctypes.CDLL(sys.argv[2])
-ggml.prepare.restype = ctypes.c_void_p
-ggml.run.restype = ctypes.POINTER(ctypes.c_float)
 
 
 class Problem(NamedTuple):
@@ -31,21 +26,8 @@ class Problem(NamedTuple):
     threads: int
 
 
-def longs(*values: int) -> list[ctypes.c_long]:
-    return [ctypes.c_long(value) for value in values]
-
-
 def on_ggml(problem: Problem) -> Run:
-    form, blocks, x, copies, threads = problem
-    (m, k), n = x.shape, len(blocks)
-    address = ggml.prepare(form, blocks.ctypes, x.ctypes, *longs(m, n, k), copies, threads)
-    state = ctypes.c_void_p(address)
-
-    def run() -> Any:
-        return np.ctypeslib.as_array(ggml.run(state), (m, n))
-
-    weakref.finalize(run, ggml.release, state)
-    return run
+    return ggml.prepare(*problem)
 
 
 def as_n_bits(bits: int, blocks: Any) -> tuple[Any, Any]:
@@ -108,48 +90,23 @@ def on_matfuse(problem: Problem) -> Run:
     return lambda: [mf.linear(x, weight, out=y) for weight in weights][-1]
 
 
-def load(contender: Callable[[Problem], Run | None], words: list[str]) -> Run | str:
+def load(contender: Callable[[Problem], Run | None], words: list[str]) -> Loaded | str:
     form = gguf.GGMLQuantizationType[words[0].upper()]
     m, n, k, copies, threads = map(int, words[1:])
     chance = np.random.default_rng(1)
     x = chance.standard_normal((m, k), np.float32)
     weight = chance.standard_normal((min(n, DISTINCT_ROWS), k), np.float32) / 50
-    blocks = np.empty(gguf.quants.quant_shape_to_byte_shape(weight.shape, form), np.uint8)
-    ggml.quantize(form, weight.ctypes, blocks.ctypes, *longs(*weight.shape))
+    blocks = ggml.quantize(form, weight)
     rows = np.arange(n) % len(blocks)
     run = contender(Problem(form, blocks[rows], x, copies, threads))
     if run is None:
         return "skip"
     exact = (x.astype(np.float64) @ gguf.quants.dequantize(blocks, form).T)[:, rows]
-    return run if np.linalg.norm(run() - exact) <= TOLERANCE * np.linalg.norm(exact) else "wrong"
-
-
-def measure(run: Run, seconds: float) -> float:
-    times: list[float] = []
-    while sum(times) < seconds:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median_low(times)
-
-
-def main() -> None:
-    name = sys.argv[1]
-    contender = {"llama.cpp": on_ggml, "ort": on_onnxruntime, "matfuse": on_matfuse}[name]
-    run: Run | str = "skip"
-    copies = 1
-    for line in sys.stdin:
-        verb, *words = line.split()
-        if verb == "time" and callable(run):
-            print(measure(run, float(words[0])) / copies, flush=True)
-            continue
-        run, copies = "error", int(words[-2])
-        try:
-            run = load(contender, words)
-        except Exception as error:  # a contender's refusal is a result, not a reason to stop
-            print(f"{name}: {line.strip()}: {error!r}", file=sys.stderr)
-        print("ready" if callable(run) else run, flush=True)
+    is_right = np.linalg.norm(run() - exact) <= TOLERANCE * np.linalg.norm(exact)
+    return Loaded([run], copies) if is_right else "wrong"
 
 
 if __name__ == "__main__":
-    main()
+    ggml = Ggml(sys.argv[2])
+    contenders = {"llama.cpp": on_ggml, "ort": on_onnxruntime, "matfuse": on_matfuse}
+    serve(sys.argv[1], partial(load, contenders[sys.argv[1]]))

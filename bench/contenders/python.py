@@ -2,18 +2,17 @@
 
 import math
 import os
-import statistics
 import sys
-import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+from serving import Call, Loaded, serve
 
 Array = NDArray[Any]
-Call = Callable[[], object]
 
 TYPES: dict[str, Any] = {
     "f64": np.float64,
@@ -23,7 +22,6 @@ TYPES: dict[str, Any] = {
     "i8": np.int8,
 }
 TOLERANCES = {"f64": 1e-12, "f32": 1e-4, "bf16": 1e-2, "f16": 2e-3, "i8": 0}
-SLICE_SECONDS = 2e-3
 
 generator = np.random.default_rng(1)
 
@@ -120,7 +118,8 @@ def result_is_right(problem: Problem) -> bool:
     return bool(error <= TOLERANCES[problem.dtype] * np.linalg.norm(want))
 
 
-def load(make_call: Callable[[Problem], Call | None], words: list[str], calls: list[Call]) -> str:
+def load(make_call: Callable[[Problem], Call | None], words: list[str]) -> Loaded | str:
+    calls: list[Call] = []
     """Appends one call for each copy of the weight, and gives the reply."""
     _group, dtype, *sizes, layout, weight, epilogue, copies = words
     batch, m, n, k = map(int, sizes)
@@ -145,41 +144,9 @@ def load(make_call: Callable[[Problem], Call | None], words: list[str], calls: l
         b[...] = random_array(dtype, b.shape, scale)
     c[...] = -1 if dtype == "i8" else np.nan
     calls[-1]()
-    return "ready" if result_is_right(problem) else "wrong"
-
-
-def measure(calls: list[Call], seconds: float) -> float:
-    """Seconds a call: the median over slices of time, taken for about `seconds`."""
-    slices: list[float] = []
-    end = time.perf_counter() + seconds
-    while (len(slices) < 2 and sum(slices) * len(calls) < 0.5) or time.perf_counter() < end:
-        start = time.perf_counter()
-        for call in calls:
-            call()
-        spent = time.perf_counter() - start
-        if spent < SLICE_SECONDS:
-            calls = calls * 2
-        else:
-            slices.append(spent / len(calls))
-    return statistics.median_low(slices)
-
-
-def main() -> None:
-    name = sys.argv[1]
-    make_call = {"numpy": numpy_call, "torch": torch_call, "matfuse": matfuse_call}[name]
-    calls: list[Call] = []
-    for line in sys.stdin:
-        verb, *words = line.split()
-        if verb == "time":
-            print(measure(calls, float(words[0])), flush=True)
-            continue
-        calls.clear()
-        try:
-            print(load(make_call, words, calls), flush=True)
-        except Exception as error:  # a contender's refusal is a result, not a reason to stop
-            print(f"{name}: {line.strip()}: {error!r}", file=sys.stderr)
-            print("error", flush=True)
+    return Loaded(calls) if result_is_right(problem) else "wrong"
 
 
 if __name__ == "__main__":
-    main()
+    contender = {"numpy": numpy_call, "torch": torch_call, "matfuse": matfuse_call}[sys.argv[1]]
+    serve(sys.argv[1], partial(load, contender))
