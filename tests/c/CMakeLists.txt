@@ -29,8 +29,8 @@ if(MATFUSE_X86 AND NOT CMAKE_CROSSCOMPILING AND NOT MATFUSE_SANITIZE MATCHES thr
   matfuse_add_library(matfuse_model STATIC ${model_sets})
   set(numeric_tests
     test_activations test_attention test_casts test_coded_products test_float_flags test_functions
-    test_methods test_pointwise test_properties test_quantized test_reductions test_rotary
-    test_rows test_same_bits test_subnormals test_types test_unpack)
+    test_grouped test_methods test_pointwise test_properties test_quantized test_reductions
+    test_rotary test_rows test_same_bits test_subnormals test_types test_unpack)
 endif()
 
 function(matfuse_add_test name objects library)

@@ -10,6 +10,7 @@ enum { MOST_OUTPUTS = 70, MOST_INPUTS = 768, MOST_ROWS = 40, HEADER_BYTES = 64 }
 
 static mf_context context;
 static uint64_t noise_state;
+static int64_t stack_size; /* or -1 for one weight */
 
 /* The contents are more than the input's bytes could spell out, so those only seed them. */
 static uint8_t noise(void) {
@@ -53,6 +54,12 @@ static mf_tensor any_matrix(mf_dtype dtype, int64_t rows, int64_t columns, int m
     return rarely() ? spoil(matrix) : matrix;
 }
 
+/* The same, or a stack of it, for a weight to be made from. */
+static mf_tensor any_source(mf_dtype dtype, int64_t rows, int64_t columns, int mask) {
+    mf_tensor matrix = any_matrix(dtype, rows, columns, mask);
+    return stack_size < 0 ? matrix : mf_expand(&matrix, MF_SHAPE(stack_size, rows, columns));
+}
+
 /* With this bit of each byte clear, every floating-point number is finite. */
 static int mostly_finite(void) { return choose(8) == 7 ? 0xff : 0xbf; }
 
@@ -72,7 +79,7 @@ static mf_status from_blocks(mf_tensor *packed) {
     int most = MOST_INPUTS / (bytes > 100 ? 256 : 32);
     int n = any_outputs();
     bytes *= (choose(most + 1) + 1) % (most + 1);
-    mf_tensor blocks = any_matrix(MF_U8, n, bytes, mostly_finite());
+    mf_tensor blocks = any_source(MF_U8, n, bytes, mostly_finite());
     mf_block_format format = formats[which].format;
     if (rarely()) format = (mf_block_format)mostly_between(0, MF_BLOCK_FORMAT_LIMIT);
     mf_pack_blocks_options options = {.quantize_input = any_input_form()};
@@ -81,11 +88,11 @@ static mf_status from_blocks(mf_tensor *packed) {
 
 static mf_tensor any_codes(mf_code_layout layout, int n, int k, int bits) {
     static const mf_dtype words[] = {MF_I32, MF_U32, MF_U8};
-    if (layout == MF_CODES_AWQ) return any_matrix(words[choose(2)], k, n / 8, 0xff);
-    if (layout != MF_CODES_PACKED) return any_matrix(MF_U8, n, k, (1 << bits) - 1);
+    if (layout == MF_CODES_AWQ) return any_source(words[choose(2)], k, n / 8, 0xff);
+    if (layout != MF_CODES_PACKED) return any_source(MF_U8, n, k, (1 << bits) - 1);
     mf_dtype word = words[choose(MF_COUNT(words))];
     int word_bits = 8 * (int)mf_dtype_size(word);
-    return any_matrix(word, n, (k * bits + word_bits - 1) / word_bits, 0xff);
+    return any_source(word, n, (k * bits + word_bits - 1) / word_bits, 0xff);
 }
 
 static mf_status from_codes(mf_tensor *packed) {
@@ -100,9 +107,9 @@ static mf_status from_codes(mf_tensor *packed) {
     int groups = (k + group - 1) / group;
     mf_tensor codes = any_codes(options.layout, n, k, bits);
     int mask = mostly_finite();
-    mf_tensor scales = any_matrix(any_float(), n, groups, mask);
+    mf_tensor scales = any_source(any_float(), n, groups, mask);
     mf_dtype zero_type = choose(2) ? (mf_dtype)(MF_F32 + choose(MF_U64)) : MF_U8;
-    mf_tensor zero_points = any_matrix(zero_type, n, groups, choose(2) ? mask : (1 << bits) - 1);
+    mf_tensor zero_points = any_source(zero_type, n, groups, choose(2) ? mask : (1 << bits) - 1);
     if (options.layout == MF_CODES_PACKED && choose(4) < 3) options.in_features = k;
     if (choose(4) < 3) options.group_size = group;
     if (rarely()) *(choose(2) ? &options.in_features : &options.group_size) = extreme();
@@ -118,7 +125,7 @@ static mf_status from_values(mf_tensor *packed) {
     mf_dtype dtype = options.quantize ? any_float() : (mf_dtype)(MF_F32 + choose(MF_U64));
     int n = any_outputs();
     int k = choose(200);
-    mf_tensor weight = any_matrix(dtype, n, k, mostly_finite());
+    mf_tensor weight = any_source(dtype, n, k, mostly_finite());
     return mf_pack(&context, packed, &weight, &options);
 }
 
@@ -140,7 +147,8 @@ static void require_same_values(const mf_tensor *one, const mf_tensor *other, bo
     mf_tensor a = {.dtype = has_scales ? MF_F32 : MF_C64};
     mf_tensor b = a;
     if (done(mf_unpack(&context, &a, one, NULL)) && done(mf_unpack(&context, &b, other, NULL))) {
-        size_t count = (size_t)(a.sizes[0] * a.sizes[1]) * (has_scales ? 1 : 2);
+        size_t count = (size_t)(a.sizes[0] * a.sizes[1] * (a.rank == 3 ? a.sizes[2] : 1)) *
+                       (has_scales ? 1 : 2);
         const float *x = a.data;
         const float *y = b.data;
         if (count && memcmp(a.data, b.data, count * sizeof *x) != 0)
@@ -167,10 +175,7 @@ static void reload(const mf_tensor *packed, const mf_tensor *bytes, bool has_sca
     mf_free(&loaded);
 }
 
-/* Gives the weight's stored bytes, or a tensor with none. */
-static mf_tensor use(const mf_tensor *packed) {
-    mf_packed_info info;
-    require(mf_get_packed_info(&info, packed) == MF_OK && info.format, "a format");
+static void look_up_and_multiply(const mf_tensor *packed, bool has_scales) {
     mf_tensor out = {0};
     int64_t indices[] = {0, packed->sizes[0] - 1, choose(8) == 7 ? extreme() : choose(20)};
     mf_tensor rows = mf_wrap_strided(indices, MF_I64, 1, (int64_t[]){choose(4)}, (int64_t[]){1});
@@ -178,12 +183,20 @@ static mf_tensor use(const mf_tensor *packed) {
     mf_free(&out);
     if (packed->sizes[1] <= MOST_INPUTS) {
         int m = 1 + choose(choose(2) ? MOST_ROWS : 4);
-        mf_dtype dtype = info.group_size ? any_float() : packed->dtype;
+        mf_dtype dtype = has_scales ? any_float() : packed->dtype;
         mf_tensor x = any_matrix(dtype, m, packed->sizes[1], 0xbf);
         out = (mf_tensor){0};
         checked(mf_linear(&context, &out, &x, packed, NULL));
         mf_free(&out);
     }
+}
+
+/* Gives the weight's stored bytes, or a tensor with none. */
+static mf_tensor use(const mf_tensor *packed) {
+    mf_packed_info info;
+    require(mf_get_packed_info(&info, packed) == MF_OK && info.format, "a format");
+    mf_tensor last = packed->rank == 2 ? *packed : mf_select_packed(packed, packed->sizes[0] - 1);
+    if (last.rank == 2) look_up_and_multiply(&last, info.group_size);
     mf_tensor bytes = {0};
     if (done(mf_save_packed(&context, &bytes, packed))) reload(packed, &bytes, info.group_size);
     return bytes;
@@ -220,6 +233,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static mf_status (*const importers[])(mf_tensor *) = {from_blocks, from_codes, from_values};
     start_input(data, size);
     noise_state = (uint64_t)choose(256);
+    stack_size = choose(4) == 3 ? choose(4) : -1;
     context = (mf_context){.threads = 1, .allocator = small_allocator};
     context.isa = (mf_isa)choose(MF_ISA_NEON + 1);
     context.reproducible = rarely();

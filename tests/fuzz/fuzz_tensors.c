@@ -92,6 +92,22 @@ static mf_status call_general(const mf_context *context, mf_tensor *out, const m
     return status;
 }
 
+static mf_status call_grouped(const mf_context *context, mf_tensor *out, const mf_tensor *a,
+                              const mf_tensor *b) {
+    int64_t ends[64];
+    for (int i = 0, end = 0; i < MF_COUNT(ends); i++) ends[i] = end += i < 4 ? choose(4) : 0;
+    if (rarely()) ends[choose(4)] = extreme();
+    int64_t count = any_size() & (MF_COUNT(ends) - 1);
+    mf_tensor offs = mf_wrap(ends, MF_I64, 1, &count);
+    mf_step steps[MF_MAX_STEPS];
+    mf_grouped_mm_options options = {.offs = choose(4) ? &offs : optional(), .steps = steps};
+    const mf_tensor **extras[] = {&options.bias, &options.gate, &options.residual};
+    for (int i = 0; i < MF_COUNT(extras); i++) *extras[i] = optional();
+    options.activation = any_activation();
+    options.step_count = draw_steps(steps);
+    return mf_grouped_mm(context, out, a, b, &options);
+}
+
 static mf_status call_packed(const mf_context *context, mf_tensor *out, const mf_tensor *a,
                              const mf_tensor *b) {
     mf_tensor packed = {0};
@@ -99,16 +115,20 @@ static mf_status call_packed(const mf_context *context, mf_tensor *out, const mf
     options.group_size = choose(2) ? mostly_between(0, 64) : 0;
     mf_status status = mf_pack(context, &packed, b, &options);
     mf_tensor weight = choose(4) == 3 ? any_view(&packed) : packed;
-    if (status == MF_OK)
+    if (status == MF_OK && packed.rank == 3) {
+        weight = mf_transpose(&weight, -2, -1);
+        status = (choose(2) ? call_grouped : call_general)(context, out, a, &weight);
+    } else if (status == MF_OK) {
         status = mf_linear(context, out, a, &weight, &(mf_linear_options){.bias = optional()});
+    }
     mf_free(&packed);
     return status;
 }
 
 static mf_status call_any(const mf_context *c, mf_tensor *out) {
-    static __typeof__(mf_mm) *const binary[] = {mf_matmul, mf_mm,        mf_bmm,       mf_mv,
-                                                mf_dot,    mf_vdot,      mf_int_mm,    mf_mul,
-                                                mf_div,    call_general, call_general, call_packed};
+    static __typeof__(mf_mm) *const binary[] = {
+        mf_matmul, mf_mm,  mf_bmm,       mf_mv,        mf_dot,      mf_vdot,     mf_int_mm,
+        mf_mul,    mf_div, call_general, call_general, call_packed, call_grouped};
     static __typeof__(mf_addmm) *const adding[] = {mf_addmm, mf_baddbmm, mf_addbmm, mf_addmv};
     const mf_tensor *x = required();
     const mf_tensor *y = required();

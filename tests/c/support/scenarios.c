@@ -68,6 +68,12 @@ SCENARIO(addbmm) {
     return mf_addbmm(c, out, x, AT(halves_of(x, SIDE)), AT(halves_of(x, SIDE / 2)), NULL);
 }
 
+SCENARIO(grouped_mm) {
+    mf_tensor offs = mf_wrap((int32_t[]){1, 1, SIDE - 3}, MF_I32, MF_SHAPE(3));
+    return mf_grouped_mm(c, out, x, AT(mf_expand(x, MF_SHAPE(3, SIDE, SIDE))),
+                         &(mf_grouped_mm_options){.offs = &offs, .residual = x});
+}
+
 /* Multiplies by a weight that was packed with `status`, and frees it. */
 static mf_status finish_packed(const mf_context *c, mf_status status, mf_tensor *packed,
                                mf_tensor *out, const mf_tensor *x) {
@@ -191,6 +197,7 @@ const scenario scenarios[] = {
     ENTRY(linear, true),
     ENTRY(int_mm, false),
     ENTRY(scaled_mm, true),
+    ENTRY(grouped_mm, true),
     ENTRY(product, true),
     ENTRY(pack, true),
     ENTRY(pack_codes, true),
