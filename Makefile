@@ -176,6 +176,7 @@ bench-quantised: torch-package build/llama/ready
 	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[bench-quantised]'
 	for threads in 1 2; do \
 	    build/torch/bin/python bench/quantised.py --threads $$threads && \
+	    build/torch/bin/python bench/experts.py --threads $$threads && \
 	    build/torch/bin/python bench/quantization.py --speed --threads $$threads || exit; done
 	build/torch/bin/python bench/generation.py --llama build/llama
 
