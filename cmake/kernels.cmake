@@ -7,7 +7,8 @@ function(matfuse_add_kernels name set header)
   cmake_parse_arguments(PARSE_ARGV 3 given "" BASE "FLAGS;WITH;BYTE_QUADS_FLAGS;BF16_PAIRS_FLAGS")
   # Each part is a source file, an arithmetic and a size of word.
   set(parts table:REALS:32 families:REALS:32 families:REALS:64 elements:REALS:32 elements:REALS:64
-    functions:REALS:32 online_softmax:REALS:32 dequantize:REALS:32 block_dots:I16_PAIRS:32)
+    functions:REALS:32 online_softmax:REALS:32 dequantize:REALS:32 block_dots:I16_PAIRS:32
+    scaled:REALS:32)
   if(NOT given_BASE)
     set(given_BASE ${set})
     list(APPEND parts convert:REALS:32 reductions:REALS:32 scale_search:REALS:32
@@ -22,7 +23,7 @@ function(matfuse_add_kernels name set header)
     list(APPEND parts block_dots:BYTE_QUADS:32)
   endif()
   if(BF16_PAIRS IN_LIST given_WITH)
-    list(APPEND parts families:BF16_FMA:32)
+    list(APPEND parts families:BF16_FMA:32 scaled:BF16_PAIRS:32)
   endif()
 
   set(dot_parts ${parts})
@@ -46,7 +47,7 @@ function(matfuse_add_kernels name set header)
       # Their tallest tile needs every one of AVX2's registers, and GCC would waste one on a copy.
       target_compile_options(${target} PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-tree-coalesce-vars>)
     endif()
-    if(file MATCHES "block_dots|dequantize")
+    if(file MATCHES "block_dots|dequantize|^scaled")
       # GCC would reorder their steps, and make trees of chains, until they outgrew the registers.
       target_compile_options(${target} PRIVATE
         "$<$<C_COMPILER_ID:GNU>:-fno-tree-reassoc;-fno-tree-ter>")

@@ -112,7 +112,12 @@ MF_API mf_status mf_grouped_mm(const mf_context *context, mf_tensor *out, const 
 MF_API mf_status mf_int_mm(const mf_context *context, mf_tensor *out, const mf_tensor *input,
                            const mf_tensor *mat2);
 
-/* The options of mf_scaled_mm. Each tensor is optional, and all but the bias are f32. */
+/* The options of mf_scaled_mm. Each tensor is optional, and all but the bias are f32.
+ *
+ * FP8 factors may have a scale for each block of k instead: scale_a of shape (m, k / 32) or
+ * (m, k / 128), and scale_b of shape (k / 32, n), (k / 128, n) or (k / 128, n / 128), each rounded
+ * up. Their scale_a and scale_b may also be u8 that holds E8M0, in which e stands for 2^(e - 127),
+ * and 255 for NaN. Both are for the CPU alone. */
 typedef struct mf_scaled_mm_options {
     const mf_tensor *scale_a;      /* one element, or (m, 1) */
     const mf_tensor *scale_b;      /* one element, or (1, n) */

@@ -109,6 +109,19 @@ MF_API mf_status mf_pack_codes(const mf_context *context, mf_tensor *packed, con
                                const mf_tensor *scales, const mf_tensor *zero_points, int bits,
                                const mf_pack_codes_options *options);
 
+/* The options of mf_pack_scaled. */
+typedef struct mf_pack_scaled_options {
+    uint64_t reserved[8]; /* must be zero */
+} mf_pack_scaled_options;
+
+/* Packs weight * scale exactly, from an FP8 weight of shape (n, k). `scales` is (n, k / 32),
+ * (n, k / 128) or (n / 128, k / 128), each rounded up, or else (n, 1) or one element. It is u8 that
+ * holds E8M0, as for mf_scaled_mm, or is f32, bf16, f16, or f64, which is rounded to f32. The
+ * packed weight's type is f32. `options` may be NULL. */
+MF_API mf_status mf_pack_scaled(const mf_context *context, mf_tensor *packed,
+                                const mf_tensor *weight, const mf_tensor *scales,
+                                const mf_pack_scaled_options *options);
+
 /* What a packed weight is. */
 typedef struct mf_packed_info {
     /* Such as "int4", "q4_K" or "codes3", or its type's name if it is not quantised. The text lasts

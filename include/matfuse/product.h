@@ -86,7 +86,8 @@ typedef struct mf_product_options {
  * in the accumulator's type: f32 for narrower floats, and i32 for narrower integers. The result has
  * a's type or, if `out` asks for it, the accumulator's, and is rounded once. FP8 and 8-bit integer
  * factors may also give f32, bf16, f16 or FP8, and then the epilogue is in f32 and no sum wraps. An
- * FP8 result saturates. docs/types.md has the rules in full.
+ * FP8 result saturates. Two matrices of FP8 also take mf_scaled_mm's block scales. docs/types.md
+ * has the rules in full.
  *
  * Here and in every operator, `out` takes one of three forms:
  *   - {0}: the result is allocated, dense and row-major. Release it with mf_free. {.dtype = type}

@@ -95,7 +95,7 @@ static int is_number_not_array(PyObject *object) {
 
 bool read_scale_array(PyObject *object, site where, array *view) {
     int number = is_number_not_array(object);
-    if (number <= 0) return number == 0 && read_array(object, where, view);
+    if (number <= 0) return number == 0 && read_converted("e8m0_as_bytes", object, where, view);
     view->keeper = NULL;
     view->kind = &numpy_kind;
     return read_scale(object, where, &view->scale) &&

@@ -7,7 +7,7 @@ enum { MAX_OPERANDS = 3, MAX_OPTIONS = 6, MAX_TENSORS = MAX_OPERANDS + MAX_OPTIO
 
 typedef enum parameter_kind {
     TENSOR,
-    SCALE,   /* a tensor, or a number that stands for an f32 one of rank 0 */
+    SCALE,   /* a tensor, which may hold E8M0, or a number that stands for an f32 one of rank 0 */
     OPERAND, /* a tensor, or a number that is promoted as PyTorch promotes one */
     MASK,    /* a tensor, which may hold bools */
     INDICES, /* a tensor, or an integer or a list that stands for an i64 one */

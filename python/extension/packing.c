@@ -52,6 +52,19 @@ static const family pack_codes = {
     .wrap = make_packed,
 };
 
+static mf_status call_pack_scaled(entry_point Py_UNUSED(entry), const mf_context *context,
+                                  mf_tensor *out, const arguments *given) {
+    return mf_pack_scaled(context, out, given->tensors[0], given->tensors[1], NULL);
+}
+
+static const family pack_scaled = {
+    .call = call_pack_scaled,
+    .options = {{"scales", SCALE, NULL}},
+    .positional_options = 1,
+    .outputs = NO_OUT,
+    .wrap = make_packed,
+};
+
 static mf_status call_unpack(entry_point Py_UNUSED(entry), const mf_context *context,
                              mf_tensor *out, const arguments *given) {
     return mf_unpack(context, out, given->tensors[0], given->tensors[1]);
@@ -136,6 +149,12 @@ const operator_row packing_operators[] = {
      "by default. `group_size` is a multiple of 32, and the last group may be short.\n"
      "By default the groups are equal if their count divides in_features, and else\n"
      "a power of two." INT8_INPUTS},
+    {"pack_scaled", {"weight"}, &pack_scaled, {0},
+     "Pack weight * scale exactly, from an FP8 weight with a scale for each block.\n\n"
+     "`weight` is float8_e4m3fn or float8_e5m2, of shape (n, k), or a stack of those.\n"
+     "`scales` is (n, k / 32), (n, k / 128) or (n / 128, k / 128), each rounded up, or\n"
+     "else (n, 1) or one element. It is floating-point, or E8M0: float8_e8m0fnu, or\n"
+     "uint8 that holds it. The result takes float32, bfloat16 and float16 inputs."},
     {"unpack", {"packed"}, &unpack, {0},
      "The values of a packed weight: in float32 if it is quantised, else in its type.\n\n"
      "`rows` is an integer, a list, or an int32 or int64 array of any shape. The result\n"

@@ -130,7 +130,11 @@ const operator_row product_operators[] = {
     {"scaled_mm", {"input", "mat2"}, &scaled, {0},
      "scale_result * t, where t = scale_a * scale_b * mm(input, mat2) + bias.\n\n"
      "The factors are of either FP8 type, or as for int_mm(). A scale is a number, or\n"
-     "float32 with one element; `scale_a` may also be (m, 1), and `scale_b` (1, n).\n"
+     "float32 with one element; `scale_a` may also be (m, 1), and `scale_b` (1, n).\n\n"
+     "FP8 factors also take a scale for each block of k: `scale_a` of shape (m, k / 32)\n"
+     "or (m, k / 128), and `scale_b` of shape (k / 32, n), (k / 128, n) or\n"
+     "(k / 128, n / 128), each rounded up. So with `weight.T`, pass `scales.T`. Their\n"
+     "scales may be E8M0 too: float8_e8m0fnu, or uint8 that holds it.\n\n"
      "The result is float32, bfloat16, float16 or FP8, which saturates: by default\n"
      "the type of an FP8 `input`, and float32 for integers. `return_amax` gives\n"
      "(result, max |t|). `use_fast_accum` changes nothing on the CPU."},

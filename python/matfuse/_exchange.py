@@ -119,6 +119,14 @@ def bools_as_bytes(array: object) -> object:
     return view_as(array, "uint8") if has_bools(array) else array
 
 
+def e8m0_as_bytes(array: Any) -> object:
+    """The library takes such scales as uint8, and nothing else takes them at all."""
+    dtype = getattr(array, "dtype", None)
+    if getattr(dtype, "itemsize", 0) == 1 and str(dtype).endswith("float8_e8m0fnu"):
+        return view_as(array, "uint8")
+    return array
+
+
 def indices_as_array(indices: object) -> object:
     if not isinstance(indices, int | list | tuple | range):
         return indices

@@ -288,6 +288,7 @@ def pack_codes(
     group_size: int | None = None,
     quantize_input: _QuantizeInput = None,
 ) -> PackedWeight: ...
+def pack_scaled(weight: _Array, scales: _Array | float) -> PackedWeight: ...
 def unpack(
     packed: PackedWeight,
     rows: _Array | _Rows | None = None,

@@ -1,9 +1,9 @@
-/* The one description of weights that are small integer codes with scales:
+/* The one description of weights that are small codes with scales:
  *
  *     weight = (level - zero) * scale + offset
  *
- * A code is its own level, or an index into a table of levels. An output's codes come in blocks of
- * 32 inputs, and its blocks in groups, which share a scale.
+ * A code is its own level, an index into a table of levels, or an FP8 number. An output's codes
+ * come in blocks of 32 inputs, and its blocks in groups, which share a scale.
  *
  * In memory, a panel of outputs is its groups, one after another. Each field below is a row, with
  * one entry for each output of the panel.
@@ -34,6 +34,8 @@ typedef enum mf_code_kind {
     MF_5_BITS,
     MF_6_BITS, /* with a signed factor of the scale for each half of a block */
     MF_8_BITS,
+    MF_E4M3_BITS, /* these two are FP8. They have groups of 1 or 4 blocks, and no offsets */
+    MF_E5M2_BITS,
     MF_CODE_KIND_COUNT,
 } mf_code_kind;
 
@@ -48,7 +50,7 @@ typedef enum mf_offsets {
 typedef struct mf_coding {
     mf_code_kind kind;
     mf_offsets offsets;
-    mf_dtype scale_type, offset_type; /* f32, bf16 or f16; the second may be none */
+    mf_dtype scale_type, offset_type; /* f32, bf16 or f16; or u8 for E8M0, and none */
     int64_t group_blocks;
     int64_t zero;
     const uint8_t *levels; /* 16, for the kinds that have a table */
@@ -60,8 +62,19 @@ MF_INLINE bool mf_has_table(mf_code_kind kind) {
     return kind == MF_4_BITS_TO_5 || kind == MF_4_BITS_TO_8;
 }
 
+/* The type of the codes, or none if they are integers. */
+MF_INLINE mf_dtype mf_fp8_type(mf_code_kind kind) {
+    return kind == MF_E4M3_BITS ? MF_F8_E4M3FN : kind == MF_E5M2_BITS ? MF_F8_E5M2 : MF_DTYPE_NONE;
+}
+
+/* The f32 that an E8M0 scale stands for: 2^(code - 127), which is subnormal for 0, or NaN for 255.
+ */
+MF_INLINE uint32_t mf_e8m0_bits(uint8_t code) {
+    return (uint32_t)code << 23 | (uint32_t)(code == 0 || code == 255) << 22;
+}
+
 MF_INLINE int mf_stored_bits(mf_code_kind kind) {
-    return kind == MF_8_BITS ? 8 : kind == MF_6_BITS ? 6 : kind == MF_5_BITS ? 5 : 4;
+    return kind >= MF_8_BITS ? 8 : kind == MF_6_BITS ? 6 : kind == MF_5_BITS ? 5 : 4;
 }
 
 /* These count the bytes of one output. */

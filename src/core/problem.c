@@ -76,7 +76,13 @@ int64_t mf_make_out_dense(mf_problem *problem) {
     return bytes;
 }
 
+static bool has_block_scales(const mf_problem *problem, int operand) {
+    const mf_block_scales *scales = &problem->block_scales;
+    return scales->length && (operand == scales->operands[0] || operand == scales->operands[1]);
+}
+
 bool mf_same_layout(const mf_problem *problem, int first, int second) {
+    if (has_block_scales(problem, second)) return false;
     const mf_operand *one = &problem->operands[first];
     const mf_operand *other = &problem->operands[second];
     for (int axis = 0; axis < problem->batch_rank; axis++)
@@ -103,6 +109,7 @@ static mf_span span_modulo(const mf_problem *problem, int index, int64_t period)
 
 /* Blocks that lie side by side have different columns, so different addresses modulo a row. */
 static bool lie_side_by_side(const mf_problem *problem, char *const data[], int index) {
+    if (has_block_scales(problem, index)) return false;
     const mf_operand *out = &problem->operands[MF_OUT];
     const mf_operand *other = &problem->operands[index];
     const int64_t strides[] = {out->row, out->column, other->row, other->column};

@@ -33,6 +33,7 @@ typedef struct mf_packed {
     int64_t n, k;
     int32_t count; /* of a stack's weights, or 1 */
     bool is_stack;
+    bool is_unusual; /* it has a value that its format's quickest kernels would misread */
     mf_dtype dtype;
     mf_isa isa;
     int format;             /* in the table of formats; 0 if it is not quantised */
@@ -90,16 +91,33 @@ static inline bool mf_is_quantized_weight(const mf_tensor *tensor) {
     return tensor->flags & MF_PACKED && ((const mf_packed *)tensor->data)->format;
 }
 
+/* Which elements of a factor share a scale: those whose output (a's row or b's column) and input
+ * are the same once they are shifted right by these. */
+typedef struct mf_blocking {
+    uint8_t output_shift, input_shift;
+} mf_blocking;
+
+enum { MF_SHORT_BLOCK_SHIFT = 5, MF_LONG_BLOCK_SHIFT = 7, MF_WHOLE_SHIFT = 63 };
+
+/* Scales that belong to the sums, and not to a stage. Their operands are shaped as they were given,
+ * and not like out. */
+typedef struct mf_block_scales {
+    uint8_t length; /* the inputs that are summed before they are scaled; if 0, the rest is unset */
+    uint8_t operands[2]; /* a's and b's; 0 for one that has none */
+    mf_blocking blockings[2];
+} mf_block_scales;
+
 typedef struct mf_problem {
     const char *function; /* for messages alone */
     mf_dtype math;        /* the type that the stages work in */
     mf_packed packed;     /* b's header; its isa is 0 if b is not packed */
     int amax;             /* the operand that amax goes to, or 0 */
     bool fast_sums;       /* use_fast_accum; set only for a GPU */
-    int64_t m, n, k;      /* k is 0 if the factors are not to be read */
-    int64_t terms;        /* the size of the summed batch axis, or 1 */
-    int64_t matrices;     /* the product of `batch` */
-    int left, right;      /* MF_A and MF_B, which trade places when the problem is transposed */
+    mf_block_scales block_scales;
+    int64_t m, n, k;  /* k is 0 if the factors are not to be read */
+    int64_t terms;    /* the size of the summed batch axis, or 1 */
+    int64_t matrices; /* the product of `batch` */
+    int left, right;  /* MF_A and MF_B, which trade places when the problem is transposed */
     int batch_rank, operand_count, stage_count;
     int64_t batch[MF_MAX_BATCH_RANK];
     mf_operand operands[MF_MAX_OPERANDS];

@@ -64,6 +64,8 @@ MF_INLINE void decode(bool has_offsets, reader *restrict from, int64_t vectors,
     switch (from->coding.kind) {
         EACH_CODE_KIND(DECODE)
     case MF_NO_CODES:
+    case MF_E4M3_BITS:
+    case MF_E5M2_BITS:
     case MF_CODE_KIND_COUNT: __builtin_unreachable();
     }
     next_block(&from->at);

@@ -42,6 +42,7 @@ const mf_family SIZED(real) = {
     COMMON(1),
     .lone_dot = lone_real_dot,
     .stream = stream,
+    .scaled = BY_SIZE(&IN_ARITHMETIC(scaled), NULL),
 };
 
 const mf_family SIZED(complex) = {
@@ -176,6 +177,7 @@ const mf_family IN_SET(bf16_pairs) = {
     .stream = stream,
     .pack_b = interleave,
     .pack_a = pack_rows,
+    .scaled = &IN_ARITHMETIC(scaled),
     .unflushed = &IN_SET(bf16_fma),
     .least_exponent = least_exponent,
 };

@@ -139,7 +139,8 @@ typedef struct mf_family {
     mf_dot_kernel *dots;
     /* For one row and one column of the factors' type, with any strides and flags; or NULL. */
     mf_dot_kernel *lone_dot;
-    mf_stream_kernel *stream; /* or NULL */
+    mf_stream_kernel *stream;              /* or NULL */
+    const struct mf_scaled_family *scaled; /* for block scales, if it has FP8 */
 
     /* For bf16 pairs, whose instruction takes subnormal numbers as zero: a family that keeps those,
      * and otherwise gives the same bits. `dots` and `stream` turn to it by themselves. */

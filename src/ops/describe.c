@@ -202,6 +202,7 @@ MF_INLINE void begin_without_epilogue(const mf_operator *op, const mf_tensor *a,
     problem->right = MF_B;
     problem->operand_count = MF_FIRST_EXTRA;
     problem->stage_count = problem->amax = 0;
+    problem->block_scales.length = 0;
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it loses sight of mf_check_tensor_at
     call->data[MF_A] = a->data;
     call->data[MF_B] = mf_elements_of_b(problem, b->data);

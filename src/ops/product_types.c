@@ -32,6 +32,11 @@ static mf_status check_factors(const mf_operator *op, mf_dtype a, mf_dtype b) {
 
 /* A quantised weight's own type says only whether it takes f64, which is then rounded to f32. */
 static mf_status check_quantized(const mf_operator *op, mf_dtype a, mf_dtype b) {
+    if (op->types == MF_SCALED_TYPES && mf_is_fp8(a))
+        return MF_FAIL(MF_ERROR_TYPE, op->name,
+                       "%s is quantised, so it takes no FP8 input: use mm or linear, with an input "
+                       "of f32, bf16 or f16",
+                       op->b);
     if (op->types > MF_ANY_TYPES) return check_factors(op, a, b);
     if (mf_is_plain_float(a) && (a != MF_F64 || b == MF_F64)) return MF_OK;
     return MF_FAIL(

@@ -151,8 +151,10 @@ static mf_status read_coding(const stored_header *stored, mf_packed *header) {
         stored->offset_type != coding->offset_type)
         return refuse_field("type of scales");
     const mf_weight_format *format = mf_formats[header->format];
-    if ((chooses || format->has_group_size) && blocks > 0 &&
-        blocks <= MF_MAX_ELEMENTS / MF_CODE_BLOCK)
+    if (mf_fp8_type(coding->kind))
+        coding->group_blocks = blocks == 1 ? 1 : 4;
+    else if ((chooses || format->has_group_size) && blocks > 0 &&
+             blocks <= MF_MAX_ELEMENTS / MF_CODE_BLOCK)
         coding->group_blocks = blocks;
     if (blocks != coding->group_blocks || (format->number && header->k % (blocks * MF_CODE_BLOCK)))
         return refuse_field("group size");
@@ -172,8 +174,9 @@ static mf_status read_header(const mf_context *context, const stored_header *sto
         (double)stored->n * (double)stored->k > (double)MF_MAX_ELEMENTS)
         return refuse_field("shape");
     *header = mf_begin_packed(context, format, dtype, stored->n, stored->k);
+    bool has_integers = mf_has_codes(header) && !mf_fp8_type(header->coding.kind);
     int allowed =
-        (mf_is_integer(dtype) ? 0 : NEGATED) | (mf_has_codes(header) ? ROUNDS_INPUT : 0) | STACKED;
+        (mf_is_integer(dtype) ? 0 : NEGATED) | (has_integers ? ROUNDS_INPUT : 0) | STACKED;
     if (stored->flags & ~allowed) return refuse_field("set of flags");
     header->rounds_input = stored->flags & ROUNDS_INPUT;
     header->is_stack = stored->flags & STACKED;

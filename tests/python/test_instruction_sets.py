@@ -11,7 +11,7 @@ import pytest
 import matfuse as mf
 
 SETS = ["portable", "neon"] if platform.machine() == "aarch64" else ["portable", "avx2", "avx512"]
-NAMES = ("test_casts.py", "test_narrow_products.py", "test_quantized.py")
+NAMES = ("test_block_scales.py", "test_casts.py", "test_narrow_products.py", "test_quantized.py")
 FILES = [Path(__file__).with_name(name) for name in NAMES]
 IN_USE = next(name for name in SETS if mf.info().kernels.startswith(name))
 

@@ -38,9 +38,10 @@ static inline mf_matrix mf_share_of_b(const mf_problem *problem, const mf_region
     return mf_matrix_at(whole, k, region->column);
 }
 
-/* From the weight's own header, since a plan may run with another weight than the problem's. */
-static inline int mf_packed_exponent(const mf_region *region) {
-    return ((const mf_packed *)(region->origins[MF_B] - MF_PACKED_HEADER))->least_exponent;
+/* For what follows from a packed weight's values: a plan may run with another than the problem's.
+ */
+static inline const mf_packed *mf_header_of_b(const mf_region *region) {
+    return (const mf_packed *)(region->origins[MF_B] - MF_PACKED_HEADER);
 }
 
 /* A region's share of a b that is in panels. */
@@ -50,7 +51,7 @@ static inline mf_panels mf_share_of_panels(const mf_part *part, const mf_region 
     mf_panels panels =
         mf_find_panels(part->schedule->set, family, &part->problem->packed, region->origins[MF_B],
                        k, depth, region->column, region->columns);
-    if (family->unflushed) panels.least_exponent = mf_packed_exponent(region);
+    if (family->unflushed) panels.least_exponent = mf_header_of_b(region)->least_exponent;
     return panels;
 }
 

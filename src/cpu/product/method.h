@@ -88,6 +88,7 @@ mf_order mf_sum_in_chains; /* in chains.c; it takes any problem */
 mf_order mf_sum_in_lanes;  /* in methods/dots.c; it sets the schedule's dots */
 mf_order mf_sum_split;     /* in methods/split.c */
 mf_order mf_sum_in_blocks; /* in methods/blocks.c */
+mf_order mf_sum_by_scales; /* in methods/scaled.c */
 mf_order mf_sum_in_i64;    /* in methods/long_sums.c */
 
 /* For a power of two. A division takes as long as a small tile. */

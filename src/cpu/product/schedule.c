@@ -8,6 +8,7 @@ enum {
     PANELS = MF_TYPE_BIT(MF_DTYPE_NONE), /* a weight of any type that is packed into those */
     PLAIN = MF_TYPE_BIT(MF_TYPE_COUNT),  /* any other b */
     BYTES = MF_TYPE_BIT(MF_I8) | MF_TYPE_BIT(MF_U8),
+    FP8 = MF_TYPE_BIT(MF_F8_E4M3FN) | MF_TYPE_BIT(MF_F8_E5M2),
     REALS = MF_TYPE_BIT(MF_F32) | MF_TYPE_BIT(MF_F64),
     COMPLEX = MF_TYPE_BIT(MF_C64) | MF_TYPE_BIT(MF_C128),
     ANY = -1,
@@ -16,15 +17,16 @@ enum {
 /* A product takes the first row whose kind of b it has, whose order of summation takes it, and
  * whose method accepts it. An order may change the problem, so its rows stand together, and the
  * last of them accepts anything. */
-#define EACH_METHOD(X)                                                                    \
-    X(PANELS, mf_sum_in_blocks, mf_method_blocks)    /* inputs that are rounded */        \
-    X(BYTES, mf_sum_in_i64, mf_method_long_sums)     /* sums that could pass i32 */       \
-    X(PLAIN, mf_sum_in_lanes, mf_method_direct_dots) /* small, and contiguous along k */  \
-    X(PLAIN, mf_sum_in_lanes, mf_method_dots)        /* a few rows against b's columns */ \
-    X(COMPLEX, mf_sum_split, mf_method_split)        /* a few rows against b's rows */    \
-    X(PANELS, mf_sum_in_chains, mf_method_stream)    /* a few rows */                     \
-    X(REALS, mf_sum_in_chains, mf_method_direct)     /* small */                          \
-    X(PLAIN, mf_sum_in_chains, mf_method_rowwise)    /* a few rows against b's rows */    \
+#define EACH_METHOD(X)                                                                       \
+    X(PANELS, mf_sum_in_blocks, mf_method_blocks)       /* inputs that are rounded */        \
+    X(PANELS | FP8, mf_sum_by_scales, mf_method_scaled) /* scales along k */                 \
+    X(BYTES, mf_sum_in_i64, mf_method_long_sums)        /* sums that could pass i32 */       \
+    X(PLAIN, mf_sum_in_lanes, mf_method_direct_dots)    /* small, and contiguous along k */  \
+    X(PLAIN, mf_sum_in_lanes, mf_method_dots)           /* a few rows against b's columns */ \
+    X(COMPLEX, mf_sum_split, mf_method_split)           /* a few rows against b's rows */    \
+    X(PANELS, mf_sum_in_chains, mf_method_stream)       /* a few rows */                     \
+    X(REALS, mf_sum_in_chains, mf_method_direct)        /* small */                          \
+    X(PLAIN, mf_sum_in_chains, mf_method_rowwise)       /* a few rows against b's rows */    \
     X(ANY, mf_sum_in_chains, mf_method_tiles)
 
 #define DECLARE(kinds, order, method) extern MF_HIDDEN const mf_method method;

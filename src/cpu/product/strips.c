@@ -154,7 +154,7 @@ static bool flushes(const mf_part *part, const mf_sweep *sweep) {
 }
 
 static int least_exponent_of_b(const mf_part *part, const bands *all) {
-    if (mf_has_panels(part->problem)) return mf_packed_exponent(&part->region);
+    if (mf_has_panels(part->problem)) return mf_header_of_b(&part->region)->least_exponent;
     /* A copy's whole panels are contiguous, and the narrower one has columns that are not set. */
     const mf_family *family = part->schedule->family;
     const mf_tiling *tiling = &all->tiling;

@@ -54,6 +54,8 @@ MF_INLINE uint32_t mf_get_word(mf_column *column) {
 MF_INLINE void mf_copy_float(void *to, const void *from, mf_dtype dtype) {
     if (dtype == MF_F32)
         memcpy(to, from, 4);
+    else if (dtype == MF_U8)
+        memcpy(to, from, 1);
     else
         memcpy(to, from, 2);
 }

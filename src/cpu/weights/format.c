@@ -8,7 +8,8 @@
 #define EACH_FORMAT(X) \
     X(plain) X(bf16) X(int8) X(int4) \
     X(codes2) X(codes3) X(codes4) X(codes5) X(codes6) X(codes7) X(codes8) \
-    X(q4_0) X(q4_1) X(q5_0) X(q5_1) X(q8_0) X(q4_K) X(q5_K) X(q6_K) X(iq4_nl) X(mxfp4)
+    X(q4_0) X(q4_1) X(q5_0) X(q5_1) X(q8_0) X(q4_K) X(q5_K) X(q6_K) X(iq4_nl) X(mxfp4) \
+    X(fp8_e4m3fn) X(fp8_e5m2) X(fp8_e4m3fn_e8m0) X(fp8_e5m2_e8m0)
 /* clang-format on */
 
 #define DECLARE(name) extern MF_HIDDEN const mf_weight_format mf_format_##name;
@@ -33,6 +34,14 @@ int mf_format_of_blocks(mf_block_format number) {
 int mf_format_of_codes(int bits) {
     for (int i = 0; bits && i < mf_format_count; i++)
         if (mf_formats[i]->bits == bits && !mf_formats[i]->coding.scale_type) return i;
+    return -1;
+}
+
+int mf_format_of_fp8(mf_dtype codes, mf_dtype scales) {
+    for (int i = 0; codes && i < mf_format_count; i++) {
+        const mf_coding *coding = &mf_formats[i]->coding;
+        if (mf_fp8_type(coding->kind) == codes && coding->scale_type == scales) return i;
+    }
     return -1;
 }
 

@@ -30,6 +30,8 @@ typedef struct mf_weight_format {
     mf_block_format number;
     int64_t group_bytes; /* of GGUF's block */
     mf_column_packer *pack;
+    /* Whether the panel that starts at this column makes its weight unusual; or NULL. */
+    bool (*is_unusual)(const mf_packed *header, mf_column first);
 } mf_weight_format;
 
 /* The first are those of mf_quantization. */
@@ -40,6 +42,7 @@ extern MF_HIDDEN const int mf_format_count;
 int mf_format_named(const char *name);
 int mf_format_of_blocks(mf_block_format number);
 int mf_format_of_codes(int bits);
+int mf_format_of_fp8(mf_dtype codes, mf_dtype scales);
 
 static inline bool mf_has_codes(const mf_packed *packed) { return packed->coding.kind; }
 

@@ -31,7 +31,7 @@ static void pack_panel(void *argument, int64_t index, int member) {
     int64_t width = job->set->code_panel;
     int64_t panels = mf_divide_up(job->packed->n, width);
     int64_t place = index / panels; /* in a stack */
-    const mf_packed *packed = mf_weight_at(job->packed, place);
+    mf_packed *packed = mf_weight_at(job->packed, place);
     int64_t first = index % panels * width;
     int64_t count = mf_min(width, packed->n - first);
     if (count < width)
@@ -57,6 +57,9 @@ static void pack_panel(void *argument, int64_t index, int member) {
         if (!source->pack(&column, mf_find_column(packed, output)))
             note_refusal(job, place * packed->n + output);
     }
+    const mf_weight_format *format = mf_formats[packed->format];
+    if (format->is_unusual && format->is_unusual(packed, mf_find_column(packed, first)))
+        __atomic_store_n(&packed->is_unusual, true, __ATOMIC_RELAXED);
 }
 
 mf_status mf_pack_columns(const char *function, const mf_context *context,

@@ -31,11 +31,27 @@ static void dequantize(const mf_coding *coding, mf_code_block block, float scale
             weights[i] = ((float)block.codes[i] - zero) * scales[half] + offset;
 }
 
+/* Through f64, in which no scale is subnormal, so that flushing changes no normal weight. */
+static void scale_fp8(const mf_kernel_set *set, const mf_coding *coding, mf_code_block block,
+                      const mf_group_head *head, float *weights) {
+    uint32_t bits = mf_e8m0_bits((uint8_t)head->scale[0]);
+    if (coding->scale_type == MF_F32) memcpy(&bits, head->scale, sizeof bits);
+    float given = 0;
+    memcpy(&given, &bits, sizeof given);
+    double scale =
+        bits & 0x7f800000 ? given : (bits & 0x7fffff) * (bits >> 31 ? -0x1p-149 : 0x1p-149);
+    mf_matrix to = mf_dense_matrix((char *)weights, 0, MF_F32);
+    mf_matrix codes = mf_dense_matrix((char *)block.codes, 0, mf_fp8_type(coding->kind));
+    mf_convert(set, &to, &codes, 1, MF_CODE_BLOCK);
+    for (int i = 0; i < MF_CODE_BLOCK; i++) weights[i] = (float)(weights[i] * scale);
+}
+
 static void unpack_codes(const mf_kernel_set *set, const mf_packed *packed, int64_t output,
                          const mf_matrix *to) {
     enum { STRETCH = 16 * MF_CODE_BLOCK };
     const mf_coding *coding = &packed->coding;
     mf_column column = mf_find_column(packed, output);
+    mf_group_head head = {0};
     float scale = 0;
     float given = 0;
     for (int64_t first = 0; first < packed->k; first += STRETCH) {
@@ -43,11 +59,14 @@ static void unpack_codes(const mf_kernel_set *set, const mf_packed *packed, int6
         int64_t count = mf_min(STRETCH, packed->k - first);
         for (int64_t i = 0; i < count; i += MF_CODE_BLOCK) {
             if (mf_starts_group(coding, (first + i) / MF_CODE_BLOCK)) {
-                mf_group_head head = mf_get_head(&column);
+                head = mf_get_head(&column);
                 scale = to_f32(set, head.scale, coding->scale_type);
                 if (coding->offsets) given = to_f32(set, head.offset, coding->offset_type);
             }
-            dequantize(coding, mf_get_block(&column), scale, given, weights + i);
+            if (mf_fp8_type(coding->kind))
+                scale_fp8(set, coding, mf_get_block(&column), &head, weights + i);
+            else
+                dequantize(coding, mf_get_block(&column), scale, given, weights + i);
         }
         mf_matrix target = mf_matrix_at(*to, 0, first);
         mf_matrix values = mf_dense_matrix((char *)weights, 0, MF_F32);

@@ -1,0 +1,141 @@
+/* FP8 with a scale for each block of k, given beside the factors or packed with the weight. A span
+ * of a few columns of b stays in L1 while the rows pass. A few rows stream a packed weight. */
+#include "cpu/product/spans.h"
+
+enum {
+    MOST_ROWS = 1024,          /* whose totals stay in L2 */
+    MOST_KEPT_BYTES = 8 << 20, /* of a thread's copy of a */
+    SWEEP_DEPTH = 64 * MF_SPAN,
+};
+
+bool mf_sum_by_scales(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
+    if (!problem->block_scales.length &&
+        !(problem->packed.isa && mf_fp8_type(problem->packed.coding.kind)))
+        return false;
+    /* FP8 is exact in whatever words a has. */
+    schedule->family = reproducible
+                           ? schedule->set->f32
+                           : mf_find_family(schedule->set, problem->operands[MF_A].dtype, false);
+    if (!schedule->family->scaled) schedule->family = schedule->set->f32; /* for f64 */
+    return true;
+}
+
+static bool may_stream(const mf_problem *problem, const mf_family *family, int64_t rows) {
+    return mf_is_quantized(problem) && rows <= family->scaled->streamed_rows;
+}
+
+/* Of one row's copy for one sweep. */
+static int64_t row_bytes(const mf_problem *problem, const mf_family *family) {
+    return mf_divide_up(mf_min(problem->k, SWEEP_DEPTH), MF_SPAN) * mf_span_bytes(family);
+}
+
+static void plan(const mf_problem *problem, mf_schedule *schedule) {
+    const mf_family *family = schedule->family;
+    mf_partition *partition = &schedule->partition;
+    *partition = (mf_partition){
+        .block = SWEEP_DEPTH,
+        .depth = SWEEP_DEPTH,
+        .columns = may_stream(problem, family, problem->m)
+                       ? mf_over(mf_tuning_get()->strip_bytes, family->size)
+                       : MF_SPAN_COLUMNS,
+        .adds_blocks = true,
+    };
+    int64_t in_sweep = MOST_KEPT_BYTES / row_bytes(problem, family);
+    int64_t in_all = in_sweep / mf_block_count(problem, partition);
+    partition->keep_a = in_all >= mf_min(problem->m, MF_MAX_TILE_ROWS);
+    partition->rows = mf_min(partition->keep_a ? in_all : MF_PACKED_ROWS, MOST_ROWS);
+    mf_cut_into_parts(problem, schedule);
+    /* A stream does a few panels at once. */
+    partition->sums_row = mf_round_up(partition->columns, MF_SPAN_COLUMNS) * family->size;
+    partition->band = mf_max(mf_tuning_get()->band_bytes / partition->sums_row, 1);
+    mf_lay_out_scratch(problem, schedule);
+}
+
+static void scratch(const mf_problem *problem, const mf_schedule *schedule, int64_t sizes[]) {
+    const mf_family *family = schedule->family;
+    const mf_partition *partition = &schedule->partition;
+    int64_t sweeps = partition->keep_a ? mf_block_count(problem, partition) : 1;
+    sizes[MF_AREA_A] = sweeps * partition->rows * row_bytes(problem, family);
+    sizes[MF_AREA_B] = mf_panel_count(family, MF_SPAN_COLUMNS) * mf_span_panel_bytes(family);
+    sizes[MF_AREA_TOTAL] = partition->rows * partition->sums_row;
+    /* No sums go there, but the epilogue's room has its size. */
+    sizes[MF_AREA_STRIP] = mf_min(partition->rows, partition->band) * partition->sums_row;
+}
+
+static char *find_a(const mf_part *part, const mf_sweep *sweep) {
+    const mf_problem *problem = part->problem;
+    const mf_partition *partition = &part->schedule->partition;
+    char *room = mf_area_of(part, MF_AREA_A);
+    if (partition->keep_a)
+        room += (sweep->term * mf_divide_up(problem->k, SWEEP_DEPTH) + sweep->k / SWEEP_DEPTH) *
+                partition->rows * row_bytes(problem, part->schedule->family);
+    if (!part->a_is_kept) mf_pack_spans_of_a(part, sweep, room);
+    return room;
+}
+
+static bool streams(const mf_part *part, const mf_sweep *sweep, char *a) {
+    const mf_family *family = part->schedule->family;
+    if (!may_stream(part->problem, family, part->region.rows) ||
+        mf_header_of_b(&part->region)->is_unusual)
+        return false;
+    for (int64_t i = 0; i < part->region.rows * mf_divide_up(sweep->depth, MF_SPAN); i++)
+        if (mf_tail_of(family, a, i)->is_unusual) return false;
+    return true;
+}
+
+static void multiply_spans(const mf_part *part, const mf_sweep *sweep, const char *a,
+                           const mf_region *region, mf_matrix totals) {
+    const mf_family *family = part->schedule->family;
+    int64_t length = mf_scaled_length(part->problem);
+    char *b = mf_area_of(part, MF_AREA_B);
+    mf_scaled_work work = {a,
+                           b,
+                           totals,
+                           region->rows,
+                           mf_panel_count(family, region->columns),
+                           .scales_a = !mf_is_quantized(part->problem)};
+    for (int64_t k = 0; k < sweep->depth; k += MF_SPAN) {
+        int64_t padded = mf_round_up(mf_min(sweep->depth - k, MF_SPAN), MF_CODE_BLOCK);
+        work.length = mf_min(length, padded);
+        work.blocks = mf_divide_up(padded, length);
+        work.b_is_unusual = mf_pack_span_of_b(part, region, sweep->k + k, b);
+        family->scaled->multiply(&work);
+        work.a += region->rows * mf_span_bytes(family);
+    }
+}
+
+/* The totals stay in their area from sweep to sweep. */
+static void run_sweep(const mf_part *part, mf_sweep *sweep) {
+    const mf_region *region = &part->region;
+    char *a = find_a(part, sweep);
+    mf_matrix totals = mf_scratch_sums(part, MF_AREA_TOTAL);
+    if (!sweep->total) memset(totals.data, 0, (size_t)(region->rows * totals.row));
+    if (streams(part, sweep, a)) {
+        mf_panels b = mf_share_of_panels(part, region, sweep->k, sweep->depth);
+        part->schedule->family->scaled->stream(a, &b, &totals, region->rows);
+    } else {
+        for (int64_t first = 0; first < region->columns; first += MF_SPAN_COLUMNS) {
+            mf_region few = *region;
+            few.column += first;
+            few.columns = mf_min(region->columns - first, MF_SPAN_COLUMNS);
+            multiply_spans(part, sweep, a, &few, mf_matrix_at(totals, 0, first));
+        }
+    }
+    if (sweep->to.data) return;
+    for (int64_t row = 0; row < region->rows; row += part->schedule->partition.band) {
+        mf_region band = *region;
+        band.row += row;
+        band.rows = mf_min(region->rows - row, part->schedule->partition.band);
+        mf_matrix sums = mf_matrix_at(totals, row, 0);
+        mf_finish_sums(part, 0, &band, &sums);
+    }
+}
+
+const mf_method mf_method_scaled = {
+    .name = "scaled",
+    .plan = plan,
+    .run = mf_run_parts,
+    .tasks = &mf_parts_as_tasks,
+    .scratch = scratch,
+    .sweep = run_sweep,
+};
