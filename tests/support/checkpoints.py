@@ -1,13 +1,14 @@
 """Small checkpoints, packed by the formats' own packages, with the weights that those read back.
 
 Each writer takes a model and a folder, and returns a copy of the model in float32 that has the
-checkpoint's values.
+checkpoint's values. For FP8 and MXFP4, read_back() gives that.
 """
 
 import copy
 import functools
 import importlib
 import json
+import re
 import sys
 import types
 from pathlib import Path
@@ -20,6 +21,7 @@ from transformers.pytorch_utils import Conv1D
 
 # Where `make test-torch` puts AutoGPTQ and AutoAWQ. On the path, they would break PEFT.
 QUANTIZERS = Path(__file__).resolve().parents[2] / "build" / "quantizers"
+E4M3 = torch.float8_e4m3fn
 
 
 @functools.cache
@@ -154,6 +156,11 @@ def write_compressed(model, folder, groups, ignore=("lm_head",), format=None, **
         values = layer.weight.detach()
         parts = values.split(weights.group_size, 1) if weights.strategy == "group" else [values]
         parts = [values.flatten()] if weights.strategy == "tensor" else parts
+        if weights.strategy == "block":
+            height, width = weights.block_structure
+            parts = [
+                each.flatten() for rows in values.split(height) for each in rows.split(width, 1)
+            ]
         ends = [
             torch.stack([end(each, -1) for each in parts], -1) for end in (torch.amin, torch.amax)
         ]
@@ -170,3 +177,71 @@ def write_compressed(model, folder, groups, ignore=("lm_head",), format=None, **
     for name, layer in layers.items():
         expected.get_submodule(name).weight = torch.nn.Parameter(layer.weight.detach().clone())
     return expected
+
+
+def unstacked(model):
+    """A copy that has a linear layer for each part of each expert, and the names of the files."""
+    model = copy.deepcopy(model)
+    is_mixtral = model.config.model_type == "mixtral"
+    names = ("w1", "w3", "w2") if is_mixtral else ("gate_proj", "up_proj", "down_proj")
+    for block in model.model.layers:
+        stacks, experts = block.mlp.experts, torch.nn.ModuleList()
+        for gate_up, down in zip(stacks.gate_up_proj, stacks.down_proj, strict=True):
+            experts.append(torch.nn.ModuleDict())
+            for name, weight in zip(names, (*gate_up.chunk(2), down), strict=True):
+                experts[-1][name] = torch.nn.Linear(*weight.T.shape, bias=False)
+                experts[-1][name].weight.data = weight.detach().clone()
+        block.mlp.experts = experts
+        if is_mixtral:
+            block.block_sparse_moe = block._modules.pop("mlp")
+    return model
+
+
+def save(config, tensors, folder, settings=None):
+    config = copy.deepcopy(config)
+    if settings:
+        config.quantization_config = settings
+    config.save_pretrained(folder)
+    contiguous = {name: each.contiguous() for name, each in tensors.items()}
+    safetensors.torch.save_file(contiguous, folder / "model.safetensors")
+
+
+def read_back(folder, **options):
+    kind = transformers.AutoModelForCausalLM
+    model, report = kind.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True, **options
+    )
+    assert not any(report.values())
+    return model.float()
+
+
+def restacked(model, folder):
+    """What transformers makes of a model that unstacked() gave."""
+    save(model.config, model.state_dict(), folder)
+    return read_back(folder)
+
+
+def write_fp8(model, folder, block=(128, 128), scale_type=torch.float32, **settings):
+    """transformers only reads these without a GPU, so the codes and the scales are drawn."""
+    tensors = model.state_dict()
+    for name in [each for each in tensors if re.search(r"(proj|w\d)(\.weight)?$", each)]:
+        *stack, outputs, inputs = tensors[name].shape
+        grid = (*stack, -(-outputs // block[0]), -(-inputs // block[1]))
+        tensors[name] = (torch.randn(tensors[name].shape) * 64).clamp(-448, 448).to(E4M3)
+        scales = (1 + 3 * torch.rand(grid)) / 2048
+        if scale_type == torch.uint8:
+            scales = scales.to(torch.float8_e8m0fnu).view(scale_type)
+        tensors[f"{name}_scale_inv"] = scales.to(scale_type)
+    settings = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": block} | settings
+    save(model.config, tensors, folder, settings)
+
+
+def write_mxfp4(model, folder):
+    """The model is a gpt-oss, and only its experts are quantised."""
+    tensors = model.state_dict()
+    for name in [each for each in tensors if each.endswith("_proj")]:
+        experts, inputs, outputs = tensors.pop(name).shape
+        grid = (experts, outputs, inputs // 32)
+        tensors[f"{name}_blocks"] = torch.randint(256, (*grid, 16), dtype=torch.uint8)
+        tensors[f"{name}_scales"] = torch.randint(119, 124, grid, dtype=torch.uint8)
+    save(model.config, tensors, folder, {"quant_method": "mxfp4"})

@@ -6,21 +6,24 @@ import sys
 
 import pytest
 import torch
-import transformers
 
 from checkpoints import (
     edit_json,
     edit_settings,
     edit_tensors,
     llama,
-    randomized,
+    unstacked,
     write_awq,
     write_compressed,
+    write_fp8,
     write_gptq,
+    write_mxfp4,
 )
 from matfuse.torch import load_quantized
+from small_models import mixture
 
 LAYER = "model.layers.1.mlp.down_proj"
+EXPERTS = {"intermediate_size": 64, "head_dim": 16}
 WEIGHTS = {"num_bits": 4, "group_size": 32, "symmetric": False}
 STATIC = {"num_bits": 8, "strategy": "tensor", "dynamic": False}
 
@@ -39,6 +42,9 @@ def written(tmp_path_factory):
     root = tmp_path_factory.mktemp("checkpoints")
     write_gptq(llama(), root / "gptq")
     write_awq(llama(), root / "awq")
+    write_fp8(llama(), root / "fp8")
+    write_gptq(unstacked(mixture("mixtral", **EXPERTS)), root / "mixtral")
+    write_mxfp4(mixture("gpt_oss", **EXPERTS), root / "gpt_oss")
     write_compressed(llama(), root / "compressed", group()["config_groups"])
     write_compressed(llama(), root / "shards", group()["config_groups"], max_shard_size="40KB")
     return root
@@ -71,7 +77,12 @@ def assert_refused(folder, message, error=ValueError, model=None, **options):
     ("kind", "changes", "message"),
     [
         ("gptq", {"quant_method": "bitsandbytes"}, "cannot load the method 'bitsandbytes'"),
-        ("gptq", {"quant_method": "fp8"}, "cannot load the method 'fp8'"),
+        ("fp8", {"activation_scheme": "static"}, "static activation scales"),
+        ("fp8", {"expert_dtype": "fp4"}, "fp4 experts"),
+        ("fp8", {"weight_block_size": [128]}, "must be two positive numbers"),
+        ("fp8", {"weight_block_size": [0, 128]}, "must be two positive numbers"),
+        ("fp8", {"weight_block_size": 128}, "must be a list"),
+        ("fp8", {"weight_block_size": [16, 16]}, "group size of 16"),
         ("gptq", {"quant_method": None}, "quant_method is missing"),
         ("gptq", {"checkpoint_format": "marlin"}, "marlin format"),
         ("gptq", {"format": "bitblas"}, "bitblas format"),
@@ -103,11 +114,14 @@ def assert_refused(folder, message, error=ValueError, model=None, **options):
         ("compressed", group("marlin-24"), "marlin-24 format"),
         ("compressed", group("dense"), "dense format"),
         ("compressed", group(input_activations=STATIC), "static activation scales"),
-        ("compressed", group(input_activations={"type": "float"}), "FP8 or FP4 activations"),
+        ("compressed", group(input_activations={"type": "float"}), "static activation scales"),
         ("compressed", group(output_activations=STATIC), "quantised outputs"),
         ("compressed", group(targets=["re:.*attn"]), "no group targets model.layers.0.mlp"),
         ("compressed", group(targets=[1]), "must be a list of strings"),
-        ("compressed", weights(type="float", num_bits=8), "FP8 weights"),
+        ("compressed", weights(type="float", num_bits=8), "FP8 weights with zero points"),
+        ("compressed", weights(type="float", num_bits=6), "FP6 weights"),
+        ("compressed", weights(type="float", group_size=16), "FP4 weights"),
+        ("compressed", group("nvfp4-pack-quantized"), "nvfp4-pack-quantized format"),
         ("compressed", weights(num_bits=1), "codes of 1 bits"),
         ("compressed", weights(strategy="block"), "block strategy"),
         ("compressed", weights(actorder="group"), "reordered groups"),
@@ -142,6 +156,10 @@ def test_settings(fresh, kind, changes, message):
         ("compressed", f"{LAYER}.weight_shape", torch.tensor([64, 159]), r"is \(64, 159\)"),
         ("compressed", f"{LAYER}.input_scale", torch.ones(1), "static activation scales"),
         ("awq", "model.layers.0.mlp.act.scales", torch.ones(160), "scaled activations"),
+        ("fp8", f"{LAYER}.weight_scale_inv", None, "weight has type float8_e4m3fn"),
+        ("fp8", f"{LAYER}.weight_scale_inv", torch.ones(2, 1), r"shape \(2, 1\), .* \(1, 2\)"),
+        ("fp8", f"{LAYER}.weight_scale_inv", torch.ones(1, 2).int(), "has type int32"),
+        ("fp8", f"{LAYER}.weight", torch.ones(64, 160), "weight has type float32"),
         ("gptq", "model.norm.qweight", torch.ones(1), "a quantised LlamaRMSNorm"),
     ],
 )
@@ -153,12 +171,47 @@ def test_tensors(fresh, kind, name, value, message):
     assert_refused(folder, r"model\.safetensors.*" + message)
 
 
-def test_experts(tmp_path):
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 96}
-    config = transformers.MixtralConfig(num_attention_heads=2, num_key_value_heads=1, **sizes)
-    model = randomized(transformers.MixtralForCausalLM, config)
-    write_compressed(model, tmp_path, group()["config_groups"])
-    assert_refused(tmp_path, r"experts\.0\..* separate experts into the model's stack", model=model)
+EXPERT = "model.layers.0.block_sparse_moe.experts.4.w3"
+STACK = "model.layers.0.mlp.experts.down_proj"
+NAN_SCALES = torch.full((6, 32, 2), 255, dtype=torch.uint8)
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "message"),
+    [
+        ("mixtral", {f"{EXPERT}.qzeros": None}, f"{EXPERT}.qzeros is missing"),
+        ("mixtral", {f"{EXPERT}.qweight": None}, f"{EXPERT}.weight is missing"),
+        ("mixtral", {f"{EXPERT}.bias": torch.ones(64)}, "experts that have biases"),
+        (
+            "mixtral",
+            {f"{EXPERT}.qweight": None, f"{EXPERT}.weight": torch.ones(64, 32)},
+            f"{EXPERT}: .* experts in several forms",
+        ),
+        ("gpt_oss", {f"{STACK}_scales": NAN_SCALES}, "down_proj_scales has a 255, which is NaN"),
+        ("gpt_oss", {f"{STACK}_scales": NAN_SCALES[1:]}, r"shape \(5, 32, 2\), .* \(6, 32, 2\)"),
+        ("gpt_oss", {f"{STACK}_scales": None}, "down_proj_scales is missing"),
+        ("gpt_oss", {f"{STACK}_blocks": None}, f"lacks the model's {STACK}"),
+    ],
+)
+def test_experts(fresh, kind, changes, message):
+    def change(tensors):
+        for name, value in changes.items():
+            tensors.pop(name) if value is None else tensors.update({name: value})
+
+    folder = fresh(kind)
+    edit_tensors(folder, change)
+    model = mixture(kind, **EXPERTS)
+    assert_refused(folder, r"model\.safetensors.*" + message, model=model)
+
+
+def test_more_experts_than_the_model_has(fresh):
+    def cut(tensors):
+        router = "model.layers.0.block_sparse_moe.gate.weight"
+        tensors[router] = tensors[router][:5]
+
+    edit_tensors(folder := fresh("mixtral"), cut)
+    model = mixture("mixtral", num_local_experts=5, **EXPERTS)
+    assert_refused(folder, r"has .*experts\.5\.w1.* which the model lacks", model=model)
 
 
 def test_a_base_model_with_too_few_layers(fresh):
@@ -238,6 +291,7 @@ def test_broken_shards(fresh):
 def test_bad_arguments(fresh):
     folder = fresh("gptq")
     assert_refused(folder, "quantize_input is 'int4'", quantize_input="int4")
+    assert_refused(fresh("fp8"), "has FP8 weights, which take their inputs", quantize_input="int8")
     assert_refused(folder / "absent", "no folder .*absent", FileNotFoundError)
     assert_refused(folder / "config.json", "config.json is a file", NotADirectoryError)
     assert_refused(folder, "float64", TypeError, llama().double())

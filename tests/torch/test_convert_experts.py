@@ -109,7 +109,10 @@ def others_experts(name):
     counts = dict.fromkeys(("n_routed_experts", "num_local_experts", "moe_num_experts"), 5)
     config = types.SimpleNamespace(
         **sizes | counts | dict.fromkeys(("hidden_size", "moe_hidden_size", "moe_latent_size"), 32),
-        hidden_act="gelu", mlp_hidden_act="relu2", swiglu_limit=1, post_norm_eps=1,
+        hidden_act="gelu",
+        mlp_hidden_act="relu2",
+        swiglu_limit=1,
+        post_norm_eps=1,
         _experts_implementation="eager",
     )
     torch.manual_seed(0)

@@ -10,8 +10,10 @@ from typing import Protocol
 
 from matfuse.torch._checkpoints.awq import Awq
 from matfuse.torch._checkpoints.compressed import CompressedTensors
+from matfuse.torch._checkpoints.fp8 import Fp8
 from matfuse.torch._checkpoints.gptq import Gptq
-from matfuse.torch._checkpoints.layer import Codes, Layer
+from matfuse.torch._checkpoints.layer import Layer, Stored
+from matfuse.torch._checkpoints.mxfp4 import Mxfp4
 from matfuse.torch._checkpoints.settings import Settings, lacking
 
 
@@ -20,9 +22,12 @@ class Format(Protocol):
 
     @property
     def markers(self) -> tuple[str, ...]:
-        """A layer is quantised if one of these is among its tensors."""
+        """A layer is quantised if one of these is among its tensors.
 
-    def read(self, layer: Layer) -> Codes: ...
+        {} stands for "weight", or for the name of a stack of experts that is stored whole.
+        """
+
+    def read(self, layer: Layer) -> Stored: ...
 
 
 # By quant_method.
@@ -30,6 +35,9 @@ FORMATS: dict[str, Callable[[Settings], Format]] = {
     "gptq": Gptq,
     "awq": Awq,
     "compressed-tensors": CompressedTensors,
+    "fp8": Fp8,
+    "mxfp8": Fp8,
+    "mxfp4": Mxfp4,
 }
 # The tools' own files, with the method that each implies.
 _OWN_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}

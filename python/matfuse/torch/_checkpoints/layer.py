@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -16,20 +16,26 @@ from matfuse.torch._threads import on_torch_threads
 
 WORDS = (torch.int32,)
 INDICES = (torch.int32, torch.int64)
+# E8M0, which a file may have as bytes. PyTorch has had the type since 2.7.
+EXPONENTS = (torch.uint8, getattr(torch, "float8_e8m0fnu", torch.uint8))
 _pack_codes = on_torch_threads(_native.pack_codes)
 
 
 class Layer(NamedTuple):
-    """One of the model's modules, and the tensors that are stored under its name."""
+    """One of the model's weights, and the tensors that are stored under its module's name."""
 
     name: str
     own_name: str  # the model's, if transformers has renamed it. Settings may have either.
-    module: torch.nn.Module
+    kind: type[torch.nn.Module]
     outputs: int
     inputs: int
     tensors: Tensors
+    # A stack that is stored whole has its own name for "weight", and an axis before the others.
+    key: str = "weight"
+    stack: tuple[int, ...] = ()
 
     def _name_of(self, tensor: str) -> str:
+        tensor = re.sub("^weight", self.key, tensor)
         return f"{self.name}.{tensor}" if self.name else tensor
 
     def matches(self, pattern: re.Pattern[str]) -> bool:
@@ -50,7 +56,8 @@ class Layer(NamedTuple):
     def read(
         self, tensor: str, dtypes: Collection[torch.dtype], *shapes: Sequence[int]
     ) -> torch.Tensor:
-        return self.tensors.read(self._name_of(tensor), dtypes, *shapes)
+        stacked = ((*self.stack, *shape) for shape in shapes)
+        return self.tensors.read(self._name_of(tensor), dtypes, *stacked)
 
     def split(self, group_size: int, place: str) -> tuple[int, int]:
         """The size of a group, and their count. A `group_size` of -1 means all the inputs."""
@@ -71,8 +78,14 @@ class Layer(NamedTuple):
             raise lacking(self.place(tensor), "reordered groups (desc_act, or actorder 'group')")
 
 
+class Stored(Protocol):
+    """A weight as it was read: a named tuple, each of whose tensors has a row for each output."""
+
+    def pack(self, quantize_input: Any) -> _native.PackedWeight: ...
+
+
 class Codes(NamedTuple):
-    """The weight (code - zero_point) * scale. Each tensor has a row for each output."""
+    """The weight (code - zero_point) * scale."""
 
     codes: torch.Tensor
     scales: torch.Tensor

@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
 
 from matfuse import _native
 from matfuse.torch import _convert
+from matfuse.torch._checkpoints import experts
 from matfuse.torch._checkpoints.buffers import compute_unsaved, find_unsaved
 from matfuse.torch._checkpoints.configs import read_generation_config, update_configs
 from matfuse.torch._checkpoints.formats import Format, find_format
@@ -21,6 +22,7 @@ from matfuse.torch._checkpoints.layer import INDICES, Layer
 from matfuse.torch._checkpoints.renaming import find_head, find_stored_paths
 from matfuse.torch._checkpoints.settings import lacking
 from matfuse.torch._checkpoints.tensors import FLOATS, Tensors
+from matfuse.torch._experts import STACKS, find_routers, has_stacks
 from matfuse.torch._storage import trim_heap
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -57,6 +59,12 @@ def _find_ties(model: torch.nn.Module, state: dict[str, torch.Tensor]) -> Collec
     return ties.values()
 
 
+class _Floats(NamedTuple):
+    """Experts that the checkpoint has not quantised."""
+
+    values: torch.Tensor
+
+
 class _Reader:
     def __init__(
         self, model: torch.nn.Module, format_: Format, tensors: Tensors, quantize_input: Any
@@ -72,6 +80,7 @@ class _Reader:
         }
         self.stored_paths = find_stored_paths(model, self.state, tensors.unread)
         self.by_stored_name = {self.stored(name): each for name, each in self.state.items()}
+        self.routers = set(find_routers(model))
         self.head = find_head(model, tensors.unread)
 
     def stored(self, name: str) -> str:
@@ -79,31 +88,74 @@ class _Reader:
         path, _, key = name.rpartition(".")
         return f"{self.stored_paths.get(path, path)}.{key}".lstrip(".")
 
+    def is_marked(self, path: str, key: str = "weight") -> bool:
+        names = (f"{path}.{marker.format(key)}".lstrip(".") for marker in self.format.markers)
+        return any(name in self.tensors for name in names)
+
+    def is_stack(self, name: str) -> bool:
+        return name.rpartition(".")[2] in STACKS and has_stacks(_locate(self.model, name)[0])
+
     def is_quantized(self, name: str) -> bool:
-        path, dot, key = self.stored(name).rpartition(".")
-        marked = (path + dot + marker in self.tensors for marker in self.format.markers)
-        return key == "weight" and any(marked)
+        path, _, key = self.stored(name).rpartition(".")
+        return (key == "weight" or self.is_stack(name)) and self.is_marked(path, key)
+
+    def find_separate(self, name: str) -> tuple[str, ...]:
+        """The names of an expert's layers, if this is a stack whose experts are stored apart."""
+        path, _, key = self.stored(name).rpartition(".")
+        for parts in experts.LAYERS[key] if self.is_stack(name) else []:
+            first = f"{path}.0.{parts[0]}".lstrip(".")
+            if f"{first}.weight" in self.tensors or self.is_marked(first):
+                return parts
+        return ()
 
     def is_stored(self, name: str) -> bool:
-        return self.stored(name) in self.tensors or self.is_quantized(name)
+        is_whole = self.stored(name) in self.tensors or self.is_quantized(name)
+        return is_whole or bool(self.find_separate(name))
 
-    def read_packed(self, name: str) -> _native.PackedWeight:
-        own_path, path = (each.rpartition(".")[0] for each in (name, self.stored(name)))
+    def describe(self, name: str) -> tuple[Layer, bool]:
+        """A weight as a format sees it, and whether the model has it transposed."""
+        (own_path, _, key), path = name.rpartition("."), self.stored(name).rpartition(".")[0]
         module = self.model.get_submodule(own_path)
-        kind, weight = _convert.kind_of(module), self.state[name]
-        if kind is None and not isinstance(module, torch.nn.Embedding):
+        kind = _convert.kind_of(module)
+        is_router = module in self.routers and self.state[name].ndim == 2
+        if not (kind or is_router or isinstance(module, torch.nn.Embedding)):
             raise lacking(self.tensors.place(path), f"a quantised {type(module).__name__}")
-        if weight.dtype not in _LAYER_TYPES:
-            raise TypeError(f"{name} is {weight.dtype}, but must be float32, bfloat16 or float16")
-        outputs, inputs = reversed(weight.shape) if kind and kind.is_transposed else weight.shape
+        is_transposed = bool(kind and kind.is_transposed)
+        *stack, outputs, inputs = self.state[name].shape
+        sizes = (inputs, outputs) if is_transposed else (outputs, inputs)
+        stored_as = torch.nn.Linear if is_router and not kind else type(module)
+        layer = Layer(path, own_path, stored_as, *sizes, self.tensors, key, tuple(stack))
+        return layer, is_transposed
+
+    def read_expert(self, layer: Layer) -> Any:
+        if layer.has("bias") and layer.read("bias", FLOATS, (layer.outputs,)).any():
+            raise lacking(layer.place("bias"), "separate experts that have biases")
+        if self.is_marked(layer.name):
+            return self.format.read(layer)
+        return _Floats(layer.read("weight", FLOATS, (layer.outputs, layer.inputs)))
+
+    def read_weight(self, name: str) -> Any:
+        """A weight that is quantised, or whose experts are stored apart."""
+        (layer, is_transposed), dtype = self.describe(name), self.state[name].dtype
         # Earlier layers' bytes leave holes between the packed weights. Unless those go back to the
         # system, peak memory is up to a fifth larger (measured on 4-bit layers of 2048 x 2048).
         trim_heap()
-        codes = self.format.read(Layer(path, own_path, module, outputs, inputs, self.tensors))
+        if parts := self.find_separate(name):
+            if not getattr(_locate(self.model, name)[0], "is_concatenated", True):
+                raise lacking(self.tensors.place(layer.name), "separate experts into this model")
+            stored = experts.stack(experts.split(layer, parts), self.read_expert)
+        elif is_transposed and layer.stack and layer.has("weight"):  # which may lie either way
+            raise lacking(layer.place("weight"), "a whole FP8 stack into transposed experts")
+        else:
+            stored = self.format.read(layer)
+        if isinstance(stored, _Floats):
+            return (stored.values.mT if is_transposed else stored.values).to(dtype).contiguous()
+        if dtype not in _LAYER_TYPES:
+            raise TypeError(f"{name} is {dtype}, but must be float32, bfloat16 or float16")
         try:
-            return codes.pack(self.quantize_input)
+            return stored.pack(self.quantize_input)
         except ValueError as error:
-            raise ValueError(f"{self.tensors.place(path)}: {error}") from None
+            raise ValueError(f"{self.tensors.place(layer.name)}: {error}") from None
 
     def read_plain(self, name: str) -> torch.Tensor:
         own = self.state[name]
@@ -113,7 +165,9 @@ class _Reader:
     def read_tied(self, names: list[str], stored: list[str]) -> Iterator[tuple[list[str], Any]]:
         """Values, each with its names. A file may untie them, as by quantising the output layer."""
         values = [
-            self.read_packed(name) if self.is_quantized(name) else self.read_plain(name)
+            self.read_weight(name)
+            if self.is_quantized(name) or self.find_separate(name)
+            else self.read_plain(name)
             for name in stored
         ]
         apart = {
@@ -145,24 +199,23 @@ class _Reader:
             for name in filter(re.compile(pattern).search, names):
                 raise lacking(self.tensors.place(name), scheme)
 
-    def refuse_experts(self, missing: list[str]) -> None:
-        """transformers 5 has one tensor for all of a layer's experts, and files have one each."""
-        if any(".experts." in name and self.state[name].ndim == 3 for name in missing):
-            for name in filter(re.compile(r"\.experts\.\d+\.").search, sorted(self.tensors.unread)):
-                raise lacking(self.tensors.place(name), "separate experts into the model's stack")
-
     def read(self) -> _Values:
         ties = [
             (names, [name for name in names if self.is_stored(name)])
             for names in _find_ties(self.model, self.state)
         ]
         if missing := [names[0] for names, stored in ties if not stored]:
-            self.refuse_experts(missing)
             raise ValueError(f"{self.tensors.entry} lacks the model's {_list(missing)}")
         values = [each for names, stored in ties for each in self.read_tied(names, stored)]
         if extra := [name for name in sorted(self.tensors.unread) if not self.is_spare(name)]:
             self.refuse_telltales(extra)
             raise ValueError(f"{self.tensors.entry} has {_list(extra)}, which the model lacks")
+        packed = [value for _, value in values if isinstance(value, _native.PackedWeight)]
+        if self.quantize_input and packed and not any(each.quantize_input for each in packed):
+            raise ValueError(
+                f"quantize_input is 'int8', but {self.tensors.entry} has FP8 weights, which take "
+                "their inputs as they are"
+            )
         return values
 
 
@@ -186,13 +239,13 @@ def _assign(model: torch.nn.Module, values: _Values) -> None:
 def load_quantized(
     model: Model, folder: str | os.PathLike[str], *, quantize_input: Literal["int8"] | None = None
 ) -> Model:
-    """Fills a model from a GPTQ, AWQ or compressed-tensors checkpoint, and returns it.
+    """Fills a model from a GPTQ, AWQ, compressed-tensors, FP8 or MXFP4 checkpoint, and returns it.
 
     The model may be on the meta device, and keeps its types. Each quantised layer becomes a
     converted one, with exactly the file's weights, which are never expanded to floats. With
-    quantize_input="int8", those layers round their inputs too, which is faster. A model of
-    transformers also takes the folder's generation_config.json, and its config loses the
-    quantization_config.
+    quantize_input="int8", those layers round their inputs too, which is faster; FP8 layers cannot.
+    A model of transformers also takes the folder's generation_config.json, and its config loses
+    the quantization_config.
 
     After an error, the model is as it was.
     """

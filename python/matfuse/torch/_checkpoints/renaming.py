@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from matfuse.torch._checkpoints.experts import owner_of
+
 
 def _path_of(name: str) -> str:
     return name.rpartition(".")[0]
@@ -35,7 +37,9 @@ def find_stored_paths(
     holders = set(map(_path_of, own))
     prefix = getattr(model, "base_model_prefix", "") + "."
     paths = {}
-    for path, name in _modernize(model, sorted(set(map(_path_of, stored)) - holders)).items():
+    others = set(map(_path_of, stored)) - holders
+    others |= set(map(owner_of, others)) - holders
+    for path, name in _modernize(model, sorted(others)).items():
         # One of the two may be a base model, and the other have a head on it.
         choices = map(_path_of, (name, name.removeprefix(prefix), prefix + name))
         if (found := next((each for each in choices if each in holders), None)) is not None:
