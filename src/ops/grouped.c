@@ -86,8 +86,9 @@ static mf_status describe_epilogue(grouped_call *self, const mf_result_shape *st
     if (options->bias) MF_TRY(stack_bias(options->bias, stack, &bias));
     mf_step activation = mf_activation_step(options->activation, options->activation_parameters);
     /* With no groups a bias may have no address. */
-    mf_product_options own = {
-        .bias = options->bias && stack->sizes[0] ? &bias : NULL, .steps = &activation, .step_count = 1};
+    mf_product_options own = {.bias = options->bias && stack->sizes[0] ? &bias : NULL,
+                              .steps = &activation,
+                              .step_count = 1};
     bool negated = (self->a->flags ^ self->b->flags) & MF_NEGATE;
     MF_TRY(mf_describe_epilogue(&grouped_mm, &own, negated, stack, call));
     self->groups.own_stages = call->problem.stage_count;
@@ -193,7 +194,8 @@ mf_status mf_grouped_mm(const mf_context *context, mf_tensor *out, const mf_tens
     MF_TRY(mf_begin_call(function, &context));
     MF_TRY(MF_CHECK_RESERVED(function, "the options", options));
     MF_TRY(check_form(mat_a, mat_b, options->offs));
-    grouped_call self = {mat_a, mat_b, options, .groups = {&self.call.problem, self.call.data}};
+    grouped_call self = {mat_a, mat_b, options,
+                         .groups = {.whole = &self.call.problem, .data = self.call.data}};
     MF_TRY(describe(&self, out));
     if (!options->offs) {
         mf_complete_call(&self.call);

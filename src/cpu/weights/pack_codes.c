@@ -9,6 +9,7 @@ typedef struct pack_job {
     const mf_code_source *source;
     const mf_kernel_set *set;
     mf_packed *packed;
+    int64_t panels; /* of one weight */
     char *scratch;
     int64_t scratch_bytes; /* of one thread */
     _Atomic int64_t refused;
@@ -29,10 +30,9 @@ static void pack_panel(void *argument, int64_t index, int member) {
     pack_job *job = argument;
     const mf_code_source *source = job->source;
     int64_t width = job->set->code_panel;
-    int64_t panels = mf_divide_up(job->packed->n, width);
-    int64_t place = index / panels; /* in a stack */
+    int64_t place = index / job->panels; /* in a stack */
     mf_packed *packed = mf_weight_at(job->packed, place);
-    int64_t first = index % panels * width;
+    int64_t first = index % job->panels * width;
     int64_t count = mf_min(width, packed->n - first);
     if (count < width)
         memset(mf_find_column(packed, first).row, 0, (size_t)(width * packed->column));
@@ -68,7 +68,7 @@ mf_status mf_pack_columns(const char *function, const mf_context *context,
     pack_job job = {source, mf_cpu_kernel_set(context, header.isa), .refused = INT64_MAX};
     int64_t width = job.set->code_panel;
     MF_TRY(mf_check_packed_size(function, &header, width));
-    int64_t panels = header.k ? mf_divide_up(header.n, width) : 0;
+    int64_t panels = job.panels = header.k ? mf_divide_up(header.n, width) : 0;
     header.in_panels = true;
     header.row = (int64_t)job.set->f32->panel * job.set->f32->size;
     header.column = panels ? mf_coded_bytes(&header.coding, mf_blocks_in(header.k)) : 0;
