@@ -230,6 +230,21 @@ static void test_a_stack_has_the_bits_of_each_weight(void **state) {
     check_cases(EMULATED ? 20 : 150, has_the_bits_of_each_weight, NULL);
 }
 
+/* Against a wide b, a thread keeps its converted rows from one task to the next. */
+static void test_kept_rows_do_not_pass_to_the_next_group(mf_dtype dtype, mf_context *context) {
+    enum { ROWS = 50, DEPTH = 40, COLUMNS = 4200 };
+    mf_tensor a = full(dtype, MF_SHAPE(2L * ROWS, DEPTH), 1);
+    mf_tensor later = mf_slice(&a, 0, ROWS, 2L * ROWS, 1);
+    fill(&later, 2);
+    mf_tensor b = full(dtype, MF_SHAPE(2, DEPTH, COLUMNS), 1);
+    mf_tensor offs = literal(MF_I32, MF_SHAPE(2), VALUES(ROWS, 2 * ROWS));
+    mf_tensor out = full(dtype, MF_SHAPE(2L * ROWS, COLUMNS), NAN);
+    context->threads = 1;
+    assert_ok(mf_grouped_mm(context, &out, &a, &b, &(mf_grouped_mm_options){.offs = &offs}));
+    later = mf_slice(&out, 0, ROWS, 2L * ROWS, 1);
+    assert_all(&later, 2 * DEPTH);
+}
+
 static void test_refusals(void **state) {
     (void)state;
     const mf_tensor a = full(MF_F32, MF_SHAPE(4, 3), 1);
@@ -292,6 +307,7 @@ int main(void) {
         TEST(test_every_form_agrees_with_the_reference),
         TEST(test_a_failed_allocation_changes_nothing),
         TEST(test_a_stack_has_the_bits_of_each_weight),
+        TYPED_TEST(test_kept_rows_do_not_pass_to_the_next_group, HALF_TYPES),
         TEST(test_refusals),
         TEST(test_a_stack_keeps_its_axes),
     };
