@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import transformers
 
-from matfuse.torch import convert, explain
+from matfuse.torch import backend, convert, explain
 
 WORDS, LAYERS, HEAD = 2048, 2, 64
 # The class; the width of the model and of an expert; the experts, and how many a token chooses.
@@ -55,6 +55,12 @@ def build(name: str) -> Any:
     return kind(config).eval()
 
 
+def compiled(models: Mapping[str, Any]) -> dict[str, Any]:
+    torch.compiler.reset()
+    ours = {form: torch.compile(models[form], backend=backend, dynamic=False) for form in FORMS}
+    return {**models, **ours}
+
+
 def race(calls: Mapping[str, Callable[[Any], Any]], tokens: torch.Tensor) -> dict[str, float]:
     """Each round has new tokens, and so other experts. The contenders take turns in it."""
     times: dict[str, list[float]] = {name: [] for name in calls}
@@ -89,6 +95,7 @@ def main() -> None:
     parser.add_argument("--tokens", nargs="+", type=int, default=[1, 4, 16, 128])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--compile", action="store_true", help="the converted, by our back end")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     torch.set_grad_enabled(False)
@@ -103,7 +110,7 @@ def main() -> None:
         models = {"eager": eager}
         models |= {form: convert(copy.deepcopy(eager), **each) for form, each in FORMS.items()}
         for length in options.tokens:
-            cells = measure(models, length, options.rounds)
+            cells = measure(compiled(models) if options.compile else models, length, options.rounds)
             print(f"| {name} | {length} | {' | '.join(cells)} |", flush=True)
 
 
