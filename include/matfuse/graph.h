@@ -41,8 +41,8 @@ MF_API mf_value mf_graph_input(mf_graph *graph, const char *name, mf_dtype dtype
 
 /* Adds a copy of a tensor. One from mf_wrap_scalar stays a number, in type promotion.
  *
- * A constant may be a packed weight. Its transpose can then be a product's second factor, and a
- * gather can take its rows. Nothing else can read it. */
+ * A constant may be a packed weight or stack. Its transpose can then be a product's second factor,
+ * and a gather can take a weight's rows. Nothing else can read it. */
 MF_API mf_value mf_graph_constant(mf_graph *graph, const mf_tensor *tensor);
 
 /* A constant that is not copied, and that graphs share: those that pack it in the same way use one

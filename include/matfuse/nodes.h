@@ -107,6 +107,10 @@ typedef enum mf_op {
     MF_OP_ADDMM = 47,      /* a, b, [addend], all of one type; numbers: alpha and beta. As mf_addmm,
                             * with mf_matmul's ranks. The addend broadcasts to the product's shape */
     MF_OP_SCALED_ADD = 48, /* x, y; numbers[0]: alpha. As mf_add */
+
+    /* a, b, [offs], [bias]; activation, numbers: its parameters. As mf_grouped_mm, with a result
+     * of a's type. Offsets that fall or pass the end fail the run. */
+    MF_OP_GROUPED_MM = 49,
 } mf_op;
 
 /* An operator's name, such as "matmul", or NULL if there is no such operator. The values from 1 up

@@ -113,7 +113,7 @@ mf_value mf_graph_input(mf_graph *graph, const char *name, mf_dtype dtype, int r
 /* Only its codes and scales are known here, and not its layout. */
 static mf_node *add_packed_copy(mf_graph *graph, const mf_tensor *packed) {
     bool transposed = mf_is_transposed_weight(packed);
-    mf_tensor weight = mf_transpose(packed, 0, transposed);
+    mf_tensor weight = transposed ? mf_transpose(packed, -2, -1) : *packed;
     mf_tensor bytes = {0};
     mf_tensor copy = {0};
     if (mf_succeeded(graph, mf_save_packed(&graph->memory, &bytes, &weight)))

@@ -96,6 +96,12 @@ static void begin_note(writer *state, const char *title) {
     state->separator = "";
 }
 
+static void write_scales_and_bias(writer *state, const mf_node *node) {
+    if (node->fusion.alpha != 1) mf_write(item(state), "alpha=%g", node->fusion.alpha);
+    if (node->fusion.beta != 1) mf_write(item(state), "beta=%g", node->fusion.beta);
+    if (node->inputs[MF_FUSED_BIAS]) write_value(state, "bias ", node->inputs[MF_FUSED_BIAS]);
+}
+
 static void write_fused(writer *state, const mf_node *node) {
     begin_note(state, "fused: ");
     if (node->fusion.merged > 1) mf_write(item(state), "%d products merged", node->fusion.merged);
@@ -103,18 +109,16 @@ static void write_fused(writer *state, const mf_node *node) {
         if (node->inputs[i]->op == MF_OP_PERMUTE)
             write_value(state, "strides of ", node->inputs[i]);
     if (mf_is_packed(node->inputs[MF_RIGHT])) mf_write(item(state), "packed weight");
-    if (node->fusion.alpha != 1) mf_write(item(state), "alpha=%g", node->fusion.alpha);
-    if (node->fusion.beta != 1) mf_write(item(state), "beta=%g", node->fusion.beta);
-    if (node->inputs[MF_FUSED_BIAS]) write_value(state, "bias ", node->inputs[MF_FUSED_BIAS]);
+    if (mf_is_product(node)) write_scales_and_bias(state, node);
     write_steps(state, node);
     if (node->ordered) mf_write(item(state), "the permutation of its result");
     if (!*state->separator) mf_write(item(state), "nothing");
 }
 
 static const char *why_apart(const mf_node *product, const mf_node *next) {
-    if (next->op == MF_OP_FUSED_MATMUL && next->inputs[MF_LEFT] != product &&
-        next->inputs[MF_RIGHT] != product)
-        return "took the node that joins them";
+    for (int i = MF_FUSED_BIAS; mf_is_any_product(next) && i < next->input_count; i++)
+        if (next->inputs[i] == product && (mf_is_product(next) || i >= MF_FIRST_GROUPED_STEP))
+            return "took the node that joins them";
     if (next->op == MF_OP_CHAIN) return "starts with a step that cannot be fused";
     const char *reason = mf_why_no_step(product, product->step_count, next);
     return reason ? reason : "may change the shape, or its pass is off";
@@ -157,9 +161,9 @@ static void write_node(writer *state, const mf_node *node) {
     for (int i = mf_is_composite(node->op); i < count_shown_inputs(node); i++)
         write_value(state, "", node->inputs[i]);
     write_attributes(state, node);
-    if (!mf_is_product(node)) write_steps(state, node);
+    if (!mf_is_any_product(node)) write_steps(state, node);
     mf_write(text, ")");
-    if (!state->readers || !mf_is_product(node)) return;
+    if (!state->readers || !mf_is_any_product(node)) return;
     write_fused(state, node);
     write_unfused(state, node);
 }
@@ -192,7 +196,7 @@ static void write_cluster(writer *state, const char *title) {
         write_node(state, node);
         text->quoted = false;
         mf_write(text, "\\l\"%s];\n",
-                 mf_is_product(node) || mf_is_composite(node->op) ? ", style=filled" : "");
+                 mf_is_any_product(node) || mf_is_composite(node->op) ? ", style=filled" : "");
         for (int i = mf_is_composite(node->op); i < node->input_count; i++)
             if (node->inputs[i] && is_shown(node->inputs[i]))
                 mf_write(text, "    %s%d -> %s%d;\n", title, node->inputs[i]->index, title, index);

@@ -23,6 +23,9 @@ typedef struct mf_node_attributes {
 /* The places of a fused product's inputs. Its steps' tensors follow, in order. */
 enum { MF_LEFT, MF_RIGHT, MF_FUSED_BIAS, MF_FIRST_STEP_INPUT };
 
+/* Those of a grouped product, after its factors. */
+enum { MF_GROUPED_OFFS = MF_RIGHT + 1, MF_GROUPED_BIAS, MF_FIRST_GROUPED_STEP };
+
 /* An mf_step in a quarter of the room. The size of a node decides how large a graph
  * can be optimised within the caches. */
 typedef struct mf_kept_step {
@@ -46,8 +49,8 @@ typedef struct mf_constant {
     double value;
 } mf_constant;
 
-/* Two factors, a bias and the steps. The public limit leaves room for more. */
-enum { MF_NODE_INPUTS = 3 + MF_MAX_STEPS };
+/* A grouped product has the most. The public limit leaves room for more. */
+enum { MF_NODE_INPUTS = MF_FIRST_GROUPED_STEP + MF_MAX_STEPS };
 
 /* What every pass reads of every node comes first, in one cache line. */
 struct mf_node {
@@ -200,4 +203,9 @@ static inline bool mf_is_transposed(const mf_node *packed) {
 
 static inline bool mf_is_product(const mf_node *node) {
     return node->op == MF_OP_MATMUL || node->op == MF_OP_FUSED_MATMUL;
+}
+
+/* Whether it can take in steps, and a packed second factor. */
+static inline bool mf_is_any_product(const mf_node *node) {
+    return mf_is_product(node) || node->op == MF_OP_GROUPED_MM;
 }

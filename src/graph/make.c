@@ -24,7 +24,8 @@ mf_node *mf_add_node(mf_graph *graph, const mf_node *draft) {
     /* Folded at once, so that every packed value is a constant, in any graph. */
     if (inferred.op == MF_OP_PERMUTE && mf_is_packed(inferred.inputs[0])) {
         const mf_constant *packed = &inferred.inputs[0]->constant;
-        mf_tensor view = mf_transpose(&packed->tensor, 0, (int)inferred.attributes.list[0]);
+        int rows = inferred.rank - 2;
+        mf_tensor view = mf_transpose(&packed->tensor, rows, (int)inferred.attributes.list[rows]);
         inferred = draft_constant(packed->weight, &view);
     }
     inferred.readers = 0;

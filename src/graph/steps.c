@@ -4,6 +4,7 @@
 
 mf_node mf_draft_fused(const mf_node *product) {
     mf_node draft = *product;
+    if (product->op == MF_OP_GROUPED_MM) return draft;
     draft.op = MF_OP_FUSED_MATMUL;
     draft.input_count = (int)mf_max(draft.input_count, MF_FIRST_STEP_INPUT);
     return draft;

@@ -3,7 +3,8 @@
 
 #include "graph/operator.h"
 
-/* A fused product, not yet added, that does the same as `product`, which may be a plain one. */
+/* A product that can have steps, not yet added, which does the same as `product`. That may be a
+ * plain, a fused or a grouped one. */
 mf_node mf_draft_fused(const mf_node *product);
 
 static inline mf_scalar mf_step_number(const mf_kept_step *step, int place) {

@@ -18,7 +18,7 @@ static mf_weight **bucket_of(const mf_pack_key *key) {
     for (int i = 0; i < MF_MAX_NODE_INPUTS && key->sources[i].serial; i++) {
         const mf_pack_source *source = &key->sources[i];
         hash = mf_mix(mf_mix(hash, source->serial), (uintptr_t)source->data);
-        for (int axis = 0; axis < 2; axis++)
+        for (int axis = 0; axis < MF_COUNT(source->sizes); axis++)
             hash = mf_mix(mf_mix(hash, (uint64_t)source->sizes[axis]),
                           (uint64_t)source->strides[axis]);
     }

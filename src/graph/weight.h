@@ -3,11 +3,11 @@
 
 #include "core/tensor.h"
 
-/* One of the matrices that were packed side by side. */
+/* One of the matrices that were packed side by side, or a stack. A matrix's third size is 0. */
 typedef struct mf_pack_source {
     uint64_t serial; /* of its weight */
     const void *data;
-    int64_t sizes[2], strides[2];
+    int64_t sizes[3], strides[3];
     mf_dtype dtype;
     uint32_t flags;
 } mf_pack_source;

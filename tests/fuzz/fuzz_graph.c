@@ -74,7 +74,7 @@ static mf_value add_packed(building *state, const mf_tensor *values) {
     mf_pack_options options = {.quantize = (mf_quantization)choose(MF_QUANTIZE_INT4 + 1)};
     mf_status status = checked(mf_pack(NULL, &packed, values, &options));
     if (status != MF_OK) return -(mf_value)status;
-    mf_tensor view = mf_transpose(&packed, 0, choose(2));
+    mf_tensor view = mf_transpose(&packed, -2, choose(2) - 2);
     mf_value value = mf_graph_constant(state->graph, &view);
     mf_free(&packed);
     return value;
@@ -86,13 +86,21 @@ static mf_value add_constant(building *state) {
     for (int axis = 0; axis < rank; axis++) sizes[axis] = (choose(LARGEST) + 1) % LARGEST;
     mf_scalar number = any_scalar();
     mf_tensor tensor = choose(2) ? mf_wrap_scalar(&number) : dense(any_type(state), rank, sizes);
-    if (tensor.rank == 2 && choose(2)) return add_packed(state, &tensor);
+    if (tensor.rank >= 2 && choose(2)) return add_packed(state, &tensor);
     if (tensor.flags & MF_NUMBER || choose(2)) return mf_graph_constant(state->graph, &tensor);
     mf_weight *weight = NULL;
     checked(mf_weight_create(NULL, &weight, &tensor));
     mf_value value = mf_graph_weight(state->graph, weight);
     mf_weight_free(weight);
     return value;
+}
+
+/* They rise, which random values hardly ever would. */
+static mf_value add_offsets(building *state) {
+    int32_t ends[LARGEST] = {choose(3)};
+    for (int i = 1; i < LARGEST; i++) ends[i] = ends[i - 1] + choose(3);
+    mf_tensor tensor = mf_wrap(ends, MF_I32, MF_SHAPE((choose(LARGEST) + 1) % LARGEST));
+    return mf_graph_constant(state->graph, &tensor);
 }
 
 static mf_op any_op(void) {
@@ -131,6 +139,8 @@ static mf_value add_node(building *state) {
     int usual = (int)mf_min(row->least_inputs + choose(3), row->most_inputs);
     int count = choose(8) == 7 ? choose(MF_COUNT(inputs) + 1) : usual;
     for (int i = 0; i < count; i++) inputs[i] = any_value(state);
+    if (op == MF_OP_GROUPED_MM && count > MF_GROUPED_OFFS && choose(4))
+        inputs[MF_GROUPED_OFFS] = add_offsets(state);
     int64_t list[MF_MAX_RANK + 1];
     mf_attributes given = {.list = list};
     choose_attributes(state, row, &given, list);

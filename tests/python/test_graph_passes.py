@@ -152,10 +152,10 @@ def test_a_row_becomes_the_bias(shape):
     assert "fused: bias %" in after(fast)
 
 
-def test_any_number_of_products_are_merged_by_elevens():
+def test_any_number_of_products_are_merged_by_twelves():
     g, x = model()
     fast = only(g, "merge", *(x @ g.weight(8, 2) for _ in range(400)))
-    assert ops(fast).count("fused_matmul") == 37
+    assert ops(fast).count("fused_matmul") == 34
 
 
 def test_products_of_one_input_are_merged():

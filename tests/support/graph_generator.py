@@ -128,6 +128,28 @@ class Generator:
         y = self.pick(options)()
         return self.steps(self.view(y) if y.ndim > 1 and self.chance(0.25) else y)
 
+    def grouped(self, x):
+        g = self.g
+        groups, width, depth = self.pick([1, 2, 4]), self.width(), x.shape[-1]
+        rows = g.count(x.shape[:-1])
+        form = self.pick(["rows", "rows", "columns", "depth", "none"])
+        if form in ("columns", "none"):
+            groups = g.count(x.shape[:-2])
+            a = g.reshape(x, (groups, *x.shape[-2:]))
+        else:
+            a = g.reshape(x, (rows, depth))
+        stacked = (groups,) if form in ("rows", "none") else ()
+        b = self.pick([self.fresh(*stacked, depth, width), self.fresh(*stacked, width, depth).mT])
+        length = {"rows": rows, "columns": width, "depth": depth}.get(form)
+        y = g.grouped_mm(
+            a,
+            b,
+            offs=None if form == "none" else g.offsets(groups, length),
+            bias=self.pick([None, self.fresh(*self.pick([(), (groups,), (groups, 1)]), width)]),
+            activation=self.pick([None, None, "sigmoid"]),
+        )
+        return self.steps(y)
+
     def siblings(self, x):
         width = self.width()
         parts = [self.scaled(x @ self.fresh(x.shape[-1], width)) for _ in range(self.pick([2, 3]))]
@@ -225,6 +247,7 @@ class Generator:
     def build(self):
         pieces = [self.product] * 4 + [self.function] * 2
         pieces += [self.siblings, self.steps, self.view, self.norm, self.attention, self.repeat]
+        pieces += [self.grouped]
         for _ in range(self.choices.randint(2, 7)):
             y = self.pick(pieces)(self.pool[-1] if self.chance(0.75) else self.pick(self.pool))
             if y:

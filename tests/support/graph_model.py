@@ -46,6 +46,19 @@ def fc(x, w, bias=None, in_num_col_dims=1, activation=None):
     return activate(legacy_mul(x, w, in_num_col_dims) + (0 if bias is None else bias), activation)
 
 
+def grouped_mm(a, b, offs=None, bias=None, activation=None):
+    """Any of the four forms. What is past the last offset is 0."""
+    bias = 0 if bias is None else bias[:, None] if bias.ndim == 2 else bias
+    if offs is None:
+        return activate(a @ b + bias, activation)
+    places = np.arange(b.shape[1] if a.ndim == 3 else a.shape[b.ndim == 2])
+    is_own = np.searchsorted(offs, places, "right") == np.arange(len(offs))[:, None]
+    if a.ndim == b.ndim:
+        return activate(np.where(is_own[:, None], a, 0) @ b + bias, activation)
+    is_own = is_own[:, None] if a.ndim == 3 else is_own[..., None]
+    return np.where(is_own, activate(a @ b + bias, activation), 0).sum(0)
+
+
 def softmax(x, axis=-1):
     powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
     return powers / powers.sum(axis, keepdims=True)
@@ -107,6 +120,7 @@ ROUNDED = {
     "matmul_v2": lambda x, y, tx=False, ty=False: turned(x, tx) @ turned(y, ty),
     "legacy_mul": legacy_mul,
     "fc": fc,
+    "grouped_mm": grouped_mm,
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -207,6 +221,16 @@ class Model:
         self.inputs.append([np.asarray(fill(shape)).astype(value.dtype) for shape in shapes])
         return self.given(value, self.inputs[-1])
 
+    def offsets(self, groups, length):
+        """An input that cuts a length at random, and in some runs stops short of its end."""
+        ends = iter(self.lengths_of(length))
+
+        def fill(shape):
+            end = next(ends)
+            return np.sort(self.random.integers(0, end + 2, shape).clip(max=end))
+
+        return self.input(groups, dtype=self.random.choice(["int32", "int64"]).item(), fill=fill)
+
     def constant(self, array, dtype=None):
         array = np.asarray(array).astype(dtype or self.dtype)
         return self.given(self.graph.constant(array), [array] * len(self.runs))
@@ -235,11 +259,13 @@ class Model:
         def compute(run, copy):
             noisy = copy > 0 and op in ROUNDED
             operands = [self.reference_of(argument, run, copy, noisy) for argument in arguments]
-            result = np.asarray((EXACT.get(op) or ROUNDED[op])(*operands, **options))
+            named = {key: self.reference_of(options[key], run, copy, noisy) for key in twins}
+            result = np.asarray((EXACT.get(op) or ROUNDED[op])(*operands, **options | named))
             return np.asarray(self.jitter(result, noisy and epsilon(value.dtype)))
 
         self.used.add(op)
-        value = getattr(self.graph, op)(*map(unwrap, arguments), **options)
+        twins = {key: each.value for key, each in options.items() if isinstance(each, Twin)}
+        value = getattr(self.graph, op)(*map(unwrap, arguments), **options | twins)
         with np.errstate(all="ignore"):
             arrays = [[compute(run, copy) for copy in range(1 + NOISY_COPIES)] for run in self.runs]
         return self.twin(value, arrays)

@@ -203,6 +203,18 @@ class Builder:
         """beta * addend + alpha * (a @ b), of one type, and rounded once."""
         return self._node("addmm", a, b, addend, number=alpha, beta=beta)
 
+    def grouped_mm(
+        self,
+        mat_a: Operand,
+        mat_b: Operand,
+        *,
+        offs: Operand | None = None,
+        bias: Operand | None = None,
+        activation: _Activation = None,
+    ) -> Value:
+        """A product for each group, as matfuse.grouped_mm() has it. Each run checks `offs`."""
+        return self._node("grouped_mm", mat_a, mat_b, offs, bias, activation=activation)
+
     def legacy_matmul(
         self,
         x: Operand,

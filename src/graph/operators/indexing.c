@@ -32,6 +32,10 @@ bool mf_infer_gather(mf_graph *graph, mf_node *node) {
     if (x->rank - 1 + indices->rank > MF_MAX_RANK)
         return mf_refuse(graph, node, MF_ERROR_LIMIT, "the result would have more than %d axes",
                          MF_MAX_RANK);
+    if (mf_is_packed(x) && x->rank > 2)
+        return mf_refuse(
+            graph, node, MF_ERROR_VALUE,
+            "nothing can be gathered from a packed stack: use grouped_mm, or unpack it");
     if (mf_is_packed(x) && (node->attributes.axis || mf_is_transposed(x)))
         return mf_refuse(graph, node, MF_ERROR_VALUE,
                          "of a packed weight, only the rows can be gathered: use axis 0 of "

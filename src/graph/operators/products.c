@@ -6,16 +6,21 @@
 
 #include <math.h>
 
-/* An epilogue's tensor may stretch any axis that is not known to be 1, and then a run stretches the
- * factors to match. That is beyond a vector, whose axis is gone, and beyond a packed weight. */
-static bool take_in_epilogue(mf_graph *graph, mf_node *node) {
-    const mf_node bare = *node;
-    for (int i = MF_FUSED_BIAS; i < node->input_count; i++) {
+bool mf_take_in_operands(mf_graph *graph, mf_node *node, int first) {
+    for (int i = first; i < node->input_count; i++) {
         const mf_node *operand = node->inputs[i];
         if (operand && (operand->rank > node->rank ||
                         !mf_broadcast(graph, node, node->rank, operand, operand->rank)))
             return false;
     }
+    return true;
+}
+
+/* An epilogue's tensor may stretch any axis that is not known to be 1, and then a run stretches the
+ * factors to match. That is beyond a vector, whose axis is gone, and beyond a packed weight. */
+static bool take_in_epilogue(mf_graph *graph, mf_node *node) {
+    const mf_node bare = *node;
+    if (!mf_take_in_operands(graph, node, MF_FUSED_BIAS)) return false;
     bool has_vector = node->inputs[MF_LEFT]->rank == 1 || node->inputs[MF_RIGHT]->rank == 1;
     for (int axis = 0; axis < node->rank; axis++)
         if (node->sizes[axis] != bare.sizes[axis] && (has_vector || bare.sizes[axis] == 1))
@@ -23,7 +28,7 @@ static bool take_in_epilogue(mf_graph *graph, mf_node *node) {
     return true;
 }
 
-static bool check_factors(mf_graph *graph, const mf_node *node) {
+static bool check_types(mf_graph *graph, const mf_node *node) {
     mf_dtype dtype = node->inputs[MF_LEFT]->dtype;
     const mf_node *b = node->inputs[MF_RIGHT];
     if (mf_is_packed(b) && !mf_is_transposed(b))
@@ -39,15 +44,19 @@ static bool check_factors(mf_graph *graph, const mf_node *node) {
                      "the second is quantised, so the first must be f32, bf16 or f16: cast it");
 }
 
+bool mf_check_factors(mf_graph *graph, const mf_node *node) {
+    const mf_node *b = node->inputs[MF_RIGHT];
+    return check_types(graph, node) &&
+           mf_require(graph, node, "inner sizes", mf_size_from_end(node->inputs[MF_LEFT], 1),
+                      MF_EQUALS, mf_size_from_end(b, b->rank > 1 ? 2 : 1));
+}
+
 bool mf_infer_product(mf_graph *graph, mf_node *node) {
     const mf_node *a = node->inputs[MF_LEFT];
     const mf_node *b = node->inputs[MF_RIGHT];
     if (!a->rank || !b->rank)
         return mf_refuse(graph, node, MF_ERROR_SHAPE, "each needs at least 1 axis");
-    if (!check_factors(graph, node) ||
-        !mf_require(graph, node, "inner sizes", mf_size_from_end(a, 1), MF_EQUALS,
-                    mf_size_from_end(b, b->rank > 1 ? 2 : 1)))
-        return false;
+    if (!mf_check_factors(graph, node)) return false;
     int batch_rank = (int)mf_max(mf_max(a->rank, b->rank) - 2, 0);
     node->dtype = a->dtype;
     node->rank = batch_rank;

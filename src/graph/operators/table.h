@@ -64,6 +64,9 @@ ROW(MF_OP_MATMUL, "matmul", 2, 2, mf_infer_product, mf_compute_binary, .binary =
 ROW(MF_OP_FUSED_MATMUL, "fused_matmul", 2, MF_NODE_INPUTS, mf_infer_product, mf_compute_fused,
     .internal = true, .any_order = true, .first_step_input = MF_FIRST_STEP_INPUT,
     .packed_inputs = 1 << MF_RIGHT)
+ROW(MF_OP_GROUPED_MM, "grouped_mm", 2, MF_FIRST_GROUPED_STEP, mf_infer_grouped, mf_compute_grouped,
+    .reads = MF_READS_ACTIVATION, .first_step_input = MF_FIRST_GROUPED_STEP,
+    .packed_inputs = 1 << MF_RIGHT)
 ROW(MF_OP_ATTENTION, "attention", 3, 4, mf_infer_attention, mf_compute_attention, .any_order = true,
     .reads = MF_READS_CAUSAL, .numbers = {"scale"})
 

@@ -66,9 +66,12 @@ bool mf_infer_permute(mf_graph *graph, mf_node *node) {
         seen |= 1U << axes[axis];
         node->sizes[axis] = x->sizes[axes[axis]];
     }
-    return (node->attributes.count == x->rank && seen + 1 == 1U << x->rank) ||
-           mf_refuse(graph, node, MF_ERROR_SHAPE, "%s does not name each axis once",
-                     mf_format_list(node->attributes.count, axes).text);
+    if (node->attributes.count != x->rank || seen + 1 != 1U << x->rank)
+        return mf_refuse(graph, node, MF_ERROR_SHAPE, "%s does not name each axis once",
+                         mf_format_list(node->attributes.count, axes).text);
+    return !mf_is_packed(x) || x->rank == 2 || axes[0] == 0 ||
+           mf_refuse(graph, node, MF_ERROR_VALUE,
+                     "the groups of a packed stack must stay its first axis");
 }
 
 bool mf_view_permute(const mf_work *work, mf_view *view) {

@@ -7,7 +7,7 @@ mf_node *mf_fuse_epilogues(mf_graph *graph, mf_node *node) {
         mf_node *viewed = node->inputs[side];
         const mf_node *product = mf_behind_views(viewed);
         const mf_node *other = node->inputs[!side];
-        if (!mf_is_product(product) || product->readers > 1) continue;
+        if (!mf_is_any_product(product) || product->readers > 1) continue;
         /* A node that treats all elements alike can go before the views, to meet the product. */
         if (product != viewed && other && (other->rank || !mf_is_single(other))) continue;
         mf_node draft = mf_draft_fused(product);

@@ -1,5 +1,6 @@
-/* Packs each constant matrix that is a product's right factor, and joins those that came packed.
- * Products and graphs that do the same to the same weights share one copy. */
+/* Packs each constant matrix that is a product's right factor, and each stack that is a grouped
+ * product's, and joins the matrices that came packed. Products and graphs that do the same to the
+ * same weights share one copy. */
 #include "cpu/platform/sets.h"
 #include "graph/passes/passes.h"
 #include "graph/weight.h"
@@ -20,9 +21,13 @@ static mf_pack_key make_key(const mf_graph *graph, mf_node *const parts[], int c
                        .quantize_input = options->quantize_input};
     for (int i = 0; i < count; i++) {
         const mf_tensor *part = &parts[i]->constant.tensor;
-        key.sources[i] = (mf_pack_source){
-            parts[i]->constant.weight->serial,        part->data,  {part->sizes[0], part->sizes[1]},
-            {mf_stride(part, 0), mf_stride(part, 1)}, part->dtype, part->flags};
+        mf_pack_source *source = &key.sources[i];
+        *source = (mf_pack_source){parts[i]->constant.weight->serial, part->data,
+                                   .dtype = part->dtype, .flags = part->flags};
+        for (int axis = 0; axis < part->rank; axis++) {
+            source->sizes[axis] = part->sizes[axis];
+            source->strides[axis] = mf_stride(part, axis);
+        }
     }
     return key;
 }
@@ -39,7 +44,7 @@ static mf_weight *adopt(mf_graph *graph, const mf_tensor *packed, const mf_pack_
 /* Takes over the caller's use of the weight, which may be NULL. */
 static mf_node *add_factor(mf_graph *graph, mf_weight *packed) {
     if (!packed) return NULL;
-    mf_tensor view = mf_transpose(&packed->tensor, 0, 1);
+    mf_tensor view = mf_transpose(&packed->tensor, -2, -1);
     mf_node *factor = mf_add_constant(graph, packed, &view);
     mf_weight_free(packed);
     return factor;
@@ -58,7 +63,7 @@ static mf_weight *pack_anew(mf_graph *graph, const mf_node *factor, const mf_pac
         joined.order[1] = 0;
         if (!mf_evaluate(graph, &joined, &matrix)) return NULL;
     }
-    mf_tensor by_output = mf_transpose(&matrix, 0, 1);
+    mf_tensor by_output = mf_transpose(&matrix, -2, -1);
     mf_tensor packed;
     graph->status = mf_pack(graph->rewriter->context, &packed, &by_output, options);
     mf_free(&matrix);
@@ -66,12 +71,14 @@ static mf_weight *pack_anew(mf_graph *graph, const mf_node *factor, const mf_pac
 }
 
 mf_node *mf_pack_weights(mf_graph *graph, mf_node *node) {
-    if (!mf_is_product(node) || !mf_is_plain_float(node->dtype)) return NULL;
+    if (!mf_is_any_product(node) || !mf_is_plain_float(node->dtype)) return NULL;
     mf_node *factor = node->inputs[MF_RIGHT];
+    bool is_stack = node->op == MF_OP_GROUPED_MM;
     /* A lone column, once packed, could not stretch to an epilogue's width. */
-    if (factor->rank != 2 || factor->sizes[1] < 2) return NULL;
-    /* The factor is a constant, or constants side by side. */
-    bool joined = factor->op == MF_OP_CONCAT && factor->attributes.axis == 1;
+    if (factor->rank != 2 + is_stack || mf_size_from_end(factor, 1) < 2) return NULL;
+    if (is_stack && factor->sizes[0] > MF_MAX_STACK) return NULL;
+    /* The factor is a constant, or matrices side by side. */
+    bool joined = !is_stack && factor->op == MF_OP_CONCAT && factor->attributes.axis == 1;
     mf_node *const *parts = joined ? factor->inputs : &factor;
     int count = joined ? factor->input_count : 1;
     for (int i = 0; i < count; i++)
