@@ -38,6 +38,13 @@ ATTENTIONS = (
     (1, 8, 1, 128, 64), (1, 8, 1, 4096, 128), (2000, 4, 4, 4, 8), (2000, 4, 1, 1, 64),
     (64, 3, 49, 49, 32), (1, 8, 4096, 77, 40), (1, 1, 1024, 1024, 512),
 )  # fmt: skip
+# (groups, rows, k, n), with the rows shared out at random
+GROUPED = (
+    *((64, rows, 512, 384) for rows in (8, 128, 1024, 4096)),
+    *((8, rows, 1024, 1024) for rows in (2, 32, 128, 1024, 4096)),
+    (4, 16, 32, 32), (128, 1024, 64, 64), (16, 20000, 8, 64), (16, 20000, 64, 8),
+)  # fmt: skip
+GROUPED_FORMS = ("rows", "rows, by input", "columns", "depth")
 LAYOUTS = ("nn", "nt", "tn", "tt")  # t is a factor that lies transposed
 MASKS = ("plain", "causal", "masked")
 ONE = torch.ones(())
@@ -70,6 +77,15 @@ def attention(shape: tuple[int, ...], mask: str, dtype: Any) -> Call:
     }
     attend = torch.nn.functional.scaled_dot_product_attention
     return partial(attend, *(each.transpose(1, 2) for each in tensors), **options[mask])
+
+
+def grouped(shape: tuple[int, ...], form: str, dtype: Any) -> Call:
+    """A layer of experts, and the products of its backward pass."""
+    groups, rows, k, n = shape
+    offs = torch.randint(groups, (rows,)).bincount(minlength=groups).cumsum(0, dtype=torch.int32)
+    x, stack = draw(dtype, rows, k), draw(dtype, groups, k, n, transposed=form != "rows, by input")
+    factors = {"columns": (stack.mT, x.T), "depth": (draw(dtype, rows, n).T, x)}
+    return partial(torch._grouped_mm, *factors.get(form, (x, stack)), offs)
 
 
 def adding(name: str, shape: tuple[int, ...], dtype: Any) -> Call:
@@ -106,7 +122,10 @@ def race(call: Call, rounds: int) -> tuple[float, float]:
 def is_taken(call: Call) -> bool:
     with matfuse.torch.enable(), torch.autograd.profiler.profile(use_kineto=False) as profile:
         call()
-    return any(event.name.startswith("matfuse::") for event in profile.function_events)
+    ours = (event for event in profile.function_events if event.name.startswith("matfuse::"))
+    # Where a grouped product is left to PyTorch, its loop calls our mm.
+    inner = "matfuse::mm" if getattr(call, "func", None) is torch._grouped_mm else None
+    return any(event.name != inner for event in ours)
 
 
 def cell(call: Call, rounds: int) -> str:
@@ -164,7 +183,7 @@ def sweep(title: str, cases: Cases, names: list[str], rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ("overhead", "products", "adding", "bytes", "attention")
+    parts = ("overhead", "products", "adding", "bytes", "grouped", "attention")
     parser.add_argument("--part", nargs="+", choices=parts, default=parts)
     parser.add_argument("--type", nargs="+", choices=TYPES, default=TYPES)
     parser.add_argument("--layout", nargs="+", choices=LAYOUTS, default=LAYOUTS[:3])
@@ -184,9 +203,12 @@ def main() -> None:
     if "bytes" in options.part:
         sweep("_int_mm", products(layouts, torch._int_mm), ["int8"], rounds)
         sweep("_scaled_mm", products(layouts, scaled_mm), ["float8_e4m3fn"], rounds)
+    floats = [name for name in types if name in ("float32", "bfloat16", "float16")]
+    if "grouped" in options.part:
+        cases: Cases = {f"{s} {f}": partial(grouped, s, f) for s in GROUPED for f in GROUPED_FORMS}
+        sweep("(groups, rows, k, n)", cases, floats, rounds)
     if "attention" in options.part:
-        cases: Cases = {f"{s} {m}": partial(attention, s, m) for s in ATTENTIONS for m in MASKS}
-        floats = [name for name in types if name in ("float32", "bfloat16", "float16")]
+        cases = {f"{s} {m}": partial(attention, s, m) for s in ATTENTIONS for m in MASKS}
         sweep("(batch, heads, queries, keys, depth)", cases, floats, rounds)
 
 

@@ -14,6 +14,7 @@ typedef enum aten_role {
     ATEN_SCALE_B,
     ATEN_VALUE,
     ATEN_MASK,
+    ATEN_OFFSETS,
     ATEN_TENSORS, /* those before it are tensors */
     ATEN_BETA = ATEN_TENSORS,
     ATEN_ALPHA,
@@ -30,7 +31,8 @@ typedef enum aten_role {
 typedef struct aten_work {
     mf_dtype dtype;
     bool is_attention;
-    bool has_dots; /* each factor is a vector, or is contiguous along k */
+    bool is_grouped; /* offsets cut them, and the size that they cut is a typical one */
+    bool has_dots;   /* each factor is a vector, or is contiguous along k */
     double batch, m, n, k;
 } aten_work;
 

@@ -94,6 +94,14 @@ static void describe_dense(mf_tensor *tensor, mf_dtype dtype, int rank, const in
     }
 }
 
+static void pad_rows(mf_tensor *tensor) {
+    int64_t length = tensor->sizes[tensor->rank - 1];
+    int64_t unit = GROUPED_ALIGNMENT / (int64_t)mf_dtype_size(tensor->dtype);
+    uint64_t stride = (uint64_t)((length + unit - 1) / unit * unit);
+    for (int axis = tensor->rank - 2; axis >= 0; stride *= (uint64_t)tensor->sizes[axis--])
+        tensor->strides[axis] = (int64_t)stride;
+}
+
 /* With the strides that PyTorch gives them, on which its backward pass and its compiler rely. */
 static PyObject *make_attentions_results(const kernel *self, aten_call *call) {
     mf_tensor *sums = &call->log_sum_exp;
@@ -113,8 +121,10 @@ static PyObject *find_results(const kernel *self, aten_call *call) {
     if (call->work.is_attention) return make_attentions_results(self, call);
     if (call->given[ATEN_OUT])
         return prepare_out(self, call) ? Py_NewRef(call->given[ATEN_OUT]) : NULL;
-    describe_dense(&call->tensors[ATEN_OUT], result->dtype, result->rank, result->sizes);
-    return make_ordinary_torch(&call->tensors[ATEN_OUT]);
+    mf_tensor *out = &call->tensors[ATEN_OUT];
+    describe_dense(out, result->dtype, result->rank, result->sizes);
+    if (self->row->pads) pad_rows(out);
+    return make_ordinary_torch(out);
 }
 
 static bool run(aten_call *call) {

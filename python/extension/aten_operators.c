@@ -24,28 +24,39 @@ static bool broadcasts_to(const mf_tensor *tensor, const mf_tensor *shape) {
     return tensor->rank <= shape->rank;
 }
 
-/* Checks the factors' shapes, and finds the result's. */
-static bool describe_product(aten_call *call, mf_dtype result_dtype) {
-    const aten_operator *row = call->row;
+/* Finds the work and the result's shape, and checks the factors' inner sizes. */
+static bool describe_matrices(aten_call *call, mf_dtype result_dtype, int rank, int64_t batch) {
     const mf_tensor *left = &call->tensors[ATEN_LEFT];
     const mf_tensor *right = &call->tensors[ATEN_RIGHT];
-    if (left->rank != row->left_rank || right->rank != row->right_rank) return false;
     bool by_vector = right->rank == 1;
-    int64_t batch = size_from_end(left, 3);
     int64_t m = size_from_end(left, 2);
     int64_t k = size_from_end(left, 1);
     int64_t n = by_vector ? 1 : size_from_end(right, 1);
     bool has_dots = (m == 1 || left->strides[left->rank - 1] == 1) &&
                     (n == 1 || right->strides[right->rank - 2] == 1);
-    call->work =
-        (aten_work){left->dtype, false, has_dots, (double)batch, (double)m, (double)n, (double)k};
+    call->work = (aten_work){.dtype = left->dtype,
+                             .has_dots = has_dots,
+                             .batch = (double)batch,
+                             .m = (double)m,
+                             .n = (double)n,
+                             .k = (double)k};
     call->result.dtype = result_dtype;
-    call->result.rank = row->result_rank;
+    call->result.rank = rank;
     int64_t *size = call->result.sizes;
-    if (row->result_rank == 3) *size++ = batch;
+    if (rank == 3) *size++ = batch;
     size[0] = m;
     size[1] = n;
-    return size_from_end(right, 3) == batch && size_from_end(right, 2 - by_vector) == k;
+    return size_from_end(right, 2 - by_vector) == k;
+}
+
+static bool describe_product(aten_call *call, mf_dtype result_dtype) {
+    const aten_operator *row = call->row;
+    const mf_tensor *left = &call->tensors[ATEN_LEFT];
+    const mf_tensor *right = &call->tensors[ATEN_RIGHT];
+    int64_t batch = size_from_end(left, 3);
+    return left->rank == row->left_rank && right->rank == row->right_rank &&
+           size_from_end(right, 3) == batch &&
+           describe_matrices(call, result_dtype, row->result_rank, batch);
 }
 
 /* The magnitudes of `alpha` and `beta` that a type holds. PyTorch rounds, wraps or refuses others,
@@ -139,6 +150,53 @@ static bool accepts_scaled(aten_call *call) {
                       bias->sizes[0] == call->result.sizes[1]));
 }
 
+/* PyTorch takes matrices that lie by columns or else by rows, with an aligned stride. */
+static bool is_grouped_factor(const mf_tensor *factor, int64_t groups) {
+    if (factor->rank != 2 && (factor->rank != 3 || factor->sizes[0] != groups)) return false;
+    const int64_t *sizes = &factor->sizes[factor->rank - 2];
+    const int64_t *strides = &factor->strides[factor->rank - 2];
+    int inner = strides[0] == 1 && strides[1] >= sizes[0] ? 0 : 1;
+    return strides[inner] == 1 && strides[!inner] >= sizes[inner] &&
+           strides[!inner] % (GROUPED_ALIGNMENT / (int64_t)mf_dtype_size(factor->dtype)) == 0;
+}
+
+/* Restates the work as equal groups along the size that is `cut`. They are as long as the one that
+ * a row is in on average, so the large ones, which take the time, decide who is to do it. */
+static bool describe_groups(aten_work *work, double *cut, const mf_tensor *offs) {
+    double end = 0;
+    double squares = 0;
+    for (int64_t group = 0; group < offs->sizes[0]; group++) {
+        int32_t next = 0;
+        memcpy(&next, (const char *)offs->data + group * (int64_t)sizeof next, sizeof next);
+        if (next < end || next > *cut) return false; /* PyTorch cuts as Python's slices do */
+        squares += (next - end) * (next - end);
+        end = next;
+    }
+    *cut = end ? squares / end : 1;
+    work->batch = end / *cut;
+    work->is_grouped = true;
+    return true;
+}
+
+static bool accepts_grouped(aten_call *call) {
+    const mf_tensor *left = &call->tensors[ATEN_LEFT];
+    const mf_tensor *right = &call->tensors[ATEN_RIGHT];
+    const mf_tensor *offs = optional_tensor(call, ATEN_OFFSETS);
+    PyObject *result = call->given[ATEN_OUT_DTYPE];
+    if (!is_single_or_half(left->dtype) || right->dtype != left->dtype ||
+        (result && dtype_of_torch(result) != left->dtype) ||
+        !offs != (left->rank == 3 && right->rank == 3) ||
+        (offs && (offs->dtype != MF_I32 || offs->rank != 1 || offs->strides[0] != 1)))
+        return false;
+    int64_t groups = offs ? offs->sizes[0] : left->sizes[0];
+    if (!is_grouped_factor(left, groups) || !is_grouped_factor(right, groups) ||
+        !describe_matrices(call, left->dtype, left->rank == right->rank ? 3 : 2, groups))
+        return false;
+    aten_work *work = &call->work;
+    double *cut = left->rank == 3 ? &work->n : right->rank == 3 ? &work->m : &work->k;
+    return !offs || describe_groups(work, cut, offs);
+}
+
 /* Of (batch, heads, length, depth). PyTorch takes each last axis to be contiguous. */
 static bool are_alike(const mf_tensor *tensor, const mf_tensor *query) {
     return tensor->rank == 4 && tensor->dtype == query->dtype &&
@@ -210,6 +268,13 @@ static mf_status run_scaled(aten_call *call) {
                         &tensors[ATEN_RIGHT], &options);
 }
 
+static mf_status run_grouped(aten_call *call) {
+    mf_tensor *tensors = call->tensors;
+    mf_grouped_mm_options options = {.offs = optional_tensor(call, ATEN_OFFSETS)};
+    return mf_grouped_mm(&call->context, &tensors[ATEN_OUT], &tensors[ATEN_LEFT],
+                         &tensors[ATEN_RIGHT], &options);
+}
+
 /* PyTorch's backward pass finds each weight as exp(score - sum), with scores that it rounds in its
  * own way. So a query that sees no key needs a finite sum, and a huge sum must be PyTorch's own:
  * from this size on, a rounding would change a gradient by 1%. A mask's least number swallows a
@@ -243,22 +308,26 @@ static mf_status run_attention(aten_call *call) {
 #define ADDING {ATEN_ADDEND, ATEN_LEFT, ATEN_RIGHT}
 
 static const aten_operator operators[] = {
-    {"mm",      PLAIN,  accepts_plain,  run_plain,  {.plain = mf_mm},       2, 2, 2, true},
-    {"bmm",     PLAIN,  accepts_plain,  run_plain,  {.plain = mf_bmm},      3, 3, 3, true},
-    {"_int_mm", PLAIN,  accepts_bytes,  run_plain,  {.plain = mf_int_mm},   2, 2, 2, false},
-    {"addmm",   ADDING, accepts_adding, run_adding, {.adding = mf_addmm},   2, 2, 2, true},
-    {"baddbmm", ADDING, accepts_adding, run_adding, {.adding = mf_baddbmm}, 3, 3, 3, true},
-    {"addbmm",  ADDING, accepts_adding, run_adding, {.adding = mf_addbmm},  3, 3, 2, true},
-    {"addmv",   ADDING, accepts_adding, run_adding, {.adding = mf_addmv},   2, 1, 1, true},
+    {"mm",      PLAIN,  accepts_plain,  run_plain,  {.plain = mf_mm},       2, 2, 2, true, false},
+    {"bmm",     PLAIN,  accepts_plain,  run_plain,  {.plain = mf_bmm},      3, 3, 3, true, false},
+    {"_int_mm", PLAIN,  accepts_bytes,  run_plain,  {.plain = mf_int_mm},   2, 2, 2, false, false},
+    {"addmm",   ADDING, accepts_adding, run_adding, {.adding = mf_addmm},   2, 2, 2, true, false},
+    {"baddbmm", ADDING, accepts_adding, run_adding, {.adding = mf_baddbmm}, 3, 3, 3, true, false},
+    {"addbmm",  ADDING, accepts_adding, run_adding, {.adding = mf_addbmm},  3, 3, 2, true, false},
+    {"addmv",   ADDING, accepts_adding, run_adding, {.adding = mf_addmv},   2, 1, 1, true, false},
     {"_addmm_activation", ADDING, accepts_activating, run_activating, {.adding = mf_addmm},
-     2, 2, 2, true},
+     2, 2, 2, true, false},
     {"_scaled_mm",
      {ATEN_LEFT, ATEN_RIGHT, ATEN_SCALE_A, ATEN_SCALE_B, ATEN_ADDEND,
       ATEN_UNKNOWN /* scale_result, which PyTorch ignores */, ATEN_OUT_DTYPE, ATEN_FAST_ACCUM},
-     accepts_scaled, run_scaled, {0}, 2, 2, 2, true},
+     accepts_scaled, run_scaled, {0}, 2, 2, 2, true, false},
+    {"_grouped_mm",
+     {ATEN_LEFT, ATEN_RIGHT, ATEN_OFFSETS, ATEN_UNKNOWN /* bias, which PyTorch refuses */,
+      ATEN_OUT_DTYPE},
+     accepts_grouped, run_grouped, .pads = true},
     {"_scaled_dot_product_flash_attention_for_cpu",
      {ATEN_LEFT, ATEN_RIGHT, ATEN_VALUE, ATEN_DROPOUT, ATEN_CAUSAL},
-     accepts_attention, run_attention, {0}, 4, 4, 4, false},
+     accepts_attention, run_attention, {0}, 4, 4, 4, false, false},
 };
 /* clang-format on */
 

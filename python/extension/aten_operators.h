@@ -6,6 +6,9 @@
 
 enum { MAX_ATEN_ARGUMENTS = 8 };
 
+/* In bytes. PyTorch asks this of the strides of a grouped product's factors, as its GPUs do. */
+enum { GROUPED_ALIGNMENT = 16 };
+
 typedef struct aten_operator {
     const char *name;
     aten_role positional[MAX_ATEN_ARGUMENTS];
@@ -16,6 +19,7 @@ typedef struct aten_operator {
     entry_point entry;
     int left_rank, right_rank, result_rank;
     bool resizes; /* an `out` with no elements is given the result's shape */
+    bool pads;    /* each row of the result starts at a multiple of GROUPED_ALIGNMENT */
 } aten_operator;
 
 /* NULL if there is none of that name. */

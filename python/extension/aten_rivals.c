@@ -31,7 +31,7 @@ static double narrow_side(const aten_work *work) { return fmin(work->m, work->n)
 
 static bool is_any(const aten_work *work) { return work; }
 
-static bool is_product(const aten_work *work) { return !work->is_attention; }
+static bool is_product(const aten_work *work) { return !work->is_attention && !work->is_grouped; }
 
 static bool is_batch(const aten_work *work) {
     return is_product(work) && work->batch > FEW_MATRICES;
@@ -72,6 +72,22 @@ static bool is_large(const aten_work *work) {
            matrix_work(work) > 0x1p22;
 }
 
+/* Each group that is left to PyTorch, even an empty one, makes the detour through our mm. So only
+ * those with large matrices are. */
+
+static bool are_outer_groups(const aten_work *work) {
+    return work->is_grouped && work->k < 2 && work->m * work->n >= 0x1p17;
+}
+
+static bool are_shallow_groups(const aten_work *work) {
+    return work->is_grouped && work->k < 16 && work->m * work->n >= 0x1p20;
+}
+
+static bool are_groups_of_row_sums(const aten_work *work) {
+    return work->is_grouped && !work->has_dots && narrow_side(work) < 24 &&
+           fmax(work->m, work->n) * work->k >= 0x1p20;
+}
+
 /* From bench/enabled.py and random shapes on Zen 5, with AVX-512 and with AVX2, against PyTorch
  * 2.16. The last two rows are for CPUs that have not been measured. */
 static const struct {
@@ -91,6 +107,9 @@ static const struct {
     {TYPE(BF16), BF16_DOTS, is_thin},
     {TYPE(BF16), BF16_DOTS, is_sum_of_rows},
     {TYPE(BF16), BF16_DOTS, is_large},
+    {TYPE(F32), ANY_CPU, are_outer_groups},
+    {TYPE(BF16), BF16_DOTS, are_shallow_groups},
+    {TYPE(BF16), BF16_DOTS, are_groups_of_row_sums},
     {WIDENED_BYTES, BYTE_DOTS, is_by_vector},
     {WIDENED_BYTES, BYTE_DOTS, is_large},
     {HALVES | FP8 | WIDENED_BYTES, MATRIX_UNITS, is_any},
@@ -126,9 +145,10 @@ static bool may_round(const aten_rival *rival) {
 }
 
 bool is_left_to_rival(const aten_rival *rival, const aten_call *call) {
-    /* PyTorch's addbmm calls addmm_ for each matrix, so it is quicker only if that is. */
+    /* PyTorch's addbmm calls addmm_ for each matrix, so it is quicker only if that is. Its grouped
+     * product calls mm in the same way. */
     aten_work unit = call->work;
-    if (call->result.rank == 2) unit.batch = 1;
+    if (call->result.rank == 2 || unit.is_grouped) unit.batch = 1;
     const aten_work *work = &unit;
     if (work->batch <= FEW_MATRICES && count_work(work) <= LITTLE_WORK) return false;
     if (call->context.reproducible) return false; /* which only the library can be */
@@ -138,5 +158,5 @@ bool is_left_to_rival(const aten_rival *rival, const aten_call *call) {
         if (kinds[i].types & type && kinds[i].strengths & rival->strengths &&
             kinds[i].matches(work))
             return true;
-    return work->dtype == MF_F32 && is_product(work) && may_round(rival);
+    return work->dtype == MF_F32 && !work->is_attention && may_round(rival);
 }

@@ -81,12 +81,15 @@ def observe(make):
     return facts, [each.detach().to_dense() for each in (*results, *kept)]
 
 
-def compare(make, **tolerances):
-    """Asserts that enable() changes nothing about a call, and says whether it took it."""
+def compare(make, by=None, **tolerances):
+    """Asserts that enable() changes nothing about a call, and says whether it took it.
+
+    `by` names the range that counts, where PyTorch's own kernel calls others of ours.
+    """
     expected_facts, expected = observe(make)
     with watching() as calls, matfuse.torch.enable():
         facts, values = observe(make)
     assert facts == expected_facts, (facts, expected_facts)
     for value, wanted in zip(values, expected, strict=True):
         torch.testing.assert_close(value, wanted, equal_nan=True, **tolerances)
-    return bool(calls.taken)
+    return by in calls.taken if by else bool(calls.taken)

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from functools import partial
 
 import pytest
@@ -81,7 +82,7 @@ def random_call(form, seed):
     return partial(operator_of(form), *arguments, **options)
 
 
-@pytest.mark.parametrize("form", [form for form in FORMS if "scaled" not in form])
+@pytest.mark.parametrize("form", [form for form in FORMS if not re.search("scaled|grouped", form)])
 def test_random_calls(form):
     taken = [compare(partial(random_call, form, seed)) for seed in range(100)]
     assert 10 < sum(taken) < 100

@@ -27,6 +27,8 @@ FORMS = (
     "_int_mm", "_int_mm.out",
     "_scaled_mm", "_scaled_mm.out",
     "_scaled_dot_product_flash_attention_for_cpu",
+    # A build for ROCm gives its result other strides, even on the CPU.
+    *(() if torch.version.hip else ("_grouped_mm",)),
 )  # fmt: skip
 KEY = "BackendSelect"
 
