@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as nn
 
 from compiling import assert_matches, compiled
-from matfuse.torch._compile import modules
+from matfuse.torch._compile import grouped, modules
 from matfuse.torch._compile.operators import OPERATORS
 
 VIEWED = (2, 3, 2, 4)
@@ -73,7 +73,8 @@ def operands():
 
 
 def test_each_operator_has_arguments():
-    targets = OPERATORS.keys() - modules.TABLE.keys()  # which test_compile_transformer.py has
+    # The rest are in test_compile_transformer.py and test_compile_grouped.py.
+    targets = OPERATORS.keys() - modules.TABLE.keys() - grouped.TABLE.keys()
     assert set(map(name_of, targets)) == set(" ".join(ARGUMENTS).split())
 
 

@@ -14,6 +14,7 @@ from torch.fx import Node
 
 from matfuse.graph import Graph, Value
 from matfuse.torch._compile.examples import UnsupportedError, example_of, is_weight
+from matfuse.torch._packed.dense import View
 from matfuse.torch._packed.tensor import PackedTensor
 
 _serial = operator.attrgetter("store.serial")
@@ -21,6 +22,11 @@ _serial = operator.attrgetter("store.serial")
 
 def is_converted(node: Node) -> bool:
     return isinstance(example_of(node), PackedTensor)
+
+
+def is_converted_view(node: Node) -> bool:
+    """Whether it is made from a converted weight and from nothing else, as its transpose is."""
+    return is_converted(node) and [*map(is_converted, node.all_input_nodes)] == [True]
 
 
 def identify(weights: Sequence[PackedTensor]) -> tuple[int, ...]:
@@ -53,30 +59,43 @@ def drop_inner_guards(graph: torch.fx.Graph) -> None:
             guards.discard(guard)
 
 
+def _find_parts(weight: PackedTensor) -> tuple[range, bool]:
+    """Which of its store's parts a view is, and whether it is their transpose."""
+    rows, dense = weight.as_weight or weight.as_factor, weight.dense
+    if weight.as_stack:
+        return range(1), View.of(weight) == dense.as_factors
+    if rows is None or weight.ndim != 2 or dense.groups:
+        raise UnsupportedError("it reads a part of a converted weight")
+    height = dense.out_features // dense.parts
+    return range(rows[0] // height, rows[1] // height), weight.as_weight is None
+
+
 @dataclass(frozen=True)
 class Converted:
     """A rule gets this in place of a Value, and only as one of its `factors` or its `table`."""
 
-    parts: tuple[Value, ...]  # each is (outputs, inputs), and they are stacked by rows
+    parts: tuple[
+        Value, ...
+    ]  # each is (outputs, inputs), and they are stacked by rows; or one stack
     is_factor: bool  # it is the transpose of that
     input_types: Container[torch.dtype]
-    ndim = 2
 
     @classmethod
     def add(cls, graph: Graph, name: str, weight: PackedTensor) -> Converted:
         """Dynamo's example becomes an input, which is enough to show whether a rule takes it."""
-        rows, dense = weight.as_weight or weight.as_factor, weight.dense
-        if rows is None or weight.ndim != 2 or dense.groups:
-            raise UnsupportedError("it reads a part of a converted weight")
-        height = dense.out_features // dense.parts
-        places = range(rows[0] // height, rows[1] // height)
-        is_factor = weight.as_weight is None
+        dense = weight.dense
+        places, is_factor = _find_parts(weight)
         if isinstance(weight.handle, torch._subclasses.FakeTensor):
-            part = graph.input(name, (height, dense.in_features), dense.dtype)
+            shape = (*weight.shape[:-2], dense.out_features // dense.parts, dense.in_features)
+            part = graph.input(name, shape, dense.dtype)
             return cls((part,) * len(places), is_factor, {dense.dtype})
         store = weight.store
         parts = (graph.weight(store.constants[place]) for place in places)
         return cls(tuple(parts), is_factor, store.input_types)
+
+    @property
+    def ndim(self) -> int:
+        return self.parts[0].ndim
 
     @property
     def mT(self) -> Converted:  # noqa: N802

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 import inspect
 
+import torch
 from torch.fx import Node
 
-from matfuse.torch._compile import layers, modules, pointwise, shapes
+from matfuse.torch._compile import grouped, layers, modules, pointwise, shapes
 from matfuse.torch._compile.examples import UnsupportedError
 from matfuse.torch._compile.rules import Operator
 
-OPERATORS = layers.TABLE | modules.TABLE | pointwise.TABLE | shapes.TABLE
+OPERATORS = grouped.TABLE | layers.TABLE | modules.TABLE | pointwise.TABLE | shapes.TABLE
+
+
+def _registered_name(target: object) -> str | None:
+    """Such as "aten::mm", or "aten::mm.out" for an overload that is not the default."""
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target.name())
+    return getattr(target, "_qualified_op_name", None)
 
 
 def rule_of(node: Node) -> Operator | None:
-    return OPERATORS.get(node.target) if node.op in ("call_function", "call_method") else None
+    if node.op not in ("call_function", "call_method"):
+        return None
+    return OPERATORS.get(node.target) or OPERATORS.get(_registered_name(node.target))
 
 
 def find_operator(node: Node) -> Operator:

@@ -14,7 +14,7 @@ import torch
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
-from matfuse.torch._compile.converted import is_converted
+from matfuse.torch._compile.converted import is_converted, is_converted_view
 from matfuse.torch._compile.examples import UnsupportedError, example_of, guess_float, is_float
 from matfuse.torch._compile.operators import find_operator
 from matfuse.torch._compile.rules import Operator
@@ -127,6 +127,8 @@ class Partition:
     def _keep_books(self, node: Node) -> None:
         run = self._run
         run.nodes[node] = None
+        if is_converted_view(node):  # slow to make, so a stretch does that only as it is built
+            return
         if all(read in run.early or read not in run.nodes for read in node.all_input_nodes):
             run.early.add(node)
             if is_float(node) and not self._follows_sizes(node):

@@ -7,6 +7,7 @@ beside such a one is only logged.
 from __future__ import annotations
 
 import itertools
+import operator
 import traceback
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -52,9 +53,19 @@ def _find_weighted(graph: torch.fx.Graph) -> Iterator[tuple[Node, Node, set[Node
                 yield node, factor, origins[factor]
 
 
-def _is_layer(factor: Node) -> bool:
-    example = example_of(factor)
-    return bool(example.ndim == 2 and (example.is_floating_point() or example.is_complex()))
+def _is_layer(product: Node, factor: Node) -> bool:
+    example, rule = example_of(factor), rule_of(product)
+    rank = 3 if rule and rule.takes_stacks else 2
+    return bool(example.ndim == rank and (example.is_floating_point() or example.is_complex()))
+
+
+def _find_picked(graph: torch.fx.Graph) -> Iterator[Node]:
+    """The stacks of experts from which a tensor of indices picks a product's factors."""
+    for node in graph.find_nodes(op="call_function", target=operator.getitem):
+        stack, index = node.args
+        is_stack = isinstance(index, Node) and is_weight(stack) and example_of(stack).ndim == 3
+        if is_stack and any((rule := rule_of(user)) and rule.factors for user in node.users):
+            yield stack
 
 
 class Reach(NamedTuple):
@@ -69,20 +80,24 @@ def find_reach(module: torch.fx.GraphModule, partition: Partition) -> Reach:
     misses = []
     for inner in module.children():
         weighted = _find_weighted(inner.graph) if isinstance(inner, torch.fx.GraphModule) else ()
-        if any(_is_layer(factor) for _, factor, _ in weighted):
+        if any(_is_layer(product, factor) for product, factor, _ in weighted):
             misses.append("a layer is inside a checkpoint, a condition or an autograd function")
     runs = {node: run for run in partition.runs for node in run.nodes}
     for product, factor, origins in _find_weighted(module.graph):
         tensors = set(filter(is_module_tensor, origins))
         if product in runs and origins - tensors <= runs[product].nodes.keys():
             quantized |= tensors
-        elif _is_layer(factor):
+        elif _is_layer(product, factor):
             why = partition.reasons.get(product)
             misses.append(
                 f"the {name_of(product)} by {factor.name} stays with PyTorch ({why})"
                 if why
                 else f"the weight {factor.name} is made outside the stretch of its product"
             )
+    misses += (
+        f"the experts of {stack.name} are picked by index, and not by a grouped product"
+        for stack in dict.fromkeys(_find_picked(module.graph))
+    )
     return Reach(quantized, misses)
 
 

@@ -69,9 +69,13 @@ class Operator(NamedTuple):
     multiplies: bool = False  # it is worth a stretch
     indexes: bool = False  # whether its indices are in range shows in a run, not in a rehearsal
     in_place: bool = False
-    sized: bool = False  # its arguments name sizes, so it cannot be rehearsed on tiny tensors
+    sized: bool = False  # sizes are among its rules, so tiny tensors cannot rehearse it
     factors: tuple[str, ...] = ()  # its parameters that a graph packs, if they are constants
+    takes_stacks: bool = False  # those have 3 axes, and not 2
     table: str = ""  # its parameter whose rows it looks up
+    pads: bool = False  # PyTorch leaves gaps between the rows of its result
+    # Given real arguments by name: whether PyTorch has an answer for data that a graph refuses.
+    is_lenient: Callable[[Any], bool] | None = None
 
     def bind(self, node: Node) -> dict[str, Any]:
         """A node's arguments, by the names of their parameters."""
@@ -80,11 +84,17 @@ class Operator(NamedTuple):
 
 
 class Table(dict[Any, Operator]):
-    """Rules, by the target of an FX node: a function, or a method's name."""
+    """Rules, by the target of an FX node: a function, a method's name, or an operator's."""
 
     def add(self, names: str, rule: Operator) -> None:
-        """A bare name is a method and a function of torch, and ".name" only the method."""
+        """A bare name is a method and a function of torch, and ".name" only the method.
+
+        "library::name" is an operator that need not have been registered yet.
+        """
         for name in names.split():
+            if "::" in name:
+                self[name] = rule
+                continue
             space, dot, last = name.rpartition(".")
             modules = [] if dot and not space else _NAMESPACES[space or "torch"]
             targets = [getattr(module, last) for module in modules if hasattr(module, last)]

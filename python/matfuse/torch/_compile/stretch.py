@@ -18,7 +18,7 @@ from torch.fx.node import map_arg
 from matfuse._torch import find_tracer, has_tangent
 from matfuse.graph import Graph
 from matfuse.graph._size import LIMIT
-from matfuse.torch._compile.converted import identify, is_converted
+from matfuse.torch._compile.converted import identify, is_converted, is_converted_view
 from matfuse.torch._compile.embeddings import find_embeddings
 from matfuse.torch._compile.examples import (
     UnsupportedError,
@@ -28,6 +28,7 @@ from matfuse.torch._compile.examples import (
     memory_order,
 )
 from matfuse.torch._compile.gradients import StraightThrough
+from matfuse.torch._compile.grouped import pad_rows
 from matfuse.torch._compile.options import Options
 from matfuse.torch._compile.partition import Run
 from matfuse.torch._compile.quantizing import ignored
@@ -70,11 +71,22 @@ def needed(nodes: Sequence[Node], wanted: set[Node], reads: Callable[[Node], Any
     return [node for node in nodes if node in wanted]
 
 
+def _call_on(values: Mapping[Node, Any], node: Node) -> Any:
+    return call_eagerly(node, *map_arg((node.args, node.kwargs), values.__getitem__))
+
+
 def _operands(run: Run, node: Node) -> Sequence[Node]:
     """Those whose elements it reads. A graph takes types and sizes from Dynamo's examples."""
     rule = run.nodes[node]
     reads: list[Node] = node.all_input_nodes if rule else []
     return reads[:1] if rule and rule.reads_first else reads
+
+
+def _is_padded(run: Run, node: Node) -> bool:
+    """Whether eager mode's result has gaps, which an operator in place leaves as they are."""
+    while (rule := run.nodes.get(node)) and rule.in_place:
+        node = node.args[0]
+    return bool(rule and rule.pads)
 
 
 class Program:
@@ -89,6 +101,8 @@ class Program:
         if stretch.options.asks_for_embeddings:
             embeddings = find_embeddings({node: given[node] for node in held})
         converted = {node: given[node] for node in stretch.converted}
+        for node in filter(is_converted_view, stretch.nodes):
+            converted[node] = _call_on(converted, node)
         # Dynamo keeps a stretch for good, which must not keep a model's weights.
         self._watches = [
             weakref.ref(weight.store.constants[0], lambda _: lease.end())
@@ -105,6 +119,7 @@ class Program:
             graph.output(graph.permute(translation.values[node], order))
             if order != sorted(order):
                 self._turns.append((place, sorted(order, key=order.__getitem__)))
+        self._padded = stretch.padded
         # A size that is no tensor's comes as the length of one that takes no memory.
         loose = [stretch.symbols[symbol] for symbol in translation.loose_symbols()]
         for symbol in translation.loose_symbols():
@@ -149,6 +164,8 @@ class Program:
         for place, axes in self._turns:
             # Autograd limits what may be done to a view, and eager mode's result is none.
             results[place] = results[place].permute(axes).detach()
+        for place in self._padded:
+            results[place] = pad_rows(results[place])
         return results
 
 
@@ -176,6 +193,7 @@ class Stretch:
         live = set(needed(late, set(outputs), operands))
         unread = [node for node, rule in self.rules.items() if rule.indexes and node not in live]
         self.outputs = [*outputs, *unread]
+        self.padded = [at for at, node in enumerate(outputs) if _is_padded(run, node)]
         inside = set(self.nodes)
         read = [each for node in self.nodes for each in node.all_input_nodes if each not in inside]
         self.inputs = list(dict.fromkeys([*read, *symbols.values()]))
@@ -295,17 +313,28 @@ class Stretch:
             outputs = self.run_eagerly(arguments)
             if any(isinstance(each, int) and each >= LIMIT for each in arguments):
                 return outputs  # no graph has such a size, but a slice may end at sys.maxsize
+            if self._is_lenient(arguments):
+                return outputs
             raise
         return self.run_eagerly(arguments)
+
+    def _is_lenient(self, arguments: Sequence[Any]) -> bool:
+        values = self._find_values(arguments)
+        return any(
+            rule.is_lenient and rule.is_lenient(map_arg(rule.bind(node), values.__getitem__))
+            for node, rule in self.rules.items()
+        )
 
     def run_eagerly(self, arguments: Sequence[Any]) -> list[Any]:
         with Range('PyTorch::stretch: the logger "matfuse" says why'):
             return self._evaluate(arguments)
 
-    def _evaluate(self, arguments: Sequence[Any]) -> list[Any]:
+    def _find_values(self, arguments: Sequence[Any]) -> dict[Node, Any]:
         values = dict(zip(self.inputs, arguments, strict=True))
         for node in self.nodes:
-            values[node] = call_eagerly(
-                node, *map_arg((node.args, node.kwargs), values.__getitem__)
-            )
+            values[node] = _call_on(values, node)
+        return values
+
+    def _evaluate(self, arguments: Sequence[Any]) -> list[Any]:
+        values = self._find_values(arguments)
         return [values[node] for node in self.outputs]
