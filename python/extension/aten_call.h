@@ -32,6 +32,7 @@ typedef struct aten_work {
     mf_dtype dtype;
     bool is_attention;
     bool is_grouped; /* offsets cut them, and the size that they cut is a typical one */
+    bool cuts_depth; /* that is k, as in the gradient of a stack */
     bool has_dots;   /* each factor is a vector, or is contiguous along k */
     double batch, m, n, k;
 } aten_work;

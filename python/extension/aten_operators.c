@@ -193,7 +193,8 @@ static bool accepts_grouped(aten_call *call) {
         !describe_matrices(call, left->dtype, left->rank == right->rank ? 3 : 2, groups))
         return false;
     aten_work *work = &call->work;
-    double *cut = left->rank == 3 ? &work->n : right->rank == 3 ? &work->m : &work->k;
+    work->cuts_depth = left->rank == 2 && right->rank == 2;
+    double *cut = work->cuts_depth ? &work->k : left->rank == 3 ? &work->n : &work->m;
     return !offs || describe_groups(work, cut, offs);
 }
 

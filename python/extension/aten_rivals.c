@@ -75,12 +75,12 @@ static bool is_large(const aten_work *work) {
 /* Each group that is left to PyTorch, even an empty one, makes the detour through our mm. So only
  * those with large matrices are. */
 
-static bool are_outer_groups(const aten_work *work) {
-    return work->is_grouped && work->k < 2 && work->m * work->n >= 0x1p17;
+static bool is_outer_gradient(const aten_work *work) {
+    return work->cuts_depth && work->k < 2 && work->m * work->n >= 0x1p17;
 }
 
-static bool are_shallow_groups(const aten_work *work) {
-    return work->is_grouped && work->k < 16 && work->m * work->n >= 0x1p20;
+static bool is_large_gradient(const aten_work *work) {
+    return work->cuts_depth && (work->m * work->n >= 0x1p20 || matrix_work(work) >= 0x1p22);
 }
 
 static bool are_groups_of_row_sums(const aten_work *work) {
@@ -107,8 +107,8 @@ static const struct {
     {TYPE(BF16), BF16_DOTS, is_thin},
     {TYPE(BF16), BF16_DOTS, is_sum_of_rows},
     {TYPE(BF16), BF16_DOTS, is_large},
-    {TYPE(F32), ANY_CPU, are_outer_groups},
-    {TYPE(BF16), BF16_DOTS, are_shallow_groups},
+    {TYPE(F32), ANY_CPU, is_outer_gradient},
+    {TYPE(BF16), BF16_DOTS, is_large_gradient},
     {TYPE(BF16), BF16_DOTS, are_groups_of_row_sums},
     {WIDENED_BYTES, BYTE_DOTS, is_by_vector},
     {WIDENED_BYTES, BYTE_DOTS, is_large},
