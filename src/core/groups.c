@@ -13,23 +13,23 @@ static int64_t *stride_along(mf_problem *problem, int index, mf_cut cut) {
 bool mf_describe_group(const mf_groups *groups, int64_t index, mf_problem *problem, char *data[]) {
     const mf_problem *whole = groups->whole;
     bool is_rest = index == whole->batch[0];
-    int64_t lengths[] = {whole->m, whole->n, whole->k};
+    mf_cut cut = groups->cut;
     int64_t start = index ? groups->ends[index - 1] : 0;
-    int64_t length = (is_rest ? lengths[groups->cut] : groups->ends[index]) - start;
-    lengths[groups->cut] = length;
-    if (!lengths[MF_CUT_ROWS] || !lengths[MF_CUT_COLUMNS]) return false;
+    int64_t length = (is_rest ? mf_cut_size(groups) : groups->ends[index]) - start;
+    if (!length && cut != MF_CUT_DEPTH) return false;
 
     *problem = *whole;
-    problem->m = lengths[MF_CUT_ROWS];
-    problem->n = lengths[MF_CUT_COLUMNS];
-    problem->k = is_rest ? 0 : lengths[MF_CUT_DEPTH];
+    if (cut == MF_CUT_ROWS) problem->m = length;
+    if (cut == MF_CUT_COLUMNS) problem->n = length;
+    if (cut == MF_CUT_DEPTH) problem->k = length;
+    if (is_rest) problem->k = 0;
     problem->batch_rank = 0;
     problem->matrices = 1;
     if (!problem->k) mf_drop_factors(problem, data);
     for (int i = 0; i < problem->operand_count; i++) {
         if (!problem->k && (i == MF_A || i == MF_B)) continue;
         data[i] = groups->data[i] + (is_rest ? 0 : index * whole->operands[i].batch[0]);
-        int64_t *stride = stride_along(problem, i, groups->cut);
+        int64_t *stride = stride_along(problem, i, cut);
         if (!stride) continue;
         data[i] += start * *stride;
         if (length == 1) *stride = 0;

@@ -51,7 +51,7 @@ static mf_status check_form(const mf_tensor *a, const mf_tensor *b, const mf_ten
                        "mat_b is one packed weight, which cannot be cut: pack a stack of weights");
     MF_TRY(mf_check_tensor(function, "offs", offs, MF_INPUT_FLAGS, &(mf_span){0}));
     if (offs->dtype != MF_I32 && offs->dtype != MF_I64)
-        return MF_FAIL(MF_ERROR_TYPE, function, "offs is %s, but must be i32 or i64",
+        return MF_FAIL(MF_ERROR_TYPE, function, "offs is %s, but must be i32 or i64: cast it",
                        mf_dtype_name(offs->dtype));
     if (offs->rank != 1)
         return MF_FAIL(MF_ERROR_SHAPE, function, "offs has shape %s, but must have 1 axis",
@@ -122,15 +122,15 @@ static mf_status describe(grouped_call *self, const mf_tensor *out) {
     mf_result_shape matrix = {2, true, true, {problem->m, problem->n}};
     result = a->rank == b->rank ? stack : matrix;
     MF_TRY(mf_describe_out(&grouped_mm, out, a, b, &result, &self->call));
-    self->groups.cut = b->rank == 3 ? MF_CUT_ROWS : a->rank == 3 ? MF_CUT_COLUMNS : MF_CUT_DEPTH;
     return describe_epilogue(self, &stack, &result);
 }
 
 static mf_status check_ends(const mf_groups *groups) {
-    static const char *const axes[] = {"rows of mat_a", "columns of mat_b", "columns of mat_a"};
-    const mf_problem *whole = groups->whole;
-    int64_t length = (int64_t[]){whole->m, whole->n, whole->k}[groups->cut];
-    for (int64_t i = 0, start = 0; i < whole->batch[0]; start = groups->ends[i++]) {
+    static const char *const axes[] = {[MF_CUT_ROWS] = "rows of mat_a",
+                                       [MF_CUT_COLUMNS] = "columns of mat_b",
+                                       [MF_CUT_DEPTH] = "columns of mat_a"};
+    int64_t length = mf_cut_size(groups);
+    for (int64_t i = 0, start = 0; i < groups->whole->batch[0]; start = groups->ends[i++]) {
         int64_t end = groups->ends[i];
         if (end < start)
             return MF_FAIL(MF_ERROR_VALUE, function,
@@ -201,6 +201,9 @@ mf_status mf_grouped_mm(const mf_context *context, mf_tensor *out, const mf_tens
         mf_complete_call(&self.call);
         return mf_run_call(context, &self.call, out);
     }
+    self.groups.cut = mat_b->rank == 3   ? MF_CUT_ROWS
+                      : mat_a->rank == 3 ? MF_CUT_COLUMNS
+                                         : MF_CUT_DEPTH;
     /* A copy, since out may overlap the offsets. */
     mf_tensor ends = {0};
     mf_status status = mf_copy_indices(function, context, options->offs, &ends);

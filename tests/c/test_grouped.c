@@ -302,6 +302,46 @@ static void test_a_stack_keeps_its_axes(void **state) {
     mf_free(&short_stack);
 }
 
+/* The stack is too large for any L2, and its weights are not. */
+static void test_a_plan_takes_a_lone_weight_or_a_stacks(void **state) {
+    (void)state;
+    mf_tensor values = random_dense(MF_F32, MF_SHAPE(128, 1024));
+    mf_tensor repeated = mf_expand(&values, MF_SHAPE(16, 128, 1024));
+    mf_tensor x = random_dense(MF_F32, MF_SHAPE(1, 1024));
+    mf_tensor expected = full(MF_F32, MF_SHAPE(1, 128), 0);
+    mf_tensor out = full(MF_F32, MF_SHAPE(1, 128), 0);
+    mf_tensor lone, stack;
+    assert_ok(mf_pack(NULL, &lone, &values, NULL));
+    assert_ok(mf_pack(NULL, &stack, &repeated, NULL));
+    mf_tensor b = mf_transpose(&lone, 0, 1);
+    mf_plan *plan = NULL;
+    assert_ok(mf_plan_create(NULL, &plan, &out, &x, &b, NULL));
+    assert_ok(mf_plan_run(plan, expected.data, x.data, lone.data, NULL));
+    assert_ok(mf_plan_run(plan, out.data, x.data, mf_select_packed(&stack, 5).data, NULL));
+    assert_same_bits(&out, &expected);
+    mf_plan_free(plan);
+    mf_free(&lone);
+    mf_free(&stack);
+}
+
+/* The group's result is too small to cut, so the threads must share out its k. */
+static void test_threads_share_a_long_sum(void **state) {
+    (void)state;
+    enum { DEPTH = 1 << 17 };
+    mf_tensor a = random_dense(MF_F32, MF_SHAPE(DEPTH, 8));
+    mf_tensor turned = mf_transpose(&a, 0, 1);
+    mf_tensor offs = literal(MF_I32, MF_SHAPE(1), VALUES(DEPTH));
+    mf_grouped_mm_options options = {.offs = &offs};
+    mf_tensor alone = full(MF_F32, MF_SHAPE(1, 8, 8), 0);
+    mf_tensor shared = full(MF_F32, MF_SHAPE(1, 8, 8), 0);
+    assert_ok(mf_grouped_mm(&(mf_context){.threads = 1}, &alone, &turned, &a, &options));
+    int64_t uses = executor_uses();
+    mf_context context = {.threads = 3, .executor = threaded_executor};
+    assert_ok(mf_grouped_mm(&context, &shared, &turned, &a, &options));
+    assert_true(executor_uses() > uses);
+    assert_same_bits(&shared, &alone);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(test_every_form_agrees_with_the_reference),
@@ -310,6 +350,8 @@ int main(void) {
         TYPED_TEST(test_kept_rows_do_not_pass_to_the_next_group, HALF_TYPES),
         TEST(test_refusals),
         TEST(test_a_stack_keeps_its_axes),
+        TEST(test_a_plan_takes_a_lone_weight_or_a_stacks),
+        TEST(test_threads_share_a_long_sum),
     };
     prepare_tests();
     print_sets();

@@ -100,6 +100,17 @@ def test_a_group_has_the_bits_of_its_own_product_on_any_threads(by_output, cut, 
             assert result[place].tobytes() == mf.mm(x, y).tobytes()
 
 
+@pytest.mark.usefixtures("restore_settings")
+def test_long_sums_among_short_ones_keep_their_bits():
+    ends = np.cumsum([10, 90_000, 0, 300, 70_000])
+    a, b = normal(ends[-1], 9).T, normal(ends[-1], 20, seed=1)
+    for threads in (2, 7):
+        mf.set_num_threads(threads)
+        result = mf.grouped_mm(a, b, offs=ends, activation="relu")
+        for place, _, x, y in each_group("k", a, b, ends):
+            assert_same(result[place], mf.relu(mf.mm(x, y)))
+
+
 def test_the_rest_is_zero_before_the_gate_and_the_residual():
     a, b, bias = normal(9, 5), normal(2, 5, 4, seed=1), normal(2, 4, seed=2)
     a[6:] = np.nan

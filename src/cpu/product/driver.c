@@ -183,12 +183,16 @@ static MF_NOINLINE void compute_on_stack(const mf_context *context, const mf_pro
     compute(context, problem, schedule, data, scratch);
 }
 
+/* Of all the threads. */
+MF_INLINE int64_t scratch_bytes(const mf_problem *problem, const mf_schedule *schedule) {
+    int64_t blocks = schedule->partition.round_blocks;
+    int64_t partials = blocks ? (blocks + 1) * problem->m * problem->n * schedule->family->size : 0;
+    return schedule->threads * schedule->scratch_bytes + partials;
+}
+
 mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
                        const mf_schedule *schedule, char *const data[]) {
-    const mf_partition *partition = &schedule->partition;
-    int64_t bytes = schedule->threads * schedule->scratch_bytes;
-    if (partition->round_blocks)
-        bytes += (partition->round_blocks + 1) * problem->m * problem->n * schedule->family->size;
+    int64_t bytes = scratch_bytes(problem, schedule);
     if (bytes <= STACK_SCRATCH_BYTES) {
         compute_on_stack(context, problem, schedule, data);
         return MF_OK;
@@ -201,9 +205,10 @@ mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
 }
 
 static mf_division divide(const mf_problem *problem, const mf_schedule *schedule) {
-    (void)problem;
     const mf_partition *partition = &schedule->partition;
-    return (mf_division){partition->row_parts * partition->column_parts, schedule->scratch_bytes};
+    return (mf_division){partition->round_blocks ? 0
+                                                 : partition->row_parts * partition->column_parts,
+                         mf_divide_up(scratch_bytes(problem, schedule), schedule->threads)};
 }
 
 static void run_task(const mf_problem *problem, const mf_schedule *schedule, char *const data[],
@@ -213,4 +218,4 @@ static void run_task(const mf_problem *problem, const mf_schedule *schedule, cha
     compute_part(&job, index, 0);
 }
 
-const mf_tasks mf_parts_as_tasks = {divide, run_task};
+const mf_tasks mf_parts_as_tasks = {divide, run_task, compute};

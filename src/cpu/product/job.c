@@ -23,6 +23,7 @@ typedef struct running_job {
     int64_t *firsts; /* each product's first task, and then the count of all */
     char *workers;
     int64_t worker_bytes;
+    bool splits_k; /* in some product, which then has no tasks */
 } running_job;
 
 /* Returns the product's cycles, or 0 if it has nothing to do. */
@@ -33,10 +34,11 @@ static double choose_method(const running_job *run, int64_t index, worker *at) {
 }
 
 /* A product that is a small part of one thread's work is cut for the caches alone. Any other is cut
- * for its share of the threads. A division would raise the caller's "inexact" flag. */
+ * for its share of the threads. */
 static int share_of_threads(const running_job *run, double cycles) {
     double weighted = run->threads * cycles;
     if (run->threads == 1 || 2 * MF_TASKS_PER_THREAD * weighted <= run->cycles) return 1;
+    /* A division would raise the caller's "inexact" flag. */
     int share = 2;
     while (share * run->cycles < weighted) share++;
     return share;
@@ -47,17 +49,23 @@ static mf_division plan_product(const running_job *run, int64_t index, worker *a
     if (cycles == 0) return (mf_division){0};
     const mf_method *method = at->schedule.method;
     at->schedule.threads = method->whole_matrices ? 1 : share_of_threads(run, cycles);
-    at->schedule.shares_job = true;
+    /* Sharing out k takes phases, which only a product of more than one thread's work repays. */
+    at->schedule.shares_job = run->threads * cycles <= run->cycles;
     if (method->plan) method->plan(&at->problem, &at->schedule);
     if (method->whole_matrices) return (mf_division){.tasks = 1};
     return method->tasks->divide(&at->problem, &at->schedule);
 }
 
+static bool needs_phases(mf_division division) { return !division.tasks && division.scratch_bytes; }
+
 static int64_t product_of_task(const running_job *run, int64_t task) {
     int64_t low = 0;
     for (int64_t high = run->job->count; high - low > 1;) {
         int64_t middle = (low + high) / 2;
-        *(run->firsts[middle] <= task ? &low : &high) = middle;
+        if (run->firsts[middle] <= task)
+            low = middle;
+        else
+            high = middle;
     }
     return low;
 }
@@ -89,9 +97,18 @@ static MF_NOINLINE void plan_job(running_job *run) {
     for (int64_t i = 0; i < run->job->count; i++) {
         mf_division division = plan_product(run, i, &at);
         run->firsts[i + 1] = run->firsts[i] + division.tasks;
+        run->splits_k |= needs_phases(division);
         scratch_bytes = mf_max(scratch_bytes, division.scratch_bytes);
     }
     run->worker_bytes = (int64_t)sizeof(worker) + mf_round_up(scratch_bytes, MF_CACHE_LINE);
+}
+
+static MF_NOINLINE void run_those_in_phases(const running_job *run) {
+    worker at;
+    for (int64_t i = 0; i < run->job->count; i++)
+        if (run->firsts[i] == run->firsts[i + 1] && needs_phases(plan_product(run, i, &at)))
+            at.schedule.method->tasks->run_alone(run->context, &at.problem, &at.schedule, at.data,
+                                                 run->workers);
 }
 
 mf_status mf_run_job(const mf_context *context, const mf_job *job, int *threads) {
@@ -106,6 +123,7 @@ mf_status mf_run_job(const mf_context *context, const mf_job *job, int *threads)
     if (status == MF_OK) {
         for (int member = 0; member < run.threads; member++) worker_of(&run, member)->index = -1;
         mf_team_run(&context->executor, run.threads, run.firsts[job->count], run_task, &run);
+        if (run.splits_k) run_those_in_phases(&run);
         mf_return_scratch(context, run.workers);
     }
     mf_release(firsts);

@@ -69,7 +69,7 @@ typedef struct mf_schedule {
     const mf_family *family;
     mf_dot_kernel *dots; /* NULL unless the sums are dot products */
     int threads;
-    bool shares_job; /* with other products, so it may have no phases */
+    bool shares_job; /* with other products, so its threads may not share out k */
     bool one_call;   /* one call of a microkernel, from direct.cover, does it all */
     int64_t areas[MF_AREA_COUNT], scratch_bytes; /* where each starts, and where they end */
     union {
@@ -103,7 +103,7 @@ MF_INLINE bool mf_is_row_major(const mf_problem *problem, int64_t size) {
 }
 
 typedef struct mf_division {
-    int64_t tasks;
+    int64_t tasks;         /* 0 if the threads are to share out k */
     int64_t scratch_bytes; /* of each thread */
 } mf_division;
 
@@ -113,6 +113,9 @@ typedef struct mf_tasks {
     mf_division (*divide)(const mf_problem *problem, const mf_schedule *schedule);
     void (*run)(const mf_problem *problem, const mf_schedule *schedule, char *const data[],
                 char *scratch, int64_t index, bool resumes);
+    /* For a product that has no tasks. `scratch` is that of all its threads. */
+    void (*run_alone)(const mf_context *context, const mf_problem *problem,
+                      const mf_schedule *schedule, char *const data[], char *scratch);
 } mf_tasks;
 
 struct mf_part;

@@ -6,8 +6,6 @@
 #include "cpu/threads/team.h"
 #include "cpu/weights/panels.h"
 
-#include <inttypes.h>
-
 typedef struct pack_job {
     const char *function;
     const mf_kernel_set *set;
@@ -20,10 +18,10 @@ typedef struct pack_job {
 mf_status mf_check_packed_size(const char *function, const mf_packed *header, int64_t width) {
     double outputs = (double)mf_max(header->count, 1) * (double)mf_round_up(header->n, width);
     if (outputs * (double)header->k <= (double)MF_MAX_ELEMENTS) return MF_OK;
+    const int64_t sizes[] = {header->count, header->n, header->k};
     return MF_FAIL(MF_ERROR_LIMIT, function,
-                   "weight has shape (%" PRId64 ", %" PRId64
-                   "), which is past the limit of 2^56 elements once packed",
-                   header->n, header->k);
+                   "weight has shape %s, which is past the limit of 2^56 elements once packed",
+                   mf_format_list(2 + header->is_stack, sizes + !header->is_stack).text);
 }
 
 mf_status mf_allocate_packed(const char *function, const mf_context *context,
@@ -88,11 +86,12 @@ static mf_status pack_plainly(const mf_context *context, pack_job *job, mf_packe
     return MF_OK;
 }
 
-/* Panels that are whole pages apart would meet in the same cache sets when they are streamed. */
+/* Panels that are whole pages apart would meet in the same cache sets when they are streamed. A
+ * plan takes any weight of its shape, so this may not look at the rest of a stack. */
 static int64_t panel_stride(const mf_family *family, const mf_packed *header) {
     enum { PAGE = 4096, SKEW = 512 };
     int64_t bytes = (header->n ? mf_steps(family, header->k) : 0) * mf_step_bytes(family, header);
-    bool far = mf_is_far(header->count * header->n, header->k, mf_stored_type(family, header));
+    bool far = mf_is_far(header->n, header->k, mf_stored_type(family, header));
     return bytes + (far && bytes % PAGE == 0 ? SKEW : 0);
 }
 

@@ -214,5 +214,5 @@ const mf_method mf_method_blocks = {
     .cycles = cycles,
     .plan = plan,
     .run = run,
-    .tasks = &(const mf_tasks){divide, run_task},
+    .tasks = &(const mf_tasks){.divide = divide, .run = run_task},
 };
