@@ -3,79 +3,10 @@
 
 enum {
     TILE_ROWS = (FREE_REGISTERS - 1) / TILE_VECTORS - 1,
-    STEP_BYTES = TILE_VECTORS * VECTOR_BYTES,
-    SCALES_START = SPAN_STEPS * STEP_BYTES, /* in a panel */
-    PANEL_BYTES = SCALES_START + MF_SPAN_BLOCKS * STEP_BYTES,
+    /* Zen 5 hides the stores of 16 totals behind the next block. With 24, MXFP8 is 5% slower. */
+    SHORT_BLOCK_ROWS = TILE_REGISTERS == 32 ? 4 : TILE_ROWS,
+    MOST_PACE = VECTOR_BYTES < MF_CACHE_LINE ? MF_CACHE_LINE : 4 * MF_CACHE_LINE,
 };
-
-MF_INLINE const mf_span_tail *tail_of(const char *row) {
-    return (const mf_span_tail *)(row + SPAN_STEPS * sizeof(real));
-}
-
-MF_INLINE bool has_any(vector_bits lanes) {
-    return vector_has_nan((vector)lanes, (vector)lanes); /* a true comparison is a NaN */
-}
-
-static bool is_usual(const char *words) {
-    const uint32_t least = (127U - MF_USUAL_INPUT_EXPONENT) << 24;
-    vector_bits unusual = {0};
-    for (int64_t i = 0; i < MF_SPAN / LANES; i++) {
-        vector inputs = vector_load(words + i / WORD_ELEMENTS * VECTOR_BYTES);
-        if (BF16_WORDS) inputs = split_half(MF_BF16, inputs, (int)(i & 1));
-        vector_bits doubled = (vector_bits)inputs << 1;
-        unusual |=
-            (vector_bits)((doubled != 0) & (doubled - least >= 2U * MF_USUAL_INPUT_EXPONENT << 24));
-    }
-    return !has_any(unusual);
-}
-
-MF_INLINE vector_bits is_subnormal(vector scales) {
-    return (vector_bits)(((vector_bits)scales & 0x7fffffff) - 1 < 0x7fffff);
-}
-
-/* One panel of codes fills CODE_VECTORS vectors of each step. */
-MF_INLINE void expand_codes(mf_code_kind kind, char *to, const char *from, int64_t inputs) {
-    for (int64_t k = 0; k < inputs; k += 2, from += 2L * CODE_PANEL) {
-        vector steps[2][CODE_VECTORS];
-        load_two_steps(kind, true, from, steps);
-        MF_UNROLL
-        for (int64_t v = 0; v < CODE_VECTORS; v++) {
-            vector first = steps[0][v] * code_divisor(kind);
-            vector second = steps[1][v] * code_divisor(kind);
-            if (BF16_WORDS) first = (vector)((vector_bits)first >> 16 | (vector_bits)second);
-            vector_store(to + v * VECTOR_BYTES, first);
-            if (!BF16_WORDS) vector_store(to + STEP_BYTES + v * VECTOR_BYTES, second);
-        }
-        to += 2 * STEP_BYTES / WORD_ELEMENTS;
-    }
-}
-
-/* Past the last panel of codes, that one is repeated. */
-static bool expand(char *to, const mf_panels *b) {
-    const int64_t in_panel = TILE_VECTORS / CODE_VECTORS;
-    const int64_t blocks = mf_blocks_in(b->depth);
-    vector_bits subnormal = {0};
-    for (int64_t p = 0; p < mf_round_up(b->count, in_panel); p++) {
-        char *panel = to + p / in_panel * PANEL_BYTES + p % in_panel * WORD_ROW;
-        code_cursor at = begin_codes(b, mf_min(p, b->count - 1));
-        for (int64_t block = 0; block < blocks; block++, next_block(&at)) {
-            char *steps = panel + block * (SCALES_START / MF_SPAN_BLOCKS);
-            const char *later = at.words + MF_SPAN_BLOCKS * at.block_bytes;
-            for (int64_t line = 0; line < at.block_bytes; line += MF_CACHE_LINE)
-                prefetch_line(later + line, true);
-            if (b->coding->kind == MF_E4M3_BITS)
-                expand_codes(MF_E4M3_BITS, steps, at.words, MF_CODE_BLOCK);
-            else
-                expand_codes(MF_E5M2_BITS, steps, at.words, MF_CODE_BLOCK);
-            for (int64_t v = 0; v < CODE_VECTORS; v++) {
-                vector scales = load_fp8_scales(b->coding->scale_type, at.head, v);
-                subnormal |= is_subnormal(scales);
-                vector_store(panel + SCALES_START + block * STEP_BYTES + v * VECTOR_BYTES, scales);
-            }
-        }
-    }
-    return has_any(subnormal);
-}
 
 /* A scale as a significand from 1 to 2, and an exponent. Zero, infinity and NaN stay as they are.
  * A subnormal one goes through integers, since the thread may be reading those as zero. */
@@ -158,13 +89,24 @@ MF_INLINE void tile_add(manner how, int rows, tile_sums sums, const char *a_scal
     }
 }
 
-/* A strip of tiles, from the work's first row. */
-MF_INLINE void strip(manner how, int rows, const mf_scaled_work *work) {
+/* A strip's rows, and the memory that it fetches for later, so many bytes in each round. */
+typedef struct strip_place {
+    const char *a;
+    char *totals;
+    const char *ahead;
+    int64_t pace;
+} strip_place;
+
+MF_INLINE void strip(manner how, int rows, const mf_scaled_work *work, strip_place *at) {
+    const int64_t round = how == WITH_CARE ? 1 : MF_TILE_ROUND;
     const int64_t block_steps = work->length / WORD_ELEMENTS;
+    const int64_t pace = at->pace;
+    const char *ahead = at->ahead;
     for (int64_t panel = 0; panel < work->panels; panel++) {
-        const char *a = work->a;
+        const char *a = at->a;
         const char *b = work->b + panel * PANEL_BYTES;
         const char *b_scales = b + SCALES_START;
+        const char *later = a + 2L * TILE_ROWS * SPAN_BYTES; /* the strip after next */
         for (int64_t block = 0; block < work->blocks; block++) {
             tile_sums sums;
             MF_UNROLL
@@ -175,55 +117,67 @@ MF_INLINE void strip(manner how, int rows, const mf_scaled_work *work) {
             const char *end = a + block_steps * (int64_t)sizeof(real);
             MF_NO_UNROLL
             do {
-                const int64_t round = how != WITH_CARE && rows > 3 ? MF_TILE_ROUND : 1;
                 MF_UNROLL
-                for (int64_t step = 0; step < round; step++)
+                for (int64_t step = 0; step < round; step++) {
+                    if (step * MF_CACHE_LINE < MOST_PACE)
+                        prefetch_line(ahead + step * MF_CACHE_LINE, true);
+                    if (step < 2) prefetch_line(later + step * MF_CACHE_LINE, false);
                     tile_step(how, rows, sums, a + step * (int64_t)sizeof(real),
                               b + step * STEP_BYTES);
+                }
                 a = opaque(a + round * (int64_t)sizeof(real));
                 b = opaque(b + round * STEP_BYTES);
+                later = opaque(later + 2L * MF_CACHE_LINE);
+                ahead = opaque(ahead + pace);
             } while (a < end);
-            tile_add(how, rows, sums, (const char *)&tail_of(work->a)->scales[block],
-                     b_scales + block * STEP_BYTES, work->totals.data + panel * STEP_BYTES,
-                     work->totals.row);
+            tile_add(how, rows, sums, (const char *)&tail_of(at->a)->scales[block],
+                     b_scales + block * STEP_BYTES, at->totals + panel * STEP_BYTES,
+                     work->totals_row);
         }
     }
+    at->ahead = ahead;
 }
 
-typedef void strip_function(const mf_scaled_work *work);
+typedef void strip_function(const mf_scaled_work *work, strip_place *at);
 
-#define STRIP(how, rows)                                           \
-    static void strip_##how##_##rows(const mf_scaled_work *work) { \
-        if ((rows) <= TILE_ROWS) strip(how, rows, work);           \
+#define STRIP(how, rows)                                                            \
+    static void strip_##how##_##rows(const mf_scaled_work *work, strip_place *at) { \
+        if ((rows) <= TILE_ROWS) strip(how, rows, work, at);                        \
     }
 #define STRIP_ENTRY(how, rows) strip_##how##_##rows,
-#define EACH_HEIGHT(X, how) X(how, 1) X(how, 2) X(how, 3) X(how, 4) X(how, 5) X(how, 6)
 EACH_HEIGHT(STRIP, WITHOUT_A_SCALES)
 EACH_HEIGHT(STRIP, WITH_A_SCALES)
 STRIP(WITH_CARE, 1)
 
-static void multiply(const mf_scaled_work *work) {
+static void multiply(const mf_scaled_work *work, const char *a, char *totals, int64_t count,
+                     mf_memory_run ahead) {
     static strip_function *const strips[2][6] = {{EACH_HEIGHT(STRIP_ENTRY, WITHOUT_A_SCALES)},
                                                  {EACH_HEIGHT(STRIP_ENTRY, WITH_A_SCALES)}};
     _Static_assert(TILE_ROWS <= MF_COUNT(strips[0]), "every height has a kernel");
-    mf_scaled_work rest = *work;
-    while (rest.rows) {
+    const int64_t tallest = work->blocks > 1 ? SHORT_BLOCK_ROWS : TILE_ROWS;
+    strip_place at = {a, totals, ahead.bytes ? ahead.data : a, 0};
+    if (ahead.bytes) {
+        int64_t rounds = mf_divide_up(count, tallest) * work->panels * (SPAN_STEPS / MF_TILE_ROUND);
+        at.pace = mf_min(mf_divide_up(ahead.bytes, rounds), MOST_PACE);
+    }
+    while (count) {
         /* The last two strips share their rows, since a thin one would wait on its few chains. */
-        int64_t most = rest.rows > TILE_ROWS ? mf_min((rest.rows + 1) / 2, TILE_ROWS) : rest.rows;
+        int64_t most = count > tallest ? mf_min((count + 1) / 2, tallest) : count;
         int64_t rows = 0;
-        while (rows < most &&
-               !(rest.b_is_unusual | tail_of(rest.a + rows * SPAN_BYTES)->is_unusual))
+        while (rows < most && !work->b_is_unusual && !tail_of(at.a + rows * SPAN_BYTES)->is_unusual)
             rows++;
-        (rows ? strips[rest.scales_a][rows - 1] : strip_WITH_CARE_1)(&rest);
+        (rows ? strips[work->scales_a][rows - 1] : strip_WITH_CARE_1)(work, &at);
         rows = mf_max(rows, 1);
-        rest.rows -= rows;
-        rest.a += rows * SPAN_BYTES;
-        rest.totals.data += rows * rest.totals.row;
+        count -= rows;
+        at.a += rows * SPAN_BYTES;
+        at.totals += rows * work->totals_row;
     }
 }
 
 const mf_scaled_family IN_ARITHMETIC(scaled) = {
     .is_usual = is_usual,
+    .pack_a = pack_a,
+    .pack_b = pack_b,
     .expand = expand,
     .multiply = multiply,
     .stream = stream,

@@ -252,7 +252,7 @@ def test_a_packed_weight_is_exact_and_its_rows_are_their_own(block, scale_type, 
             x = in_any_layout(random, normal(19, k, dtype=dtype))
             result = mf.linear(x, packed, out_dtype=F32)
             assert_product(result, x, values)
-            for rows in range(1, 7):
+            for rows in range(1, 8):
                 assert_same(mf.linear(x[-rows:], packed, out_dtype=F32), result[-rows:])
 
 
@@ -273,7 +273,7 @@ def test_every_code_with_every_e8m0_scale(flush, fp8):
         assert_same(mf.unpack(packed), values)
         if flush:
             values[np.abs(values) < 2.0**-126] = 0
-        for rows, dtype in itertools.product([1, 5], [F32, BF16]):
+        for rows, dtype in itertools.product([1, 7], [F32, BF16]):
             result = mf.linear(np.ones((rows, 1), dtype), packed, out_dtype=F32)
             assert_same(result, np.tile(values.T, (rows, 1)))
 
