@@ -24,6 +24,7 @@ enum {
     UNSIGNED_A = 2048,
     F32_OUT = 4096,
     INT8_INPUT = 8192,
+    BLOCK_SCALES = 16384, /* which the weight keeps, if it is packed */
 };
 
 /* `path` is the method, the family and any special part of the method. It holds for each set that
@@ -128,6 +129,12 @@ static const pinned table[] = {
     {MF_F32, 128, 1024, 768, AS_INT8, .path = "tiles f32"},
     {MF_BF16, 128, 1024, 768, AS_INT4, .path = "tiles f32"},
     {MF_F32, 128, 1024, 768, AS_INT8 | INT8_INPUT, .path = "blocks f32"},
+    /* Block scales */
+    {MF_F8_E4M3FN, 256, 256, 256, BLOCK_SCALES | F32_OUT, .path = "scaled f32",
+     .avx512 = "scaled bf16-pairs"},
+    {MF_BF16, 128, 256, 256, BLOCK_SCALES | PACKED, .path = "scaled f32",
+     .avx512 = "scaled bf16-pairs"},
+    {MF_BF16, 128, 256, 256, BLOCK_SCALES | PACKED | REPRODUCIBLE, .path = "scaled f32"},
 };
 
 static void describe_path(const mf_context *context, const mf_problem *problem,
@@ -164,7 +171,14 @@ static void find_path(const pinned *row, mf_isa isa, char *text, size_t capacity
     mf_tensor out = matrices(result, count, row->m, row->n, traits & OUT_BY_COLUMNS);
     mf_tensor bias = matrices(result, 1, 1, row->n, false);
     mf_tensor packed = {0};
-    if (traits & PACKED) {
+    int64_t blocks = mf_divide_up(row->k, 32);
+    mf_tensor scales = mf_wrap(temporary(blocks * row->n, 1), MF_U8, MF_SHAPE(blocks, row->n));
+    if (traits & BLOCK_SCALES && traits & PACKED) {
+        mf_tensor weight = mf_wrap(b.data, MF_F8_E4M3FN, MF_SHAPE(row->n, row->k));
+        scales = mf_transpose(&scales, 0, 1);
+        assert_ok(mf_pack_scaled(&context, &packed, &weight, &scales, NULL));
+        b = mf_transpose(&packed, 0, 1);
+    } else if (traits & PACKED) {
         mf_tensor weight = mf_wrap(b.data, b.dtype, MF_SHAPE(row->n, row->k));
         mf_pack_options packing = {.quantize = (mf_quantization)(traits / 16 % 4),
                                    .quantize_input =
@@ -175,6 +189,12 @@ static void find_path(const pinned *row, mf_isa isa, char *text, size_t capacity
     mf_step gelu = {.kind = MF_STEP_ACTIVATION, .activation = MF_GELU};
     mf_product_options options = {
         .bias = traits & BIAS ? &bias : NULL, .steps = &gelu, .step_count = traits & GELU ? 1 : 0};
+    if (traits & BLOCK_SCALES && !packed.data) {
+        a = mf_wrap(a.data, a.dtype, MF_SHAPE(row->m, row->k));
+        b = mf_wrap(b.data, b.dtype, MF_SHAPE(row->k, row->n));
+        out = mf_wrap(out.data, out.dtype, MF_SHAPE(row->m, row->n));
+        options.scale_b = &scales;
+    }
     mf_call call;
     assert_ok(mf_describe_product(&op, &out, &a, &b, &options, &call));
     mf_schedule schedule;

@@ -109,6 +109,8 @@ static void check_epilogue_types(mf_dtype a, mf_dtype result) {
         if (bytes && math != MF_F32)
             assert_refused(status, MF_ERROR_TYPE, "product", mf_dtype_name(result), "scaled",
                            "make out");
+        else if (dtype == MF_U8 && is_in(a, FP8_TYPES)) /* E8M0 */
+            assert_all(&out, rounded_to(result, 0x1p-124));
         else if (dtype != scale)
             assert_refused(status, MF_ERROR_TYPE, "product", "scale_b", name, mf_dtype_name(scale),
                            "cast");
@@ -175,10 +177,10 @@ static void test_bad_options_of_scaled_mm(void **state) {
         mf_status status;
         const char *phrases[3];
     } cases[] = {
-        {{.scale_a = &columns}, MF_ERROR_SHAPE, {"scale_a", "(1, 5)", "(m, 1)"}},
-        {{.scale_a = &tall}, MF_ERROR_SHAPE, {"scale_a", "(4, 1)", "(3, 5)"}},
-        {{.scale_b = &rows}, MF_ERROR_SHAPE, {"scale_b", "(3, 1)", "(1, n)"}},
-        {{.scale_b = &flat}, MF_ERROR_SHAPE, {"scale_b", "(5)", "(1, n)"}},
+        {{.scale_a = &columns}, MF_ERROR_SHAPE, {"scale_a", "(1, 5)", "(3, 1)"}},
+        {{.scale_a = &tall}, MF_ERROR_SHAPE, {"scale_a", "(4, 1)", "(3, 4)"}},
+        {{.scale_b = &rows}, MF_ERROR_SHAPE, {"scale_b", "(3, 1)", "(1, 5)"}},
+        {{.scale_b = &flat}, MF_ERROR_SHAPE, {"scale_b", "(5)", "(1, 5)"}},
         {{.scale_result = &rows}, MF_ERROR_SHAPE, {"scale_result", "(3, 1)"}},
         {{.scale_result = &half}, MF_ERROR_TYPE, {"scale_result", "f16", "f32"}},
         {{.amax = &rows}, MF_ERROR_SHAPE, {"amax", "(3, 1)"}},

@@ -118,6 +118,17 @@ static mf_status from_codes(mf_tensor *packed) {
                          &options);
 }
 
+static mf_status from_scaled(mf_tensor *packed) {
+    int n = any_outputs();
+    int k = choose(2) ? 32 * choose(MOST_INPUTS / 32) : choose(200);
+    mf_tensor weight = any_source(choose(2) ? MF_F8_E4M3FN : MF_F8_E5M2, n, k, mostly_finite());
+    int length = choose(2) ? 32 : 128;
+    int rows = choose(4) ? n : (n + 127) / 128;
+    mf_dtype dtype = choose(2) ? MF_U8 : any_float();
+    mf_tensor scales = any_source(dtype, rows, (k + length - 1) / length, mostly_finite());
+    return mf_pack_scaled(&context, packed, &weight, &scales, NULL);
+}
+
 static mf_status from_values(mf_tensor *packed) {
     mf_pack_options options = {.quantize = (mf_quantization)choose(MF_QUANTIZE_INT4 + 1)};
     if (options.quantize >= MF_QUANTIZE_INT8) options.quantize_input = any_input_form();
@@ -230,7 +241,8 @@ static void load_damaged(const uint8_t *whole, size_t whole_size) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static mf_status (*const importers[])(mf_tensor *) = {from_blocks, from_codes, from_values};
+    static mf_status (*const importers[])(mf_tensor *) = {from_blocks, from_codes, from_scaled,
+                                                          from_values};
     start_input(data, size);
     noise_state = (uint64_t)choose(256);
     stack_size = choose(4) == 3 ? choose(4) : -1;

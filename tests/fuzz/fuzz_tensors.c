@@ -145,7 +145,9 @@ static mf_status call_any(const mf_context *c, mf_tensor *out) {
                                  &(mf_addmm_options){.beta = numbers[0], .alpha = numbers[1]});
     case 2:
         return mf_scaled_mm(c, out, x, y,
-                            &(mf_scaled_mm_options){.scale_a = extra, .bias = optional()});
+                            &(mf_scaled_mm_options){.scale_a = other ? extra : NULL,
+                                                    .scale_b = other ? NULL : extra,
+                                                    .bias = optional()});
     case 3: return (other ? mf_transfer : mf_copy)(c, out, x);
     case 4: return (other ? mf_sub : mf_add)(c, out, x, y, &(mf_add_options){.alpha = numbers[0]});
     case 5:

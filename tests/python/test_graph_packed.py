@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import matfuse as mf
-from reference import BF16, assert_same, normal
+from reference import BF16, E4M3, assert_same, normal
 
 WIDTH = 64
 
@@ -23,6 +23,11 @@ def codes3(outputs, seed=0, **options):
     return mf.pack_codes(codes, scales / 20, zero_points + 4, bits=3, **options)
 
 
+def fp8(outputs, seed=0):
+    codes = normal(outputs, WIDTH, dtype=E4M3, seed=seed)
+    return mf.pack_scaled(codes, normal(outputs, WIDTH // 32, seed=seed) / 8)
+
+
 def own(quantize, dtype=np.float32):
     def make(outputs, seed=0, **options):
         weight = normal(outputs, WIDTH, seed=seed) / 8
@@ -32,7 +37,7 @@ def own(quantize, dtype=np.float32):
 
 
 INTEGER = {"q8_0": q8_0, "codes3": codes3, "int8": own("int8"), "int4": own("int4", BF16)}
-QUANTISED = INTEGER | {"bf16": own("bf16")}
+QUANTISED = INTEGER | {"bf16": own("bf16"), "fp8": fp8}
 FORMS = QUANTISED | {"f32": own(None)}
 
 
@@ -183,6 +188,18 @@ def test_weights_that_are_packed_alike_are_merged(make, quantize_input):
         assert "3 products merged, packed weight" in fast.explain()
         for result, weight, bias in zip(fast(data), weights, biases, strict=True):
             assert_same(result, mf.linear(data, weight, bias))
+
+
+def test_fp8_weights_are_merged_with_their_nans():
+    codes = np.full((3, WIDTH), np.nan, E4M3)
+    weights, data = [fp8(50), mf.pack_scaled(codes, np.ones((3, 2)))], normal(2, WIDTH)
+    g, x = start()
+    g.output(*(g.linear(x, weight) for weight in weights))
+    fast = g.optimize(verify=True)
+    assert "2 products merged, packed weight" in fast.explain()
+    numbers, nans = fast(data)
+    assert_same(numbers, mf.linear(data, weights[0]))
+    assert np.isnan(nans).all()
 
 
 def test_nodes_give_each_packed_weights_form():

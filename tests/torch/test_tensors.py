@@ -366,3 +366,12 @@ print(type(result).__name__, result.tolist(), out.tolist(), out._version)
 """
     shown = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert shown == "Tensor [[5.0, 14.0], [14.0, 41.0]] [[5.0, 14.0], [14.0, 41.0]] 1\n"
+
+
+def test_block_scales_in_e8m0():
+    x, weight = (torch.from_numpy(integers(n, 64, seed=n)).to(torch.float8_e4m3fn) for n in (3, 5))
+    scales = (2.0 ** torch.arange(-5, 5)).reshape(5, 2).to(torch.float8_e8m0fnu)
+    values = weight.float() * scales.float().repeat_interleave(32, 1)
+    result = mf.scaled_mm(x, weight.T, None, scales.T, out_dtype=torch.float32)
+    assert torch.equal(result, x.float() @ values.T)
+    assert torch.equal(mf.linear(x.float(), mf.pack_scaled(weight, scales)), result)

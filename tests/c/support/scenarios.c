@@ -97,6 +97,16 @@ SCENARIO(pack_codes) {
                          out, x);
 }
 
+SCENARIO(pack_scaled) {
+    mf_tensor packed = {0};
+    /* The last byte of each element, which is no NaN as FP8. */
+    int64_t size = (int64_t)mf_dtype_size(x->dtype);
+    mf_tensor codes = mf_wrap_strided((char *)x->data + size - 1, MF_F8_E4M3FN,
+                                      MF_SHAPE(SIDE, SIDE), (int64_t[]){size * SIDE, size});
+    mf_tensor scales = mf_wrap(x->data, x->dtype, MF_SHAPE(SIDE, (SIDE + 31) / 32));
+    return finish_packed(c, mf_pack_scaled(c, &packed, &codes, &scales, NULL), &packed, out, x);
+}
+
 SCENARIO(stored) {
     mf_tensor packed = {0}, bytes = {0}, loaded = {0};
     mf_tensor rows = mf_wrap((int32_t[SIDE]){1, 2}, MF_I32, MF_SHAPE(SIDE));
@@ -201,6 +211,7 @@ const scenario scenarios[] = {
     ENTRY(product, true),
     ENTRY(pack, true),
     ENTRY(pack_codes, true),
+    ENTRY(pack_scaled, true),
     ENTRY(stored, false),
     ENTRY(plan, true),
     ENTRY(copy, true),
