@@ -136,6 +136,22 @@ def test_other_uses_of_a_weight(record):
     assert not record.fallbacks
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, weight: x @ weight.T.type_as(x),
+        lambda x, weight: x @ weight.T[: x.shape[1]],
+        lambda x, weight: nn.functional.linear(y := x.relu(), weight.to(y)),
+    ],
+    ids=["type_as", "slice", "to"],
+)
+def test_a_view_that_is_made_with_another_value(record, use):
+    layer, x = convert(nn.Sequential(nn.Linear(32, 8)), **INT8)[0], torch.randn(5, 32)
+    fast = compiled(lambda x: use(x, layer.weight), dynamic=True)
+    assert_matches(fast(x), use(x, layer.weight), 1e-5)
+    record.assert_ran_products()
+
+
 def test_errors_are_eager_modes(record):
     model = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 9))
     model[1].weight = model[0].weight

@@ -34,11 +34,22 @@ def test_each_spelling_is_fused(record, spelling):
 @pytest.mark.parametrize("cut", CUTS)
 def test_each_form_has_pytorchs_padded_rows(record, cut):
     def function(a, b, offs):
-        return torch._grouped_mm(a, b, offs), torch._grouped_mm(a, b, offs).add_(1)
+        return torch._grouped_mm(a, b, offs), torch._grouped_mm(a, b, offs) + 1
 
     given = operands(cut, [0, 1, 20], BF16, n=21)
     assert_matches(compiled(function)(*given), function(*given), STEP)
     assert (record.runs, record.fallbacks, record.left) == (1, 0, set())
+
+
+@pytest.mark.parametrize("view", [lambda y: y, torch.t], ids=["itself", "transposed"])
+@pytest.mark.parametrize(("width", "left"), [(24, set()), (21, {"add_"})])
+def test_a_change_in_place_keeps_the_padding(record, view, width, left):
+    def function(a, b, offs):
+        return view(torch._grouped_mm(a, b, offs)).add_(1)
+
+    given = operands("m", LENGTHS, BF16, n=width)
+    assert_matches(compiled(function)(*given), function(*given), STEP)
+    assert (record.runs, record.fallbacks, record.left) == (1, 0, left)
 
 
 @pytest.mark.parametrize("dtype", [*TYPES, torch.float64], ids=str)
@@ -91,6 +102,16 @@ def test_the_options_reach_a_stack_and_follow_its_changes(record, spelling, dtyp
         expected = mf.grouped_mm(x, mf.pack(model.stack.detach(), **options).mT, offs=offs)
         assert torch.equal(fast(x, offs), expected)
         model.stack.data[2].neg_()
+
+
+@pytest.mark.parametrize(("spelling", "dtype"), [("functional", BF16), ("fallback", torch.float32)])
+def test_a_stack_that_is_a_buffer_is_quantised(record, spelling, dtype):
+    x, stack, offs = operands("m", LENGTHS, dtype)
+    model = Experts(spelling, stack)
+    del model.stack
+    model.register_buffer("stack", stack.mT.contiguous())
+    expected = mf.grouped_mm(x, mf.pack(model.stack, quantize="int8").mT, offs=offs)
+    assert torch.equal(compiled(model, quantize="int8")(x, offs), expected)
 
 
 @pytest.mark.parametrize(("spelling", "dtype"), [("functional", BF16), ("fallback", torch.float32)])

@@ -129,6 +129,19 @@ def test_converted_and_compiled(record, name, dtype):
     assert sum(node.op == "grouped_mm" for each in explanation.graphs for node in each.nodes) == 2
 
 
+def test_a_converted_stacks_result_has_no_padding(record):
+    model = convert(mixture("mixtral", hidden_size=36).bfloat16(), quantize="int8")
+    stack = model.model.layers[0].mlp.experts.down_proj
+
+    def function(x, offs):
+        return torch._grouped_mm(x, stack.mT, offs).view(-1)
+
+    offs = torch.arange(len(stack), dtype=torch.int32) + 1
+    x = torch.randn(len(stack), stack.shape[2]).bfloat16()
+    assert torch.equal(compiled(function)(x, offs), function(x, offs))
+    record.assert_ran_products()
+
+
 def test_a_converted_stack_in_a_batched_product(record):
     model, given = convert(mixture("llama4"), quantize="int8"), inputs("llama4")
     assert_matches(outputs(compiled(model), given), outputs(model, given))

@@ -74,9 +74,7 @@ def _find_parts(weight: PackedTensor) -> tuple[range, bool]:
 class Converted:
     """A rule gets this in place of a Value, and only as one of its `factors` or its `table`."""
 
-    parts: tuple[
-        Value, ...
-    ]  # each is (outputs, inputs), and they are stacked by rows; or one stack
+    parts: tuple[Value, ...]  # one stack, or matrices of (outputs, inputs) that are joined by rows
     is_factor: bool  # it is the transpose of that
     input_types: Container[torch.dtype]
 

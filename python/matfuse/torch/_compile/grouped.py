@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch.fx import Node
 
 from matfuse.graph import Value
-from matfuse.torch._compile.converted import Converted
-from matfuse.torch._compile.rules import Call, Table, require
+from matfuse.torch._compile.converted import Converted, is_converted
+from matfuse.torch._compile.examples import example_of
+from matfuse.torch._compile.rules import Call, Operator, Table, require
 
 TABLE = Table()
 
@@ -16,12 +18,26 @@ TABLE = Table()
 _ALIGNMENT = 1 if torch.version.hip else 16
 
 
+def _count_spare(result: torch.Tensor) -> Any:
+    """The elements between one row and the next."""
+    return -result.shape[-1] % max(_ALIGNMENT // result.element_size(), 1)
+
+
+def may_be_padded(node: Node, rule: Operator) -> bool:
+    """Whether eager mode's result may have gaps. Dynamo shows them only in a build for CUDA."""
+    if not rule.pads:
+        return False
+    example = example_of(node)
+    if example.ndim == 2 and any(map(is_converted, node.all_input_nodes)):
+        return False  # eager mode then runs our own operator
+    return not isinstance(example.shape[-1], int) or bool(_count_spare(example))
+
+
 def pad_rows(result: torch.Tensor) -> torch.Tensor:
     """With eager mode's strides, without which it would refuse the result as a factor."""
-    *outer, length = result.shape
-    spare = -length % max(_ALIGNMENT // result.element_size(), 1)
-    if not spare:
+    if not (spare := _count_spare(result)):
         return result
+    *outer, length = result.shape
     return result.new_empty((*outer, length + spare))[..., :length].copy_(result).detach()
 
 

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from matfuse.torch._compile.converted import is_converted, is_converted_view
 from matfuse.torch._compile.examples import UnsupportedError, example_of, guess_float, is_float
+from matfuse.torch._compile.grouped import may_be_padded
 from matfuse.torch._compile.operators import find_operator
 from matfuse.torch._compile.rules import Operator
 from matfuse.torch._compile.translate import Translation, find_symbols
@@ -124,13 +125,19 @@ class Partition:
             if self._run.has_gradient and len(node.users) > 1 and torch.is_tensor(example_of(node)):
                 self._end_run()
 
-    def _keep_books(self, node: Node) -> None:
+    def _can_be_early(self, node: Node) -> bool:
         run = self._run
-        run.nodes[node] = None
+        return all(read in run.early or read not in run.nodes for read in node.all_input_nodes)
+
+    def _keep_books(self, node: Node) -> None:
         if is_converted_view(node):  # slow to make, so a stretch does that only as it is built
+            self._run.nodes[node] = None
             return
-        if all(read in run.early or read not in run.nodes for read in node.all_input_nodes):
-            run.early.add(node)
+        if is_converted(node) and not self._can_be_early(node):
+            self._end_run()  # such as weight.type_as(y), which a stretch must be given
+        self._run.nodes[node] = None
+        if self._can_be_early(node):
+            self._run.early.add(node)
             if is_float(node) and not self._follows_sizes(node):
                 self._floats[node] = guess_float(node)
 
@@ -142,12 +149,15 @@ class Partition:
         )
 
     def _is_private(self, node: Any) -> bool:
-        """Whether nothing but one node could see a change to this one's memory."""
+        """Whether nothing but one node could see a change to this one's memory.
+
+        That must have no gaps, as a part or a padded result has, since ours would have none.
+        """
         run = self._run
-        while isinstance(node, Node) and run.nodes.get(node) and len(node.users) == 1:
+        while isinstance(node, Node) and (rule := run.nodes.get(node)) and len(node.users) == 1:
             if node in run.computed:
-                return True
-            if node.target is getitem:  # a part has gaps, and the result would have none
+                return not may_be_padded(node, rule)
+            if node.target is getitem:
                 return False
             node = node.args[0]
         return False

@@ -36,11 +36,16 @@ def _factors(node: Node) -> Iterator[tuple[str, Node]]:
         yield from ((name, given[name]) for name in rule.factors if given.get(name) is not None)
 
 
+def _is_stack(product: Node, factor: Node) -> bool:
+    rule = rule_of(product)
+    return bool(rule and rule.takes_stacks and example_of(factor).ndim == 3)
+
+
 def _find_weighted(graph: torch.fx.Graph) -> Iterator[tuple[Node, Node, set[Node]]]:
     """Each product by a weight, with that factor and all the nodes that it is made from.
 
     A buffer is often a table that must stay exact, such as a bank of filters. So one counts alone
-    only if the operator itself calls it a weight.
+    only if the operator itself calls it a weight, or if it is a grouped product's stack.
     """
     origins: dict[Node, set[Node]] = {}
     for node in graph.nodes:
@@ -49,14 +54,16 @@ def _find_weighted(graph: torch.fx.Graph) -> Iterator[tuple[Node, Node, set[Node
             origins[node] = {node}.union(*(origins[read] for read in reads))
             continue
         for name, factor in _factors(node):
-            if factor in origins and (name == "weight" or any(map(is_weight, origins[factor]))):
+            if factor in origins and (
+                name == "weight" or _is_stack(node, factor) or any(map(is_weight, origins[factor]))
+            ):
                 yield node, factor, origins[factor]
 
 
 def _is_layer(product: Node, factor: Node) -> bool:
-    example, rule = example_of(factor), rule_of(product)
-    rank = 3 if rule and rule.takes_stacks else 2
-    return bool(example.ndim == rank and (example.is_floating_point() or example.is_complex()))
+    example = example_of(factor)
+    is_inexact = example.is_floating_point() or example.is_complex()
+    return bool(is_inexact and (example.ndim == 2 or _is_stack(product, factor)))
 
 
 def _find_picked(graph: torch.fx.Graph) -> Iterator[Node]:

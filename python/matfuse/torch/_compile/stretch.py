@@ -28,7 +28,7 @@ from matfuse.torch._compile.examples import (
     memory_order,
 )
 from matfuse.torch._compile.gradients import StraightThrough
-from matfuse.torch._compile.grouped import pad_rows
+from matfuse.torch._compile.grouped import may_be_padded, pad_rows
 from matfuse.torch._compile.options import Options
 from matfuse.torch._compile.partition import Run
 from matfuse.torch._compile.quantizing import ignored
@@ -80,13 +80,6 @@ def _operands(run: Run, node: Node) -> Sequence[Node]:
     rule = run.nodes[node]
     reads: list[Node] = node.all_input_nodes if rule else []
     return reads[:1] if rule and rule.reads_first else reads
-
-
-def _is_padded(run: Run, node: Node) -> bool:
-    """Whether eager mode's result has gaps, which an operator in place leaves as they are."""
-    while (rule := run.nodes.get(node)) and rule.in_place:
-        node = node.args[0]
-    return bool(rule and rule.pads)
 
 
 class Program:
@@ -193,7 +186,9 @@ class Stretch:
         live = set(needed(late, set(outputs), operands))
         unread = [node for node, rule in self.rules.items() if rule.indexes and node not in live]
         self.outputs = [*outputs, *unread]
-        self.padded = [at for at, node in enumerate(outputs) if _is_padded(run, node)]
+        self.padded = [
+            at for at, node in enumerate(outputs) if may_be_padded(node, self.rules[node])
+        ]
         inside = set(self.nodes)
         read = [each for node in self.nodes for each in node.all_input_nodes if each not in inside]
         self.inputs = list(dict.fromkeys([*read, *symbols.values()]))
