@@ -16,8 +16,9 @@
  * q < 4. A fifth bit is bit q of row 4. A fifth and a sixth start at bit 2 * (q % 4) of row
  * 4 + q / 4.
  *
- * A weight that rounds its inputs keeps each word whole, for the dot product of bytes. Any other
- * stores a row of words as four rows of their bytes, each of which widens to one step of f32. */
+ * A weight that rounds its inputs keeps each word whole, for the dot product of bytes. FP8 stores
+ * a row of words as two rows of their halves. Any other has four rows of their bytes, each of which
+ * widens to one step of f32. */
 #pragma once
 
 #include "core/arithmetic.h"

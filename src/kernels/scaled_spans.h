@@ -106,8 +106,8 @@ MF_INLINE void interleave_rows(mf_dtype fp8, char *to, mf_matrix from) {
         for (int64_t v = 0; v < TILE_VECTORS; v += 2) {
             vector first[2];
             vector second[2];
-            load_two_vectors(fp8, true, mf_matrix_at(from, k, v * LANES).data, first);
-            load_two_vectors(fp8, true, mf_matrix_at(from, k + 1, v * LANES).data, second);
+            load_two_vectors(fp8, mf_matrix_at(from, k, v * LANES).data, first);
+            load_two_vectors(fp8, mf_matrix_at(from, k + 1, v * LANES).data, second);
             store_two_inputs(fp8, to + v * VECTOR_BYTES, first[0], second[0]);
             store_two_inputs(fp8, to + (v + 1) * VECTOR_BYTES, first[1], second[1]);
         }
@@ -123,12 +123,15 @@ static void pack_b(char *to, const mf_matrix *from) {
 
 /* One block of a panel of codes, which fills CODE_VECTORS vectors of each step. */
 MF_INLINE void expand_block(mf_dtype fp8, char *to, const char *from) {
-    for (int64_t k = 0; k < MF_CODE_BLOCK; k += 2, to += 2 * STEP_BYTES / WORD_ELEMENTS) {
-        vector steps[2 * CODE_VECTORS];
-        load_two_steps(fp8, true, from + k * CODE_PANEL, steps);
+    for (int64_t k = 0; k < MF_CODE_BLOCK; k += LOADED_STEPS, from += VECTOR_BYTES) {
+        vector steps[LOADED_STEPS][CODE_VECTORS];
+        load_steps(fp8, true, from, steps);
         MF_UNROLL
-        for (int64_t v = 0; v < CODE_VECTORS; v++)
-            store_two_inputs(fp8, to + v * VECTOR_BYTES, steps[v], steps[CODE_VECTORS + v]);
+        for (int step = 0; step < LOADED_STEPS; step += 2, to += 2 * STEP_BYTES / WORD_ELEMENTS) {
+            MF_UNROLL
+            for (int64_t v = 0; v < CODE_VECTORS; v++)
+                store_two_inputs(fp8, to + v * VECTOR_BYTES, steps[step][v], steps[step + 1][v]);
+        }
     }
 }
 

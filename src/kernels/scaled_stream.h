@@ -34,21 +34,20 @@ static void widen_inputs(float *to, const char *a, const mf_panels *b, int64_t r
 
 typedef vector streamed_sums[STREAMED_ROWS][MOST_STREAMED_VECTORS];
 
-MF_INLINE void stream_two_steps(mf_dtype fp8, int rows, streamed_sums sums, const float *inputs,
-                                const char *const panels[], int64_t offset) {
+MF_INLINE void stream_steps(mf_dtype fp8, int rows, streamed_sums sums, const float *inputs,
+                            const char *const panels[], int64_t offset) {
     MF_UNROLL
     for (int p = 0; p < streamed_panels(rows); p++) {
-        vector steps[2 * CODE_VECTORS];
-        load_two_steps(fp8, false, panels[p] + offset, steps);
+        vector steps[LOADED_STEPS][CODE_VECTORS];
+        load_steps(fp8, false, panels[p] + offset, steps);
         MF_UNROLL
-        for (int i = 0; i < 2 * CODE_VECTORS; i++) {
+        for (int i = 0; i < LOADED_STEPS * CODE_VECTORS; i++) {
             int step = (i / CODE_VECTORS) ^ FIRST_OF_TWO;
             int v = p * CODE_VECTORS + i % CODE_VECTORS;
             MF_UNROLL
             for (int r = 0; r < rows; r++)
-                sums[r][v] =
-                    vector_accumulate(vector_splat(inputs[r * MF_CODE_BLOCK + step]),
-                                      steps[step * CODE_VECTORS + i % CODE_VECTORS], sums[r][v]);
+                sums[r][v] = vector_accumulate(vector_splat(inputs[r * MF_CODE_BLOCK + step]),
+                                               steps[step][i % CODE_VECTORS], sums[r][v]);
         }
     }
 }
@@ -63,8 +62,8 @@ MF_INLINE void stream_block(mf_dtype fp8, int rows, streamed_sums sums, const fl
         for (int p = 0; p < streamed_panels(rows); p++)
             prefetch_line(panels[p] + offset + ahead, true);
         MF_UNROLL
-        for (int done = 0; done < MF_CACHE_LINE; done += 2 * CODE_PANEL, inputs += 2)
-            stream_two_steps(fp8, rows, sums, inputs, panels, offset + done);
+        for (int done = 0; done < MF_CACHE_LINE; done += VECTOR_BYTES, inputs += LOADED_STEPS)
+            stream_steps(fp8, rows, sums, inputs, panels, offset + done);
         offset = opaque_stride(offset + MF_CACHE_LINE);
     } while (inputs < end);
 }

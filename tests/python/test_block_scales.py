@@ -293,6 +293,17 @@ def test_extreme_inputs_meet_extreme_scales(dtype, flush, fp8):
         assert_same(mf.linear(x[:rows], packed, out_dtype=F32), expected[:rows])
 
 
+@pytest.mark.parametrize("place", [(0, 0), (5, 33), (37, 62), (69, 95)])
+def test_one_code_under_the_least_scale_is_not_flushed(place):
+    codes = np.zeros((70, 96), E4M3)
+    codes[place] = 4
+    scales = np.full((70, 3), 127, np.uint8)
+    scales[place[0], place[1] // 32] = 0
+    mf.set_flush_denormal(True)
+    result = mf.linear(np.ones(96, F32), mf.pack_scaled(codes, scales))
+    assert_same(result, wide(codes).sum(1) * 2.0**-127)
+
+
 def test_a_subnormal_input_beside_usual_ones_is_kept():
     packed = mf.pack_scaled(np.eye(32, dtype=E4M3), 2.0**40)
     x = np.ones((9, 32), BF16)

@@ -10,7 +10,7 @@ typedef struct mf_column {
     const mf_coding *coding;
     char *row;            /* the next row of fields */
     int64_t index, width; /* of the output in its panel, and of the panel */
-    bool whole_words;     /* or else their bytes are rows apart */
+    int piece;            /* the bytes of a word that stay together: 1, 2 or 4 */
 } mf_column;
 
 /* The bits of a group's scale, and of its offset or zero point. */
@@ -32,22 +32,35 @@ MF_INLINE char *mf_next_field(mf_column *column, int64_t size) {
     return field;
 }
 
+MF_INLINE void mf_put_pieces(mf_column *column, uint32_t word, size_t piece) {
+    for (size_t i = 0; i < sizeof word; i += piece)
+        memcpy(mf_next_field(column, (int64_t)piece), (char *)&word + i, piece);
+}
+
+/* Each size is a constant, so that a copy is one move. */
 MF_INLINE void mf_put_word(mf_column *column, uint32_t word) {
-    if (column->whole_words) {
-        memcpy(mf_next_field(column, 4), &word, 4);
-        return;
+    if (column->piece == 4)
+        mf_put_pieces(column, word, 4);
+    else if (column->piece == 2)
+        mf_put_pieces(column, word, 2);
+    else
+        mf_put_pieces(column, word, 1);
+}
+
+MF_INLINE uint32_t mf_get_pieces(mf_column *column, size_t piece) {
+    uint32_t word = 0;
+    for (size_t i = 0; i < sizeof word; i += piece) {
+        uint32_t bits = 0;
+        memcpy(&bits, mf_next_field(column, (int64_t)piece), piece);
+        word |= bits << 8 * i;
     }
-    for (int i = 0; i < 4; i++) *mf_next_field(column, 1) = (char)(word >> 8 * i);
+    return word;
 }
 
 MF_INLINE uint32_t mf_get_word(mf_column *column) {
-    uint32_t word = 0;
-    if (column->whole_words) {
-        memcpy(&word, mf_next_field(column, 4), 4);
-        return word;
-    }
-    for (int i = 0; i < 4; i++) word |= (uint32_t)(uint8_t)*mf_next_field(column, 1) << 8 * i;
-    return word;
+    return column->piece == 4   ? mf_get_pieces(column, 4)
+           : column->piece == 2 ? mf_get_pieces(column, 2)
+                                : mf_get_pieces(column, 1);
 }
 
 /* A copy of a constant size is one move. */

@@ -94,5 +94,8 @@ mf_column mf_find_column(const mf_packed *packed, int64_t output) {
     int64_t index = output & (width - 1);
     return (mf_column){&packed->coding,
                        (char *)packed + MF_PACKED_HEADER + (output - index) * packed->column, index,
-                       width, packed->rounds_input};
+                       width,
+                       packed->rounds_input               ? 4
+                       : mf_fp8_type(packed->coding.kind) ? 2
+                                                          : 1};
 }

@@ -36,8 +36,8 @@ static bool is_unusual(const mf_packed *header, mf_column first) {
         if (coding->kind == MF_E4M3_BITS && carries & 0x80) return true;
         for (int64_t output = 0; output < first.width; output++) {
             if (!is_subnormal(coding->scale_type, scales, output)) continue;
-            for (int64_t i = output; i < count; i += first.width)
-                if (codes[i] & 0x7f) return true;
+            for (int64_t i = 2 * output; i < count; i += 2 * first.width)
+                if ((codes[i] | codes[i + 1]) & 0x7f) return true;
         }
     }
     return false;
