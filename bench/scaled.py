@@ -71,7 +71,8 @@ def plain_ways(by_output: bool) -> dict[str, Way]:
     for name, recipe in RECIPES.items():
         a, scale_a, x = scaled(SIDE, SIDE, recipe._replace(outputs=1))
         b, scale_b, weight = scaled(SIDE, SIDE, recipe)
-        call = partial(mf.scaled_mm, a, as_factor(b), scale_a, as_factor(scale_b), out=out)
+        factors = (a, as_factor(b), scale_a, as_factor(scale_b))
+        call: Callable[[], Any] = partial(mf.scaled_mm, *factors, out=out)
         ways[name] = (call, x, weight)
     return ways
 

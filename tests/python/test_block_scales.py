@@ -190,9 +190,11 @@ ONES, WEIGHT = np.ones((3, 300), E4M3), np.ones((130, 300), E4M3)
     [
         (
             [(3, 2), ()],
-            r"scale_a has shape \(3, 2\), but for input of shape \(3, 300\) it must have one "
-            r"element, or \(3, 1\) for all inputs, or \(3, 3\) for each 128 inputs, "
-            r"or \(3, 10\) for each 32$",
+            (
+                r"scale_a has shape \(3, 2\), but for input of shape \(3, 300\) it must have one "
+                r"element, or \(3, 1\) for all inputs, or \(3, 3\) for each 128 inputs, "
+                r"or \(3, 10\) for each 32$"
+            ),
         ),
         ([(1, 3), ()], r"scale_a has shape \(1, 3\)"),
         ([(30,), ()], r"scale_a has shape \(30,\)"),
