@@ -206,8 +206,9 @@ static mf_status read_count(const char *bytes, int64_t size, mf_packed *header) 
     if (size < header_bytes(header)) return refuse_size(size, header_bytes(header));
     int64_t count = 0;
     memcpy(&count, bytes + sizeof(stored_header), sizeof count);
-    /* Each output takes a block at least. */
-    double elements = (double)header->n * (double)mf_round_up(header->k, MF_CODE_BLOCK);
+    /* Each output takes a block at least. In the limit on a shape, an empty axis counts as 1. */
+    double elements =
+        (double)mf_max(header->n, 1) * (double)mf_max(mf_round_up(header->k, MF_CODE_BLOCK), 1);
     if (count < 0 || count > MF_MAX_STACK || (double)count * elements > (double)MF_MAX_ELEMENTS)
         return refuse_field("count of weights");
     header->count = (int32_t)count;

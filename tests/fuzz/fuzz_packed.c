@@ -135,7 +135,7 @@ static mf_status from_values(mf_tensor *packed) {
     if (options.quantize == MF_QUANTIZE_INT4) options.group_size = 32 << choose(5);
     mf_dtype dtype = options.quantize ? any_float() : (mf_dtype)(MF_F32 + choose(MF_U64));
     int n = any_outputs();
-    int k = choose(200);
+    int k = choose(stack_size > 1 ? 64 : 200); /* so that the stored bytes fit one block */
     mf_tensor weight = any_source(dtype, n, k, mostly_finite());
     return mf_pack(&context, packed, &weight, &options);
 }

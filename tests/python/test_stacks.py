@@ -169,6 +169,9 @@ def test_damaged_bytes_are_named():
     for count in (-1, 2**32 + 3):
         with pytest.raises(ValueError, match="count of weights is not valid"):
             mf.load_packed(data[:56] + count.to_bytes(8, "little", signed=True) + data[64:])
+    empty = mf.save_packed(mf.pack(np.ones((3, 1, 0), np.float32)))
+    with pytest.raises(ValueError, match="count of weights is not valid"):
+        mf.load_packed(empty[:32] + (2**55).to_bytes(8, "little") + empty[40:])
 
 
 def test_the_first_stacks_still_open():
