@@ -326,6 +326,15 @@ def test_a_model_is_stored_and_copied_exactly(name, options, tmp_path):
         assert_close(Language(loaded).state_dict(), floats, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("name", ["mixtral", "qwen3_moe"])
+def test_a_quantised_model_whose_experts_are_kept_is_saved_under_its_own_names(name, tmp_path):
+    model = convert(build(name), quantize="int8", keep="experts")
+    model.model.save_pretrained(tmp_path)
+    again = convert(build(name, seed=1), keep="experts")
+    safetensors.torch.load_model(again.model, tmp_path / "model.safetensors")
+    assert torch.equal(again(TOKENS), model(TOKENS))
+
+
 def test_a_state_of_other_experts_is_refused():
     experts = convert(Experts(), quantize="int8")
     state = experts.state_dict()

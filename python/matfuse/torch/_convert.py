@@ -17,6 +17,7 @@ from matfuse.torch._experts import STACKS, find_routers, has_stacks, has_transpo
 from matfuse.torch._packed.layer import packed_class
 from matfuse.torch._packed.recipe import PACKED_TYPES, Recipe
 from matfuse.torch._packed.state import Entry
+from matfuse.torch._packed.store import is_quantized
 from matfuse.torch._packed.tensor import PackedTensor, make_weight
 from matfuse.torch._storage import Mover, address_of, trim_heap
 
@@ -96,11 +97,12 @@ def _close_fast_paths(model: nn.Module) -> None:
             setattr(module, "activation_relu_or_gelu" if is_layer else "use_nested_tensor", False)
 
 
-def _keep_stacks_whole(model: nn.Module) -> None:
-    """save_pretrained() would cut a stack, or its stored bytes, into a tensor for each expert."""
+def _keep_own_names(model: nn.Module) -> None:
+    """save_pretrained() would restore a checkpoint's names, and cut stacks and bytes to suit."""
     for module in model.modules():
         if hasattr(module, "save_pretrained") and any(
-            isinstance(each, PackedTensor) and each.dense.groups for each in module.parameters()
+            isinstance(each, PackedTensor) and (each.dense.groups or is_quantized(each.parts[0]))
+            for each in module.parameters()
         ):
             module._weight_conversions = []
 
@@ -115,7 +117,7 @@ def install(model: nn.Module, weights: Mapping[str, PackedWeight]) -> None:
         for place in tied:
             place.put(weight)
     _close_fast_paths(model)
-    _keep_stacks_whole(model)
+    _keep_own_names(model)
 
 
 def _find_kept(model: nn.Module, keep: str | Iterable[str] | None) -> set[nn.Module]:
@@ -245,7 +247,7 @@ def convert(
         for place in places:
             place.put(weight)
     _close_fast_paths(model)
-    _keep_stacks_whole(model)
+    _keep_own_names(model)
     _leave_files(model, packed_bytes)
     trim_heap()
     return model
