@@ -24,6 +24,7 @@ def _split_outputs(words: torch.Tensor, count: int) -> torch.Tensor:
 
 class Awq:
     markers = ("qweight",)
+    can_round_inputs = True
 
     def __init__(self, settings: Settings) -> None:
         self._layers = LayerSettings(settings)

@@ -165,6 +165,10 @@ class CompressedTensors:
             elif group := groups.part(name):
                 scheme = _read_scheme(group, format_)
                 self._schemes |= dict.fromkeys(group.strings("targets"), scheme)
+        self.can_round_inputs = not all(
+            isinstance(each, _FloatScheme) and each.bits == 8
+            for each in filter(None, self._schemes.values())
+        )
         self._patterns = {
             target: groups.pattern(target.removeprefix("re:"))
             for target in sorted(self._schemes)

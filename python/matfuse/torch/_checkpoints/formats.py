@@ -20,6 +20,8 @@ from matfuse.torch._checkpoints.settings import Settings, lacking
 class Format(Protocol):
     """It is made from the settings, and refuses there what it can."""
 
+    can_round_inputs: bool  # whether any of its layers can, as FP8 ones cannot
+
     @property
     def markers(self) -> tuple[str, ...]:
         """A layer is quantised if one of these is among its tensors.
@@ -45,10 +47,17 @@ _OWN_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
 CONFIG_KEYS = ("quantization_config", "compression_config")
 
 
+def _read_config(path: Path) -> Settings | None:
+    """A model that also sees or hears may have the settings with those of its language model."""
+    config = Settings.read(path)
+    text = config.part("text_config")
+    return config.part(*CONFIG_KEYS) or (text.part(*CONFIG_KEYS) if text else None)
+
+
 def find_format(folder: Path) -> Format:
     config = folder / "config.json"
     found = []
-    if config.exists() and (outer := Settings.read(config).part(*CONFIG_KEYS)):
+    if config.exists() and (outer := _read_config(config)):
         # Early releases of compressed-tensors kept all but the sparsity one level down.
         found += [outer.part("quantization_config"), outer]
     own = [name for name in _OWN_FILES if (folder / name).exists()]

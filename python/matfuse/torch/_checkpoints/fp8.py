@@ -32,9 +32,10 @@ class Scaled(NamedTuple):
 
 def read_block(settings: Settings, key: str) -> Block:
     block = settings.get(list, key)
-    if len(block) != 2 or not all(type(each) is int and each > 0 for each in block):
-        raise ValueError(f"{settings.place}: {key} is {block}, but must be two positive numbers")
-    return block[0], block[1]
+    are_sizes = (type(each) in (int, float) and each > 0 and each % 1 == 0 for each in block)
+    if len(block) != 2 or not all(are_sizes):
+        raise ValueError(f"{settings.place}: {key} is {block}, but must be two positive integers")
+    return int(block[0]), int(block[1])
 
 
 def read_scaled(layer: Layer, name: str, blocks: Sequence[Block], place: str) -> Scaled:
@@ -49,7 +50,7 @@ def read_scaled(layer: Layer, name: str, blocks: Sequence[Block], place: str) ->
     scales = layer.read(name, FLOATS + EXPONENTS, *sizes)
     height, width = sizes[scales.shape[len(layer.stack) :]]
     scales = scales.view(torch.uint8) if scales.dtype in EXPONENTS else scales.float()
-    scales = scales.view(*layer.stack, math.ceil(layer.outputs / height), -1)
+    scales = scales.reshape(*layer.stack, math.ceil(layer.outputs / height), -1)
     # The widest that pack_scaled() takes.
     step = width if width == layer.inputs else 32 if width % 128 else 128
     down, across = torch.arange(layer.outputs), torch.arange(0, layer.inputs, step)
@@ -58,6 +59,7 @@ def read_scaled(layer: Layer, name: str, blocks: Sequence[Block], place: str) ->
 
 class Fp8:
     markers = ("{}_scale_inv", "{}_scale")  # which both multiply the weight
+    can_round_inputs = False
 
     def __init__(self, settings: Settings) -> None:
         self._place = settings.place

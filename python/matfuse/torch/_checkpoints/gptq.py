@@ -37,6 +37,7 @@ class LayerSettings:
 
 class Gptq:
     markers = ("qweight",)
+    can_round_inputs = True
 
     def __init__(self, settings: Settings) -> None:
         self._layers = LayerSettings(settings)

@@ -33,6 +33,7 @@ class Layer(NamedTuple):
     # A stack that is stored whole has its own name for "weight", and an axis before the others.
     key: str = "weight"
     stack: tuple[int, ...] = ()
+    is_transposed: bool = False  # the file has its matrices as (inputs, outputs)
 
     def _name_of(self, tensor: str) -> str:
         tensor = re.sub("^weight", self.key, tensor)
@@ -56,8 +57,10 @@ class Layer(NamedTuple):
     def read(
         self, tensor: str, dtypes: Collection[torch.dtype], *shapes: Sequence[int]
     ) -> torch.Tensor:
-        stacked = ((*self.stack, *shape) for shape in shapes)
-        return self.tensors.read(self._name_of(tensor), dtypes, *stacked)
+        step = -1 if self.is_transposed else 1
+        stacked = ((*self.stack, *shape[::step]) for shape in shapes)
+        values = self.tensors.read(self._name_of(tensor), dtypes, *stacked)
+        return values.mT if self.is_transposed and values.ndim == len(self.stack) + 2 else values
 
     def split(self, group_size: int, place: str) -> tuple[int, int]:
         """The size of a group, and their count. A `group_size` of -1 means all the inputs."""

@@ -19,7 +19,7 @@ from matfuse.torch._checkpoints.buffers import compute_unsaved, find_unsaved
 from matfuse.torch._checkpoints.configs import read_generation_config, update_configs
 from matfuse.torch._checkpoints.formats import Format, find_format
 from matfuse.torch._checkpoints.layer import INDICES, Layer
-from matfuse.torch._checkpoints.renaming import find_head, find_stored_paths
+from matfuse.torch._checkpoints.renaming import find_head, find_predictors, find_stored_names
 from matfuse.torch._checkpoints.settings import lacking
 from matfuse.torch._checkpoints.tensors import FLOATS, Tensors
 from matfuse.torch._experts import STACKS, find_routers, has_stacks
@@ -78,15 +78,10 @@ class _Reader:
             for name, buffer in model.named_buffers(remove_duplicate=False)
             if name not in self.unsaved
         }
-        self.stored_paths = find_stored_paths(model, self.state, tensors.unread)
-        self.by_stored_name = {self.stored(name): each for name, each in self.state.items()}
-        self.routers = set(find_routers(model))
-        self.head = find_head(model, tensors.unread)
-
-    def stored(self, name: str) -> str:
-        """What the checkpoint calls one of the model's tensors."""
-        path, _, key = name.rpartition(".")
-        return f"{self.stored_paths.get(path, path)}.{key}".lstrip(".")
+        self.stored = find_stored_names(model, self.state, tensors.unread)
+        self.by_stored_name = {self.stored[name]: each for name, each in self.state.items()}
+        self.routers = {each for router in find_routers(model) for each in router.modules()}
+        self.unused = find_head(model, tensors.unread) | find_predictors(tensors.unread)
 
     def is_marked(self, path: str, key: str = "weight") -> bool:
         names = (f"{path}.{marker.format(key)}".lstrip(".") for marker in self.format.markers)
@@ -95,13 +90,25 @@ class _Reader:
     def is_stack(self, name: str) -> bool:
         return name.rpartition(".")[2] in STACKS and has_stacks(_locate(self.model, name)[0])
 
+    def is_turned(self, name: str) -> bool:
+        """Whether this is a stack that the file has whole, with its last two axes swapped.
+
+        Qwen3-VL's are. A square stack cannot show it, but then the module's other one does.
+        """
+        others = (f"{name.rpartition('.')[0]}.{key}".lstrip(".") for key in STACKS)
+        return self.is_stack(name) and any(
+            self.tensors.stored_shape(self.stored[other]) == [*own.mT.shape] != [*own.shape]
+            for other in others
+            if (own := self.state.get(other)) is not None and self.stored[other] in self.tensors
+        )
+
     def is_quantized(self, name: str) -> bool:
-        path, _, key = self.stored(name).rpartition(".")
+        path, _, key = self.stored[name].rpartition(".")
         return (key == "weight" or self.is_stack(name)) and self.is_marked(path, key)
 
     def find_separate(self, name: str) -> tuple[str, ...]:
         """The names of an expert's layers, if this is a stack whose experts are stored apart."""
-        path, _, key = self.stored(name).rpartition(".")
+        path, key = self.stored[name].rpartition(".")[0], name.rpartition(".")[2]
         for parts in experts.LAYERS[key] if self.is_stack(name) else []:
             first = f"{path}.0.{parts[0]}".lstrip(".")
             if f"{first}.weight" in self.tensors or self.is_marked(first):
@@ -109,12 +116,12 @@ class _Reader:
         return ()
 
     def is_stored(self, name: str) -> bool:
-        is_whole = self.stored(name) in self.tensors or self.is_quantized(name)
+        is_whole = self.stored[name] in self.tensors or self.is_quantized(name)
         return is_whole or bool(self.find_separate(name))
 
     def describe(self, name: str) -> tuple[Layer, bool]:
         """A weight as a format sees it, and whether the model has it transposed."""
-        (own_path, _, key), path = name.rpartition("."), self.stored(name).rpartition(".")[0]
+        own_path, (path, _, key) = name.rpartition(".")[0], self.stored[name].rpartition(".")
         module = self.model.get_submodule(own_path)
         kind = _convert.kind_of(module)
         is_router = module in self.routers and self.state[name].ndim == 2
@@ -125,6 +132,8 @@ class _Reader:
         sizes = (inputs, outputs) if is_transposed else (outputs, inputs)
         stored_as = torch.nn.Linear if is_router and not kind else type(module)
         layer = Layer(path, own_path, stored_as, *sizes, self.tensors, key, tuple(stack))
+        if stack and layer.has("weight"):  # in FP8, which has no layout of its own
+            layer = layer._replace(is_transposed=is_transposed != self.is_turned(name))
         return layer, is_transposed
 
     def read_expert(self, layer: Layer) -> Any:
@@ -140,12 +149,11 @@ class _Reader:
         # Earlier layers' bytes leave holes between the packed weights. Unless those go back to the
         # system, peak memory is up to a fifth larger (measured on 4-bit layers of 2048 x 2048).
         trim_heap()
+        module = _locate(self.model, name)[0]
         if parts := self.find_separate(name):
-            if not getattr(_locate(self.model, name)[0], "is_concatenated", True):
+            if not getattr(module, "is_concatenated", True):
                 raise lacking(self.tensors.place(layer.name), "separate experts into this model")
             stored = experts.stack(experts.split(layer, parts), self.read_expert)
-        elif is_transposed and layer.stack and layer.has("weight"):  # which may lie either way
-            raise lacking(layer.place("weight"), "a whole FP8 stack into transposed experts")
         else:
             stored = self.format.read(layer)
         if isinstance(stored, _Floats):
@@ -153,14 +161,18 @@ class _Reader:
         if dtype not in _LAYER_TYPES:
             raise TypeError(f"{name} is {dtype}, but must be float32, bfloat16 or float16")
         try:
-            return stored.pack(self.quantize_input)
+            return stored.pack(None if module in self.routers else self.quantize_input)
         except ValueError as error:
             raise ValueError(f"{self.tensors.place(layer.name)}: {error}") from None
 
     def read_plain(self, name: str) -> torch.Tensor:
         own = self.state[name]
         kinds = next((each for each in (FLOATS, INDICES) if own.dtype in each), [own.dtype])
-        return self.tensors.read(self.stored(name), kinds, own.shape).to(own.dtype)
+        if self.is_turned(name):
+            values = self.tensors.read(self.stored[name], kinds, own.mT.shape).mT
+        else:
+            values = self.tensors.read(self.stored[name], kinds, own.shape)
+        return values.to(own.dtype).contiguous()
 
     def read_tied(self, names: list[str], stored: list[str]) -> Iterator[tuple[list[str], Any]]:
         """Values, each with its names. A file may untie them, as by quantising the output layer."""
@@ -186,7 +198,7 @@ class _Reader:
         if any(name.split(".")[-2:] == each.split(".")[-2:] for each in self.unsaved):
             return True
         patterns = getattr(self.model, "_keys_to_ignore_on_load_unexpected", None) or ()
-        if name in self.head or any(re.search(each, name) for each in (*patterns, *_OLD_BUFFERS)):
+        if name in self.unused or any(re.search(each, name) for each in (*patterns, *_OLD_BUFFERS)):
             return True
         # AutoGPTQ gives every layer a bias.
         weight = self.by_stored_name.get(name.removesuffix("bias") + "weight")
@@ -210,12 +222,6 @@ class _Reader:
         if extra := [name for name in sorted(self.tensors.unread) if not self.is_spare(name)]:
             self.refuse_telltales(extra)
             raise ValueError(f"{self.tensors.entry} has {_list(extra)}, which the model lacks")
-        packed = [value for _, value in values if isinstance(value, _native.PackedWeight)]
-        if self.quantize_input and packed and not any(each.quantize_input for each in packed):
-            raise ValueError(
-                f"quantize_input is 'int8', but {self.tensors.entry} has FP8 weights, which take "
-                "their inputs as they are"
-            )
         return values
 
 
@@ -265,6 +271,11 @@ def load_quantized(
             "huggingface_hub.snapshot_download()"
         )
     format_ = find_format(path)
+    if quantize_input and not format_.can_round_inputs:
+        raise ValueError(
+            f"quantize_input is 'int8', but {path} has FP8 weights, which take their inputs as "
+            "they are. Leave the option out"
+        )
     generation_config = read_generation_config(model, path)
     with ExitStack() as stack, torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
         buffers: _Values = [([name], value) for name, value in compute_unsaved(model).items()]

@@ -47,6 +47,7 @@ def read_blocks(layer: Layer, codes_name: str, scales_name: str) -> Blocks:
 
 class Mxfp4:
     markers = ("{}_blocks",)
+    can_round_inputs = True
 
     def __init__(self, settings: Settings) -> None:
         """The tensors' names say which layers are quantised, and there is no other setting."""

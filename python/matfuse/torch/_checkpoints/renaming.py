@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Callable, Collection, Iterable
+from itertools import filterfalse
 from typing import Any
 
 import torch
@@ -14,37 +16,58 @@ def _path_of(name: str) -> str:
     return name.rpartition(".")[0]
 
 
-def _modernize(model: torch.nn.Module, paths: Collection[str]) -> dict[str, str]:
+def _join(path: str, key: str) -> str:
+    return f"{path}.{key}".lstrip(".")
+
+
+def _modernize(model: torch.nn.Module, stored: Iterable[str]) -> dict[str, str]:
     """transformers 5 renamed some models' modules, such as LLaVA's. Files have the old names.
 
-    Gives the name that each path's weight has today.
+    Gives the name that each tensor has today.
     """
-    names = {path: f"{path}.weight".lstrip(".") for path in paths}
+    names = {name: name for name in sorted(stored)}
     if names and hasattr(model, "all_tied_weights_keys"):  # which came with version 5
         from transformers.conversion_mapping import get_model_conversion_mapping
         from transformers.core_model_loading import WeightRenaming
 
         for rule in get_model_conversion_mapping(model):
             if isinstance(rule, WeightRenaming):
-                names = {path: rule.rename_source_key(name)[0] for path, name in names.items()}
+                names = {old: rule.rename_source_key(name)[0] for old, name in names.items()}
     return names
 
 
-def find_stored_paths(
-    model: torch.nn.Module, own: Iterable[str], stored: Iterable[str]
+def _match(
+    model: torch.nn.Module, stored: Iterable[str], is_own: Callable[[str], bool]
 ) -> dict[str, str]:
-    """The name that a module has in the checkpoint, by the model's, where the two differ."""
-    holders = set(map(_path_of, own))
+    """The stored names, by those of the model that they stand for."""
     prefix = getattr(model, "base_model_prefix", "") + "."
-    paths = {}
-    others = set(map(_path_of, stored)) - holders
-    others |= set(map(owner_of, others)) - holders
-    for path, name in _modernize(model, sorted(others)).items():
+    matches = {}
+    for old, name in _modernize(model, filterfalse(is_own, stored)).items():
         # One of the two may be a base model, and the other have a head on it.
-        choices = map(_path_of, (name, name.removeprefix(prefix), prefix + name))
-        if (found := next((each for each in choices if each in holders), None)) is not None:
-            paths[found] = path
-    return paths
+        if found := next(filter(is_own, (name, name.removeprefix(prefix), prefix + name)), None):
+            matches[found] = old
+    return matches
+
+
+def find_stored_names(
+    model: torch.nn.Module, own: Collection[str], stored: Collection[str]
+) -> dict[str, str]:
+    """What the checkpoint calls each of the model's tensors, or would if it had it in floats."""
+    holders = set(map(_path_of, own))
+    weights = {_join(owner_of(_path_of(name)), "weight") for name in stored}
+    modules = _match(model, weights, lambda name: _path_of(name) in holders)
+    paths = {_path_of(name): _path_of(old) for name, old in modules.items()}
+    places = {name: name.rpartition(".") for name in own}
+    names = {name: _join(paths.get(path, path), key) for name, (path, _, key) in places.items()}
+    # A tensor may also have moved alone, as the bias of some routers has.
+    return names | _match(model, set(stored) - set(names.values()), own.__contains__)
+
+
+def find_predictors(stored: Collection[str]) -> set[str]:
+    """The tensors of the layers that guess further tokens, which follow the model's own."""
+    found = (re.match(r"(.*layers\.\d+\.)eh_proj\.", name) for name in stored)
+    layers = tuple(each[1] for each in found if each)
+    return {name for name in stored if name.startswith(layers)}
 
 
 def find_head(model: Any, stored: Collection[str]) -> set[str]:
