@@ -155,6 +155,7 @@ bench: bench-setup build/bench/calls build/bench/threads build/bench/types build
 	build/bench/types 1 build/peers/lib/libopenblas.so.0
 	build/bench/types 2 build/peers/lib/libopenblas.so.0
 	build/torch/bin/python bench/quantization.py
+	build/torch/bin/python bench/scaled.py
 	build/torch/bin/python bench/pointwise.py --threads 1
 	build/torch/bin/python bench/pointwise.py --threads 2
 	build/torch/bin/python bench/compiled.py
@@ -170,6 +171,7 @@ bench-models: torch-package
 	build/torch/bin/python bench/models.py --generate
 	build/torch/bin/python bench/models.py --chart docs/models.svg
 	build/torch/bin/python bench/converted.py
+	build/torch/bin/python bench/mixtures.py
 	build/torch/bin/python bench/perplexity.py
 
 bench-quantised: torch-package build/llama/ready
