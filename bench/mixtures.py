@@ -21,6 +21,7 @@ MODELS = {
     "qwen3-256": (transformers.Qwen3MoeForCausalLM, 256, 128, 32, 4),
     "qwen3-512": (transformers.Qwen3MoeForCausalLM, 512, 256, 64, 8),
     "qwen3-1024": (transformers.Qwen3MoeForCausalLM, 1024, 512, 64, 8),
+    "qwen3-2048": (transformers.Qwen3MoeForCausalLM, 2048, 768, 64, 8),
     "mixtral-512": (transformers.MixtralForCausalLM, 512, 1792, 8, 2),
     "mixtral-1024": (transformers.MixtralForCausalLM, 1024, 3584, 8, 2),
 }
