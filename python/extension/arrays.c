@@ -93,9 +93,17 @@ static int is_number_not_array(PyObject *object) {
     return reader_of(object)->type ? 0 : is_number(object);
 }
 
+/* Python is asked only about a type that is refused, since a small product feels each call. */
+static bool read_array_or_e8m0(PyObject *object, site where, array *view) {
+    if (read_array(object, where, view)) return true;
+    if (!PyErr_ExceptionMatches(PyExc_TypeError)) return false;
+    PyErr_Clear();
+    return read_converted("e8m0_as_bytes", object, where, view);
+}
+
 bool read_scale_array(PyObject *object, site where, array *view) {
     int number = is_number_not_array(object);
-    if (number <= 0) return number == 0 && read_converted("e8m0_as_bytes", object, where, view);
+    if (number <= 0) return number == 0 && read_array_or_e8m0(object, where, view);
     view->keeper = NULL;
     view->kind = &numpy_kind;
     return read_scale(object, where, &view->scale) &&

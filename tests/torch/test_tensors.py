@@ -375,3 +375,5 @@ def test_block_scales_in_e8m0():
     result = mf.scaled_mm(x, weight.T, None, scales.T, out_dtype=torch.float32)
     assert torch.equal(result, x.float() @ values.T)
     assert torch.equal(mf.linear(x.float(), mf.pack_scaled(weight, scales)), result)
+    with pytest.raises(ValueError, match="scale_b requires a gradient"):
+        mf.scaled_mm(x, weight.T, None, scales.requires_grad_().T)
