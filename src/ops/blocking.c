@@ -7,7 +7,7 @@ static const struct {
     mf_blocking blocking;
     const char *meaning;
 } blockings[] = {
-    {{MF_WHOLE_SHIFT, MF_WHOLE_SHIFT}, "all"},
+    {{MF_WHOLE_SHIFT, MF_WHOLE_SHIFT}, "each weight"},
     {{0, MF_WHOLE_SHIFT}, "all inputs"},
     {{0, MF_LONG_BLOCK_SHIFT}, "each 128 inputs"},
     {{0, MF_SHORT_BLOCK_SHIFT}, "each 32"},
@@ -37,37 +37,41 @@ static int find_row(const mf_scaled_factor *factor, int64_t rows, int64_t column
     return -1;
 }
 
+static MF_COLD mf_list_text shape_text(const mf_scaled_factor *factor, mf_blocking blocking) {
+    int64_t shape[3] = {factor->count};
+    find_shape(factor, blocking, &shape[factor->is_stack]);
+    return mf_format_list(2 + factor->is_stack, shape);
+}
+
 /* Scales that lie the other way round are never taken, since a square of them would be misread. */
 static MF_COLD mf_status refuse_shape(const char *function, const mf_scaled_factor *factor,
                                       const mf_tensor *scales, bool would_do_transposed) {
-    char list[MF_COUNT(blockings) * 72] = "";
-    int64_t shape[2];
-    for (int i = 1, used = 0; i < count_blockings(factor); i++) {
+    char list[MF_COUNT(blockings) * 96] = "";
+    for (int i = !factor->is_stack, used = 0; i < count_blockings(factor); i++) {
+        int64_t shape[2];
         find_shape(factor, blockings[i].blocking, shape);
         if (find_row(factor, shape[0], shape[1]) == i)
             used += snprintf(list + used, sizeof list - (size_t)used, ", or %s for %s",
-                             mf_format_list(2, shape).text, blockings[i].meaning);
+                             shape_text(factor, blockings[i].blocking).text, blockings[i].meaning);
     }
-    find_shape(factor, (mf_blocking){0, 0}, shape);
     return MF_FAIL(MF_ERROR_SHAPE, function,
                    "%s has shape %s, but for %s of shape %s it must have one element%s%s",
                    factor->scales_name, mf_format_shape(scales).text, factor->name,
-                   mf_format_list(2, shape).text, list,
+                   shape_text(factor, (mf_blocking){0, 0}).text, list,
                    would_do_transposed ? ": transpose it" : "");
 }
 
 mf_status mf_find_blocking(const char *function, const mf_scaled_factor *factor,
-                           const mf_tensor *scales, bool stacked, mf_blocking *blocking) {
-    int row = 0;
-    if (scales->rank == 2 + stacked) {
-        const int64_t *sizes = &scales->sizes[stacked];
-        row = find_row(factor, sizes[0], sizes[1]);
-        if (row < 0)
-            return refuse_shape(function, factor, scales,
-                                find_row(factor, sizes[1], sizes[0]) >= 0);
-    } else if (mf_element_count(scales) != 1) {
+                           const mf_tensor *scales, mf_blocking *blocking) {
+    *blocking = blockings[0].blocking;
+    if (mf_element_count(scales) == 1) return MF_OK;
+    if (scales->rank != 2 + factor->is_stack ||
+        (factor->is_stack && scales->sizes[0] != factor->count))
         return refuse_shape(function, factor, scales, false);
-    }
+    const int64_t *sizes = &scales->sizes[factor->is_stack];
+    int row = find_row(factor, sizes[0], sizes[1]);
+    if (row < 0)
+        return refuse_shape(function, factor, scales, find_row(factor, sizes[1], sizes[0]) >= 0);
     *blocking = blockings[row].blocking;
     return MF_OK;
 }

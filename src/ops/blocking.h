@@ -10,11 +10,13 @@ typedef struct mf_scaled_factor {
     int64_t outputs, inputs;
     bool is_weight;     /* so that neighbouring outputs may share a scale */
     bool is_transposed; /* its axes, and those of its scales, are (inputs, outputs) */
+    bool is_stack;      /* of `count` weights, along a first axis that the scales have too */
+    int64_t count;
 } mf_scaled_factor;
 
-/* The scales are of rank 2 or, with `stacked`, 3. Without that, one element may have any rank. */
+/* The scales have the factor's rank, unless they are one element. */
 mf_status mf_find_blocking(const char *function, const mf_scaled_factor *factor,
-                           const mf_tensor *scales, bool stacked, mf_blocking *blocking);
+                           const mf_tensor *scales, mf_blocking *blocking);
 
 /* Refuses E8M0 scales that are negated, since they have no sign. */
 mf_status mf_check_e8m0(const char *function, const char *name, const mf_tensor *scales);

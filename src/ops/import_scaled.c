@@ -24,11 +24,15 @@ mf_status mf_pack_scaled(const mf_context *context, mf_tensor *packed, const mf_
     MF_TRY(mf_check_tensor(function, "scales", scales, MF_INPUT_FLAGS, &(mf_span){0}));
     MF_TRY(check_types(weight, scales));
     bool stacked = weight->rank == 3;
-    if (stacked) MF_TRY(mf_check_same_stack(function, "scales", scales, "weight", weight));
-    mf_scaled_factor factor = {stacked ? "weights" : "a weight", "scales", mf_rows_of(weight),
-                               mf_columns_of(weight), .is_weight = true};
+    mf_scaled_factor factor = {.name = stacked ? "a stack" : "a weight",
+                               .scales_name = "scales",
+                               .outputs = mf_rows_of(weight),
+                               .inputs = mf_columns_of(weight),
+                               .is_weight = true,
+                               .is_stack = stacked,
+                               .count = weight->sizes[0]};
     mf_blocking blocking;
-    MF_TRY(mf_find_blocking(function, &factor, scales, stacked, &blocking));
+    MF_TRY(mf_find_blocking(function, &factor, scales, &blocking));
 
     mf_dtype scale_type = scales->dtype == MF_U8 ? MF_U8 : MF_F32;
     int format = mf_format_of_fp8(weight->dtype, scale_type);

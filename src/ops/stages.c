@@ -140,7 +140,7 @@ static mf_status check_fp8_scales(const epilogue *state, const mf_scaled_factor 
                        factor->scales_name, mf_dtype_name(scales->dtype),
                        mf_dtype_name(state->call->problem.operands[MF_A].dtype));
     MF_TRY(mf_check_e8m0(function, factor->scales_name, scales));
-    return mf_find_blocking(function, factor, scales, false, blocking);
+    return mf_find_blocking(function, factor, scales, blocking);
 }
 
 /* If either scale cannot be a stage, both belong to the sums. So one that is very large may still
@@ -149,8 +149,9 @@ static MF_NOINLINE mf_status add_fp8_scales(epilogue *state, const mf_product_op
                                             int64_t k) {
     mf_problem *problem = &state->call->problem;
     const mf_tensor *given[] = {options->scale_a, options->scale_b};
-    const mf_scaled_factor factors[] = {{state->op->a, "scale_a", problem->m, k, false, false},
-                                        {state->op->b, "scale_b", problem->n, k, true, true}};
+    const mf_scaled_factor factors[] = {
+        {state->op->a, "scale_a", problem->m, k, .is_weight = false},
+        {state->op->b, "scale_b", problem->n, k, .is_weight = true, .is_transposed = true}};
     mf_block_scales scales = {.length = 1 << MF_LONG_BLOCK_SHIFT};
     mf_span spans[2];
     const char *blocked = NULL;

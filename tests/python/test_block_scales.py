@@ -159,6 +159,25 @@ def test_scales_whose_product_is_out_of_range(code, of_a, of_b, expected, flush)
     assert_same(result, np.full((2, 2), expected, F32))
 
 
+@each_flush
+@pytest.mark.parametrize("length", [32, 128])
+def test_scales_of_any_size_are_within_the_bound(length, flush):
+    """Each term of a sum is in range, but its two scales are anywhere in f32's."""
+    random = np.random.default_rng(length)
+    a, scale_a, _ = random_factor(random, (30, 9 * length - 5), (1, length), E5M2)
+    b, scale_b, _ = random_factor(random, (70, 9 * length - 5), (1, length))
+    exponents = np.array([-140, 125, -126, 90, 0, -80, 80, -100, 120])
+    scale_a, scale_b = (
+        (
+            scales * 2.0 ** np.minimum(sign * exponents + random.integers(-9, 2, scales.shape), 125)
+        ).astype(F32)
+        for scales, sign in [(scale_a, 1), (scale_b, -1)]
+    )
+    x, values = values_of(a, scale_a, (1, length)), values_of(b, scale_b, (1, length))
+    mf.set_flush_denormal(flush)
+    assert_product(mf.scaled_mm(a, b.T, scale_a, scale_b.T, out_dtype=F32), x, values)
+
+
 def test_nan_and_an_extreme_scale_stay_in_their_row_and_column():
     random = np.random.default_rng(0)
     a, scale_a, _ = random_factor(random, (20, 100), (1, 32), scale_type=E8M0)
@@ -232,8 +251,10 @@ def test_other_refusals():
         (WEIGHT, np.ones((3, 2)), ValueError, r"scales .* \(2, 3\) for each 128 x 128: transpose"),
         (WEIGHT, np.ones((130, 5)), ValueError, r"scales .* \(130, 10\) for each 32"),
         (WEIGHT, np.ones((1, 2, 3)), ValueError, r"scales has shape \(1, 2, 3\)"),
-        (WEIGHT[None], np.ones((2, 3)), ValueError, "scales .* stacks of as many"),
-        (WEIGHT[None], np.ones((2, 2, 3)), ValueError, "scales .* stacks of as many"),
+        (WEIGHT[None], np.ones((2, 3)), ValueError, r"scales .* \(1, 2, 3\) for each 128 x 128$"),
+        (WEIGHT[None], np.ones((2, 2, 3)), ValueError, r"scales .* stack of shape \(1, 130, 300\)"),
+        (WEIGHT[None], np.ones((1, 3, 2)), ValueError, r"scales .* 128 x 128: transpose it$"),
+        (np.stack([WEIGHT] * 2), np.ones(2), ValueError, r"scales .* \(2, 1, 1\) for each weight"),
     ],
 )
 def test_pack_scaled_refuses(weight, scales, error, message):
@@ -343,6 +364,12 @@ def test_a_stack_in_grouped_mm(block, dtype, scale_type):
         expected[start:end] = mf.linear(x[start:end], mf.pack_scaled(codes[i], scales[i]))
     assert np.isnan(wide(expected)).sum() == 2
     assert_same(wide(mf.grouped_mm(x, stack.mT, offs=ends)), wide(expected))
+
+
+@pytest.mark.parametrize("scale", [4, np.full((1, 1), 4, BF16), powers([[[2]]])], ids=np.ndim)
+def test_one_scale_serves_a_whole_stack(scale):
+    codes = normal(3, 70, 200).astype(E4M3)
+    assert_same(mf.unpack(mf.pack_scaled(codes, scale)), 4 * codes.astype(F32))
 
 
 @each_fp8
