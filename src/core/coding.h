@@ -68,8 +68,7 @@ MF_INLINE mf_dtype mf_fp8_type(mf_code_kind kind) {
     return kind == MF_E4M3_BITS ? MF_F8_E4M3FN : kind == MF_E5M2_BITS ? MF_F8_E5M2 : MF_DTYPE_NONE;
 }
 
-/* The f32 that an E8M0 scale stands for: 2^(code - 127), which is subnormal for 0, or NaN for 255.
- */
+/* An E8M0 scale as an f32: 2^(code - 127), which is subnormal for 0, or NaN for 255. */
 MF_INLINE uint32_t mf_e8m0_bits(uint8_t code) {
     return (uint32_t)code << 23 | (uint32_t)(code == 0 || code == 255) << 22;
 }

@@ -13,8 +13,7 @@ MF_INLINE void widen_moved(mf_dtype fp8, bool has_nan, vector_pairs moved, vecto
     if (fp8 == MF_F8_E4M3FN) moved &= 0xbf80;
     if (fp8 == MF_F8_E4M3FN && has_nan) moved |= (moved + 0x80) & 0x4000;
     two[0] = split_half(MF_F16, (vector)moved, 0);
-    /* Shuffles and widening share their pipes, so on Zen 5 a store and a load are a tenth faster.
-     */
+    /* Shuffles and widening share pipes, so on Zen 5 a store and a load are a tenth faster. */
     if (VECTOR_BYTES > 16) {
         vector_pairs stored = moved;
         __asm__("" : "+m"(stored));

@@ -38,8 +38,7 @@ static inline mf_matrix mf_share_of_b(const mf_problem *problem, const mf_region
     return mf_matrix_at(whole, k, region->column);
 }
 
-/* For what follows from a packed weight's values: a plan may run with another than the problem's.
- */
+/* The weight's own header, since a plan may run with another weight than the problem's. */
 static inline const mf_packed *mf_header_of_b(const mf_region *region) {
     return (const mf_packed *)(region->origins[MF_B] - MF_PACKED_HEADER);
 }

@@ -92,10 +92,7 @@ void mf_expand_panels(const mf_kernel_set *set, const mf_family *family, char *t
 mf_column mf_find_column(const mf_packed *packed, int64_t output) {
     int64_t width = mf_set_of_packed(packed)->code_panel;
     int64_t index = output & (width - 1);
-    return (mf_column){&packed->coding,
-                       (char *)packed + MF_PACKED_HEADER + (output - index) * packed->column, index,
-                       width,
-                       packed->rounds_input               ? 4
-                       : mf_fp8_type(packed->coding.kind) ? 2
-                                                          : 1};
+    char *panel = (char *)packed + MF_PACKED_HEADER + (output - index) * packed->column;
+    int piece = packed->rounds_input ? 4 : mf_fp8_type(packed->coding.kind) ? 2 : 1;
+    return (mf_column){&packed->coding, panel, index, width, piece};
 }

@@ -17,7 +17,7 @@ bool mf_sum_by_scales(mf_problem *problem, mf_schedule *schedule, bool reproduci
     schedule->family = reproducible
                            ? schedule->set->f32
                            : mf_find_family(schedule->set, problem->operands[MF_A].dtype, false);
-    if (!schedule->family->scaled) schedule->family = schedule->set->f32; /* for f64 */
+    if (!schedule->family->scaled) schedule->family = schedule->set->f32; /* for f64 inputs */
     return true;
 }
 
