@@ -14,7 +14,7 @@ typedef struct mf_queue {
 } mf_queue;
 
 /* Raise this at any change to what a module is given or gives back, since the version may stay. */
-enum { MF_BACKEND_REVISION = 3 };
+enum { MF_BACKEND_REVISION = 4 };
 
 /* The interface is private, so a module works only with the library that it was built with. */
 #define MF_BACKEND_STAMP                                                      \
