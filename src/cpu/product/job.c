@@ -23,7 +23,6 @@ typedef struct running_job {
     int64_t *firsts; /* each product's first task, and then the count of all */
     char *workers;
     int64_t worker_bytes;
-    bool splits_k; /* in some product, which then has no tasks */
 } running_job;
 
 /* Returns the product's cycles, or 0 if it has nothing to do. */
@@ -55,8 +54,6 @@ static mf_division plan_product(const running_job *run, int64_t index, worker *a
     if (method->whole_matrices) return (mf_division){.tasks = 1};
     return method->tasks->divide(&at->problem, &at->schedule);
 }
-
-static bool needs_phases(mf_division division) { return !division.tasks && division.scratch_bytes; }
 
 static int64_t product_of_task(const running_job *run, int64_t task) {
     int64_t low = 0;
@@ -97,16 +94,16 @@ static MF_NOINLINE void plan_job(running_job *run) {
     for (int64_t i = 0; i < run->job->count; i++) {
         mf_division division = plan_product(run, i, &at);
         run->firsts[i + 1] = run->firsts[i] + division.tasks;
-        run->splits_k |= needs_phases(division);
         scratch_bytes = mf_max(scratch_bytes, division.scratch_bytes);
     }
     run->worker_bytes = (int64_t)sizeof(worker) + mf_round_up(scratch_bytes, MF_CACHE_LINE);
 }
 
+/* A product with no tasks either has nothing to do, or shares out k and so has scratch memory. */
 static MF_NOINLINE void run_those_in_phases(const running_job *run) {
     worker at;
     for (int64_t i = 0; i < run->job->count; i++)
-        if (run->firsts[i] == run->firsts[i + 1] && needs_phases(plan_product(run, i, &at)))
+        if (run->firsts[i] == run->firsts[i + 1] && plan_product(run, i, &at).scratch_bytes)
             at.schedule.method->tasks->run_alone(run->context, &at.problem, &at.schedule, at.data,
                                                  run->workers);
 }
@@ -123,7 +120,7 @@ mf_status mf_run_job(const mf_context *context, const mf_job *job, int *threads)
     if (status == MF_OK) {
         for (int member = 0; member < run.threads; member++) worker_of(&run, member)->index = -1;
         mf_team_run(&context->executor, run.threads, run.firsts[job->count], run_task, &run);
-        if (run.splits_k) run_those_in_phases(&run);
+        run_those_in_phases(&run);
         mf_return_scratch(context, run.workers);
     }
     mf_release(firsts);
