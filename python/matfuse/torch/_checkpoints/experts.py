@@ -10,6 +10,7 @@ import torch
 
 from matfuse.torch._checkpoints.layer import Layer
 from matfuse.torch._checkpoints.settings import lacking
+from matfuse.torch._checkpoints.tensors import join_name
 
 # An expert's layers in each stack, in order, as Qwen and as Mixtral name them.
 LAYERS: dict[str, list[tuple[str, ...]]] = {
@@ -29,7 +30,7 @@ def split(whole: Layer, parts: Sequence[str]) -> list[list[Layer]]:
     """Each expert's layers."""
 
     def find(suffix: str) -> Layer:
-        name, own_name = (f"{path}.{suffix}".lstrip(".") for path in (whole.name, whole.own_name))
+        name, own_name = (join_name(path, suffix) for path in (whole.name, whole.own_name))
         outputs = whole.outputs // len(parts)
         return Layer(name, own_name, torch.nn.Linear, outputs, whole.inputs, whole.tensors)
 

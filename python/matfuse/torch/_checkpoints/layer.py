@@ -11,7 +11,7 @@ import torch
 
 from matfuse import _native
 from matfuse.torch._checkpoints.settings import lacking
-from matfuse.torch._checkpoints.tensors import Tensors
+from matfuse.torch._checkpoints.tensors import Tensors, join_name
 from matfuse.torch._threads import on_torch_threads
 
 WORDS = (torch.int32,)
@@ -36,8 +36,7 @@ class Layer(NamedTuple):
     is_transposed: bool = False  # the file has its matrices as (inputs, outputs)
 
     def _name_of(self, tensor: str) -> str:
-        tensor = re.sub("^weight", self.key, tensor)
-        return f"{self.name}.{tensor}" if self.name else tensor
+        return join_name(self.name, re.sub("^weight", self.key, tensor))
 
     def matches(self, pattern: re.Pattern[str]) -> bool:
         return bool(pattern.match(self.name) or pattern.match(self.own_name))

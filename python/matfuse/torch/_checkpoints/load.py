@@ -21,7 +21,7 @@ from matfuse.torch._checkpoints.formats import Format, find_format
 from matfuse.torch._checkpoints.layer import INDICES, Layer
 from matfuse.torch._checkpoints.renaming import find_head, find_predictors, find_stored_names
 from matfuse.torch._checkpoints.settings import lacking
-from matfuse.torch._checkpoints.tensors import FLOATS, Tensors
+from matfuse.torch._checkpoints.tensors import FLOATS, Tensors, join_name
 from matfuse.torch._experts import STACKS, find_routers, has_stacks
 from matfuse.torch._storage import trim_heap
 
@@ -84,7 +84,7 @@ class _Reader:
         self.unused = find_head(model, tensors.unread) | find_predictors(tensors.unread)
 
     def is_marked(self, path: str, key: str = "weight") -> bool:
-        names = (f"{path}.{marker.format(key)}".lstrip(".") for marker in self.format.markers)
+        names = (join_name(path, marker.format(key)) for marker in self.format.markers)
         return any(name in self.tensors for name in names)
 
     def is_stack(self, name: str) -> bool:
@@ -95,7 +95,7 @@ class _Reader:
 
         Qwen3-VL's are. A square stack cannot show it, but then the module's other one does.
         """
-        others = (f"{name.rpartition('.')[0]}.{key}".lstrip(".") for key in STACKS)
+        others = (join_name(name.rpartition(".")[0], key) for key in STACKS)
         return self.is_stack(name) and any(
             self.tensors.stored_shape(self.stored[other]) == [*own.mT.shape] != [*own.shape]
             for other in others
@@ -110,7 +110,7 @@ class _Reader:
         """The names of an expert's layers, if this is a stack whose experts are stored apart."""
         path, key = self.stored[name].rpartition(".")[0], name.rpartition(".")[2]
         for parts in experts.LAYERS[key] if self.is_stack(name) else []:
-            first = f"{path}.0.{parts[0]}".lstrip(".")
+            first = join_name(path, f"0.{parts[0]}")
             if f"{first}.weight" in self.tensors or self.is_marked(first):
                 return parts
         return ()

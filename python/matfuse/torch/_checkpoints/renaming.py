@@ -10,14 +10,11 @@ from typing import Any
 import torch
 
 from matfuse.torch._checkpoints.experts import owner_of
+from matfuse.torch._checkpoints.tensors import join_name
 
 
 def _path_of(name: str) -> str:
     return name.rpartition(".")[0]
-
-
-def _join(path: str, key: str) -> str:
-    return f"{path}.{key}".lstrip(".")
 
 
 def _modernize(model: torch.nn.Module, stored: Iterable[str]) -> dict[str, str]:
@@ -54,11 +51,11 @@ def find_stored_names(
 ) -> dict[str, str]:
     """What the checkpoint calls each of the model's tensors, or would if it had it in floats."""
     holders = set(map(_path_of, own))
-    weights = {_join(owner_of(_path_of(name)), "weight") for name in stored}
+    weights = {join_name(owner_of(_path_of(name)), "weight") for name in stored}
     modules = _match(model, weights, lambda name: _path_of(name) in holders)
     paths = {_path_of(name): _path_of(old) for name, old in modules.items()}
     places = {name: name.rpartition(".") for name in own}
-    names = {name: _join(paths.get(path, path), key) for name, (path, _, key) in places.items()}
+    names = {name: join_name(paths.get(path, path), key) for name, (path, _, key) in places.items()}
     # A tensor may also have moved alone, as the bias of some routers has.
     return names | _match(model, set(stored) - set(names.values()), own.__contains__)
 

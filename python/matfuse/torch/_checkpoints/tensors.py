@@ -14,6 +14,11 @@ from matfuse.torch._checkpoints.settings import Settings
 FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
 
+def join_name(path: str, key: str) -> str:
+    """The model itself has an empty path."""
+    return f"{path}.{key}".lstrip(".")
+
+
 def _open(path: Path) -> Any:
     needs = "load_quantized needs safetensors 0.8 or later: pip install 'matfuse[checkpoints]'"
     try:
