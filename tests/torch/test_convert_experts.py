@@ -335,6 +335,19 @@ def test_a_quantised_model_whose_experts_are_kept_is_saved_under_its_own_names(n
     assert torch.equal(again(TOKENS), model(TOKENS))
 
 
+@pytest.mark.parametrize("name", ["mixtral", "qwen3_moe"])
+def test_stored_bytes_are_never_cut_up_into_a_file(name, tmp_path):
+    """The whole model does not know that a part of it was converted."""
+    whole = build(name).model
+    convert(whole.model, quantize="int8")
+    whole.save_pretrained(tmp_path, save_original_format=False)
+    with pytest.raises(RuntimeError, match="save_original_format=False"):
+        whole.save_pretrained(tmp_path)
+    again = convert(build(name, seed=1).model, keep="lm_head")
+    safetensors.torch.load_model(again, tmp_path / "model.safetensors")
+    assert torch.equal(again.model(TOKENS)[0], whole.model(TOKENS)[0])
+
+
 def test_a_state_of_other_experts_is_refused():
     experts = convert(Experts(), quantize="int8")
     state = experts.state_dict()

@@ -13,6 +13,9 @@ from matfuse.torch._packed.recipe import Recipe
 from matfuse.torch._packed.store import is_quantized, load_parts, replace, save_parts
 from matfuse.torch._packed.tensor import PackedTensor
 
+# With which save_pretrained() gives weights the shapes that a published checkpoint has.
+_CUTS = ("chunk", "split", "transpose")
+
 
 def load(weight: PackedTensor, given: Any) -> None:
     """Stored bytes bring their own format, and values take the one that the weight has."""
@@ -73,6 +76,12 @@ class Entry(torch.Tensor):  # type: ignore[misc]
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunctionSubclass():
             entries = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Entry)]
+            if func.__name__ in _CUTS and any(each.dtype == torch.uint8 for each in entries):
+                raise RuntimeError(
+                    f"{func.__name__}: this is a quantised weight's stored bytes, which could not "
+                    "be loaded again. Give save_pretrained() save_original_format=False, or "
+                    "convert the whole model"
+                )
             versions = [each._version for each in entries]
             result = func(*args, **(kwargs or {}))
             for entry, version in zip(entries, versions, strict=True):
