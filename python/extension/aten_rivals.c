@@ -83,11 +83,6 @@ static bool is_large_gradient(const aten_work *work) {
     return work->cuts_depth && (work->m * work->n >= 0x1p20 || matrix_work(work) >= 0x1p22);
 }
 
-static bool are_groups_of_row_sums(const aten_work *work) {
-    return work->is_grouped && !work->has_dots && narrow_side(work) < 24 &&
-           fmax(work->m, work->n) * work->k >= 0x1p20;
-}
-
 /* From bench/enabled.py and random shapes on Zen 5, with AVX-512 and with AVX2, against PyTorch
  * 2.16. The last two rows are for CPUs that have not been measured. */
 static const struct {
@@ -109,7 +104,6 @@ static const struct {
     {TYPE(BF16), BF16_DOTS, is_large},
     {TYPE(F32), ANY_CPU, is_outer_gradient},
     {TYPE(BF16), BF16_DOTS, is_large_gradient},
-    {TYPE(BF16), BF16_DOTS, are_groups_of_row_sums},
     {WIDENED_BYTES, BYTE_DOTS, is_by_vector},
     {WIDENED_BYTES, BYTE_DOTS, is_large},
     {HALVES | FP8 | WIDENED_BYTES, MATRIX_UNITS, is_any},

@@ -10,6 +10,12 @@
 #if ARITHMETIC == REALS
 #include "kernels/lone_dot.h"
 #endif
+#if ARITHMETIC != REALS && ARITHMETIC != INTEGERS
+#include "kernels/interleave.h"
+#endif
+#if FLOAT_SUMS && MF_REAL_BITS == 32
+#include "kernels/axpy.h"
+#endif
 
 /* The members that every family has in the same way, for results of `parts` reals. */
 #define COMMON(parts)                                                                  \
@@ -42,6 +48,9 @@ const mf_family SIZED(real) = {
     COMMON(1),
     .lone_dot = lone_real_dot,
     .stream = stream,
+#if MF_REAL_BITS == 32
+    .axpy = axpy,
+#endif
     .scaled = BY_SIZE(&IN_ARITHMETIC(scaled), NULL),
 };
 
@@ -75,29 +84,10 @@ const mf_family IN_SET(bf16_fma) = {
     .sum = MF_F32,
     COMMON(1),
     .stream = stream,
+    .axpy = axpy,
 };
 
 #else
-
-/* The words of `count` columns, from `rows` rows of elements and zeros for the rest. */
-MF_INLINE vector_bits gather_words(const char *from, int64_t row, int64_t rows, int64_t count) {
-    enum { ELEMENT_BYTES = 4 / WORD_ELEMENTS };
-    vector_bits words = {0};
-    MF_UNROLL
-    for (int i = 0; i < WORD_ELEMENTS; i++) {
-        if (i >= rows) continue;
-        const void *source = from + i * row;
-        vector padded;
-        if (count < LANES) {
-            padded = vector_load_bytes(source, (int)count * ELEMENT_BYTES, LANES * ELEMENT_BYTES);
-            source = &padded;
-        }
-        words |=
-            (ELEMENT_BYTES == 1 ? vector_widen_8(source, false) : vector_widen_16(source, false))
-            << (8 * ELEMENT_BYTES * i);
-    }
-    return words;
-}
 
 /* Words of `rows` rows each, for some steps of a strip: whole vectors, or `count` columns. */
 MF_INLINE void interleave_strip(mf_matrix to, mf_matrix from, int64_t steps, int64_t rows,
@@ -175,6 +165,7 @@ const mf_family IN_SET(bf16_pairs) = {
     .sum = MF_F32,
     COMMON(1),
     .stream = stream,
+    .axpy = axpy,
     .pack_b = interleave,
     .pack_a = pack_rows,
     .scaled = &IN_ARITHMETIC(scaled),

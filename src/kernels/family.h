@@ -113,6 +113,11 @@ typedef struct mf_panels {
 typedef void mf_stream_kernel(const mf_matrix *a, const mf_panels *b, const mf_matrix *c,
                               int64_t rows, bool adding);
 
+/* c = a @ b with the sums of the microkernels, over one block of `depth` elements. The rows of a
+ * are words, and those of b are contiguous bf16 or f16, which are widened in registers. */
+typedef void mf_axpy_kernel(const mf_matrix *a, const mf_matrix *b, const mf_matrix *c,
+                            int64_t rows, int64_t columns, int64_t depth);
+
 #define MF_TYPE_BIT(dtype) (1U << (dtype))
 
 /* Each step takes one word of a, and one word for each lane from b. */
@@ -140,10 +145,11 @@ typedef struct mf_family {
     /* For one row and one column of the factors' type, with any strides and flags; or NULL. */
     mf_dot_kernel *lone_dot;
     mf_stream_kernel *stream;              /* or NULL */
+    mf_axpy_kernel *axpy;                  /* or NULL */
     const struct mf_scaled_family *scaled; /* for block scales, if it has FP8 */
 
     /* For bf16 pairs, whose instruction takes subnormal numbers as zero: a family that keeps those,
-     * and otherwise gives the same bits. `dots` and `stream` turn to it by themselves. */
+     * and otherwise gives the same bits. `dots`, `stream` and `axpy` turn to it by themselves. */
     const struct mf_family *unflushed;
     /* The least biased exponent of the elements that are not zero, in rows of so many bytes. */
     int (*least_exponent)(const char *data, int64_t row, int64_t rows, int64_t bytes);

@@ -214,6 +214,27 @@ static void test_the_size_of_a_weight_does_not_matter(mf_dtype dtype, mf_context
     }
 }
 
+/* A few rows widen such a weight in registers, and many copy it. The sizes leave every edge. */
+static void test_a_narrow_weight_by_input_treats_all_rows_alike(mf_dtype dtype,
+                                                                mf_context *context) {
+    static const int64_t shapes[][2] = {{64, 64}, {1031, 203}, {390, 401}, {21, 3100}};
+    static const int64_t row_counts[] = {1, 3, 12, 24};
+    for (int i = 0; i < MF_COUNT(shapes); i++) {
+        mf_tensor b = random_dense(dtype, 2, shapes[i]);
+        mf_tensor a = random_dense(dtype, MF_SHAPE(25, shapes[i][0]));
+        mf_tensor all = full(MF_F32, MF_SHAPE(25, shapes[i][1]), 0);
+        assert_ok(mf_mm(context, &all, &a, &b));
+        for (int j = 0; j < MF_COUNT(row_counts); j++) {
+            int64_t count = row_counts[j];
+            mf_tensor some = mf_slice(&a, 0, 0, count, 1);
+            mf_tensor expected = mf_slice(&all, 0, 0, count, 1);
+            mf_tensor part = full(MF_F32, 2, expected.sizes, 1);
+            assert_ok(mf_mm(context, &part, &some, &b));
+            assert_same_bits(&part, &expected);
+        }
+    }
+}
+
 static void reproducible_rows_stand_alone(const void *family) {
     product_case c = draw(family, CASE_UNPACKED | CASE_WITH_ROWS);
     c.context.reproducible = true;
@@ -369,6 +390,7 @@ int main(void) {
         TEST(test_with_packed_weights_a_row_does_not_depend_on_the_others),
         TYPED_TEST(test_a_packed_weight_of_few_columns_treats_all_rows_alike, WEIGHT_TYPES),
         TYPED_TEST(test_the_size_of_a_weight_does_not_matter, WEIGHT_TYPES),
+        TYPED_TEST(test_a_narrow_weight_by_input_treats_all_rows_alike, HALF_TYPES),
         TEST(test_in_reproducible_mode_a_row_does_not_depend_on_the_others),
         TEST(test_in_reproducible_mode_layout_and_instruction_set_do_not_matter),
         TEST(test_a_plan_gives_the_bits_of_mf_product),

@@ -110,11 +110,9 @@ def test_rows_of_no_group_are_zeros():
     ("strengths", "cut", "lengths", "by_columns", "taken"),
     [
         (["bf16_dots"], "m", [1, 3], True, True),
-        (["bf16_dots"], "m", [1, 3], False, False),
-        (["bf16_dots"], "m", [60, 1, 1], False, True),
+        (["bf16_dots"], "m", [1, 3], False, True),
         (["bf16_dots"], "k", [1, 3], False, False),
         ([], "k", [1, 3], False, True),
-        ([], "m", [1, 3], False, True),
         (["matrix_units"], "m", [1, 3], True, False),
     ],
 )

@@ -9,6 +9,7 @@ enum {
     PLAIN = MF_TYPE_BIT(MF_TYPE_COUNT),  /* any other b */
     BYTES = MF_TYPE_BIT(MF_I8) | MF_TYPE_BIT(MF_U8),
     FP8 = MF_TYPE_BIT(MF_F8_E4M3FN) | MF_TYPE_BIT(MF_F8_E5M2),
+    HALVES = MF_TYPE_BIT(MF_BF16) | MF_TYPE_BIT(MF_F16),
     REALS = MF_TYPE_BIT(MF_F32) | MF_TYPE_BIT(MF_F64),
     COMPLEX = MF_TYPE_BIT(MF_C64) | MF_TYPE_BIT(MF_C128),
     ANY = -1,
@@ -26,6 +27,7 @@ enum {
     X(COMPLEX, mf_sum_split, mf_method_split)           /* a few rows against b's rows */    \
     X(PANELS, mf_sum_in_chains, mf_method_stream)       /* a few rows */                     \
     X(REALS, mf_sum_in_chains, mf_method_direct)        /* small */                          \
+    X(HALVES, mf_sum_in_chains, mf_method_axpy)         /* a few rows against narrow rows */ \
     X(PLAIN, mf_sum_in_chains, mf_method_rowwise)       /* a few rows against b's rows */    \
     X(ANY, mf_sum_in_chains, mf_method_tiles)
 

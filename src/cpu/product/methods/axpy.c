@@ -1,0 +1,44 @@
+/* A few rows against contiguous rows of bf16 or f16, which are read once and widened in registers.
+ * So few rows would not repay a copy. */
+#include "cpu/product/few_rows.h"
+
+/* On Zen 5, a copy repays more rows than these, and so does a b whose edges are much of it. */
+enum { MOST_ROWS = 24, SIDE_PER_ROW = 16 };
+
+static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
+    const mf_operand *b = &problem->operands[problem->right];
+    return !mf_has_panels(problem) && b->column == mf_types[b->dtype].size && !b->flags &&
+           problem->m <= MOST_ROWS && problem->n >= schedule->family->panel &&
+           mf_min(problem->n, problem->k) >= SIDE_PER_ROW * problem->m;
+}
+
+static void plan(const mf_problem *problem, mf_schedule *schedule) {
+    const mf_family *family = schedule->family;
+    const mf_operand *a = &problem->operands[problem->left];
+    schedule->partition = (mf_partition){
+        .rows = problem->m,
+        .columns = mf_tuning_get()->band_bytes / family->size / problem->m,
+        .copy_a = !mf_has_words(problem, family) || a->column != mf_types[a->dtype].size,
+        .keeps_rows = true,
+    };
+    mf_plan_few_rows(problem, schedule, MF_CHAIN_BLOCK);
+}
+
+static void run_sweep(const mf_part *part, mf_sweep *sweep) {
+    mf_matrix a;
+    int64_t rows = mf_find_rows(part, sweep, &a);
+    mf_matrix b = mf_share_of_b(part->problem, &part->region, sweep->term, sweep->k);
+    mf_matrix sums = mf_place_for_sums(part, sweep);
+    sweep->family->axpy(&a, &b, &sums, rows, part->region.columns, sweep->depth);
+    mf_deliver_sums(part, sweep, &sums);
+}
+
+const mf_method mf_method_axpy = {
+    .name = "axpy",
+    .accepts = accepts,
+    .plan = plan,
+    .run = mf_run_parts,
+    .tasks = &mf_parts_as_tasks,
+    .scratch = mf_few_rows_scratch,
+    .sweep = run_sweep,
+};
