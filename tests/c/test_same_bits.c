@@ -218,7 +218,7 @@ static void test_the_size_of_a_weight_does_not_matter(mf_dtype dtype, mf_context
 static void test_a_narrow_weight_by_input_treats_all_rows_alike(mf_dtype dtype,
                                                                 mf_context *context) {
     static const int64_t shapes[][2] = {{64, 64}, {1031, 203}, {390, 401}, {21, 3100}};
-    static const int64_t row_counts[] = {1, 3, 12, 24};
+    static const int64_t row_counts[] = {1, 3, 12, 16};
     for (int i = 0; i < MF_COUNT(shapes); i++) {
         mf_tensor b = random_dense(dtype, 2, shapes[i]);
         mf_tensor a = random_dense(dtype, MF_SHAPE(25, shapes[i][0]));
