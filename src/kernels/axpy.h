@@ -83,13 +83,13 @@ MF_INLINE void axpy_panel(mf_dtype stored, axpy_work *work, int64_t column) {
     } while (--rows);
 }
 
-/* What whole panels leave, a step and a vector at a time. */
-MF_INLINE void axpy_edge(mf_dtype stored, axpy_work *work, int64_t column, int64_t end,
+/* The columns past the `whole` ones that panels took, a step and a vector at a time. */
+MF_INLINE void axpy_edge(mf_dtype stored, axpy_work *work, int64_t whole, int64_t columns,
                          int64_t depth) {
     for (int64_t k = 0; k < depth; k += WORD_ELEMENTS) {
         const char *a = work->a + k / WORD_ELEMENTS * (int64_t)sizeof(real);
-        for (int64_t j = column; j < end; j += LANES) {
-            int count = (int)mf_min(end - j, LANES);
+        for (int64_t j = whole; j < columns; j += LANES) {
+            int count = (int)mf_min(columns - j, LANES);
             vector_mask mask = vector_first(count);
             vector right = load_step(stored, work->b + k * work->b_row + j * HALF_BYTES,
                                      work->b_row, depth - k, count);
