@@ -22,6 +22,12 @@ static inline bool mf_has_words(const mf_problem *problem, const mf_family *fami
     return size == family->word || (a->column == size && problem->k * size % family->word == 0);
 }
 
+/* And whether those follow each other along k. */
+static inline bool mf_has_contiguous_words(const mf_problem *problem, const mf_family *family) {
+    const mf_operand *a = &problem->operands[problem->left];
+    return mf_has_words(problem, family) && a->column == mf_types[a->dtype].size;
+}
+
 /* The sweep's share of a, from one of the region's rows on. */
 static inline mf_matrix mf_share_of_a(const mf_part *part, const mf_sweep *sweep, int64_t row) {
     const mf_operand *a = &part->problem->operands[part->problem->left];

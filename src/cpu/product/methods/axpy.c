@@ -15,11 +15,10 @@ static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
 
 static void plan(const mf_problem *problem, mf_schedule *schedule) {
     const mf_family *family = schedule->family;
-    const mf_operand *a = &problem->operands[problem->left];
     schedule->partition = (mf_partition){
         .rows = problem->m,
         .columns = mf_tuning_get()->band_bytes / family->size / problem->m,
-        .copy_a = !mf_has_words(problem, family) || a->column != mf_types[a->dtype].size,
+        .copy_a = !mf_has_contiguous_words(problem, family),
         .keeps_rows = true,
     };
     mf_plan_few_rows(problem, schedule, MF_CHAIN_BLOCK);

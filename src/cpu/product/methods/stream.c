@@ -23,7 +23,6 @@ static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
 
 static void plan(const mf_problem *problem, mf_schedule *schedule) {
     const mf_family *family = schedule->family;
-    const mf_operand *a = &problem->operands[problem->left];
     int64_t rows = mf_min(problem->m, MF_PACKED_ROWS);
     int64_t columns = mf_over(mf_tuning_get()->strip_bytes, family->size);
     if (problem->m <= MF_MAX_TILE_ROWS / 2)
@@ -31,7 +30,7 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
     schedule->partition = (mf_partition){
         .rows = rows,
         .columns = columns,
-        .copy_a = !mf_has_words(problem, family) || a->column != mf_types[a->dtype].size,
+        .copy_a = !mf_has_contiguous_words(problem, family),
         .adds_blocks = true,
     };
     /* Each panel reads all of these rows, so they must stay in L2. */
