@@ -142,7 +142,7 @@ format: build/linters/ready
 	build/linters/bin/ruff check --select I --fix
 	build/linters/bin/ruff format
 
-bench-setup: all build/peers/ready build/paddle/ready torch-package
+bench-setup: all build/peers/ready build/paddle/ready package torch-package
 
 bench: bench-setup build/bench/calls build/bench/threads build/bench/types build/bench/graphs \
        build/bench/blas build/bench/epilogues
@@ -159,6 +159,8 @@ bench: bench-setup build/bench/calls build/bench/threads build/bench/types build
 	build/torch/bin/python bench/pointwise.py --threads 1
 	build/torch/bin/python bench/pointwise.py --threads 2
 	build/torch/bin/python bench/compiled.py
+	.venv/bin/python bench/einsum.py --threads 1
+	.venv/bin/python bench/einsum.py --threads 2
 	build/torch/bin/python bench/attention.py --threads 1
 	build/torch/bin/python bench/attention.py --threads 2
 	build/torch/bin/python bench/encoder.py --threads 1

@@ -1,5 +1,6 @@
 /* matfuse._native. */
 #include "aten_kernel.h"
+#include "einsum.h"
 #include "function.h"
 #include "graph.h"
 #include "numpy.h"
@@ -28,7 +29,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (module && (PyModule_AddStringConstant(module, "__version__", mf_version()) < 0 ||
                    PyModule_AddType(module, &packed_type) < 0 || !add_operators(module) ||
                    !add_graphs(module) || !add_mark_guard(module) || !add_openmp(module) ||
-                   !add_aten_kernels(module)))
+                   !add_aten_kernels(module) || !add_einsum(module)))
         Py_CLEAR(module);
     return module;
 }

@@ -50,7 +50,7 @@ static void refuse_type(site where, const char *verb, const char *name) {
     Py_DECREF(known);
 }
 
-static element_type *type_of_name(const char *name, site where, const char *verb) {
+element_type *type_of_name(const char *name, site where, const char *verb) {
     for (int i = 0; i < COUNT(types); i++)
         if (strcmp(name, types[i].name) == 0) return &types[i];
     refuse_type(where, verb, name);

@@ -18,6 +18,9 @@ element_type *type_of_dtype(mf_dtype dtype);
 /* The row of a NumPy or PyTorch type. `verb` joins the argument to the type in an error. */
 element_type *type_of_object(PyObject *object, site where, const char *verb);
 
+/* The same, by its name. */
+element_type *type_of_name(const char *name, site where, const char *verb);
+
 /* Reads an argument that is such a type. */
 bool read_dtype(PyObject *object, site where, mf_dtype *dtype);
 

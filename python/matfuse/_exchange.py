@@ -3,6 +3,7 @@
 A function that takes `function` and `name` raises errors about that operator's argument.
 """
 
+import functools
 import importlib
 import numbers
 import re
@@ -14,6 +15,8 @@ import numpy as np
 DLPACK_VERSION = (1, 3)
 DLPACK_CUDA = (2, 13)  # the device types of a GPU's own memory, and of managed memory
 ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")  # the types that NumPy lacks
+MAX_RANK = 12
+EINSUM_PLANS = 1024  # the most that are kept; each takes about a kilobyte
 
 _type_names: dict[str, str] = {}
 
@@ -132,6 +135,39 @@ def indices_as_array(indices: object) -> object:
         return indices
     array = np.asarray(indices)
     return array if array.size else array.astype(np.int64)  # NumPy takes no numbers for floats
+
+
+def einsum_stand_in(value: Any) -> tuple[object, bytes | None]:
+    """For an operand that cannot be read as it is: an array that can, and the operand's layout.
+
+    Both start at the same element. The layout is None if it is that array's own.
+    """
+    from matfuse._einsum.program import Layout
+
+    if isinstance(value, int | float | complex | np.bool_):
+        value = np.asarray(value)
+    is_tensor = is_instance(value, "torch", "Tensor")
+    if not (is_tensor or isinstance(value, np.ndarray)):
+        return value, None
+    array: Any = bools_as_bytes(value)
+    if array is value and value.ndim <= MAX_RANK:
+        return value, None
+    if is_tensor:
+        dtype, strides = str(value.dtype).removeprefix("torch."), value.stride()
+    elif any(stride % value.itemsize for stride in value.strides):
+        return einsum_stand_in(value.copy())
+    else:
+        dtype, strides = value.dtype.name, [stride // value.itemsize for stride in value.strides]
+    if value.ndim > MAX_RANK:
+        array = array.reshape(0) if 0 in value.shape else array[(0,) * (value.ndim - 1)]
+    return array, Layout(dtype, value.shape, strides).write()
+
+
+@functools.lru_cache(EINSUM_PLANS)
+def plan_einsum(equation: str, layouts: tuple[bytes, ...]) -> object:
+    from matfuse import _einsum
+
+    return _einsum.plan(equation, layouts)
 
 
 def cuda_exchange(leader: object, device: int, function: str) -> object:

@@ -47,6 +47,10 @@ CALLS = {
     "addbmm": lambda on: mf.addbmm(on(C), on(BATCH), on(BATCH)),
     "addmv": lambda on: mf.addmv(on(V), on(A), on(V)),
     "linear": lambda on: mf.linear(on(BATCH), on(A), on(V), activation="relu", residual=on(C)),
+    "einsum": lambda on: mf.einsum("bij,jk->kbi", on(BATCH), on(B)),
+    "einsum in steps": lambda on: mf.einsum("bij,,jk,k", on(BATCH), 2.0, on(B), on(V)),
+    "einsum's sum": lambda on: mf.einsum("bii->b", on(BATCH)),
+    "einsum of nothing": lambda on: mf.einsum("ij,jk", on(A[:, :0]), on(B[:0])),
     "int_mm": lambda on: mf.int_mm(on(A.astype("i1")), on(B.astype("i1"))),
     "cast": lambda on: mf.cast(on(A), "bfloat16"),
     "copy": lambda on: mf.copy(on(V), out=on(np.zeros((4, 4)))),
@@ -71,6 +75,12 @@ def test_operators_run_on_the_current_stream_of_the_arrays_device(call, device, 
     assert double.places() == {(device, STREAMS[device])}
     assert [array.streams for array in arrays] == [[STREAMS[device]]] * len(arrays)
     assert (cupy.waits, cupy.device) == ([], 0)
+
+
+def test_einsum_refuses_operands_on_other_devices(cupy):
+    for other in (B, cupy.ndarray(B, 1)):
+        with pytest.raises(RuntimeError, match=r"einsum: operands\[1\] is not on cuda:0"):
+            mf.einsum("ij,jk", cupy.ndarray(A), other)
 
 
 def test_arrays_are_used_where_they_lie(cupy, double):

@@ -66,6 +66,7 @@ def into_out(x):
 GRAPH, PACKED = make_graph(), mf.pack(THREES)
 CALLS = {  # each gives 21 for threes
     "an operator": lambda x: mf.mm(x, x) + x,
+    "einsum": lambda x: mf.einsum("ij,jk", x, x) + x,
     "out": into_out,
     "a packed weight": lambda x: mf.linear(x, PACKED) + x,
     "a graph": lambda x: GRAPH.run(x)[0] + x,

@@ -45,10 +45,10 @@ def wait_until_idle() -> None:
 class Turns:
     """Times one call, again and again."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, seconds: float = TURN_SECONDS) -> None:
         self.timer = timeit.Timer(call)
         self.calls = 1
-        while self.timer.timeit(self.calls) < TURN_SECONDS:
+        while self.timer.timeit(self.calls) < seconds:
             self.calls *= 2
 
     def take(self) -> float:

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from matfuse._equation import parse
 from matfuse.graph import Graph, Value
 from matfuse.paddle._reductions import reduce_axes, sum_of_axis
 from matfuse.paddle._tensors import (
@@ -20,8 +21,7 @@ from matfuse.paddle._tensors import (
     widen,
 )
 
-TERM = re.compile(r"[a-z]*(\.\.\.)?[a-z]*")
-UNNAMED = "ABCDEFGHIJKL"  # for the axes of an ellipsis, which align at their last
+EQUATION = re.compile(r"[a-z.,]*->[a-z.]*")  # as Paddle exports one
 
 
 class Operand(NamedTuple):
@@ -35,23 +35,11 @@ class Operand(NamedTuple):
         return permuted(g, self.value, [self.labels.index(label) for label in labels])
 
 
-def spell_out(term: str, count: int) -> str:
-    return term.replace("...", UNNAMED[len(UNNAMED) - count :] if count > 0 else "")
-
-
-def parse(equation: str, values: list[Value]) -> tuple[list[Operand], str]:
-    left, arrow, right = equation.partition("->")
-    terms = left.split(",")
-    if not arrow or len(terms) != len(values) or not all(map(TERM.fullmatch, [*terms, right])):
-        raise ValueError(f"{equation!r:.60} is no equation for {len(values)} operand(s)")
-    counts = [x.ndim - len(term.replace("...", "")) for x, term in zip(values, terms, strict=True)]
-    operands = list(map(Operand, values, map(spell_out, terms, counts)))
-    if any(len(labels) != x.ndim for x, labels in operands):
-        raise ValueError(f"{equation!r:.60} does not fit {[x.shape for x in values]}")
-    result = spell_out(right, max(counts))
-    if len(result) != len(set(result) & {label for each in operands for label in each.labels}):
-        raise ValueError(f"the result of {equation!r:.60} repeats a label, or has a new one")
-    return operands, result
+def label_operands(equation: str, values: list[Value]) -> tuple[list[Operand], str]:
+    if not EQUATION.fullmatch(equation):
+        raise ValueError(f"{equation!r:.60} is no equation of small letters, with a '->'")
+    terms, result = parse(equation, [value.shape for value in values])
+    return list(map(Operand, values, terms)), result
 
 
 def take_diagonals(g: Graph, x: Operand) -> Operand:
@@ -101,7 +89,7 @@ def einsum(g: Graph, parts: list[Tensor], equation: str) -> Tensor:
     same_type(*parts)
     if len(parts) > 2 or not is_real(dtype := parts[0].dtype):
         raise ValueError("it is supported on one or two floating-point operands")
-    operands, result = parse(equation, [in_graph(g, part) for part in parts])
+    operands, result = label_operands(equation, [in_graph(g, part) for part in parts])
     operands = [take_diagonals(g, operand) for operand in operands]
     if len(operands) == 1:
         return sum_all_but(g, operands[0], result).arranged(g, result)

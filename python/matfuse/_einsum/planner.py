@@ -1,0 +1,217 @@
+"""The ways to copy, multiply and sum labelled tensors in calls of the library.
+
+A *run* is labels, outermost first, that one stride steps through, so they can be one axis. A pair's
+product takes a run for each of m, n and k, and a second summed run as its terms. All other labels
+are its batch, along which a factor may be broadcast. So only a third summed run forces a copy,
+though a copy may pay for itself sooner.
+"""
+
+import itertools
+import math
+from collections.abc import Collection, Iterable, Iterator
+
+from matfuse._einsum import costs
+from matfuse._einsum.program import Axis, Operation, Step, Tensor
+from matfuse._exchange import numpy_dtype
+
+Strides = dict[str, int]
+
+FP8 = ("float8_e4m3fn", "float8_e5m2")
+NARROW = ("float16", "bfloat16", *FP8)
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+MOST_ONES = 4096  # a longer run is summed in two steps, so that its vector of ones stays in L1
+FIRST_SPARE_LABEL = 0x1000
+
+
+def in_memory_order(labels: Iterable[str], strides: Strides) -> str:
+    """A broadcast axis counts as outermost."""
+    return "".join(sorted(labels, key=lambda label: -abs(strides.get(label) or math.inf)))
+
+
+class Planner:
+    """For one equation, whose labels all have sizes above 1.
+
+    A method that takes an `order` is making the final result if that is not None. It then offers
+    the way that lays its labels out in that order too.
+    """
+
+    def __init__(self, sizes: dict[str, int], dtype: str) -> None:
+        self.sizes = dict(sizes)
+        self.operation = Operation.PRODUCT_OF_TRUTHS if dtype == "bool" else Operation.PRODUCT
+        self.dtype = "uint8" if dtype == "bool" else dtype  # of the final result
+        self.wide = "float32" if dtype in NARROW else self.dtype  # of partial results
+        self.itemsize = numpy_dtype(self.dtype).itemsize
+        self.fma = costs.multiply_add(self.itemsize, dtype.startswith("complex"))
+
+    def count(self, labels: Iterable[str]) -> int:
+        return math.prod(map(self.sizes.__getitem__, labels))
+
+    def dense(self, labels: str) -> Strides:
+        strides, stride = {}, 1
+        for label in reversed(labels):
+            strides[label] = stride
+            stride *= self.sizes[label]
+        return strides
+
+    def runs(self, labels: str, *tensors: Strides) -> list[str]:
+        """Joins the neighbours that make a run in each of the tensors."""
+        runs = list(labels[:1])
+        for outer, inner in itertools.pairwise(labels):
+            size = self.sizes[inner]
+            if all(x.get(outer, 0) == x.get(inner, 0) * size for x in tensors):
+                runs[-1] += inner
+            else:
+                runs.append(inner)
+        return runs
+
+    def axis(self, run: str, *tensors: Strides) -> Axis:
+        return Axis(self.count(run), *[x.get(run[-1:], 0) for x in tensors])
+
+    def pointwise(self, operation: Operation, dtype: str, order: str, *sources: Tensor) -> Tensor:
+        tensors = [self.dense(order), *[x.strides for x in sources]]
+        axes = [self.axis(run, *tensors) for run in self.runs(order, *tensors)]
+        cost = costs.pointwise(self.itemsize, axes) + sum(x.cost for x in sources)
+        return Tensor(dtype, tensors[0], self.count(order), Step(operation, sources, axes), cost)
+
+    def cast(self, x: Tensor, dtype: str) -> Tensor:
+        """What is broadcast stays so."""
+        if x.dtype == dtype:
+            return x
+        order = in_memory_order(filter(x.strides.get, x.strides), x.strides)
+        copy = self.pointwise(Operation.COPY, dtype, order, x)
+        return copy._replace(strides=dict.fromkeys(x.strides, 0) | copy.strides)
+
+    def finish(self, x: Tensor) -> Tensor:
+        """The result is never an operand's memory."""
+        if x.dtype == self.dtype and isinstance(x.origin, Step):
+            return x
+        return self.pointwise(Operation.COPY, self.dtype, in_memory_order(x.strides, x.strides), x)
+
+    def contract(
+        self, a: Tensor, b: Tensor, kept: Collection[str], order: str | None
+    ) -> list[Tensor]:
+        """Ways to multiply a pair, and to sum the labels of both that are not `kept`."""
+        if a.elements < b.elements:
+            a, b = b, a
+        summed = "".join(label for label in a.strides if label in b.strides and label not in kept)
+        return self.products(a, b, summed, order) if summed else self.multiply(a, b, order)
+
+    def multiply(self, a: Tensor, b: Tensor, order: str | None) -> list[Tensor]:
+        """`a` is the larger. The library widens floats as it reads them."""
+        is_wide = order is None or self.wide in (a.dtype, b.dtype)
+        factor = self.wide if is_wide else self.dtype
+        a, b = a if a.dtype in FLOATS else self.cast(a, factor), self.cast(b, factor)
+        dtype = self.wide if order is None else self.dtype
+        ours, theirs = (in_memory_order(x.strides, x.strides) for x in (a, b))
+        theirs = "".join(label for label in theirs if label not in ours)
+        orders = dict.fromkeys([order or ours + theirs, ours + theirs, theirs + ours])
+        return [self.pointwise(Operation.MULTIPLY, dtype, each, a, b) for each in orders]
+
+    def products(self, a: Tensor, b: Tensor, summed: str, order: str | None) -> list[Tensor]:
+        """`a` is the larger. A copy is tried only if what it leaves could beat the best so far."""
+        factor = self.wide if self.wide in (a.dtype, b.dtype) else self.dtype
+        # A product's FP8 result would saturate, which a cast's does not.
+        dtype = self.wide if order is None or factor in FP8 else factor
+        would_wrap = self.operation == Operation.PRODUCT_OF_TRUTHS and self.count(summed) >= 2**31
+        work = self.count(a.strides | b.strides)
+        traffic = a.elements + b.elements + work // self.count(summed)
+        least = (
+            a.cost + b.cost + costs.CALL + work * self.fma + traffic * self.itemsize * costs.BYTE
+        )
+        ways: list[Tensor] = []
+        for copies_a, copies_b in ((False, False), (False, True), (True, False), (True, True)):
+            floor = least
+            for x, is_copied in ((a, copies_a), (b, copies_b)):
+                if is_copied or x.dtype != factor:
+                    floor += costs.least_pass(self.itemsize, x.elements)
+            if any(way.cost <= floor for way in ways):
+                continue
+            inner = in_memory_order(summed, (b if copies_a and not copies_b else a).strides)
+            lefts = self.as_matrices(a, b, inner, factor) if copies_a else [self.cast(a, factor)]
+            rights = self.as_matrices(b, a, inner, factor) if copies_b else [self.cast(b, factor)]
+            for left, right in itertools.product(lefts, rights):
+                ways += self.in_place(left, right, inner, "float32" if would_wrap else dtype, order)
+        return [self.cast(way, dtype) for way in ways]
+
+    def as_matrices(self, x: Tensor, other: Tensor, inner: str, dtype: str) -> list[Tensor]:
+        """Copies of a factor as a dense batch of matrices, which lie either way round."""
+        labels = in_memory_order((label for label in x.strides if label not in inner), x.strides)
+        batch = "".join(label for label in labels if label in other.strides)
+        own = "".join(label for label in labels if label not in other.strides)
+        orders = dict.fromkeys([batch + own + inner, batch + inner + own])
+        return [self.pointwise(Operation.COPY, dtype, each, x) for each in orders]
+
+    def likely_runs(self, labels: str, *tensors: Strides) -> Iterable[str]:
+        """The longest, and the innermost."""
+        runs = self.runs(labels, *tensors) or [""]
+        return dict.fromkeys([max(runs, key=self.count), runs[-1]])
+
+    def in_place(
+        self, a: Tensor, b: Tensor, inner: str, dtype: str, order: str | None
+    ) -> Iterator[Tensor]:
+        """The products that read both factors where they lie."""
+        depths = self.runs(inner, a.strides, b.strides)
+        if len(depths) > 2:
+            return
+        for k, terms in itertools.permutations([*depths, ""][:2]):
+            if k:
+                yield from self.laid_out(a, b, terms, k, dtype, order)
+
+    def laid_out(
+        self, a: Tensor, b: Tensor, terms: str, k: str, dtype: str, order: str | None
+    ) -> Iterator[Tensor]:
+        """The same for one choice of summed runs."""
+        rows = in_memory_order((x for x in a.strides if x not in b.strides), a.strides)
+        columns = in_memory_order((x for x in b.strides if x not in a.strides), b.strides)
+        kept = in_memory_order((x for x in a.strides if x not in terms + k), a.strides) + columns
+        choices: dict[tuple[str, str, str], None] = {}
+        for m in self.likely_runs(rows, a.strides):
+            for n in self.likely_runs(columns, b.strides):
+                batch = "".join(label for label in kept if label not in m + n)
+                choices[batch + m + n, m, n] = choices[batch + n + m, m, n] = None
+        if order is not None:
+            out = self.dense(order)
+            for m in self.likely_runs(rows, a.strides, out):
+                for n in self.likely_runs(columns, b.strides, out):
+                    choices[order, m, n] = None
+        for labels, m, n in choices:
+            # The library's vectors run along n.
+            if m and labels.endswith(m):
+                yield self.product(b, a, (terms, n, m, k), dtype, labels)
+            else:
+                yield self.product(a, b, (terms, m, n, k), dtype, labels)
+
+    def product(
+        self, a: Tensor, b: Tensor, last: tuple[str, ...], dtype: str, order: str
+    ) -> Tensor:
+        """`last` is the runs for the terms, m, n and k."""
+        tensors = (self.dense(order), a.strides, b.strides)
+        in_matrices = "".join(last)
+        batch = self.runs("".join(x for x in order if x not in in_matrices), *tensors)
+        axes = [self.axis(run, *tensors) for run in (*batch, *last)]
+        cost = a.cost + b.cost + costs.product(self.itemsize, self.fma, axes)
+        step = Step(self.operation, (a, b), axes)
+        return Tensor(dtype, tensors[0], self.count(order), step, cost)
+
+    def sum_all_but(self, x: Tensor, kept: Collection[str]) -> Tensor:
+        """Each run of the other labels is summed by a product with ones, the longest first."""
+        while labels := [label for label in x.strides if label not in kept]:
+            run = max(self.runs(in_memory_order(labels, x.strides), x.strides), key=self.count)
+            if self.count(run) > MOST_ONES:
+                x, run = self.split(x, run)
+            factor = self.wide if x.dtype == self.wide else self.dtype
+            ones = self.pointwise(Operation.ONES, factor, run)
+            x = min(self.products(x, ones, run, None), key=lambda way: way.cost)
+        return x
+
+    def split(self, x: Tensor, run: str) -> tuple[Tensor, str]:
+        """Gives a run two new labels, and the inner of those, if its length has a useful factor."""
+        length = self.count(run)
+        size = next((size for size in range(MOST_ONES, 15, -1) if length % size == 0), None)
+        if size is None:
+            return x, run
+        outer, inner = (chr(FIRST_SPARE_LABEL + len(self.sizes) + i) for i in range(2))
+        self.sizes |= {outer: length // size, inner: size}
+        stride = x.strides[run[-1]]
+        strides = {label: step for label, step in x.strides.items() if label not in run}
+        return x._replace(strides=strides | {outer: stride * size, inner: stride}), inner
