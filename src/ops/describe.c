@@ -96,28 +96,13 @@ static MF_NOINLINE mf_status describe_batch(const mf_operator *op, const mf_tens
     return MF_OK;
 }
 
-MF_INLINE bool is_bare(const mf_tensor *tensor, mf_dtype dtype) {
-    return tensor->rank == 2 && tensor->dtype == dtype && !(tensor->flags & MF_OUTPUT_FLAGS);
-}
-
-/* In a copy of the code that is compiled for bare matrices of one type, tells the compiler again
- * what it knew before a call. In the general copy, `bare` is MF_DTYPE_NONE. */
-MF_INLINE void recall(mf_dtype bare, const mf_tensor *tensor) {
-    if (bare && tensor->rank != 2) __builtin_unreachable();
-    if (bare && tensor->dtype != bare) __builtin_unreachable();
-    if (bare && tensor->flags & MF_OUTPUT_FLAGS) __builtin_unreachable();
-}
-
-MF_INLINE mf_status describe_factors(mf_dtype bare, const mf_operator *op, const mf_tensor *a,
-                                     const mf_tensor *b, bool summed, mf_place place,
-                                     mf_problem *problem, mf_result_shape *shape) {
+static mf_status describe_factors(const mf_operator *op, const mf_tensor *a, const mf_tensor *b,
+                                  bool summed, mf_place place, mf_problem *problem,
+                                  mf_result_shape *shape) {
     mf_operand *left = &problem->operands[MF_A];
     mf_operand *right = &problem->operands[MF_B];
     MF_TRY(mf_check_tensor_at(op->name, op->a, a, MF_INPUT_FLAGS, place, &left->span));
-    recall(bare, b);
     MF_TRY(mf_check_tensor_at(op->name, op->b, b, MF_WEIGHT_FLAGS, place, &right->span));
-    recall(bare, a);
-    recall(bare, b);
     MF_TRY(check_rank(op, op->a, a, op->a_rank));
     MF_TRY(check_rank(op, op->b, b, op->b_rank));
     if (op->b_transposed && b->rank > 2) return refuse_rank(op, op->b, b, "1 or 2 axes");
@@ -128,8 +113,8 @@ MF_INLINE mf_status describe_factors(mf_dtype bare, const mf_operator *op, const
     int n_axis = b->rank - (op->b_transposed ? 2 : 1);
     left->dtype = a->dtype;
     right->dtype = b->dtype;
-    left->flags = bare ? 0 : mf_factor_flags(a);
-    right->flags = bare ? 0 : mf_factor_flags(b);
+    left->flags = mf_factor_flags(a);
+    right->flags = mf_factor_flags(b);
     problem->k = a->sizes[a->rank - 1];
     problem->packed.isa = MF_ISA_BEST;
     if (b->flags & MF_PACKED) MF_TRY(read_packed(op, b, k_axis, n_axis, summed, problem));
@@ -165,29 +150,25 @@ static MF_NOINLINE mf_status describe_new_out(const mf_operator *op, mf_dtype dt
     return MF_OK;
 }
 
-MF_INLINE mf_status describe_out(mf_dtype bare, const mf_operator *op, const mf_tensor *out,
-                                 const mf_tensor *a, const mf_tensor *b, bool scaled,
-                                 mf_place place, const mf_result_shape *shape, mf_call *call) {
+static mf_status describe_out(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
+                              const mf_tensor *b, bool scaled, mf_place place,
+                              const mf_result_shape *shape, mf_call *call) {
     mf_problem *problem = &call->problem;
     mf_operand *operand = &problem->operands[MF_OUT];
-    recall(bare, out);
     MF_TRY(mf_check_out(op->name, out, place, &operand->span));
-    recall(bare, out);
     mf_product_types types = {out->dtype, mf_types[out->dtype].accumulator};
-    if (op->types > MF_ANY_TYPES || scaled || mf_is_quantized(problem) ||
-        (!bare && (out->dtype != a->dtype || b->dtype != a->dtype)))
+    if (op->types > MF_ANY_TYPES || scaled || mf_is_quantized(problem) || out->dtype != a->dtype ||
+        b->dtype != a->dtype)
         MF_TRY(mf_find_types(op, a, b, out->dtype, scaled, &types));
     problem->math = types.math;
     operand->dtype = types.result;
 
-    recall(bare, out);
     if (mf_is_to_be_made(out)) {
         MF_TRY(describe_new_out(op, types.result, shape, call));
         out = &call->result;
     } else {
         MF_TRY(mf_check_fit(op->name, out, operand->span, shape->rank, shape->sizes));
     }
-    recall(bare, out);
     call->data[MF_OUT] = out->data;
     call->empty = operand->span.high == 0;
     if (!call->empty) mf_bind_like_result(operand, out, shape, problem->batch_rank);
@@ -211,26 +192,26 @@ MF_INLINE void begin_without_epilogue(const mf_operator *op, const mf_tensor *a,
 mf_status mf_describe_factors(const mf_operator *op, const mf_tensor *a, const mf_tensor *b,
                               mf_result_shape *shape, mf_call *call) {
     call->place = mf_place_of(a, op->a);
-    MF_TRY(describe_factors(MF_DTYPE_NONE, op, a, b, false, call->place, &call->problem, shape));
+    MF_TRY(describe_factors(op, a, b, false, call->place, &call->problem, shape));
     begin_without_epilogue(op, a, b, call);
     return MF_OK;
 }
 
 mf_status mf_describe_out(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
                           const mf_tensor *b, const mf_result_shape *shape, mf_call *call) {
-    return describe_out(MF_DTYPE_NONE, op, out, a, b, false, call->place, shape, call);
+    return describe_out(op, out, a, b, false, call->place, shape, call);
 }
 
-MF_INLINE mf_status describe(mf_dtype bare, const mf_operator *op, const mf_tensor *out,
-                             const mf_tensor *a, const mf_tensor *b,
-                             const mf_product_options *options, mf_call *call) {
+mf_status mf_describe_product(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
+                              const mf_tensor *b, const mf_product_options *options,
+                              mf_call *call) {
     mf_problem *problem = &call->problem;
     mf_result_shape shape;
     if (options) MF_TRY(MF_CHECK_RESERVED(op->name, "the options", options));
-    mf_place place = call->place = mf_place_of(bare ? NULL : a, op->a);
-    MF_TRY(describe_factors(bare, op, a, b, options && options->sum_batch, place, problem, &shape));
-    MF_TRY(describe_out(bare, op, out, a, b, options && (options->scale_a || options->scale_b),
-                        place, &shape, call));
+    mf_place place = call->place = mf_place_of(a, op->a);
+    MF_TRY(describe_factors(op, a, b, options && options->sum_batch, place, problem, &shape));
+    MF_TRY(describe_out(op, out, a, b, options && (options->scale_a || options->scale_b), place,
+                        &shape, call));
     if (place.device) {
         MF_TRY(mf_check_device_types(op, a, b));
         problem->fast_sums = options && options->use_fast_accum;
@@ -238,28 +219,9 @@ MF_INLINE mf_status describe(mf_dtype bare, const mf_operator *op, const mf_tens
     begin_without_epilogue(op, a, b, call);
     if (problem->terms == 0) problem->k = 0;
     static const mf_product_options defaults;
-    bool negated = !bare && !mf_is_integer(a->dtype) && (a->flags ^ b->flags) & MF_NEGATE;
+    bool negated = !mf_is_integer(a->dtype) && (a->flags ^ b->flags) & MF_NEGATE;
     if (options || negated)
         MF_TRY(mf_describe_epilogue(op, options ? options : &defaults, negated, &shape, call));
     mf_complete_call(call);
     return MF_OK;
-}
-
-static MF_NOINLINE mf_status describe_any(const mf_operator *op, const mf_tensor *out,
-                                          const mf_tensor *a, const mf_tensor *b,
-                                          const mf_product_options *options, mf_call *call) {
-    return describe(MF_DTYPE_NONE, op, out, a, b, options, call);
-}
-
-mf_status mf_describe_product(const mf_operator *op, const mf_tensor *out, const mf_tensor *a,
-                              const mf_tensor *b, const mf_product_options *options,
-                              mf_call *call) {
-    /* The same code, compiled for three bare matrices, has no loops and takes half the time. */
-    if (out && a && b && !a->device) {
-        if (is_bare(out, MF_F32) && is_bare(a, MF_F32) && is_bare(b, MF_F32))
-            return describe(MF_F32, op, out, a, b, options, call);
-        if (is_bare(out, MF_F64) && is_bare(a, MF_F64) && is_bare(b, MF_F64))
-            return describe(MF_F64, op, out, a, b, options, call);
-    }
-    return describe_any(op, out, a, b, options, call);
 }

@@ -22,6 +22,10 @@ typedef struct mf_operator {
     const char *const *steps; /* names for the steps' tensors, or NULL to count them */
 } mf_operator;
 
+/* The general product, under the names that mf_product and plans give its arguments. */
+#define MF_GENERAL_PRODUCT(function) \
+    { .name = (function), .a = "a", .b = "b", .addend = "addend", .types = MF_ANY_TYPES }
+
 typedef struct mf_call {
     mf_problem problem;
     mf_place place;

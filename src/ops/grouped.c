@@ -199,7 +199,9 @@ mf_status mf_grouped_mm(const mf_context *context, mf_tensor *out, const mf_tens
     MF_TRY(describe(&self, out));
     if (!options->offs) {
         mf_complete_call(&self.call);
-        return mf_run_call(context, &self.call, out);
+        mf_schedule schedule;
+        mf_schedule_call(context, &self.call, &schedule);
+        return mf_run_call(context, &self.call, &schedule, out);
     }
     self.groups.cut = mat_b->rank == 3   ? MF_CUT_ROWS
                       : mat_a->rank == 3 ? MF_CUT_COLUMNS

@@ -74,11 +74,11 @@ static MF_NOINLINE mf_status run_any(const mf_plan *plan, void *out, const void 
     for (int i = call->empty ? MF_FIRST_EXTRA : 0; i < problem->operand_count; i++)
         if (!mf_is_address(data[i], mf_types[problem->operands[i].dtype].alignment))
             return refuse_address(plan, i, data[i]);
-    if (call->place.device) return mf_device_product(&plan->context, call->place, problem, data);
-    if (call->empty) return mf_run_empty(problem, data);
-    if (problem->packed.isa) MF_TRY(check_packed(&problem->packed, b));
-    data[MF_B] = mf_elements_of_b(problem, data[MF_B]);
-    return mf_run_product(&plan->context, problem, &plan->schedule, data);
+    if (problem->packed.isa && !call->empty) {
+        MF_TRY(check_packed(&problem->packed, b));
+        data[MF_B] = mf_elements_of_b(problem, b);
+    }
+    return mf_run_at(&plan->context, call, &plan->schedule, data);
 }
 
 mf_status mf_plan_run(const mf_plan *plan, void *out, const void *a, const void *b,

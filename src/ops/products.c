@@ -1,5 +1,5 @@
 /* The product operators. Each only names its arguments and fills in the general product. */
-#include "ops/run.h"
+#include "ops/cache.h"
 
 mf_status mf_product(const mf_context *context, mf_tensor *out, const mf_tensor *a,
                      const mf_tensor *b, const mf_product_options *options) {

@@ -94,31 +94,10 @@ mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
     return status;
 }
 
-MF_INLINE mf_status schedule_and_run(const mf_context *context, mf_call *call) {
-    if (MF_UNLIKELY(call->place.device))
-        return mf_device_product(context, call->place, &call->problem, call->data);
-    if (call->empty) return mf_run_empty(&call->problem, call->data);
-    mf_schedule schedule;
-    mf_cpu_schedule(context, &call->problem, &schedule);
-    return mf_run_product(context, &call->problem, &schedule, call->data);
-}
-
-MF_INLINE mf_status run_call(const mf_context *context, mf_call *call, mf_tensor *out) {
-    if (!mf_is_to_be_made(out)) return schedule_and_run(context, call);
-    MF_TRY(mf_allocate_result(call->problem.function, context, &call->result));
-    call->data[MF_OUT] = call->result.data;
-    return mf_hand_over(schedule_and_run(context, call), &call->result, out);
-}
-
-mf_status mf_run_call(const mf_context *context, mf_call *call, mf_tensor *out) {
-    return run_call(context, call, out);
-}
-
-mf_status mf_call_operator(const mf_operator *op, const mf_context *context, mf_tensor *out,
-                           const mf_tensor *a, const mf_tensor *b,
-                           const mf_product_options *options) {
-    mf_call call;
-    MF_TRY(mf_begin_call(op->name, &context));
-    MF_TRY(mf_describe_product(op, out, a, b, options, &call));
-    return run_call(context, &call, out);
+mf_status mf_run_into_new_out(const mf_context *context, mf_call *call, const mf_schedule *schedule,
+                              mf_tensor *out) {
+    mf_tensor result = call->result;
+    MF_TRY(mf_allocate_result(call->problem.function, context, &result));
+    call->data[MF_OUT] = result.data;
+    return mf_hand_over(mf_run_at(context, call, schedule, call->data), &result, out);
 }

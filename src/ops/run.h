@@ -23,20 +23,28 @@ MF_INLINE mf_status mf_run_product(const mf_context *context, const mf_problem *
     return mf_cpu_run(context, problem, schedule, data);
 }
 
-/* All that there is to do for a result with no elements. */
-MF_INLINE mf_status mf_run_empty(const mf_problem *problem, char *const data[]) {
+/* Only a call on the CPU whose result has elements needs a schedule. */
+MF_INLINE void mf_schedule_call(const mf_context *context, mf_call *call, mf_schedule *schedule) {
+    if (!call->empty && !call->place.device) mf_cpu_schedule(context, &call->problem, schedule);
+}
+
+/* Runs a call that has been scheduled, on these addresses. */
+MF_INLINE mf_status mf_run_at(const mf_context *context, const mf_call *call,
+                              const mf_schedule *schedule, char *const data[]) {
+    const mf_problem *problem = &call->problem;
+    if (MF_UNLIKELY(call->place.device))
+        return mf_device_product(context, call->place, problem, data);
+    if (!MF_UNLIKELY(call->empty)) return mf_run_product(context, problem, schedule, data);
     if (problem->amax) *(float *)data[problem->amax] = 0;
     return MF_OK;
 }
 
-/* The general product, under the names that mf_product and plans give its arguments. */
-#define MF_GENERAL_PRODUCT(function) \
-    { .name = (function), .a = "a", .b = "b", .addend = "addend", .types = MF_ANY_TYPES }
+mf_status mf_run_into_new_out(const mf_context *context, mf_call *call, const mf_schedule *schedule,
+                              mf_tensor *out);
 
-/* Allocates out if need be, schedules and runs. */
-mf_status mf_run_call(const mf_context *context, mf_call *call, mf_tensor *out);
-
-/* The same, after it has checked and described the call. */
-mf_status mf_call_operator(const mf_operator *op, const mf_context *context, mf_tensor *out,
-                           const mf_tensor *a, const mf_tensor *b,
-                           const mf_product_options *options);
+/* The same on its own addresses, once it has allocated out if need be. */
+MF_INLINE mf_status mf_run_call(const mf_context *context, mf_call *call,
+                                const mf_schedule *schedule, mf_tensor *out) {
+    return mf_is_to_be_made(out) ? mf_run_into_new_out(context, call, schedule, out)
+                                 : mf_run_at(context, call, schedule, call->data);
+}

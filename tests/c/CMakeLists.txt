@@ -55,6 +55,7 @@ target_link_options(test_faults PRIVATE
   LINKER:--wrap=posix_memalign,--wrap=free,--wrap=pthread_create)
 target_link_options(test_memory PRIVATE
   LINKER:--wrap=posix_memalign,--wrap=free,--wrap=mf_nanoseconds)
+target_link_options(test_plan_cache PRIVATE LINKER:--wrap=mf_describe_product)
 # By default TSan waits a second at every exit.
 set_tests_properties(test_faults PROPERTIES ENVIRONMENT TSAN_OPTIONS=atexit_sleep_ms=0)
 

@@ -92,20 +92,14 @@ void mf_team_run(const mf_executor *executor, int size, int64_t count, mf_task *
     for (int64_t index = 0; index < count; index++) task(argument, index, 0);
 }
 
-static atomic_int default_threads;
-
-int mf_cpu_threads(const mf_context *context) {
-    if (context->threads) return context->threads;
-    int threads = atomic_load_explicit(&default_threads, memory_order_relaxed);
-    return threads ? threads : mf_machine_get()->threads;
-}
+atomic_int mf_default_threads;
 
 mf_status mf_set_num_threads(int threads) {
     if (threads < 0 || threads > MF_MAX_THREADS)
         return MF_FAIL(threads < 0 ? MF_ERROR_VALUE : MF_ERROR_LIMIT, "set_num_threads",
                        "threads is %d, but must be from 1 to %d, or 0 for the default", threads,
                        MF_MAX_THREADS);
-    atomic_store_explicit(&default_threads, threads, memory_order_relaxed);
+    atomic_store_explicit(&mf_default_threads, threads, memory_order_relaxed);
     return MF_OK;
 }
 

@@ -15,8 +15,15 @@ typedef void mf_task(void *argument, int64_t index, int member);
 void mf_team_run(const mf_executor *executor, int size, int64_t count, mf_task *task,
                  void *argument);
 
+/* What mf_set_num_threads was given. */
+extern MF_HIDDEN atomic_int mf_default_threads;
+
 /* The most threads that a call with this context uses. */
-int mf_cpu_threads(const mf_context *context);
+static inline int mf_cpu_threads(const mf_context *context) {
+    if (context->threads) return context->threads;
+    int threads = atomic_load_explicit(&mf_default_threads, memory_order_relaxed);
+    return threads ? threads : mf_machine_get()->threads;
+}
 
 /* As many threads as have enough to do. */
 MF_INLINE int mf_team_size(const mf_context *context, double cycles) {

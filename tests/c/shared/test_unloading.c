@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -75,10 +76,44 @@ static void test_no_fork_handler_outlives_the_library(void **state) {
     assert_int_equal(status, 0);
 }
 
+typedef struct caller {
+    __typeof__(cblas_sgemm) *sgemm;
+    pthread_barrier_t barrier;
+    float result;
+} caller;
+
+static void *call_and_outlive(void *argument) {
+    caller *self = argument;
+    for (int i = 0; i < ROUNDS; i++)
+        self->sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, 1, 1, 1, 1, &(float){2}, 1,
+                    &(float){3}, 1, 1, &self->result, 1);
+    for (int i = 0; i < 2; i++) pthread_barrier_wait(&self->barrier);
+    return NULL;
+}
+
+/* Its exit would give its plan cache back to the library. */
+static void test_a_calling_thread_may_outlive_the_library(void **state) {
+    (void)state;
+    void *library = dlopen(BLAS_FILE, RTLD_NOW);
+    assert_non_null(library);
+    caller self = {.sgemm = (__typeof__(cblas_sgemm) *)dlsym(library, "cblas_sgemm")};
+    pthread_t thread;
+    assert_int_equal(pthread_barrier_init(&self.barrier, NULL, 2), 0);
+    assert_int_equal(pthread_create(&thread, NULL, call_and_outlive, &self), 0);
+    pthread_barrier_wait(&self.barrier);
+    assert_int_equal(dlclose(library), 0);
+    assert_null(dlopen(LIBRARY_FILE, RTLD_NOW | RTLD_NOLOAD));
+    pthread_barrier_wait(&self.barrier);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    pthread_barrier_destroy(&self.barrier);
+    assert_true(self.result == 6 * ROUNDS);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_unloading_leaves_no_thread_and_no_memory),
         cmocka_unit_test(test_no_fork_handler_outlives_the_library),
+        cmocka_unit_test(test_a_calling_thread_may_outlive_the_library),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
