@@ -27,9 +27,9 @@ add_library(matfuse_objects OBJECT ${sources})
 target_link_libraries(matfuse_objects PRIVATE matfuse_private)
 if(MATFUSE_X86)
   # GCC would clear a struct with `rep stos`, which is slower to start than a call on Zen 5.
-  target_compile_options(matfuse_objects PRIVATE
-    $<$<C_COMPILER_ID:GNU>:-mmemset-strategy=libcall:-1:noalign>)
+  set(quick_clearing $<$<C_COMPILER_ID:GNU>:-mmemset-strategy=libcall:-1:noalign>)
 endif()
+target_compile_options(matfuse_objects PRIVATE ${quick_clearing})
 
 matfuse_add_kernels(portable portable kernels/vector/portable.h)
 matfuse_add_kernels(portable_fma portable_fma kernels/vector/portable.h BASE portable
@@ -56,6 +56,8 @@ target_link_options(matfuse PRIVATE LINKER:-Bsymbolic-functions)
 file(GLOB blas_sources CONFIGURE_DEPENDS src/blas/*.c)
 add_library(matfuse_blas SHARED ${blas_sources})
 target_link_libraries(matfuse_blas PUBLIC matfuse PRIVATE matfuse_private ${CMAKE_DL_LIBS})
+# A vector load of arguments that have just been stored one by one stalls.
+target_compile_options(matfuse_blas PRIVATE -fno-tree-slp-vectorize ${quick_clearing})
 # With --as-needed, a linker would drop the library from a program that calls it only through LAPACK.
 target_link_options(matfuse_blas INTERFACE
   LINKER:--push-state,--no-as-needed,$<TARGET_LINKER_FILE:matfuse::blas>,--pop-state)

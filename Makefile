@@ -149,6 +149,8 @@ bench: bench-setup build/bench/calls build/bench/threads build/bench/types build
 	build/bench/calls
 	build/bench/epilogues
 	build/torch/bin/python bench/calls.py
+	build/torch/bin/python bench/gram.py --threads 1
+	build/torch/bin/python bench/gram.py --threads 2
 	build/bench/threads
 	build/bench/graphs
 	build/bench/blas $(BUILD)/libmatfuse_blas.so build/peers/lib/libopenblas.so.0 build/peers/lib/libmkl_rt.so

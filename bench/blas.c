@@ -56,6 +56,10 @@ static void dgemm(void *routine, int n, int form) {
          n);
 }
 
+static void dsyrk(void *routine, int n, int form) {
+    AS(cblas_dsyrk)(CblasRowMajor, CblasUpper, form_of(form), n, n, 1, data.a, n, 0, data.c, n);
+}
+
 typedef struct blas_case {
     const char *label, *symbol;
     caller *call;
@@ -80,6 +84,9 @@ static const blas_case cases[] = {
     {"sgemm 32 nt", "cblas_sgemm", sgemm, 32, 1},
     {"sgemm 64 nn", "cblas_sgemm", sgemm, 64, 0},
     {"sgemm 100 nn", "cblas_sgemm", sgemm, 100, 0},
+    {"dsyrk 8 t", "cblas_dsyrk", dsyrk, 8, 1},
+    {"dsyrk 64 n", "cblas_dsyrk", dsyrk, 64, 0},
+    {"dsyrk 300 t", "cblas_dsyrk", dsyrk, 300, 1},
 };
 
 static void require(bool passed, const char *culprit, const char *message) {

@@ -20,6 +20,9 @@ typedef enum CBLAS_TRANSPOSE {
     CblasConjNoTrans = 114,
 } CBLAS_TRANSPOSE;
 
+/* The triangle of a result that is written. */
+typedef enum CBLAS_UPLO { CblasUpper = 121, CblasLower = 122 } CBLAS_UPLO;
+
 /* A program may define this, to hear of bad arguments. `position` counts from 1. */
 MF_API void cblas_xerbla(int position, const char *routine, const char *format, ...);
 
@@ -44,6 +47,19 @@ MF_API void cblas_cgemv(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans, int m, int n
 MF_API void cblas_zgemv(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans, int m, int n, const void *alpha,
                         const void *a, int lda, const void *x, int incx, const void *beta, void *y,
                         int incy);
+
+/* One triangle of c = alpha * trans(a) @ trans(a).T + beta * c, for a `c` of n x n. A complex `a`
+ * cannot be conjugated. */
+MF_API void cblas_ssyrk(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k,
+                        float alpha, const float *a, int lda, float beta, float *c, int ldc);
+MF_API void cblas_dsyrk(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k,
+                        double alpha, const double *a, int lda, double beta, double *c, int ldc);
+MF_API void cblas_csyrk(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k,
+                        const void *alpha, const void *a, int lda, const void *beta, void *c,
+                        int ldc);
+MF_API void cblas_zsyrk(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k,
+                        const void *alpha, const void *a, int lda, const void *beta, void *c,
+                        int ldc);
 
 /* c = alpha * trans_a(a) @ trans_b(b) + beta * c, for a `c` of m x n. */
 MF_API void cblas_sgemm(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b,

@@ -48,6 +48,18 @@ GEMM(cblas_dgemm, MF_F64, double, double)
 GEMM(cblas_cgemm, MF_C64, void, const void *)
 GEMM(cblas_zgemm, MF_C128, void, const void *)
 
+#define SYRK(name, dtype, T, S)                                                                    \
+    void name(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k, S alpha,  \
+              const T *a, int lda, S beta, T *c, int ldc) {                                        \
+        mf_blas_syrk(                                                                              \
+            #name, dtype,                                                                          \
+            &(mf_syrk){layout, uplo, trans, n, k, ADDRESS(alpha), a, lda, ADDRESS(beta), c, ldc}); \
+    }
+SYRK(cblas_ssyrk, MF_F32, float, float)
+SYRK(cblas_dsyrk, MF_F64, double, double)
+SYRK(cblas_csyrk, MF_C64, void, const void *)
+SYRK(cblas_zsyrk, MF_C128, void, const void *)
+
 #define STRIDED(name, dtype, T, S)                                                                 \
     void name(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b, int m, int n, \
               int k, S alpha, const T *a, int lda, int stride_a, const T *b, int ldb,              \

@@ -12,6 +12,11 @@ static int form_of(const char *letter) {
     }
 }
 
+static int triangle_of(const char *letter) {
+    int lower_case = *letter | 0x20;
+    return lower_case == 'u' ? CblasUpper : lower_case == 'l' ? CblasLower : 0;
+}
+
 double ddot_(const int *n, const double *x, const int *incx, const double *y, const int *incy) {
     double result = 0;
     mf_blas_dot("DDOT  ", MF_F64, *n, x, *incx, y, *incy, false, &result);
@@ -43,3 +48,15 @@ GEMM(sgemm_, "SGEMM ", MF_F32)
 GEMM(dgemm_, "DGEMM ", MF_F64)
 GEMM(cgemm_, "CGEMM ", MF_C64)
 GEMM(zgemm_, "ZGEMM ", MF_C128)
+
+#define SYRK(name, label, dtype)                                                                  \
+    void name(const char *uplo, const char *trans, const int *n, const int *k, const void *alpha, \
+              const void *a, const int *lda, const void *beta, void *c, const int *ldc) {         \
+        mf_blas_syrk(label, dtype,                                                                \
+                     &(mf_syrk){CblasColMajor, triangle_of(uplo), form_of(trans), *n, *k, alpha,  \
+                                a, *lda, beta, c, *ldc});                                         \
+    }
+SYRK(ssyrk_, "SSYRK ", MF_F32)
+SYRK(dsyrk_, "DSYRK ", MF_F64)
+SYRK(csyrk_, "CSYRK ", MF_C64)
+SYRK(zsyrk_, "ZSYRK ", MF_C128)

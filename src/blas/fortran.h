@@ -20,3 +20,8 @@ typedef void mf_fortran_gemm(const char *trans_a, const char *trans_b, const int
                              const void *b, const int *ldb, const void *beta, void *c,
                              const int *ldc);
 MF_API mf_fortran_gemm sgemm_, dgemm_, cgemm_, zgemm_;
+
+typedef void mf_fortran_syrk(const char *uplo, const char *trans, const int *n, const int *k,
+                             const void *alpha, const void *a, const int *lda, const void *beta,
+                             void *c, const int *ldc);
+MF_API mf_fortran_syrk ssyrk_, dsyrk_, csyrk_, zsyrk_;

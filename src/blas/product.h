@@ -1,4 +1,4 @@
-/* The one product that every routine is a case of, and how it reaches libmatfuse. */
+/* The one product that every routine is a case of. */
 #pragma once
 
 #include "core/compiler.h"
@@ -48,12 +48,6 @@ static inline void mf_blas_place(mf_blas_product *product, const void *a, const 
     product->b.data = (char *)b;
     product->c.data = c;
 }
-
-/* These fail only if results overlap, or a matrix is past the limits and so cannot exist. The
- * second has an address for each matrix. */
-mf_status mf_blas_multiply(const mf_blas_product *product);
-mf_status mf_blas_multiply_each(mf_blas_product product, const void *const *a, const void *const *b,
-                                void *const *c);
 
 /* Plain loops, for when libmatfuse cannot run: a BLAS routine has no way to fail. */
 MF_COLD void mf_blas_multiply_slowly(const mf_blas_product *product);

@@ -1,11 +1,24 @@
 #include "blas/routines.h"
 
-#include "blas/product.h"
+#include "blas/call.h"
+#include "blas/triangle.h"
 
 /* Positions among CBLAS's arguments. */
 enum { LAYOUT = 1, TRANS_A, TRANS_B, M, N, K, ALPHA, A, LDA, B, LDB, BETA, C, LDC, GROUPS, SIZES };
 enum { STRIDE_A = LDA + 1, STRIDE_B = LDB + 2, STRIDE_C = LDC + 3, BATCH_SIZE };
 enum { GEMV_TRANS = 2, GEMV_M, GEMV_N, GEMV_ALPHA, GEMV_A, GEMV_LDA, X, INCX, GEMV_BETA, Y, INCY };
+enum {
+    UPLO = 2,
+    SYRK_TRANS,
+    SYRK_N,
+    SYRK_K,
+    SYRK_ALPHA,
+    SYRK_A,
+    SYRK_LDA,
+    SYRK_BETA,
+    SYRK_C,
+    SYRK_LDC
+};
 enum { DOT_N = 2, DOT_X, DOT_Y = DOT_X + 2, DOT_RESULT = DOT_Y + 2 };
 
 static bool is_layout(int layout) { return layout == CblasRowMajor || layout == CblasColMajor; }
@@ -35,13 +48,13 @@ static mf_blas_matrix vector_of(const void *data, mf_dtype dtype, int length, in
 }
 
 /* A factor that does not count is not read, and then needs no address. */
-static void set_scalars(mf_blas_product *product, const void *alpha, const void *beta) {
+MF_INLINE void set_scalars(mf_blas_product *product, const void *alpha, const void *beta) {
     product->alpha = mf_blas_load(product->dtype, alpha);
     product->beta = mf_blas_load(product->dtype, beta);
     if (product->alpha == 0) product->k = 0;
 }
 
-static bool has_work(const mf_blas_product *product) {
+MF_INLINE bool has_work(const mf_blas_product *product) {
     return product->count && product->m && product->n && (product->k || product->beta != 1);
 }
 
@@ -75,7 +88,7 @@ MF_INLINE int describe_gemm(mf_dtype dtype, const mf_gemm *given, int count,
 }
 
 /* Returns one of the three positions if that matrix is needed and has no address, or else 0. */
-static int find_null(const mf_blas_product *product, int a, int b, int c) {
+MF_INLINE int find_null(const mf_blas_product *product, int a, int b, int c) {
     if (!has_work(product)) return 0;
     if (product->k && !product->a.data) return a;
     if (product->k && !product->b.data) return b;
@@ -214,8 +227,47 @@ void mf_blas_gemv(const char *name, mf_dtype dtype, const mf_gemv *given) {
     if (bad) mf_blas_refuse(name, bad, mirrored ? GEMV_M + GEMV_N - bad : bad);
 }
 
-void mf_blas_dot(const char *name, mf_dtype dtype, int n, const void *x, int incx, const void *y,
-                 int incy, bool conjugate, void *result) {
+static int run_syrk(mf_dtype dtype, const mf_syrk *given) {
+    int layout = given->layout;
+    int64_t n = given->n;
+    if (!is_layout(layout)) return LAYOUT;
+    if (given->uplo != CblasUpper && given->uplo != CblasLower) return UPLO;
+    if (!is_form(given->trans) || (mf_blas_is_complex(dtype) && given->trans >= CblasConjTrans))
+        return SYRK_TRANS;
+    if (n < 0) return SYRK_N;
+    if (given->k < 0) return SYRK_K;
+    if (!given->alpha) return SYRK_ALPHA;
+    if (!is_leading_size(given->lda, layout, given->trans, given->n, given->k)) return SYRK_LDA;
+    if (!given->beta) return SYRK_BETA;
+    if (given->ldc < n) return SYRK_LDC;
+    /* The result is symmetric, so a column-major one is the other triangle of a row-major one. */
+    mf_blas_matrix a = matrix_of(given->a, given->lda, layout, given->trans);
+    mf_blas_product product = {.dtype = dtype,
+                               .count = 1,
+                               .m = n,
+                               .n = n,
+                               .k = given->k,
+                               .a = a,
+                               .b = {.data = a.data, .row = a.column, .column = a.row},
+                               .c = {.data = given->c, .row = given->ldc, .column = 1}};
+    set_scalars(&product, given->alpha, given->beta);
+    int bad = find_null(&product, SYRK_A, SYRK_A, SYRK_C);
+    if (bad || !has_work(&product)) return bad;
+    /* libmatfuse sees only the blocks, so its limit on a matrix is checked before the first. */
+    const int64_t most = INT64_C(1) << 56;
+    if (n * given->ldc > most || (product.k && n * a.row + product.k * a.column > most))
+        return SYRK_N;
+    mf_blas_multiply_triangle(&product, (given->uplo == CblasLower) == (layout == CblasRowMajor));
+    return 0;
+}
+
+void mf_blas_syrk(const char *name, mf_dtype dtype, const mf_syrk *given) {
+    int bad = run_syrk(dtype, given);
+    if (bad) mf_blas_refuse(name, bad, bad);
+}
+
+void mf_blas_any_dot(const char *name, mf_dtype dtype, int n, const void *x, int incx,
+                     const void *y, int incy, bool conjugate, void *result) {
     mf_blas_matrix left = vector_of(x, dtype, n, incx);
     mf_blas_product product = {.dtype = dtype,
                                .count = 1,

@@ -5,6 +5,7 @@
 #include "core/compiler.h"
 #include "matfuse.h"
 #include "matfuse/cblas.h"
+#include "ops/lone_dot.h"
 
 typedef struct mf_gemm {
     int layout, trans_a, trans_b, m, n, k;
@@ -47,12 +48,29 @@ typedef struct mf_gemv {
     int incy;
 } mf_gemv;
 
+typedef struct mf_syrk {
+    int layout, uplo, trans, n, k;
+    const void *alpha, *a;
+    int lda;
+    const void *beta;
+    void *c;
+    int ldc;
+} mf_syrk;
+
 void mf_blas_gemm(const char *name, mf_dtype dtype, const mf_gemm *given);
 void mf_blas_gemm_strided(const char *name, mf_dtype dtype, const mf_gemm *given, mf_strided batch);
 void mf_blas_gemm_groups(const char *name, mf_dtype dtype, const mf_groups *given);
 void mf_blas_gemv(const char *name, mf_dtype dtype, const mf_gemv *given);
-void mf_blas_dot(const char *name, mf_dtype dtype, int n, const void *x, int incx, const void *y,
-                 int incy, bool conjugate, void *result);
+void mf_blas_syrk(const char *name, mf_dtype dtype, const mf_syrk *given);
+void mf_blas_any_dot(const char *name, mf_dtype dtype, int n, const void *x, int incx,
+                     const void *y, int incy, bool conjugate, void *result);
+
+/* A vector with a negative step starts at its other end, which the general way sees to. */
+MF_INLINE void mf_blas_dot(const char *name, mf_dtype dtype, int n, const void *x, int incx,
+                           const void *y, int incy, bool conjugate, void *result) {
+    if ((incx | incy) < 0 || !mf_private_lone_dot(dtype, n, x, incx, y, incy, conjugate, result))
+        mf_blas_any_dot(name, dtype, n, x, incx, y, incy, conjugate, result);
+}
 
 /* Fortran's names are in upper case. */
 static inline bool mf_is_cblas(const char *name) { return name[0] == 'c'; }

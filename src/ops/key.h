@@ -61,9 +61,10 @@ MF_INLINE bool mf_key_tensor(mf_key_walk *walk, const mf_tensor *tensor) {
         *walk->word = (uint64_t)mf_types[tensor->dtype].alignment - 1;
     }
     uint64_t misaligned = *walk->word++ & (uintptr_t)tensor->data;
+    /* Neighbours would be paired in one load, which stalls if they have just been stored apart. */
     if (misaligned | tensor->reserved[0] | tensor->reserved[1] | tensor->reserved[2] ||
-        !mf_key_pair(walk, (uint32_t)tensor->dtype, (uint32_t)tensor->rank) ||
-        !mf_key_pair(walk, tensor->flags, tensor->device) ||
+        !mf_key_pair(walk, (uint32_t)tensor->dtype, tensor->flags) ||
+        !mf_key_pair(walk, (uint32_t)tensor->rank, tensor->device) ||
         !mf_key_word(walk, 2 * (uint64_t)(uint32_t)tensor->device_index + !tensor->data))
         return false;
     MF_UNROLL

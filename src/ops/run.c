@@ -83,13 +83,20 @@ mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
     memcpy(redirected, data, (size_t)problem->operand_count * sizeof *data);
     _Atomic int32_t amax = 0; /* the bits of an f32, which threads raise */
     if (problem->amax) redirected[problem->amax] = (char *)&amax;
-    mf_status status = mf_out_may_share_elements(problem, data)
-                           ? run_through_temporary(context, problem, schedule, redirected)
-                           : mf_cpu_run(context, problem, schedule, redirected);
+    const mf_method *method = schedule->method;
+    mf_status status = MF_OK;
+    if (mf_out_may_share_elements(problem, data)) {
+        status = run_through_temporary(context, problem, schedule, redirected);
+    } else if (mf_may_be_gram(problem, data) && mf_method_gram.accepts(problem, schedule)) {
+        method = &mf_method_gram;
+        status = method->run(context, problem, schedule, redirected);
+    } else {
+        status = mf_cpu_run(context, problem, schedule, redirected);
+    }
     if (problem->amax && status == MF_OK)
         memcpy(data[problem->amax], &(int32_t){amax}, sizeof(float));
     if (mf_leave(context, &entry) && status == MF_OK)
-        mf_log_product(problem, schedule->set->name, schedule->method->name, schedule->threads,
+        mf_log_product(problem, schedule->set->name, method->name, schedule->threads,
                        entry.seconds);
     return status;
 }

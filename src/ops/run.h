@@ -2,6 +2,7 @@
  * and the log. */
 #pragma once
 
+#include "cpu/product/gram.h"
 #include "cpu/product/schedule.h"
 #include "ops/describe.h"
 
@@ -12,13 +13,15 @@ void mf_log_product(const mf_problem *problem, const char *kernels, const char *
 mf_status mf_device_product(const mf_context *context, mf_place place, const mf_problem *problem,
                             char *const data[]);
 
-/* mf_run_product, for a call that overlaps, has an amax, flushes subnormal numbers or is logged. */
+/* mf_run_product, for a call that overlaps, has an amax, flushes subnormal numbers, is logged, or
+ * may be a Gram matrix. */
 mf_status mf_run_with_care(const mf_context *context, const mf_problem *problem,
                            const mf_schedule *schedule, char *const data[]);
 
 MF_INLINE mf_status mf_run_product(const mf_context *context, const mf_problem *problem,
                                    const mf_schedule *schedule, char *const data[]) {
-    if (MF_UNLIKELY(mf_needs_care(context) || problem->amax || mf_out_overlaps(problem, data)))
+    if (MF_UNLIKELY(mf_needs_care(context) || problem->amax || mf_out_overlaps(problem, data) ||
+                    mf_may_be_gram(problem, data)))
         return mf_run_with_care(context, problem, schedule, data);
     return mf_cpu_run(context, problem, schedule, data);
 }

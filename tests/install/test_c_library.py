@@ -157,7 +157,7 @@ def test_the_library_is_small_and_exports_only_its_own_names(run, tmp_path, libr
 
 def test_the_blas_exports_its_routines_and_nothing_else(run, libraries):
     dots = ["sdot", "ddot", "cdotu", "cdotc", "zdotu", "zdotc"]
-    routines = [letter + name for letter in "sdcz" for name in ("gemm", "gemv")]
+    routines = [letter + name for letter in "sdcz" for name in ("gemm", "gemv", "syrk")]
     expected = {f"{name}_" for name in [*routines, "ddot"]}
     expected |= {f"cblas_{name}" + "_sub" * (name in dots[2:]) for name in routines + dots}
     expected |= {f"cblas_{letter}gemm_batch{end}" for letter in "sdcz" for end in ("", "_strided")}

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not (FOLDER / "xblat3s").exists(), reason="needs
 
 def routines_of(letter, level):
     if level > 1:
-        return [letter + ("gemv" if level == 2 else "gemm")]
+        return [letter + name for name in (["gemv"] if level == 2 else ["gemm", "syrk"])]
     return [f"{letter}dot"] if letter in "sd" else [f"{letter}dotc", f"{letter}dotu"]
 
 

@@ -8,6 +8,7 @@
 #include "support/testing.h"
 
 #include <complex.h>
+#include <fenv.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -259,6 +260,71 @@ static void test_the_flags_are_those_of_the_arithmetic(void **state) {
         check_property(INSTRUMENTED ? 100 : 1000, flags_are_right, &routines[i]);
 }
 
+#define CALL_SYRK(routine, alpha, beta)                                                  \
+    routine(g.layout, uplo, g.a.form, g.n, g.k, alpha, g.a.view.data, g.a.leading, beta, \
+            g.c.view.data, g.c.leading)
+
+static void triangle_is_right(const void *argument) {
+    (void)argument;
+    gemm_case g = draw_case(MATRIX, 0);
+    if (random_one_in(10)) {
+        bool is_wide = !INSTRUMENTED && random_one_in(30);
+        g.m = is_wide ? 530 : (int)random_between(60, 140);
+        g.k = (int)random_between(is_wide ? 64 : 1, 70);
+    }
+    g.n = g.m;
+    g.a = draw_operand(&g, g.n, g.k, true);
+    if (has_parts(g.dtype) && g.a.form >= CblasConjTrans)
+        g.a.form = g.a.form == CblasConjTrans ? CblasTrans : CblasNoTrans;
+    g.b = (operand){.view = mf_transpose(&g.a.view, 1, 2), .form = CblasNoTrans};
+    g.c = draw_operand(&g, g.n, g.n, false);
+    CBLAS_UPLO uplo = random_one_in(2) ? CblasUpper : CblasLower;
+    double complex *expected = expect(&g);
+    mf_tensor before = snapshot(&g.c.view);
+    arguments with = draw_arguments(&g);
+    set_flags(0);
+    BY_TYPE(CALL_SYRK, syrk);
+    assert_flags(fetestexcept(FE_ALL_EXCEPT), 0);
+    double complex *c = values(&g.c);
+    for (int i = 0; i < g.n * g.n; i++) {
+        if (uplo == CblasUpper ? i / g.n <= i % g.n : i / g.n >= i % g.n)
+            assert_true(c[i] == expected[i]);
+        else
+            assert_true(
+                !memcmp(element_at(&g.c.view, i), element_at(&before, i), mf_dtype_size(g.dtype)));
+    }
+    assert_complaint("");
+}
+
+static void test_syrk_writes_one_triangle(void **state) {
+    (void)state;
+    check_property(INSTRUMENTED ? 100 : 1000, triangle_is_right, NULL);
+}
+
+/* On one thread it goes straight to the kernel, whatever its length. */
+static void dot_has_the_bits_of_mf_dot(const void *argument) {
+    (void)argument;
+    gemm_case g = draw_case(ELEMENT, 1);
+    g.k = (int)(random_one_in(2) ? random_between(16, 13000)
+                                 : 2048 * random_between(1, 4) + random_between(-1, 1));
+    g.a = draw_operand(&g, 1, g.k, true);
+    g.b = draw_operand(&g, g.k, 1, true);
+    fill_with(&g.a.view, random_real);
+    fill_with(&g.b.view, random_real);
+    mf_tensor a = g.a.form >= CblasConjTrans ? mf_conjugate(&g.a.view) : g.a.view;
+    mf_tensor expected = full(g.dtype, MF_SHAPE(1, 1, 1), NAN);
+    assert_ok(mf_bmm(NULL, &expected, &a, &g.b.view));
+    assert_ok(mf_set_num_threads(1 + random_index(2)));
+    call_dot(g, (arguments){0});
+    assert_ok(mf_set_num_threads(0));
+    assert_same_bits(&g.c.view, &expected);
+}
+
+static void test_a_long_dot_has_the_same_bits_on_any_threads(void **state) {
+    (void)state;
+    check_property(INSTRUMENTED ? 20 : 200, dot_has_the_bits_of_mf_dot, NULL);
+}
+
 static void test_vectors_run_backwards_or_stand_still(void **state) {
     (void)state;
     const double x[] = {1, 2, 3, 4, 5, 6};
@@ -304,6 +370,12 @@ static void test_bad_arguments_reach_xerbla_and_change_nothing(void **state) {
     assert_complaint("SGEMM  2");
     cblas_sgemv(row, no, 2, 2, 1, x, 2, x, 0, 0, c, 1);
     assert_complaint("cblas_sgemv 9");
+    cblas_ssyrk(row, CblasLower, no, INT32_MAX, 1, 1, x, 1, 0, c, INT32_MAX);
+    assert_complaint("cblas_ssyrk 4");
+    cblas_ssyrk(row, CblasUpper, no, 2, 2, 1, NULL, 2, 0, c, 2);
+    assert_complaint("cblas_ssyrk 7");
+    csyrk_("l", "c", &(int){1}, two, x, x, two, x, c, two);
+    assert_complaint("CSYRK  2");
     assert_true(cblas_sdot(2, x, 1, NULL, 1) == 0);
     assert_complaint("cblas_sdot 4");
     cblas_sgemm_batch_strided(row, no, no, 1, 2, 1, 1, x, 1, 1, x, 1, 1, 0, c, 2, 2, 2);
@@ -331,6 +403,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(test_random_products),
         TEST(test_the_flags_are_those_of_the_arithmetic),
+        TEST(test_syrk_writes_one_triangle),
+        TEST(test_a_long_dot_has_the_same_bits_on_any_threads),
         TEST(test_vectors_run_backwards_or_stand_still),
         TEST(test_an_empty_factor_may_have_a_leading_size_of_0),
         TEST(test_bad_arguments_reach_xerbla_and_change_nothing),
