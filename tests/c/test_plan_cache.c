@@ -210,7 +210,7 @@ static void change_tensor(call *c, int index, int way) {
     case 8: tensor->device = MF_DEVICE_CUDA; break;
     case 9: tensor->device_index = 1; break;
     case 10: tensor->sizes[axis] += random_step(); break;
-    case 11: tensor->strides[axis] += random_step(); break;
+    case 11: tensor->strides[axis] ^= 1 + random_index(3); break;
     default: tensor->reserved[random_index(MF_COUNT(tensor->reserved))] = 1;
     }
 }

@@ -1,5 +1,5 @@
-/* The result is cut into squares, and a task is one on or below the diagonal, along all of k. A
- * chain's products are the same either way round, so the mirror image has the bits that tiles
+/* The result is cut into squares, and a task is one below the diagonal, or two on it, along all of
+ * k. A chain's products are the same either way round, so the mirror image has the bits that tiles
  * would give it. A complex sum's are not. */
 #include "cpu/product/gram.h"
 
@@ -20,6 +20,7 @@ typedef struct gram_job {
     const mf_schedule *schedule;
     char *const *data;
     int64_t cuts;    /* of each side of the result */
+    int64_t tasks;   /* in each matrix */
     int64_t columns; /* of b that stay in L2 */
     int64_t sums_row;
     char *scratch; /* for each thread: a square's sums, its rows of a, and those columns */
@@ -34,12 +35,14 @@ typedef struct square {
     char *a_room, *b_room;
 } square;
 
-/* Into as many squares as keep the threads evenly busy. One on the diagonal is half of a task. */
+static int64_t count_tasks(int64_t cuts) { return (cuts * cuts + 1) / 2; }
+
+/* Into as few squares as keep the threads evenly busy. */
 static int64_t count_cuts(const mf_problem *problem, int64_t threads) {
     for (int64_t cuts = mf_max(mf_divide_up(problem->n, MOST_SIDE), 1);; cuts++) {
-        int64_t halves = problem->matrices * cuts * cuts;
-        if (threads == 1 || halves % (2 * threads) == 0 ||
-            halves >= 2 * threads * MF_TASKS_PER_THREAD || problem->n / (cuts + 1) < LEAST_SIDE)
+        int64_t tasks = problem->matrices * count_tasks(cuts);
+        if (tasks % threads == 0 || tasks >= threads * MF_TASKS_PER_THREAD ||
+            problem->n / (cuts + 1) < LEAST_SIDE)
             return cuts;
     }
 }
@@ -54,8 +57,8 @@ static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
         return false;
     for (int axis = 0; axis < problem->batch_rank; axis++)
         if (a->batch[axis] != b->batch[axis]) return false;
-    int64_t cuts = count_cuts(problem, schedule->threads);
-    return problem->matrices * cuts * cuts >= 2 * (int64_t)schedule->threads - 1;
+    return problem->matrices * count_tasks(count_cuts(problem, schedule->threads)) >=
+           schedule->threads;
 }
 
 /* Adds one block of k to some of the square's columns, from the diagonal down. */
@@ -151,20 +154,16 @@ static int64_t edge(const gram_job *job, int64_t cut) {
     return mf_min(mf_part_start(vectors, job->cuts, cut) * family->lanes, job->problem->n);
 }
 
-static void compute_square(void *argument, int64_t index, int member) {
-    const gram_job *job = argument;
+static void compute_square(const gram_job *job, int member, int64_t matrix, int64_t down,
+                           int64_t across) {
     const mf_problem *problem = job->problem;
-    int64_t squares = job->cuts * (job->cuts + 1) / 2;
-    int64_t down = 0;
-    int64_t across = index % squares;
-    while (across > down) across -= ++down;
     char *origins[MF_MAX_OPERANDS];
-    mf_find_origins(problem, job->data, index / squares, origins);
+    mf_find_origins(problem, job->data, matrix, origins);
     char *scratch = job->scratch + member * job->scratch_bytes;
     square at = {job,
                  {origins, edge(job, down), edge(job, down + 1) - edge(job, down),
                   edge(job, across), edge(job, across + 1) - edge(job, across)},
-                 job->data[MF_A] + mf_matrix_offset(problem, MF_A, index / squares),
+                 job->data[MF_A] + mf_matrix_offset(problem, MF_A, matrix),
                  mf_dense_matrix(scratch, job->sums_row, job->schedule->family->sum),
                  scratch + job->a_area,
                  scratch + job->b_area};
@@ -176,11 +175,26 @@ static void compute_square(void *argument, int64_t index, int member) {
             finish_patch(&at, row, column);
 }
 
+static void run_task(void *argument, int64_t index, int member) {
+    const gram_job *job = argument;
+    int64_t matrix = index / job->tasks;
+    int64_t place = index % job->tasks;
+    int64_t down = 1;
+    while (down < job->cuts && place >= down) place -= down++;
+    if (down < job->cuts) {
+        compute_square(job, member, matrix, down, place);
+        return;
+    }
+    for (int64_t cut = 2 * place; cut < mf_min(2 * place + 2, job->cuts); cut++)
+        compute_square(job, member, matrix, cut, cut);
+}
+
 static mf_status run(const mf_context *context, const mf_problem *problem,
                      const mf_schedule *schedule, char *const data[]) {
     const mf_family *family = schedule->family;
     int64_t depth = mf_min(problem->k, MF_CHAIN_BLOCK);
     gram_job job = {problem, schedule, data, .cuts = count_cuts(problem, schedule->threads)};
+    job.tasks = count_tasks(job.cuts);
     int64_t side = edge(&job, 1);
     int64_t panel_bytes = depth * family->panel * family->size;
     int64_t panels =
@@ -193,8 +207,8 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
     job.scratch_bytes = job.b_area + mf_round_up(panels * panel_bytes, MF_CACHE_LINE);
     MF_TRY(mf_take_scratch(problem->function, context, schedule->threads * job.scratch_bytes,
                            &job.scratch));
-    mf_team_run(&context->executor, schedule->threads,
-                problem->matrices * (job.cuts * (job.cuts + 1) / 2), compute_square, &job);
+    mf_team_run(&context->executor, schedule->threads, problem->matrices * job.tasks, run_task,
+                &job);
     mf_return_scratch(context, job.scratch);
     return MF_OK;
 }
