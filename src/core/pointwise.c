@@ -47,6 +47,7 @@ void mf_order_axes(const mf_iteration *iteration, int first, uint8_t order[MF_MA
     int rank = iteration->rank;
     for (int axis = 0; axis < rank; axis++) order[axis] = (uint8_t)axis;
     for (int start = rank - 2; start >= 0; start--) {
+        if (iteration->sizes[order[start]] == 1) continue;
         for (int moving = start, inner = start + 1; inner < rank; inner++) {
             int comparison = compare_axes(iteration, first, order[moving], order[inner]);
             if (comparison > 0) break;

@@ -51,14 +51,21 @@ MF_INLINE void convert_short_rows(mf_dtype to_type, mf_dtype from_type, mf_matri
     }
 }
 
+/* Makes one row of those that lie end to end. */
+MF_INLINE void join_rows(const mf_matrix *to, const mf_matrix *from, int64_t *rows,
+                         int64_t *columns) {
+    if (to->row != *columns * mf_types[to->dtype].size ||
+        from->row != *columns * mf_types[from->dtype].size)
+        return;
+    *columns *= *rows;
+    *rows = 1;
+}
+
 /* Between f32 and a narrow float. */
 MF_INLINE void convert_vectors(mf_dtype to_type, mf_dtype from_type, mf_matrix to, mf_matrix from,
                                int64_t rows, int64_t columns) {
     bool saturate = to.flags & MF_SATURATE;
-    if (to.row == columns * bytes_of(to_type) && from.row == columns * bytes_of(from_type)) {
-        columns *= rows;
-        rows = 1;
-    }
+    join_rows(&to, &from, &rows, &columns);
     if (columns < LANES) {
         convert_short_rows(to_type, from_type, to, from, rows, columns);
         return;
@@ -119,16 +126,51 @@ MF_INLINE void write_integer(mf_dtype dtype, void *to, int64_t j, uint64_t value
     }
 }
 
+MF_INLINE double read_float(mf_dtype dtype, const void *from, int64_t j) {
+    return dtype == MF_F32 ? ((const float *)from)[j] : ((const double *)from)[j];
+}
+
+static MF_NOINLINE void truncate_any(mf_dtype to_type, mf_dtype from_type, void *to,
+                                     const void *from, int64_t count) {
+    for (int64_t j = 0; j < count; j++)
+        write_integer(to_type, (char *)opaque(to), j,
+                      mf_truncated(read_float(from_type, from, j), to_type == MF_U64));
+}
+
+/* Floats to integers, by the processor's own conversion. Returns false if a value is beyond that.
+ */
+MF_INLINE bool truncate_usual(mf_dtype to_type, mf_dtype from_type, void *restrict to,
+                              const void *restrict from, int64_t count) {
+    const bool is_wide = bytes_of(to_type) == 8;
+    const float limit = is_wide ? 0x1p63F : 0x1p31F;
+    int unusual = 0;
+    for (int64_t j = 0; j < count; j++) {
+        int64_t whole = 0;
+        if (from_type == MF_F32) {
+            float value = ((const float *)from)[j];
+            bool fits = __builtin_fabsf(value) < limit;
+            unusual |= !fits;
+            value = fits ? value : 0;
+            whole = is_wide ? (int64_t)value : (int32_t)value;
+        } else {
+            double value = ((const double *)from)[j];
+            bool fits = __builtin_fabs(value) < limit;
+            unusual |= !fits;
+            value = fits ? value : 0;
+            whole = is_wide ? (int64_t)value : (int32_t)value;
+        }
+        write_integer(to_type, to, j, (uint64_t)whole);
+    }
+    return !unusual;
+}
+
 MF_INLINE void convert_element(mf_dtype to_type, mf_dtype from_type, void *restrict to,
-                               const void *restrict from, int64_t j, bool to_u64) {
+                               const void *restrict from, int64_t j) {
     if (from_type == MF_F32 || from_type == MF_F64) {
-        double value = from_type == MF_F32 ? ((const float *)from)[j] : ((const double *)from)[j];
         if (to_type == MF_F32)
-            ((float *)to)[j] = (float)value;
-        else if (to_type == MF_F64)
-            ((double *)to)[j] = value;
+            ((float *)to)[j] = (float)read_float(from_type, from, j);
         else
-            write_integer(to_type, to, j, mf_truncated(value, to_u64));
+            ((double *)to)[j] = read_float(from_type, from, j);
         return;
     }
     int64_t value = read_integer(from_type, from, j);
@@ -145,13 +187,64 @@ MF_INLINE void convert_elements(mf_dtype to_type, mf_matrix to, mf_matrix from, 
                                 int64_t columns) {
     static const mf_dtype sources[] = {MF_I8,  MF_U8,  MF_I32, MF_F32, MF_F64,
                                        MF_I16, MF_U16, MF_U32, MF_I64, MF_U64};
+    const bool to_float = to_type == MF_F32 || to_type == MF_F64;
+    join_rows(&to, &from, &rows, &columns);
     MF_UNROLL
     for (int i = 0; i < MF_COUNT(sources); i++) {
-        if (sources[i] != from.dtype) continue;
-        for (int64_t r = 0; r < rows; r++)
-            for (int64_t j = 0; j < columns; j++)
-                convert_element(to_type, sources[i], to.data + r * to.row, from.data + r * from.row,
-                                j, to.dtype == MF_U64);
+        const bool from_float = sources[i] == MF_F32 || sources[i] == MF_F64;
+        /* mf_same_bits, as a constant: those are copies. */
+        if (to_float == from_float && bytes_of(to_type) == bytes_of(sources[i])) continue;
+        for (int64_t r = 0; sources[i] == from.dtype && r < rows; r++) {
+            char *target = to.data + r * to.row;
+            const char *source = from.data + r * from.row;
+            if (to_float || !from_float)
+                for (int64_t j = 0; j < columns; j++)
+                    convert_element(to_type, sources[i], target, source, j);
+            else if (!truncate_usual(to_type, sources[i], target, source, columns))
+                truncate_any(to.dtype, from.dtype, target, source, columns);
+        }
+    }
+}
+
+/* Clears the bits of `low`, and sets the next one if any was set. */
+#define WITH_STICKY_BIT(bits, low) (((bits) | (((bits) & (low)) + (low))) & ~(low))
+
+/* A value that f32 holds, with at least 13 digits, of which the last is odd if any were lost. */
+MF_INLINE float odd_value(mf_dtype dtype, const void *from, int64_t j) {
+    if (dtype == MF_I32 || dtype == MF_U32) {
+        uint32_t bits = ((const uint32_t *)from)[j];
+        uint32_t low = (dtype == MF_I32 ? bits + (1 << 23) : bits) >> 24 ? 0xff : 0;
+        bits = WITH_STICKY_BIT(bits, low);
+        return dtype == MF_I32 ? (float)(int32_t)bits : (float)bits;
+    }
+    union {
+        uint64_t bits;
+        double value;
+    } wide;
+    memcpy(&wide, (const char *)from + j * 8, sizeof wide);
+    if (dtype != MF_F64) {
+        uint64_t low =
+            (dtype == MF_I64 ? wide.bits + (UINT64_C(1) << 52) : wide.bits) >> 53 ? 0x7ff : 0;
+        uint64_t bits = WITH_STICKY_BIT(wide.bits, low);
+        wide.value = dtype == MF_I64 ? (double)(int64_t)bits : (double)bits;
+    }
+    /* With so few digits, it is exact in f32 even where bf16 is subnormal. */
+    wide.bits = WITH_STICKY_BIT(wide.bits, (UINT64_C(1) << 40) - 1);
+    return (float)wide.value;
+}
+
+void IN_SET(round_to_odd)(const mf_matrix *target, const mf_matrix *source, int64_t rows,
+                          int64_t columns) {
+    static const mf_dtype sources[] = {MF_I32, MF_U32, MF_I64, MF_U64, MF_F64};
+    const mf_matrix to = *target, from = *source;
+    join_rows(&to, &from, &rows, &columns);
+    MF_UNROLL
+    for (int i = 0; i < MF_COUNT(sources); i++) {
+        for (int64_t r = 0; sources[i] == from.dtype && r < rows; r++) {
+            float *restrict values = mf_row_of(&to, r);
+            const void *restrict given = mf_row_of(&from, r);
+            for (int64_t j = 0; j < columns; j++) values[j] = odd_value(sources[i], given, j);
+        }
     }
 }
 

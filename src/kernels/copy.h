@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/exports.h"
+#include "kernels/vector/stepped.h"
 
 enum { REAL_BYTES = sizeof(real) };
 
@@ -57,26 +58,54 @@ MF_INLINE void copy_transposing(mf_matrix to, mf_matrix from, int64_t rows, int6
     }
 }
 
+MF_INLINE void swap_axes(mf_matrix *to, mf_matrix *from, int64_t *rows, int64_t *columns) {
+    mf_swap(rows, columns);
+    *to = mf_transposed(*to);
+    *from = mf_transposed(*from);
+}
+
 MF_INLINE void copy_elements(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns) {
-    if (columns < 4 && rows > columns) { /* so that the inner loop is the longer */
-        mf_swap(&rows, &columns);
-        to = mf_transposed(to);
-        from = mf_transposed(from);
-    }
-    for (int64_t r = 0; r < rows; r++)
+    /* The inner loop should be the longer. */
+    if (columns < 8 && rows > columns) swap_axes(&to, &from, &rows, &columns);
+    for (int64_t r = 0; r < rows; r++) {
+        MF_UNROLL_BY_FOUR
         for (int64_t j = 0; j < columns; j++)
             memcpy(to.data + r * to.row + j * to.column, from.data + r * from.row + j * from.column,
                    REAL_BYTES);
+    }
+}
+
+/* Whether a vector reaches enough elements of this stride to be worth its masks. */
+MF_INLINE bool is_small_step(int64_t stride, int64_t columns) {
+    return VECTOR_BYTES >= MF_CACHE_LINE && stride > REAL_BYTES && stride % REAL_BYTES == 0 &&
+           2 * stride < VECTOR_BYTES && columns >= LANES;
+}
+
+/* Between contiguous rows and those with a small step. The last move overlaps the one before. */
+MF_INLINE void copy_stepping(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns,
+                             bool gathers) {
+    const stepped_lanes lanes =
+        find_stepped_lanes((int)((gathers ? from : to).column / REAL_BYTES));
+    const int64_t last = columns - lanes.count;
+    for (int64_t r = 0; r < rows; r++) {
+        for (int64_t j = 0; j < columns; j += lanes.count) {
+            char *target = mf_matrix_at(to, r, mf_min(j, last)).data;
+            const char *source = mf_matrix_at(from, r, mf_min(j, last)).data;
+            if (gathers)
+                gather_stepped(target, source, &lanes);
+            else
+                spread_stepped(target, source, &lanes);
+        }
+    }
 }
 
 void SIZED(copy)(const mf_matrix *target, const mf_matrix *source, int64_t rows, int64_t columns) {
     mf_matrix to = *target;
     mf_matrix from = *source;
-    if (to.column != REAL_BYTES && to.row == REAL_BYTES) {
-        mf_swap(&rows, &columns);
-        to = mf_transposed(to);
-        from = mf_transposed(from);
-    }
+    if (to.column != REAL_BYTES && to.row == REAL_BYTES) swap_axes(&to, &from, &rows, &columns);
+    /* A few columns that are filled from contiguous ones are each a row with a small step. */
+    if (from.row == REAL_BYTES && columns < 4 && is_small_step(to.row, rows))
+        swap_axes(&to, &from, &rows, &columns);
     bool dense = to.column == REAL_BYTES;
     /* A square costs the same however little of it is used. */
     bool fills_squares = mf_min(rows, LANES) * mf_min(columns, LANES) * 4 >= (int64_t)LANES * LANES;
@@ -86,6 +115,10 @@ void SIZED(copy)(const mf_matrix *target, const mf_matrix *source, int64_t rows,
         copy_rows(to, from, rows, columns, true);
     else if (dense && from.row == REAL_BYTES && fills_squares)
         copy_transposing(to, from, rows, columns);
+    else if (dense && is_small_step(from.column, columns))
+        copy_stepping(to, from, rows, columns, true);
+    else if (from.column == REAL_BYTES && is_small_step(to.column, columns))
+        copy_stepping(to, from, rows, columns, false);
     else
         copy_elements(to, from, rows, columns);
 }

@@ -7,9 +7,11 @@
 #include "kernels/copy.h"
 #include "kernels/rotary.h"
 #include "kernels/rows.h"
+#include "kernels/rows_across.h"
 #include "kernels/stage.h"
 
 void SIZED(rows)(const mf_row_work *work) { apply_to_rows(*work); }
+bool SIZED(across)(const mf_row_work *work) { return apply_across_rows(work); }
 void SIZED(rotary)(const mf_rotary_work *work) { turn_rows(*work); }
 
 #if MF_REAL_BITS == 32
@@ -25,5 +27,9 @@ void IN_SET(write_around)(char *to, const char *from, int64_t bytes) {
 #else
 
 #include "kernels/integer_stage.h"
+
+#if MF_REAL_BITS == 32
+#include "kernels/narrow_integers.h"
+#endif
 
 #endif

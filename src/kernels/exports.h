@@ -31,9 +31,11 @@ mf_copy_kernel IN_SET(copy_32), IN_SET(copy_64), IN_BASE_SET(convert), IN_BASE_S
 mf_stage_kernel IN_SET(real_stage_32), IN_SET(real_stage_64), IN_SET(complex_stage_32),
     IN_SET(complex_stage_64);
 mf_stage_kernel IN_BASE_SET(integer_stage_32), IN_BASE_SET(integer_stage_64);
-mf_stage_kernel IN_SET(function);
+mf_stage_kernel IN_SET(function), IN_BASE_SET(narrow_integer_stage);
+mf_copy_kernel IN_BASE_SET(round_to_odd);
 mf_reduction_kernel IN_BASE_SET(reduce);
 mf_row_kernel IN_SET(rows_32), IN_SET(rows_64);
+mf_across_kernel IN_SET(across_32), IN_SET(across_64);
 mf_rotary_kernel IN_SET(rotary_32), IN_SET(rotary_64);
 mf_online_softmax_kernel IN_SET(online_softmax);
 mf_dot_kernel IN_ARITHMETIC(dots);

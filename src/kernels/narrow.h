@@ -75,7 +75,8 @@ MF_INLINE void store_two_from_f32(mf_dtype dtype, char *to, vector first, vector
     store_from_f32(dtype, to + LANES * bytes_of(dtype), second, saturate);
 }
 
-/* Half of a vector of 16-bit floats, as f32. Which elements that is, only join_halves need know. */
+/* Half of a vector of 16-bit floats, as f32. Which elements that is, only store_halves need know.
+ */
 MF_INLINE vector split_half(mf_dtype dtype, vector both, int half) {
     if (dtype == MF_BF16)
         return (vector)(half ? (vector_bits)both & 0xffff0000 : (vector_bits)both << 16);
@@ -86,14 +87,12 @@ MF_INLINE vector split_half(mf_dtype dtype, vector both, int half) {
     return vector_from_f16(parts.halves[half]);
 }
 
-MF_INLINE vector join_halves(mf_dtype dtype, vector first, vector second) {
-    if (dtype == MF_BF16 && MF_UNLIKELY(vector_has_nan(first, second)))
-        return (vector)(round_to_bf16(first) | round_to_bf16(second) << 16);
-    if (dtype == MF_BF16)
-        return (vector)(round_number_to_bf16(first) | round_number_to_bf16(second) << 16);
-    union {
-        vector_halves halves[2];
-        vector both;
-    } parts = {{vector_to_f16(first), vector_to_f16(second)}};
-    return parts.both;
+MF_INLINE void store_halves(mf_dtype dtype, char *to, vector first, vector second) {
+    if (dtype == MF_F16)
+        store_two_from_f32(dtype, to, first, second, false);
+    else if (MF_UNLIKELY(vector_has_nan(first, second)))
+        vector_store(to, (vector)(round_to_bf16(first) | round_to_bf16(second) << 16));
+    else
+        vector_store(to,
+                     (vector)(round_number_to_bf16(first) | round_number_to_bf16(second) << 16));
 }

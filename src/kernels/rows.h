@@ -89,8 +89,11 @@ MF_INLINE void row_step(row_pass pass, row_view at, int64_t offset, int count, v
         totals->squares = vector_multiply_add(x, x, totals->squares);
 }
 
+MF_INLINE int row_chains(row_pass pass) { return pass == EXPONENTIALS ? 2 : ROW_CHAINS; }
+
+/* rows_across.h sums in this order too. */
 MF_INLINE row_totals row_reduce(row_pass pass, row_view at, vector shift) {
-    const int64_t count = pass == EXPONENTIALS ? 2 : ROW_CHAINS;
+    const int64_t count = row_chains(pass);
     row_totals all = row_start(pass);
     int64_t offset = 0;
     while (offset + count * VECTOR_BYTES <= at.bytes) {
@@ -122,18 +125,18 @@ typedef struct row_map {
     bool centred, divides;
 } row_map;
 
-MF_INLINE void map_step(row_view at, const row_map *map, int64_t offset, int count) {
-    vector x = row_load(at.from + offset, count);
+MF_INLINE vector map_value(const row_map *map, vector x, vector weight, vector bias) {
     x = map->centred ? vector_multiply_add(x - map->mean, map->scale, map->offset) : x * map->scale;
     if (map->divides) x /= map->root;
-    if (map->weight && map->bias)
-        x = vector_multiply_add(x, row_load(map->weight + offset, count),
-                                row_load(map->bias + offset, count));
-    else if (map->weight)
-        x *= row_load(map->weight + offset, count);
-    else if (map->bias)
-        x += row_load(map->bias + offset, count);
-    row_store(at.to + offset, x, count);
+    if (map->weight && map->bias) return vector_multiply_add(x, weight, bias);
+    return map->weight ? x * weight : map->bias ? x + bias : x;
+}
+
+MF_INLINE void map_step(row_view at, const row_map *map, int64_t offset, int count) {
+    vector x = row_load(at.from + offset, count);
+    vector weight = map->weight ? row_load(map->weight + offset, count) : x;
+    vector bias = map->bias ? row_load(map->bias + offset, count) : x;
+    row_store(at.to + offset, map_value(map, x, weight, bias), count);
 }
 
 MF_INLINE void map_row(row_view at, row_map map) {
@@ -146,7 +149,20 @@ MF_INLINE void map_row(row_view at, row_map map) {
         map_step(at, &map, offset, (int)mf_min((at.bytes - offset) / (int64_t)sizeof(real), LANES));
 }
 
+/* The same steps for a row of one vector, which need not wait for its own stores. */
+MF_INLINE void softmax_vector(row_view at, int count) {
+    const vector none = row_start(LARGEST).first;
+    vector x = first_lanes_or(row_load(at.from, count), count, none);
+    vector largest = across_lanes(LARGEST, (row_totals){.first = x}).first;
+    x = exp_of_negative(x - largest);
+    row_store(at.to, x * (1 / across_lanes(TOTAL, (row_totals){.first = x}).first), count);
+}
+
 MF_INLINE void softmax_row(row_view at) {
+    if (at.bytes < VECTOR_BYTES) {
+        softmax_vector(at, (int)(at.bytes / (int64_t)sizeof(real)) & (LANES - 1));
+        return;
+    }
     vector largest = row_reduce(LARGEST, at, vector_splat(0)).first;
     vector total = row_reduce(EXPONENTIALS, at, largest).first;
     at.from = at.to;

@@ -6,8 +6,8 @@
 #include "kernels/block_family.h"
 
 /* to = stage(from, operands), for contiguous rows. `to` may be any of the others. The f32 kernel
- * also takes bf16 or f16 throughout, except in an activation. For reals, an input may have one
- * value for a whole row. */
+ * also takes bf16 or f16 throughout, in arithmetic and in abs. For reals and narrow integers, an
+ * input may have one value for a whole row, which beside bf16 or f16 may be in f32. */
 typedef void mf_stage_kernel(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
                              const mf_matrix *operands, int64_t rows, int64_t columns);
 
@@ -45,6 +45,11 @@ typedef struct mf_row_work {
 } mf_row_work;
 
 typedef void mf_row_kernel(const mf_row_work *work);
+
+/* The same bits, with a row in each lane. There is at least a vector of rows, the matrices have
+ * contiguous columns, and `to` overlaps neither of the others. Returns false if a norm has a row
+ * that is beyond it, such as one whose squares overflow. */
+typedef bool mf_across_kernel(const mf_row_work *work);
 
 /* Contiguous rows for the rotary embedding. `to` may be `from`. */
 typedef struct mf_rotary_work {
@@ -86,15 +91,19 @@ typedef struct mf_kernel_set {
     bool has_fma;                      /* whether a multiply-add rounds once */
     mf_copy_kernel *copy_32, *copy_64; /* elements of that many bits, with any strides */
     mf_copy_kernel *convert; /* contiguous rows of real types; narrow floats pair with f32 */
+    /* The same from 32 or 64 bits to an f32 that a narrow float rounds as it would the source. */
+    mf_copy_kernel *round_to_odd;
     /* From contiguous columns of bf16 or f16 to rows of f32, at least a vector each way. */
     mf_copy_kernel *widen_columns;
     void (*write_around)(char *to, const char *from, int64_t bytes); /* a copy past the caches */
     mf_row_kernel *rows_32, *rows_64;
+    mf_across_kernel *across_32, *across_64;
     mf_rotary_kernel *rotary_32, *rotary_64;
     mf_stage_kernel *function; /* MF_STAGE_FUNCTION in f32; no value stands for a row */
     mf_reduction_kernel *reduce;
     mf_online_softmax_kernel *online_softmax;
     mf_stage_kernel *stages[MF_TYPE_COUNT]; /* by accumulator */
+    mf_stage_kernel *narrow_integer_stage;  /* for one type of 8 or 16 bits throughout */
     const mf_family *f32;                   /* the family that attention and most products take */
     const mf_family *const *families;       /* all of them, the fastest for a type first */
 

@@ -10,7 +10,6 @@ enum { STAGE_UNROLL = 4 };
 typedef struct stage_form {
     mf_stage_kind kind;
     mf_activation activation;
-    mf_dtype stored; /* a 16-bit float, or MF_DTYPE_NONE for reals */
 } stage_form;
 
 typedef struct stage_work {
@@ -27,9 +26,9 @@ MF_INLINE vector interpolate(vector start, vector end, vector weight) {
                                vector_select_less(size, half, start, end));
 }
 
-MF_INLINE vector stage_value(stage_form form, const stage_work *work, vector t, vector x,
+MF_INLINE vector stage_value(stage_form form, const vector values[2], vector t, vector x,
                              vector y) {
-    vector factor = work->values[0];
+    vector factor = values[0];
     switch (form.kind) {
     case MF_STAGE_SCALE: return t * factor;
     case MF_STAGE_ADD: return vector_multiply_add(factor, x, t);
@@ -38,7 +37,7 @@ MF_INLINE vector stage_value(stage_form form, const stage_work *work, vector t, 
     case MF_STAGE_ADD_PRODUCT: return vector_multiply_add(factor * x, y, t);
     case MF_STAGE_ADD_QUOTIENT: return vector_multiply_add(factor, x / y, t);
     case MF_STAGE_LERP: return interpolate(t, x, y);
-    case MF_STAGE_ACTIVATION: return activate(form.activation, t, work->values[0], work->values[1]);
+    case MF_STAGE_ACTIVATION: return activate(form.activation, t, values[0], values[1]);
     case MF_STAGE_AMAX:
     case MF_STAGE_FUNCTION: break;
     }
@@ -53,33 +52,15 @@ MF_INLINE void stage_step(stage_form form, const stage_work *work, char *to,
     MF_UNROLL
     for (int i = 0; i < 3; i++) {
         if (i > mf_stage_operands(form.kind)) continue;
-        if (bytes == VECTOR_BYTES)
-            in[i] = vector_load(from[i] + offset);
-        else if (form.stored)
-            in[i] = vector_load_bytes(from[i] + offset, bytes, VECTOR_BYTES);
-        else
-            in[i] = vector_load_first(from[i] + offset, mask);
+        in[i] = bytes == VECTOR_BYTES ? vector_load(from[i] + offset)
+                                      : vector_load_first(from[i] + offset, mask);
         /* The factor may be infinite. */
-        if (bytes != VECTOR_BYTES && !form.stored &&
-            (form.kind == MF_STAGE_SCALE || form.kind == MF_STAGE_ADD))
+        if (bytes != VECTOR_BYTES && (form.kind == MF_STAGE_SCALE || form.kind == MF_STAGE_ADD))
             in[i] = vector_pad_quietly(in[i], mask);
     }
-    vector result = form.stored ? in[0] : stage_value(form, work, in[0], in[1], in[2]);
-#if MF_REAL_BITS == 32
-    if (form.stored) {
-        vector halves[2];
-        MF_UNROLL
-        for (int h = 0; h < 2; h++)
-            halves[h] =
-                stage_value(form, work, split_half(form.stored, in[0], h),
-                            split_half(form.stored, in[1], h), split_half(form.stored, in[2], h));
-        result = join_halves(form.stored, halves[0], halves[1]);
-    }
-#endif
+    vector result = stage_value(form, work->values, in[0], in[1], in[2]);
     if (bytes == VECTOR_BYTES)
         vector_store(to + offset, result);
-    else if (form.stored)
-        memcpy(to + offset, &(vector[1]){result}, (size_t)bytes);
     else
         vector_store_first(to + offset, result, mask);
 }
@@ -98,17 +79,10 @@ MF_INLINE void stage_advance(stage_form form, stage_cursor *at, int64_t vectors)
         if (i <= mf_stage_operands(form.kind)) at->from[i] += vectors * at->paces[i];
 }
 
-MF_INLINE vector splat_element(mf_dtype stored, const char *from) {
-    if (!stored) return splat_word(from);
-    uint16_t half = 0;
-    memcpy(&half, from, sizeof half);
-    return (vector)((vector_bits){0} + half * (real_bits)0x10001);
-}
-
 MF_INLINE void stage_loop(stage_form form, const stage_work *work) {
     /* Plain arithmetic is so short that the loop's own instructions count. */
-    const int unrolled = form.kind == MF_STAGE_ACTIVATION || form.stored ? 1 : STAGE_UNROLL;
-    const int64_t bytes = work->columns * (form.stored ? 2 : (int64_t)sizeof(real));
+    const int unrolled = form.kind == MF_STAGE_ACTIVATION ? 1 : STAGE_UNROLL;
+    const int64_t bytes = work->columns * (int64_t)sizeof(real);
     vector repeated[3][STAGE_UNROLL];
     for (int64_t r = 0; r < work->rows; r++) {
         stage_cursor at = {.to = work->to.data + r * work->to.row};
@@ -117,7 +91,7 @@ MF_INLINE void stage_loop(stage_form form, const stage_work *work) {
             at.from[i] = work->from[i].data + r * work->from[i].row;
             at.paces[i] = work->from[i].column ? VECTOR_BYTES : 0;
             if (work->from[i].column || i > mf_stage_operands(form.kind)) continue;
-            vector same = splat_element(form.stored, at.from[i]);
+            vector same = splat_word(at.from[i]);
             for (int v = 0; v < unrolled; v++) repeated[i][v] = same;
             at.from[i] = (const char *)repeated[i];
         }
@@ -142,12 +116,11 @@ MF_INLINE void stage_loop(stage_form form, const stage_work *work) {
  * cases of a switch, each would have its own locals under ASan, and outgrow a small stack. */
 #define LISTED(value) value,
 
-MF_INLINE void arithmetic_loops(mf_dtype stored, mf_stage_kind wanted, stage_work work) {
+MF_INLINE void arithmetic_loops(mf_stage_kind wanted, stage_work work) {
     static const mf_stage_kind kinds[] = {MF_EACH_ARITHMETIC(LISTED)};
     MF_UNROLL
     for (int i = 0; i < MF_COUNT(kinds); i++)
-        if (kinds[i] == wanted)
-            stage_loop((stage_form){kinds[i], MF_ACTIVATION_NONE, stored}, &work);
+        if (kinds[i] == wanted) stage_loop((stage_form){kinds[i], MF_ACTIVATION_NONE}, &work);
 }
 
 static MF_NOINLINE void activation_loops(mf_activation wanted, const stage_work *shared) {
@@ -160,13 +133,59 @@ static MF_NOINLINE void activation_loops(mf_activation wanted, const stage_work 
     MF_UNROLL
     for (int i = 0; i < MF_COUNT(activations); i++)
         if (activations[i] == wanted)
-            stage_loop((stage_form){MF_STAGE_ACTIVATION, activations[i], MF_DTYPE_NONE}, &work);
+            stage_loop((stage_form){MF_STAGE_ACTIVATION, activations[i]}, &work);
 }
 
-static MF_NOINLINE void narrow_loops(mf_stage_kind wanted, const stage_work *work) {
-    if (MF_REAL_BITS == 32 && work->to.dtype == MF_BF16) arithmetic_loops(MF_BF16, wanted, *work);
-    if (MF_REAL_BITS == 32 && work->to.dtype == MF_F16) arithmetic_loops(MF_F16, wanted, *work);
+#if MF_REAL_BITS == 32
+#include "kernels/narrow_rows.h"
+
+/* A stage on bf16 or f16, which are widened in registers. */
+typedef struct half_work {
+    mf_stage_kind kind;
+    mf_dtype dtype;
+    real factor;
+} half_work;
+
+MF_INLINE void half_step(mf_stage_kind kind, mf_dtype dtype, real factor, const narrow_run *run,
+                         int64_t v) {
+    vector halves[2];
+    MF_UNROLL
+    for (int h = 0; h < 2; h++) {
+        vector in[3];
+        MF_UNROLL
+        for (int i = 0; i < 3; i++)
+            in[i] =
+                (vector)((vector_bits)split_half(dtype, narrow_input(run, i, v), h) | run->wide[i]);
+        halves[h] = stage_value((stage_form){.kind = kind}, (vector[2]){vector_splat(factor)},
+                                in[0], in[1], in[2]);
+    }
+    store_halves(dtype, run->to + v * VECTOR_BYTES, halves[0], halves[1]);
 }
+
+static MF_NOINLINE void half_loop(const void *shared, const narrow_run *given) {
+    static const mf_stage_kind kinds[] = {MF_EACH_ARITHMETIC(LISTED)};
+    const half_work work = *(const half_work *)shared;
+    const narrow_run run = *given;
+    /* The one activation is abs. */
+    for (int64_t v = 0; work.kind == MF_STAGE_ACTIVATION && v < run.vectors; v++)
+        vector_store(run.to + v * VECTOR_BYTES,
+                     (vector)((vector_bits)narrow_input(&run, 0, v) & 0x7fff7fff));
+    MF_UNROLL
+    for (int i = 0; i < 2 * MF_COUNT(kinds); i++) {
+        const mf_dtype dtype = i % 2 ? MF_F16 : MF_BF16;
+        if (kinds[i / 2] != work.kind || dtype != work.dtype) continue;
+        for (int64_t v = 0; v < run.vectors; v++)
+            half_step(kinds[i / 2], dtype, work.factor, &run, v);
+    }
+}
+
+static MF_NOINLINE void half_stage(const mf_stage *stage, const mf_matrix *to,
+                                   const mf_matrix *from, const mf_matrix *operands, int64_t rows,
+                                   int64_t columns) {
+    const half_work work = {stage->kind, to->dtype, (real)stage->factor.real};
+    run_narrow_rows(half_loop, &work, stage->kind, to, from, operands, rows, columns);
+}
+#endif
 
 MF_INLINE stage_work describe_stage(const mf_stage *stage, const mf_matrix *to,
                                     const mf_matrix *from, const mf_matrix *operands, int64_t rows,
@@ -183,14 +202,16 @@ MF_INLINE stage_work describe_stage(const mf_stage *stage, const mf_matrix *to,
 
 void SIZED(real_stage)(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
                        const mf_matrix *operands, int64_t rows, int64_t columns) {
-    if (stage->kind != MF_STAGE_ACTIVATION && !mf_is_narrow_float(to->dtype)) {
-        arithmetic_loops(MF_DTYPE_NONE, stage->kind,
-                         describe_stage(stage, to, from, operands, rows, columns));
+#if MF_REAL_BITS == 32
+    if (mf_is_narrow_float(to->dtype)) {
+        half_stage(stage, to, from, operands, rows, columns);
+        return;
+    }
+#endif
+    if (stage->kind != MF_STAGE_ACTIVATION) {
+        arithmetic_loops(stage->kind, describe_stage(stage, to, from, operands, rows, columns));
         return;
     }
     stage_work work = describe_stage(stage, to, from, operands, rows, columns);
-    if (stage->kind == MF_STAGE_ACTIVATION)
-        activation_loops(stage->activation, &work);
-    else
-        narrow_loops(stage->kind, &work);
+    activation_loops(stage->activation, &work);
 }

@@ -3,6 +3,7 @@
 #include "support/random.h"
 #include "support/tensors.h"
 #include "support/testing.h"
+#include "support/watched.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -193,6 +194,18 @@ static void test_the_limits_and_ties_of_wide_types(void **state) {
     }
 }
 
+/* One value that the processor cannot convert sends its whole row another way, so these have none.
+ */
+static void test_floats_that_32_bits_hold_become_integers(void **state) {
+    (void)state;
+    for (int wide = 0; wide < 2; wide++) {
+        mf_tensor x = full(wide ? MF_F64 : MF_F32, MF_SHAPE(31, 6), 0);
+        for (int64_t i = 0; i < element_count(&x) / 3; i++)
+            store_around(&x, 3 * i, ldexp(i % 2 ? -1 : 1.5, (int)(i / 2)));
+        check_casts(&x, INTEGER_TYPES);
+    }
+}
+
 /* In a double these would be ties. No oracle is asked, so this holds whatever a long double is. */
 static void test_the_last_bit_of_a_64_bit_integer_breaks_a_tie(void **state) {
     (void)state;
@@ -218,6 +231,10 @@ static uint32_t random_flags(void) {
 }
 
 static mf_tensor random_target(void) {
+    if (random_one_in(20)) {
+        shape boxed = boxed_shape();
+        return random_layout(random_type(EVERY_TYPE), boxed.rank, boxed.sizes, false);
+    }
     int rank = random_index(random_one_in(8) ? 6 : 4);
     int64_t sizes[MF_MAX_RANK];
     int64_t room = random_one_in(200) ? 400000 : 3000;
@@ -310,6 +327,7 @@ int main(void) {
         TEST(test_every_code_of_8_and_16_bits),
         TEST(test_every_tie_of_a_narrow_float),
         TEST(test_the_limits_and_ties_of_wide_types),
+        TEST(test_floats_that_32_bits_hold_become_integers),
         TEST(test_the_last_bit_of_a_64_bit_integer_breaks_a_tie),
         TEST(test_any_layout_flags_overlap_and_threads),
         TEST(test_refusals),

@@ -7,16 +7,20 @@
 
 #include <math.h>
 
+enum { NARROW_INTEGERS = TYPE(MF_I8) | TYPE(MF_U8) | TYPE(MF_I16) | TYPE(MF_U16) };
+
 static void test_operators_agree_with_the_reference(void **state) {
     (void)state;
     check_cases(6000, pointwise_agrees, &(pointwise_plan){small_shape, false});
     check_cases(300, pointwise_agrees, &(pointwise_plan){large_shape, false});
+    check_cases(300, pointwise_agrees, &(pointwise_plan){boxed_shape, false});
 }
 
 static void test_out_may_overlap_any_input(void **state) {
     (void)state;
     check_cases(3000, pointwise_agrees, &(pointwise_plan){small_shape, true});
     check_cases(150, pointwise_agrees, &(pointwise_plan){large_shape, true});
+    check_cases(100, pointwise_agrees, &(pointwise_plan){boxed_shape, true});
 }
 
 static void keeps_its_bits(const void *argument) {
@@ -70,6 +74,72 @@ static void test_activations_have_the_bits_of_the_epilogue(void **state) {
         check_cases(800, matches_the_epilogue, &(mf_context){.isa = sets.isas[i]});
 }
 
+/* Each value of an 8- or 16-bit type, and then a few again, so that the row ends inside a vector.
+ */
+static mf_tensor every_code(mf_dtype dtype, uint64_t multiplier) {
+    mf_tensor x = full(dtype, MF_SHAPE((INT64_C(1) << 8 * type_of(dtype)->size) + 5), 0);
+    for (int64_t i = 0; i < x.sizes[0]; i++)
+        store_bits(dtype, element_at(&x, i), (uint64_t)i * multiplier);
+    return x;
+}
+
+static void assert_wrapped(const mf_tensor *out, int64_t index, int64_t expected) {
+    uint64_t mask = (UINT64_C(1) << 8 * type_of(out->dtype)->size) - 1;
+    assert_int_equal(load_integer(out->dtype, element_at(out, index)) & mask,
+                     (uint64_t)expected & mask);
+}
+
+static void test_narrow_integers_wrap(mf_dtype dtype, mf_context *context) {
+    mf_tensor x = every_code(dtype, 1), y = every_code(dtype, 12345), z = every_code(dtype, 777);
+    const double *xs = values_of(&x), *ys = values_of(&y), *zs = values_of(&z);
+    mf_tensor sum = every_code(dtype, 0), product = every_code(dtype, 0),
+              size = every_code(dtype, 0);
+    assert_ok(
+        mf_addcmul(context, &sum, &x, &y, &z, &(mf_addcmul_options){.value = mf_integer(101)}));
+    assert_ok(mf_mul(context, &product, &x, &y));
+    assert_ok(mf_activate(context, &size, &x, MF_ABS, NULL));
+    for (int64_t i = 0; i < x.sizes[0]; i++) {
+        assert_wrapped(&sum, i, (int64_t)(xs[i] + 101 * ys[i] * zs[i]));
+        assert_wrapped(&product, i, (int64_t)(xs[i] * ys[i]));
+        assert_wrapped(&size, i, (int64_t)fabs(xs[i]));
+    }
+}
+
+/* The bounds may cross, and lie beyond the type's range on either side. */
+static void test_narrow_integers_are_clipped_as_wide_ones(mf_dtype dtype, mf_context *context) {
+    static const int64_t bounds[] = {-70001, -200, -3, 100, 200, 40000, 70001};
+    mf_tensor x = every_code(dtype, 12345), out = every_code(dtype, 0);
+    x.sizes[0] = out.sizes[0] = 261;
+    const double *xs = values_of(&x);
+    for (int i = 0; i < MF_COUNT(bounds) * MF_COUNT(bounds); i++) {
+        int64_t low = bounds[i / MF_COUNT(bounds)], high = bounds[i % MF_COUNT(bounds)];
+        assert_ok(mf_activate(context, &out, &x, MF_CLIP,
+                              (mf_scalar[]){mf_integer(low), mf_integer(high)}));
+        for (int64_t j = 0; j < x.sizes[0]; j++)
+            assert_wrapped(&out, j, (int64_t)fmin(fmax(xs[j], (double)low), (double)high));
+    }
+}
+
+static void assert_same_number(double actual, double expected) {
+    assert_true(isnan(expected) ? isnan(actual)
+                                : actual == expected && !signbit(actual) == !signbit(expected));
+}
+
+/* Neither type holds the number, which must not be rounded to it first. */
+static void test_every_16_bit_float_by_a_number(mf_dtype dtype, mf_context *context) {
+    const mf_scalar third = mf_real(1.0 / 3);
+    mf_tensor factor = mf_wrap_scalar(&third), x = every_code(dtype, 1);
+    mf_tensor product = every_code(dtype, 0), size = every_code(dtype, 0);
+    assert_ok(mf_mul(context, &product, &factor, &x));
+    assert_ok(mf_activate(context, &size, &x, MF_ABS, NULL));
+    const double *xs = values_of(&x), *products = values_of(&product), *sizes = values_of(&size);
+    for (int64_t i = 0; i < x.sizes[0]; i++) {
+        assert_same_number(products[i],
+                           rounded_to(dtype, rounded_to(MF_F32, xs[i] * (float)third.real)));
+        assert_same_number(sizes[i], fabs(xs[i]));
+    }
+}
+
 /* An out of over 12 MiB is written past the caches. Values that count up modulo a prime show any
  * element that is misplaced. */
 static void check_large_out(mf_context *context, int64_t columns, bool copies) {
@@ -115,6 +185,9 @@ int main(void) {
         TEST(test_bits_depend_on_neither_threads_nor_alignment),
         TEST(test_a_failed_allocation_changes_nothing),
         TEST(test_activations_have_the_bits_of_the_epilogue),
+        TYPED_TEST(test_narrow_integers_wrap, NARROW_INTEGERS),
+        TYPED_TEST(test_narrow_integers_are_clipped_as_wide_ones, NARROW_INTEGERS),
+        TYPED_TEST(test_every_16_bit_float_by_a_number, HALF_TYPES),
         TYPED_TEST(test_a_large_out_is_written_whole, TYPE(MF_F32)),
     };
     prepare_tests();

@@ -35,6 +35,7 @@ static shape random_shape(bool large) {
     shape s = {large ? 3 : random_one_in(30) ? MF_MAX_RANK : (int)random_between(1, 4), {0}};
     for (int axis = 0; axis < s.rank; axis++)
         s.sizes[axis] = random_between(1, large ? limits[axis] : s.rank > 4 ? 2 : 4);
+    if (large && random_one_in(3)) s = boxed_shape();
     if (!large) s.sizes[s.rank - 1] = random_between(1, 40);
     if (!large && random_one_in(20)) s.sizes[random_index(s.rank)] = 0;
     s.sizes[s.rank - 1] *= 2;

@@ -1,4 +1,5 @@
 /* Softmax and the norms, against long double, on every instruction set. */
+#include "ops/private.h"
 #include "support/cases.h"
 #include "support/contexts.h"
 #include "support/operators.h"
@@ -6,6 +7,7 @@
 #include "support/testing.h"
 #include "support/watched.h"
 
+#include <fenv.h>
 #include <float.h>
 #include <math.h>
 
@@ -25,6 +27,7 @@ typedef struct row_case {
     int axis; /* of softmax */
     int axis_count;
     mf_scalar eps;
+    bool divides;    /* by a norm's root, as a graph may ask */
     bool may_repeat; /* whether a row may be made of a few values */
 } row_case;
 
@@ -37,6 +40,9 @@ static mf_status invoke(const watched_call *call, mf_tensor *out) {
                                .bias = is_given(&in[BIAS]) ? &in[BIAS] : NULL,
                                .residual = is_given(&in[RESIDUAL]) ? &in[RESIDUAL] : NULL,
                                .eps = c->eps};
+    if (c->divides)
+        return mf_norm_with(c->op == LAYER_NORM ? MF_ROW_LAYER_NORM : MF_ROW_RMS_NORM, true,
+                            &call->context, out, in, &options);
     return (c->op == LAYER_NORM ? mf_layer_norm : mf_rms_norm)(&call->context, out, in, &options);
 }
 
@@ -128,6 +134,7 @@ static double random_logit(void) { return 8 * random_real(); }
 
 static shape random_shape(bool large, bool may_be_scalar) {
     static const int64_t most[][3] = {{2, 1500, 9}, {3, 70, 130}, {1, 4, 9000}, {2, 5000, 3}};
+    if (large && random_one_in(3)) return boxed_shape();
     shape s = {large ? 3 : (int)random_between(!may_be_scalar, 4), {0}};
     const int64_t *limits = most[random_index(MF_COUNT(most))];
     if (!large && random_one_in(30)) s.rank = MF_MAX_RANK;
@@ -241,6 +248,100 @@ static void test_a_row_does_not_depend_on_the_others(mf_dtype dtype, mf_context 
         row_case one = plain_case(context, op, mf_slice(&x, 0, 19, 20, 1));
         mf_tensor alone = run_call(&one.call);
         assert_same_bits(&among, &alone);
+    }
+}
+
+/* A matrix of noise whose rows lie side by side. */
+static mf_tensor side_by_side(mf_dtype dtype, int64_t rows, int64_t length, double spread) {
+    mf_tensor columns = noisy(dtype, length, rows, 1, spread);
+    return mf_transpose(&columns, 0, 1);
+}
+
+static row_case case_side_by_side(const mf_context *context, operation op, mf_dtype dtype,
+                                  int64_t rows, int64_t length) {
+    row_case c = plain_case(context, op, side_by_side(dtype, rows, length, 4));
+    c.call.out = side_by_side(dtype, rows, length, 0);
+    c.divides = random_one_in(3);
+    mf_tensor *in = c.call.inputs;
+    if (op != SOFTMAX && random_one_in(2)) in[RESIDUAL] = side_by_side(dtype, rows, length, 1);
+    for (int extra = WEIGHT; op != SOFTMAX && extra <= BIAS; extra++)
+        if (random_one_in(2)) in[extra] = random_dense(dtype, MF_SHAPE(length));
+    note("isa %d, %d rows of %d %s\n", (int)context->isa, (int)rows, (int)length,
+         mf_dtype_name(dtype));
+    return c;
+}
+
+/* Which NaN comes out is not promised. */
+static mf_tensor with_one_nan(mf_tensor x) {
+    for (int64_t i = 0; i < element_count(&x); i++)
+        if (isnan(load(x.dtype, element_at(&x, i)))) store(x.dtype, element_at(&x, i), NAN);
+    return x;
+}
+
+/* Among others a row has one lane, and alone it has them all. */
+static void assert_rows_as_alone(row_case *all) {
+    mf_tensor among = with_one_nan(run_call(&all->call));
+    for (int64_t r = 0; r < among.sizes[0]; r += 1 + among.sizes[1] / 500) {
+        row_case one = *all;
+        one.call.out = mf_slice(&all->call.out, 0, r, r + 1, 1);
+        for (int i = INPUT; i <= RESIDUAL && is_given(&all->call.inputs[i]); i++)
+            one.call.inputs[i] = mf_slice(&all->call.inputs[i], 0, r, r + 1, 1);
+        assert_ok(invoke(&one.call, &one.call.out));
+        mf_tensor alone = with_one_nan(snapshot(&one.call.out)),
+                  wanted = mf_slice(&among, 0, r, r + 1, 1);
+        assert_same_bits(&wanted, &alone);
+    }
+    finish_case();
+}
+
+/* The lengths end in every part of the order of summation, at every width of vector. */
+static void test_rows_side_by_side_keep_their_bits(mf_dtype dtype, mf_context *context) {
+    static const int64_t lengths[] = {1, 2, 3, 5, 8, 9, 16, 21, 32, 47, 64, 83, 150, 4096 + 115};
+    random_seed(first_seed());
+    for (int i = 0; i < MF_COUNT(lengths) - (INSTRUMENTED || is_model_build()); i++) {
+        for (operation op = SOFTMAX; op <= RMS_NORM; op++) {
+            row_case c = case_side_by_side(context, op, dtype, random_between(16, 35), lengths[i]);
+            assert_rows_as_alone(&c);
+        }
+    }
+}
+
+/* A constant row has its mean corrected, and the others are rescaled or spoiled. In place, all that
+ * must start from the inputs as they were. */
+static void test_an_unusual_row_among_those_side_by_side(mf_dtype dtype, mf_context *context) {
+    enum { ROWS = 37, LENGTH = 7 };
+    const double unusual[] = {0.7, type_of(dtype)->largest / 2, NAN, -INFINITY};
+    random_seed(first_seed());
+    for (int i = 0; i < MF_COUNT(unusual); i++) {
+        for (operation op = SOFTMAX; op <= RMS_NORM; op++) {
+            row_case c = case_side_by_side(context, op, dtype, ROWS, LENGTH);
+            for (int64_t j = 0; j < LENGTH; j++)
+                store(dtype, element_at(&c.call.inputs[INPUT], (int64_t)(ROWS - 2) * LENGTH + j),
+                      unusual[i]);
+            mf_tensor apart = with_one_nan(run_call(&c.call)),
+                      before = snapshot(&c.call.inputs[INPUT]);
+            assert_ok(invoke(&c.call, &c.call.inputs[INPUT]));
+            mf_tensor in_place = with_one_nan(snapshot(&c.call.inputs[INPUT]));
+            assert_same_bits(&in_place, &apart);
+            restore(&c.call.inputs[INPUT], &before);
+            assert_rows_as_alone(&c);
+        }
+    }
+}
+
+/* With no eps, a lane of zeros would divide by zero. */
+static void test_rows_side_by_side_leave_no_lane_to_raise_a_flag(mf_dtype dtype,
+                                                                 mf_context *context) {
+    random_seed(first_seed());
+    for (int64_t rows = 16; rows <= 33; rows++) {
+        for (operation op = SOFTMAX; op <= RMS_NORM; op++) {
+            row_case c = case_side_by_side(context, op, dtype, rows, 6);
+            c.eps = mf_real(0);
+            assert_int_equal(feclearexcept(FE_ALL_EXCEPT), 0);
+            assert_ok(invoke(&c.call, &c.call.out));
+            assert_int_equal(fetestexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW), 0);
+            finish_case();
+        }
     }
 }
 
@@ -388,6 +489,9 @@ int main(void) {
         TEST(test_bits_depend_on_neither_threads_nor_alignment),
         TEST(test_a_failed_allocation_changes_nothing),
         TYPED_TEST(test_a_row_does_not_depend_on_the_others, ROW_TYPES),
+        TYPED_TEST(test_rows_side_by_side_keep_their_bits, ROW_TYPES),
+        TYPED_TEST(test_an_unusual_row_among_those_side_by_side, ROW_TYPES),
+        TYPED_TEST(test_rows_side_by_side_leave_no_lane_to_raise_a_flag, ROW_TYPES),
         TYPED_TEST(test_large_values, ROW_TYPES),
         TYPED_TEST(test_a_large_mean, F32_AND_F64),
         TYPED_TEST(test_constant_rows, ROW_TYPES),

@@ -2,44 +2,9 @@
  * two, through buffers that stay in the first-level cache. */
 #include "cpu/elementwise/convert.h"
 
-#include <math.h>
 #include <string.h>
 
 enum { BUFFER_BYTES = 4096, TRANSPOSED_ROWS = 16 };
-
-MF_INLINE void copy_sized(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns,
-                          size_t size) {
-    /* A source that is transposed is taken a few columns at a time, to use all of each line. */
-    int64_t width = mf_abs(from.column) > mf_abs(from.row) && from.row
-                        ? MF_CACHE_LINE / (int64_t)size
-                        : columns;
-    for (int64_t first = 0; first < columns; first += width) {
-        int64_t end = mf_min(first + width, columns);
-        for (int64_t r = 0; r < rows; r++) {
-            MF_UNROLL_BY_FOUR
-            for (int64_t j = first; j < end; j++)
-                memcpy(to.data + r * to.row + j * to.column,
-                       from.data + r * from.row + j * from.column, size);
-        }
-    }
-}
-
-void mf_copy_bits(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *from,
-                  int64_t rows, int64_t columns) {
-    int size = mf_types[to->dtype].size;
-    if (size == 4 || size == 8) {
-        (size == 4 ? set->copy_32 : set->copy_64)(to, from, rows, columns);
-    } else if (to->column == size && from->column == size) {
-        for (int64_t r = 0; r < rows; r++)
-            memcpy(to->data + r * to->row, from->data + r * from->row, (size_t)(columns * size));
-    } else if (size == 1) {
-        copy_sized(*to, *from, rows, columns, 1);
-    } else if (size == 2) {
-        copy_sized(*to, *from, rows, columns, 2);
-    } else {
-        copy_sized(*to, *from, rows, columns, 16);
-    }
-}
 
 /* The sign of a number is the top bit of its last byte, since every target is little-endian. */
 static void negate_floats(char *row, int64_t count, int64_t size) {
@@ -96,37 +61,6 @@ void mf_flip(const mf_matrix *matrix, uint32_t flags, int64_t rows, int64_t colu
     }
 }
 
-/* Of the two f32 values round an inexact one, the one whose last bit is set. Rounding that to fewer
- * bits gives what rounding the exact value would. */
-static float round_to_odd(double value) {
-    float nearest = (float)value;
-    if (nearest == value || isnan(nearest)) return nearest;
-    uint32_t bits = 0;
-    memcpy(&bits, &nearest, sizeof bits);
-    bits = (bits - (fabsf(nearest) > fabs(value))) | 1;
-    memcpy(&nearest, &bits, sizeof bits);
-    return nearest;
-}
-
-/* An integer with too many bits for a double is rounded to odd at its 12th, which leaves 53. */
-static double widen_to_odd(uint64_t value) {
-    const uint64_t low = (1 << 11) - 1;
-    return (double)(value >> 53 && value & low ? (value & ~low) | (low + 1) : value);
-}
-
-static double read_wide(mf_dtype dtype, const void *from) {
-    switch (dtype) {
-    case MF_I32: return *(const int32_t *)from;
-    case MF_U32: return *(const uint32_t *)from;
-    case MF_I64: {
-        uint64_t bits = *(const uint64_t *)from;
-        return bits >> 63 ? -widen_to_odd(-bits) : widen_to_odd(bits);
-    }
-    case MF_U64: return widen_to_odd(*(const uint64_t *)from);
-    default: return *(const double *)from;
-    }
-}
-
 static bool has_kernel(mf_dtype to, mf_dtype from) {
     return to == MF_F32 || from == MF_F32 || (!mf_is_narrow_float(to) && !mf_is_narrow_float(from));
 }
@@ -135,14 +69,8 @@ static MF_NOINLINE void convert_through_f32(const mf_kernel_set *set, const mf_m
                                             const mf_matrix *from, int64_t rows, int64_t columns) {
     _Alignas(MF_CACHE_LINE) float buffer[BUFFER_BYTES / sizeof(float)];
     mf_matrix middle = mf_dense_matrix((char *)buffer, columns * 4, MF_F32);
-    if (mf_types[from->dtype].size < 4) {
-        set->convert(&middle, from, rows, columns);
-    } else {
-        for (int64_t r = 0; r < rows; r++)
-            for (int64_t j = 0; j < columns; j++)
-                buffer[r * columns + j] =
-                    round_to_odd(read_wide(from->dtype, mf_matrix_at(*from, r, j).data));
-    }
+    (mf_types[from->dtype].size < 4 ? set->convert : set->round_to_odd)(&middle, from, rows,
+                                                                        columns);
     set->convert(to, &middle, rows, columns);
 }
 
@@ -170,6 +98,37 @@ static uint32_t flips_between(const mf_matrix *to, const mf_matrix *from) {
     return (to->flags ^ from->flags) & (MF_CONJUGATE | MF_NEGATE);
 }
 
+static void f64_to_complex(const mf_matrix *to, const mf_matrix *from, int64_t rows,
+                           int64_t columns) {
+    for (int64_t r = 0; r < rows; r++) {
+        double *restrict target = mf_row_of(to, r);
+        const double *restrict source = mf_row_of(from, r);
+        for (int64_t j = 0; j < columns; j++) {
+            target[2 * j] = source[j];
+            target[2 * j + 1] = 0;
+        }
+    }
+}
+
+static MF_NOINLINE void convert_to_complex(const mf_kernel_set *set, mf_matrix to, mf_matrix from,
+                                           uint32_t flips, int64_t rows, int64_t columns) {
+    _Alignas(MF_CACHE_LINE) char buffer[BUFFER_BYTES / 2];
+    mf_dtype part = mf_part_type(to.dtype);
+    if (from.dtype != part || flips) {
+        mf_matrix reals = mf_dense_matrix(buffer, columns * mf_types[part].size, part);
+        convert_contiguous(set, reals, from, rows, columns);
+        if (flips) mf_flip(&reals, flips, rows, columns);
+        from = reals;
+    }
+    if (part == MF_F64) {
+        f64_to_complex(&to, &from, rows, columns);
+    } else { /* as unsigned integers, they need only be widened */
+        to.dtype = MF_U64;
+        from.dtype = MF_U32;
+        set->convert(&to, &from, rows, columns);
+    }
+}
+
 static void convert_piece(const mf_kernel_set *set, mf_matrix to, mf_matrix from, int64_t rows,
                           int64_t columns) {
     _Alignas(MF_CACHE_LINE) char buffers[2][BUFFER_BYTES];
@@ -187,8 +146,13 @@ static void convert_piece(const mf_kernel_set *set, mf_matrix to, mf_matrix from
             ? to
             : mf_dense_matrix(buffers[1], columns * mf_types[to.dtype].size, to.dtype);
     target.flags = to.flags;
-    convert_contiguous(set, target, source, rows, columns);
-    if (flips_between(&to, &from)) mf_flip(&target, flips_between(&to, &from), rows, columns);
+    uint32_t flips = flips_between(&to, &from);
+    if (mf_is_complex(to.dtype) && !mf_is_complex(from.dtype)) {
+        convert_to_complex(set, target, source, flips, rows, columns);
+    } else {
+        convert_contiguous(set, target, source, rows, columns);
+        if (flips) mf_flip(&target, flips, rows, columns);
+    }
     if (target.data != to.data) mf_copy_bits(set, &to, &target, rows, columns);
 }
 
@@ -213,17 +177,6 @@ static MF_NOINLINE void convert_in_pieces(const mf_kernel_set *set, mf_matrix to
                           mf_min(height, rows - r), mf_min(width, columns - j));
 }
 
-static MF_NOINLINE void convert_real_part(const mf_kernel_set *set, mf_matrix to, mf_matrix from,
-                                          int64_t rows, int64_t columns) {
-    static _Alignas(8) const char zero[8];
-    bool clears = mf_is_complex(to.dtype);
-    to.dtype = mf_part_type(to.dtype);
-    from.dtype = mf_part_type(from.dtype);
-    convert_in_pieces(set, to, from, rows, columns);
-    to.data += mf_types[to.dtype].size;
-    if (clears) mf_copy_bits(set, &to, &(mf_matrix){.data = (char *)zero}, rows, columns);
-}
-
 static bool widens_columns(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *from,
                            int64_t rows, int64_t columns) {
     return to->dtype == MF_F32 && (from->dtype == MF_BF16 || from->dtype == MF_F16) &&
@@ -238,7 +191,9 @@ void mf_convert(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *
         mf_copy_bits(set, to, from, rows, columns);
         if (flips) mf_flip(to, flips, rows, columns);
     } else if (mf_is_complex(to->dtype) != mf_is_complex(from->dtype)) {
-        convert_real_part(set, *to, *from, rows, columns);
+        mf_matrix reals = *from;
+        reals.dtype = mf_part_type(from->dtype);
+        convert_in_pieces(set, *to, reals, rows, columns);
     } else if (!flips && !(from->flags & MF_NEGATE) && is_contiguous(to) && is_contiguous(from) &&
                has_kernel(to->dtype, from->dtype)) {
         convert_contiguous(set, *to, *from, rows, columns);

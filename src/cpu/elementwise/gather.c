@@ -89,8 +89,8 @@ mf_status mf_cpu_gather(const char *function, const mf_context *context, const m
     const mf_tuning *tuning = mf_tuning_get();
     int last = iteration.rank - 1;
     int64_t room = tuning->bare_chunk_bytes / size;
-    mf_iterator iterator = {&iteration,   data, 1, mf_min(iteration.sizes[last], room),
-                            visit_slices, &job};
+    mf_iterator iterator = {
+        &iteration, data, 1, mf_min(iteration.sizes[last], room), visit_slices, .argument = &job};
     if (!iteration.operands[INDICES].strides[last]) iterator.rows = room / iterator.columns;
     mf_iterate(&context->executor,
                mf_team_for_bytes(context, &iteration, size, 2 * tuning->buffered_cycles),

@@ -2,6 +2,7 @@
 
 /* How far one chunk reaches along an axis. */
 static int64_t extent(const mf_iterator *iterator, int axis) {
+    if (iterator->extents) return iterator->extents[axis];
     int from_last = iterator->iteration->rank - 1 - axis;
     return from_last == 0 ? iterator->columns : from_last == 1 ? iterator->rows : 1;
 }
@@ -12,19 +13,24 @@ bool mf_next_chunk(mf_cursor *cursor, mf_chunk *chunk) {
     const mf_iteration *iteration = iterator->iteration;
     int last = iteration->rank - 1;
     int64_t *indices = cursor->indices;
-    chunk->rows = mf_min(iterator->rows, iteration->sizes[last - 1] - indices[last - 1]);
-    chunk->columns = mf_min(iterator->columns, iteration->sizes[last] - indices[last]);
     for (int i = 0; i < iteration->operand_count; i++) {
         int64_t offset = 0;
         for (int axis = 0; axis <= last; axis++)
             offset += indices[axis] * iteration->operands[i].strides[axis];
         chunk->operands[i] = mf_last_axes(iteration, i, iterator->data[i] + offset);
     }
+    chunk->edges = 0;
+    bool carries = true;
     for (int axis = last; axis >= 0; axis--) {
-        indices[axis] += extent(iterator, axis);
-        if (indices[axis] < iteration->sizes[axis]) break;
-        indices[axis] = 0;
+        int64_t most = extent(iterator, axis);
+        int64_t left = iteration->sizes[axis] - indices[axis];
+        chunk->sizes[axis] = mf_min(most, left);
+        chunk->edges |= (uint32_t)(left < most) << axis;
+        if (carries) indices[axis] = left > most ? indices[axis] + most : 0;
+        carries &= left <= most;
     }
+    chunk->rows = chunk->sizes[last - 1];
+    chunk->columns = chunk->sizes[last];
     return true;
 }
 

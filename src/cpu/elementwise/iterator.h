@@ -1,13 +1,15 @@
-/* The strided iterator: cuts an iteration into chunks of its last two axes, and shares them out. */
+/* The strided iterator: cuts an iteration into chunks, and shares them out. */
 #pragma once
 
 #include "core/pointwise.h"
 #include "cpu/platform/sets.h"
 #include "cpu/threads/team.h"
 
-/* A rectangle of the last two axes. */
+/* A rectangle of the last two axes, or a box of them all. */
 typedef struct mf_chunk {
     int64_t rows, columns;
+    int64_t sizes[MF_MAX_RANK]; /* along every axis, so that the last two are those */
+    uint32_t edges;             /* a bit for each axis along which it is cut short */
     mf_matrix operands[MF_MAX_POINTWISE_OPERANDS];
 } mf_chunk;
 
@@ -20,6 +22,7 @@ typedef struct mf_iterator {
     /* Gets a run of chunks from mf_next_chunk. `member` is as for mf_task. */
     void (*visit)(void *argument, mf_cursor *cursor, int member);
     void *argument;
+    const int64_t *extents; /* of the largest box, in place of `rows` and `columns`; or NULL */
 } mf_iterator;
 
 struct mf_cursor {

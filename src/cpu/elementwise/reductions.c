@@ -182,7 +182,8 @@ void mf_cpu_reduce(const mf_context *context, mf_reduction reduction, const mf_t
                                                                  : tuning->function_cycles);
     int64_t share =
         mf_round_up(mf_divide_up(lines, threads), runs_across(&from, lines) ? MF_SUM_CHAINS : 1);
-    mf_iterator iterator = {&iteration,  data, 1, mf_min(most_lines(&job, &from, lines), share),
-                            visit_lines, &job};
+    mf_iterator iterator = {&iteration,  data,
+                            1,           mf_min(most_lines(&job, &from, lines), share),
+                            visit_lines, .argument = &job};
     mf_iterate(&context->executor, threads, &iterator);
 }

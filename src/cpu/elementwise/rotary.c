@@ -1,10 +1,12 @@
 /* The rotary embedding. Rows that its kernel cannot use where they lie are converted first. */
-#include "cpu/elementwise/convert.h"
+#include "cpu/elementwise/box.h"
 #include "cpu/elementwise/elementwise.h"
-#include "cpu/elementwise/iterator.h"
 #include "cpu/threads/store.h"
 
-enum { ROOMS = MF_ROTARY_OPERANDS - 1 }; /* for each thread; out shares the input's */
+enum {
+    ROOMS = MF_ROTARY_OPERANDS - 1, /* for each thread; out shares the input's */
+    SHORT_ROW = 32,                 /* on Zen 5, shorter rows are worth putting end to end */
+};
 
 typedef struct rotary_job {
     const mf_kernel_set *set;
@@ -29,7 +31,11 @@ static mf_matrix read_table(const rotary_job *job, const mf_chunk *chunk, int op
     return mf_read_into(job->set, room, table, chunk->rows, job->lengths[operand]);
 }
 
-static void visit_rows(void *argument, mf_cursor *cursor, int member) {
+static void turn(const rotary_job *job, const mf_rotary_work *work) {
+    (job->problem->math == MF_F32 ? job->set->rotary_32 : job->set->rotary_64)(work);
+}
+
+static void visit_rectangles(void *argument, mf_cursor *cursor, int member) {
     const rotary_job *job = argument;
     const mf_rotary *problem = job->problem;
     mf_matrix room = room_for(job, MF_SOURCE, member);
@@ -48,8 +54,49 @@ static void visit_rows(void *argument, mf_cursor *cursor, int member) {
             .interleaved = problem->interleaved,
             .by_pair = problem->by_pair,
         };
-        (problem->math == MF_F32 ? job->set->rotary_32 : job->set->rotary_64)(&work);
+        turn(job, &work);
         if (!stores) mf_convert(job->set, out, &room, chunk.rows, chunk.columns);
+    }
+}
+
+/* A box is one long row. So if pairs are not neighbours, all the first halves come first. */
+static void find_box(mf_box *box, const rotary_job *job, const mf_chunk *chunk, int operand) {
+    const mf_iteration *iteration = &job->problem->iteration;
+    const mf_matrix *corner = &chunk->operands[operand];
+    int64_t run = job->problem->interleaved ? job->lengths[operand] : chunk->columns / 2;
+    mf_begin_box(box, corner);
+    if (run < job->lengths[operand]) mf_add_axis(box, 2, run * corner->column);
+    mf_add_axes(box, iteration, chunk, operand, iteration->rank - 1);
+    mf_add_axis(box, run, corner->column);
+}
+
+static void visit_boxes(void *argument, mf_cursor *cursor, int member) {
+    const rotary_job *job = argument;
+    const mf_rotary *problem = job->problem;
+    mf_matrix room = room_for(job, MF_SOURCE, member);
+    mf_rotary_work work = {room,
+                           room,
+                           room_for(job, MF_COSINES, member),
+                           room_for(job, MF_SINES, member),
+                           .rows = 1,
+                           .interleaved = problem->interleaved,
+                           .by_pair = problem->by_pair};
+    mf_chunk chunk;
+    const char *read[MF_ROTARY_OPERANDS] = {0};
+    for (uint32_t edges = 0; mf_next_chunk(cursor, &chunk); edges = chunk.edges) {
+        mf_box box;
+        for (int i = MF_SOURCE; i < MF_ROTARY_OPERANDS; i++) {
+            /* A table's room may still have what the last box read. */
+            if (i != MF_SOURCE && read[i] == chunk.operands[i].data && edges == chunk.edges)
+                continue;
+            read[i] = chunk.operands[i].data;
+            find_box(&box, job, &chunk, i);
+            mf_read_box(job->set, room_for(job, i, member).data, problem->math, &box);
+        }
+        find_box(&box, job, &chunk, MF_TARGET);
+        work.columns = box.count;
+        turn(job, &work);
+        mf_write_box(job->set, &box, room.data, problem->math);
     }
 }
 
@@ -72,6 +119,7 @@ mf_status mf_cpu_rotary(const mf_context *context, mf_rotary *problem, char *con
     simplify_rows(iteration);
     int64_t length = iteration->sizes[iteration->rank - 1];
     int64_t size = mf_types[problem->math].size;
+    problem->interleaved |= length == 2;
     rotary_job job = {mf_cpu_kernel_set(context, MF_ISA_BEST), .problem = problem};
     bool all_ready = true;
     int64_t cycles = 0;
@@ -82,18 +130,25 @@ mf_status mf_cpu_rotary(const mf_context *context, mf_rotary *problem, char *con
         cycles += ready ? tuning->bare_cycles : tuning->buffered_cycles;
         all_ready &= ready;
     }
-    int64_t rows = mf_clamp(tuning->row_chunk_bytes / (length * size), 1,
-                            iteration->sizes[iteration->rank - 2]);
     int64_t count = 1;
     for (int axis = 0; axis < iteration->rank - 1; axis++) count *= iteration->sizes[axis];
     *threads = (int)mf_min(mf_team_for_bytes(context, iteration, size, cycles), count);
-    if (!all_ready) {
+    int64_t rows = mf_max(tuning->row_chunk_bytes / (length * size), 1);
+    int64_t extents[MF_MAX_RANK];
+    mf_iterator iterator = {iteration, data, rows, length, visit_rectangles, .argument = &job};
+    if ((length < SHORT_ROW && count > 1) || mf_runs_across(iteration, MF_SOURCE)) {
+        rows = mf_shape_boxes(iteration, iteration->rank - 1, rows, extents);
+        iterator.extents = extents;
+        iterator.visit = visit_boxes;
+    } else {
+        rows = iterator.rows = mf_min(rows, iteration->sizes[iteration->rank - 2]);
+    }
+    if (!all_ready || iterator.extents) {
         job.room_bytes = mf_round_up(rows * length * size, MF_CACHE_LINE);
         MF_TRY(mf_take_scratch(problem->function, context, job.room_bytes * ROOMS * *threads,
                                &job.scratch));
     }
-    mf_iterate(&context->executor, *threads,
-               &(mf_iterator){iteration, data, rows, length, visit_rows, &job});
+    mf_iterate(&context->executor, *threads, &iterator);
     if (job.scratch) mf_return_scratch(context, job.scratch);
     return MF_OK;
 }

@@ -1,20 +1,30 @@
 /* Rows that the kernels cannot use where they lie are converted, a few at a time. */
-#include "cpu/elementwise/convert.h"
+#include "cpu/elementwise/box.h"
 #include "cpu/elementwise/elementwise.h"
-#include "cpu/elementwise/iterator.h"
 #include "cpu/threads/store.h"
 
+/* Measured on Zen 5. */
 enum {
-    TRANSPOSED_ROWS = 16, /* to use all of each line, if rows run across the lines */
-    MOST_CHUNK_BYTES = 4 << 20,
+    SIDE_BY_SIDE = 64, /* rows in a box, to use whole lines of an operand that runs across them */
+    SHORT_ROW_VECTORS = 2, /* a shorter row is worth transposing, to have a lane of its own */
+    MOST_STREAMS = 8,
+    MOST_BOX_BYTES = 4 << 20,
+    SMALL_SCRATCH = 2048, /* which comes from the stack */
 };
+
+/* Each thread has these. The last is only for the kernels that work across rows. */
+enum { ROWS_ROOM, RESIDUAL_ROOM, RESULT_ROOM, ROOMS };
 
 typedef struct rows_job {
     const mf_kernel_set *set;
+    const mf_iteration *iteration;
     mf_row_work work; /* what the chunks have in common */
     mf_dtype math;
+    int64_t lanes;
+    bool across; /* whether a box of at least `lanes` rows takes a lane for each */
     char *scratch;
-    int64_t room_bytes; /* each thread has one room for the rows, and one for the residual's */
+    int64_t room_bytes;
+    int rooms;
 } rows_job;
 
 /* With no scratch memory, every operand is ready and no room is used. */
@@ -23,74 +33,204 @@ static mf_matrix room_at(const rows_job *job, int64_t offset) {
                            job->work.columns * mf_types[job->math].size, job->math);
 }
 
-static void visit_rows(void *argument, mf_cursor *cursor, int member) {
+static mf_matrix room_for(const rows_job *job, int member, int room) {
+    return room_at(job, (member * job->rooms + room) * job->room_bytes);
+}
+
+static bool has_residual(const rows_job *job) {
+    return job->iteration->operand_count > MF_RESIDUAL;
+}
+
+static void run_along(const rows_job *job, const mf_row_work *work) {
+    (job->math == MF_F32 ? job->set->rows_32 : job->set->rows_64)(work);
+}
+
+static void visit_rectangles(void *argument, mf_cursor *cursor, int member) {
     const rows_job *job = argument;
     mf_row_work work = job->work;
-    mf_matrix room = room_at(job, 2 * job->room_bytes * member);
-    mf_matrix beside = room_at(job, 2 * job->room_bytes * member + job->room_bytes);
+    mf_matrix room = room_for(job, member, ROWS_ROOM);
+    mf_matrix beside = room_for(job, member, RESIDUAL_ROOM);
     mf_chunk chunk;
     while (mf_next_chunk(cursor, &chunk)) {
         const mf_matrix *out = &chunk.operands[MF_TARGET];
         work.rows = chunk.rows;
         work.from =
             mf_read_into(job->set, room, &chunk.operands[MF_SOURCE], work.rows, work.columns);
-        if (cursor->iterator->iteration->operand_count > MF_RESIDUAL)
+        if (has_residual(job))
             work.residual = mf_read_into(job->set, beside, &chunk.operands[MF_RESIDUAL], work.rows,
                                          work.columns);
         bool stores = mf_is_ready(out, job->math, work.columns);
         work.to = stores ? *out : room;
-        (job->math == MF_F32 ? job->set->rows_32 : job->set->rows_64)(&work);
+        run_along(job, &work);
         if (!stores) mf_convert(job->set, out, &room, work.rows, work.columns);
     }
+}
+
+/* Across the rows, their own axis is the room's outermost. */
+static void find_box(mf_box *box, const rows_job *job, const mf_chunk *chunk, int operand,
+                     bool across) {
+    const mf_matrix *corner = &chunk->operands[operand];
+    mf_begin_box(box, corner);
+    if (across) mf_add_axis(box, chunk->columns, corner->column);
+    mf_add_axes(box, job->iteration, chunk, operand, job->iteration->rank - across);
+}
+
+static void read_box(const rows_job *job, const mf_chunk *chunk, int operand, bool across,
+                     const mf_matrix *room) {
+    mf_box box;
+    find_box(&box, job, chunk, operand, across);
+    mf_read_box(job->set, room->data, job->math, &box);
+}
+
+static void write_box(const rows_job *job, const mf_chunk *chunk, bool across,
+                      const mf_matrix *room) {
+    mf_box box;
+    find_box(&box, job, chunk, MF_TARGET, across);
+    mf_write_box(job->set, &box, room->data, job->math);
+}
+
+static void run_box_along(const rows_job *job, const mf_chunk *chunk, mf_row_work work,
+                          int member) {
+    work.to = work.from = room_for(job, member, ROWS_ROOM);
+    read_box(job, chunk, MF_SOURCE, false, &work.from);
+    if (has_residual(job)) {
+        work.residual = room_for(job, member, RESIDUAL_ROOM);
+        read_box(job, chunk, MF_RESIDUAL, false, &work.residual);
+    }
+    run_along(job, &work);
+    write_box(job, chunk, false, &work.to);
+}
+
+/* Whether the kernel can have the rows where they lie: side by side, and with so few elements that
+ * each is prefetched as a stream. */
+static bool lies_across(const rows_job *job, const mf_chunk *chunk, int operand) {
+    if (chunk->columns > MOST_STREAMS) return false;
+    mf_box box;
+    mf_begin_box(&box, &chunk->operands[operand]);
+    mf_add_axes(&box, job->iteration, chunk, operand, job->iteration->rank - 1);
+    return mf_is_dense_box(&box, job->math);
+}
+
+static mf_matrix room_across(const rows_job *job, int64_t rows, int member, int room) {
+    return mf_transposed(mf_dense_matrix(room_for(job, member, room).data,
+                                         rows * mf_types[job->math].size, job->math));
+}
+
+static mf_matrix read_across(const rows_job *job, const mf_chunk *chunk, int operand,
+                             mf_matrix room) {
+    if (lies_across(job, chunk, operand)) return chunk->operands[operand];
+    read_box(job, chunk, operand, true, &room);
+    return room;
+}
+
+/* Returns false, with the inputs as they were, if the kernel cannot do these rows. */
+static bool run_box_across(const rows_job *job, const mf_chunk *chunk, mf_row_work work,
+                           int member) {
+    const mf_matrix *out = &chunk->operands[MF_TARGET];
+    bool stores = lies_across(job, chunk, MF_TARGET);
+    for (int i = MF_SOURCE; i < job->iteration->operand_count; i++)
+        stores &= chunk->operands[i].data != out->data;
+    work.to = stores ? *out : room_across(job, work.rows, member, RESULT_ROOM);
+    work.from = read_across(job, chunk, MF_SOURCE, room_across(job, work.rows, member, ROWS_ROOM));
+    if (has_residual(job))
+        work.residual = read_across(job, chunk, MF_RESIDUAL,
+                                    room_across(job, work.rows, member, RESIDUAL_ROOM));
+    if (!(job->math == MF_F32 ? job->set->across_32 : job->set->across_64)(&work)) return false;
+    if (!stores) write_box(job, chunk, true, &work.to);
+    return true;
+}
+
+static void visit_boxes(void *argument, mf_cursor *cursor, int member) {
+    const rows_job *job = argument;
+    mf_chunk chunk;
+    mf_row_work work = job->work;
+    while (mf_next_chunk(cursor, &chunk)) {
+        work.rows = 1;
+        for (int axis = 0; axis < job->iteration->rank - 1; axis++) work.rows *= chunk.sizes[axis];
+        if (!job->across || work.rows < job->lanes || !run_box_across(job, &chunk, work, member))
+            run_box_along(job, &chunk, work, member);
+    }
+}
+
+/* Chooses the chunks, of which `share` rows are one thread's. Returns the most rows in one. */
+static int64_t plan_chunks(rows_job *job, mf_iterator *iterator, int64_t share,
+                           int64_t extents[MF_MAX_RANK]) {
+    const mf_iteration *iteration = job->iteration;
+    int last = iteration->rank - 1;
+    int64_t length = iteration->sizes[last];
+    int64_t row_bytes = length * mf_types[job->math].size;
+    int64_t rows = mf_max(mf_tuning_get()->row_chunk_bytes / row_bytes, 1);
+    bool is_short = length < SHORT_ROW_VECTORS * job->lanes && share >= job->lanes;
+    int crossing = 0;
+    for (int i = 0; i < iteration->operand_count; i++) crossing += mf_runs_across(iteration, i);
+    if (is_short || crossing) rows = mf_max(rows, mf_min(SIDE_BY_SIDE, MOST_BOX_BYTES / row_bytes));
+    rows = mf_min(rows, share);
+    if (!is_short && (!crossing || (last == 1 && share < job->lanes)))
+        return iterator->rows = mf_min(rows, iteration->sizes[last - 1]);
+
+    rows = mf_shape_boxes(iteration, last, rows, extents);
+    job->across = rows >= job->lanes && (is_short || 2 * crossing > iteration->operand_count);
+    iterator->extents = extents;
+    iterator->visit = visit_boxes;
+    return rows;
 }
 
 mf_status mf_cpu_rows(const mf_context *context, mf_rows *problem, char *const data[],
                       int *threads) {
     mf_iteration *iteration = &problem->iteration;
+    iteration->operand_count = data[MF_RESIDUAL] ? MF_RESIDUAL + 1 : MF_RESIDUAL;
     mf_simplify(iteration, 1);
     int last = iteration->rank++; /* the row becomes the last axis */
     iteration->sizes[last] = problem->length;
     mf_matrix operands[MF_ROW_OPERANDS];
     bool all_ready = true;
     for (int i = 0; i < MF_ROW_OPERANDS; i++) {
-        iteration->operands[i].strides[last] = problem->strides[i];
+        mf_layout *layout = &iteration->operands[i];
+        layout->strides[last] =
+            problem->length > 1 ? problem->strides[i] : mf_types[layout->dtype].size;
         operands[i] = mf_last_axes(iteration, i, data[i]);
         all_ready &= !data[i] || mf_is_ready(&operands[i], problem->math, problem->length);
     }
-    int64_t row_bytes = problem->length * mf_types[problem->math].size;
+    int64_t size = mf_types[problem->math].size;
+    int64_t row_bytes = problem->length * size;
     int64_t count = 1;
     for (int axis = 0; axis < last; axis++) count *= iteration->sizes[axis];
 
     const mf_tuning *tuning = mf_tuning_get();
-    rows_job job = {mf_cpu_kernel_set(context, MF_ISA_BEST),
+    const mf_kernel_set *set = mf_cpu_kernel_set(context, MF_ISA_BEST);
+    rows_job job = {set,
+                    iteration,
                     {problem->kind, problem->eps, problem->divides, .columns = problem->length},
-                    .math = problem->math};
-    mf_iterator iterator = {
-        iteration,       data,       mf_max(tuning->row_chunk_bytes / row_bytes, 1),
-        problem->length, visit_rows, &job};
-    if (mf_abs(operands[MF_SOURCE].column) > mf_abs(operands[MF_SOURCE].row))
-        iterator.rows =
-            mf_max(iterator.rows, mf_min(TRANSPOSED_ROWS, MOST_CHUNK_BYTES / row_bytes));
-    iterator.rows = mf_min(iterator.rows, iteration->sizes[last - 1]);
+                    problem->math,
+                    .lanes = size == 4 ? set->f32->lanes : set->f32->lanes / 2};
     int64_t pace = problem->kind == MF_ROW_SOFTMAX ? tuning->function_cycles : tuning->norm_cycles;
-    double cycles =
-        (double)count * ((double)tuning->row_cycles + (double)row_bytes * (double)pace / 1024);
+    /* A short row shares its fixed cost with those in the other lanes. */
+    double row_cycles = (double)mf_min(tuning->row_cycles, 2 * problem->length);
+    double cycles = (double)count * (row_cycles + (double)row_bytes * (double)pace / 1024);
     *threads = (int)mf_min(mf_team_size(context, cycles), count);
+    mf_iterator iterator = {iteration,       data, 1, problem->length, visit_rectangles,
+                            .argument = &job};
+    int64_t extents[MF_MAX_RANK];
+    int64_t rows = plan_chunks(&job, &iterator, mf_divide_up(count, *threads), extents);
 
-    if (!all_ready) {
-        job.room_bytes = mf_round_up(iterator.rows * row_bytes, MF_CACHE_LINE);
+    job.rooms = job.across ? ROOMS : RESULT_ROOM;
+    _Alignas(MF_CACHE_LINE) char small[SMALL_SCRATCH];
+    if (!all_ready || iterator.extents) {
+        job.room_bytes = mf_round_up(rows * row_bytes, MF_CACHE_LINE);
         if ((double)job.room_bytes * *threads > (double)MF_MAX_ELEMENTS) *threads = 1;
-        MF_TRY(mf_take_scratch(problem->function, context,
-                               2 * (job.room_bytes * *threads + row_bytes), &job.scratch));
+        int64_t bytes = job.room_bytes * job.rooms * *threads + 2 * row_bytes;
+        job.scratch = small;
+        if (bytes > SMALL_SCRATCH)
+            MF_TRY(mf_take_scratch(problem->function, context, bytes, &job.scratch));
     }
     for (int i = MF_WEIGHT; i <= MF_BIAS; i++) {
-        mf_matrix room = room_at(&job, 2 * job.room_bytes * *threads + (i - MF_WEIGHT) * row_bytes);
-        if (data[i]) operands[i] = mf_read_into(job.set, room, &operands[i], 1, problem->length);
+        mf_matrix room =
+            room_at(&job, job.room_bytes * job.rooms * *threads + (i - MF_WEIGHT) * row_bytes);
+        if (data[i]) operands[i] = mf_read_into(set, room, &operands[i], 1, problem->length);
     }
     job.work.weight = operands[MF_WEIGHT].data;
     job.work.bias = operands[MF_BIAS].data;
-    iteration->operand_count = data[MF_RESIDUAL] ? MF_RESIDUAL + 1 : MF_RESIDUAL;
     mf_iterate(&context->executor, *threads, &iterator);
-    if (job.scratch) mf_return_scratch(context, job.scratch);
+    if (job.scratch && job.scratch != small) mf_return_scratch(context, job.scratch);
     return MF_OK;
 }

@@ -29,6 +29,19 @@ mf_tensor random_operand(mf_dtype dtype, int rank, const int64_t *sizes, double 
     return tensor;
 }
 
+shape boxed_shape(void) {
+    shape s = {(int)random_between(3, 6), {0}};
+    int64_t count = 1;
+    int long_axis = random_index(s.rank);
+    for (int axis = 0; axis < s.rank; axis++) {
+        if (axis == long_axis) continue;
+        s.sizes[axis] = random_between(2, count < 100 && random_one_in(3) ? 20 : 4);
+        count *= s.sizes[axis];
+    }
+    s.sizes[long_axis] = random_between(1, 1 + 12000 / count);
+    return s;
+}
+
 int shrink_shape(int rank, int64_t *sizes) {
     int missing = random_one_in(2) ? random_index(rank + 1) : 0;
     for (int axis = missing; axis < rank; axis++)

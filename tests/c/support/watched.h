@@ -2,6 +2,7 @@
 #pragma once
 
 #include "estimates.h"
+#include "operators.h"
 
 typedef struct watched_call watched_call;
 
@@ -21,6 +22,9 @@ void draw_out(watched_call *call, mf_dtype dtype, mf_dtype result, int rank, con
 
 /* Any layout and flags, with NaN in the gaps. */
 mf_tensor random_operand(mf_dtype dtype, int rank, const int64_t *sizes, double (*draw)(void));
+
+/* Many short axes, and enough elements for several boxes of them. */
+shape boxed_shape(void);
 
 /* Shrinks a shape to some other that broadcasts to it. Returns the new rank. */
 int shrink_shape(int rank, int64_t *sizes);
