@@ -160,6 +160,10 @@ bench: bench-setup build/bench/calls build/bench/threads build/bench/types build
 	build/torch/bin/python bench/scaled.py
 	build/torch/bin/python bench/pointwise.py --threads 1
 	build/torch/bin/python bench/pointwise.py --threads 2
+	build/torch/bin/python bench/pointwise_sweep.py --threads 1
+	build/torch/bin/python bench/pointwise_sweep.py --threads 2
+	build/torch/bin/python bench/cliffs.py --threads 1
+	build/torch/bin/python bench/cliffs.py --threads 2
 	build/torch/bin/python bench/compiled.py
 	.venv/bin/python bench/einsum.py --threads 1
 	.venv/bin/python bench/einsum.py --threads 2

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pointwise import Tensor, prepare, print_row, time_in_turns, uniform  # sets OpenMP's spin
+from pointwise import Call, Tensor, prepare, print_row, time_in_turns, uniform  # sets OpenMP's spin
 
 # isort: split
 import torch
@@ -76,22 +76,25 @@ CASES: dict[str, Callable[[], Program]] = {
 }
 
 
+def checked_calls(label: str) -> tuple[Call, Call]:
+    """A case's program, compiled and eager."""
+    program, make_inputs, rows = CASES[label]()
+    torch.compiler.reset()
+    compiled = torch.compile(program, backend=matfuse.torch.backend)
+    for count in FIRST_ROWS:
+        compiled(*make_inputs(count))
+    inputs = make_inputs(rows)
+    tolerance = max(4 * torch.finfo(inputs[-1].dtype).eps, 1e-3)
+    torch.testing.assert_close(compiled(*inputs), program(*inputs), rtol=tolerance, atol=tolerance)
+    return partial(compiled, *inputs), partial(program, *inputs)
+
+
 def main() -> None:
     labels, rounds, threads = prepare(__doc__, CASES)
     print_row(f"us a call, {threads} thread(s)", "compiled", "eager", "share")
     for label in labels:
-        program, make_inputs, rows = CASES[label]()
-        torch.compiler.reset()
-        compiled = torch.compile(program, backend=matfuse.torch.backend)
-        for count in FIRST_ROWS:
-            compiled(*make_inputs(count))
-        inputs = make_inputs(rows)
-        tolerance = max(4 * torch.finfo(inputs[-1].dtype).eps, 1e-3)
-        torch.testing.assert_close(
-            compiled(*inputs), program(*inputs), rtol=tolerance, atol=tolerance
-        )
-        calls = {"compiled": partial(compiled, *inputs), "eager": partial(program, *inputs)}
-        ours, theirs = time_in_turns(dict(calls), rounds, threads).values()
+        calls = dict(zip(("compiled", "eager"), checked_calls(label), strict=True))
+        ours, theirs = time_in_turns(calls, rounds, threads).values()
         print_row(label, f"{ours * 1e6:.0f}", f"{theirs * 1e6:.0f}", f"{ours / theirs:.2f}")
 
 

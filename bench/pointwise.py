@@ -237,14 +237,17 @@ def run(labels: list[str], rounds: int, threads: int, pool: ThreadPoolExecutor) 
         print_row(label, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.0%}")
 
 
-def prepare(description: str | None, cases: Collection[str]) -> tuple[list[str], int, int]:
-    """Read the command line and set the threads. Gives the chosen cases, the rounds and threads."""
-    parser = argparse.ArgumentParser(description=description)
+def add_race_options(parser: argparse.ArgumentParser, rounds: int) -> None:
     add = parser.add_argument
     add("--case", action="append", help="run only rows whose label has this text; may be repeated")
     add("--threads", type=int, default=1)
-    add("--rounds", type=int, default=11, help="turns that each library takes at a case")
-    options = parser.parse_args()
+    add("--rounds", type=int, default=rounds, help="turns that each library takes at a case")
+
+
+def start_race(
+    parser: argparse.ArgumentParser, options: argparse.Namespace, cases: Collection[str]
+) -> list[str]:
+    """Check those options and set the threads. Gives the chosen cases."""
     cores = sorted(os.sched_getaffinity(0))
     labels = [label for label in cases if any(text in label for text in options.case or [""])]
     if not 1 <= options.threads <= len(cores):
@@ -257,7 +260,15 @@ def prepare(description: str | None, cases: Collection[str]) -> tuple[list[str],
     mf.set_num_threads(options.threads)
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)
-    return labels, options.rounds, options.threads
+    return labels
+
+
+def prepare(description: str | None, cases: Collection[str]) -> tuple[list[str], int, int]:
+    """Read the command line and set the threads. Gives the chosen cases, the rounds and threads."""
+    parser = argparse.ArgumentParser(description=description)
+    add_race_options(parser, rounds=11)
+    options = parser.parse_args()
+    return start_race(parser, options, cases), options.rounds, options.threads
 
 
 def main() -> None:
