@@ -158,13 +158,12 @@ def main() -> None:
     if options.rounds < 1:
         parser.error("--rounds must be positive")
     threadpoolctl.threadpool_limits(options.threads)  # matfuse's too
-    pools = threadpoolctl.threadpool_info()
-    blas = next((pool["internal_api"] for pool in pools if pool["user_api"] == "blas"), "no BLAS")
+    pools = {pool["internal_api"] for pool in threadpoolctl.threadpool_info()} - {"matfuse"}
     print(f"{'matfuse':>10} {'NumPy':>10} {'ratio':>6}  us a call, on {options.threads} thread(s)")
 
     rng = np.random.default_rng(options.seed)
     sweep = [random_case(rng, f"random {index}") for index in range(options.sweep)]
-    summary = [f"NumPy {np.__version__}, with {blas}"]
+    summary = [f"NumPy {np.__version__}, with {' and '.join(sorted(pools))}"]
     for group, cases in (("well-known", KNOWN), ("random", sweep)):
         ratios = []
         for case in cases:

@@ -61,9 +61,6 @@ static PyObject *write_layout(const mf_tensor *tensor) {
 /* Views a number, bools or too many axes through an array with the same first element. Of anything
  * else that cannot be read, it raises the reason again. */
 static bool read_stand_in(PyObject *object, site where, array *view, PyObject **its_layout) {
-    if (!PyErr_ExceptionMatches(PyExc_TypeError) && !PyErr_ExceptionMatches(PyExc_ValueError))
-        return false;
-    PyErr_Clear();
     PyObject *answer = call_exchange("einsum_stand_in", "(O)", object);
     PyObject *stand_in = NULL;
     PyObject *bytes = NULL;
@@ -75,14 +72,25 @@ static bool read_stand_in(PyObject *object, site where, array *view, PyObject **
     return done;
 }
 
+/* A refusal costs more than a small product, so NumPy's bools and Python's numbers are spared it.
+ */
+static bool read_operand(PyObject *object, site where, array *view, PyObject **its_layout) {
+    if (!has_numpy_bools(object) && !PyFloat_Check(object) && !PyLong_Check(object)) {
+        if (read_array(object, where, view)) return true;
+        if (!PyErr_ExceptionMatches(PyExc_TypeError) && !PyErr_ExceptionMatches(PyExc_ValueError))
+            return false;
+        PyErr_Clear();
+    }
+    return read_stand_in(object, where, view, its_layout);
+}
+
 /* Views the next operand. `its_layout` may be set even if that fails. */
 static bool take_operand(call *self, PyObject *object, PyObject **its_layout) {
     char name[32];
     PyOS_snprintf(name, sizeof name, "operands[%zd]", self->count);
     site where = {function, name};
     array *view = &self->buffers[self->count];
-    if (!read_array(object, where, view) && !read_stand_in(object, where, view, its_layout))
-        return false;
+    if (!read_operand(object, where, view, its_layout)) return false;
     view->tensor.owner = NULL;
     self->count++;
     if (view->tensor.flags & MF_PACKED) {
@@ -111,7 +119,7 @@ static void release_buffer(array *buffer) {
     if (buffer->tensor.owner) mf_free(&buffer->tensor);
 }
 
-/* On the CPU, NumPy's allocator asks for huge pages, which halve the time of a large copy. */
+/* On the CPU, NumPy's allocator asks for huge pages, so a large one has few faults. */
 static bool make_temporary(const call *self, mf_dtype dtype, int64_t elements, array *buffer) {
     enum { LINE = 64 };
     mf_tensor *tensor = &buffer->tensor;
@@ -175,7 +183,7 @@ static mf_status run_product(const mf_context *context, const step *todo, int64_
 static mf_status run_whole(const mf_context *context, const step *todo, int64_t first,
                            const mf_tensor *const *buffers, const int64_t *offsets) {
     mf_tensor tensors[TENSORS];
-    for (int i = 0; i <= todo->source_count; i++) {
+    for (int i = 0; i < TENSORS; i++) {
         tensors[i] = *buffers[i];
         tensors[i].rank = 0;
         tensors[i].owner = NULL;
@@ -184,12 +192,12 @@ static mf_status run_whole(const mf_context *context, const step *todo, int64_t 
                 (char *)tensors[i].data + offsets[i] * (int64_t)mf_dtype_size(tensors[i].dtype);
     }
     if (todo->operation >= PRODUCT) return run_product(context, todo, first, tensors);
-    for (int i = 0; i <= todo->source_count; i++)
+    for (int i = 0; i < TENSORS; i++)
         for (int64_t axis = first; axis < todo->rank; axis++)
             add_axis(tensors, i, &todo->axes[axis]);
     if (todo->operation == MULTIPLY)
         return mf_mul(context, &tensors[OUT], &tensors[A], &tensors[B]);
-    float value = todo->operation == ONES;
+    float value = todo->operation == ONES ? 1 : 0;
     if (todo->operation != COPY) tensors[A] = (mf_tensor){.data = &value, .dtype = MF_F32};
     return mf_copy(context, &tensors[OUT], &tensors[A]);
 }
@@ -214,7 +222,8 @@ static mf_status run_loops(const mf_context *context, const step *todo,
 
 /* Each buffer is the source of one step, after which a temporary is freed. */
 static bool run_step(call *self, const step *todo, const array *out) {
-    const mf_tensor *buffers[TENSORS] = {&out->tensor};
+    static const mf_tensor unused;
+    const mf_tensor *buffers[TENSORS] = {&out->tensor, &unused, &unused};
     for (int i = 0; i < todo->source_count; i++)
         buffers[A + i] = &self->buffers[todo->sources[i]].tensor;
     double work = 1;

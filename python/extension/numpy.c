@@ -4,6 +4,7 @@
 
 PyTypeObject *numpy_type;
 static const numpy_table *numpy;
+static PyObject *bool_descr;
 
 bool start_numpy(void) {
     PyObject *capsule = call_exchange("numpy_table", "()");
@@ -15,7 +16,12 @@ bool start_numpy(void) {
         return false;
     }
     numpy_type = numpy->array_type;
-    return true;
+    bool_descr = call_exchange("numpy_dtype", "(s)", "bool");
+    return bool_descr;
+}
+
+bool has_numpy_bools(PyObject *object) {
+    return Py_IS_TYPE(object, numpy_type) && ((const numpy_array *)object)->descr == bool_descr;
 }
 
 bool read_numpy(PyObject *object, site where, bool Py_UNUSED(to_write), array *view) {

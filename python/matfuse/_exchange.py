@@ -16,7 +16,7 @@ DLPACK_VERSION = (1, 3)
 DLPACK_CUDA = (2, 13)  # the device types of a GPU's own memory, and of managed memory
 ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")  # the types that NumPy lacks
 MAX_RANK = 12
-EINSUM_PLANS = 1024  # the most that are kept; each takes about a kilobyte
+EINSUM_PLANS = 1024  # the most that are kept
 
 _type_names: dict[str, str] = {}
 
@@ -142,25 +142,30 @@ def einsum_stand_in(value: Any) -> tuple[object, bytes | None]:
 
     Both start at the same element. The layout is None if it is that array's own.
     """
-    from matfuse._einsum.program import Layout
-
-    if isinstance(value, int | float | complex | np.bool_):
+    if isinstance(value, (int, float, complex, np.bool_)):
         value = np.asarray(value)
-    is_tensor = is_instance(value, "torch", "Tensor")
-    if not (is_tensor or isinstance(value, np.ndarray)):
+    is_numpy = isinstance(value, np.ndarray)
+    if not is_numpy and not is_instance(value, "torch", "Tensor"):
         return value, None
     array: Any = bools_as_bytes(value)
     if array is value and value.ndim <= MAX_RANK:
         return value, None
-    if is_tensor:
-        dtype, strides = str(value.dtype).removeprefix("torch."), value.stride()
-    elif any(stride % value.itemsize for stride in value.strides):
+    if is_numpy and array is value and any(stride % value.itemsize for stride in value.strides):
         return einsum_stand_in(value.copy())
-    else:
-        dtype, strides = value.dtype.name, [stride // value.itemsize for stride in value.strides]
     if value.ndim > MAX_RANK:
         array = array.reshape(0) if 0 in value.shape else array[(0,) * (value.ndim - 1)]
-    return array, Layout(dtype, value.shape, strides).write()
+    strides, unit = (value.strides, value.itemsize) if is_numpy else (value.stride(), 1)
+    return array, _write_layout(value.dtype, value.shape, strides, unit)
+
+
+@functools.lru_cache(EINSUM_PLANS)
+def _write_layout(
+    dtype: object, shape: tuple[int, ...], strides: tuple[int, ...], unit: int
+) -> bytes:
+    from matfuse._einsum.program import Layout
+
+    name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    return Layout(name, shape, [stride // unit for stride in strides]).write()
 
 
 @functools.lru_cache(EINSUM_PLANS)

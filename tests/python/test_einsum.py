@@ -277,7 +277,12 @@ def test_a_pair_is_one_product_where_the_strides_allow(equation, shapes):
     operands = [integers(*shape) for shape in shapes]
     check(equation, *operands)
     assert peak_bytes(equation, *operands) < 4096
-    assert mf.einsum(equation, *operands).flags.c_contiguous
+
+
+@pytest.mark.parametrize("equation", ["ij,jk->ik", "ij,kj->ik", "ji,jk->ik", "ij,ij->ij"])
+@pytest.mark.parametrize("size", [3, 100])
+def test_a_result_is_row_major_where_that_costs_no_more(equation, size):
+    assert mf.einsum(equation, integers(size, size), integers(size, size)).flags.c_contiguous
 
 
 def test_only_the_smaller_side_is_copied():

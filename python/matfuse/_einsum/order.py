@@ -1,9 +1,9 @@
 """The order in which more than two operands are multiplied, a pair at a time."""
 
 import itertools
+import math
 import string
 import sys
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,6 +14,7 @@ MOST_SEARCHED = 4  # operands whose every order is tried; five have ten times as
 LAYOUTS_KEPT = 3  # of a partial result, since the cheapest to make may cost the next step a copy
 
 Path = list[tuple[int, ...]]  # as NumPy's: each entry takes out operands, and appends their result
+Ways = list[Tensor]  # to one result, each with another layout, and the cheapest first
 
 
 def find_paths(planner: Planner, operands: list[Tensor], result: str) -> list[Path]:
@@ -35,39 +36,36 @@ def find_paths(planner: Planner, operands: list[Tensor], result: str) -> list[Pa
     return [frugal] if frugal == free else [frugal, free]
 
 
-def _cheapest_layouts(ways: Iterator[Tensor]) -> list[Tensor]:
+def _contract(
+    planner: Planner, lefts: Ways, rights: Ways, kept: set[str], order: str | None
+) -> Ways:
+    ways: list[Tensor] = []
+    for a, b in itertools.product(lefts[:LAYOUTS_KEPT], rights[:LAYOUTS_KEPT]):
+        ways += planner.contract(a, b, kept, order, ways[0].cost if ways else math.inf)
+        ways.sort(key=lambda way: way.cost)
     layouts: dict[tuple[str, ...], Tensor] = {}
-    for way in sorted(ways, key=lambda way: way.cost):
+    for way in ways:
         layouts.setdefault(tuple(way.strides), way)
     return list(layouts.values())
 
 
-def follow(planner: Planner, path: Path, operands: list[Tensor], result: str) -> list[Tensor]:
-    """The ways to the result, each with another layout.
+def _take_smallest_pair(planner: Planner, group: list[Ways]) -> tuple[Ways, Ways]:
+    first, second = min(
+        itertools.combinations(range(len(group)), 2),
+        key=lambda pair: planner.count(group[pair[0]][0].strides | group[pair[1]][0].strides),
+    )
+    return group.pop(second), group.pop(first)
 
-    NumPy leaves several operands in one entry if no pair of them saves any work. Those are taken
-    by the smallest pair first.
-    """
+
+def follow(planner: Planner, path: Path, operands: list[Tensor], result: str) -> Ways:
+    """NumPy leaves more than two operands in an entry if no pair of them saves any work."""
     pending = [[x] for x in operands]
     for entry in path:
         group = [pending.pop(index) for index in sorted(entry, reverse=True)]
         while len(group) > 1:
-            first, second = min(
-                itertools.combinations(range(len(group)), 2),
-                key=lambda pair: planner.count(
-                    group[pair[0]][0].strides | group[pair[1]][0].strides
-                ),
-            )
-            pairs = itertools.product(
-                group.pop(first)[:LAYOUTS_KEPT], group.pop(second - 1)[:LAYOUTS_KEPT]
-            )
+            pair = _take_smallest_pair(planner, group)
             others = pending + group
             kept = set(result).union(*(ways[0].strides for ways in others))
-            order = None if others else result
-            group.append(
-                _cheapest_layouts(
-                    way for a, b in pairs for way in planner.contract(a, b, kept, order)
-                )
-            )
+            group.append(_contract(planner, *pair, kept, None if others else result))
         pending += group
     return pending[0]

@@ -8,7 +8,7 @@ though a copy may pay for itself sooner.
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from matfuse._einsum import costs
 from matfuse._einsum.program import Axis, Operation, Step, Tensor
@@ -28,11 +28,15 @@ def in_memory_order(labels: Iterable[str], strides: Strides) -> str:
     return "".join(sorted(labels, key=lambda label: -abs(strides.get(label) or math.inf)))
 
 
+def without(labels: Iterable[str], others: Container[str]) -> str:
+    return "".join([label for label in labels if label not in others])
+
+
 class Planner:
     """For one equation, whose labels all have sizes above 1.
 
-    A method that takes an `order` is making the final result if that is not None. It then offers
-    the way that lays its labels out in that order too.
+    Where `order` may be None, it is the labels of the final result if the step makes that. One of
+    the ways then lays them out in that order.
     """
 
     def __init__(self, sizes: dict[str, int], dtype: str) -> None:
@@ -88,58 +92,72 @@ class Planner:
         return self.pointwise(Operation.COPY, self.dtype, in_memory_order(x.strides, x.strides), x)
 
     def contract(
-        self, a: Tensor, b: Tensor, kept: Collection[str], order: str | None
+        self, a: Tensor, b: Tensor, kept: Container[str], order: str | None, best: float = math.inf
     ) -> list[Tensor]:
-        """Ways to multiply a pair, and to sum the labels of both that are not `kept`."""
+        """Ways to multiply a pair, and to sum the labels of both that are not `kept`.
+
+        There may be none if `best`, the cost of a way that is known, is hard to beat.
+        """
         if a.elements < b.elements:
             a, b = b, a
         summed = "".join(label for label in a.strides if label in b.strides and label not in kept)
-        return self.products(a, b, summed, order) if summed else self.multiply(a, b, order)
+        return self.products(a, b, summed, order, best) if summed else self.multiply(a, b, order)
 
     def multiply(self, a: Tensor, b: Tensor, order: str | None) -> list[Tensor]:
         """`a` is the larger. The library widens floats as it reads them."""
         is_wide = order is None or self.wide in (a.dtype, b.dtype)
         factor = self.wide if is_wide else self.dtype
-        a, b = a if a.dtype in FLOATS else self.cast(a, factor), self.cast(b, factor)
+        a = a if a.dtype in FLOATS else self.cast(a, factor)
+        b = self.cast(b, factor)
         dtype = self.wide if order is None else self.dtype
         ours, theirs = (in_memory_order(x.strides, x.strides) for x in (a, b))
-        theirs = "".join(label for label in theirs if label not in ours)
+        theirs = without(theirs, ours)
         orders = dict.fromkeys([order or ours + theirs, ours + theirs, theirs + ours])
         return [self.pointwise(Operation.MULTIPLY, dtype, each, a, b) for each in orders]
 
-    def products(self, a: Tensor, b: Tensor, summed: str, order: str | None) -> list[Tensor]:
-        """`a` is the larger. A copy is tried only if what it leaves could beat the best so far."""
+    def products(
+        self, a: Tensor, b: Tensor, summed: str, order: str | None, best: float
+    ) -> list[Tensor]:
+        """`a` is the larger. A copy is tried only if an ideal product could then repay it."""
         factor = self.wide if self.wide in (a.dtype, b.dtype) else self.dtype
         # A product's FP8 result would saturate, which a cast's does not.
         dtype = self.wide if order is None or factor in FP8 else factor
-        would_wrap = self.operation == Operation.PRODUCT_OF_TRUTHS and self.count(summed) >= 2**31
-        work = self.count(a.strides | b.strides)
-        traffic = a.elements + b.elements + work // self.count(summed)
-        least = (
-            a.cost + b.cost + costs.CALL + work * self.fma + traffic * self.itemsize * costs.BYTE
-        )
+        depth = self.count(summed)
+        would_wrap = self.operation == Operation.PRODUCT_OF_TRUTHS and depth >= 2**31
+        sums = "float32" if would_wrap else dtype
+
+        shared = self.count(label for label in a.strides if label in b.strides)
+        m, n = (self.count(x.strides) // shared for x in (a, b))
+        ideal = costs.least_product(self.itemsize, self.fma, shared // depth, m, n, depth)
+        ideal += costs.NEGLIGIBLE
         ways: list[Tensor] = []
-        for copies_a, copies_b in ((False, False), (False, True), (True, False), (True, True)):
-            floor = least
-            for x, is_copied in ((a, copies_a), (b, copies_b)):
-                if is_copied or x.dtype != factor:
-                    floor += costs.least_pass(self.itemsize, x.elements)
-            if any(way.cost <= floor for way in ways):
+        for copies_a, copies_b in itertools.product((False, True), repeat=2):
+            copied = copies_a * a.elements + copies_b * b.elements
+            if a.cost + b.cost + costs.least_copy(self.itemsize, copied) + ideal >= best:
                 continue
             inner = in_memory_order(summed, (b if copies_a and not copies_b else a).strides)
             lefts = self.as_matrices(a, b, inner, factor) if copies_a else [self.cast(a, factor)]
             rights = self.as_matrices(b, a, inner, factor) if copies_b else [self.cast(b, factor)]
             for left, right in itertools.product(lefts, rights):
-                ways += self.in_place(left, right, inner, "float32" if would_wrap else dtype, order)
+                if left.cost + right.cost + ideal < best:
+                    ways += self.in_place(left, right, inner, sums, order)
+                    best = min([best, *(way.cost for way in ways)])
         return [self.cast(way, dtype) for way in ways]
 
     def as_matrices(self, x: Tensor, other: Tensor, inner: str, dtype: str) -> list[Tensor]:
         """Copies of a factor as a dense batch of matrices, which lie either way round."""
-        labels = in_memory_order((label for label in x.strides if label not in inner), x.strides)
-        batch = "".join(label for label in labels if label in other.strides)
-        own = "".join(label for label in labels if label not in other.strides)
-        orders = dict.fromkeys([batch + own + inner, batch + inner + own])
-        return [self.pointwise(Operation.COPY, dtype, each, x) for each in orders]
+        own = in_memory_order(without(x.strides, other.strides), x.strides)
+        batch = without(x.strides, own + inner)
+        orders = dict.fromkeys(
+            in_memory_order(batch, leader.strides) + matrix
+            for leader in (x, other)
+            for matrix in (own + inner, inner + own)
+        )
+        return [
+            self.pointwise(Operation.COPY, dtype, order, x)
+            for order in orders
+            if x.strides != self.dense(order)
+        ]
 
     def likely_runs(self, labels: str, *tensors: Strides) -> Iterable[str]:
         """The longest, and the innermost."""
@@ -161,13 +179,13 @@ class Planner:
         self, a: Tensor, b: Tensor, terms: str, k: str, dtype: str, order: str | None
     ) -> Iterator[Tensor]:
         """The same for one choice of summed runs."""
-        rows = in_memory_order((x for x in a.strides if x not in b.strides), a.strides)
-        columns = in_memory_order((x for x in b.strides if x not in a.strides), b.strides)
-        kept = in_memory_order((x for x in a.strides if x not in terms + k), a.strides) + columns
+        rows = in_memory_order(without(a.strides, b.strides), a.strides)
+        columns = in_memory_order(without(b.strides, a.strides), b.strides)
+        kept = in_memory_order(without(a.strides, terms + k), a.strides) + columns
         choices: dict[tuple[str, str, str], None] = {}
         for m in self.likely_runs(rows, a.strides):
             for n in self.likely_runs(columns, b.strides):
-                batch = "".join(label for label in kept if label not in m + n)
+                batch = without(kept, m + n)
                 choices[batch + m + n, m, n] = choices[batch + n + m, m, n] = None
         if order is not None:
             out = self.dense(order)
@@ -177,31 +195,30 @@ class Planner:
         for labels, m, n in choices:
             # The library's vectors run along n.
             if m and labels.endswith(m):
-                yield self.product(b, a, (terms, n, m, k), dtype, labels)
+                yield self.product(b, a, kept, (terms, n, m, k), dtype, labels)
             else:
-                yield self.product(a, b, (terms, m, n, k), dtype, labels)
+                yield self.product(a, b, kept, (terms, m, n, k), dtype, labels)
 
     def product(
-        self, a: Tensor, b: Tensor, last: tuple[str, ...], dtype: str, order: str
+        self, a: Tensor, b: Tensor, loops: str, last: tuple[str, ...], dtype: str, order: str
     ) -> Tensor:
-        """`last` is the runs for the terms, m, n and k."""
+        """`last` is the runs for the terms, m, n and k. The batch has the order of `loops`."""
         tensors = (self.dense(order), a.strides, b.strides)
-        in_matrices = "".join(last)
-        batch = self.runs("".join(x for x in order if x not in in_matrices), *tensors)
+        batch = self.runs(without(loops, "".join(last)), *tensors)
         axes = [self.axis(run, *tensors) for run in (*batch, *last)]
         cost = a.cost + b.cost + costs.product(self.itemsize, self.fma, axes)
         step = Step(self.operation, (a, b), axes)
         return Tensor(dtype, tensors[0], self.count(order), step, cost)
 
-    def sum_all_but(self, x: Tensor, kept: Collection[str]) -> Tensor:
+    def sum_all_but(self, x: Tensor, kept: Container[str]) -> Tensor:
         """Each run of the other labels is summed by a product with ones, the longest first."""
-        while labels := [label for label in x.strides if label not in kept]:
+        while labels := without(x.strides, kept):
             run = max(self.runs(in_memory_order(labels, x.strides), x.strides), key=self.count)
             if self.count(run) > MOST_ONES:
                 x, run = self.split(x, run)
             factor = self.wide if x.dtype == self.wide else self.dtype
             ones = self.pointwise(Operation.ONES, factor, run)
-            x = min(self.products(x, ones, run, None), key=lambda way: way.cost)
+            x = min(self.products(x, ones, run, None, math.inf), key=lambda way: way.cost)
         return x
 
     def split(self, x: Tensor, run: str) -> tuple[Tensor, str]:
