@@ -86,6 +86,17 @@ enum {
 #define EACH_NARROW_TYPE(X)
 #endif
 
+/* The 16-bit floats that tiles take as addends, and round their sums to. */
+#if !defined(TILE_NARROWS) || !FLOAT_SUMS || MF_REAL_BITS != 32
+#define EACH_HALF_TYPE(X)
+#elif BF16_WORDS
+#define EACH_HALF_TYPE(X) X(MF_BF16)
+#define TILE_HAS_HALVES
+#else
+#define EACH_HALF_TYPE(X) X(MF_BF16) X(MF_F16)
+#define TILE_HAS_HALVES
+#endif
+
 /* The bytes that one vector of words is stored in. */
 MF_INLINE int64_t stored_bytes(mf_dtype stored) {
 #if MF_REAL_BITS == 32

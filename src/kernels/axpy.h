@@ -6,7 +6,7 @@
 #include "kernels/exponents.h"
 #include "kernels/exports.h"
 
-#if BF16_WORDS
+#if ARITHMETIC != REALS
 #include "kernels/interleave.h"
 #endif
 
@@ -14,7 +14,7 @@ enum {
     AXPY_STEPS = 4,
     AXPY_DEPTH = AXPY_STEPS * WORD_ELEMENTS,
     AXPY_COLUMNS = TILE_VECTORS * LANES,
-    HALF_BYTES = 2,
+    AXPY_BYTES = ARITHMETIC == BYTE_QUADS ? 1 : 2, /* of one element of b */
 };
 
 /* Some steps of all the columns. */
@@ -29,7 +29,7 @@ typedef struct axpy_work {
 /* The words of `count` columns, from as many of `depth` rows as a word holds. */
 MF_INLINE vector load_step(mf_dtype stored, const char *from, int64_t row, int64_t depth,
                            int count) {
-#if BF16_WORDS
+#if ARITHMETIC != REALS
     (void)stored;
     return (vector)gather_words(from, row, depth, count);
 #else
@@ -43,22 +43,37 @@ MF_INLINE void prefetch_next_steps(const char *step, int64_t row) {
     MF_UNROLL
     for (int i = 0; i < WORD_ELEMENTS; i++) {
         MF_UNROLL
-        for (int line = 0; line < AXPY_COLUMNS * HALF_BYTES; line += MF_CACHE_LINE)
+        for (int line = 0; line < AXPY_COLUMNS * AXPY_BYTES; line += MF_CACHE_LINE)
             prefetch_line(step + (AXPY_DEPTH + i) * row + line, true);
     }
 }
 
-MF_INLINE void axpy_panel(mf_dtype stored, axpy_work *work, int64_t column) {
+/* The first two are constants once the function below is inlined. */
+typedef struct axpy_size {
+    int steps, vectors;
+    int64_t depth; /* the rows of b that are left, if there is only one step */
+    int count;     /* the columns in each vector */
+} axpy_size;
+
+/* As in a tile, lanes that are not in use must raise no flag. */
+MF_INLINE vector axpy_pad(vector value, vector_mask mask) {
+    return ARITHMETIC == REALS ? vector_pad_quietly(value, mask) : value;
+}
+
+MF_INLINE void axpy_strip(mf_dtype stored, axpy_size size, axpy_work *work, int64_t column) {
+    bool whole = size.vectors == TILE_VECTORS;
+    vector_mask mask = vector_first(size.count);
     vector right[AXPY_STEPS][TILE_VECTORS];
-    const char *b = work->b + column * HALF_BYTES;
+    const char *b = work->b + column * AXPY_BYTES;
     MF_UNROLL
-    for (int s = 0; s < AXPY_STEPS; s++, b = opaque(b + WORD_ELEMENTS * work->b_row)) {
-        prefetch_next_steps(b, work->b_row);
+    for (int s = 0; s < size.steps; s++, b = opaque(b + WORD_ELEMENTS * work->b_row)) {
+        if (whole && size.steps > 1) prefetch_next_steps(b, work->b_row);
         MF_UNROLL
-        for (int64_t v = 0; v < TILE_VECTORS; v++) {
-            right[s][v] =
-                load_step(stored, b + v * LANES * HALF_BYTES, work->b_row, WORD_ELEMENTS, LANES);
+        for (int64_t v = 0; v < size.vectors; v++) {
+            right[s][v] = load_step(stored, b + v * LANES * AXPY_BYTES, work->b_row,
+                                    size.steps > 1 ? WORD_ELEMENTS : size.depth, size.count);
             work->least = least_with(work->least, right[s][v]);
+            if (!whole && !VECTOR_QUIET_SUMS) right[s][v] = axpy_pad(right[s][v], mask);
         }
     }
     const char *a = work->a;
@@ -68,50 +83,42 @@ MF_INLINE void axpy_panel(mf_dtype stored, axpy_work *work, int64_t column) {
     do {
         vector sums[TILE_VECTORS];
         MF_UNROLL
-        for (int64_t v = 0; v < TILE_VECTORS; v++) sums[v] = vector_load(c + v * VECTOR_BYTES);
+        for (int64_t v = 0; v < size.vectors; v++)
+            sums[v] = whole ? vector_load(c + v * VECTOR_BYTES)
+                            : axpy_pad(vector_load_first(c, mask), mask);
         MF_UNROLL
-        for (int s = 0; s < AXPY_STEPS; s++) {
+        for (int s = 0; s < size.steps; s++) {
             vector left = splat_word(a + s * sizeof(real));
             MF_UNROLL
-            for (int v = 0; v < TILE_VECTORS; v++)
+            for (int v = 0; v < size.vectors; v++)
                 sums[v] = add_products(left, right[s][v], sums[v]);
         }
         MF_UNROLL
-        for (int64_t v = 0; v < TILE_VECTORS; v++) vector_store(c + v * VECTOR_BYTES, sums[v]);
+        for (int64_t v = 0; whole && v < TILE_VECTORS; v++)
+            vector_store(c + v * VECTOR_BYTES, sums[v]);
+        if (!whole) vector_store_first(c, sums[0], mask);
         a += work->a_row;
         c += work->c_row;
     } while (--rows);
 }
 
-/* The columns past the `whole` ones that panels took, a step and a vector at a time. */
-MF_INLINE void axpy_edge(mf_dtype stored, axpy_work *work, int64_t whole, int64_t columns,
-                         int64_t depth) {
-    for (int64_t k = 0; k < depth; k += WORD_ELEMENTS) {
-        const char *a = work->a + k / WORD_ELEMENTS * (int64_t)sizeof(real);
-        for (int64_t j = whole; j < columns; j += LANES) {
-            int count = (int)mf_min(columns - j, LANES);
-            vector_mask mask = vector_first(count);
-            vector right = load_step(stored, work->b + k * work->b_row + j * HALF_BYTES,
-                                     work->b_row, depth - k, count);
-            work->least = least_with(work->least, right);
-            for (int64_t r = 0; r < work->rows; r++) {
-                char *c = work->c + r * work->c_row + j * (int64_t)sizeof(real);
-                vector left = splat_word(a + r * work->a_row);
-                vector_store_first(c, add_products(left, right, vector_load_first(c, mask)), mask);
-            }
-        }
-    }
+/* Some steps of all the columns: in panels, and then a vector at a time. */
+MF_INLINE void axpy_steps(mf_dtype stored, axpy_work *work, int steps, int64_t depth,
+                          int64_t columns) {
+    int64_t column = 0;
+    for (; column <= columns - AXPY_COLUMNS; column += AXPY_COLUMNS)
+        axpy_strip(stored, (axpy_size){steps, TILE_VECTORS, depth, LANES}, work, column);
+    for (; column < columns; column += LANES)
+        axpy_strip(stored, (axpy_size){steps, 1, depth, (int)mf_min(columns - column, LANES)}, work,
+                   column);
+    work->a += steps * sizeof(real);
+    work->b += (int64_t)steps * WORD_ELEMENTS * work->b_row;
 }
 
 MF_INLINE vector_bits axpy_from(mf_dtype stored, axpy_work work, int64_t columns, int64_t depth) {
-    for (; depth > 0; depth -= AXPY_DEPTH) {
-        int64_t whole = depth < AXPY_DEPTH ? 0 : columns & -AXPY_COLUMNS;
-        for (int64_t column = 0; column < whole; column += AXPY_COLUMNS)
-            axpy_panel(stored, &work, column);
-        if (whole < columns) axpy_edge(stored, &work, whole, columns, mf_min(depth, AXPY_DEPTH));
-        work.a += AXPY_STEPS * sizeof(real);
-        work.b += AXPY_DEPTH * work.b_row;
-    }
+    for (; depth >= AXPY_DEPTH; depth -= AXPY_DEPTH)
+        axpy_steps(stored, &work, AXPY_STEPS, depth, columns);
+    for (; depth > 0; depth -= WORD_ELEMENTS) axpy_steps(stored, &work, 1, depth, columns);
     return work.least;
 }
 
@@ -122,10 +129,12 @@ static void axpy(const mf_matrix *a, const mf_matrix *b, const mf_matrix *c, int
     axpy_work work = {a->data, b->data, c->data, a->row, b->row, c->row, rows, least_of_none()};
 #if ARITHMETIC == BF16_PAIRS
     int b_exponent = exponent_of(axpy_from(MF_BF16, work, columns, depth));
-    if (mf_may_flush(least_exponent(a->data, a->row, rows, depth * HALF_BYTES), b_exponent))
+    if (mf_may_flush(least_exponent(a->data, a->row, rows, depth * AXPY_BYTES), b_exponent))
         IN_SET(bf16_fma).axpy(a, b, c, rows, columns, depth);
 #else
-    if (BF16_WORDS || b->dtype == MF_BF16)
+    if (ARITHMETIC != REALS)
+        axpy_from(MF_DTYPE_NONE, work, columns, depth);
+    else if (b->dtype == MF_BF16)
         axpy_from(MF_BF16, work, columns, depth);
     else
         axpy_from(MF_F16, work, columns, depth);

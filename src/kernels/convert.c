@@ -17,6 +17,7 @@ MF_INLINE void convert_one(mf_dtype to_type, mf_dtype from_type, char *to, const
                    load_as_f32(from_type, from + j * bytes_of(from_type)), saturate);
 }
 
+#ifndef VECTOR_HAS_STORE_BYTES
 /* Rows of under one vector, each as two moves of a fixed size that may overlap. */
 static MF_NOINLINE void move_short_rows(char *to, int64_t to_row, const char *from,
                                         int64_t from_row, int64_t rows, int64_t bytes) {
@@ -33,10 +34,21 @@ static MF_NOINLINE void move_short_rows(char *to, int64_t to_row, const char *fr
         }
     }
 }
+#endif
 
-/* Short rows are put end to end, so that they fill vectors. */
+/* Short rows go one at a time under a mask of bytes, or else end to end, so that they fill vectors.
+ */
 MF_INLINE void convert_short_rows(mf_dtype to_type, mf_dtype from_type, mf_matrix to,
                                   mf_matrix from, int64_t rows, int64_t columns) {
+#ifdef VECTOR_HAS_STORE_BYTES
+    for (int64_t r = 0; r < rows; r++) {
+        const int64_t given = bytes_of(from_type);
+        const int64_t made = bytes_of(to_type);
+        vector row = vector_load_bytes(mf_row_of(&from, r), (int)(columns * given), LANES * given);
+        store_from_f32(to_type, &row, load_as_f32(from_type, &row), to.flags & MF_SATURATE);
+        vector_store_bytes(mf_row_of(&to, r), row, (int)(columns * made), LANES * made);
+    }
+#else
     _Alignas(MF_CACHE_LINE) char given[(ROWS_AT_ONCE + 1) * 2 * VECTOR_BYTES];
     _Alignas(MF_CACHE_LINE) char made[ROWS_AT_ONCE * 2 * VECTOR_BYTES];
     int64_t given_row = columns * bytes_of(from_type);
@@ -49,6 +61,7 @@ MF_INLINE void convert_short_rows(mf_dtype to_type, mf_dtype from_type, mf_matri
             convert_pair(to_type, from_type, made, given, j, to.flags & MF_SATURATE);
         move_short_rows(to.data + r * to.row, to.row, made, made_row, count, made_row);
     }
+#endif
 }
 
 /* Makes one row of those that lie end to end. */

@@ -30,6 +30,10 @@ static int least_exponent(const char *data, int64_t row, int64_t rows, int64_t b
     /* Zen 5 takes two cycles for a minimum, so one chain would halve the speed. */
     vector_bits even = least_of_none();
     vector_bits odd = least_of_none();
+    if (row == bytes && rows) {
+        bytes *= rows;
+        rows = 1;
+    }
     for (int64_t r = 0; r < rows; r++) {
         const char *next = data + r * row;
         int64_t left = bytes;

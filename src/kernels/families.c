@@ -10,10 +10,10 @@
 #if ARITHMETIC == REALS
 #include "kernels/lone_dot.h"
 #endif
-#if ARITHMETIC != REALS && ARITHMETIC != INTEGERS
-#include "kernels/interleave.h"
+#if ARITHMETIC == I16_PAIRS || ARITHMETIC == BF16_PAIRS || ARITHMETIC == BYTE_QUADS
+#include "kernels/pack_words.h"
 #endif
-#if FLOAT_SUMS && MF_REAL_BITS == 32
+#if (FLOAT_SUMS && MF_REAL_BITS == 32) || ARITHMETIC == BYTE_QUADS
 #include "kernels/axpy.h"
 #endif
 
@@ -43,6 +43,7 @@ static void times_i(const mf_matrix *to, const mf_matrix *from, int64_t rows, in
 const mf_family SIZED(real) = {
     .name = BY_SIZE("f32", "f64"),
     .types = BY_SIZE(MF_TYPE_BIT(MF_F32) EACH_NARROW_TYPE(OR_TYPE), MF_TYPE_BIT(MF_F64)),
+    .half_types = 0 EACH_HALF_TYPE(OR_TYPE),
     .factor = BY_SIZE(MF_F32, MF_F64),
     .sum = BY_SIZE(MF_F32, MF_F64),
     COMMON(1),
@@ -87,42 +88,8 @@ const mf_family IN_SET(bf16_fma) = {
     .axpy = axpy,
 };
 
-#else
+#elif ARITHMETIC == I16_PAIRS
 
-/* Words of `rows` rows each, for some steps of a strip: whole vectors, or `count` columns. */
-MF_INLINE void interleave_strip(mf_matrix to, mf_matrix from, int64_t steps, int64_t rows,
-                                int vectors, int64_t count) {
-    for (; steps > 0; steps--, to.data += to.row, from.data += WORD_ELEMENTS * from.row) {
-        MF_UNROLL
-        for (int64_t v = 0; v < vectors; v++)
-            vector_store(to.data + v * VECTOR_BYTES,
-                         (vector)gather_words(from.data + v * (VECTOR_BYTES / WORD_ELEMENTS),
-                                              from.row, rows, count));
-    }
-}
-
-static void interleave(const mf_matrix *target, const mf_matrix *source, int64_t rows,
-                       int64_t columns) {
-    int64_t steps = rows / WORD_ELEMENTS;
-    bool whole_panel = columns == (int64_t)TILE_VECTORS * LANES;
-    if (whole_panel) interleave_strip(*target, *source, steps, WORD_ELEMENTS, TILE_VECTORS, LANES);
-    if (whole_panel && rows == steps * WORD_ELEMENTS) return;
-    for (int64_t j = 0; j < columns; j += LANES) {
-        mf_matrix to = *target;
-        to.data += j * (int64_t)sizeof(real);
-        mf_matrix from = mf_matrix_at(*source, 0, j);
-        if (columns - j < LANES)
-            interleave_strip(to, from, steps, WORD_ELEMENTS, 1, columns - j);
-        else if (!whole_panel)
-            interleave_strip(to, from, steps, WORD_ELEMENTS, 1, LANES);
-        if (rows > steps * WORD_ELEMENTS)
-            interleave_strip(mf_matrix_at(to, steps, 0),
-                             mf_matrix_at(from, steps * WORD_ELEMENTS, 0), 1, rows % WORD_ELEMENTS,
-                             1, columns - j);
-    }
-}
-
-#if ARITHMETIC == I16_PAIRS
 const mf_family IN_SET(i16_pairs) = {
     .name = "i16-pairs",
     .types = MF_TYPE_BIT(MF_I16) EACH_NARROW_TYPE(OR_TYPE),
@@ -132,35 +99,16 @@ const mf_family IN_SET(i16_pairs) = {
     .stream = stream,
     .pack_b = interleave,
 };
-#else
-static void pack_rows(const mf_matrix *target, const mf_matrix *source, int64_t rows,
-                      int64_t depth) {
-    const mf_matrix to = *target;
-    const mf_matrix from = *source;
-    const vector_bits flip = (vector_bits){0} + (to.dtype == from.dtype ? 0 : 0x80808080);
-    const int64_t bytes = depth * (4 / WORD_ELEMENTS);
-    const int64_t whole = (bytes - 1) & -VECTOR_BYTES;
-    const int rest = (int)(bytes - whole);
-    const vector_bits last_flip = (vector_bits)vector_load_bytes(&flip, rest, VECTOR_BYTES);
-    for (int64_t r = 0; r < rows; r++) {
-        char *row = to.data + r * to.row;
-        const char *given = from.data + r * from.row;
-        for (int64_t j = 0; j < whole; j += VECTOR_BYTES)
-            vector_store(row + j, (vector)((vector_bits)vector_load(given + j) ^ flip));
-        vector last = rest <= VECTOR_BYTES / 4
-                          ? vector_load_bytes(given + whole, rest, VECTOR_BYTES / 4)
-                          : vector_load_bytes(given + whole, rest, VECTOR_BYTES);
-        vector_store(row + whole, (vector)((vector_bits)last ^ last_flip));
-    }
-}
 
-#if ARITHMETIC == BF16_PAIRS
+#elif ARITHMETIC == BF16_PAIRS
+
 const mf_family IN_SET(bf16_pairs) = {
     .name = "bf16-pairs",
     .features = VECTOR_HAS_BF16_PAIRS,
     .types = MF_TYPE_BIT(MF_BF16),
     /* FP8 is exact in bf16, but a packed weight would then be twice the size. */
     .copied_types = MF_TYPE_BIT(MF_F8_E4M3FN) | MF_TYPE_BIT(MF_F8_E5M2),
+    .half_types = 0 EACH_HALF_TYPE(OR_TYPE),
     .factor = MF_BF16,
     .sum = MF_F32,
     COMMON(1),
@@ -172,7 +120,9 @@ const mf_family IN_SET(bf16_pairs) = {
     .unflushed = &IN_SET(bf16_fma),
     .least_exponent = least_exponent,
 };
+
 #else
+
 const mf_family IN_SET(byte_quads) = {
     .name = "byte-quads",
     .features = VECTOR_HAS_QUADS,
@@ -182,10 +132,9 @@ const mf_family IN_SET(byte_quads) = {
     .sum = MF_I32,
     COMMON(1),
     .stream = stream,
+    .axpy = axpy,
     .pack_b = interleave,
     .pack_a = pack_rows,
 };
-#endif
 
-#endif
 #endif

@@ -61,6 +61,8 @@ typedef struct mf_tile_extras {
     int relu_place; /* of a ReLU among the addends, from 1; or 0 */
     double scale, factors[MF_MAX_TILE_ADDENDS];
     mf_tile_operand addends[MF_MAX_TILE_ADDENDS];
+    /* Of those, and of c. Any but one of the family's `half_types` stands for that of the sums. */
+    mf_dtype addend_types[MF_MAX_TILE_ADDENDS], c_type;
     /* Soon to be needed: each tile fetches its part as it starts, so many bytes of each row. */
     int wanted_count;
     mf_tile_operand wanted[MF_MAX_TILE_WANTED];
@@ -114,7 +116,7 @@ typedef void mf_stream_kernel(const mf_matrix *a, const mf_panels *b, const mf_m
                               int64_t rows, bool adding);
 
 /* c = a @ b with the sums of the microkernels, over one block of `depth` elements. The rows of a
- * are words, and those of b are contiguous bf16 or f16, which are widened in registers. */
+ * are words, and those of b are contiguous bf16, f16 or i8, which become words in registers. */
 typedef void mf_axpy_kernel(const mf_matrix *a, const mf_matrix *b, const mf_matrix *c,
                             int64_t rows, int64_t columns, int64_t depth);
 
@@ -126,6 +128,7 @@ typedef struct mf_family {
     uint32_t features;       /* that it needs beyond its set's */
     uint32_t types;          /* of a b that it reads where it lies, as MF_TYPE_BIT */
     uint32_t copied_types;   /* and of one that it takes only if the product copies b anyway */
+    uint32_t half_types;     /* that its tiles widen addends from, and round results to */
     mf_dtype factor, sum;    /* the types of a word's elements, and of the results */
     int word, size;          /* the bytes in a word, and in a result */
     int lanes, lane_shift;   /* results in a vector */
@@ -133,10 +136,11 @@ typedef struct mf_family {
     int tile_rows[MF_MAX_TILE_VECTORS]; /* in the tallest tile, by vectors - 1 */
 
     /* The packers take contiguous rows of `factor`. Each is NULL if those are words already.
-     * This one may work in place, and fills each row's last vector with zeros. */
+     * This one may work in place, and fills each row's last word with zeros. */
     mf_copy_kernel *pack_a;
     mf_dtype shifted; /* a type of a that has the wrong sign, which pack_a moves by 128; or none */
-    mf_copy_kernel *pack_b; /* interleaves the rows of a panel, and writes whole vectors */
+    /* Interleaves rows into panels of whole vectors. The target's column leads to a panel. */
+    mf_copy_kernel *pack_b;
     /* A complex product is a real one with twice the steps: each row of b, then that times i. */
     mf_copy_kernel *times_i;
 
@@ -159,6 +163,11 @@ typedef struct mf_family {
  * last bit of an element is worth 2^(exponent - 134), and every sum is a multiple of the product of
  * two such bits, so from 2^-126 up none is subnormal. */
 static inline bool mf_may_flush(int a, int b) { return !a || !b || a + b - 2 * 134 < -126; }
+
+/* For a power of two. A division takes as long as a small tile. */
+MF_INLINE int64_t mf_over(int64_t count, int power) {
+    return count >> __builtin_ctz((unsigned)power);
+}
 
 /* Whether a word is one f32 or f64. */
 static inline bool mf_is_real(const mf_family *family) {

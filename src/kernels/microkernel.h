@@ -14,6 +14,7 @@
 /* The sizes are constants once the functions below are inlined, and the sums are registers. */
 typedef struct tile_size {
     vector_mask last; /* the lanes in use in each row's last vector */
+    int last_lanes;   /* and their count */
     int rows, vectors;
     bool whole; /* that is known to be all of them */
 } tile_size;
@@ -146,29 +147,58 @@ MF_INLINE void prefetch_advance(mf_prefetch *prefetch, int64_t rounds) {
     prefetch->runs_left--;
 }
 
-/* There is one loop, with a prefetch or without, since the sums would be moved between two. */
+/* Some rounds, which prefetch along one run. */
+typedef struct prefetch_leg {
+    const char *next;
+    int64_t pace, rounds;
+} prefetch_leg;
+
+/* There is one loop, with a prefetch or without, since the sums would be moved between two. With
+ * nothing to fetch, it asks for a line that is already there. */
+MF_INLINE prefetch_leg next_leg(mf_prefetch *prefetch, const char *present, int64_t most_rounds) {
+    if (!prefetch || !prefetch->runs_left) return (prefetch_leg){present, 0, most_rounds};
+    prefetch_leg leg = {(const char *)prefetch->next, // NOLINT(performance-no-int-to-ptr)
+                        prefetch->pace, mf_min(most_rounds, prefetch->rounds_left)};
+    prefetch_advance(prefetch, leg.rounds);
+    return leg;
+}
+
+/* Narrow and ragged tiles. With few columns, these are all there is to fetch the next rows of a. */
+MF_INLINE void tile_prefetching_steps(tile_size size, tile_sums sums, tile_cursor *at,
+                                      const mf_tile_run *run, mf_prefetch *prefetch) {
+    if (VECTOR_BYTES < MF_CACHE_LINE || ARITHMETIC == INTEGERS || ARITHMETIC == BF16_FMA) {
+        tile_steps(size, sums, at, run->a_step, run->depth, true);
+        return;
+    }
+    int64_t left = run->depth;
+    do {
+        prefetch_leg leg = next_leg(prefetch, at->b, (left + MF_TILE_ROUND - 1) >> 2);
+        int64_t steps = mf_min(left, leg.rounds * MF_TILE_ROUND);
+        left -= steps;
+        MF_NO_UNROLL
+        do {
+            prefetch_line(leg.next, true);
+            leg.next += leg.pace >> 2;
+            tile_step(size, sums, at, 0, true, false);
+            tile_advance(size, at, run->a_step);
+        } while (--steps);
+    } while (left);
+}
+
 MF_INLINE void tile_rounds(tile_size size, tile_sums sums, tile_cursor *at, int64_t steps,
                            mf_prefetch *prefetch) {
     int64_t left = (int64_t)((uint64_t)steps / MF_TILE_ROUND);
     do {
-        int64_t rounds = left;
-        const char *next = at->b;
-        int64_t pace = 0;
-        if (prefetch && prefetch->runs_left) {
-            rounds = mf_min(left, prefetch->rounds_left);
-            next = (const char *)prefetch->next; // NOLINT(performance-no-int-to-ptr)
-            pace = prefetch->pace;
-            prefetch_advance(prefetch, rounds);
-        }
-        left -= rounds;
+        prefetch_leg leg = next_leg(prefetch, at->b, left);
+        left -= leg.rounds;
         MF_NO_UNROLL
         do {
             MF_UNROLL
             for (int line = 0; line < TILE_VECTORS * VECTOR_BYTES / 2; line += MF_CACHE_LINE)
-                if (prefetch) __builtin_prefetch(next + line, 0, 2);
-            next += pace;
+                if (prefetch) __builtin_prefetch(leg.next + line, 0, 2);
+            leg.next += leg.pace;
             tile_round(size, sums, at);
-        } while (--rounds);
+        } while (--leg.rounds);
     } while (left);
     if (MF_UNLIKELY(steps % MF_TILE_ROUND))
         tile_steps(size, sums, at, sizeof(real), steps & (MF_TILE_ROUND - 1), false);
@@ -186,6 +216,48 @@ MF_INLINE void tile_add(tile_size size, tile_sums sums, const char *addend, int6
                              : add_sums(tile_load(size, addend, v), sums[r][v]);
     }
 }
+
+#ifdef TILE_HAS_HALVES
+/* The same for an addend of 16-bit floats. */
+MF_INLINE void tile_add_halves(tile_size size, tile_sums sums, mf_dtype dtype, const char *addend,
+                               int64_t row, vector factor) {
+    MF_UNROLL
+    for (int r = 0; r < size.rows; r++, addend = opaque(addend + row)) {
+        MF_UNROLL
+        for (int v = 0; v < size.vectors; v++) {
+            const char *from = addend + (int64_t)v * (VECTOR_BYTES / 2);
+            vector padded;
+            if (tile_is_ragged(size, v)) {
+                padded = vector_load_bytes(from, 2 * size.last_lanes, VECTOR_BYTES / 2);
+                from = (const char *)&padded;
+            }
+            vector value = load_as_f32(dtype, from);
+            if (!VECTOR_QUIET_SUMS) value = tile_pad(size, value, v);
+            sums[r][v] = vector_multiply_add(factor, value, sums[r][v]);
+        }
+    }
+}
+
+/* Rounds the sums to 16-bit floats. Two vectors of bf16 take hardly longer than one, so they go in
+ * pairs, which may reach into the next row. */
+MF_INLINE void tile_store_halves(tile_size size, tile_sums sums, mf_dtype dtype, char *c,
+                                 int64_t row) {
+    vector_bits pair = {0};
+    MF_UNROLL
+    for (int r = 0; r < size.rows; r++, c = (char *)opaque(c + row)) {
+        MF_UNROLL
+        for (int v = 0; v < size.vectors; v++) {
+            int half = (r * size.vectors + v) % 2;
+            vector next = v + 1 < size.vectors ? sums[r][v + 1] : sums[r + (r + 1 < size.rows)][0];
+            if (dtype == MF_BF16 && !half) pair = vector_sums_to_bf16(sums[r][v], next);
+            vector_store_halves(c + (int64_t)v * (VECTOR_BYTES / 2),
+                                dtype == MF_BF16 ? vector_half(pair, half)
+                                                 : vector_to_f16(sums[r][v]),
+                                tile_is_ragged(size, v) ? size.last_lanes : LANES);
+        }
+    }
+}
+#endif
 
 MF_INLINE void tile_begin(tile_size size, tile_sums sums, const char *start, int64_t row) {
     MF_UNROLL
@@ -211,8 +283,9 @@ MF_INLINE void tile_relu(tile_size size, tile_sums sums, bool drops_nan) {
     }
 }
 
+/* Only a tile that is `full` takes 16-bit floats. */
 MF_INLINE void tile_finish(tile_size size, tile_sums sums, const mf_tile_extras *extras,
-                           int64_t index) {
+                           int64_t index, bool full) {
     if (extras->total.data)
         tile_add(size, sums, extras->total.data + index * extras->total.next, extras->total.row,
                  NULL);
@@ -235,11 +308,30 @@ MF_INLINE void tile_finish(tile_size size, tile_sums sums, const mf_tile_extras 
         if (place == extras->addend_count) continue;
         const mf_tile_operand *addend = &extras->addends[place];
         vector factor = vector_splat((real)extras->factors[place]);
-        tile_add(size, sums, addend->data + index * addend->next, addend->row, &factor);
+        const char *data = addend->data + index * addend->next;
+#define ADD_HALVES(dtype)                                              \
+    if (full && extras->addend_types[place] == (dtype))                \
+        tile_add_halves(size, sums, dtype, data, addend->row, factor); \
+    else
+        EACH_HALF_TYPE(ADD_HALVES) tile_add(size, sums, data, addend->row, &factor);
+        (void)full;
     }
 }
 
 MF_INLINE void tile_store(tile_size size, tile_sums sums, char *c, int64_t row, bool partial) {
+#if defined(VECTOR_HAS_STORE_BYTES) && ARITHMETIC != REALS
+    /* A wide store crosses cache lines even where it is masked. Reals have the half set for this.
+     */
+    MF_UNROLL
+    for (int most = VECTOR_BYTES / 4; most < VECTOR_BYTES; most *= 2) {
+        int bytes = size.last_lanes * (int)sizeof(real);
+        if (size.vectors > 1 || bytes > most) continue;
+        MF_UNROLL
+        for (int r = 0; r < size.rows; r++, c = (char *)opaque(c + row))
+            vector_store_bytes(c, sums[r][0], bytes, most);
+        return;
+    }
+#endif
     int whole = size.vectors - partial;
     vector lasts[MF_MAX_TILE_ROWS];
     char *to = c;
@@ -276,8 +368,8 @@ MF_INLINE void tile_plain(tile_size size, const mf_tile_run *run, const char *a,
 }
 
 MF_INLINE tile_size size_of(int rows, int vectors, int64_t last_bytes) {
-    return (tile_size){vector_first((int)((uint64_t)last_bytes / sizeof(real))), rows, vectors,
-                       false};
+    int lanes = (int)((uint64_t)last_bytes / sizeof(real));
+    return (tile_size){vector_first(lanes), lanes, rows, vectors, false};
 }
 
 /* With a short k, a tile would wait for these lines at its end: 5 to 10% on Ice Lake, and up to 4%
@@ -315,9 +407,14 @@ MF_INLINE void tile_full(int rows, int vectors, const mf_tile_run *run, const ch
         if (rounds)
             tile_rounds(size, sums, &at, run->depth, &extras->prefetch);
         else if (run->depth)
-            tile_steps(size, sums, &at, run->a_step, run->depth, true);
-        tile_finish(size, sums, extras, index);
-        tile_store(size, sums, c + index * run->c_next, run->c_row, !rounds);
+            tile_prefetching_steps(size, sums, &at, run, &extras->prefetch);
+        tile_finish(size, sums, extras, index, true);
+        char *to = c + index * run->c_next;
+#define STORE_HALVES(dtype)                                   \
+    if (extras->c_type == (dtype))                            \
+        tile_store_halves(size, sums, dtype, to, run->c_row); \
+    else
+        EACH_HALF_TYPE(STORE_HALVES) tile_store(size, sums, to, run->c_row, !rounds);
     }
 }
 
@@ -345,13 +442,16 @@ MF_INLINE void tile_fetching(int rows, int vectors, const mf_tile_run *run, cons
         tile_begin(size, sums, NULL, 0);
         tile_cursor at = tile_start(size, run, a, b);
         tile_fetching_steps(size, sums, &at, run, upcoming);
-        if (MF_UNLIKELY(extras)) tile_finish(size, sums, extras, index);
+        if (MF_UNLIKELY(extras)) tile_finish(size, sums, extras, index, false);
         tile_store(size, sums, c, run->c_row, true);
         a += run->a_next;
         b += run->b_next;
         c += run->c_next;
     }
 }
+
+/* With no prefetch to move on, tiles never write to it. */
+static const mf_tile_extras no_extras;
 
 /* Each form is a function of its own, which keeps GCC from spilling sums. */
 #define TILE_FORM(name, rows, vectors, plain, rounds)                                            \
@@ -378,7 +478,7 @@ MF_INLINE void tile_fetching(int rows, int vectors, const mf_tile_run *run, cons
     static void plain_##rows##x##vectors(const mf_tile_run *run, const char *a, const char *b,    \
                                          char *c) {                                               \
         if (ARITHMETIC != REALS)                                                                  \
-            full_##rows##x##vectors(run, a, b, c, &(mf_tile_extras){0});                          \
+            full_##rows##x##vectors(run, a, b, c, (mf_tile_extras *)&no_extras);                  \
         else if (tile_has_rounds(rows, vectors, run))                                             \
             plain_rounds_##rows##x##vectors(run, a, b, c, NULL);                                  \
         else                                                                                      \

@@ -74,6 +74,16 @@ MF_INLINE vector vector_load_bytes(const void *from, int count, int most) {
 }
 #endif
 
+/* Stores the first `count` bytes, from 1 to the constant `most`. */
+static void vector_store_bytes(void *to, vector value, int count, int most);
+
+#ifndef VECTOR_HAS_STORE_BYTES
+MF_INLINE void vector_store_bytes(void *to, vector value, int count, int most) {
+    (void)most;
+    __builtin_memcpy(to, &value, (size_t)count);
+}
+#endif
+
 /* Stores to an aligned address, past the caches where it can. Other threads may not see that until
  * after a fence. */
 static void vector_store_around(void *to, vector value);
@@ -99,6 +109,17 @@ static vector_halves vector_widen_8_to_halves(const void *from);
 
 /* The lanes of both, which hold no NaN, rounded to nearest even as one vector of bf16. */
 static vector_bits vector_to_bf16(vector first, vector second);
+
+#ifdef TILE_NARROWS
+/* The same for results of arithmetic, whose NaNs are quiet. Those stay NaNs. */
+static vector_bits vector_sums_to_bf16(vector first, vector second);
+
+/* Stores the first `count` of them, from 1 to LANES. */
+static void vector_store_halves(void *to, vector_halves halves, int count);
+
+/* The first or the second half of a vector. */
+static vector_halves vector_half(vector_bits both, int half);
+#endif
 
 static bool vector_has_nan(vector first, vector second);
 

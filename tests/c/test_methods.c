@@ -41,8 +41,9 @@ static const pinned table[] = {
     {MF_F32, 4, 4, 4, 0, .path = "direct f32 one-call", .avx512 = "direct f32 half one-call"},
     {MF_F32, 16, 16, 16, 0, .path = "direct f32", .avx512 = "direct f32 one-call"},
     {MF_F32, 32, 32, 32, B_BY_COLUMNS, .path = "direct f32"},
-    {MF_F32, 64, 64, 64, BIAS, .path = "tiles f32", .avx2 = "direct f32", .avx512 = "direct f32"},
-    {MF_F32, 16, 16, 16, GELU, .path = "tiles f32"},
+    {MF_F32, 64, 64, 64, BIAS, .path = "stationary f32", .avx2 = "direct f32",
+     .avx512 = "direct f32"},
+    {MF_F32, 16, 16, 16, GELU, .path = "stationary f32"},
     {MF_F64, 23, 23, 23, 0, .path = "direct f64"},
     {MF_F32, 4, 4, 4, BATCH, .path = "direct f32 across-batch",
      .avx512 = "direct f32 half across-batch"},
@@ -53,17 +54,26 @@ static const pinned table[] = {
     {MF_F32, 24, 24, 24, A_BY_COLUMNS | B_BY_COLUMNS | OUT_BY_COLUMNS,
      .path = "direct f32 transposed", .avx2 = "direct f32 transposed one-call",
      .avx512 = "direct f32 transposed one-call"},
-    {MF_BF16, 4, 4, 4, BATCH, .path = "tiles f32", .avx512 = "tiles bf16-pairs"},
+    {MF_BF16, 4, 4, 4, BATCH, .path = "across f32", .avx512 = "across bf16-pairs"},
+    {MF_BF16, 4, 4, 4, BATCH | REPRODUCIBLE, .path = "stationary f32",
+     .avx512 = "stationary bf16-pairs narrows"},
+    {MF_I32, 2, 2, 2, BATCH | REPRODUCIBLE, .path = "across i32"},
+    {MF_C64, 3, 1, 3, BATCH, .path = "across c64"},
+    {MF_F32, 3, 3, 3, BATCH | B_BY_COLUMNS, .path = "across f32"},
+    {MF_F16, 20, 20, 20, BATCH | BIAS, .path = "stationary f32",
+     .avx512 = "stationary f32 narrows"},
+    {MF_F16, 2000, 50, 4, PACKED | GELU, .path = "stationary f32"},
     /* Large */
     {MF_F32, 256, 256, 256, 0, .path = "tiles f32"},
     {MF_F32, 777, 333, 555, B_BY_COLUMNS, .path = "tiles f32"},
     {MF_F32, 300, 200, 400, A_BY_COLUMNS | B_BY_COLUMNS | OUT_BY_COLUMNS,
      .path = "tiles f32 transposed"},
-    {MF_F32, 2048, 64, 64, B_BY_COLUMNS | BIAS, .path = "tiles f32"},
-    {MF_F32, 2000, 6, 100, A_BY_COLUMNS, .path = "tiles f32", .avx512 = "rowwise f32 transposed"},
+    {MF_F32, 2048, 64, 64, B_BY_COLUMNS | BIAS, .path = "stationary f32"},
+    {MF_F32, 2000, 6, 100, A_BY_COLUMNS, .path = "stationary f32",
+     .avx512 = "rowwise f32 transposed"},
     {MF_F64, 256, 256, 256, 0, .path = "tiles f64"},
-    {MF_BF16, 256, 256, 256, 0, .path = "tiles f32", .avx512 = "tiles bf16-pairs"},
-    {MF_F16, 256, 256, 256, B_BY_COLUMNS, .path = "tiles f32"},
+    {MF_BF16, 256, 256, 256, 0, .path = "tiles f32", .avx512 = "tiles bf16-pairs narrows"},
+    {MF_F16, 256, 256, 256, B_BY_COLUMNS, .path = "tiles f32", .avx512 = "tiles f32 narrows"},
     {MF_F8_E4M3FN, 256, 256, 256, B_BY_COLUMNS | F32_OUT, .path = "tiles f32",
      .avx512 = "tiles bf16-pairs"},
     {MF_I8, 256, 256, 256, B_BY_COLUMNS, .path = "tiles i16-pairs", .avx512 = "tiles byte-quads",
@@ -89,14 +99,14 @@ static const pinned table[] = {
     {MF_BF16, 1, 1024, 768, B_BY_COLUMNS, .path = "dots f32", .avx512 = "dots bf16-pairs"},
     {MF_BF16, 2, 1024, 768, 0, .path = "axpy f32", .avx512 = "axpy bf16-pairs"},
     {MF_F16, 16, 1024, 768, 0, .path = "axpy f32"},
-    {MF_F16, 17, 1024, 768, 0, .path = "tiles f32"},
+    {MF_F16, 17, 1024, 768, 0, .path = "tiles f32", .avx512 = "tiles f32 narrows"},
     {MF_F8_E5M2, 1, 1024, 768, B_BY_COLUMNS | F32_OUT, .path = "dots f32"},
     {MF_I8, 4, 1024, 768, B_BY_COLUMNS, .path = "dots i16-pairs", .avx512 = "dots byte-quads",
      .neon = "dots byte-quads"},
     {MF_I8, 4, 1024, 768, B_BY_COLUMNS | REPRODUCIBLE, .path = "dots i16-pairs",
      .avx512 = "dots byte-quads", .neon = "dots byte-quads"},
-    {MF_I8, 4, 1024, 768, 0, .path = "rowwise i16-pairs", .avx512 = "tiles byte-quads",
-     .neon = "tiles byte-quads"},
+    {MF_I8, 4, 1024, 768, 0, .path = "rowwise i16-pairs", .avx512 = "axpy byte-quads",
+     .neon = "axpy byte-quads"},
     {MF_I8, 1024, 1, 768, UNSIGNED_A, .path = "dots i16-pairs transposed"},
     {MF_C64, 2, 512, 512, B_BY_COLUMNS, .path = "dots c64"},
     {MF_C64, 2, 512, 512, 0, .path = "split c64"},
@@ -119,7 +129,7 @@ static const pinned table[] = {
     {MF_F32, 200, 2, 768, PACKED, .path = "dots f32 transposed"},
     {MF_F32, 200, 2, 768, PACKED | REPRODUCIBLE, .path = "tiles f32", .avx512 = "tiles f32 half"},
     {MF_BF16, 4, 1024, 768, PACKED, .path = "stream f32", .avx512 = "stream bf16-pairs"},
-    {MF_BF16, 128, 1024, 768, PACKED, .path = "tiles f32", .avx512 = "tiles bf16-pairs"},
+    {MF_BF16, 128, 1024, 768, PACKED, .path = "tiles f32", .avx512 = "tiles bf16-pairs narrows"},
     {MF_F8_E4M3FN, 4, 1024, 768, PACKED | F32_OUT, .path = "stream f32"},
     {MF_I8, 4, 1024, 768, PACKED, .path = "stream i16-pairs", .avx512 = "stream byte-quads",
      .neon = "stream byte-quads"},
@@ -129,7 +139,7 @@ static const pinned table[] = {
     {MF_F32, 4, 1024, 768, AS_BF16, .path = "stream f32"},
     {MF_F32, 128, 1024, 768, AS_BF16, .path = "tiles f32"},
     {MF_F32, 128, 1024, 768, AS_INT8, .path = "tiles f32"},
-    {MF_BF16, 128, 1024, 768, AS_INT4, .path = "tiles f32"},
+    {MF_BF16, 128, 1024, 768, AS_INT4, .path = "tiles f32", .avx512 = "tiles f32 narrows"},
     {MF_F32, 128, 1024, 768, AS_INT8 | INT8_INPUT, .path = "blocks f32"},
     /* Block scales */
     {MF_F8_E4M3FN, 256, 256, 256, BLOCK_SCALES | F32_OUT, .path = "scaled f32",
@@ -144,12 +154,13 @@ static void describe_path(const mf_context *context, const mf_problem *problem,
     const mf_method *method = schedule->method;
     bool across =
         strcmp(method->name, "direct") == 0 && schedule->direct.cover.groups[0].across_batch;
-    (void)snprintf(text, capacity, "%s %s%s%s%s%s%s%s", method->name, schedule->family->name,
+    (void)snprintf(text, capacity, "%s %s%s%s%s%s%s%s%s", method->name, schedule->family->name,
                    schedule->set->isa != context->isa ? " half" : "",
                    problem->left != MF_A ? " transposed" : "",
                    schedule->dots && schedule->dots == schedule->family->lone_dot ? " lone" : "",
                    schedule->one_call ? " one-call" : "", across ? " across-batch" : "",
-                   method->sweep && schedule->partition.round_blocks ? " split-k" : "");
+                   method->sweep && schedule->partition.round_blocks ? " split-k" : "",
+                   method->sweep && schedule->partition.narrows ? " narrows" : "");
 }
 
 static mf_tensor matrices(mf_dtype dtype, int64_t count, int64_t rows, int64_t columns,
@@ -244,6 +255,7 @@ int main(void) {
     machine = *mf_machine_get();
     machine.l1_bytes = 32 << 10;
     machine.l2_bytes = 512 << 10;
+    machine.tuning = mf_find_tuning("", 0);
     mf_machine_known = &machine;
     const struct CMUnitTest tests[] = {TEST(test_each_product_takes_its_path)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -25,13 +25,15 @@ static const mf_tuning common = {
 
     .direct_vectors = 40000,
     .direct_dot_vectors = 8000,
-    .matrices_ahead = 2,       /* for 12 cubed on Zen 5, 1 is a tenth slower */
-    .long_column_bytes = 1024, /* with 256 on Ice Lake, many runs are a fifth slower than four */
-    .streamed_rows = 48,       /* on Zen 3 */
+    .stationary_bytes = 24 << 10, /* which any L1 holds */
+    .matrices_ahead = 2,          /* for 12 cubed on Zen 5, 1 is a tenth slower */
+    .long_column_bytes = 1024,    /* with 256 on Ice Lake, many runs are a fifth slower than four */
+    .streamed_rows = 48,          /* on Zen 3 */
     .fewest_chains = 4,
     .strip_bytes = 2048,
     .unbuffered_bytes = 16 << 10, /* with a short k on Ice Lake, 2048 is a quarter slower */
     .run_bytes = 8192,
+    .sweep_bytes = 32 << 10,
     .band_bytes = 12 << 10, /* the two are half of L1 on Ice Lake */
     .short_k_rows = 4,      /* on Ice Lake */
     .split_k_bytes = 64 << 10,
@@ -49,6 +51,15 @@ static const struct {
     uint32_t family;
     mf_tuning own;
 } rows[] = {
+    /* Zen 5 follows a stride through a whole block. With 4 to 24 rows, reading b where it lies is
+     * up to 1.5 times as fast as short sweeps or a copy. Nor does a b in L2 need our prefetches. */
+    {"AuthenticAMD",
+     0x1a,
+     {.fast_bf16 = 1,
+      .fetch = MF_FETCH_FEW,
+      .sweep_bytes = 4 << 20,
+      .rowwise_rows = 32,
+      .stationary_bytes = 256 << 10}},
     /* Zen. On Zen 4, bf16 has twice the rate of f32, and one run of memory with no prefetch comes
      * twice as fast as 16 with it. */
     {"AuthenticAMD", 0x17, {.fast_bf16 = 1, .fetch = MF_FETCH_FEW}},

@@ -23,6 +23,7 @@ typedef struct mf_tuning {
     /* Products */
     int64_t direct_vectors;     /* of multiply-adds, past which a matrix is worth cutting up */
     int64_t direct_dot_vectors; /* the same for dots, which wait on their loads */
+    int64_t stationary_bytes;   /* the largest b that all of a passes with no prefetch */
     int64_t matrices_ahead;     /* how far a batch is prefetched */
     int64_t long_column_bytes;  /* the least for which dots follow MF_FETCH_MANY */
     int64_t streamed_rows;      /* the most against a packed weight that repay streaming it */
@@ -30,6 +31,8 @@ typedef struct mf_tuning {
     int64_t strip_bytes;        /* in a row of a part, so that the epilogue's strip stays in L1 */
     int64_t unbuffered_bytes;   /* the same with no such strip */
     int64_t run_bytes;          /* of each row of b that is read at once, if b is read by rows */
+    int64_t sweep_bytes;        /* of all those runs in one sweep */
+    int64_t rowwise_rows;       /* the most that read such a b where it lies, if over two tiles' */
     int64_t band_bytes;         /* of a band's sums, and of its copy of a */
     int64_t short_k_rows;       /* a part's rows for each step of k, past which b costs little */
     int64_t split_k_bytes;      /* the largest result for which threads may share out k */

@@ -20,9 +20,14 @@ static void sum_block(const mf_part *part, int64_t term, int64_t k, char *total,
 }
 
 /* Computes the part's region, epilogue and all. */
-static void compute_region(const mf_part *part) {
+MF_INLINE void compute_region(const mf_part *part) {
     const mf_problem *problem = part->problem;
     int64_t block = part->schedule->partition.block;
+    if (problem->terms == 1 && problem->k <= part->schedule->partition.depth) {
+        mf_sweep whole = {.depth = problem->k, .family = part->schedule->family};
+        part->schedule->method->sweep(part, &whole);
+        return;
+    }
     mf_matrix total = mf_scratch_sums(part, MF_AREA_TOTAL);
     for (int64_t term = 0; term < problem->terms; term++) {
         for (int64_t k = 0; k == 0 || k < problem->k; k += block) {
@@ -57,12 +62,15 @@ static int64_t *kept_rows(const parts_job *job, int member) {
                        job->schedule->areas[MF_AREA_KEPT]);
 }
 
+MF_INLINE bool has_one_part(const mf_partition *partition) {
+    return partition->row_parts == 1 && partition->column_parts == 1;
+}
+
 /* Parts are counted along the rows of parts, so that a thread's next one has the same rows of a. */
 MF_INLINE mf_region find_region(const parts_job *job, char *const origins[], int64_t place) {
     const mf_problem *problem = job->problem;
     const mf_partition *partition = &job->schedule->partition;
-    if (partition->row_parts == 1 && partition->column_parts == 1)
-        return (mf_region){origins, 0, problem->m, 0, problem->n};
+    if (has_one_part(partition)) return (mf_region){origins, 0, problem->m, 0, problem->n};
     int64_t panel = job->schedule->family->panel;
     int64_t down = place / partition->column_parts;
     int64_t across = place % partition->column_parts;
@@ -155,8 +163,15 @@ static void compute_by_blocks(const mf_context *context, parts_job *job) {
 
 static void compute(const mf_context *context, const mf_problem *problem,
                     const mf_schedule *schedule, char *const data[], char *scratch) {
-    parts_job job = {problem, schedule, data, .scratch = scratch};
     const mf_partition *partition = &schedule->partition;
+    parts_job job = {problem, schedule, data, .scratch = scratch};
+    if (schedule->threads == 1 && problem->matrices == 1 && has_one_part(partition)) {
+        mf_last_cover tiles;
+        mf_part part = begin_part(&job, 0, &tiles);
+        part.region = (mf_region){data, 0, problem->m, 0, problem->n};
+        compute_region(&part);
+        return;
+    }
     if (!partition->round_blocks) {
         for (int member = 0; partition->keep_a && member < schedule->threads; member++)
             *kept_rows(&job, member) = -1;

@@ -23,8 +23,14 @@ int mf_count_register_stages(const mf_problem *problem, const mf_family *family,
         if (addend->dtype == family->sum && !addend->flags &&
             mf_is_dense(addend->column, problem->n, family->size))
             continue;
-        if (addend->row || *converted_row) break;
-        *converted_row = next->operand;
+        if (!converted_row) break;
+        /* Widening a row in every tile takes longer than once for all, unless there is one strip.
+         */
+        bool widens = mf_has_halves(addend, family, problem->n);
+        if (!addend->row && !*converted_row && (!widens || problem->m > MF_MAX_TILE_ROWS))
+            *converted_row = next->operand;
+        else if (!widens)
+            break;
     }
     return (int)(next - problem->stages);
 }

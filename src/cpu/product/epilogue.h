@@ -42,8 +42,15 @@ MF_INLINE void mf_find_origins(const mf_problem *problem, char *const data[], in
         origins[i] = data[i] + mf_matrix_offset(problem, i, matrix);
 }
 
+/* Whether a family's full tiles can read or write an operand's rows as 16-bit floats. */
+MF_INLINE bool mf_has_halves(const mf_operand *operand, const mf_family *family, int64_t columns) {
+    return family->half_types & MF_TYPE_BIT(operand->dtype) &&
+           mf_is_native(operand, operand->dtype, columns);
+}
+
 /* How many of the first stages a tile can do: a scale, and then sums and a ReLU. One addend that is
- * the same for every row may need converting: `converted_row`, which must be 0, is set to it. */
+ * the same for every row may need converting: `converted_row`, which must be 0, is set to it. If
+ * that is NULL, every addend must have the type of the sums. */
 int mf_count_register_stages(const mf_problem *problem, const mf_family *family,
                              int *converted_row);
 

@@ -34,6 +34,8 @@ typedef struct mf_partition {
     int register_stages;  /* how many of the first stages the microkernels do */
     int converted_row;    /* the operand of one of those that must be converted first, or 0 */
     bool buffered;        /* the last sums go to the scratch memory, to be finished from there */
+    bool narrows;         /* or else the microkernels round them to out's 16 bits */
+    bool goes_down;       /* a band's tiles go down a strip of b, and not across it */
     bool aligned_b_stays; /* b needs no copy if it starts at a cache line */
     bool prefetch_a, prefetch_b; /* the next strip of a, and the next block of b */
     /* The operands that are shaped like out, and are so large that the last tiles prefetch them. */
@@ -76,6 +78,7 @@ typedef struct mf_schedule {
         mf_direct direct;
         mf_partition partition;
         mf_blocks blocks;
+        int64_t lanes; /* for `across`: the matrices that are taken at once */
     };
 } mf_schedule;
 
@@ -86,15 +89,11 @@ typedef bool mf_order(mf_problem *problem, mf_schedule *schedule, bool reproduci
 
 mf_order mf_sum_in_chains; /* in chains.c; it takes any problem */
 mf_order mf_sum_in_lanes;  /* in methods/dots.c; it sets the schedule's dots */
+mf_order mf_sum_across;    /* in methods/across.c */
 mf_order mf_sum_split;     /* in methods/split.c */
 mf_order mf_sum_in_blocks; /* in methods/blocks.c */
 mf_order mf_sum_by_scales; /* in methods/scaled.c */
 mf_order mf_sum_in_i64;    /* in methods/long_sums.c */
-
-/* For a power of two. A division takes as long as a small tile. */
-MF_INLINE int64_t mf_over(int64_t count, int power) {
-    return count >> __builtin_ctz((unsigned)power);
-}
 
 MF_INLINE bool mf_is_row_major(const mf_problem *problem, int64_t size) {
     const mf_operand *operands = problem->operands;

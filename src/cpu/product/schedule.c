@@ -22,13 +22,15 @@ enum {
     X(PANELS, mf_sum_in_blocks, mf_method_blocks)       /* inputs that are rounded */        \
     X(PANELS | FP8, mf_sum_by_scales, mf_method_scaled) /* scales along k */                 \
     X(BYTES, mf_sum_in_i64, mf_method_long_sums)        /* sums that could pass i32 */       \
+    X(PLAIN, mf_sum_across, mf_method_across)           /* many tiny matrices */             \
     X(PLAIN, mf_sum_in_lanes, mf_method_direct_dots)    /* small, and contiguous along k */  \
     X(PLAIN, mf_sum_in_lanes, mf_method_dots)           /* a few rows against b's columns */ \
     X(COMPLEX, mf_sum_split, mf_method_split)           /* a few rows against b's rows */    \
     X(PANELS, mf_sum_in_chains, mf_method_stream)       /* a few rows */                     \
     X(REALS, mf_sum_in_chains, mf_method_direct)        /* small */                          \
-    X(HALVES, mf_sum_in_chains, mf_method_axpy)         /* a few rows against narrow rows */ \
+    X(HALVES | BYTES, mf_sum_in_chains, mf_method_axpy) /* a few rows against narrow rows */ \
     X(PLAIN, mf_sum_in_chains, mf_method_rowwise)       /* a few rows against b's rows */    \
+    X(ANY, mf_sum_in_chains, mf_method_stationary)      /* a small b */                      \
     X(ANY, mf_sum_in_chains, mf_method_tiles)
 
 #define DECLARE(kinds, order, method) extern MF_HIDDEN const mf_method method;

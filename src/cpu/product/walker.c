@@ -20,7 +20,7 @@ MF_INLINE void add_group(const mf_family *family, const mf_tiling *tiling, mf_co
     group->call_rows = rows.length - group->next_rows;
     group->call_columns = columns.length - group->next_columns;
     group->b_column = tiling->b_column;
-    group->c_column = family->size;
+    group->c_column = family->size >> tiling->c_shift;
     group->run = (mf_tile_run){
         .depth = tiling->depth,
         .a_row = tiling->a_row,
@@ -31,7 +31,7 @@ MF_INLINE void add_group(const mf_family *family, const mf_tiling *tiling, mf_co
         .count = down ? rows.count : columns.count,
         .a_next = group->next_rows * tiling->a_row,
         .b_next = group->next_columns * tiling->b_column,
-        .c_next = group->next_rows * tiling->c_row + group->next_columns * family->size,
+        .c_next = group->next_rows * tiling->c_row + group->next_columns * group->c_column,
     };
 }
 

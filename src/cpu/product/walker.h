@@ -11,6 +11,7 @@ typedef struct mf_tiling {
     int64_t rows, columns, depth;
     int64_t a_row, a_step, b_step, c_row;
     int64_t b_column; /* on average, if b is in panels */
+    int64_t c_shift;  /* 1 if the sums are stored in half their size */
     bool panels;      /* it is, so a tile may not reach from one into the next */
     /* Nothing is prefetched, and a strip of b is to stay in L1 while the tiles go down it.
      * Otherwise they go across, and one of a stays. */
@@ -48,6 +49,7 @@ typedef struct mf_walk {
 /* Starts a walk with nothing but sums. An initialiser would take longer than a small tile does. */
 MF_INLINE void mf_begin_walk(mf_walk *walk) {
     walk->extras.scaled = false;
+    walk->extras.c_type = MF_DTYPE_NONE;
     walk->extras.addend_count = walk->extras.relu_place = walk->extras.wanted_count = 0;
     walk->start.data = walk->total.data = NULL;
     walk->row = walk->prefetch_count = 0;
@@ -78,10 +80,19 @@ typedef struct mf_last_cover {
     mf_cover cover;
 } mf_last_cover;
 
+/* Field by field, since wider loads would wait for the stores that have just set some. */
+MF_INLINE bool mf_same_tiling(const mf_tiling *one, const mf_tiling *other) {
+    return one->rows == other->rows && one->columns == other->columns &&
+           one->depth == other->depth && one->a_row == other->a_row &&
+           one->a_step == other->a_step && one->b_step == other->b_step &&
+           one->c_row == other->c_row && one->b_column == other->b_column &&
+           one->c_shift == other->c_shift;
+}
+
 /* Lists the tiles again only if they are not the last's. `panels` and `small` must not change. */
 MF_INLINE const mf_cover *mf_cover_again(mf_last_cover *last, const mf_family *family,
                                          const mf_tiling *tiling) {
-    if (family != last->family || memcmp(tiling, &last->tiling, offsetof(mf_tiling, panels)) != 0) {
+    if (family != last->family || !mf_same_tiling(tiling, &last->tiling)) {
         last->family = family;
         last->tiling = *tiling;
         mf_cover_tiles(family, tiling, &last->cover);
@@ -104,11 +115,12 @@ MF_INLINE void mf_run_tiles(const mf_tile_group *group, const char *a, const cha
     if (walk->total.data) extras->total = mf_locate(group, &walk->total, row, column);
     for (int i = 0; i < extras->addend_count; i++) {
         extras->addends[i] = mf_locate(group, &walk->addends[i], row, column);
+        extras->addend_types[i] = walk->addends[i].dtype;
         if (group->across_batch) extras->addends[i].next = walk->addend_strides[i];
     }
     for (int i = 0; i < extras->wanted_count; i++)
         extras->wanted[i] = mf_locate(group, &walk->wanted[i], row, column);
-    bool bare = !walk->start.data && !walk->total.data && !extras->scaled &&
+    bool bare = !walk->start.data && !walk->total.data && !extras->scaled && !extras->c_type &&
                 !(extras->addend_count | extras->relu_place | extras->wanted_count);
 
     if (walk->upcoming) {

@@ -6,17 +6,18 @@
 
 enum { BUFFER_BYTES = 8192 };
 
-/* Rows of elements as whole words. `to` has room for whole vectors. */
+/* Rows of elements as whole words. */
 static void make_words(const mf_kernel_set *set, const mf_family *family, const mf_matrix *to,
                        const mf_matrix *from, int64_t rows, int64_t depth, bool shifts) {
+    mf_matrix bytes = *from;
+    if (depth == 1) bytes.column = mf_types[from->dtype].size; /* a lone column has no stride */
     if (!family->pack_a) {
-        mf_convert(set, to, from, rows, depth);
+        mf_convert(set, to, &bytes, rows, depth);
         bool ragged = depth * to->column & (family->word - 1);
         for (int64_t r = 0; ragged && r < rows; r++) memset(mf_matrix_at(*to, r, depth).data, 0, 2);
         return;
     }
-    mf_matrix bytes = *from;
-    if (mf_types[from->dtype].size != to->column || from->column != to->column || from->flags) {
+    if (mf_types[from->dtype].size != to->column || !mf_is_ready(from, from->dtype, depth)) {
         mf_convert(set, to, from, rows, depth);
         bytes = *to;
     }
@@ -29,15 +30,14 @@ void mf_pack_rows(const mf_kernel_set *set, const mf_family *family, const mf_ma
     make_words(set, family, to, from, rows, depth, from->dtype == family->shifted);
 }
 
-/* Words of several elements, from a b whose rows are contiguous. */
+/* Words of several elements, from a b whose rows are contiguous but must be converted. */
 static void interleave_rows(const mf_kernel_set *set, const mf_family *family, const mf_matrix *to,
                             const mf_matrix *from, int64_t depth, int64_t columns) {
     _Alignas(MF_CACHE_LINE) char buffer[MF_ROWWISE_DEPTH * MF_MAX_TILE_BYTES];
     mf_matrix room =
         mf_dense_matrix(buffer, columns * mf_types[family->factor].size, family->factor);
-    bool ready = mf_is_ready(from, family->factor, columns);
-    if (!ready) mf_convert(set, &room, from, depth, columns);
-    family->pack_b(to, ready ? from : &room, depth, columns);
+    mf_convert(set, &room, from, depth, columns);
+    family->pack_b(to, &room, depth, columns);
 }
 
 /* The same from any other b: its columns are made into words, which are transposed. */
@@ -87,11 +87,18 @@ void mf_pack_panels(const mf_kernel_set *set, const mf_family *family, char *to,
                     int64_t panel_bytes, const mf_matrix *from, int64_t depth, int64_t columns) {
     int64_t panel = family->panel;
     /* Contiguous rows are read across all the panels, and converted, a few at a time. */
-    bool at_once = from->column != mf_types[from->dtype].size ||
-                   (columns <= panel && from->dtype == family->factor && !from->flags);
+    bool ready = mf_is_ready(from, family->factor, columns);
+    bool at_once = ready ? columns <= panel : from->column != mf_types[from->dtype].size;
     int64_t rows = at_once ? depth : MF_ROWWISE_DEPTH;
     for (int64_t k = 0; k < depth; k += rows) {
         char *target = to + mf_steps(family, k) * panel * family->size;
+        if (ready && family->pack_b) {
+            mf_matrix words = {target, panel * family->size, mf_over(panel_bytes, family->panel),
+                               family->factor, 0};
+            mf_matrix source = mf_matrix_at(*from, k, 0);
+            family->pack_b(&words, &source, mf_min(rows, depth - k), columns);
+            continue;
+        }
         for (int64_t column = 0; column < columns; column += panel, target += panel_bytes) {
             mf_matrix source = mf_matrix_at(*from, k, column);
             pack_panel(set, family, target, &source, mf_min(rows, depth - k),

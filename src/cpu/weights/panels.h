@@ -6,11 +6,13 @@
 /* If b is read by rows, it is so many at a time: about what the hardware prefetches. */
 enum { MF_ROWWISE_DEPTH = 16 };
 
-/* The stride of packed rows of `depth` elements. The extra line holds their padding, and keeps them
- * out of each other's cache sets. */
+/* The stride of packed rows of `depth` elements. Short ones follow each other, so that they are
+ * packed as one run. An extra line keeps long ones out of each other's cache sets. */
 static inline int64_t mf_words_row(const mf_family *family, int64_t depth) {
-    return (depth * mf_types[family->factor].size + 2 * (int64_t)MF_CACHE_LINE - 1) &
-           -MF_CACHE_LINE;
+    int64_t bytes = mf_steps(family, depth) * family->word;
+    return bytes < 4 * (int64_t)MF_CACHE_LINE
+               ? bytes
+               : (bytes + 2 * (int64_t)MF_CACHE_LINE - 1) & -MF_CACHE_LINE;
 }
 
 static inline int64_t mf_panel_count(const mf_family *family, int64_t columns) {

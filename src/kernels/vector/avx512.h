@@ -53,6 +53,18 @@ MF_INLINE vector vector_load_bytes(const void *from, int count, int most) {
     return (vector)_mm512_maskz_loadu_epi8(mask, from);
 }
 
+#define VECTOR_HAS_STORE_BYTES
+
+MF_INLINE void vector_store_bytes(void *to, vector value, int count, int most) {
+    uint64_t mask = UINT64_MAX >> (64 - count);
+    if (most <= 16)
+        _mm_mask_storeu_epi8(to, (__mmask16)mask, _mm512_castsi512_si128((__m512i)value));
+    else if (most <= 32)
+        _mm256_mask_storeu_epi8(to, (__mmask32)mask, _mm512_castsi512_si256((__m512i)value));
+    else
+        _mm512_mask_storeu_epi8(to, mask, (__m512i)value);
+}
+
 MF_INLINE vector vector_swap(vector value, int bytes) {
     __m512 all = (__m512)value;
     if (bytes == 32) return (vector)_mm512_shuffle_f32x4(all, all, 0x4e);
@@ -121,16 +133,39 @@ MF_INLINE vector_halves vector_widen_8_to_halves(const void *from) {
 }
 
 /* Rounds in lanes of 16 bits, which halves the work. An odd upper half tips a tie over. */
-MF_INLINE vector_bits vector_to_bf16(vector first, vector second) {
+MF_INLINE vector_bits round_halves(vector first, vector second, bool has_nans) {
     const vector_bits ones = (vector_bits){0} + 0x10001;
     vector_bits even =
         (vector_bits){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x40004 + 0x20000;
     __m512i lower = _mm512_permutex2var_epi16((__m512i)first, (__m512i)even, (__m512i)second);
     __m512i upper =
         _mm512_permutex2var_epi16((__m512i)first, (__m512i)(even + ones), (__m512i)second);
+    if (has_nans) /* a full payload would carry into the sign */
+        upper = _mm512_min_epu16(_mm512_min_epi16(upper, _mm512_set1_epi16(0x7fc0)),
+                                 _mm512_set1_epi16((int16_t)0xffc0));
     __mmask32 rises =
         _mm512_cmpgt_epu16_mask(lower | (upper & (__m512i)ones), _mm512_set1_epi16(INT16_MIN));
     return (vector_bits)_mm512_mask_add_epi16(upper, rises, upper, (__m512i)ones);
+}
+
+MF_INLINE vector_bits vector_to_bf16(vector first, vector second) {
+    return round_halves(first, second, false);
+}
+
+MF_INLINE vector_bits vector_sums_to_bf16(vector first, vector second) {
+    return round_halves(first, second, true);
+}
+
+MF_INLINE void vector_store_halves(void *to, vector_halves halves, int count) {
+    if (__builtin_constant_p(count) && count == LANES)
+        _mm256_storeu_si256(to, (__m256i)halves);
+    else
+        _mm256_mask_storeu_epi16(to, vector_first(count), (__m256i)halves);
+}
+
+MF_INLINE vector_halves vector_half(vector_bits both, int half) {
+    return (vector_halves)(half ? _mm512_extracti64x4_epi64((__m512i)both, 1)
+                                : _mm512_castsi512_si256((__m512i)both));
 }
 
 MF_INLINE bool vector_has_nan(vector first, vector second) {

@@ -9,3 +9,7 @@
 /* 6 rows of 4 vectors take 24 of the 32 registers, and 10 loads for 24 multiply-adds. */
 #define TILE_VECTORS 4
 #define TILE_REGISTERS 32
+
+/* With masks for 16-bit elements, and registers to spare, tiles widen and round those themselves.
+ */
+#define TILE_NARROWS 1

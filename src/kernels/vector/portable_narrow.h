@@ -39,6 +39,22 @@ MF_INLINE vector_bits vector_to_bf16(vector first, vector second) {
     return (vector_bits)vector_load(halves);
 }
 
+LANE_BY_LANE vector_bits vector_sums_to_bf16(vector first, vector second) {
+    vector_halves halves[2] = {__builtin_convertvector(round_to_bf16(first), vector_halves),
+                               __builtin_convertvector(round_to_bf16(second), vector_halves)};
+    return (vector_bits)vector_load(halves);
+}
+
+MF_INLINE void vector_store_halves(void *to, vector_halves halves, int count) {
+    memcpy(to, &halves, 2 * (size_t)count);
+}
+
+MF_INLINE vector_halves vector_half(vector_bits both, int half) {
+    vector_halves halves[2];
+    memcpy(halves, &both, sizeof halves);
+    return halves[half];
+}
+
 MF_INLINE bool vector_has_nan(vector first, vector second) {
     // NOLINTNEXTLINE(misc-redundant-expression)
     vector_integers unordered = (first != first) | (second != second);

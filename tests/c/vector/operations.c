@@ -118,6 +118,21 @@ static void narrow(narrow_operation operation, void *result, const void *from) {
         break;
     case OPERATION_MIN_HALVES: bits = vector_min_halves(word(from, 0), word(from, 1)); break;
 #endif
+#ifdef TILE_NARROWS
+    case OPERATION_SUMS_TO_BF16: /* a sum's NaN is quiet */
+        bits = vector_sums_to_bf16((vector)word(from, 0) + 0, (vector)word(from, 1) + 0);
+        break;
+    case OPERATION_STORE_HALVES:
+        vector_store_halves(&bits, vector_half(word(from, 0), (int)(word(from, 1)[0] % 2)),
+                            (int)(word(from, 1)[1] % LANES) + 1);
+        break;
+    case OPERATION_STORE_BYTES:
+        MF_UNROLL
+        for (int most = VECTOR_BYTES; most >= VECTOR_BYTES / 4; most /= 2)
+            vector_store_bytes(&bits, (vector)(word(from, 0) + (uint32_t)most),
+                               (int)(word(from, 1)[most / 8] % (uint32_t)most) + 1, most);
+        break;
+#endif
     default: abort();
     }
     vector_store(result, (vector)bits);

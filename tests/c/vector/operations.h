@@ -33,6 +33,9 @@ typedef enum narrow_operation {
     OPERATION_DOT_QUADS,
     OPERATION_DOT_BF16,
     OPERATION_MIN_HALVES,
+    OPERATION_SUMS_TO_BF16,
+    OPERATION_STORE_HALVES,
+    OPERATION_STORE_BYTES,
 } narrow_operation;
 
 typedef struct vector_operations {

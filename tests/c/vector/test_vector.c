@@ -187,6 +187,9 @@ static const struct {
     [OPERATION_DOT_QUADS] = {"dot_quads", 12, MF_DTYPE_NONE},
     [OPERATION_DOT_BF16] = {"dot_bf16", 12, MF_F32},
     [OPERATION_MIN_HALVES] = {"min_halves", 8, MF_DTYPE_NONE},
+    [OPERATION_SUMS_TO_BF16] = {"sums_to_bf16", 8, MF_BF16},
+    [OPERATION_STORE_HALVES] = {"store_halves", 8, MF_DTYPE_NONE},
+    [OPERATION_STORE_BYTES] = {"store_bytes", 8, MF_DTYPE_NONE},
 };
 
 typedef struct narrow_case {
@@ -223,7 +226,7 @@ static void narrow_operations_agree(const void *argument) {
     guarded_release_all();
 
     mf_dtype dtype = narrow_operations[c->operation].result;
-    int size = dtype == MF_F16 ? 2 : 4;
+    int size = dtype == MF_F16 || dtype == MF_BF16 ? 2 : 4;
     for (int offset = 0; offset < 4 * lanes; offset += size) {
         const char *a = (char *)&real + offset, *b = (char *)&model + offset;
         if (memcmp(a, b, (size_t)size) != 0 &&
@@ -275,6 +278,8 @@ static void test_avx512(void **state) {
     bool supported = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
     compare("AVX-512", supported, types);
+    for (narrow_operation each = OPERATION_SUMS_TO_BF16; each <= OPERATION_STORE_BYTES; each++)
+        compare_dot(types, each, supported);
     compare_dot(types, OPERATION_DOT_QUADS, supported && __builtin_cpu_supports("avx512vnni"));
     for (narrow_operation each = OPERATION_DOT_BF16; each <= OPERATION_MIN_HALVES; each++)
         compare_dot(types, each, supported && __builtin_cpu_supports("avx512bf16"));

@@ -1,15 +1,15 @@
-/* A few rows against contiguous rows of bf16 or f16, which are read once and widened in registers.
- * So few rows would not repay a copy. */
+/* A few rows against contiguous rows of bf16, f16 or i8, which are read once and become words in
+ * registers. So few rows would not repay a copy. */
 #include "cpu/product/few_rows.h"
 
 /* On Zen 5, a copy repays more rows than these, and so does a b whose edges are much of it. */
 enum { MOST_ROWS = 16, FEWEST_COLUMNS = 64, SIDE_PER_ROW = 16 };
 
 static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
-    (void)schedule;
     const mf_operand *b = &problem->operands[problem->right];
-    return !mf_has_panels(problem) && b->column == mf_types[b->dtype].size && !b->flags &&
-           problem->m <= MOST_ROWS && problem->n >= FEWEST_COLUMNS &&
+    return schedule->family->axpy && !mf_has_panels(problem) &&
+           b->column == mf_types[b->dtype].size && !b->flags && problem->m <= MOST_ROWS &&
+           problem->n >= FEWEST_COLUMNS &&
            mf_min(problem->n, problem->k) >= SIDE_PER_ROW * problem->m;
 }
 

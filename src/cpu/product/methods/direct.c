@@ -39,10 +39,8 @@ static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
             mf_tuning_get()->direct_vectors ||
         !mf_is_dense(out->column, problem->n, family->size))
         return false;
-    if (!problem->stage_count) return true;
-    int converted_row = 0;
-    return mf_count_register_stages(problem, family, &converted_row) == problem->stage_count &&
-           !converted_row;
+    return !problem->stage_count ||
+           mf_count_register_stages(problem, family, NULL) == problem->stage_count;
 }
 
 /* Tiles jump about in a matrix, which the hardware's prefetch cannot follow. From memory, ours

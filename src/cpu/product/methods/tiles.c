@@ -9,13 +9,10 @@ enum {
 };
 
 static void plan_b(const mf_problem *problem, const mf_family *family, mf_partition *partition) {
-    if (mf_has_panels(problem)) {
-        partition->copy_b = !mf_same_bits(mf_stored_type(family, &problem->packed), family->factor);
-        return;
-    }
+    partition->copy_b = mf_must_copy_b(problem, family);
+    if (mf_has_panels(problem)) return;
     int64_t row = mf_abs(problem->operands[problem->right].row);
     bool dense = mf_has_dense_b(problem, family);
-    partition->copy_b = !dense || mf_is_wide_stride(problem, family, row);
     /* A small b with short rows needs no copy if those are whole cache lines: 6% on Ice Lake. */
     partition->aligned_b_stays = dense && row % MF_CACHE_LINE == 0 &&
                                  family->panel * family->size >= 4 * MF_CACHE_LINE &&
@@ -61,7 +58,7 @@ static void size_parts(const mf_problem *problem, const mf_family *family, bool 
 
 static void plan(const mf_problem *problem, mf_schedule *schedule) {
     mf_partition *partition = &schedule->partition;
-    mf_begin_strips(problem, schedule);
+    mf_begin_plan_of_bands(problem, schedule);
     plan_b(problem, schedule->family, partition);
     double a_bytes = (double)problem->m * (double)problem->k *
                      mf_types[problem->operands[problem->left].dtype].size;
@@ -70,7 +67,12 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
     partition->prefetch_b = true;
     list_wanted(problem, partition);
     size_parts(problem, schedule->family, mf_is_in_memory(a_bytes), partition);
-    mf_end_strips(problem, schedule);
+    mf_cut_for_bands(problem, schedule);
+    int64_t depth = mf_min(problem->k, partition->depth);
+    int64_t widest = mf_max(partition->sums_row, mf_words_row(schedule->family, depth));
+    partition->band =
+        mf_clamp(mf_tuning_get()->band_bytes / widest, MF_MAX_TILE_ROWS, MF_PACKED_ROWS);
+    mf_lay_out_scratch(problem, schedule);
 }
 
 const mf_method mf_method_tiles = {
@@ -78,6 +80,6 @@ const mf_method mf_method_tiles = {
     .plan = plan,
     .run = mf_run_parts,
     .tasks = &mf_parts_as_tasks,
-    .scratch = mf_strips_scratch,
+    .scratch = mf_bands_scratch,
     .sweep = mf_sweep_strips,
 };
