@@ -13,8 +13,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-# OpenMP's idle threads would spin for 200 ms after each of NumPy's turns, if its BLAS is MKL.
-os.environ["KMP_BLOCKTIME"] = "2"
+# A BLAS's idle threads would spin for 100 ms or more after each of NumPy's turns. They get 2 ms in
+# MKL, and 2^23 cycles in OpenBLAS.
+os.environ.update(KMP_BLOCKTIME="2", OPENBLAS_THREAD_TIMEOUT="23")
 
 import numpy as np
 import threadpoolctl

@@ -25,6 +25,8 @@ TERM = 100  # more, if it is added to others
 CHUNK = 5  # to start on a rectangle of pointwise work
 VECTOR_FMA = 0.13
 VECTOR = 0.3  # loaded or stored
+STRIP_VECTOR = 1  # more for one of out, which is written in strips if L1 cannot hold b
+STEP = 1  # along k, however narrow the tile, since each waits for the last
 BROADCAST = 0.07  # of an element to a vector
 DOT = 4.5  # to sum a vector's lanes
 TRANSPOSED_VECTOR = 2
@@ -123,6 +125,9 @@ def _by_tiles(itemsize: int, fma: float, m: Axis, n: Axis, k: Axis, b: int) -> f
     staging = _rearranging(itemsize, k, n, b) + _rearranging(itemsize, m, n, OUT)
     vectors = _vectors(n.size, itemsize)
     sums = m.size * k.size * (vectors * fma + BROADCAST) + (m.size + k.size) * vectors * VECTOR
+    sums = max(sums, k.size * STEP)
+    if k.size * vectors * LINE > L1_BYTES:
+        sums += m.size * vectors * STRIP_VECTOR
     return sums + (staging and STAGING + staging)
 
 

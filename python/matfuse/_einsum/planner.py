@@ -101,7 +101,15 @@ class Planner:
         if a.elements < b.elements:
             a, b = b, a
         summed = "".join(label for label in a.strides if label in b.strides and label not in kept)
-        return self.products(a, b, summed, order, best) if summed else self.multiply(a, b, order)
+        if not summed:
+            return self.multiply(a, b, order)
+        ways = self.products(a, b, summed, order, best)
+        # If the matrices are only vectors, and run across memory, two plain passes may be faster.
+        passes = costs.NEGLIGIBLE + 2 * costs.least_copy(self.itemsize, a.elements)
+        best = min([best, *(way.cost for way in ways)])
+        if not without(b.strides, a.strides) and a.cost + b.cost + passes < best:
+            ways.append(self.sum_all_but(self.multiply(a, b, None)[0], kept))
+        return ways
 
     def multiply(self, a: Tensor, b: Tensor, order: str | None) -> list[Tensor]:
         """`a` is the larger. The library widens floats as it reads them."""
