@@ -5,6 +5,7 @@ bench/README.md gives the method. A wrong result ends the run.
 """
 
 import argparse
+import ctypes
 import math
 import random
 import statistics
@@ -306,6 +307,13 @@ def race(case: Case, rounds: int, threads: int) -> tuple[float, float]:
     return ours, theirs
 
 
+def keep_freed_memory() -> None:
+    """Else glibc gives large results back, and one library or the other pays for page faults."""
+    trim_threshold, mmap_max = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sweep", type=int, default=1, metavar="SEED")
@@ -318,6 +326,7 @@ def main() -> None:
     }
     labels = start_race(parser, options, cases)
     print(f"{'ratio':>6} {'matfuse':>10} {'PyTorch':>10}  us a call, {options.threads} thread(s)")
+    keep_freed_memory()
     scores = []
     for label in labels:
         ours, theirs = race(cases[label], options.rounds, options.threads)

@@ -1,4 +1,5 @@
-/* Converts contiguous rows from one real type to another. */
+/* Converts contiguous rows from one real type to another, and from f32 or f64 to c128. */
+#include "kernels/ahead.h"
 #include "kernels/arithmetic.h"
 #include "kernels/exports.h"
 
@@ -79,6 +80,16 @@ MF_INLINE void convert_vectors(mf_dtype to_type, mf_dtype from_type, mf_matrix t
                                int64_t rows, int64_t columns) {
     bool saturate = to.flags & MF_SATURATE;
     join_rows(&to, &from, &rows, &columns);
+    /* Other work comes between two runs, and all of the next can arrive meanwhile. */
+    const int64_t ahead = 4 * bytes_ahead(columns * bytes_of(MF_F32));
+    if (columns < LANES && rows == 1) {
+        vector given = vector_load_bytes(from.data, (int)(columns * bytes_of(from_type)),
+                                         (int)(LANES * bytes_of(from_type)));
+        vector made;
+        convert_one(to_type, from_type, (char *)&made, (const char *)&given, 0, saturate);
+        memcpy(to.data, &made, (size_t)(columns * bytes_of(to_type)) % VECTOR_BYTES);
+        return;
+    }
     if (columns < LANES) {
         convert_short_rows(to_type, from_type, to, from, rows, columns);
         return;
@@ -87,8 +98,13 @@ MF_INLINE void convert_vectors(mf_dtype to_type, mf_dtype from_type, mf_matrix t
         char *target = to.data + r * to.row;
         const char *source = from.data + r * from.row;
         int64_t j = 0;
-        for (; j <= columns - PAIR; j += PAIR)
+        for (; j <= columns - PAIR; j += PAIR) {
+            /* The narrow end is the one that is not a buffer. */
+            fetch_ahead(to_type == MF_F32 ? source + j * bytes_of(from_type)
+                                          : target + j * bytes_of(to_type),
+                        ahead);
             convert_pair(to_type, from_type, target, source, j, saturate);
+        }
         /* What is left overlaps what went before. */
         if (columns - j > LANES) convert_one(to_type, from_type, target, source, j, saturate);
         if (j < columns) convert_one(to_type, from_type, target, source, columns - LANES, saturate);
@@ -219,6 +235,19 @@ MF_INLINE void convert_elements(mf_dtype to_type, mf_matrix to, mf_matrix from, 
     }
 }
 
+/* From f32 or f64. */
+MF_INLINE void add_imaginary_zeros(mf_dtype from_type, mf_matrix to, mf_matrix from, int64_t rows,
+                                   int64_t columns) {
+    for (int64_t r = 0; r < rows; r++) {
+        double *restrict parts = mf_row_of(&to, r);
+        const void *restrict reals = mf_row_of(&from, r);
+        for (int64_t j = 0; j < columns; j++) {
+            parts[2 * j] = read_float(from_type, reals, j);
+            parts[2 * j + 1] = 0;
+        }
+    }
+}
+
 /* Clears the bits of `low`, and sets the next one if any was set. */
 #define WITH_STICKY_BIT(bits, low) (((bits) | (((bits) & (low)) + (low))) & ~(low))
 
@@ -281,6 +310,9 @@ PLAIN(MF_I8)
 PLAIN(MF_I16)
 PLAIN(MF_I32)
 PLAIN(MF_I64)
+CONVERTER(to_MF_C128, from->dtype == MF_F32
+                          ? add_imaginary_zeros(MF_F32, *to, *from, rows, columns)
+                          : add_imaginary_zeros(MF_F64, *to, *from, rows, columns))
 
 void IN_SET(widen_columns)(const mf_matrix *to, const mf_matrix *from, int64_t rows,
                            int64_t columns) {
@@ -303,7 +335,7 @@ void IN_SET(convert)(const mf_matrix *to, const mf_matrix *from, int64_t rows, i
         [MF_F8_E5M2] = to_MF_F8_E5M2, [MF_F32] = to_MF_F32, [MF_F64] = to_MF_F64,
         [MF_I8] = to_MF_I8,           [MF_U8] = to_MF_I8,   [MF_I16] = to_MF_I16,
         [MF_U16] = to_MF_I16,         [MF_I32] = to_MF_I32, [MF_U32] = to_MF_I32,
-        [MF_I64] = to_MF_I64,         [MF_U64] = to_MF_I64,
+        [MF_I64] = to_MF_I64,         [MF_U64] = to_MF_I64, [MF_C128] = to_MF_C128,
     };
     (by_source[from->dtype] ? by_source[from->dtype] : by_target[to->dtype])(to, from, rows,
                                                                              columns);

@@ -81,21 +81,26 @@ MF_INLINE bool is_small_step(int64_t stride, int64_t columns) {
            2 * stride < VECTOR_BYTES && columns >= LANES;
 }
 
-/* Between contiguous rows and those with a small step. The last move overlaps the one before. */
+/* Between contiguous rows and those with a small step. Zen 5 does not prefetch for masked moves. */
 MF_INLINE void copy_stepping(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns,
                              bool gathers) {
+    enum { AHEAD = 1024 };
     const stepped_lanes lanes =
         find_stepped_lanes((int)((gathers ? from : to).column / REAL_BYTES));
-    const int64_t last = columns - lanes.count;
     for (int64_t r = 0; r < rows; r++) {
-        for (int64_t j = 0; j < columns; j += lanes.count) {
-            char *target = mf_matrix_at(to, r, mf_min(j, last)).data;
-            const char *source = mf_matrix_at(from, r, mf_min(j, last)).data;
+        int64_t j = 0;
+        for (; j + LANES / 2 <= columns; j += lanes.count) {
+            char *target = mf_matrix_at(to, r, j).data;
+            const char *source = mf_matrix_at(from, r, j).data;
+            __builtin_prefetch((gathers ? source : target) + AHEAD);
             if (gathers)
                 gather_stepped(target, source, &lanes);
             else
                 spread_stepped(target, source, &lanes);
         }
+        MF_NO_UNROLL
+        for (; j < columns; j++)
+            memcpy(mf_matrix_at(to, r, j).data, mf_matrix_at(from, r, j).data, REAL_BYTES);
     }
 }
 

@@ -55,20 +55,22 @@ MF_INLINE lanes_16 narrow_value(narrow_form form, int size, const narrow_work *w
     return narrow_sum(size, t, narrow_product(size, work->factor, x));
 }
 
-static MF_NOINLINE void narrow_integer_loop(const void *shared, const narrow_run *given) {
-    const narrow_work work = *(const narrow_work *)shared;
-    const narrow_run run = *given;
+MF_INLINE void narrow_step(narrow_form form, int size, const narrow_work *work, char *to,
+                           narrow_inputs in) {
+    vector_store(to, (vector)narrow_value(form, size, work, (lanes_16)in.values[0],
+                                          (lanes_16)in.values[1], (lanes_16)in.values[2]));
+}
+
+MF_INLINE void narrow_integer_row(const narrow_work *work, const narrow_row *row) {
+    const narrow_inputs last = load_narrow(row, row->last);
     MF_UNROLL
     for (int i = 0; i < 2 * FORMS; i++) {
         const narrow_form form = (narrow_form)(i / 2);
         const int size = 1 + i % 2;
-        if (form != work.form || size != work.size) continue;
-        MF_NO_UNROLL
-        for (int64_t v = 0; v < run.vectors; v++)
-            vector_store(run.to + v * VECTOR_BYTES,
-                         (vector)narrow_value(form, size, &work, (lanes_16)narrow_input(&run, 0, v),
-                                              (lanes_16)narrow_input(&run, 1, v),
-                                              (lanes_16)narrow_input(&run, 2, v)));
+        if (form != work->form || size != work->size) continue;
+        for (int64_t at = 0; at < row->last; at += VECTOR_BYTES)
+            narrow_step(form, size, work, row->to + at, load_narrow(row, at));
+        narrow_step(form, size, work, row->to + row->last, last);
     }
 }
 
@@ -104,5 +106,11 @@ MF_INLINE narrow_work describe_narrow(const mf_stage *stage, mf_dtype dtype) {
 void IN_SET(narrow_integer_stage)(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
                                   const mf_matrix *operands, int64_t rows, int64_t columns) {
     const narrow_work work = describe_narrow(stage, to->dtype);
-    run_narrow_rows(narrow_integer_loop, &work, stage->kind, to, from, operands, rows, columns);
+    const mf_matrix inputs[3] = {*from, operands[0], operands[mf_stage_operands(stage->kind) == 2]};
+    narrow_room room;
+    for (int64_t r = 0; r < rows; r++) {
+        const narrow_row row = begin_narrow_row(to, inputs, r, columns * work.size, &room);
+        narrow_integer_row(&work, &row);
+        end_narrow_row(to, r, columns * work.size, &room);
+    }
 }

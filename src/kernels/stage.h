@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/activations.h"
+#include "kernels/ahead.h"
 #include "kernels/exports.h"
 
 enum { STAGE_UNROLL = 4 };
@@ -52,7 +53,9 @@ MF_INLINE void stage_step(stage_form form, const stage_work *work, char *to,
     MF_UNROLL
     for (int i = 0; i < 3; i++) {
         if (i > mf_stage_operands(form.kind)) continue;
-        in[i] = bytes == VECTOR_BYTES ? vector_load(from[i] + offset)
+        if (bytes == VECTOR_BYTES && form.kind == MF_STAGE_ACTIVATION)
+            fetch_ahead(from[i] + offset, bytes_ahead(work->columns * (int64_t)sizeof(real)));
+        in[i] = bytes == VECTOR_BYTES ? vector_load_once(from[i] + offset)
                                       : vector_load_first(from[i] + offset, mask);
         /* The factor may be infinite. */
         if (bytes != VECTOR_BYTES && (form.kind == MF_STAGE_SCALE || form.kind == MF_STAGE_ADD))
@@ -140,50 +143,50 @@ static MF_NOINLINE void activation_loops(mf_activation wanted, const stage_work 
 #include "kernels/narrow_rows.h"
 
 /* A stage on bf16 or f16, which are widened in registers. */
-typedef struct half_work {
-    mf_stage_kind kind;
-    mf_dtype dtype;
-    real factor;
-} half_work;
-
-MF_INLINE void half_step(mf_stage_kind kind, mf_dtype dtype, real factor, const narrow_run *run,
-                         int64_t v) {
+MF_INLINE void half_step(mf_stage_kind kind, mf_dtype dtype, vector factor, const narrow_row *row,
+                         int64_t offset, narrow_inputs given) {
+    if (kind == MF_STAGE_ACTIVATION) { /* which is abs */
+        vector_store(row->to + offset, (vector)((vector_bits)given.values[0] & 0x7fff7fff));
+        return;
+    }
     vector halves[2];
     MF_UNROLL
     for (int h = 0; h < 2; h++) {
         vector in[3];
         MF_UNROLL
         for (int i = 0; i < 3; i++)
-            in[i] =
-                (vector)((vector_bits)split_half(dtype, narrow_input(run, i, v), h) | run->wide[i]);
-        halves[h] = stage_value((stage_form){.kind = kind}, (vector[2]){vector_splat(factor)},
-                                in[0], in[1], in[2]);
+            in[i] = (vector)((vector_bits)split_half(dtype, given.values[i], h) | row->wide[i]);
+        halves[h] =
+            stage_value((stage_form){.kind = kind}, (vector[2]){factor}, in[0], in[1], in[2]);
     }
-    store_halves(dtype, run->to + v * VECTOR_BYTES, halves[0], halves[1]);
+    store_halves(dtype, row->to + offset, halves[0], halves[1]);
 }
 
-static MF_NOINLINE void half_loop(const void *shared, const narrow_run *given) {
-    static const mf_stage_kind kinds[] = {MF_EACH_ARITHMETIC(LISTED)};
-    const half_work work = *(const half_work *)shared;
-    const narrow_run run = *given;
-    /* The one activation is abs. */
-    for (int64_t v = 0; work.kind == MF_STAGE_ACTIVATION && v < run.vectors; v++)
-        vector_store(run.to + v * VECTOR_BYTES,
-                     (vector)((vector_bits)narrow_input(&run, 0, v) & 0x7fff7fff));
+MF_INLINE void half_row(mf_stage_kind wanted, mf_dtype stored, vector factor,
+                        const narrow_row *row) {
+    static const mf_stage_kind kinds[] = {MF_EACH_ARITHMETIC(LISTED) MF_STAGE_ACTIVATION};
+    const narrow_inputs last = load_narrow(row, row->last);
     MF_UNROLL
     for (int i = 0; i < 2 * MF_COUNT(kinds); i++) {
         const mf_dtype dtype = i % 2 ? MF_F16 : MF_BF16;
-        if (kinds[i / 2] != work.kind || dtype != work.dtype) continue;
-        for (int64_t v = 0; v < run.vectors; v++)
-            half_step(kinds[i / 2], dtype, work.factor, &run, v);
+        if (kinds[i / 2] != wanted || dtype != stored) continue;
+        for (int64_t at = 0; at < row->last; at += VECTOR_BYTES)
+            half_step(kinds[i / 2], dtype, factor, row, at, load_narrow(row, at));
+        half_step(kinds[i / 2], dtype, factor, row, row->last, last);
     }
 }
 
 static MF_NOINLINE void half_stage(const mf_stage *stage, const mf_matrix *to,
                                    const mf_matrix *from, const mf_matrix *operands, int64_t rows,
                                    int64_t columns) {
-    const half_work work = {stage->kind, to->dtype, (real)stage->factor.real};
-    run_narrow_rows(half_loop, &work, stage->kind, to, from, operands, rows, columns);
+    const mf_matrix inputs[3] = {*from, operands[0], operands[mf_stage_operands(stage->kind) == 2]};
+    const vector factor = vector_splat((real)stage->factor.real);
+    narrow_room room;
+    for (int64_t r = 0; r < rows; r++) {
+        const narrow_row row = begin_narrow_row(to, inputs, r, 2 * columns, &room);
+        half_row(stage->kind, to->dtype, factor, &row);
+        end_narrow_row(to, r, 2 * columns, &room);
+    }
 }
 #endif
 

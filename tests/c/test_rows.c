@@ -443,6 +443,28 @@ static void test_a_row_of_a_million(void **state) {
     finish_case();
 }
 
+/* Such a row takes its residual, weight and bias apart from the kernel, unless all are dense f32.
+ */
+static void test_a_long_narrow_row_has_the_bits_of_a_wide_one(mf_dtype dtype, mf_context *context) {
+    enum { LENGTH = 66001 };
+    random_seed(first_seed());
+    for (int given = 0; given < 8; given += INSTRUMENTED || is_model_build() ? 7 : 1) {
+        operation op = given % 3 ? LAYER_NORM : RMS_NORM;
+        row_case wide = plain_case(context, op, noisy(MF_F32, 2, LENGTH, 0, 0));
+        row_case narrow = plain_case(context, op, noisy(dtype, 2, LENGTH, 1, 4));
+        for (int i = INPUT; i <= BIAS; i++) {
+            if (i != INPUT && !(given >> (i - 1) & 1)) continue;
+            if (i != INPUT) narrow.call.inputs[i] = random_dense(dtype, MF_SHAPE(LENGTH));
+            if (i != INPUT) wide.call.inputs[i] = full(MF_F32, MF_SHAPE(LENGTH), 0);
+            assert_ok(mf_copy(context, &wide.call.inputs[i], &narrow.call.inputs[i]));
+        }
+        mf_tensor exact = run_call(&wide.call), result = run_call(&narrow.call);
+        assert_ok(mf_copy(context, &narrow.call.out, &exact));
+        assert_same_bits(&result, &narrow.call.out);
+        finish_case();
+    }
+}
+
 static void test_refusals(void **state) {
     (void)state;
     mf_tensor x = full(MF_F32, MF_SHAPE(2, 3), 1), out = full(MF_F32, MF_SHAPE(2, 3), 7);
@@ -499,6 +521,7 @@ int main(void) {
         TYPED_TEST(test_masked_elements_give_zero, ROW_TYPES),
         TYPED_TEST(test_nan_and_infinity_spoil_only_their_rows, ROW_TYPES),
         TEST(test_a_row_of_a_million),
+        TYPED_TEST(test_a_long_narrow_row_has_the_bits_of_a_wide_one, HALF_TYPES),
         TEST(test_refusals),
     };
     prepare_tests();

@@ -3,6 +3,7 @@
 enum {
     STAGING_BYTES = 4096,
     RUN_BYTES = 2 * MF_CACHE_LINE, /* that a box takes of an operand at once, if it can */
+    CACHED_BYTES = 16 << 10,       /* unless the operand is so small that it stays in L1 */
     LEAST_SQUARE = 8,              /* the side from which a plane is transposed in registers */
 };
 
@@ -130,7 +131,7 @@ bool mf_runs_across(const mf_iteration *iteration, int operand) {
  * extent that cuts the axis evenly. Returns its new count. */
 static int64_t widen(int64_t *extent, int64_t size, int64_t wanted, int64_t count, int64_t most) {
     if (*extent >= mf_min(size, wanted)) return count;
-    int64_t others = count / *extent;
+    int64_t others = mf_max(count / *extent, 1);
     int64_t widest = mf_min(wanted, most / others);
     *extent = mf_max(*extent, mf_divide_up(size, mf_divide_up(size, widest)));
     return others * *extent;
@@ -146,7 +147,8 @@ int64_t mf_shape_boxes(const mf_iteration *iteration, int axes, int64_t most,
     count = 1;
     for (int axis = 0; axis < axes; axis++) extents[axis] = 1;
     for (int i = 0; i < iteration->operand_count; i++) {
-        for (int axis = axes - 1; axis >= 0; axis--) {
+        const mf_span span = iteration->operands[i].span;
+        for (int axis = axes - 1; axis >= 0 && span.high - span.low > CACHED_BYTES; axis--) {
             int64_t stride = mf_abs(iteration->operands[i].strides[axis]);
             if (stride && stride < MF_CACHE_LINE)
                 count = widen(&extents[axis], sizes[axis], RUN_BYTES / stride, count, most);

@@ -68,13 +68,26 @@ static bool has_kernel(mf_dtype to, mf_dtype from) {
 static MF_NOINLINE void convert_through_f32(const mf_kernel_set *set, const mf_matrix *to,
                                             const mf_matrix *from, int64_t rows, int64_t columns) {
     _Alignas(MF_CACHE_LINE) float buffer[BUFFER_BYTES / sizeof(float)];
-    mf_matrix middle = mf_dense_matrix((char *)buffer, columns * 4, MF_F32);
-    (mf_types[from->dtype].size < 4 ? set->convert : set->round_to_odd)(&middle, from, rows,
-                                                                        columns);
-    set->convert(to, &middle, rows, columns);
+    mf_copy_kernel *to_f32 = mf_types[from->dtype].size < 4 ? set->convert : set->round_to_odd;
+    int64_t width = mf_min(columns, MF_COUNT(buffer));
+    int64_t height = MF_COUNT(buffer) / width;
+    mf_matrix middle = mf_dense_matrix((char *)buffer, width * 4, MF_F32), source = *from,
+              target = *to;
+    for (int64_t r = 0; r < rows; r += height) {
+        for (int64_t j = 0; j < columns; j += width) {
+            int64_t down = mf_min(height, rows - r), along = mf_min(width, columns - j);
+            source.data = mf_matrix_at(*from, r, j).data;
+            target.data = mf_matrix_at(*to, r, j).data;
+            /* The target's lines can arrive during the first pass. */
+            for (int64_t at = 0; at < along * to->column; at += MF_CACHE_LINE)
+                __builtin_prefetch(target.data + at);
+            to_f32(&middle, &source, down, along);
+            set->convert(&target, &middle, down, along);
+        }
+    }
 }
 
-/* Both are complex or neither is. If no kernel does it at once, it must fit a buffer. */
+/* Both are complex or neither is. */
 static void convert_contiguous(const mf_kernel_set *set, mf_matrix to, mf_matrix from, int64_t rows,
                                int64_t columns) {
     if (mf_same_bits(to.dtype, from.dtype)) {
@@ -98,35 +111,23 @@ static uint32_t flips_between(const mf_matrix *to, const mf_matrix *from) {
     return (to->flags ^ from->flags) & (MF_CONJUGATE | MF_NEGATE);
 }
 
-static void f64_to_complex(const mf_matrix *to, const mf_matrix *from, int64_t rows,
-                           int64_t columns) {
-    for (int64_t r = 0; r < rows; r++) {
-        double *restrict target = mf_row_of(to, r);
-        const double *restrict source = mf_row_of(from, r);
-        for (int64_t j = 0; j < columns; j++) {
-            target[2 * j] = source[j];
-            target[2 * j + 1] = 0;
-        }
-    }
-}
-
 static MF_NOINLINE void convert_to_complex(const mf_kernel_set *set, mf_matrix to, mf_matrix from,
                                            uint32_t flips, int64_t rows, int64_t columns) {
-    _Alignas(MF_CACHE_LINE) char buffer[BUFFER_BYTES / 2];
+    _Alignas(MF_CACHE_LINE) char buffer[BUFFER_BYTES];
     mf_dtype part = mf_part_type(to.dtype);
-    if (from.dtype != part || flips) {
-        mf_matrix reals = mf_dense_matrix(buffer, columns * mf_types[part].size, part);
+    if ((from.dtype != part && from.dtype != MF_F32) || flips) {
+        /* A type of up to 16 bits is exact in f32, which has the quicker kernels. */
+        mf_dtype held = mf_types[from.dtype].size <= 2 ? MF_F32 : part;
+        mf_matrix reals = mf_dense_matrix(buffer, columns * mf_types[held].size, held);
         convert_contiguous(set, reals, from, rows, columns);
         if (flips) mf_flip(&reals, flips, rows, columns);
         from = reals;
     }
-    if (part == MF_F64) {
-        f64_to_complex(&to, &from, rows, columns);
-    } else { /* as unsigned integers, they need only be widened */
+    if (part == MF_F32) { /* as unsigned integers, they need only be widened */
         to.dtype = MF_U64;
         from.dtype = MF_U32;
-        set->convert(&to, &from, rows, columns);
     }
+    set->convert(&to, &from, rows, columns);
 }
 
 static void convert_piece(const mf_kernel_set *set, mf_matrix to, mf_matrix from, int64_t rows,
@@ -166,8 +167,10 @@ static MF_NOINLINE void convert_in_pieces(const mf_kernel_set *set, mf_matrix to
         from = mf_transposed(from);
         mf_swap(&rows, &columns);
     }
-    int64_t room =
-        BUFFER_BYTES / mf_max(mf_max(mf_types[to.dtype].size, mf_types[from.dtype].size), 4);
+    /* A contiguous end needs no buffer of its own type, but one of parts may lie between them. */
+    int64_t size = mf_max(mf_types[from.dtype].size,
+                          mf_types[is_contiguous(&to) ? mf_part_type(to.dtype) : to.dtype].size);
+    int64_t room = BUFFER_BYTES / mf_max(size, 4);
     int64_t width =
         mf_min(columns, is_contiguous(&to) ? room : room / mf_min(rows, TRANSPOSED_ROWS));
     int64_t height = room / width;
@@ -183,10 +186,9 @@ static bool widens_columns(const mf_kernel_set *set, const mf_matrix *to, const 
            is_contiguous(to) && from->row == 2 && mf_min(rows, columns) >= set->f32->lanes;
 }
 
-void mf_convert(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *from, int64_t rows,
-                int64_t columns) {
+static void convert_each(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *from,
+                         int64_t rows, int64_t columns) {
     uint32_t flips = flips_between(to, from);
-    if (rows == 0 || columns == 0) return;
     if (mf_same_bits(to->dtype, from->dtype) && (!flips || is_contiguous(to))) {
         mf_copy_bits(set, to, from, rows, columns);
         if (flips) mf_flip(to, flips, rows, columns);
@@ -194,12 +196,33 @@ void mf_convert(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *
         mf_matrix reals = *from;
         reals.dtype = mf_part_type(from->dtype);
         convert_in_pieces(set, *to, reals, rows, columns);
-    } else if (!flips && !(from->flags & MF_NEGATE) && is_contiguous(to) && is_contiguous(from) &&
-               has_kernel(to->dtype, from->dtype)) {
+    } else if (!flips && !(from->flags & MF_NEGATE) && is_contiguous(to) && is_contiguous(from)) {
         convert_contiguous(set, *to, *from, rows, columns);
     } else if (!flips && widens_columns(set, to, from, rows, columns)) {
         set->widen_columns(to, from, rows, columns);
     } else {
         convert_in_pieces(set, *to, *from, rows, columns);
     }
+}
+
+/* A value that fills a row is converted once, and copied from the row's first place. */
+static MF_NOINLINE void convert_repeated(const mf_kernel_set *set, const mf_matrix *to,
+                                         const mf_matrix *from, int64_t rows, int64_t columns) {
+    convert_each(set, to, from, rows, 1);
+    mf_matrix rest = mf_matrix_at(*to, 0, 1);
+    mf_copy_bits(set, &rest, &(mf_matrix){to->data, .row = to->row}, rows, columns - 1);
+}
+
+void mf_convert(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *from, int64_t rows,
+                int64_t columns) {
+    if (rows == 0 || columns == 0) return;
+    if (from->column == 0 && columns > 1 && to->dtype != from->dtype)
+        convert_repeated(set, to, from, rows, columns);
+    else if (rows == 1 && columns == 1) /* whose strides may say anything */
+        convert_each(
+            set, &(mf_matrix){to->data, 0, mf_types[to->dtype].size, to->dtype, to->flags},
+            &(mf_matrix){from->data, 0, mf_types[from->dtype].size, from->dtype, from->flags}, 1,
+            1);
+    else
+        convert_each(set, to, from, rows, columns);
 }

@@ -14,7 +14,7 @@ void mf_copy_bits(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix
                   int64_t rows, int64_t columns);
 
 /* The same for elements that are runs of any number of bytes. It looks at neither type. */
-void mf_copy_runs(const mf_matrix *to, const mf_matrix *from, int64_t rows, int64_t columns,
+void mf_copy_runs(const mf_matrix *target, const mf_matrix *source, int64_t rows, int64_t columns,
                   int64_t bytes);
 
 /* Rounds once, to nearest even, and honours the flags of both. Floats become integers by dropping

@@ -111,11 +111,13 @@ void mf_copy_runs(const mf_matrix *target, const mf_matrix *source, int64_t rows
 void mf_copy_bits(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix *from,
                   int64_t rows, int64_t columns) {
     int size = mf_types[to->dtype].size;
-    if (size == 4 || size == 8) {
+    bool contiguous = to->column == size && from->column == size;
+    /* The vector kernels would move each of many short rows through a mask, which is slower. */
+    bool many_short = contiguous && columns * size < MF_CACHE_LINE && rows >= BAND_RUNS;
+    if ((size == 4 || size == 8) && !many_short)
         (size == 4 ? set->copy_32 : set->copy_64)(to, from, rows, columns);
-    } else if (to->column == size && from->column == size) {
+    else if (contiguous)
         mf_copy_runs(to, from, rows, 1, columns * size);
-    } else {
+    else
         mf_copy_runs(to, from, rows, columns, size);
-    }
 }

@@ -6,7 +6,7 @@
 
 enum {
     BUFFER_BYTES = 8192,
-    LEAST_RECTANGLE = 512, /* on Zen 5, one with fewer elements does not repay its fixed cost */
+    LEAST_RECTANGLE = 2048, /* on Zen 5, one with fewer bytes does not repay its fixed cost */
 };
 
 typedef struct pointwise_job {
@@ -298,8 +298,9 @@ static bool needs_boxes(const pointwise_job *job, const mf_tuning *tuning, int r
     const mf_iteration *iteration = &job->problem->iteration;
     int64_t rows = iteration->sizes[row_axis];
     int64_t columns = iteration->sizes[iteration->rank - 1];
-    if (iteration->rank > 2 && rows * columns < LEAST_RECTANGLE) return true;
-    return rows > 1 && columns * mf_types[job->held].size < tuning->short_row_bytes &&
+    int64_t row_bytes = columns * mf_types[job->held].size;
+    if (iteration->rank > 2 && rows * row_bytes < LEAST_RECTANGLE) return true;
+    return rows > 1 && row_bytes < tuning->short_row_bytes &&
            (job->problem->stage_count || iteration->rank > 2);
 }
 

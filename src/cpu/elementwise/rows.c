@@ -6,8 +6,9 @@
 /* Measured on Zen 5. */
 enum {
     SIDE_BY_SIDE = 64, /* rows in a box, to use whole lines of an operand that runs across them */
-    SHORT_ROW_VECTORS = 2, /* a shorter row is worth transposing, to have a lane of its own */
-    MOST_STREAMS = 8,
+    SHORT_ROW_VECTORS = 2,      /* a shorter row is worth transposing, to have a lane of its own */
+    MOST_STREAMS = 8,           /* elements of rows that are read side by side where they lie */
+    LONG_ROW_BYTES = 256 << 10, /* with its weight, bias and residual, a longer row outgrows L2 */
     MOST_BOX_BYTES = 4 << 20,
     SMALL_SCRATCH = 2048, /* which comes from the stack */
 };
@@ -16,12 +17,15 @@ enum {
 enum { ROWS_ROOM, RESIDUAL_ROOM, RESULT_ROOM, ROOMS };
 
 typedef struct rows_job {
+    const mf_context *context;
     const mf_kernel_set *set;
     const mf_iteration *iteration;
     mf_row_work work; /* what the chunks have in common */
     mf_dtype math;
+    const mf_matrix *operands; /* their first rows, as they lie */
     int64_t lanes;
-    bool across; /* whether a box of at least `lanes` rows takes a lane for each */
+    bool across;  /* whether a box of at least `lanes` rows takes a lane for each */
+    bool is_long; /* whether rows go one by one through visit_long_rows */
     char *scratch;
     int64_t room_bytes;
     int rooms;
@@ -63,6 +67,54 @@ static void visit_rectangles(void *argument, mf_cursor *cursor, int member) {
         work.to = stores ? *out : room;
         run_along(job, &work);
         if (!stores) mf_convert(job->set, out, &room, work.rows, work.columns);
+    }
+}
+
+/* rows[0] = stage(rows[1], ...), or a copy if there is no operand. It converts in small pieces. */
+static void run_stage(const rows_job *job, mf_stage_kind kind, const mf_matrix *const rows[4]) {
+    int count = rows[3] ? 4 : rows[2] ? 3 : 2;
+    mf_context alone = *job->context;
+    alone.threads = 1;
+    mf_pointwise problem;
+    problem.math = job->math;
+    problem.stage_count = count > 2;
+    problem.stages[0] =
+        (mf_stage){kind, .operand = 2, .second = count > 3 ? 3 : 0, .factor = mf_whole_number(1)};
+    problem.iteration.rank = 1;
+    problem.iteration.sizes[0] = job->work.columns;
+    problem.iteration.operand_count = count;
+    char *data[4];
+    for (int i = 0; i < count; i++) {
+        /* With no span, nothing is written past the caches. */
+        problem.iteration.operands[i] =
+            (mf_layout){rows[i]->dtype, rows[i]->flags, .strides = {rows[i]->column}};
+        data[i] = rows[i]->data;
+    }
+    mf_cpu_pointwise(&alone, &problem, data);
+}
+
+/* A row that outgrows the caches has the only room. Its residual joins it on the way in, and its
+ * weight and bias on the way out, with the same roundings as in the kernel. */
+static void visit_long_rows(void *argument, mf_cursor *cursor, int member) {
+    const rows_job *job = argument;
+    const mf_matrix room = room_for(job, member, ROWS_ROOM);
+    const mf_matrix *weight = &job->operands[MF_WEIGHT], *bias = &job->operands[MF_BIAS];
+    mf_row_work work = job->work;
+    work.to = work.from = room;
+    work.rows = 1;
+    mf_chunk chunk;
+    while (mf_next_chunk(cursor, &chunk)) {
+        const mf_matrix *in = chunk.operands, *out = &in[MF_TARGET];
+        const mf_matrix *residual = has_residual(job) ? &in[MF_RESIDUAL] : NULL;
+        run_stage(job, MF_STAGE_ADD, (const mf_matrix *[4]){&room, &in[MF_SOURCE], residual});
+        run_along(job, &work);
+        if (weight->data && bias->data)
+            run_stage(job, MF_STAGE_ADD_PRODUCT, (const mf_matrix *[4]){out, bias, &room, weight});
+        else if (weight->data)
+            run_stage(job, MF_STAGE_MULTIPLY, (const mf_matrix *[4]){out, &room, weight});
+        else
+            run_stage(job, MF_STAGE_ADD,
+                      (const mf_matrix *[4]){out, &room, bias->data ? bias : NULL});
     }
 }
 
@@ -175,6 +227,23 @@ static int64_t plan_chunks(rows_job *job, mf_iterator *iterator, int64_t share,
     return rows;
 }
 
+static int count_threads(const mf_context *context, const mf_rows *problem, int64_t count) {
+    const mf_tuning *tuning = mf_tuning_get();
+    int64_t pace = problem->kind == MF_ROW_SOFTMAX ? tuning->function_cycles : tuning->norm_cycles;
+    double row_bytes = (double)(problem->length * mf_types[problem->math].size);
+    /* A short row shares its fixed cost with those in the other lanes. */
+    double row_cycles = (double)mf_min(tuning->row_cycles, 2 * problem->length);
+    double cycles = (double)count * (row_cycles + row_bytes * (double)pace / 1024);
+    return (int)mf_min(mf_team_size(context, cycles), count);
+}
+
+/* The weight or the bias as the kernels take it. If it must be converted, that is at `offset`. */
+static const char *read_term(const rows_job *job, int operand, int64_t offset) {
+    const mf_matrix *term = &job->operands[operand];
+    if (!term->data || job->is_long) return NULL;
+    return mf_read_into(job->set, room_at(job, offset), term, 1, job->work.columns).data;
+}
+
 mf_status mf_cpu_rows(const mf_context *context, mf_rows *problem, char *const data[],
                       int *threads) {
     mf_iteration *iteration = &problem->iteration;
@@ -196,41 +265,34 @@ mf_status mf_cpu_rows(const mf_context *context, mf_rows *problem, char *const d
     int64_t count = 1;
     for (int axis = 0; axis < last; axis++) count *= iteration->sizes[axis];
 
-    const mf_tuning *tuning = mf_tuning_get();
     const mf_kernel_set *set = mf_cpu_kernel_set(context, MF_ISA_BEST);
-    rows_job job = {set,
+    rows_job job = {context,
+                    set,
                     iteration,
                     {problem->kind, problem->eps, problem->divides, .columns = problem->length},
                     problem->math,
+                    operands,
                     .lanes = size == 4 ? set->f32->lanes : set->f32->lanes / 2};
-    int64_t pace = problem->kind == MF_ROW_SOFTMAX ? tuning->function_cycles : tuning->norm_cycles;
-    /* A short row shares its fixed cost with those in the other lanes. */
-    double row_cycles = (double)mf_min(tuning->row_cycles, 2 * problem->length);
-    double cycles = (double)count * (row_cycles + (double)row_bytes * (double)pace / 1024);
-    *threads = (int)mf_min(mf_team_size(context, cycles), count);
+    *threads = count_threads(context, problem, count);
     mf_iterator iterator = {iteration,       data, 1, problem->length, visit_rectangles,
                             .argument = &job};
     int64_t extents[MF_MAX_RANK];
     int64_t rows = plan_chunks(&job, &iterator, mf_divide_up(count, *threads), extents);
 
-    job.rooms = job.across ? ROOMS : RESULT_ROOM;
+    job.is_long = !all_ready && row_bytes > LONG_ROW_BYTES && rows == 1 && !iterator.extents;
+    if (job.is_long) iterator.visit = visit_long_rows;
+    job.rooms = job.across ? ROOMS : job.is_long ? 1 : RESULT_ROOM;
+    job.room_bytes = mf_round_up(rows * row_bytes, MF_CACHE_LINE);
+    if ((double)job.room_bytes * *threads > (double)MF_MAX_ELEMENTS) *threads = 1;
+    int64_t rooms_bytes = job.room_bytes * job.rooms * *threads;
+    int64_t bytes = rooms_bytes + (job.is_long ? 0 : 2 * row_bytes);
     _Alignas(MF_CACHE_LINE) char small[SMALL_SCRATCH];
-    if (!all_ready || iterator.extents) {
-        job.room_bytes = mf_round_up(rows * row_bytes, MF_CACHE_LINE);
-        if ((double)job.room_bytes * *threads > (double)MF_MAX_ELEMENTS) *threads = 1;
-        int64_t bytes = job.room_bytes * job.rooms * *threads + 2 * row_bytes;
-        job.scratch = small;
-        if (bytes > SMALL_SCRATCH)
-            MF_TRY(mf_take_scratch(problem->function, context, bytes, &job.scratch));
-    }
-    for (int i = MF_WEIGHT; i <= MF_BIAS; i++) {
-        mf_matrix room =
-            room_at(&job, job.room_bytes * job.rooms * *threads + (i - MF_WEIGHT) * row_bytes);
-        if (data[i]) operands[i] = mf_read_into(set, room, &operands[i], 1, problem->length);
-    }
-    job.work.weight = operands[MF_WEIGHT].data;
-    job.work.bias = operands[MF_BIAS].data;
+    bool borrows = (!all_ready || iterator.extents) && bytes > SMALL_SCRATCH;
+    if (bytes <= SMALL_SCRATCH) job.scratch = small;
+    if (borrows) MF_TRY(mf_take_scratch(problem->function, context, bytes, &job.scratch));
+    job.work.weight = read_term(&job, MF_WEIGHT, rooms_bytes);
+    job.work.bias = read_term(&job, MF_BIAS, rooms_bytes + row_bytes);
     mf_iterate(&context->executor, *threads, &iterator);
-    if (job.scratch && job.scratch != small) mf_return_scratch(context, job.scratch);
+    if (borrows) mf_return_scratch(context, job.scratch);
     return MF_OK;
 }
