@@ -94,8 +94,8 @@ MF_INLINE void stage_loop(stage_form form, const stage_work *work) {
             at.from[i] = work->from[i].data + r * work->from[i].row;
             at.paces[i] = work->from[i].column ? VECTOR_BYTES : 0;
             if (work->from[i].column || i > mf_stage_operands(form.kind)) continue;
-            vector same = splat_word(at.from[i]);
-            for (int v = 0; v < unrolled; v++) repeated[i][v] = same;
+            if (r == 0 || work->from[i].row)
+                for (int v = 0; v < unrolled; v++) repeated[i][v] = splat_word(at.from[i]);
             at.from[i] = (const char *)repeated[i];
         }
         int64_t left = bytes;
@@ -139,57 +139,6 @@ static MF_NOINLINE void activation_loops(mf_activation wanted, const stage_work 
             stage_loop((stage_form){MF_STAGE_ACTIVATION, activations[i]}, &work);
 }
 
-#if MF_REAL_BITS == 32
-#include "kernels/narrow_rows.h"
-
-/* A stage on bf16 or f16, which are widened in registers. */
-MF_INLINE void half_step(mf_stage_kind kind, mf_dtype dtype, vector factor, const narrow_row *row,
-                         int64_t offset, narrow_inputs given) {
-    if (kind == MF_STAGE_ACTIVATION) { /* which is abs */
-        vector_store(row->to + offset, (vector)((vector_bits)given.values[0] & 0x7fff7fff));
-        return;
-    }
-    vector halves[2];
-    MF_UNROLL
-    for (int h = 0; h < 2; h++) {
-        vector in[3];
-        MF_UNROLL
-        for (int i = 0; i < 3; i++)
-            in[i] = (vector)((vector_bits)split_half(dtype, given.values[i], h) | row->wide[i]);
-        halves[h] =
-            stage_value((stage_form){.kind = kind}, (vector[2]){factor}, in[0], in[1], in[2]);
-    }
-    store_halves(dtype, row->to + offset, halves[0], halves[1]);
-}
-
-MF_INLINE void half_row(mf_stage_kind wanted, mf_dtype stored, vector factor,
-                        const narrow_row *row) {
-    static const mf_stage_kind kinds[] = {MF_EACH_ARITHMETIC(LISTED) MF_STAGE_ACTIVATION};
-    const narrow_inputs last = load_narrow(row, row->last);
-    MF_UNROLL
-    for (int i = 0; i < 2 * MF_COUNT(kinds); i++) {
-        const mf_dtype dtype = i % 2 ? MF_F16 : MF_BF16;
-        if (kinds[i / 2] != wanted || dtype != stored) continue;
-        for (int64_t at = 0; at < row->last; at += VECTOR_BYTES)
-            half_step(kinds[i / 2], dtype, factor, row, at, load_narrow(row, at));
-        half_step(kinds[i / 2], dtype, factor, row, row->last, last);
-    }
-}
-
-static MF_NOINLINE void half_stage(const mf_stage *stage, const mf_matrix *to,
-                                   const mf_matrix *from, const mf_matrix *operands, int64_t rows,
-                                   int64_t columns) {
-    const mf_matrix inputs[3] = {*from, operands[0], operands[mf_stage_operands(stage->kind) == 2]};
-    const vector factor = vector_splat((real)stage->factor.real);
-    narrow_room room;
-    for (int64_t r = 0; r < rows; r++) {
-        const narrow_row row = begin_narrow_row(to, inputs, r, 2 * columns, &room);
-        half_row(stage->kind, to->dtype, factor, &row);
-        end_narrow_row(to, r, 2 * columns, &room);
-    }
-}
-#endif
-
 MF_INLINE stage_work describe_stage(const mf_stage *stage, const mf_matrix *to,
                                     const mf_matrix *from, const mf_matrix *operands, int64_t rows,
                                     int64_t columns) {
@@ -202,6 +151,74 @@ MF_INLINE stage_work describe_stage(const mf_stage *stage, const mf_matrix *to,
         {vector_splat((real)(activates ? stage->parameters[0] : stage->factor.real)),
          vector_splat((real)(activates ? stage->parameters[1] : 0))}};
 }
+
+#if MF_REAL_BITS == 32
+#include "kernels/narrow_rows.h"
+
+/* A stage on bf16 or f16, which are widened in registers. */
+MF_INLINE void half_step(stage_form form, mf_dtype dtype, const vector values[2],
+                         const narrow_row *row, int64_t offset, narrow_inputs given) {
+    if (form.activation == MF_ABS) {
+        vector_store(row->to + offset, (vector)((vector_bits)given.values[0] & 0x7fff7fff));
+        return;
+    }
+    vector halves[2];
+    MF_UNROLL
+    for (int h = 0; h < 2; h++) {
+        vector in[3];
+        MF_UNROLL
+        for (int i = 0; i < 3; i++)
+            in[i] = (vector)((vector_bits)split_half(dtype, given.values[i], h) | row->wide[i]);
+        halves[h] = stage_value(form, values, in[0], in[1], in[2]);
+    }
+    store_halves(dtype, row->to + offset, halves[0], halves[1]);
+}
+
+MF_INLINE void half_loop(stage_form form, mf_dtype dtype, const vector values[2],
+                         const narrow_row *row) {
+    const narrow_inputs last = load_narrow(row, row->last);
+    for (int64_t at = 0; at < row->last; at += VECTOR_BYTES)
+        half_step(form, dtype, values, row, at, load_narrow(row, at));
+    half_step(form, dtype, values, row, row->last, last);
+}
+
+#define ARITHMETIC_FORM(kind) {kind, MF_ACTIVATION_NONE},
+
+MF_INLINE void half_row(stage_form wanted, mf_dtype dtype, const vector values[2],
+                        const narrow_row *row) {
+    static const stage_form forms[] = {
+        MF_EACH_ARITHMETIC(ARITHMETIC_FORM){MF_STAGE_ACTIVATION, MF_ABS},
+        {MF_STAGE_ACTIVATION, MF_CLIP},
+        {MF_STAGE_ACTIVATION, MF_LEAKY_RELU}};
+    MF_UNROLL
+    for (int i = 0; i < MF_COUNT(forms); i++) {
+        if (forms[i].kind != wanted.kind || forms[i].activation != wanted.activation) continue;
+        if (dtype == MF_BF16 || forms[i].activation == MF_ABS)
+            half_loop(forms[i], MF_BF16, values, row);
+        else
+            half_loop(forms[i], MF_F16, values, row);
+    }
+}
+
+static MF_NOINLINE void half_stage(const mf_stage *stage, const mf_matrix *to,
+                                   const mf_matrix *from, const mf_matrix *operands, int64_t rows,
+                                   int64_t columns) {
+    stage_work work = describe_stage(stage, to, from, operands, rows, columns);
+    stage_form form = {stage->kind,
+                       stage->kind == MF_STAGE_ACTIVATION ? stage->activation : MF_ACTIVATION_NONE};
+    if (form.activation == MF_RELU || form.activation == MF_RELU6) {
+        work.values[0] = vector_splat(0);
+        work.values[1] = vector_splat(form.activation == MF_RELU ? __builtin_inff() : 6);
+        form.activation = MF_CLIP;
+    }
+    narrow_room room;
+    for (int64_t r = 0; r < rows; r++) {
+        const narrow_row row = begin_narrow_row(to, work.from, r, 2 * columns, &room);
+        half_row(form, to->dtype, work.values, &row);
+        end_narrow_row(to, r, 2 * columns, &room);
+    }
+}
+#endif
 
 void SIZED(real_stage)(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
                        const mf_matrix *operands, int64_t rows, int64_t columns) {

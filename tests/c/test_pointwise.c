@@ -140,6 +140,23 @@ static void test_every_16_bit_float_by_a_number(mf_dtype dtype, mf_context *cont
     }
 }
 
+/* These stay in 16 bits in memory. */
+static void test_every_16_bit_float_in_a_cheap_activation(mf_dtype dtype, mf_context *context) {
+    static const mf_activation cheap[] = {MF_RELU, MF_RELU6, MF_CLIP, MF_LEAKY_RELU};
+    const mf_scalar parameters[] = {mf_real(0.3), mf_real(77.7)};
+    mf_tensor x = every_code(dtype, 1), out = every_code(dtype, 0),
+              wide = full(MF_F32, 1, x.sizes, 0);
+    for (int i = 0; i < MF_COUNT(cheap); i++) {
+        const mf_scalar given[] = {i >= 2 ? parameters[0] : (mf_scalar){0},
+                                   i == 2 ? parameters[1] : (mf_scalar){0}};
+        assert_ok(mf_activate(context, &out, &x, cheap[i], given));
+        assert_ok(mf_activate(context, &wide, &x, cheap[i], given));
+        const double *actual = values_of(&out), *exact = values_of(&wide);
+        for (int64_t j = 0; j < x.sizes[0]; j++)
+            assert_same_number(actual[j], rounded_to(dtype, exact[j]));
+    }
+}
+
 /* An out of over 12 MiB is written past the caches. Values that count up modulo a prime show any
  * element that is misplaced. */
 static void check_large_out(mf_context *context, int64_t columns, bool copies) {
@@ -188,6 +205,7 @@ int main(void) {
         TYPED_TEST(test_narrow_integers_wrap, NARROW_INTEGERS),
         TYPED_TEST(test_narrow_integers_are_clipped_as_wide_ones, NARROW_INTEGERS),
         TYPED_TEST(test_every_16_bit_float_by_a_number, HALF_TYPES),
+        TYPED_TEST(test_every_16_bit_float_in_a_cheap_activation, HALF_TYPES),
         TYPED_TEST(test_a_large_out_is_written_whole, TYPE(MF_F32)),
     };
     prepare_tests();

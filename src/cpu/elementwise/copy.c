@@ -6,6 +6,7 @@
 enum {
     SHORT_LOOP = 8, /* an inner loop with fewer turns gives way to a longer one */
     WORD_BYTES = 8,
+    LONG_RUN_BYTES = 32 << 10,
     BAND_RUNS = 64, /* that the inner loop takes at a time, if it runs across the lines */
 };
 
@@ -23,7 +24,34 @@ MF_INLINE void copy_sized(mf_matrix to, mf_matrix from, int64_t rows, int64_t co
     }
 }
 
+/* From elements of 1 or 2 bytes to contiguous ones. A core stores one thing in a cycle, and loads
+ * several, so they are put together in words. */
+MF_INLINE void gather_sized(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns, int size) {
+    const int side = WORD_BYTES / size;
+    for (int64_t r = 0; r < rows; r++) {
+        for (int64_t j = 0; j < columns; j += side) {
+            int64_t first = mf_min(j, columns - side);
+            const char *source = mf_matrix_at(from, r, first).data;
+            uint64_t word = 0;
+            MF_UNROLL
+            for (int i = 0; i < side; i++) {
+                uint64_t element = 0;
+                memcpy(&element, source + i * from.column, (size_t)size);
+                word |= element << 8 * size * i;
+            }
+            memcpy(to.data + r * to.row + first * size, &word, WORD_BYTES);
+        }
+    }
+}
+
 static void copy_band(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns, int64_t bytes) {
+    if (bytes <= 2 && to.column == bytes && columns * bytes >= WORD_BYTES) {
+        if (bytes == 1)
+            gather_sized(to, from, rows, columns, 1);
+        else
+            gather_sized(to, from, rows, columns, 2);
+        return;
+    }
     switch (bytes) {
     case 1: copy_sized(to, from, rows, columns, 1, false, 0); return;
     case 2: copy_sized(to, from, rows, columns, 2, false, 0); return;
@@ -112,12 +140,15 @@ void mf_copy_bits(const mf_kernel_set *set, const mf_matrix *to, const mf_matrix
                   int64_t rows, int64_t columns) {
     int size = mf_types[to->dtype].size;
     bool contiguous = to->column == size && from->column == size;
-    /* The vector kernels would move each of many short rows through a mask, which is slower. */
-    bool many_short = contiguous && columns * size < MF_CACHE_LINE && rows >= BAND_RUNS;
-    if ((size == 4 || size == 8) && !many_short)
+    /* The vector kernels would move each of many short rows through a mask, which is slower. And
+     * memcpy writes a long one without reading its lines first. */
+    int64_t bytes = columns * size;
+    bool in_runs =
+        contiguous && (bytes < MF_CACHE_LINE ? rows >= BAND_RUNS : bytes >= LONG_RUN_BYTES);
+    if ((size == 4 || size == 8) && !in_runs)
         (size == 4 ? set->copy_32 : set->copy_64)(to, from, rows, columns);
     else if (contiguous)
-        mf_copy_runs(to, from, rows, 1, columns * size);
+        mf_copy_runs(to, from, rows, 1, bytes);
     else
         mf_copy_runs(to, from, rows, columns, size);
 }

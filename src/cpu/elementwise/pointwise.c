@@ -222,6 +222,12 @@ static bool has_one_type(const mf_iteration *iteration, bool or_numbers) {
     return true;
 }
 
+/* The activations that are so cheap that converting apart from them would take longer. */
+static bool has_half_kernel(mf_activation activation) {
+    return activation == MF_ABS || activation == MF_RELU || activation == MF_RELU6 ||
+           activation == MF_CLIP || activation == MF_LEAKY_RELU;
+}
+
 /* Narrow types stay narrow in memory where that changes no bit: 16-bit floats for one stage that
  * converts in registers, and integers where only a value's low bits count, or it cannot grow. */
 static mf_dtype choose_held_type(const mf_pointwise *problem) {
@@ -237,7 +243,7 @@ static mf_dtype choose_held_type(const mf_pointwise *problem) {
     for (int i = 0; i < problem->stage_count; i++)
         only_arithmetic &= mf_is_arithmetic(problem->stages[i].kind);
     if (mf_is_integer(out) && only_arithmetic) return out;
-    bool has_kernel = only_arithmetic || mf_is_integer(out) || first->activation == MF_ABS;
+    bool has_kernel = only_arithmetic || mf_is_integer(out) || has_half_kernel(first->activation);
     return has_kernel && problem->stage_count == 1 && has_one_type(iteration, only_arithmetic)
                ? out
                : problem->math;
