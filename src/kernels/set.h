@@ -6,8 +6,8 @@
 #include "kernels/block_family.h"
 
 /* to = stage(from, operands), for contiguous rows. `to` may be any of the others. The f32 kernel
- * also takes bf16 or f16 throughout, in arithmetic and in abs. For reals and narrow integers, an
- * input may have one value for a whole row, which beside bf16 or f16 may be in f32. */
+ * also takes bf16 or f16 throughout, in the stages that stage.h lists. For reals and narrow
+ * integers, an input may have one value for a row, which beside bf16 or f16 may be in f32. */
 typedef void mf_stage_kernel(const mf_stage *stage, const mf_matrix *to, const mf_matrix *from,
                              const mf_matrix *operands, int64_t rows, int64_t columns);
 
