@@ -283,7 +283,9 @@ def check(case: Case, arguments: list[Any], result: Tensor, given: Tensor) -> No
 
 
 def checked_calls(case: Case) -> dict[str, Call]:
-    arguments = [a.fill(case.signed) if isinstance(a, Operand) else a for a in case.arguments]
+    arguments: list[Any] = [
+        a.fill(case.signed) if isinstance(a, Operand) else a for a in case.arguments
+    ]
     options = {"out": case.out.make()} if case.out else {}
     calls: dict[str, Call] = {
         "matfuse": partial(case.ours, *arguments, **options),

@@ -252,8 +252,8 @@ static void test_a_row_does_not_depend_on_the_others(mf_dtype dtype, mf_context 
 }
 
 /* A matrix of noise whose rows lie side by side. */
-static mf_tensor side_by_side(mf_dtype dtype, int64_t rows, int64_t length, double spread) {
-    mf_tensor columns = noisy(dtype, length, rows, 1, spread);
+static mf_tensor side_by_side(mf_dtype dtype, int64_t count, int64_t length, double spread) {
+    mf_tensor columns = noisy(dtype, length, count, 1, spread);
     return mf_transpose(&columns, 0, 1);
 }
 
