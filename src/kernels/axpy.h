@@ -14,8 +14,12 @@ enum {
     AXPY_STEPS = 4,
     AXPY_DEPTH = AXPY_STEPS * WORD_ELEMENTS,
     AXPY_COLUMNS = TILE_VECTORS * LANES,
-    AXPY_BYTES = ARITHMETIC == BYTE_QUADS ? 1 : 2, /* of one element of b */
 };
+
+/* Of one element of b. */
+MF_INLINE int64_t element_bytes(mf_dtype stored) {
+    return stored_bytes(stored) / LANES / WORD_ELEMENTS;
+}
 
 /* Some steps of all the columns. */
 typedef struct axpy_work {
@@ -39,11 +43,11 @@ MF_INLINE vector load_step(mf_dtype stored, const char *from, int64_t row, int64
 }
 
 /* A part's share of a row may be too short for the hardware to follow. */
-MF_INLINE void prefetch_next_steps(const char *step, int64_t row) {
+MF_INLINE void prefetch_next_steps(mf_dtype stored, const char *step, int64_t row) {
     MF_UNROLL
     for (int i = 0; i < WORD_ELEMENTS; i++) {
         MF_UNROLL
-        for (int line = 0; line < AXPY_COLUMNS * AXPY_BYTES; line += MF_CACHE_LINE)
+        for (int64_t line = 0; line < AXPY_COLUMNS * element_bytes(stored); line += MF_CACHE_LINE)
             prefetch_line(step + (AXPY_DEPTH + i) * row + line, true);
     }
 }
@@ -64,13 +68,13 @@ MF_INLINE void axpy_strip(mf_dtype stored, axpy_size size, axpy_work *work, int6
     bool whole = size.vectors == TILE_VECTORS;
     vector_mask mask = vector_first(size.count);
     vector right[AXPY_STEPS][TILE_VECTORS];
-    const char *b = work->b + column * AXPY_BYTES;
+    const char *b = work->b + column * element_bytes(stored);
     MF_UNROLL
     for (int s = 0; s < size.steps; s++, b = opaque(b + WORD_ELEMENTS * work->b_row)) {
-        if (whole && size.steps > 1) prefetch_next_steps(b, work->b_row);
+        if (whole && size.steps > 1) prefetch_next_steps(stored, b, work->b_row);
         MF_UNROLL
         for (int64_t v = 0; v < size.vectors; v++) {
-            right[s][v] = load_step(stored, b + v * LANES * AXPY_BYTES, work->b_row,
+            right[s][v] = load_step(stored, b + v * LANES * element_bytes(stored), work->b_row,
                                     size.steps > 1 ? WORD_ELEMENTS : size.depth, size.count);
             work->least = least_with(work->least, right[s][v]);
             if (!whole && !VECTOR_QUIET_SUMS) right[s][v] = axpy_pad(right[s][v], mask);
@@ -128,15 +132,16 @@ static void axpy(const mf_matrix *a, const mf_matrix *b, const mf_matrix *c, int
         memset(c->data + r * c->row, 0, (size_t)columns * sizeof(real));
     axpy_work work = {a->data, b->data, c->data, a->row, b->row, c->row, rows, least_of_none()};
 #if ARITHMETIC == BF16_PAIRS
-    int b_exponent = exponent_of(axpy_from(MF_BF16, work, columns, depth));
-    if (mf_may_flush(least_exponent(a->data, a->row, rows, depth * AXPY_BYTES), b_exponent))
+    int b_exponent = exponent_of(axpy_from(MF_DTYPE_NONE, work, columns, depth));
+    if (mf_may_flush(least_exponent(a->data, a->row, rows, 2 * depth), b_exponent))
         IN_SET(bf16_fma).axpy(a, b, c, rows, columns, depth);
 #else
-    if (ARITHMETIC != REALS)
-        axpy_from(MF_DTYPE_NONE, work, columns, depth);
-    else if (b->dtype == MF_BF16)
+    const bool widens = ARITHMETIC == REALS && MF_REAL_BITS == 32;
+    if (widens && b->dtype == MF_BF16)
         axpy_from(MF_BF16, work, columns, depth);
-    else
+    else if (widens && b->dtype == MF_F16)
         axpy_from(MF_F16, work, columns, depth);
+    else
+        axpy_from(MF_DTYPE_NONE, work, columns, depth);
 #endif
 }

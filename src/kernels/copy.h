@@ -4,6 +4,7 @@
 
 #include "kernels/exports.h"
 #include "kernels/vector/stepped.h"
+#include "kernels/zip.h"
 
 enum { REAL_BYTES = sizeof(real) };
 
@@ -44,20 +45,6 @@ MF_INLINE void transpose_square(char *to, int64_t to_row, const char *from, int6
     }
 }
 
-MF_INLINE void copy_transposing(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns) {
-    for (int64_t j = 0; j < columns; j += LANES) {
-        for (int64_t i = 0; i < rows; i += LANES) {
-            char *target = to.data + i * to.row + j * REAL_BYTES;
-            const char *source = from.data + j * from.column + i * REAL_BYTES;
-            if (i + LANES <= rows && j + LANES <= columns)
-                transpose_square(target, to.row, source, from.column, LANES, LANES);
-            else
-                transpose_square(target, to.row, source, from.column, (int)mf_min(rows - i, LANES),
-                                 (int)mf_min(columns - j, LANES));
-        }
-    }
-}
-
 MF_INLINE void swap_axes(mf_matrix *to, mf_matrix *from, int64_t *rows, int64_t *columns) {
     mf_swap(rows, columns);
     *to = mf_transposed(*to);
@@ -72,6 +59,23 @@ MF_INLINE void copy_elements(mf_matrix to, mf_matrix from, int64_t rows, int64_t
         for (int64_t j = 0; j < columns; j++)
             memcpy(to.data + r * to.row + j * to.column, from.data + r * from.row + j * from.column,
                    REAL_BYTES);
+    }
+}
+
+MF_INLINE void copy_transposing(mf_matrix to, mf_matrix from, int64_t rows, int64_t columns) {
+    for (int64_t j = 0; j < columns; j += LANES) {
+        for (int64_t i = 0; i < rows; i += LANES) {
+            char *target = to.data + i * to.row + j * REAL_BYTES;
+            const char *source = from.data + j * from.column + i * REAL_BYTES;
+            if (i + LANES <= rows && j + LANES <= columns)
+                transpose_square(target, to.row, source, from.column, LANES, LANES);
+            else if (8 * mf_min(rows - i, columns - j) <= LANES) /* too thin for a square */
+                copy_elements(mf_matrix_at(to, i, j), mf_matrix_at(from, i, j),
+                              mf_min(rows - i, LANES), mf_min(columns - j, LANES));
+            else
+                transpose_square(target, to.row, source, from.column, (int)mf_min(rows - i, LANES),
+                                 (int)mf_min(columns - j, LANES));
+        }
     }
 }
 
@@ -109,7 +113,8 @@ void SIZED(copy)(const mf_matrix *target, const mf_matrix *source, int64_t rows,
     mf_matrix from = *source;
     if (to.column != REAL_BYTES && to.row == REAL_BYTES) swap_axes(&to, &from, &rows, &columns);
     /* A few columns that are filled from contiguous ones are each a row with a small step. */
-    if (from.row == REAL_BYTES && columns < 4 && is_small_step(to.row, rows))
+    bool zips = columns <= MOST_ZIPPED && to.row == columns * REAL_BYTES && rows >= LANES;
+    if (from.row == REAL_BYTES && (zips || (columns < 4 && is_small_step(to.row, rows))))
         swap_axes(&to, &from, &rows, &columns);
     bool dense = to.column == REAL_BYTES;
     /* A square costs the same however little of it is used. */
@@ -118,6 +123,10 @@ void SIZED(copy)(const mf_matrix *target, const mf_matrix *source, int64_t rows,
         copy_rows(to, from, rows, columns, false);
     else if (dense && from.column == 0)
         copy_rows(to, from, rows, columns, true);
+    else if (is_zipped(&from, &to, rows, columns))
+        zip(&from, &to, rows, columns, true);
+    else if (is_zipped(&to, &from, rows, columns))
+        zip(&to, &from, rows, columns, false);
     else if (dense && from.row == REAL_BYTES && fills_squares)
         copy_transposing(to, from, rows, columns);
     else if (dense && is_small_step(from.column, columns))

@@ -13,7 +13,7 @@
 #if ARITHMETIC == I16_PAIRS || ARITHMETIC == BF16_PAIRS || ARITHMETIC == BYTE_QUADS
 #include "kernels/pack_words.h"
 #endif
-#if (FLOAT_SUMS && MF_REAL_BITS == 32) || ARITHMETIC == BYTE_QUADS
+#if FLOAT_SUMS || ARITHMETIC == BYTE_QUADS
 #include "kernels/axpy.h"
 #endif
 
@@ -49,9 +49,7 @@ const mf_family SIZED(real) = {
     COMMON(1),
     .lone_dot = lone_real_dot,
     .stream = stream,
-#if MF_REAL_BITS == 32
     .axpy = axpy,
-#endif
     .scaled = BY_SIZE(&IN_ARITHMETIC(scaled), NULL),
 };
 

@@ -116,7 +116,8 @@ typedef void mf_stream_kernel(const mf_matrix *a, const mf_panels *b, const mf_m
                               int64_t rows, bool adding);
 
 /* c = a @ b with the sums of the microkernels, over one block of `depth` elements. The rows of a
- * are words, and those of b are contiguous bf16, f16 or i8, which become words in registers. */
+ * are words, and those of b are contiguous reals, bf16, f16 or i8, which become words in registers.
+ */
 typedef void mf_axpy_kernel(const mf_matrix *a, const mf_matrix *b, const mf_matrix *c,
                             int64_t rows, int64_t columns, int64_t depth);
 

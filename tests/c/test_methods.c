@@ -45,10 +45,10 @@ static const pinned table[] = {
      .avx512 = "direct f32"},
     {MF_F32, 16, 16, 16, GELU, .path = "stationary f32"},
     {MF_F64, 23, 23, 23, 0, .path = "direct f64"},
-    {MF_F32, 4, 4, 4, BATCH, .path = "direct f32 across-batch",
-     .avx512 = "direct f32 half across-batch"},
-    {MF_F64, 3, 3, 3, BATCH, .path = "direct f64 across-batch",
-     .avx512 = "direct f64 half across-batch"},
+    {MF_F32, 4, 4, 4, BATCH, .path = "direct f32 along-batch",
+     .avx512 = "direct f32 half along-batch"},
+    {MF_F64, 3, 3, 3, BATCH, .path = "direct f64 along-batch",
+     .avx512 = "direct f64 half along-batch"},
     {MF_F32, 32, 32, 32, BATCH, .path = "direct f32"},
     {MF_F32, 1, 128, 64, BATCH | B_BY_COLUMNS, .path = "direct-dots f32"},
     {MF_F32, 24, 24, 24, A_BY_COLUMNS | B_BY_COLUMNS | OUT_BY_COLUMNS,
@@ -152,13 +152,13 @@ static const pinned table[] = {
 static void describe_path(const mf_context *context, const mf_problem *problem,
                           const mf_schedule *schedule, char *text, size_t capacity) {
     const mf_method *method = schedule->method;
-    bool across =
-        strcmp(method->name, "direct") == 0 && schedule->direct.cover.groups[0].across_batch;
+    bool along =
+        strcmp(method->name, "direct") == 0 && schedule->direct.cover.groups[0].along_batch;
     (void)snprintf(text, capacity, "%s %s%s%s%s%s%s%s%s", method->name, schedule->family->name,
                    schedule->set->isa != context->isa ? " half" : "",
                    problem->left != MF_A ? " transposed" : "",
                    schedule->dots && schedule->dots == schedule->family->lone_dot ? " lone" : "",
-                   schedule->one_call ? " one-call" : "", across ? " across-batch" : "",
+                   schedule->one_call ? " one-call" : "", along ? " along-batch" : "",
                    method->sweep && schedule->partition.round_blocks ? " split-k" : "",
                    method->sweep && schedule->partition.narrows ? " narrows" : "");
 }

@@ -70,7 +70,8 @@ static const mf_machine *tune_for_other_maker(int64_t l2_bytes) {
     static mf_machine other;
     const mf_machine *own = mf_machine_get();
     other = *own;
-    other.tuning.fetch ^= MF_FETCH_MANY | MF_FETCH_FEW;
+    other.tuning = mf_find_tuning("AuthenticAMD", own->tuning.rowwise_rows ? 0 : 0x1a);
+    other.tuning.fetch = own->tuning.fetch ^ (MF_FETCH_MANY | MF_FETCH_FEW);
     other.l2_bytes = l2_bytes;
     atomic_store(&mf_machine_known, &other);
     return own;

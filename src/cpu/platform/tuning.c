@@ -58,6 +58,7 @@ static const struct {
      {.fast_bf16 = 1,
       .fetch = MF_FETCH_FEW,
       .sweep_bytes = 4 << 20,
+      .axpy_rows = 2,
       .rowwise_rows = 32,
       .stationary_bytes = 256 << 10}},
     /* Zen. On Zen 4, bf16 has twice the rate of f32, and one run of memory with no prefetch comes

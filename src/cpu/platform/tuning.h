@@ -32,6 +32,7 @@ typedef struct mf_tuning {
     int64_t unbuffered_bytes;   /* the same with no such strip */
     int64_t run_bytes;          /* of each row of b that is read at once, if b is read by rows */
     int64_t sweep_bytes;        /* of all those runs in one sweep */
+    int64_t axpy_rows;          /* the most for which axpy beats tiles, if b needs no converting */
     int64_t rowwise_rows;       /* the most that read such a b where it lies, if over two tiles' */
     int64_t band_bytes;         /* of a band's sums, and of its copy of a */
     int64_t short_k_rows;       /* a part's rows for each step of k, past which b costs little */

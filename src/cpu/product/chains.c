@@ -4,6 +4,10 @@
 
 enum { COPY_START_CYCLES = 60 }; /* on Ice Lake */
 
+/* With so few vectors of products for each row, making words of narrow integers takes longer than
+ * multiplying them in 32 bits, on Zen 5. The sums are the same. */
+enum { PLAIN_INTEGER_VECTORS = 4 };
+
 /* Cycles to copy a matrix into contiguous rows. A transpose works on whole squares. */
 static double copy_cycles(const mf_family *family, mf_matrix from, int64_t rows, int64_t columns) {
     if (mf_is_dense(from.column, columns, mf_types[from.dtype].size)) return 0;
@@ -62,6 +66,10 @@ bool mf_sum_in_chains(mf_problem *problem, mf_schedule *schedule, bool reproduci
         !(reproducible && mf_is_complex(schedule->family->factor)) &&
         suits_transposing(problem, schedule->family))
         mf_transpose_problem(problem);
+    if (schedule->family->sum == MF_I32 && !problem->packed.isa &&
+        problem->k <= PLAIN_INTEGER_VECTORS &&
+        problem->k * mf_vector_count(schedule->family, problem->n) <= PLAIN_INTEGER_VECTORS)
+        schedule->family = mf_find_family(schedule->set, MF_I32, true);
     mf_fit_to_columns(&schedule->set, &schedule->family, problem->n);
     return true;
 }

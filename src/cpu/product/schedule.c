@@ -12,6 +12,7 @@ enum {
     HALVES = MF_TYPE_BIT(MF_BF16) | MF_TYPE_BIT(MF_F16),
     REALS = MF_TYPE_BIT(MF_F32) | MF_TYPE_BIT(MF_F64),
     COMPLEX = MF_TYPE_BIT(MF_C64) | MF_TYPE_BIT(MF_C128),
+    AXPY = BYTES | HALVES | REALS,
     ANY = -1,
 };
 
@@ -28,7 +29,7 @@ enum {
     X(COMPLEX, mf_sum_split, mf_method_split)           /* a few rows against b's rows */    \
     X(PANELS, mf_sum_in_chains, mf_method_stream)       /* a few rows */                     \
     X(REALS, mf_sum_in_chains, mf_method_direct)        /* small */                          \
-    X(HALVES | BYTES, mf_sum_in_chains, mf_method_axpy) /* a few rows against narrow rows */ \
+    X(AXPY, mf_sum_in_chains, mf_method_axpy)           /* the fewest against b's rows */    \
     X(PLAIN, mf_sum_in_chains, mf_method_rowwise)       /* a few rows against b's rows */    \
     X(ANY, mf_sum_in_chains, mf_method_stationary)      /* a small b */                      \
     X(ANY, mf_sum_in_chains, mf_method_tiles)

@@ -15,7 +15,7 @@ MF_INLINE void add_group(const mf_family *family, const mf_tiling *tiling, mf_co
     group->column = columns.first;
     group->next_rows = down ? rows.length : 0;
     group->next_columns = down ? 0 : columns.length;
-    group->across_batch = false;
+    group->along_batch = false;
     group->calls = down ? columns.count : rows.count;
     group->call_rows = rows.length - group->next_rows;
     group->call_columns = columns.length - group->next_columns;

@@ -26,7 +26,7 @@ typedef struct mf_tile_group {
     int64_t next_rows, next_columns; /* from one tile of a run to the next */
     int64_t calls, call_rows, call_columns;
     int64_t b_column, c_column;
-    bool across_batch; /* each tile of a run is in the next matrix instead */
+    bool along_batch; /* each tile of a run is in the next matrix instead */
 } mf_tile_group;
 
 typedef struct mf_cover {
@@ -116,7 +116,7 @@ MF_INLINE void mf_run_tiles(const mf_tile_group *group, const char *a, const cha
     for (int i = 0; i < extras->addend_count; i++) {
         extras->addends[i] = mf_locate(group, &walk->addends[i], row, column);
         extras->addend_types[i] = walk->addends[i].dtype;
-        if (group->across_batch) extras->addends[i].next = walk->addend_strides[i];
+        if (group->along_batch) extras->addends[i].next = walk->addend_strides[i];
     }
     for (int i = 0; i < extras->wanted_count; i++)
         extras->wanted[i] = mf_locate(group, &walk->wanted[i], row, column);

@@ -1,16 +1,21 @@
-/* A few rows against contiguous rows of bf16, f16 or i8, which are read once and become words in
- * registers. So few rows would not repay a copy. */
+/* A few rows against contiguous rows of b, which are read once and become words in registers. So
+ * few rows would not repay a copy. */
 #include "cpu/product/few_rows.h"
 
-/* On Zen 5, a copy repays more rows than these, and so does a b whose edges are much of it. */
-enum { MOST_ROWS = 16, FEWEST_COLUMNS = 64, SIDE_PER_ROW = 16 };
+/* On Zen 5, the fewest rows never repay a copy. More than the most always do, and so do those
+ * between if the edges are much of b. */
+enum { FEWEST_ROWS = 3, MOST_ROWS = 16, FEWEST_COLUMNS = 64, SIDE_PER_ROW = 16 };
 
 static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
     const mf_operand *b = &problem->operands[problem->right];
-    return schedule->family->axpy && !mf_has_panels(problem) &&
-           b->column == mf_types[b->dtype].size && !b->flags && problem->m <= MOST_ROWS &&
-           problem->n >= FEWEST_COLUMNS &&
-           mf_min(problem->n, problem->k) >= SIDE_PER_ROW * problem->m;
+    if (!schedule->family->axpy || mf_has_panels(problem) || b->flags || !problem->k ||
+        b->column != mf_types[b->dtype].size)
+        return false;
+    bool is_wide =
+        problem->n >= FEWEST_COLUMNS && mf_min(problem->n, problem->k) >= SIDE_PER_ROW * problem->m;
+    if (b->dtype == schedule->family->sum) /* which tiles would not copy either */
+        return is_wide && problem->m <= mf_tuning_get()->axpy_rows;
+    return problem->m <= (is_wide ? MOST_ROWS : FEWEST_ROWS);
 }
 
 static void plan(const mf_problem *problem, mf_schedule *schedule) {

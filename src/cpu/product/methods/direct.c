@@ -74,7 +74,7 @@ static MF_NOINLINE void plan_batch(const mf_problem *problem, mf_schedule *sched
         return;
     }
     int axis = problem->batch_rank - 1;
-    group->across_batch = true;
+    group->along_batch = true;
     group->run.a_next = problem->operands[problem->left].batch[axis];
     group->run.b_next = problem->operands[problem->right].batch[axis];
     group->run.c_next = problem->operands[MF_OUT].batch[axis];
@@ -140,8 +140,8 @@ MF_INLINE void run_matrix(const mf_problem *problem, const mf_schedule *schedule
         walk_matrix(problem, schedule, origins, origins[problem->right], upcoming);
 }
 
-static void run_across_batch(const mf_problem *problem, const mf_schedule *schedule,
-                             char *origins[], int64_t count) {
+static void run_along_batch(const mf_problem *problem, const mf_schedule *schedule, char *origins[],
+                            int64_t count) {
     mf_tile_group group = schedule->direct.cover.groups[0];
     group.run.count = count;
     mf_walk walk;
@@ -173,8 +173,7 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
         run_matrix(problem, schedule, data, NULL);
     else
         mf_run_batch(context, problem, schedule, data,
-                     schedule->direct.cover.groups[0].across_batch ? run_across_batch
-                                                                   : run_matrices);
+                     schedule->direct.cover.groups[0].along_batch ? run_along_batch : run_matrices);
     return MF_OK;
 }
 
