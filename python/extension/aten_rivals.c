@@ -41,6 +41,12 @@ static bool is_tiny_batch(const aten_work *work) {
     return is_batch(work) && matrix_work(work) < 400;
 }
 
+/* The library runs its vectors across such a batch, which beats all of PyTorch's kernels. */
+static bool is_across(const aten_work *work, unsigned type) {
+    return type & (HALVES | SHORT_INTEGERS | TYPE(I32)) && is_batch(work) &&
+           fmax(fmax(work->m, work->n), work->k) <= 6;
+}
+
 static bool is_thin(const aten_work *work) {
     return is_product(work) && fmin(narrow_side(work), work->k) < 4 && work->k < 16;
 }
@@ -148,6 +154,7 @@ bool is_left_to_rival(const aten_rival *rival, const aten_call *call) {
     if (call->context.reproducible) return false; /* which only the library can be */
     bool widens_bytes = call->result.dtype == MF_I32 && work->dtype != MF_I32;
     unsigned type = widens_bytes ? WIDENED_BYTES : 1U << work->dtype;
+    if (is_across(work, type)) return false;
     for (int i = 0; i < COUNT(kinds); i++)
         if (kinds[i].types & type && kinds[i].strengths & rival->strengths &&
             kinds[i].matches(work))

@@ -110,9 +110,12 @@ ATTEND = partial(torch.nn.functional.scaled_dot_product_attention, HEADS, HEADS,
     ("strengths", "call", "taken"),
     [
         ([], product(torch.float32, 1000, 2, 2, 2), True),
-        ([], product(torch.int32, 1000, 2, 2, 2), False),
-        ([], product(torch.int32, 10, 2, 2, 2), True),
-        ([], product(torch.int32, 1000, 2, 2, 2, operator=partial(torch.addbmm, X.int())), True),
+        ([], product(torch.int32, 1000, 2, 2, 2), True),
+        ([], product(torch.int32, 1000, 1, 64, 1), False),
+        ([], product(torch.int64, 1000, 2, 2, 2), False),
+        ([], product(torch.int64, 10, 2, 2, 2), True),
+        ([], product(torch.int64, 1000, 2, 2, 2, operator=partial(torch.addbmm, X.long())), True),
+        (["bf16_dots"], product(torch.bfloat16, 1000, 2, 2, 2), True),
         ([], product(torch.bfloat16, 200, 200, 200), True),
         (["bf16_dots"], product(torch.bfloat16, 200, 200, 200), False),
         (["bf16_dots"], product(torch.bfloat16, 4, 500, 500), True),
@@ -138,7 +141,7 @@ def test_reproducible_mode_takes_all_that_it_can():
     enable()
     mf.set_reproducible(True)
     try:
-        assert takes(product(torch.int32, 1000, 2, 2, 2))
+        assert takes(product(torch.int64, 1000, 2, 2, 2))
         misaligned = torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1).view(2, 2)
         assert takes(partial(torch.mm, X, misaligned))
     finally:
