@@ -20,7 +20,7 @@ typedef struct layout {
     } axes[MF_MAX_RANK];
 } layout;
 
-enum { ZEROS, ONES, COPY, MULTIPLY, PRODUCT, PRODUCT_OF_TRUTHS };
+enum { ZEROS, ONES, COPY, COPY_TO_PARTS, COPY_FROM_PARTS, MULTIPLY, PRODUCT, PRODUCT_OF_TRUTHS };
 enum { OUT, A, B, TENSORS };
 enum { TERMS, M, N, K, PRODUCT_AXES };
 
@@ -187,6 +187,9 @@ static mf_status run_whole(const mf_context *context, const step *todo, int64_t 
         tensors[i] = *buffers[i];
         tensors[i].rank = 0;
         tensors[i].owner = NULL;
+        if ((i == OUT && todo->operation == COPY_TO_PARTS) ||
+            (i == A && todo->operation == COPY_FROM_PARTS))
+            tensors[i].dtype = tensors[i].dtype == MF_F32 ? MF_C64 : MF_C128;
         if (offsets[i])
             tensors[i].data =
                 (char *)tensors[i].data + offsets[i] * (int64_t)mf_dtype_size(tensors[i].dtype);
@@ -198,7 +201,7 @@ static mf_status run_whole(const mf_context *context, const step *todo, int64_t 
     if (todo->operation == MULTIPLY)
         return mf_mul(context, &tensors[OUT], &tensors[A], &tensors[B]);
     float value = todo->operation == ONES ? 1 : 0;
-    if (todo->operation != COPY) tensors[A] = (mf_tensor){.data = &value, .dtype = MF_F32};
+    if (todo->operation < COPY) tensors[A] = (mf_tensor){.data = &value, .dtype = MF_F32};
     return mf_copy(context, &tensors[OUT], &tensors[A]);
 }
 

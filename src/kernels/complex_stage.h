@@ -55,11 +55,11 @@ MF_INLINE complex_number complex_value(mf_stage_kind kind, complex_number factor
     switch (kind) {
     case MF_STAGE_MULTIPLY: return complex_product(t, x);
     case MF_STAGE_DIVIDE: return complex_quotient(t, x);
-    case MF_STAGE_ADD_PRODUCT: return complex_sum(t, complex_product(complex_scaled(factor, x), y));
     case MF_STAGE_ADD_QUOTIENT:
         return complex_sum(t, complex_scaled(factor, complex_quotient(x, y)));
     case MF_STAGE_LERP: break;
-    case MF_STAGE_SCALE: /* these two are in vectors, below */
+    case MF_STAGE_SCALE: /* these three are in vectors, below */
+    case MF_STAGE_ADD_PRODUCT:
     case MF_STAGE_ADD: MF_EACH_OTHER_STAGE(MF_CASE) __builtin_unreachable();
     }
     bool nearer_start = y.re * y.re + y.im * y.im < (real)0.25;
@@ -69,7 +69,7 @@ MF_INLINE complex_number complex_value(mf_stage_kind kind, complex_number factor
         complex_product((complex_number){nearer_start ? y.re : y.re - 1, y.im}, span));
 }
 
-/* The stages for alpha and beta are written in vectors. From plain loops, compilers also compute
+/* The stages that products use are written in vectors. From plain loops, compilers also compute
  * values that they then discard, and those raise false flags. */
 typedef struct vector_factor {
     vector re, im; /* `im` is negated in the lanes of real parts */
@@ -100,18 +100,65 @@ MF_INLINE void scale_complex_rows(vector_factor factor, bool adds, mf_matrix to,
     }
 }
 
+/* Each number of a vector as a factor, with bit operations alone. */
+MF_INLINE vector_factor factor_of(vector numbers) {
+    vector_bits reals = {0};
+    MF_UNROLL
+    for (int i = 0; i < LANES; i += 2) reals[i] = ~(real_bits)0;
+    vector_bits own = (vector_bits)numbers;
+    vector_bits other = (vector_bits)vector_swap(numbers, sizeof(real));
+    vector_bits signs = reals & ((real_bits)1 << (MF_REAL_BITS - 1));
+    return (vector_factor){(vector)((own & reals) | (other & ~reals)),
+                           (vector)(((other & reals) | (own & ~reals)) ^ signs), false};
+}
+
+MF_INLINE vector_factor splat_factor(complex_number factor) {
+    vector numbers = vector_splat(factor.im);
+    MF_UNROLL
+    for (int i = 0; i < LANES; i += 2) numbers[i] = factor.re;
+    return factor_of(numbers);
+}
+
 MF_INLINE void apply_complex_scale(complex_number factor, bool adds, const mf_matrix *to,
                                    const mf_matrix *t, const mf_matrix *x, int64_t rows,
                                    int64_t columns) {
-    vector re = vector_splat(factor.re);
-    vector im = vector_splat(factor.im);
-    if (factor.im == 0) {
-        scale_complex_rows((vector_factor){re, im, true}, adds, *to, *t, *x, rows, columns);
-        return;
+    if (factor.im == 0)
+        scale_complex_rows((vector_factor){.re = vector_splat(factor.re), .is_real = true}, adds,
+                           *to, *t, *x, rows, columns);
+    else
+        scale_complex_rows(splat_factor(factor), adds, *to, *t, *x, rows, columns);
+}
+
+/* to = t + factor * x * y, for one row. */
+MF_INLINE void add_complex_products(vector_factor factor, char *to, const char *t, const char *x,
+                                    const char *y, int64_t columns) {
+    int64_t whole = 2 * columns / LANES * VECTOR_BYTES;
+    for (int64_t at = 0; at < whole; at += VECTOR_BYTES) {
+        vector_factor left = factor_of(vector_scaled(factor, vector_load(x + at)));
+        vector_store(to + at, vector_load(t + at) + vector_scaled(left, vector_load(y + at)));
     }
-    MF_UNROLL
-    for (int i = 0; i < LANES; i += 2) im[i] = -factor.im;
-    scale_complex_rows((vector_factor){re, im, false}, adds, *to, *t, *x, rows, columns);
+    if (!(2 * columns % LANES)) return;
+    vector_mask mask = vector_first((int)(2 * columns % LANES));
+    vector_factor left = factor_of(
+        vector_scaled(factor, vector_pad_quietly(vector_load_first(x + whole, mask), mask)));
+    vector product = vector_scaled(left, vector_load_first(y + whole, mask));
+    vector_store_first(to + whole, vector_load_first(t + whole, mask) + product, mask);
+}
+
+MF_INLINE void apply_complex_products(complex_number factor, const mf_matrix *to,
+                                      const mf_matrix *t, const mf_matrix *operands, int64_t rows,
+                                      int64_t columns) {
+    vector_factor scale = splat_factor(factor);
+    for (int64_t r = 0; r < rows; r++) {
+        char *target = mf_row_of(to, r);
+        const char *x = mf_row_of(&operands[0], r);
+        const char *y = mf_row_of(&operands[1], r);
+        if (factor.im == 0)
+            add_complex_products((vector_factor){.re = scale.re, .is_real = true}, target,
+                                 mf_row_of(t, r), x, y, columns);
+        else
+            add_complex_products(scale, target, mf_row_of(t, r), x, y, columns);
+    }
 }
 
 #define COMPLEX_LOOP(kind) \
@@ -126,6 +173,10 @@ void SIZED(complex_stage)(const mf_stage *stage, const mf_matrix *target, const 
     }
     if (stage->kind == MF_STAGE_ADD) {
         apply_complex_scale(factor, true, target, from, operands, rows, columns);
+        return;
+    }
+    if (stage->kind == MF_STAGE_ADD_PRODUCT) {
+        apply_complex_products(factor, target, from, operands, rows, columns);
         return;
     }
     for (int64_t r = 0; r < rows; r++) {

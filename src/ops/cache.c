@@ -66,7 +66,7 @@ static MF_NOINLINE cache *take_cache(void) {
 MF_INLINE uint64_t tag_of_tensor(const mf_tensor *tensor) {
     if (!tensor || (uint32_t)tensor->rank - 1 >= MF_KEYED_RANK) return 0;
     return (uint64_t)tensor->sizes[0] * 1021 + (uint64_t)tensor->sizes[tensor->rank - 1] +
-           ((uint64_t)tensor->strides[0] << 20);
+           ((uint64_t)tensor->strides[0] << 20) + ((uint64_t)tensor->dtype << 56);
 }
 
 MF_INLINE uint64_t tag_of_scalar(const mf_scalar *scalar) {
@@ -77,7 +77,9 @@ MF_INLINE uint64_t tag_of_scalar(const mf_scalar *scalar) {
 MF_INLINE uint32_t tag_of(const mf_arguments *given) {
     const mf_product_options *options = given->options;
     uint64_t tag = tag_of_tensor(given->a) * 65521 + tag_of_tensor(given->b);
-    if (options) tag += tag_of_scalar(&options->alpha) * 3 + tag_of_scalar(&options->beta);
+    if (options)
+        tag += tag_of_scalar(&options->alpha) * 3 + tag_of_scalar(&options->beta) +
+               ((uint64_t)options->step_count << 48) + ((uint64_t)!options->bias << 47);
     return (uint32_t)((tag + (uintptr_t)given->op->name) * UINT64_C(0x9e3779b97f4a7c15) >> 32);
 }
 
@@ -129,8 +131,11 @@ MF_INLINE mf_status run_entry(cache *own, entry *kept, const mf_arguments *given
 /* The entry stays vacant if the call is refused or has no key. */
 MF_INLINE mf_status fill(entry *vacant, const mf_arguments *given) {
     char *epilogue[MF_OPTION_TENSORS];
+    int threads = mf_cpu_threads(given->context); /* which another thread may change meanwhile */
     MF_TRY(prepare(given, &vacant->call, &vacant->schedule));
-    if (!mf_key_call((mf_key_walk){true, vacant->key, epilogue}, given)) vacant->key[0] = 0;
+    if (!mf_key_call((mf_key_walk){true, vacant->key, epilogue}, given) ||
+        threads != mf_cpu_threads(given->context))
+        vacant->key[0] = 0;
     return MF_OK;
 }
 

@@ -43,6 +43,12 @@ static void product_raises_its_flags(const void *argument) {
     /* Several blocks of k, and enough work for threads. */
     if (random_one_in(10)) k = random_between(500, m * n < 20 ? 9000 : m * n < 200 ? 1200 : 600);
     if (k >= 500) count = 1;
+    if (random_one_in(6)) { /* vectors run across such a batch */
+        count = random_between(16, 40);
+        m = random_between(1, 3);
+        n = random_between(1, 3);
+        k = random_between(1, 3);
+    }
     flag_case c = {.a = draw_matrices(dtype, count, m, k),
                    .b = draw_matrices(dtype, count, k, n),
                    .c = draw_matrices(dtype, count, m, n)};

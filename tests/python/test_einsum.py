@@ -227,6 +227,23 @@ def test_infinities_and_nans_spread_as_in_numpy():
     check("ij->i", a)
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize("special", [complex(np.inf, 0), complex(1, -np.inf), complex(1, np.nan)])
+def test_a_complex_sum_keeps_the_parts_apart(dtype, special):
+    x = integers(3, 3).astype(dtype)
+    x[1, 1] = special
+    for equation in ("ij->", "ij->i", "ij->j", "ii"):
+        result, expected = mf.einsum(equation, x), np.asarray(np.einsum(equation, x))
+        np.testing.assert_array_equal(result.real, expected.real)
+        np.testing.assert_array_equal(result.imag, expected.imag)
+
+
+def test_any_byte_but_zero_is_true():
+    truths = np.array([16, 128, 0, 255], np.uint8).view(bool)
+    assert mf.einsum("i,i->i", truths, truths).view(np.uint8).tolist() == [1, 1, 0, 1]
+    assert mf.einsum("i,->", truths, 1.0) == 3
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128, bool])
 def test_more_axes_than_a_tensor_has(dtype):
     rng = np.random.default_rng(0)

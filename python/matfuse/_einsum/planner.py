@@ -19,6 +19,7 @@ Strides = dict[str, int]
 FP8 = ("float8_e4m3fn", "float8_e5m2")
 NARROW = ("float16", "bfloat16", *FP8)
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+PARTS = {"complex64": "float32", "complex128": "float64"}
 MOST_ONES = 4096  # a longer run is summed in two steps, so that its vector of ones stays in L1
 FIRST_SPARE_LABEL = 0x1000
 
@@ -220,6 +221,8 @@ class Planner:
 
     def sum_all_but(self, x: Tensor, kept: Container[str]) -> Tensor:
         """Each run of the other labels is summed by a product with ones, the longest first."""
+        if self.dtype in PARTS and without(x.strides, kept):
+            return self.sum_parts(x, kept)
         while labels := without(x.strides, kept):
             run = max(self.runs(in_memory_order(labels, x.strides), x.strides), key=self.count)
             if self.count(run) > MOST_ONES:
@@ -228,6 +231,20 @@ class Planner:
             ones = self.pointwise(Operation.ONES, factor, run)
             x = min(self.products(x, ones, run, None, math.inf), key=lambda way: way.cost)
         return x
+
+    def sum_parts(self, x: Tensor, kept: Container[str]) -> Tensor:
+        """The same as reals, since a complex one would turn an infinity's other part to NaN."""
+        part = chr(FIRST_SPARE_LABEL + len(self.sizes))
+        reals = Planner(self.sizes | {part: 2}, PARTS[self.dtype])
+        order = in_memory_order(x.strides, x.strides)
+        left = "".join(label for label in order if label in kept)
+        x = self.pointwise(Operation.COPY_TO_PARTS, reals.dtype, order, x)
+        x = x._replace(strides=reals.dense(order + part), elements=2 * x.elements)
+        x = reals.sum_all_but(x, left + part)
+        if x.strides != reals.dense(left + part):
+            x = reals.pointwise(Operation.COPY, reals.dtype, left + part, x)
+        x = x._replace(strides=self.dense(left))
+        return self.pointwise(Operation.COPY_FROM_PARTS, self.dtype, left, x)
 
     def split(self, x: Tensor, run: str) -> tuple[Tensor, str]:
         """Gives a run two new labels, and the inner of those, if its length has a useful factor."""

@@ -30,9 +30,11 @@ class Operation(enum.IntEnum):
     ZEROS = 0
     ONES = 1
     COPY = 2
-    MULTIPLY = 3
-    PRODUCT = 4
-    PRODUCT_OF_TRUTHS = 5  # whose sums stop at 1
+    COPY_TO_PARTS = 3  # whose out is reals, which its axes step through as complex numbers
+    COPY_FROM_PARTS = 4  # whose source is
+    MULTIPLY = 5
+    PRODUCT = 6
+    PRODUCT_OF_TRUTHS = 7  # whose sums stop at 1
 
 
 class Axis(NamedTuple):
