@@ -154,8 +154,8 @@ def einsum_stand_in(value: Any) -> tuple[object, bytes | None]:
         return einsum_stand_in(value.copy())
     if is_numpy and array is not value:  # a view of other bytes may have truths that are not 1
         distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
-        if distinct.max(initial=0) > 1:
-            return einsum_stand_in(np.broadcast_to(distinct != 0, value.shape))
+        if np.asarray(distinct).max(initial=0) > 1:
+            return einsum_stand_in(np.broadcast_to(distinct != 0, value.shape, subok=True))
     if value.ndim > MAX_RANK:
         array = array.reshape(0) if 0 in value.shape else array[(0,) * (value.ndim - 1)]
     strides, unit = (value.strides, value.itemsize) if is_numpy else (value.stride(), 1)
