@@ -5,6 +5,7 @@ import argparse
 import os
 import statistics
 import time
+from typing import Any
 
 ROUNDS = 9
 CASES = (
@@ -31,7 +32,11 @@ def main() -> None:
         # Small integers, so that the sums are exact.
         x = np.random.default_rng(1).integers(-9, 10, shape).astype(dtype)
         b = x if form == "x.T, x" else x.T
-        ways = ((mf.matmul, b), (mf.matmul, b.copy(order="K")), (np.matmul, b))
+        ways: list[tuple[Any, Any]] = [
+            (mf.matmul, b),
+            (mf.matmul, b.copy(order="K")),
+            (np.matmul, b),
+        ]
         expected = b.T @ b
         times: list[list[float]] = [[] for _ in ways]
         for _ in range(ROUNDS):
