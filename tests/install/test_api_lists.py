@@ -75,7 +75,7 @@ BREAKS = [
     ("_value.py", "def ndim", "def rank", "matfuse.graph.Value.ndim"),
     ("_value.py", "__matmul__,", "_,", "matfuse.graph.Value.__matmul__"),
     ("paddle/__init__.py", "self.graph", "self._graph", "matfuse.paddle.Model.graph"),
-    ("*program.py", "(ValueError):", "(OSError):", "matfuse.paddle.ModelError is a kind of Val"),
+    ("_program.py", "(ValueError):", "(OSError):", "matfuse.paddle.ModelError is a kind of Val"),
     ("*cli.py", '"--linear"', '"--layer"', "command matfuse bench --linear"),
     ("*cli.py", "default=9", "default=7", "command matfuse bench --rounds"),
 ]
