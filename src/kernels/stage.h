@@ -191,13 +191,9 @@ MF_INLINE void half_row(stage_form wanted, mf_dtype dtype, const vector values[2
         {MF_STAGE_ACTIVATION, MF_CLIP},
         {MF_STAGE_ACTIVATION, MF_LEAKY_RELU}};
     MF_UNROLL
-    for (int i = 0; i < MF_COUNT(forms); i++) {
-        if (forms[i].kind != wanted.kind || forms[i].activation != wanted.activation) continue;
-        if (dtype == MF_BF16 || forms[i].activation == MF_ABS)
-            half_loop(forms[i], MF_BF16, values, row);
-        else
-            half_loop(forms[i], MF_F16, values, row);
-    }
+    for (int i = 0; i < MF_COUNT(forms); i++)
+        if (forms[i].kind == wanted.kind && forms[i].activation == wanted.activation)
+            half_loop(forms[i], dtype, values, row);
 }
 
 static MF_NOINLINE void half_stage(const mf_stage *stage, const mf_matrix *to,
@@ -214,7 +210,11 @@ static MF_NOINLINE void half_stage(const mf_stage *stage, const mf_matrix *to,
     narrow_room room;
     for (int64_t r = 0; r < rows; r++) {
         const narrow_row row = begin_narrow_row(to, work.from, r, 2 * columns, &room);
-        half_row(form, to->dtype, work.values, &row);
+        /* With both types in one loop over the forms, it is too large for Clang to unroll. */
+        if (to->dtype == MF_BF16)
+            half_row(form, MF_BF16, work.values, &row);
+        else
+            half_row(form, MF_F16, work.values, &row);
         end_narrow_row(to, r, 2 * columns, &room);
     }
 }
