@@ -151,7 +151,7 @@ MF_INLINE void write_integer(mf_dtype dtype, void *to, int64_t j, uint64_t value
     case 1: ((uint8_t *)to)[j] = (uint8_t)value; break;
     case 2: ((uint16_t *)to)[j] = (uint16_t)value; break;
     case 4: ((uint32_t *)to)[j] = (uint32_t)value; break;
-    default: ((uint64_t *)to)[j] = value;
+    default: memcpy((char *)to + 8 * j, &value, 8); /* a c64 is aligned only as its parts are */
     }
 }
 
