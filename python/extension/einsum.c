@@ -157,85 +157,85 @@ static void add_axis(mf_tensor *tensors, int which, const step_axis *axis) {
     tensor->strides[tensor->rank++] = axis->strides[which];
 }
 
-static mf_status run_product(const mf_context *context, const step *todo, int64_t first,
+static mf_status run_product(const mf_context *context, const step *current, int64_t first,
                              mf_tensor *tensors) {
     static const int matrices[TENSORS][2] = {[OUT] = {M, N}, [A] = {M, K}, [B] = {K, N}};
-    const step_axis *last = &todo->axes[todo->rank - PRODUCT_AXES];
+    const step_axis *last = &current->axes[current->rank - PRODUCT_AXES];
     bool has_terms = last[TERMS].size > 1;
     for (int i = 0; i < TENSORS; i++) {
         if (has_terms && i != OUT) add_axis(tensors, i, &last[TERMS]);
-        for (const step_axis *axis = &todo->axes[first]; axis < last; axis++)
+        for (const step_axis *axis = &current->axes[first]; axis < last; axis++)
             add_axis(tensors, i, axis);
         add_axis(tensors, i, &last[matrices[i][0]]);
         add_axis(tensors, i, &last[matrices[i][1]]);
     }
-    if (!has_terms && todo->operation == PRODUCT)
+    if (!has_terms && current->operation == PRODUCT)
         return mf_matmul(context, &tensors[OUT], &tensors[A], &tensors[B]);
     mf_step any = {.kind = MF_STEP_ACTIVATION,
                    .activation = MF_CLIP,
                    .activation_parameters = {mf_integer(0), mf_integer(1)}};
     mf_product_options options = {
-        .steps = &any, .step_count = todo->operation == PRODUCT_OF_TRUTHS, .sum_batch = has_terms};
+        .steps = &any, .step_count = current->operation == PRODUCT_OF_TRUTHS, .sum_batch = has_terms};
     return mf_product(context, &tensors[OUT], &tensors[A], &tensors[B], &options);
 }
 
 /* Runs the axes from `first` on, which fit a tensor. */
-static mf_status run_whole(const mf_context *context, const step *todo, int64_t first,
+static mf_status run_whole(const mf_context *context, const step *current, int64_t first,
                            const mf_tensor *const *buffers, const int64_t *offsets) {
     mf_tensor tensors[TENSORS];
     for (int i = 0; i < TENSORS; i++) {
         tensors[i] = *buffers[i];
         tensors[i].rank = 0;
         tensors[i].owner = NULL;
-        if ((i == OUT && todo->operation == COPY_TO_PARTS) ||
-            (i == A && todo->operation == COPY_FROM_PARTS))
+        if ((i == OUT && current->operation == COPY_TO_PARTS) ||
+            (i == A && current->operation == COPY_FROM_PARTS))
             tensors[i].dtype = tensors[i].dtype == MF_F32 ? MF_C64 : MF_C128;
         if (offsets[i])
             tensors[i].data =
                 (char *)tensors[i].data + offsets[i] * (int64_t)mf_dtype_size(tensors[i].dtype);
     }
-    if (todo->operation >= PRODUCT) return run_product(context, todo, first, tensors);
+    if (current->operation >= PRODUCT) return run_product(context, current, first, tensors);
     for (int i = 0; i < TENSORS; i++)
-        for (int64_t axis = first; axis < todo->rank; axis++)
-            add_axis(tensors, i, &todo->axes[axis]);
-    if (todo->operation == MULTIPLY)
+        for (int64_t axis = first; axis < current->rank; axis++)
+            add_axis(tensors, i, &current->axes[axis]);
+    if (current->operation == MULTIPLY)
         return mf_mul(context, &tensors[OUT], &tensors[A], &tensors[B]);
-    float value = todo->operation == ONES ? 1 : 0;
-    if (todo->operation < COPY) tensors[A] = (mf_tensor){.data = &value, .dtype = MF_F32};
+    float value = current->operation == ONES ? 1 : 0;
+    if (current->operation < COPY) tensors[A] = (mf_tensor){.data = &value, .dtype = MF_F32};
     return mf_copy(context, &tensors[OUT], &tensors[A]);
 }
 
 /* Loops over the leading axes that a tensor has no room for. */
-static mf_status run_loops(const mf_context *context, const step *todo,
+static mf_status run_loops(const mf_context *context, const step *current,
                            const mf_tensor *const *buffers) {
-    int64_t loops = Py_MAX(todo->rank - MF_MAX_RANK, 0);
+    int64_t loops = Py_MAX(current->rank - MF_MAX_RANK, 0);
     int64_t calls = 1;
-    for (int64_t axis = 0; axis < loops; axis++) calls *= todo->axes[axis].size;
+    for (int64_t axis = 0; axis < loops; axis++) calls *= current->axes[axis].size;
     mf_status status = MF_OK;
     for (int64_t index = 0; status == MF_OK && index < calls; index++) {
         int64_t offsets[TENSORS] = {0};
         int64_t rest = index;
-        for (int64_t axis = loops - 1; axis >= 0; rest /= todo->axes[axis--].size)
+        for (int64_t axis = loops - 1; axis >= 0; rest /= current->axes[axis--].size)
             for (int i = 0; i < TENSORS; i++)
-                offsets[i] += rest % todo->axes[axis].size * todo->axes[axis].strides[i];
-        status = run_whole(context, todo, loops, buffers, offsets);
+                offsets[i] += rest % current->axes[axis].size * current->axes[axis].strides[i];
+        status = run_whole(context, current, loops, buffers, offsets);
     }
     return status;
 }
 
 /* Each buffer is the source of one step, after which a temporary is freed. */
-static bool run_step(call *self, const step *todo, const array *out) {
+static bool run_step(call *self, const step *current, const array *out) {
     static const mf_tensor unused;
     const mf_tensor *buffers[TENSORS] = {&out->tensor, &unused, &unused};
-    for (int i = 0; i < todo->source_count; i++)
-        buffers[A + i] = &self->buffers[todo->sources[i]].tensor;
+    for (int i = 0; i < current->source_count; i++)
+        buffers[A + i] = &self->buffers[current->sources[i]].tensor;
     double work = 1;
-    for (int64_t axis = 0; axis < todo->rank; axis++) work *= (double)todo->axes[axis].size;
+    for (int64_t axis = 0; axis < current->rank; axis++) work *= (double)current->axes[axis].size;
     PyThreadState *thread = work >= LONG_WORK ? PyEval_SaveThread() : NULL;
-    mf_status status = run_loops(&self->context, todo, buffers);
+    mf_status status = run_loops(&self->context, current, buffers);
     if (thread) PyEval_RestoreThread(thread);
-    for (int i = 0; i < todo->source_count; i++)
-        if (todo->sources[i] >= self->operands) release_buffer(&self->buffers[todo->sources[i]]);
+    for (int i = 0; i < current->source_count; i++)
+        if (current->sources[i] >= self->operands) release_buffer(&self->buffers[current->sources[i]]);
     return succeeded(status);
 }
 
@@ -273,19 +273,19 @@ static PyObject *run_program(call *self, PyObject *program) {
     if (!buffers) return PyErr_NoMemory();
     self->buffers = buffers;
 
-    const step *todo = NULL;
+    const step *current = NULL;
     for (Py_ssize_t i = 0; i < count; i++) {
-        todo = (const step *)PyBytes_AS_STRING(PyTuple_GET_ITEM(steps, i));
+        current = (const step *)PyBytes_AS_STRING(PyTuple_GET_ITEM(steps, i));
         if (i == count - 1) break;
-        const element_type *type = type_of_name(todo->type, the_result, "needs the type");
+        const element_type *type = type_of_name(current->type, the_result, "needs the type");
         array *out = add_buffer(self);
-        if (!type || !make_temporary(self, type->dtype, todo->elements, out) ||
-            !run_step(self, todo, out))
+        if (!type || !make_temporary(self, type->dtype, current->elements, out) ||
+            !run_step(self, current, out))
             return NULL;
     }
     array *out = add_buffer(self);
     if (!make_result(self, PyTuple_GET_ITEM(program, 1), out) ||
-        (todo && !run_step(self, todo, out)) || !finish_cuda_call(&self->cuda))
+        (current && !run_step(self, current, out)) || !finish_cuda_call(&self->cuda))
         return NULL;
 
     PyObject *result =
