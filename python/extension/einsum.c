@@ -174,8 +174,9 @@ static mf_status run_product(const mf_context *context, const step *current, int
     mf_step any = {.kind = MF_STEP_ACTIVATION,
                    .activation = MF_CLIP,
                    .activation_parameters = {mf_integer(0), mf_integer(1)}};
-    mf_product_options options = {
-        .steps = &any, .step_count = current->operation == PRODUCT_OF_TRUTHS, .sum_batch = has_terms};
+    mf_product_options options = {.steps = &any,
+                                  .step_count = current->operation == PRODUCT_OF_TRUTHS,
+                                  .sum_batch = has_terms};
     return mf_product(context, &tensors[OUT], &tensors[A], &tensors[B], &options);
 }
 
@@ -235,7 +236,8 @@ static bool run_step(call *self, const step *current, const array *out) {
     mf_status status = run_loops(&self->context, current, buffers);
     if (thread) PyEval_RestoreThread(thread);
     for (int i = 0; i < current->source_count; i++)
-        if (current->sources[i] >= self->operands) release_buffer(&self->buffers[current->sources[i]]);
+        if (current->sources[i] >= self->operands)
+            release_buffer(&self->buffers[current->sources[i]]);
     return succeeded(status);
 }
 
