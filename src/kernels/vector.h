@@ -107,6 +107,12 @@ static vector_bits vector_widen_16(const void *from, bool is_signed);
 static vector_bits vector_widen_8_to_pairs(const void *from, bool is_signed);
 static vector_halves vector_widen_8_to_halves(const void *from);
 
+#ifdef VECTOR_HAS_INTERLEAVE
+/* Lane j has element j of each row, the first lowest. The elements have 16 bits, or 8. */
+static vector_bits vector_interleave_16(const vector rows[2]);
+static vector_bits vector_interleave_8(const vector rows[4]);
+#endif
+
 /* The lanes of both, which hold no NaN, rounded to nearest even as one vector of bf16. */
 static vector_bits vector_to_bf16(vector first, vector second);
 

@@ -45,6 +45,21 @@ MF_INLINE vector vector_load_first(const void *from, vector_mask mask) {
     return X86(maskload)(from, mask.lanes);
 }
 
+#define VECTOR_HAS_LOAD_BYTES
+
+/* Masks know only whole words, so the last few bytes come through a scalar. A copy to the stack
+ * would have to reach the cache before it could be loaded. */
+MF_INLINE vector vector_load_bytes(const void *from, int count, int most) {
+    (void)most;
+    const uint8_t *end = (const uint8_t *)from + (count & -4);
+    uint32_t last = count & 1 ? end[count & 2] : 0;
+    if (count & 2) last = last << 16 | (uint32_t)end[1] << 8 | end[0];
+    __m256i words = _mm256_set1_epi32(count >> 2);
+    __m256i places = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+    return (vector)(_mm256_maskload_epi32(from, _mm256_cmpgt_epi32(words, places)) |
+                    (_mm256_set1_epi32((int)last) & _mm256_cmpeq_epi32(words, places)));
+}
+
 #define VECTOR_HAS_STORE_FIRSTS
 
 MF_INLINE void vector_store_firsts(char *to, int64_t stride, vector values[], int count,

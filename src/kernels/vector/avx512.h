@@ -45,6 +45,10 @@ MF_INLINE void vector_store_first(void *to, vector value, vector_mask mask) {
 
 /* A load that crosses a cache line is slow even where it is masked, so each is kept narrow. */
 MF_INLINE vector vector_load_bytes(const void *from, int count, int most) {
+    if (__builtin_constant_p(count) && count == 16)
+        return (vector)_mm512_zextsi128_si512(_mm_loadu_si128(from));
+    if (__builtin_constant_p(count) && count == 32)
+        return (vector)_mm512_zextsi256_si512(_mm256_loadu_si256(from));
     uint64_t mask = UINT64_MAX >> (64 - count);
     if (most <= 16)
         return (vector)_mm512_zextsi128_si512(_mm_maskz_loadu_epi8((__mmask16)mask, from));
@@ -126,6 +130,24 @@ MF_INLINE vector_bits vector_widen_16(const void *from, bool is_signed) {
 MF_INLINE vector_bits vector_widen_8_to_pairs(const void *from, bool is_signed) {
     __m256i bytes = _mm256_loadu_si256(from);
     return (vector_bits)(is_signed ? _mm512_cvtepi8_epi16(bytes) : _mm512_cvtepu8_epi16(bytes));
+}
+
+MF_INLINE vector_bits vector_interleave_16(const vector rows[2]) {
+    vector_bits places =
+        (vector_bits){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001 + 0x200000;
+    return (vector_bits)_mm512_permutex2var_epi16((__m512i)rows[0], (__m512i)places,
+                                                  (__m512i)rows[1]);
+}
+
+/* The rows as quarters, transposed first as words and then as the bytes of each quarter. */
+MF_INLINE vector_bits vector_interleave_8(const vector rows[4]) {
+    __m512i first = _mm512_castsi256_si512(_mm256_set_m128i(
+        _mm512_castsi512_si128((__m512i)rows[1]), _mm512_castsi512_si128((__m512i)rows[0])));
+    __m512i second = _mm512_castsi256_si512(_mm256_set_m128i(
+        _mm512_castsi512_si128((__m512i)rows[3]), _mm512_castsi512_si128((__m512i)rows[2])));
+    __m512i words = _mm512_setr_epi32(0, 4, 16, 20, 1, 5, 17, 21, 2, 6, 18, 22, 3, 7, 19, 23);
+    __m512i bytes = _mm512_set4_epi32(0x0f0b0703, 0x0e0a0602, 0x0d090501, 0x0c080400);
+    return (vector_bits)_mm512_shuffle_epi8(_mm512_permutex2var_epi32(first, words, second), bytes);
 }
 
 MF_INLINE vector_halves vector_widen_8_to_halves(const void *from) {

@@ -13,3 +13,6 @@
 /* With masks for 16-bit elements, and registers to spare, tiles widen and round those themselves.
  */
 #define TILE_NARROWS 1
+
+/* Its shuffles reach across a whole vector, so they make words of several rows. */
+#define VECTOR_HAS_INTERLEAVE

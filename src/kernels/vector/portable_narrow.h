@@ -32,6 +32,16 @@ MF_INLINE vector_bits vector_widen_8_to_pairs(const void *from, bool is_signed) 
     return (vector_bits)vector_load(halves) & (is_signed ? ~0U : 0xff00ff);
 }
 
+LANE_BY_LANE vector_bits vector_interleave_16(const vector rows[2]) {
+    return vector_widen_16(&rows[0], false) | vector_widen_16(&rows[1], false) << 16;
+}
+
+LANE_BY_LANE vector_bits vector_interleave_8(const vector rows[4]) {
+    vector_bits words = {0};
+    for (int i = 0; i < 4; i++) words |= vector_widen_8(&rows[i], false) << 8 * i;
+    return words;
+}
+
 MF_INLINE vector_bits vector_to_bf16(vector first, vector second) {
     vector_halves halves[2] = {
         __builtin_convertvector(round_number_to_bf16(first), vector_halves),

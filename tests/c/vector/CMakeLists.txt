@@ -23,7 +23,7 @@ if(MATFUSE_X86)
   add_operations(avx512 kernels/vector/avx512.h ${MATFUSE_AVX512_FLAGS} -mavx512vnni -mavx512bf16)
   add_operations(portable_avx2 ${model} -DVECTOR_BYTES=32 -DVECTOR_FMA=1)
   add_operations(portable_avx512 ${model} -DVECTOR_BYTES=64 -DVECTOR_FMA=1
-    -DVECTOR_SIGNED_QUADS=0 -DTILE_NARROWS=1)
+    -DVECTOR_SIGNED_QUADS=0 -DTILE_NARROWS=1 -DVECTOR_HAS_INTERLEAVE)
 else()
   add_operations(neon kernels/vector/neon.h ${MATFUSE_DOT_PRODUCT_FLAGS})
   add_operations(portable_neon ${model} -DVECTOR_BYTES=16 -DVECTOR_FMA=1

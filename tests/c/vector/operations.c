@@ -133,6 +133,16 @@ static void narrow(narrow_operation operation, void *result, const void *from) {
                                (int)(word(from, 1)[most / 8] % (uint32_t)most) + 1, most);
         break;
 #endif
+#ifdef VECTOR_HAS_INTERLEAVE
+    case OPERATION_INTERLEAVE_16:
+    case OPERATION_INTERLEAVE_8: {
+        vector rows[4];
+        for (int i = 0; i < 4; i++) rows[i] = (vector)word(from, i);
+        bits = operation == OPERATION_INTERLEAVE_8 ? vector_interleave_8(rows)
+                                                   : vector_interleave_16(rows);
+        break;
+    }
+#endif
     default: abort();
     }
     vector_store(result, (vector)bits);

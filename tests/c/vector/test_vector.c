@@ -189,6 +189,8 @@ static const struct {
     [OPERATION_MIN_HALVES] = {"min_halves", 8, MF_DTYPE_NONE},
     [OPERATION_SUMS_TO_BF16] = {"sums_to_bf16", 8, MF_BF16},
     [OPERATION_STORE_HALVES] = {"store_halves", 8, MF_DTYPE_NONE},
+    [OPERATION_INTERLEAVE_16] = {"interleave_16", 16, MF_DTYPE_NONE},
+    [OPERATION_INTERLEAVE_8] = {"interleave_8", 16, MF_DTYPE_NONE},
     [OPERATION_STORE_BYTES] = {"store_bytes", 8, MF_DTYPE_NONE},
 };
 
