@@ -7,6 +7,12 @@
 /* Whether an activation takes no longer than an addition. */
 bool mf_is_cheap_activation(mf_activation activation);
 
+/* Whether a stage computes a function, which takes far longer than moving its operands. */
+static inline bool mf_is_costly(const mf_stage *stage) {
+    return (stage->kind == MF_STAGE_ACTIVATION && !mf_is_cheap_activation(stage->activation)) ||
+           (stage->kind == MF_STAGE_FUNCTION && mf_is_computed(stage->function));
+}
+
 /* Whether an activation of integers gives integers. `given` may hold anything. */
 bool mf_keeps_integers(mf_activation activation, const mf_scalar given[2]);
 

@@ -25,6 +25,7 @@ MF_INLINE int64_t element_bytes(mf_dtype stored) {
 typedef struct axpy_work {
     const char *a, *b;
     char *c;
+    vector *ends; /* each row's sums past its last whole vector: a masked store is slow to reload */
     int64_t a_row, b_row, c_row;
     int64_t rows;
     vector_bits least; /* of b so far, for mf_may_flush */
@@ -57,6 +58,7 @@ typedef struct axpy_size {
     int steps, vectors;
     int64_t depth; /* the rows of b that are left, if there is only one step */
     int count;     /* the columns in each vector */
+    bool ragged;   /* they are too few to fill it */
 } axpy_size;
 
 /* As in a tile, lanes that are not in use must raise no flag. */
@@ -77,19 +79,17 @@ MF_INLINE void axpy_strip(mf_dtype stored, axpy_size size, axpy_work *work, int6
             right[s][v] = load_step(stored, b + v * LANES * element_bytes(stored), work->b_row,
                                     size.steps > 1 ? WORD_ELEMENTS : size.depth, size.count);
             work->least = least_with(work->least, right[s][v]);
-            if (!whole && !VECTOR_QUIET_SUMS) right[s][v] = axpy_pad(right[s][v], mask);
+            if (size.ragged && !VECTOR_QUIET_SUMS) right[s][v] = axpy_pad(right[s][v], mask);
         }
     }
     const char *a = work->a;
-    char *c = work->c + column * (int64_t)sizeof(real);
+    char *c = size.ragged ? (char *)work->ends : work->c + column * (int64_t)sizeof(real);
     int64_t rows = work->rows;
     MF_NO_UNROLL
     do {
         vector sums[TILE_VECTORS];
         MF_UNROLL
-        for (int64_t v = 0; v < size.vectors; v++)
-            sums[v] = whole ? vector_load(c + v * VECTOR_BYTES)
-                            : axpy_pad(vector_load_first(c, mask), mask);
+        for (int64_t v = 0; v < size.vectors; v++) sums[v] = vector_load(c + v * VECTOR_BYTES);
         MF_UNROLL
         for (int s = 0; s < size.steps; s++) {
             vector left = splat_word(a + s * sizeof(real));
@@ -98,11 +98,9 @@ MF_INLINE void axpy_strip(mf_dtype stored, axpy_size size, axpy_work *work, int6
                 sums[v] = add_products(left, right[s][v], sums[v]);
         }
         MF_UNROLL
-        for (int64_t v = 0; whole && v < TILE_VECTORS; v++)
-            vector_store(c + v * VECTOR_BYTES, sums[v]);
-        if (!whole) vector_store_first(c, sums[0], mask);
+        for (int64_t v = 0; v < size.vectors; v++) vector_store(c + v * VECTOR_BYTES, sums[v]);
         a += work->a_row;
-        c += work->c_row;
+        c += size.ragged ? VECTOR_BYTES : work->c_row;
     } while (--rows);
 }
 
@@ -111,9 +109,11 @@ MF_INLINE void axpy_steps(mf_dtype stored, axpy_work *work, int steps, int64_t d
                           int64_t columns) {
     int64_t column = 0;
     for (; column <= columns - AXPY_COLUMNS; column += AXPY_COLUMNS)
-        axpy_strip(stored, (axpy_size){steps, TILE_VECTORS, depth, LANES}, work, column);
-    for (; column < columns; column += LANES)
-        axpy_strip(stored, (axpy_size){steps, 1, depth, (int)mf_min(columns - column, LANES)}, work,
+        axpy_strip(stored, (axpy_size){steps, TILE_VECTORS, depth, LANES, false}, work, column);
+    for (; column <= columns - LANES; column += LANES)
+        axpy_strip(stored, (axpy_size){steps, 1, depth, LANES, false}, work, column);
+    if (column < columns)
+        axpy_strip(stored, (axpy_size){steps, 1, depth, (int)columns & (LANES - 1), true}, work,
                    column);
     work->a += steps * sizeof(real);
     work->b += (int64_t)steps * WORD_ELEMENTS * work->b_row;
@@ -128,13 +128,21 @@ MF_INLINE vector_bits axpy_from(mf_dtype stored, axpy_work work, int64_t columns
 
 static void axpy(const mf_matrix *a, const mf_matrix *b, const mf_matrix *c, int64_t rows,
                  int64_t columns, int64_t depth) {
-    for (int64_t r = 0; r < rows; r++)
-        memset(c->data + r * c->row, 0, (size_t)columns * sizeof(real));
-    axpy_work work = {a->data, b->data, c->data, a->row, b->row, c->row, rows, least_of_none()};
+    const int64_t whole = (columns & -LANES) * (int64_t)sizeof(real);
+    const vector_mask mask = vector_first((int)((columns - 1) & (LANES - 1)) + 1);
+    vector ends[MF_MAX_AXPY_ROWS + 1];
+    for (int64_t r = 0; r < rows; r++) {
+        if (whole) memset(c->data + r * c->row, 0, (size_t)whole);
+        ends[r] = axpy_pad(vector_splat(0), mask);
+    }
+    axpy_work work = {a->data, b->data, c->data, ends,           a->row,
+                      b->row,  c->row,  rows,    least_of_none()};
 #if ARITHMETIC == BF16_PAIRS
     int b_exponent = exponent_of(axpy_from(MF_DTYPE_NONE, work, columns, depth));
-    if (mf_may_flush(least_exponent(a->data, a->row, rows, 2 * depth), b_exponent))
+    if (mf_may_flush(least_exponent(a->data, a->row, rows, 2 * depth), b_exponent)) {
         IN_SET(bf16_fma).axpy(a, b, c, rows, columns, depth);
+        return;
+    }
 #else
     const bool widens = ARITHMETIC == REALS && MF_REAL_BITS == 32;
     if (widens && b->dtype == MF_BF16)
@@ -144,4 +152,6 @@ static void axpy(const mf_matrix *a, const mf_matrix *b, const mf_matrix *c, int
     else
         axpy_from(MF_DTYPE_NONE, work, columns, depth);
 #endif
+    for (int64_t r = 0; columns % LANES && r < rows; r++)
+        vector_store_first(c->data + r * c->row + whole, ends[r], mask);
 }

@@ -22,6 +22,7 @@ enum {
     MF_MAX_TILE_WANTED = 2,
     MF_MAX_DOT_ROWS = 32,      /* past this, copying b into panels is the faster on Zen 3 */
     MF_MAX_STREAMED_ROWS = 16, /* against codes; past this, expanding them is the faster on Zen 5 */
+    MF_MAX_AXPY_ROWS = 16,     /* past this, a copy of b is the faster on Zen 5 */
     MF_MANY_STREAMS = 16,      /* the most runs of memory that a kernel reads at once */
     MF_TILE_ROUND = 4,         /* the steps that a tile's loop does in one round */
 };
@@ -117,7 +118,7 @@ typedef void mf_stream_kernel(const mf_matrix *a, const mf_panels *b, const mf_m
 
 /* c = a @ b with the sums of the microkernels, over one block of `depth` elements. The rows of a
  * are words, and those of b are contiguous reals, bf16, f16 or i8, which become words in registers.
- */
+ * There are at most MF_MAX_AXPY_ROWS, and one more for compensation. */
 typedef void mf_axpy_kernel(const mf_matrix *a, const mf_matrix *b, const mf_matrix *c,
                             int64_t rows, int64_t columns, int64_t depth);
 

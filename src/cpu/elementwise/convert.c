@@ -88,18 +88,19 @@ static MF_NOINLINE void convert_through_f32(const mf_kernel_set *set, const mf_m
 }
 
 /* Both are complex or neither is. */
-static void convert_contiguous(const mf_kernel_set *set, mf_matrix to, mf_matrix from, int64_t rows,
-                               int64_t columns) {
-    if (mf_same_bits(to.dtype, from.dtype)) {
-        mf_copy_bits(set, &to, &from, rows, columns);
-    } else if (mf_is_complex(to.dtype)) {
-        to.dtype = mf_part_type(to.dtype);
-        from.dtype = mf_part_type(from.dtype);
-        set->convert(&to, &from, rows, 2 * columns);
-    } else if (has_kernel(to.dtype, from.dtype)) {
-        set->convert(&to, &from, rows, columns);
+MF_INLINE void convert_contiguous(const mf_kernel_set *set, const mf_matrix *to,
+                                  const mf_matrix *from, int64_t rows, int64_t columns) {
+    if (mf_same_bits(to->dtype, from->dtype)) {
+        mf_copy_bits(set, to, from, rows, columns);
+    } else if (mf_is_complex(to->dtype)) {
+        mf_matrix target = *to, source = *from;
+        target.dtype = mf_part_type(to->dtype);
+        source.dtype = mf_part_type(from->dtype);
+        set->convert(&target, &source, rows, 2 * columns);
+    } else if (has_kernel(to->dtype, from->dtype)) {
+        set->convert(to, from, rows, columns);
     } else {
-        convert_through_f32(set, &to, &from, rows, columns);
+        convert_through_f32(set, to, from, rows, columns);
     }
 }
 
@@ -119,7 +120,7 @@ static MF_NOINLINE void convert_to_complex(const mf_kernel_set *set, mf_matrix t
         /* A type of up to 16 bits is exact in f32, which has the quicker kernels. */
         mf_dtype held = mf_types[from.dtype].size <= 2 ? MF_F32 : part;
         mf_matrix reals = mf_dense_matrix(buffer, columns * mf_types[held].size, held);
-        convert_contiguous(set, reals, from, rows, columns);
+        convert_contiguous(set, &reals, &from, rows, columns);
         if (flips) mf_flip(&reals, flips, rows, columns);
         from = reals;
     }
@@ -151,7 +152,7 @@ static void convert_piece(const mf_kernel_set *set, mf_matrix to, mf_matrix from
     if (mf_is_complex(to.dtype) && !mf_is_complex(from.dtype)) {
         convert_to_complex(set, target, source, flips, rows, columns);
     } else {
-        convert_contiguous(set, target, source, rows, columns);
+        convert_contiguous(set, &target, &source, rows, columns);
         if (flips) mf_flip(&target, flips, rows, columns);
     }
     if (target.data != to.data) mf_copy_bits(set, &to, &target, rows, columns);
@@ -197,7 +198,7 @@ static void convert_each(const mf_kernel_set *set, const mf_matrix *to, const mf
         reals.dtype = mf_part_type(from->dtype);
         convert_in_pieces(set, *to, reals, rows, columns);
     } else if (!flips && !(from->flags & MF_NEGATE) && is_contiguous(to) && is_contiguous(from)) {
-        convert_contiguous(set, *to, *from, rows, columns);
+        convert_contiguous(set, to, from, rows, columns);
     } else if (!flips && widens_columns(set, to, from, rows, columns)) {
         set->widen_columns(to, from, rows, columns);
     } else {

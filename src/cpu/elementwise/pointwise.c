@@ -271,12 +271,8 @@ static int64_t estimate_cycles(const mf_pointwise *problem, const mf_tuning *tun
                                bool buffered) {
     int64_t cycles = problem->iteration.operand_count *
                      (buffered ? tuning->buffered_cycles : tuning->bare_cycles);
-    for (int i = 0; i < problem->stage_count; i++) {
-        const mf_stage *stage = &problem->stages[i];
-        if ((stage->kind == MF_STAGE_ACTIVATION && !mf_is_cheap_activation(stage->activation)) ||
-            (stage->kind == MF_STAGE_FUNCTION && mf_is_computed(stage->function)))
-            cycles += tuning->function_cycles;
-    }
+    for (int i = 0; i < problem->stage_count; i++)
+        if (mf_is_costly(&problem->stages[i])) cycles += tuning->function_cycles;
     return cycles;
 }
 

@@ -52,10 +52,12 @@ static const struct {
     mf_tuning own;
 } rows[] = {
     /* Zen 5 follows a stride through a whole block. With 4 to 24 rows, reading b where it lies is
-     * up to 1.5 times as fast as short sweeps or a copy. Nor does a b in L2 need our prefetches. */
+     * up to 1.5 times as fast as short sweeps or a copy. Nor does a b in L2 need our prefetches.
+     * A second thread that is awake repays itself from about 2 microseconds. */
     {"AuthenticAMD",
      0x1a,
-     {.fast_bf16 = 1,
+     {.thread_cycles = 8000,
+      .fast_bf16 = 1,
       .fetch = MF_FETCH_FEW,
       .sweep_bytes = 4 << 20,
       .axpy_rows = 2,

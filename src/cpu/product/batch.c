@@ -29,7 +29,8 @@ static void run_task(void *argument, int64_t index, int member) {
 void mf_run_batch(const mf_context *context, const mf_problem *problem, const mf_schedule *schedule,
                   char *const data[], mf_batch_run *run) {
     int64_t threads = schedule->threads;
-    batch_job job = {problem, schedule, data, run,
-                     threads == 1 ? 1 : mf_min(problem->matrices, threads * MF_TASKS_PER_THREAD)};
+    batch_job job = {
+        problem, schedule, data, run,
+        threads == 1 ? 1 : mf_min(problem->matrices, threads * schedule->tasks_per_thread)};
     mf_team_run(&context->executor, schedule->threads, job.tasks, run_task, &job);
 }

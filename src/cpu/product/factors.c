@@ -15,8 +15,9 @@ void mf_compensate_sums(const mf_part *part, const mf_matrix *to, const mf_matri
     if (!mf_extra_rows(part->problem, part->schedule->family)) return;
     mf_matrix excess = mf_matrix_at(*sums, part->region.rows, 0);
     excess.row = 0;
-    mf_flip(&excess, MF_NEGATE, 1, part->region.columns);
-    mf_add_sums(part->schedule->set, to, &excess, sums, part->region.rows, part->region.columns);
+    static const mf_stage subtract = {.kind = MF_STAGE_ADD, .factor = {-1, 0, -1}};
+    part->schedule->set->stages[MF_I32](&subtract, to, sums, &excess, part->region.rows,
+                                        part->region.columns);
 }
 
 void mf_compensate_chains(const mf_part *part, const mf_tiling *tiling, const char *b,

@@ -15,6 +15,22 @@ typedef struct mf_direct {
     mf_cover cover;
 } mf_direct;
 
+/* Where the converted copies of a factor's matrices lie. */
+typedef struct mf_copies {
+    int64_t rows, columns; /* of each */
+    int64_t row, next;     /* in bytes; `next` is 0 if one copy serves all */
+    enum { MF_APART, MF_BELOW, MF_BESIDE } joined; /* how the factor's own make one matrix */
+} mf_copies;
+
+/* The plan for small matrices that are converted to the type of the sums. */
+typedef struct mf_widened {
+    int64_t count; /* that are taken at once */
+    mf_copies a, b;
+    bool buffered;   /* their sums wait for the epilogue */
+    bool joins_rows; /* which takes them as one tall matrix */
+    mf_cover cover;
+} mf_widened;
+
 /* The plan for a product that is cut into parts of the result, and blocks of k. */
 typedef struct mf_partition {
     int64_t block;         /* the length of k that one sum covers */
@@ -70,12 +86,13 @@ typedef struct mf_schedule {
     const mf_kernel_set *set;
     const mf_family *family;
     mf_dot_kernel *dots; /* NULL unless the sums are dot products */
-    int threads;
+    int threads, tasks_per_thread;
     bool shares_job; /* with other products, so its threads may not share out k */
     bool one_call;   /* one call of a microkernel, from direct.cover, does it all */
     int64_t areas[MF_AREA_COUNT], scratch_bytes; /* where each starts, and where they end */
     union {
         mf_direct direct;
+        mf_widened widened;
         mf_partition partition;
         mf_blocks blocks;
         int64_t lanes; /* for `across`: the matrices that are taken at once */
@@ -84,12 +101,13 @@ typedef struct mf_schedule {
 
 /* An order of summation, as docs/numerics.md describes them. It returns whether it takes a problem.
  * If it does, it may transpose that, and change the schedule's kernels. This is the one choice that
- * changes a result's bits, so it looks at types, shapes and strides alone. */
+ * changes a result's bits, so it never looks at threads, caches or addresses. */
 typedef bool mf_order(mf_problem *problem, mf_schedule *schedule, bool reproducible);
 
 mf_order mf_sum_in_chains; /* in chains.c; it takes any problem */
 mf_order mf_sum_in_lanes;  /* in methods/dots.c; it sets the schedule's dots */
 mf_order mf_sum_across;    /* in methods/across.c */
+mf_order mf_sum_widened;   /* in methods/widened.c; they are chains too */
 mf_order mf_sum_split;     /* in methods/split.c */
 mf_order mf_sum_in_blocks; /* in methods/blocks.c */
 mf_order mf_sum_by_scales; /* in methods/scaled.c */

@@ -14,7 +14,7 @@ static void cut_for_threads(const mf_problem *problem, mf_schedule *schedule) {
         int64_t rows = problem->m / partition->row_parts;
         int64_t columns = problem->n / partition->column_parts;
         bool even = tasks % threads == 0 || tasks >= 4 * threads * MF_TASKS_PER_THREAD;
-        if (even && (tasks >= threads * MF_TASKS_PER_THREAD || mf_max(rows, columns) < 128 ||
+        if (even && (tasks >= threads * schedule->tasks_per_thread || mf_max(rows, columns) < 128 ||
                      partition->depth < partition->block))
             return;
         bool can_cut_rows = partition->row_parts < most_row_parts;
@@ -55,7 +55,7 @@ void mf_cut_into_parts(const mf_problem *problem, mf_schedule *schedule) {
         cut_for_threads(problem, schedule);
     }
     bool whole = partition->row_parts == 1 && partition->column_parts == 1;
-    int64_t runs = threads == 1 ? 1 : 4 * threads * MF_TASKS_PER_THREAD;
+    int64_t runs = threads == 1 ? 1 : 4 * threads * schedule->tasks_per_thread;
     partition->matrix_parts = whole ? mf_min(problem->matrices, runs) : problem->matrices;
 
     partition->rows = mf_part_start(problem->m, partition->row_parts, 1);

@@ -1,7 +1,11 @@
 #include "cpu/product/schedule.h"
 
+#include "core/step.h"
 #include "cpu/threads/team.h"
 #include "cpu/weights/format.h"
+
+/* What the driver takes to start on a matrix, on Zen 5. */
+enum { SWEEP_CYCLES = 400 };
 
 /* The kinds of b that a method may be for. */
 enum {
@@ -12,6 +16,7 @@ enum {
     HALVES = MF_TYPE_BIT(MF_BF16) | MF_TYPE_BIT(MF_F16),
     REALS = MF_TYPE_BIT(MF_F32) | MF_TYPE_BIT(MF_F64),
     COMPLEX = MF_TYPE_BIT(MF_C64) | MF_TYPE_BIT(MF_C128),
+    NARROW = BYTES | FP8 | HALVES | MF_TYPE_BIT(MF_I16) | MF_TYPE_BIT(MF_U16),
     AXPY = BYTES | HALVES | REALS,
     ANY = -1,
 };
@@ -27,6 +32,7 @@ enum {
     X(PLAIN, mf_sum_in_lanes, mf_method_direct_dots)    /* small, and contiguous along k */  \
     X(PLAIN, mf_sum_in_lanes, mf_method_dots)           /* a few rows against b's columns */ \
     X(COMPLEX, mf_sum_split, mf_method_split)           /* a few rows against b's rows */    \
+    X(NARROW, mf_sum_widened, mf_method_widened)        /* small, to be converted */         \
     X(PANELS, mf_sum_in_chains, mf_method_stream)       /* a few rows */                     \
     X(REALS, mf_sum_in_chains, mf_method_direct)        /* small */                          \
     X(AXPY, mf_sum_in_chains, mf_method_axpy)           /* the fewest against b's rows */    \
@@ -61,15 +67,26 @@ MF_INLINE const mf_method *first_that_takes(mf_problem *problem, mf_schedule *sc
     __builtin_unreachable();
 }
 
-/* Roughly how long a problem takes on one core. */
-MF_INLINE double estimate_cycles(const mf_problem *problem, const mf_schedule *schedule) {
-    if (schedule->method->cycles) return schedule->method->cycles(problem, schedule);
-    const mf_family *family = schedule->family;
+/* A vector of multiply-adds is half a cycle, and one that comes from the outer caches, two. */
+MF_INLINE double tile_cycles(const mf_problem *problem, const mf_family *family) {
     double m = (double)problem->m;
     double vectors = (double)mf_vector_count(family, problem->n);
     double k = (double)mf_steps(family, problem->k) * (double)problem->terms;
-    /* A vector of multiply-adds is half a cycle, and one that comes from the outer caches, two. */
     return (double)problem->matrices * (vectors * (k * (0.5 * m + 2) + 2 * m) + m * k / 4);
+}
+
+/* Roughly how long a problem takes on one core. A function in the epilogue has no memory to wait
+ * for, so it takes half of its pointwise time. */
+MF_INLINE double estimate_cycles(const mf_problem *problem, const mf_schedule *schedule) {
+    const mf_method *method = schedule->method;
+    const mf_family *family = schedule->family;
+    double each = method->sweep ? SWEEP_CYCLES : 0;
+    for (int i = 0; i < problem->stage_count; i++)
+        if (mf_is_costly(&problem->stages[i]))
+            each += (double)problem->m * (double)problem->n * family->size *
+                    (double)mf_tuning_get()->function_cycles / 2048;
+    return (double)problem->matrices * each +
+           (method->cycles ? method->cycles(problem, schedule) : tile_cycles(problem, family));
 }
 
 MF_INLINE void choose_method(const mf_context *context, mf_problem *problem,
@@ -79,6 +96,7 @@ MF_INLINE void choose_method(const mf_context *context, mf_problem *problem,
                            ? mf_family_of_packed(set, &problem->packed)
                            : mf_find_family(set, problem->operands[problem->right].dtype, false);
     schedule->dots = NULL;
+    schedule->tasks_per_thread = MF_TASKS_PER_THREAD;
     schedule->shares_job = schedule->one_call = false;
     schedule->method = first_that_takes(problem, schedule, context->reproducible);
 }
@@ -92,6 +110,10 @@ void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule
     choose_method(context, problem, schedule);
     const mf_method *method = schedule->method;
     bool alone = method->whole_matrices && problem->matrices == 1;
-    schedule->threads = alone ? 1 : mf_team_size(context, estimate_cycles(problem, schedule));
+    double cycles = alone ? 0 : estimate_cycles(problem, schedule);
+    schedule->threads = mf_team_size(context, cycles);
+    /* A short job gains less from helping than its finer cuts cost: 5% on Zen 5. */
+    int64_t short_job = mf_tuning_get()->thread_cycles * MF_TASKS_PER_THREAD * schedule->threads;
+    if (cycles < (double)short_job) schedule->tasks_per_thread = 1;
     if (method->plan) method->plan(problem, schedule);
 }

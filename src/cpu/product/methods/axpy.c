@@ -2,9 +2,8 @@
  * few rows would not repay a copy. */
 #include "cpu/product/few_rows.h"
 
-/* On Zen 5, the fewest rows never repay a copy. More than the most always do, and so do those
- * between if the edges are much of b. */
-enum { FEWEST_ROWS = 3, MOST_ROWS = 16, FEWEST_COLUMNS = 64, SIDE_PER_ROW = 16 };
+/* On Zen 5, the fewest rows never repay a copy. More do if the edges are much of b. */
+enum { FEWEST_ROWS = 3, FEWEST_COLUMNS = 64, SIDE_PER_ROW = 16 };
 
 static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
     const mf_operand *b = &problem->operands[problem->right];
@@ -15,7 +14,7 @@ static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
         problem->n >= FEWEST_COLUMNS && mf_min(problem->n, problem->k) >= SIDE_PER_ROW * problem->m;
     if (b->dtype == schedule->family->sum) /* which tiles would not copy either */
         return is_wide && problem->m <= mf_tuning_get()->axpy_rows;
-    return problem->m <= (is_wide ? MOST_ROWS : FEWEST_ROWS);
+    return problem->m <= (is_wide ? MF_MAX_AXPY_ROWS : FEWEST_ROWS);
 }
 
 static void plan(const mf_problem *problem, mf_schedule *schedule) {

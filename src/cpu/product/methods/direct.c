@@ -4,8 +4,7 @@
 #include "cpu/product/batch.h"
 #include "cpu/product/epilogue.h"
 
-/* The most for a copy of b, or for a strip of b that several tiles read, so that it stays in any
- * first-level cache beside a's rows. */
+/* The most for a copy of b, so that it stays in any first-level cache beside a's rows. */
 enum { B_BYTES = 20 << 10 };
 
 _Static_assert((int)MF_UPCOMING == MF_FIRST_EXTRA, "out, a and b are prefetched");
@@ -23,9 +22,10 @@ MF_INLINE bool reads_b_in_place(const mf_problem *problem, const mf_family *fami
  * all of it in L2. A copy must fit the stack. */
 MF_INLINE bool has_small_b(const mf_problem *problem, const mf_family *family, int64_t b_row) {
     if (b_row * problem->k <= B_BYTES) return true;
+    int64_t strip = mf_min(b_row, (int64_t)family->panel * family->size);
     return reads_b_in_place(problem, family) && b_row * problem->k <= mf_small_b_bytes() &&
            (problem->m <= family->tile_rows[family->tile_vectors - 1] ||
-            problem->k * family->panel * family->size <= B_BYTES);
+            3 * problem->k * strip <= 2 * mf_machine_get()->l1_bytes);
 }
 
 static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {

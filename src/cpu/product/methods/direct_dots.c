@@ -41,5 +41,6 @@ const mf_method mf_method_direct_dots = {
     .name = "direct-dots",
     .accepts = accepts,
     .whole_matrices = true,
+    .cycles = mf_dot_cycles,
     .run = run,
 };

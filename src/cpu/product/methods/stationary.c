@@ -17,11 +17,13 @@ static bool accepts(const mf_problem *problem, const mf_schedule *schedule) {
 }
 
 /* A band's rows of a stay in L1, and so do its sums if they wait for the epilogue. A band of out
- * that is written in several strips need only stay in L2. */
+ * that is written in several strips need only stay in L2. With none of those, there is one band. */
 static int64_t band_rows(const mf_problem *problem, const mf_schedule *schedule) {
     const mf_family *family = schedule->family;
     const mf_partition *partition = &schedule->partition;
     const mf_operand *a = &problem->operands[problem->left];
+    if (!partition->copy_a && !partition->buffered && problem->n <= family->panel)
+        return partition->rows;
     int64_t row = mf_words_row(family, problem->k);
     if (partition->buffered)
         row = mf_max(row, 2 * partition->sums_row);
