@@ -247,6 +247,27 @@ static void test_in_reproducible_mode_a_row_does_not_depend_on_the_others(void *
     check_families(16, reproducible_rows_stand_alone);
 }
 
+/* Methods for small matrices sum k in one go, so must leave those with several blocks of it. */
+static void test_thin_and_deep_rows_are_summed_in_blocks(mf_dtype dtype, mf_context *context) {
+    static const int64_t depths[] = {512, 513, 700, 1025, 2000};
+    context->reproducible = true;
+    for (int i = 0; i < MF_COUNT(depths); i++) {
+        for (int64_t n = 1; n <= 5; n += 2) {
+            mf_tensor a = random_dense(dtype, MF_SHAPE(40, depths[i]));
+            mf_tensor b = random_dense(dtype, MF_SHAPE(depths[i], n));
+            mf_tensor all = full(MF_F32, MF_SHAPE(40, n), 0);
+            assert_ok(mf_mm(context, &all, &a, &b));
+            for (int64_t count = 1; count <= 5; count++) {
+                mf_tensor some = mf_slice(&a, 0, 0, count, 1);
+                mf_tensor expected = mf_slice(&all, 0, 0, count, 1);
+                mf_tensor part = full(MF_F32, 2, expected.sizes, 1);
+                assert_ok(mf_mm(context, &part, &some, &b));
+                assert_same_bits(&part, &expected);
+            }
+        }
+    }
+}
+
 static void ignores_layout_and_set(const void *family) {
     product_case c = draw(family, CASE_F32_OR_F64);
     c.context.reproducible = true;
@@ -393,6 +414,7 @@ int main(void) {
         TYPED_TEST(test_the_size_of_a_weight_does_not_matter, WEIGHT_TYPES),
         TYPED_TEST(test_a_narrow_weight_by_input_treats_all_rows_alike, HALF_TYPES),
         TEST(test_in_reproducible_mode_a_row_does_not_depend_on_the_others),
+        TYPED_TEST(test_thin_and_deep_rows_are_summed_in_blocks, F32_OR_NARROWER),
         TEST(test_in_reproducible_mode_layout_and_instruction_set_do_not_matter),
         TEST(test_a_plan_gives_the_bits_of_mf_product),
         TEST(test_a_plan_refuses_a_weight_of_the_other_layout),

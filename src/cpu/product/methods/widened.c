@@ -17,9 +17,8 @@ static int64_t matrix_bytes(const mf_problem *problem, const mf_family *family) 
 
 bool mf_sum_widened(mf_problem *problem, mf_schedule *schedule, bool reproducible) {
     const mf_family *family = schedule->family;
-    if (problem->packed.isa || problem->terms != 1 || !problem->k ||
-        (problem->m | problem->n | problem->k) >= ROOM_BYTES ||
-        matrix_bytes(problem, family) > ROOM_BYTES)
+    if (problem->packed.isa || problem->terms != 1 || !problem->k || problem->k > MF_CHAIN_BLOCK ||
+        (problem->m | problem->n) >= ROOM_BYTES || matrix_bytes(problem, family) > ROOM_BYTES)
         return false;
     /* Other methods' tiles add a bias in registers, which only a batch of the smallest makes up
      * for. */
