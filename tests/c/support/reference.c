@@ -210,7 +210,7 @@ static bool multiply(const product_case *c, complex_estimate *t, double unit) {
     if (is_in(f.a.dtype, INTEGER_TYPES)) {
         const uint64_t *sums = multiply_integers(&f);
         for (int64_t i = 0; i < count; i++)
-            t[i].re = rounded((estimate){(int32_t)sums[i], 0}, 1, unit);
+            t[i].re = rounded((estimate){(double)(int64_t)sums[i], 0}, 1, unit);
     } else {
         multiply_floats(c, &f, t, unit);
     }
