@@ -68,7 +68,6 @@ MF_INLINE vector axpy_pad(vector value, vector_mask mask) {
 
 MF_INLINE void axpy_strip(mf_dtype stored, axpy_size size, axpy_work *work, int64_t column) {
     bool whole = size.vectors == TILE_VECTORS;
-    vector_mask mask = vector_first(size.count);
     vector right[AXPY_STEPS][TILE_VECTORS];
     const char *b = work->b + column * element_bytes(stored);
     MF_UNROLL
@@ -79,7 +78,8 @@ MF_INLINE void axpy_strip(mf_dtype stored, axpy_size size, axpy_work *work, int6
             right[s][v] = load_step(stored, b + v * LANES * element_bytes(stored), work->b_row,
                                     size.steps > 1 ? WORD_ELEMENTS : size.depth, size.count);
             work->least = least_with(work->least, right[s][v]);
-            if (size.ragged && !VECTOR_QUIET_SUMS) right[s][v] = axpy_pad(right[s][v], mask);
+            if (size.ragged && !VECTOR_QUIET_SUMS)
+                right[s][v] = axpy_pad(right[s][v], vector_first(size.count));
         }
     }
     const char *a = work->a;
