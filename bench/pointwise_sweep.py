@@ -129,6 +129,9 @@ class Draw(random.Random):
         if self.one_in(2):
             return self.operand(dtype, first.shape)
         kept = first.shape[self.randint(0, len(first.shape)) if self.one_in(2) else 0 :]
+        if dtype.is_complex and not first.dtype.is_complex:
+            # With no axes it would promote f16 to complex32, which matfuse lacks.
+            kept = kept or (1,)
         return self.operand(dtype, tuple(self.choice((1, size)) for size in kept))
 
     def out(self, first: Operand) -> Operand | None:
