@@ -11,7 +11,9 @@ typedef void mf_batch_run(const mf_problem *problem, const mf_schedule *schedule
 void mf_run_batch(const mf_context *context, const mf_problem *problem, const mf_schedule *schedule,
                   char *const data[], mf_batch_run *run);
 
-MF_INLINE void mf_next_matrix(const mf_problem *problem, char *origins[]) {
+/* Moves `origins` along the last batch axis. */
+MF_INLINE void mf_skip_matrices(const mf_problem *problem, char *origins[], int64_t count) {
     int axis = problem->batch_rank - 1;
-    for (int i = 0; i < problem->operand_count; i++) origins[i] += problem->operands[i].batch[axis];
+    for (int i = 0; i < problem->operand_count; i++)
+        origins[i] += count * problem->operands[i].batch[axis];
 }

@@ -157,8 +157,7 @@ static void run_matrices(const mf_problem *problem, const mf_schedule *schedule,
         multiply(run, &across);
         count -= run.count;
         if (!count) return;
-        for (int i = 0; i < problem->operand_count; i++)
-            origins[i] += run.count * across.operands[i].column;
+        mf_skip_matrices(problem, origins, run.count);
     }
 }
 

@@ -156,7 +156,7 @@ static void run_matrices(const mf_problem *problem, const mf_schedule *schedule,
     uintptr_t ahead = (uintptr_t)mf_tuning_get()->matrices_ahead;
     mf_upcoming later;
     mf_upcoming *upcoming = direct->fetches ? &later : NULL;
-    for (;; mf_next_matrix(problem, origins)) {
+    for (;; mf_skip_matrices(problem, origins, 1)) {
         for (int i = 0; upcoming && i < MF_UPCOMING; i++) {
             later.pace[i] = direct->paces[i];
             later.next[i] =

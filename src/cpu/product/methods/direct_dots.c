@@ -22,7 +22,7 @@ static void run_matrix(const mf_problem *problem, const mf_schedule *schedule,
 
 static void run_matrices(const mf_problem *problem, const mf_schedule *schedule, char *origins[],
                          int64_t count) {
-    for (;; mf_next_matrix(problem, origins)) {
+    for (;; mf_skip_matrices(problem, origins, 1)) {
         run_matrix(problem, schedule, origins);
         if (--count == 0) return;
     }

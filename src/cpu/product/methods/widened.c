@@ -110,7 +110,7 @@ static void finish(const mf_problem *problem, const mf_schedule *schedule, char 
     char *own[MF_MAX_OPERANDS];
     memcpy(own, origins, (size_t)problem->operand_count * sizeof *own);
     region = (mf_region){own, 0, problem->m, 0, problem->n};
-    for (;; mf_next_matrix(problem, own), sums.data += problem->m * sums.row) {
+    for (;; mf_skip_matrices(problem, own, 1), sums.data += problem->m * sums.row) {
         mf_finish_region(problem, schedule->set, 0, &region, &sums, gathered);
         if (--count == 0) return;
     }
@@ -148,8 +148,7 @@ static void run_matrices(const mf_problem *problem, const mf_schedule *schedule,
         multiply(problem, schedule, origins, taken);
         count -= taken;
         if (!count) return;
-        for (int i = 0; i < problem->operand_count; i++)
-            origins[i] += taken * problem->operands[i].batch[problem->batch_rank - 1];
+        mf_skip_matrices(problem, origins, taken);
     }
 }
 
