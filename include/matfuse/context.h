@@ -69,8 +69,8 @@ struct mf_context {
 };
 
 /* Sets the process's default thread count, from 1 to MF_MAX_THREADS. 0 restores the first default:
- * MATFUSE_NUM_THREADS, or else the smallest of OMP_NUM_THREADS, the affinity mask's size and the
- * cgroup's quota. */
+ * MATFUSE_NUM_THREADS, or else OMP_NUM_THREADS, or else one for each physical core. Those last two
+ * are held to the affinity mask and the cgroup's quota. */
 MF_API mf_status mf_set_num_threads(int threads);
 
 /* The process's default thread count. */
@@ -81,7 +81,18 @@ MF_API int mf_get_num_threads(void);
  * call it at any time. It leaves what came from a context's allocator. */
 MF_API void mf_trim_memory(void);
 
-/* The machine, as the library sees it. The strings last as long as the library is loaded. */
+/* Cores of about one speed, such as the P or the E cores of a hybrid processor. */
+typedef struct mf_core_kind {
+    int32_t cores;    /* physical ones in the affinity mask */
+    float speed;      /* of one, as a fraction of the fastest kind's */
+    int64_t l1_bytes; /* each of its data caches, whole, or 0 if Linux reports none */
+    int64_t l2_bytes;
+    int64_t l3_bytes;
+    int32_t l2_cores; /* physical cores that share one L2, in the mask or not */
+    uint64_t reserved[3];
+} mf_core_kind;
+
+/* The machine, as the library sees it. Its pointers last as long as the library is loaded. */
 typedef struct mf_info {
     const char *cpu;      /* the processor's name */
     const char *features; /* those that the kernels can use, with spaces between */
@@ -90,9 +101,14 @@ typedef struct mf_info {
     int32_t threads;      /* the most that a call would use */
     int32_t affinity;     /* CPUs in the affinity mask */
     int32_t quota;        /* whole CPUs that the cgroup allows, or 0 if it sets no limit */
-    int64_t l1_bytes;     /* a core's data caches */
+    int64_t l1_bytes;     /* the data caches that one thread's blocks are sized for */
     int64_t l2_bytes;
-    uint64_t reserved[8];
+    int32_t cores;       /* physical cores in the affinity mask */
+    int32_t last_caches; /* the last-level caches that those cores share */
+    int32_t nodes;       /* the NUMA nodes that they are in */
+    int32_t kind_count;
+    const mf_core_kind *kinds; /* the fastest first */
+    uint64_t reserved[5];
 } mf_info;
 
 /* Describes how calls with this context would run. */

@@ -20,6 +20,11 @@ mf_status mf_get_info(const mf_context *context, mf_info *info) {
         .quota = machine->quota,
         .l1_bytes = machine->l1_bytes,
         .l2_bytes = machine->l2_bytes,
+        .cores = machine->topology.cores,
+        .last_caches = machine->topology.last_caches,
+        .nodes = machine->topology.nodes,
+        .kind_count = machine->topology.kind_count,
+        .kinds = machine->topology.kinds,
     };
     return MF_OK;
 }

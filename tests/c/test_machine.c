@@ -1,10 +1,11 @@
 /* What the library learns from cgroups, the affinity mask, the environment and the processor. */
-#include "cpu/platform/linux.h"
 #include "cpu/platform/machine.h"
+#include "cpu/platform/quota.h"
 #include "kernels/features.h"
+#include "support/topologies.h"
 
-#include <ftw.h>
 #include <limits.h>
+#include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -12,13 +13,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cmocka.h>
 
 /* An empty folder for each test, which stands for the root of the file system. */
-static char root[PATH_MAX / 2];
+static char *root;
 static cpu_set_t first_mask;
 
 static int set_up(void **state) {
@@ -27,36 +27,17 @@ static int set_up(void **state) {
     unsetenv("MATFUSE_NUM_THREADS");
     unsetenv("MATFUSE_ISA");
     unsetenv("MATFUSE_VERBOSE");
-    const char *temporary = getenv("TMPDIR");
-    (void)snprintf(root, sizeof root, "%s/matfuse-XXXXXX", temporary ? temporary : P_tmpdir);
-    return mkdtemp(root) ? sched_getaffinity(0, sizeof first_mask, &first_mask) : -1;
-}
-
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place) {
-    (void)status, (void)type, (void)place;
-    return remove(path);
+    root = make_root();
+    return sched_getaffinity(0, sizeof first_mask, &first_mask);
 }
 
 static int tear_down(void **state) {
     (void)state;
-    if (sched_setaffinity(0, sizeof first_mask, &first_mask) != 0) return -1;
-    return nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    remove_root(root);
+    return sched_setaffinity(0, sizeof first_mask, &first_mask);
 }
 
-/* Writes a file under the root, and makes its folders. */
-static void put(const char *name, const char *text) {
-    char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s/%s", root, name);
-    for (char *slash = strchr(path + strlen(root), '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, S_IRWXU);
-        *slash = '/';
-    }
-    FILE *file = fopen(path, "w");
-    assert_non_null(file);
-    assert_true(fputs(text, file) >= 0);
-    assert_int_equal(fclose(file), 0);
-}
+static void put(const char *name, const char *text) { put_file(root, text, "%s", name); }
 
 static mf_machine detect(void) {
     mf_machine machine;

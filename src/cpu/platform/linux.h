@@ -1,19 +1,17 @@
 /* The calls that only Linux has. None fails: if the system refuses, each has a safe result. */
 #pragma once
 
+#include "cpu/platform/places.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 
-/* How many CPUs the process may run on, at least 1. Each thread has an affinity mask of its own,
+/* The CPUs that the process may run on, at least 1. Each thread has an affinity mask of its own,
  * so this joins the caller's with the main thread's: one pinned thread does not speak for all.
  * Where OpenMP has pinned the main thread to one of its places, the others count too. */
-int mf_affinity_count(void);
-
-/* The whole CPUs that the process's cgroups allow, at least 1, or 0 if they set no limit. `root`
- * goes in front of every path that is read, and is "" outside tests. */
-int mf_cgroup_quota(const char *root);
+void mf_allowed_cpus(mf_cpu_mask mask);
 
 #if defined(__aarch64__)
 /* Whether every core has the dot product of bytes. */

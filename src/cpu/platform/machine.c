@@ -2,6 +2,7 @@
 
 #include "core/environment.h"
 #include "cpu/platform/linux.h"
+#include "cpu/platform/quota.h"
 #include "kernels/features.h"
 
 #include <pthread.h>
@@ -59,7 +60,8 @@ static void detect_name(mf_machine *machine) {
         (void)snprintf(machine->cpu, sizeof machine->cpu, "unknown");
 }
 
-/* Reads a leaf that lists the caches, one in each subleaf. Returns whether it had any. */
+/* Reads a leaf that lists the caches, one in each subleaf. Returns whether it had any. The sizes
+ * stand only where Linux reports none, as in a sandbox. */
 static bool detect_caches(mf_machine *machine, uint32_t leaf) {
     enum { END_OF_LIST = 0, INSTRUCTION_CACHE = 2, MOST_CACHES = 8 };
     uint32_t index = 0;
@@ -82,13 +84,18 @@ static bool detect_caches(mf_machine *machine, uint32_t leaf) {
 static void detect_processor(mf_machine *machine) {
     const uint32_t intel_caches = 4;
     const uint32_t amd_caches = 0x8000001d;
+    const uint32_t hybrid = 1 << 15;
     registers name = ask_cpuid(0, 0);
     const uint32_t maker[] = {name.ebx, name.edx, name.ecx, 0};
     uint32_t version = ask_cpuid(1, 0).eax;
     machine->tuning = mf_find_tuning((char *)maker, (version >> 8 & 0xf) + (version >> 20 & 0xff));
     machine->features = detect_features(machine->tuning.fast_bf16);
     detect_name(machine);
-    if (!detect_caches(machine, intel_caches)) detect_caches(machine, amd_caches);
+    /* On a hybrid, the answer would depend on the core that asks. No E core has less than this. */
+    if (has_all(ask_cpuid(7, 0).edx, hybrid))
+        machine->l2_bytes = 512 << 10;
+    else if (!detect_caches(machine, intel_caches))
+        detect_caches(machine, amd_caches);
 }
 
 #else
@@ -141,6 +148,13 @@ static void read_threads(mf_machine *machine, const char *name) {
         machine->threads = (int)threads;
 }
 
+/* As many of these threads as the process has CPUs and quota for. */
+static int within_limits(const mf_machine *machine, long threads) {
+    if (threads > machine->affinity) threads = machine->affinity;
+    if (threads > machine->quota && machine->quota > 0) threads = machine->quota;
+    return threads < MF_MAX_THREADS ? (int)threads : MF_MAX_THREADS;
+}
+
 /* The first of a list is for the outermost level. The variable is not ours, so a bad value is no
  * error, and one that was meant for a larger machine starts no more threads than there are CPUs. */
 static void read_openmp_threads(mf_machine *machine) {
@@ -149,8 +163,7 @@ static void read_openmp_threads(mf_machine *machine) {
     char *end = NULL;
     long threads = strtol(text, &end, 10);
     end += strspn(end, " \t");
-    if ((!*end || *end == ',') && threads >= 1 && threads < machine->threads)
-        machine->threads = (int)threads;
+    if ((!*end || *end == ',') && threads >= 1) machine->threads = within_limits(machine, threads);
 }
 
 /* Which of `choices` the variable names, or else 0. Each lists its words, and NULL ends them. */
@@ -181,17 +194,45 @@ static void read_environment(mf_machine *machine) {
     machine->plain_cublas = read_switch(machine, "MATFUSE_DISABLE_CUBLASLT");
 }
 
-void mf_machine_detect(mf_machine *machine, const char *root) {
-    /* Blocks sized for too small a cache lose little, and for too large a one, much. */
-    *machine = (mf_machine){.l1_bytes = 32 << 10, .l2_bytes = 256 << 10};
+/* Blocks sized for too small a cache lose little, and for too large a one, much. So these are the
+ * sizes where none is known, and any thread is planned for as if it had the poorest kind of core.
+ */
+enum { CAUTIOUS_L1 = 32 << 10, CAUTIOUS_L2 = 256 << 10 };
+
+static void take_reported_caches(mf_machine *machine) {
+    int64_t l1 = INT64_MAX;
+    int64_t l2 = INT64_MAX;
+    for (int i = 0; i < machine->topology.kind_count; i++) {
+        const mf_core_kind *kind = &machine->topology.kinds[i];
+        /* A hypervisor may say that all its CPUs share one L2, so a share has a floor. */
+        int64_t share = kind->l2_bytes / kind->l2_cores;
+        if (share < CAUTIOUS_L2)
+            share = kind->l2_bytes < CAUTIOUS_L2 ? kind->l2_bytes : CAUTIOUS_L2;
+        if (kind->l1_bytes > 0 && kind->l1_bytes < l1) l1 = kind->l1_bytes;
+        if (share > 0 && share < l2) l2 = share;
+    }
+    if (l1 < INT64_MAX) machine->l1_bytes = l1;
+    if (l2 < INT64_MAX) machine->l2_bytes = l2;
+}
+
+void mf_machine_detect_on(mf_machine *machine, const char *root, const mf_cpu_mask allowed) {
+    *machine = (mf_machine){.l1_bytes = CAUTIOUS_L1, .l2_bytes = CAUTIOUS_L2};
     detect_processor(machine);
     name_features(machine);
+    mf_topology_detect(&machine->topology, root, allowed);
+    take_reported_caches(machine);
 
-    machine->affinity = mf_affinity_count();
+    machine->affinity = CPU_COUNT_S(sizeof(mf_cpu_mask), allowed);
     machine->quota = mf_cgroup_quota(root);
-    machine->threads = machine->affinity < MF_MAX_THREADS ? machine->affinity : MF_MAX_THREADS;
-    if (machine->quota > 0 && machine->quota < machine->threads) machine->threads = machine->quota;
+    /* Hyperthreads share their core's multipliers and caches. */
+    machine->threads = within_limits(machine, machine->topology.cores);
     read_environment(machine);
+}
+
+void mf_machine_detect(mf_machine *machine, const char *root) {
+    mf_cpu_mask allowed;
+    mf_allowed_cpus(allowed);
+    mf_machine_detect_on(machine, root, allowed);
 }
 
 _Atomic(const mf_machine *) mf_machine_known;

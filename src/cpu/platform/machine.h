@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/compiler.h"
+#include "cpu/platform/topology.h"
 #include "cpu/platform/tuning.h"
 #include "matfuse.h"
 
@@ -9,11 +10,11 @@
 
 typedef struct mf_machine {
     uint32_t features; /* MF_FEATURE_ bits that both the CPU and the system support */
-    int64_t l1_bytes;  /* a core's data caches; a cautious guess if unknown */
+    int64_t l1_bytes;  /* the least that any core has of each cache; a guess if unknown */
     int64_t l2_bytes;
     int affinity;
     int quota;         /* 0 if there is none */
-    int threads;       /* what a variable asks for, or affinity and quota allow */
+    int threads;       /* what a variable asks for, or one for each core, within the quota */
     mf_isa isa;        /* the cap that MATFUSE_ISA sets, or MF_ISA_BEST */
     bool verbose;      /* MATFUSE_VERBOSE */
     bool plain_cublas; /* MATFUSE_DISABLE_CUBLASLT */
@@ -22,10 +23,14 @@ typedef struct mf_machine {
     char cpu[64];           /* the processor's name */
     char feature_names[96]; /* `features` in words */
     char fault_text[160];   /* where `fault` points */
+    mf_topology topology;
 } mf_machine;
 
 /* Looks afresh. `root` is as for mf_cgroup_quota. */
 void mf_machine_detect(mf_machine *machine, const char *root);
+
+/* The same, for a process that may run on the CPUs in `allowed`, which has at least one. */
+void mf_machine_detect_on(mf_machine *machine, const char *root, const mf_cpu_mask allowed);
 
 /* The two halves of mf_machine_get. */
 extern MF_HIDDEN _Atomic(const mf_machine *) mf_machine_known;
