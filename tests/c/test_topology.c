@@ -221,8 +221,8 @@ static void test_a_share_of_l2_has_a_floor(void **state) {
 
 static void test_too_many_caches_are_merged_within_their_nodes(void **state) {
     (void)state;
-    mf_machine machine =
-        detect(&(made_up){.runs = {{288}}, .l3_kib = 4096, .l3_cores = 4, .node_cores = 144});
+    mf_machine machine = detect(
+        &(made_up){.runs = {{.cores = 288}}, .l3_kib = 4096, .l3_cores = 4, .node_cores = 144});
     assert_clusters(machine, "18 x 8/8 at 1024 in 0, 18 x 8/8 at 1024 in 1");
     assert_int_equal(machine.topology.last_caches, 72);
     assert_int_equal(machine.threads, MF_MAX_THREADS);
@@ -230,7 +230,7 @@ static void test_too_many_caches_are_merged_within_their_nodes(void **state) {
 
 static void test_too_many_nodes_are_merged(void **state) {
     (void)state;
-    mf_machine machine = detect(&(made_up){.runs = {{66}}, .node_cores = 1});
+    mf_machine machine = detect(&(made_up){.runs = {{.cores = 66}}, .node_cores = 1});
     assert_consistent(&machine.topology);
     assert_int_equal(machine.topology.nodes, 66);
     for (int cpu = 0; cpu < 66; cpu++) assert_int_equal(machine.topology.cluster_of[cpu], cpu / 2);

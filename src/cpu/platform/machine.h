@@ -9,9 +9,9 @@
 #include <stdatomic.h>
 
 typedef struct mf_machine {
-    uint32_t features; /* MF_FEATURE_ bits that both the CPU and the system support */
-    int64_t l1_bytes;  /* the least that any core has of each cache; a guess if unknown */
+    int64_t l1_bytes; /* the least that any core has of each cache; a guess if unknown */
     int64_t l2_bytes;
+    uint32_t features; /* MF_FEATURE_ bits that both the CPU and the system support */
     int affinity;
     int quota;         /* 0 if there is none */
     int threads;       /* what a variable asks for, or one for each core, within the quota */

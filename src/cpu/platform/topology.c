@@ -176,33 +176,35 @@ static int find_last_caches(survey *found) {
 }
 
 /* A kind is the fastest core that is left, and those with at least `tenths` of its speed. Returns
- * whether there was room for every kind. */
-static bool sort_into_kinds(survey *found, int tenths, mf_topology *topology) {
+ * how many kinds that makes. */
+static int sort_into_kinds(survey *found, int tenths) {
     core *end = found->cores + found->count;
-    int means[MF_MAX_KINDS];
     int limit = INT_MAX; /* cores of this speed or more have their kind */
     for (int kind = 0;; kind++) {
         int fastest = 0;
-        for (const core *each = found->cores; each < end; each++)
-            if (each->speed < limit && each->speed > fastest) fastest = each->speed;
-        if (fastest == 0) return true;
-        if (kind == MF_MAX_KINDS) return false;
-
-        int slowest = fastest * tenths / 10;
-        int cores = 0;
-        int total = 0;
         for (core *each = found->cores; each < end; each++) {
-            if (each->speed >= limit || each->speed < slowest) continue;
+            if (each->speed >= limit) continue;
             each->kind = (int8_t)kind;
-            total += each->speed;
-            cores++;
+            if (each->speed > fastest) fastest = each->speed;
         }
-        limit = slowest;
-        means[kind] = total / (cores > 0 ? cores : 1);
-        topology->speeds[kind] = means[kind] * MF_FULL_SPEED / means[0];
-        topology->kinds[kind] =
-            (mf_core_kind){.cores = cores, .speed = (float)topology->speeds[kind] / MF_FULL_SPEED};
-        topology->kind_count = kind + 1;
+        if (fastest == 0) return kind;
+        limit = fastest * tenths / 10;
+    }
+}
+
+/* A kind's speed is the mean of its cores', over that of the fastest kind. */
+static void rate_kinds(const survey *found, mf_topology *topology) {
+    mf_core_kind *kinds = topology->kinds;
+    int64_t totals[MF_MAX_KINDS] = {0};
+    const core *each = found->cores;
+    do {
+        kinds[each->kind].cores++;
+        totals[each->kind] += each->speed;
+    } while (++each < found->cores + found->count);
+    for (int i = 0; i < topology->kind_count; i++) {
+        topology->speeds[i] =
+            (int)(totals[i] * kinds[0].cores * MF_FULL_SPEED / (totals[0] * kinds[i].cores));
+        kinds[i].speed = (float)topology->speeds[i] / MF_FULL_SPEED;
     }
 }
 
@@ -270,7 +272,10 @@ void mf_topology_detect(mf_topology *topology, const char *root, const mf_cpu_ma
     topology->last_caches = find_last_caches(&found);
 
     /* Like cores differ by up to a tenth in their highest clock rates. */
-    for (int tenths = 9; !sort_into_kinds(&found, tenths, topology);) tenths--;
+    int tenths = 9;
+    do topology->kind_count = sort_into_kinds(&found, tenths--);
+    while (topology->kind_count > MF_MAX_KINDS);
+    rate_kinds(&found, topology);
     for (int kind = 0; kind < topology->kind_count; kind++)
         measure_caches(&found, kind, &topology->kinds[kind]);
 

@@ -31,7 +31,7 @@ const made_up topologies[TOPOLOGY_COUNT] = {
                            .l3_kib = 32 << 10,
                            .l3_cores = 64,
                            .node_cores = 64},
-    [TOPOLOGY_CONTAINER] = {"container", {{64}}, .quota = 16, .hidden = true},
+    [TOPOLOGY_CONTAINER] = {"container", {{.cores = 64}}, .quota = 16, .hidden = true},
 };
 
 const char *topology_name(int topology) { return topologies[topology].name; }
