@@ -30,7 +30,18 @@ SYSTEM_HEADERS = ("stdbool.h", "stddef.h", "stdint.h")
 AST = ("-fsyntax-only", "-Xclang", "-ast-dump=json")
 
 # Users are given these and never make one, so their constructors are private.
-RESULTS = {"Explanation", "Info", "Input", "Model", "Node", "PackedWeight", "Part", "Size", "Value"}
+RESULTS = {
+    "CoreKind",
+    "Explanation",
+    "Info",
+    "Input",
+    "Model",
+    "Node",
+    "PackedWeight",
+    "Part",
+    "Size",
+    "Value",
+}
 # Python adds other special names to a class, and which ones depends on its version.
 SPECIAL = re.compile(
     r"__([ri]?(add|sub|mul|matmul|truediv|floordiv|mod|pow|and|or|xor)|neg|pos|abs|invert"

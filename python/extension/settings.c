@@ -48,6 +48,27 @@ static PyObject *set_allow_narrow_sums(PyObject *Py_UNUSED(module), PyObject *va
     return set_flag(&settings.allow_narrow_sums, value);
 }
 
+static PyObject *list_kinds(const mf_info *found) {
+    PyObject *kinds = PyTuple_New(found->kind_count);
+    for (int i = 0; kinds && i < found->kind_count; i++) {
+        const mf_core_kind *kind = &found->kinds[i];
+        /* clang-format off */
+        PyObject *fields = Py_BuildValue("{si sd sL sL sL si}",
+                                         "cores", kind->cores,
+                                         "speed", (double)kind->speed,
+                                         "l1_bytes", (long long)kind->l1_bytes,
+                                         "l2_bytes", (long long)kind->l2_bytes,
+                                         "l3_bytes", (long long)kind->l3_bytes,
+                                         "l2_cores", kind->l2_cores);
+        /* clang-format on */
+        if (fields)
+            PyTuple_SET_ITEM(kinds, i, fields);
+        else
+            Py_CLEAR(kinds);
+    }
+    return kinds;
+}
+
 static PyObject *info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     mf_info found = {0};
     mf_status status = mf_get_info(&settings, &found);
@@ -56,7 +77,7 @@ static PyObject *info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
         return NULL;
     }
     /* clang-format off */
-    return Py_BuildValue("{ss ss ss ss si si si sL sL sO sO sO sO}",
+    return Py_BuildValue("{ss ss ss ss si si si sL sL si si si sN sO sO sO sO}",
                          "version", mf_version(),
                          "cpu", found.cpu,
                          "features", found.features,
@@ -66,6 +87,10 @@ static PyObject *info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
                          "quota", found.quota,
                          "l1_bytes", (long long)found.l1_bytes,
                          "l2_bytes", (long long)found.l2_bytes,
+                         "cores", found.cores,
+                         "last_caches", found.last_caches,
+                         "nodes", found.nodes,
+                         "kinds", list_kinds(&found),
                          "reproducible", settings.reproducible ? Py_True : Py_False,
                          "flush_denormal", settings.flush_denormal ? Py_True : Py_False,
                          "allow_tf32", settings.allow_tf32 ? Py_True : Py_False,
@@ -77,8 +102,9 @@ PyMethodDef settings_functions[] = {
     {"set_num_threads", set_num_threads, METH_O,
      "set_num_threads($module, n, /)\n--\n\n"
      "Set the most threads that a call uses.\n\n"
-     "0 restores the default: MATFUSE_NUM_THREADS, or else the smallest of\n"
-     "OMP_NUM_THREADS, the affinity mask and the cgroup's quota."},
+     "0 restores the default: MATFUSE_NUM_THREADS, or else OMP_NUM_THREADS, or\n"
+     "else one for each physical core. Those last two are held to the affinity mask\n"
+     "and the cgroup's quota."},
     {"get_num_threads", get_num_threads, METH_NOARGS,
      "get_num_threads($module, /)\n--\n\n"
      "The most threads that a call uses."},

@@ -9,7 +9,7 @@ or values raise ValueError, bad types raise TypeError, and a refused call leaves
 """
 
 from matfuse import _threadpoolctl
-from matfuse._info import Info, info
+from matfuse._info import CoreKind, Info, info
 from matfuse._native import (
     PackedWeight,
     __version__,
@@ -95,6 +95,7 @@ from matfuse.graph import Graph, Weight
 _threadpoolctl.register()
 
 __all__ = [
+    "CoreKind",
     "Graph",
     "Info",
     "PackedWeight",

@@ -63,13 +63,32 @@ def parse_shape(text: str) -> Shape:
     return Shape(*sizes) if len(sizes) == 4 else Shape(1, *sizes)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def cache_size(size: int) -> str:
+    return f"{size >> 10} KiB" if size < 1 << 20 else f"{size / (1 << 20):g} MiB"
+
+
+def describe_kind(kind: mf.CoreKind) -> str:
+    sharers = f" for every {kind.l2_cores} cores" if kind.l2_cores > 1 else ""
+    levels = (("L1", kind.l1_bytes, ""), ("L2", kind.l2_bytes, sharers), ("L3", kind.l3_bytes, ""))
+    caches = ", ".join(f"{name} {cache_size(size)}{note}" for name, size, note in levels if size)
+    return f"{counted(kind.cores, 'core')} at speed {kind.speed:.2f}: {caches or 'caches unknown'}"
+
+
 def run_info(_: argparse.Namespace) -> int:
     info = mf.info()
     quota = f"a cgroup quota of {info.quota}" if info.quota else "no cgroup quota"
     print(f"matfuse   {mf.__version__}")
     print(f"CPU       {info.cpu}")
     print(f"features  {info.features or 'none'}")
-    print(f"caches    L1 {info.l1_bytes >> 10} KiB, L2 {info.l2_bytes >> 10} KiB")
+    caches, nodes = counted(info.last_caches, "last-level cache"), counted(info.nodes, "NUMA node")
+    print(f"cores     {info.cores} physical, on {caches}, in {nodes}")
+    for kind in info.kinds:
+        print(f"kind      {describe_kind(kind)}")
+    print(f"caches    L1 {cache_size(info.l1_bytes)}, L2 {cache_size(info.l2_bytes)} for a thread")
     print(f"kernels   {info.kernels}")
     print(f"threads   {info.threads} ({info.affinity} CPUs in the affinity mask, {quota})")
     return 0

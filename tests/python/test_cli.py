@@ -1,5 +1,6 @@
 """The `matfuse` command, run as a user runs it."""
 
+import dataclasses
 import os
 import pty
 import re
@@ -49,6 +50,25 @@ def test_info_describes_the_machine():
     assert lines["CPU"] == mf.info().cpu
     assert lines["kernels"] == mf.info().kernels
     assert f"{len(os.sched_getaffinity(0))} CPUs" in lines["threads"]
+
+
+def test_info_shows_each_kind_of_core(monkeypatch, capsys):
+    kinds = (
+        mf.CoreKind(8, 1.0, 48 << 10, 1280 << 10, 30 << 20, l2_cores=1),
+        mf.CoreKind(4, 378 / 1024, 32 << 10, 2 << 20, 0, l2_cores=4),
+        mf.CoreKind(1, 0.25, 0, 0, 0, l2_cores=1),
+    )
+    sizes = {"l1_bytes": 32 << 10, "l2_bytes": 512 << 10}
+    hybrid = dataclasses.replace(mf.info(), cores=13, last_caches=2, nodes=1, kinds=kinds, **sizes)
+    monkeypatch.setattr(mf, "info", lambda: hybrid)
+    assert cli.main(["info"]) == 0
+    assert capsys.readouterr().out.splitlines()[3:8] == [
+        "cores     13 physical, on 2 last-level caches, in 1 NUMA node",
+        "kind      8 cores at speed 1.00: L1 48 KiB, L2 1.25 MiB, L3 30 MiB",
+        "kind      4 cores at speed 0.37: L1 32 KiB, L2 2 MiB for every 4 cores",
+        "kind      1 core at speed 0.25: caches unknown",
+        "caches    L1 32 KiB, L2 512 KiB for a thread",
+    ]
 
 
 def test_info_follows_the_environment():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,6 +36,20 @@ def test_info_follows_the_settings():
     assert mf.info().flush_denormal
     mf.set_num_threads(0)
     assert mf.get_num_threads() == default.threads
+
+
+def test_the_default_is_one_thread_for_each_physical_core():
+    def siblings(cpu):
+        file = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        return file.read_text() if file.exists() else cpu
+
+    cores = len({siblings(cpu) for cpu in os.sched_getaffinity(0)})
+    info = mf.info()
+    assert info.cores == sum(kind.cores for kind in info.kinds) == cores
+    assert info.kinds[0].speed == 1
+    script = "import matfuse as mf; print(mf.get_num_threads())"
+    threads = int(run_python(script, OMP_NUM_THREADS="", MATFUSE_NUM_THREADS=""))
+    assert threads == min(cores, info.quota or cores, 256)
 
 
 @pytest.mark.parametrize("count", [-1, 257, 2**32 + 1, 10**30, 2.0, "2", None])

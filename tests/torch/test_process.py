@@ -61,7 +61,7 @@ mf.mm(torch.ones(256, 256), torch.ones(256, 256))
 tasks = pathlib.Path("/proc/self/task").iterdir()
 (worker,) = [int(task.name) for task in tasks if (task / "comm").read_text() == "matfuse\\n"]
 masks = [sorted(os.sched_getaffinity(thread)) for thread in (0, worker)]
-print(json.dumps([threads, mf.info().quota, *masks]))
+print(json.dumps([threads, mf.info().affinity, mf.info().cores, mf.info().quota, *masks]))
 """
 
 
@@ -82,9 +82,10 @@ def test_a_model_holds_one_stretchs_buffers_and_only_while_it_needs_them():
 @pytest.mark.parametrize("count", [2, 1])
 def test_a_main_thread_that_openmp_pinned_is_not_the_process(count):
     cpus = sorted(os.sched_getaffinity(0))[-count:]
-    threads, quota, main, worker = run_python(
+    threads, affinity, cores, quota, main, worker = run_python(
         THREADS, str(cpus), OMP_PROC_BIND="close", OMP_PLACES="threads"
     )
     assert len(main) == 1
     assert worker == cpus
-    assert threads == min(len(cpus), quota or count)
+    assert affinity == len(cpus)
+    assert threads == min(cores, quota or count)
