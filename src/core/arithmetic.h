@@ -31,6 +31,12 @@ static inline int64_t mf_part_start(int64_t total, int64_t parts, int64_t index)
     return index * (total / parts) + mf_min(index, total % parts);
 }
 
+/* The same with the longer parts spread out, so that any run of parts is near its fair share. */
+static inline int64_t mf_spread_start(int64_t total, int64_t parts, int64_t index) {
+    if (total == parts) return index;
+    return index * (total / parts) + index * (total % parts) / parts;
+}
+
 /* Adds a word to a hash, all of whose bits are then of use. */
 static inline uint64_t mf_mix(uint64_t hash, uint64_t word) {
     hash = (hash + word) * UINT64_C(0x9e3779b97f4a7c15);

@@ -51,6 +51,11 @@ foreach(source ${tests})
   endif()
 endforeach()
 
+target_link_options(test_balance PRIVATE
+  LINKER:--wrap=mf_team_run_job,--wrap=mf_run_batch,--wrap=mf_pack_rows,--wrap=mf_pack_panels)
+target_link_options(test_pool PRIVATE LINKER:--wrap=syscall,--wrap=sched_yield,--wrap=mf_nanoseconds
+  LINKER:--wrap=pthread_getaffinity_np,--wrap=pthread_setaffinity_np,--wrap=mf_current_cpu)
+target_link_options(test_many_cores PRIVATE LINKER:--wrap=mf_pack_shared)
 target_link_options(test_faults PRIVATE
   LINKER:--wrap=posix_memalign,--wrap=free,--wrap=pthread_create)
 target_link_options(test_memory PRIVATE

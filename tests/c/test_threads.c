@@ -32,7 +32,7 @@
 
 /* No other test has a team larger than MOST_MEMBERS before the one in which threads cannot start.
  */
-enum { MOST_MEMBERS = 8, MOST_TASKS = 300, CALLERS = 4, HANG_SECONDS = 200 };
+enum { MOST_MEMBERS = 8, MOST_TASKS = 300, CALLERS = 16, HANG_SECONDS = 200 };
 
 static pthread_t start_thread(void *(*body)(void *), void *argument) {
     pthread_t thread;
@@ -116,7 +116,7 @@ static bool team_is_exact(const mf_executor *executor, int size, int count) {
 static void any_team_is_exact(const void *executor) {
     int size = (int)random_between(1, MOST_MEMBERS);
     int count = random_index(random_one_in(2) ? 2 * size : MOST_TASKS);
-    /* Offers must meet workers that spin, that are falling asleep, and that sleep. */
+    /* Calls must meet workers that spin, that are falling asleep, and that sleep. */
     if (random_one_in(20)) usleep((unsigned)random_index(2000));
     if (!team_is_exact(executor, size, count))
         fail_msg("seed %llu: %d tasks, %d members", (unsigned long long)current_seed(), count,
@@ -162,11 +162,17 @@ static void meet(const mf_executor *executor, meeting *m) {
     mf_team_run(executor, m->size, m->size, attend, m);
 }
 
+static int callers_seat(const meeting *m) {
+    int seat = 0;
+    while (seat < m->size && !pthread_equal(m->members[seat].thread, pthread_self())) seat++;
+    return seat;
+}
+
 static void test_members_are_distinct_threads(void **state) {
     (void)state;
     meeting m = {.size = MOST_MEMBERS};
     meet(NULL, &m);
-    assert_true(pthread_equal(m.members[0].thread, pthread_self()));
+    assert_true(callers_seat(&m) < m.size);
     for (int i = 1; i < m.size; i++)
         for (int j = 0; j < i; j++)
             assert_false(pthread_equal(m.members[i].thread, m.members[j].thread));
@@ -176,10 +182,11 @@ static void test_workers_block_signals_but_not_faults(void **state) {
     (void)state;
     meeting m = {.size = 2};
     meet(NULL, &m);
-    assert_false(sigismember(&m.members[0].blocked, SIGINT));
-    assert_true(sigismember(&m.members[1].blocked, SIGINT));
-    assert_false(sigismember(&m.members[1].blocked, SIGSEGV));
-    assert_false(sigismember(&m.members[1].blocked, SIGBUS));
+    int own = callers_seat(&m);
+    assert_false(sigismember(&m.members[own].blocked, SIGINT));
+    assert_true(sigismember(&m.members[!own].blocked, SIGINT));
+    assert_false(sigismember(&m.members[!own].blocked, SIGSEGV));
+    assert_false(sigismember(&m.members[!own].blocked, SIGBUS));
 }
 
 static void expect_mode(const mf_executor *executor, int rounding, bool flush) {
@@ -352,7 +359,7 @@ static void test_flush_denormal_holds_on_every_thread_and_for_one_call(void **st
 }
 
 static void *call_repeatedly(void *failures) {
-    for (int i = 0; i < 400; i++) {
+    for (int i = 0; i < 160; i++) {
         bool passed = i % 80 ? team_is_exact(NULL, 2 + i % 3, i % 50) : product_is_right(&pool);
         if (!passed) ++*(atomic_int *)failures;
     }

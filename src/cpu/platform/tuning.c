@@ -9,6 +9,8 @@ static const mf_tuning common = {
     /* On Zen 3, handing out work and collecting it takes about 3000 cycles, and it also moves the
      * operands between the cores' caches. */
     .thread_cycles = 12000,
+    .joining_cycles = 400,   /* an estimate, for two moves of a cache line; it has not been timed */
+    .waking_cycles = 100000, /* on Zen 4 */
     /* On Ice Lake, many runs of memory come a fifth faster than four. Intel's cores multiply bf16
      * at no more than the rate of f32. */
     .fetch = MF_FETCH_MANY,
@@ -36,6 +38,8 @@ static const mf_tuning common = {
     .sweep_bytes = 32 << 10,
     .band_bytes = 12 << 10, /* the two are half of L1 on Ice Lake */
     .short_k_rows = 4,      /* on Ice Lake */
+    .reading_rows = 16,     /* this and the next on Zen 5 */
+    .reading_columns = 8,
     .split_k_bytes = 64 << 10,
     .round_bytes = 256 << 10,
     .rounded_bytes = 512 << 10, /* this and the next on Zen 5 */

@@ -5,9 +5,11 @@
 #include <stdint.h>
 
 typedef struct mf_tuning {
-    int64_t thread_cycles; /* the least work that repays a thread */
-    int64_t fast_bf16;     /* whether a dot product of bf16 beats widening */
-    int64_t fetch;         /* MF_FETCH_MANY or MF_FETCH_FEW, for a b that is read once */
+    int64_t thread_cycles;  /* the least work that repays a thread */
+    int64_t joining_cycles; /* that each thread adds to a job, as they come and go one by one */
+    int64_t waking_cycles;  /* until a sleeping worker is at work */
+    int64_t fast_bf16;      /* whether a dot product of bf16 beats widening */
+    int64_t fetch;          /* MF_FETCH_MANY or MF_FETCH_FEW, for a b that is read once */
 
     /* Elementwise work */
     int64_t bypass_bytes;     /* the least out that is written past the caches */
@@ -36,6 +38,8 @@ typedef struct mf_tuning {
     int64_t rowwise_rows;       /* the most that read such a b where it lies, if over two tiles' */
     int64_t band_bytes;         /* of a band's sums, and of its copy of a */
     int64_t short_k_rows;       /* a part's rows for each step of k, past which b costs little */
+    int64_t reading_rows;       /* a part reads its b in the time of so many rows' arithmetic */
+    int64_t reading_columns;    /* and its a in that of so many columns' */
     int64_t split_k_bytes;      /* the largest result for which threads may share out k */
     int64_t round_bytes;        /* of one thread's sums at a time, if they do */
     int64_t rounded_bytes;      /* of inputs that are rounded to int8 at a time, for each thread */

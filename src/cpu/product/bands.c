@@ -35,44 +35,42 @@ void mf_bands_scratch(const mf_problem *problem, const mf_schedule *schedule, in
     int64_t packed_rows = partition->keep_a
                               ? partition->rows * mf_block_count(problem, partition)
                               : mf_min(partition->rows, mf_max(partition->band, MF_PACKED_ROWS));
-    sizes[MF_AREA_B] =
-        partition->copy_b ? mf_steps(family, depth) * partition->columns * family->size : 0;
-    sizes[MF_AREA_A] = partition->copy_a ? packed_rows * mf_words_row(family, depth) : 0;
+    sizes[MF_AREA_B] = partition->copy_b && !partition->shares_b
+                           ? mf_steps(family, depth) * partition->columns * family->size
+                           : 0;
+    sizes[MF_AREA_A] =
+        partition->copy_a && !partition->shares_a ? packed_rows * mf_words_row(family, depth) : 0;
     sizes[MF_AREA_COMPENSATION] = mf_extra_rows(problem, family) * row;
     sizes[MF_AREA_ROW] = partition->converted_row ? row : 0;
     sizes[MF_AREA_STRIP] = partition->buffered ? mf_min(partition->rows, partition->band) * row : 0;
     sizes[MF_AREA_CHAIN] = depth < mf_min(problem->k, partition->block) ? partition->rows * row : 0;
 }
 
-/* Finds b's panels for a sweep, and packs or expands them if need be. */
+/* Finds b's words for a sweep, and makes them if need be. */
 static const char *find_b(const mf_part *part, const mf_sweep *sweep, mf_tiling *tiling) {
-    const mf_schedule *schedule = part->schedule;
-    const mf_family *family = schedule->family;
+    const mf_partition *partition = &part->schedule->partition;
+    const mf_family *family = part->schedule->family;
     const mf_packed *packed = &part->problem->packed;
-    char *copy = mf_area_of(part, MF_AREA_B);
-    tiling->b_column = tiling->depth * family->size;
     if (mf_has_panels(part->problem)) {
-        mf_panels panels = mf_share_of_panels(part, &part->region, sweep->k, sweep->depth);
         tiling->b_step = packed->row;
-        if (!schedule->partition.copy_b) {
+        if (!partition->copy_b) {
             tiling->b_column = packed->column;
-            return panels.data;
+            return mf_share_of_panels(part, &part->region, sweep->k, sweep->depth).data;
         }
-        mf_expand_panels(schedule->set, family, copy, packed->row, &panels);
-        return copy;
+    } else {
+        mf_matrix b = mf_share_of_b(part->problem, &part->region, sweep->term, sweep->k);
+        if (!partition->copy_b ||
+            (partition->aligned_b_stays && mf_is_address(b.data, MF_CACHE_LINE))) {
+            tiling->b_step = b.row;
+            tiling->b_column = family->size;
+            tiling->panels = !tiling->small;
+            return b.data;
+        }
+        tiling->b_step = (int64_t)family->panel * family->size;
     }
-    mf_matrix b = mf_share_of_b(part->problem, &part->region, sweep->term, sweep->k);
-    if (!schedule->partition.copy_b ||
-        (schedule->partition.aligned_b_stays && mf_is_address(b.data, MF_CACHE_LINE))) {
-        tiling->b_step = b.row;
-        tiling->b_column = family->size;
-        tiling->panels = !tiling->small;
-        return b.data;
-    }
-    tiling->b_step = (int64_t)family->panel * family->size;
-    mf_pack_panels(schedule->set, family, copy, tiling->depth * tiling->b_step, &b, sweep->depth,
-                   tiling->columns);
-    return copy;
+    tiling->b_column = tiling->depth * family->size;
+    if (!part->shared_b) mf_pack_b(part, sweep);
+    return mf_room_for_b(part, &part->region, sweep->term, sweep->k);
 }
 
 /* The last sweep has the first stages, and fetches their operands. One before it fetches only the

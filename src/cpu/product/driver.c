@@ -1,7 +1,7 @@
 #include "cpu/product/driver.h"
 
+#include "cpu/product/sharing.h"
 #include "cpu/threads/store.h"
-#include "cpu/threads/team.h"
 
 /* Sums one block that starts at `k`, adds `total` if there is one, and stores that at `to`. */
 static void sum_block(const mf_part *part, int64_t term, int64_t k, char *total, mf_matrix to) {
@@ -42,10 +42,10 @@ typedef struct parts_job {
     const mf_schedule *schedule;
     char *const *data;
     char *scratch;
+    char *common; /* to all threads: the shared copies, or else each block's sums */
     /* While the threads share out k: */
     char *const *origins;
     int64_t first_block;
-    char *partials;
 } parts_job;
 
 static mf_part begin_part(const parts_job *job, int member, mf_last_cover *tiles) {
@@ -66,19 +66,21 @@ MF_INLINE bool has_one_part(const mf_partition *partition) {
     return partition->row_parts == 1 && partition->column_parts == 1;
 }
 
-/* Parts are counted along the rows of parts, so that a thread's next one has the same rows of a. */
+/* Parts are mostly counted along the rows, so that a thread's next one has the same rows of a. */
 MF_INLINE mf_region find_region(const parts_job *job, char *const origins[], int64_t place) {
     const mf_problem *problem = job->problem;
     const mf_partition *partition = &job->schedule->partition;
     if (has_one_part(partition)) return (mf_region){origins, 0, problem->m, 0, problem->n};
-    int64_t panel = job->schedule->family->panel;
-    int64_t down = place / partition->column_parts;
-    int64_t across = place % partition->column_parts;
-    int64_t panels = mf_panel_count(job->schedule->family, problem->n);
+    int64_t grain = partition->grain;
+    int64_t length = partition->by_columns ? partition->row_parts : partition->column_parts;
+    int64_t down = place / length;
+    int64_t across = place % length;
+    if (partition->by_columns) mf_swap(&down, &across);
+    int64_t grains = mf_divide_up(problem->n, grain);
     int64_t row = mf_part_start(problem->m, partition->row_parts, down);
-    int64_t column = mf_part_start(panels, partition->column_parts, across) * panel;
+    int64_t column = mf_part_start(grains, partition->column_parts, across) * grain;
     int64_t end =
-        mf_min(mf_part_start(panels, partition->column_parts, across + 1) * panel, problem->n);
+        mf_min(mf_part_start(grains, partition->column_parts, across + 1) * grain, problem->n);
     return (mf_region){origins, row,
                        mf_part_start(problem->m, partition->row_parts, down + 1) - row, column,
                        end - column};
@@ -91,8 +93,8 @@ static void compute_part(void *argument, int64_t index, int member) {
     int64_t parts = partition->row_parts * partition->column_parts;
     int64_t run = parts == 1 ? index : index / parts; /* of matrices */
     int64_t place = index - run * parts;
-    int64_t matrix = mf_part_start(problem->matrices, partition->matrix_parts, run);
-    int64_t end = mf_part_start(problem->matrices, partition->matrix_parts, run + 1);
+    int64_t matrix = mf_spread_start(problem->matrices, partition->matrix_parts, run);
+    int64_t end = mf_spread_start(problem->matrices, partition->matrix_parts, run + 1);
     mf_last_cover tiles;
     mf_part part = begin_part(job, member, &tiles);
     if (partition->keep_a) {
@@ -104,12 +106,13 @@ static void compute_part(void *argument, int64_t index, int member) {
     mf_find_origins(problem, job->data, matrix, origins[matrix & 1]);
     for (; matrix < end; matrix++) {
         part.region = find_region(job, origins[matrix & 1], place);
+        if (mf_shares_copies(partition)) mf_find_shared(&part, job->common, matrix);
         mf_region next;
         part.next = NULL;
         if (place + 1 < parts) {
             next = find_region(job, origins[matrix & 1], place + 1);
             if (next.column != part.region.column) part.next = &next;
-        } else if (matrix + 1 < problem->matrices) {
+        } else if (matrix + 1 < problem->matrices && !partition->shares_b) {
             mf_find_origins(problem, job->data, matrix + 1, origins[~matrix & 1]);
             next = find_region(job, origins[~matrix & 1], 0);
             part.next = &next;
@@ -122,7 +125,7 @@ static void compute_part(void *argument, int64_t index, int member) {
 static mf_matrix partial(const parts_job *job, int64_t place, const mf_region *region) {
     int64_t size = job->schedule->family->size;
     int64_t row = job->problem->n * size;
-    return mf_dense_matrix(job->partials + (place * job->problem->m + region->row) * row +
+    return mf_dense_matrix(job->common + (place * job->problem->m + region->row) * row +
                                region->column * size,
                            row, job->schedule->family->sum);
 }
@@ -152,7 +155,7 @@ static void compute_by_blocks(const mf_context *context, parts_job *job) {
     for (job->first_block = 0; job->first_block < blocks;
          job->first_block += partition->round_blocks) {
         int64_t count = mf_min(blocks - job->first_block, partition->round_blocks);
-        mf_team_run(&context->executor, schedule->threads, count, compute_partial, job);
+        mf_run_tasks(context, schedule, count, compute_partial, job);
         for (int64_t place = 1; place < count + (job->first_block > 0); place++) {
             mf_matrix later = partial(job, place, &whole);
             mf_add_sums(schedule->set, &total, &total, &later, 1, problem->m * problem->n);
@@ -172,17 +175,19 @@ static void compute(const mf_context *context, const mf_problem *problem,
         compute_region(&part);
         return;
     }
+    job.common = scratch + schedule->threads * schedule->scratch_bytes;
     if (!partition->round_blocks) {
+        if (mf_shares_copies(partition))
+            mf_pack_shared(context, problem, schedule, data, job.common);
         for (int member = 0; partition->keep_a && member < schedule->threads; member++)
             *kept_rows(&job, member) = -1;
-        mf_team_run(&context->executor, schedule->threads,
-                    partition->matrix_parts * partition->row_parts * partition->column_parts,
-                    compute_part, &job);
+        mf_run_tasks(context, schedule,
+                     partition->matrix_parts * partition->row_parts * partition->column_parts,
+                     compute_part, &job);
         return;
     }
     char *origins[MF_MAX_OPERANDS];
     job.origins = origins;
-    job.partials = scratch + schedule->threads * schedule->scratch_bytes;
     for (int64_t matrix = 0; matrix < problem->matrices; matrix++) {
         mf_find_origins(problem, data, matrix, origins);
         compute_by_blocks(context, &job);
@@ -201,8 +206,9 @@ static MF_NOINLINE void compute_on_stack(const mf_context *context, const mf_pro
 /* Of all the threads. */
 MF_INLINE int64_t scratch_bytes(const mf_problem *problem, const mf_schedule *schedule) {
     int64_t blocks = schedule->partition.round_blocks;
-    int64_t partials = blocks ? (blocks + 1) * problem->m * problem->n * schedule->family->size : 0;
-    return schedule->threads * schedule->scratch_bytes + partials;
+    int64_t common = blocks ? (blocks + 1) * problem->m * problem->n * schedule->family->size : 0;
+    if (mf_shares_copies(&schedule->partition)) common = mf_shared_bytes(problem, schedule);
+    return schedule->threads * schedule->scratch_bytes + common;
 }
 
 mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
@@ -221,8 +227,8 @@ mf_status mf_run_parts(const mf_context *context, const mf_problem *problem,
 
 static mf_division divide(const mf_problem *problem, const mf_schedule *schedule) {
     const mf_partition *partition = &schedule->partition;
-    return (mf_division){partition->round_blocks ? 0
-                                                 : partition->row_parts * partition->column_parts,
+    bool has_phases = partition->round_blocks || mf_shares_copies(partition);
+    return (mf_division){has_phases ? 0 : partition->row_parts * partition->column_parts,
                          mf_divide_up(scratch_bytes(problem, schedule), schedule->threads)};
 }
 

@@ -10,9 +10,10 @@ typedef struct mf_part {
     const mf_schedule *schedule;
     char *scratch;
     mf_region region;
-    bool a_is_kept;        /* the scratch memory holds a copy of the region's rows of a */
-    const mf_region *next; /* the region that this thread is likely to do next, or NULL */
-    mf_last_cover *tiles;  /* a task's sweeps mostly have the same */
+    bool a_is_kept;            /* the scratch memory holds a copy of the region's rows of a */
+    char *shared_a, *shared_b; /* its matrix's copies that all threads use, or NULL */
+    const mf_region *next;     /* the region that this thread is likely to do next, or NULL */
+    mf_last_cover *tiles;      /* a task's sweeps mostly have the same */
 } mf_part;
 
 typedef struct mf_sweep {

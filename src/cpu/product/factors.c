@@ -2,6 +2,21 @@
 
 #include <string.h>
 
+void mf_pack_b(const mf_part *part, const mf_sweep *sweep) {
+    const mf_kernel_set *set = part->schedule->set;
+    const mf_family *family = part->schedule->family;
+    const mf_region *region = &part->region;
+    char *to = mf_room_for_b(part, region, sweep->term, sweep->k);
+    if (mf_has_panels(part->problem)) {
+        mf_panels panels = mf_share_of_panels(part, region, sweep->k, sweep->depth);
+        mf_expand_panels(set, family, to, part->problem->packed.row, &panels);
+        return;
+    }
+    mf_matrix b = mf_share_of_b(part->problem, region, sweep->term, sweep->k);
+    mf_pack_panels(set, family, to, mf_steps(family, sweep->depth) * family->panel * family->size,
+                   &b, sweep->depth, region->columns);
+}
+
 int64_t mf_find_rows(const mf_part *part, const mf_sweep *sweep, mf_matrix *words) {
     int64_t rows = part->region.rows;
     *words = part->schedule->partition.copy_a ? mf_pack_a(part, sweep, 0, rows)

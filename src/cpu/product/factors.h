@@ -60,18 +60,45 @@ static inline mf_panels mf_share_of_panels(const mf_part *part, const mf_region 
     return panels;
 }
 
+/* The number of the block that starts at `k`, counted through all the terms. */
+static inline int64_t mf_block_at(const mf_part *part, int64_t term, int64_t k) {
+    int64_t length = part->schedule->partition.block;
+    return term * mf_divide_up(part->problem->k, length) + k / length;
+}
+
 /* Where packed rows of a go, from one of the region's rows on. */
 static inline mf_matrix mf_room_for_a(const mf_part *part, const mf_sweep *sweep, int64_t row) {
     const mf_family *family = part->schedule->family;
     const mf_partition *partition = &part->schedule->partition;
-    mf_matrix room = mf_dense_matrix(mf_area_of(part, MF_AREA_A),
+    mf_matrix room = mf_dense_matrix(part->shared_a ? part->shared_a : mf_area_of(part, MF_AREA_A),
                                      mf_words_row(family, sweep->depth), family->factor);
-    if (!partition->keep_a) return room;
-    int64_t k = part->problem->k;
-    int64_t block = sweep->term * mf_divide_up(k, partition->block) + sweep->k / partition->block;
-    room.data += block * partition->rows * mf_words_row(family, mf_min(k, partition->block));
-    return mf_matrix_at(room, row, 0);
+    if (!partition->keep_a && !part->shared_a) return room;
+    room.data += mf_block_at(part, sweep->term, sweep->k) *
+                 (part->shared_a ? part->problem->m : partition->rows) *
+                 mf_words_row(family, mf_min(part->problem->k, partition->block));
+    return mf_matrix_at(room, row + (part->shared_a ? part->region.row : 0), 0);
 }
+
+/* The bytes that one column of b takes in panels, along the block that starts at `k`. */
+static inline int64_t mf_column_bytes(const mf_problem *problem, const mf_schedule *schedule,
+                                      int64_t k) {
+    return mf_steps(schedule->family, mf_min(problem->k - k, schedule->partition.block)) *
+           schedule->family->size;
+}
+
+/* Where the panels of a region's block of b go. */
+static inline char *mf_room_for_b(const mf_part *part, const mf_region *region, int64_t term,
+                                  int64_t k) {
+    if (!part->shared_b) return mf_area_of(part, MF_AREA_B);
+    const mf_problem *problem = part->problem;
+    int64_t columns = mf_round_up(problem->n, part->schedule->family->panel);
+    return part->shared_b +
+           mf_block_at(part, term, k) * columns * mf_column_bytes(problem, part->schedule, 0) +
+           region->column * mf_column_bytes(problem, part->schedule, k);
+}
+
+/* Packs or expands the sweep's share of b into that room. */
+void mf_pack_b(const mf_part *part, const mf_sweep *sweep);
 
 /* Packs some rows of the sweep's share of a into that room. */
 static inline mf_matrix mf_pack_a(const mf_part *part, const mf_sweep *sweep, int64_t row,

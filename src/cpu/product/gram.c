@@ -207,8 +207,7 @@ static mf_status run(const mf_context *context, const mf_problem *problem,
     job.scratch_bytes = job.b_area + mf_round_up(panels * panel_bytes, MF_CACHE_LINE);
     MF_TRY(mf_take_scratch(problem->function, context, schedule->threads * job.scratch_bytes,
                            &job.scratch));
-    mf_team_run(&context->executor, schedule->threads, problem->matrices * job.tasks, run_task,
-                &job);
+    mf_run_tasks(context, schedule, problem->matrices * job.tasks, run_task, &job);
     mf_return_scratch(context, job.scratch);
     return MF_OK;
 }

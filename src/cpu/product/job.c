@@ -48,8 +48,9 @@ static mf_division plan_product(const running_job *run, int64_t index, worker *a
     if (cycles == 0) return (mf_division){0};
     const mf_method *method = at->schedule.method;
     at->schedule.threads = method->whole_matrices ? 1 : share_of_threads(run, cycles);
-    /* Sharing out k takes phases, which only a product of more than one thread's work repays. */
-    at->schedule.shares_job = run->threads * cycles <= run->cycles;
+    /* A product with phases runs by itself, so it must have work for all the threads. */
+    at->schedule.shares_job =
+        run->threads * cycles <= run->cycles || at->schedule.threads < run->threads;
     if (method->plan) method->plan(&at->problem, &at->schedule);
     if (method->whole_matrices) return (mf_division){.tasks = 1};
     return method->tasks->divide(&at->problem, &at->schedule);
@@ -99,7 +100,7 @@ static MF_NOINLINE void plan_job(running_job *run) {
     run->worker_bytes = (int64_t)sizeof(worker) + mf_round_up(scratch_bytes, MF_CACHE_LINE);
 }
 
-/* A product with no tasks either has nothing to do, or shares out k and so has scratch memory. */
+/* A product with no tasks either has nothing to do, or has phases and so scratch memory. */
 static MF_NOINLINE void run_those_in_phases(const running_job *run) {
     worker at;
     for (int64_t i = 0; i < run->job->count; i++)

@@ -6,6 +6,10 @@
 #include "cpu/platform/caches.h"
 #include "cpu/platform/sets.h"
 #include "cpu/product/walker.h"
+#include "cpu/threads/team.h"
+
+/* What the driver takes to start on a part, on Zen 5. */
+enum { MF_SWEEP_CYCLES = 400 };
 
 /* The plan for small matrices, each of which one thread does whole. */
 typedef struct mf_direct {
@@ -39,10 +43,13 @@ typedef struct mf_partition {
     bool copy_a, copy_b;
     bool keep_a;     /* a thread keeps its copy of a, for all of k, for the next part in its rows */
     bool keeps_rows; /* threads do not cut the rows further */
-    bool adds_blocks; /* the kernel adds up the blocks itself */
+    bool adds_blocks;        /* the kernel adds up the blocks itself */
+    bool shares_a, shares_b; /* the threads first make one copy of all of it, together */
 
     /* mf_cut_into_parts fills in these. */
     int64_t matrix_parts, row_parts, column_parts;
+    int64_t grain;        /* parts start at multiples of so many columns: a panel, or less */
+    bool by_columns;      /* parts are counted down each column of them, and not along each row */
     int64_t round_blocks; /* if threads share out k: how many blocks are summed at a time */
     int64_t sums_row;     /* the stride of sums in the scratch memory */
 
@@ -87,7 +94,8 @@ typedef struct mf_schedule {
     const mf_family *family;
     mf_dot_kernel *dots; /* NULL unless the sums are dot products */
     int threads, tasks_per_thread;
-    bool shares_job; /* with other products, so its threads may not share out k */
+    bool is_brief;   /* it does not repay waking a thread */
+    bool shares_job; /* with other products, so it may have no phases */
     bool one_call;   /* one call of a microkernel, from direct.cover, does it all */
     int64_t areas[MF_AREA_COUNT], scratch_bytes; /* where each starts, and where they end */
     union {
@@ -113,6 +121,13 @@ mf_order mf_sum_in_blocks; /* in methods/blocks.c */
 mf_order mf_sum_by_scales; /* in methods/scaled.c */
 mf_order mf_sum_in_i64;    /* in methods/long_sums.c */
 
+/* mf_team_run, on a schedule's threads. */
+static inline void mf_run_tasks(const mf_context *context, const mf_schedule *schedule,
+                                int64_t count, mf_task *task, void *argument) {
+    mf_team_run_job(&context->executor, schedule->threads, count, task, argument,
+                    schedule->is_brief);
+}
+
 MF_INLINE bool mf_is_row_major(const mf_problem *problem, int64_t size) {
     const mf_operand *operands = problem->operands;
     return operands[MF_A].column == size && operands[MF_B].column == size &&
@@ -120,7 +135,7 @@ MF_INLINE bool mf_is_row_major(const mf_problem *problem, int64_t size) {
 }
 
 typedef struct mf_division {
-    int64_t tasks;         /* 0 if the threads are to share out k */
+    int64_t tasks;         /* 0 if the threads are to work in phases */
     int64_t scratch_bytes; /* of each thread */
 } mf_division;
 

@@ -4,9 +4,6 @@
 #include "cpu/threads/team.h"
 #include "cpu/weights/format.h"
 
-/* What the driver takes to start on a matrix, on Zen 5. */
-enum { SWEEP_CYCLES = 400 };
-
 /* The kinds of b that a method may be for. */
 enum {
     PANELS = MF_TYPE_BIT(MF_DTYPE_NONE), /* a weight of any type that is packed into those */
@@ -80,7 +77,7 @@ MF_INLINE double tile_cycles(const mf_problem *problem, const mf_family *family)
 MF_INLINE double estimate_cycles(const mf_problem *problem, const mf_schedule *schedule) {
     const mf_method *method = schedule->method;
     const mf_family *family = schedule->family;
-    double each = method->sweep ? SWEEP_CYCLES : 0;
+    double each = method->sweep ? MF_SWEEP_CYCLES : 0;
     for (int i = 0; i < problem->stage_count; i++)
         if (mf_is_costly(&problem->stages[i]))
             each += (double)problem->m * (double)problem->n * family->size *
@@ -97,7 +94,7 @@ MF_INLINE void choose_method(const mf_context *context, mf_problem *problem,
                            : mf_find_family(set, problem->operands[problem->right].dtype, false);
     schedule->dots = NULL;
     schedule->tasks_per_thread = MF_TASKS_PER_THREAD;
-    schedule->shares_job = schedule->one_call = false;
+    schedule->is_brief = schedule->shares_job = schedule->one_call = false;
     schedule->method = first_that_takes(problem, schedule, context->reproducible);
 }
 
@@ -112,8 +109,13 @@ void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule
     bool alone = method->whole_matrices && problem->matrices == 1;
     double cycles = alone ? 0 : estimate_cycles(problem, schedule);
     schedule->threads = mf_team_size(context, cycles);
+    /* Shares by speed would mean nothing to threads that took turns on the cores. */
+    const mf_topology *topology = &mf_machine_get()->topology;
+    if (topology->kind_count > 1)
+        schedule->threads = (int)mf_min(schedule->threads, topology->cores);
     /* A short job gains less from helping than its finer cuts cost: 5% on Zen 5. */
     int64_t short_job = mf_tuning_get()->thread_cycles * MF_TASKS_PER_THREAD * schedule->threads;
     if (cycles < (double)short_job) schedule->tasks_per_thread = 1;
+    schedule->is_brief = cycles < (double)mf_tuning_get()->waking_cycles;
     if (method->plan) method->plan(problem, schedule);
 }

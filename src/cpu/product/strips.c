@@ -13,6 +13,9 @@ static lines lines_of(const char *data, int64_t runs, int64_t bytes, int64_t str
 static lines lines_of_b(const mf_part *part, const mf_region *region, int64_t term, int64_t k) {
     const mf_problem *problem = part->problem;
     int64_t depth = mf_min(problem->k - k, part->schedule->partition.depth);
+    if (part->shared_b)
+        return lines_of(mf_room_for_b(part, region, term, k), 1,
+                        region->columns * mf_column_bytes(problem, part->schedule, k), 0);
     if (mf_has_panels(problem)) {
         mf_panels panels = mf_share_of_panels(part, region, k, depth);
         return lines_of(panels.data, panels.count, panels.depth * panels.step_bytes, panels.next);

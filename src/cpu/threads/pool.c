@@ -1,8 +1,9 @@
-/* Each worker has a mailbox of one cache line, which only it and the pool's current owner touch.
- * The owner is whichever caller took the pool; any other does without, so there is no lock to wait
- * for, and none for fork to leave held. */
+/* A caller posts its job, and calls one worker to it. Each worker that comes calls a few more, so
+ * the caller's cost does not grow with their number. One that has finished looks for another
+ * posting. Nobody waits for a lock, so there is none for fork to leave held. */
 #include "cpu/threads/pool.h"
 
+#include "core/arithmetic.h"
 #include "core/compiler.h"
 #include "cpu/platform/linux.h"
 #include "cpu/platform/machine.h"
@@ -11,35 +12,58 @@
 #include <signal.h>
 #include <unistd.h>
 
-/* A mailbox's state, and who moves it there. */
+/* Each worker calls so many. Three levels then reach the largest team. It has not been timed. */
+enum { FAN_OUT = 6 };
+
+/* With more callers than this, there are few cores left for workers. */
+enum { MOST_POSTINGS = 64 };
+
+/* A word that one thread waits on, and another rings. */
 enum {
-    IDLE,     /* the worker, after a job; or the owner, taking an offer back */
-    ASLEEP,   /* the worker, from IDLE */
-    OFFERED,  /* the owner, from IDLE or ASLEEP */
-    RUNNING,  /* the worker, from OFFERED */
-    AWAITED,  /* the owner, from RUNNING, before it sleeps until the job's end */
-    STOPPING, /* the owner, from IDLE or ASLEEP */
+    WAITING, /* it spins, or has not yet looked */
+    ASLEEP,
+    RUNG, /* for a worker, plus the number of the posting that it is called to or is at */
 };
 
-typedef struct job {
-    void (*work)(void *argument, int member);
-    void *argument;
-    int owner_cpu;
-} job;
+/* A posting's state. Only its caller changes the upper fields, but anyone may close it. */
+enum {
+    PRESENT = 0xff, /* the workers that are at it */
+    WANTED_SHIFT = 8,
+    OPEN = 1 << 16,    /* more may come */
+    TAKEN = 1 << 17,   /* it has a caller */
+    AWAITED = 1 << 18, /* who is done, and is to be rung by the last to leave */
+};
+_Static_assert(MF_MAX_THREADS - 1 <= PRESENT, "a field of the state counts workers");
 
-/* Two lines apart, since processors fetch lines in pairs. */
-typedef struct mailbox {
+/* These two are two lines apart, since processors fetch lines in pairs. */
+struct mf_posting {
     _Alignas(2 * MF_CACHE_LINE) atomic_uint state;
-    job job; /* the worker reads it only while RUNNING or AWAITED */
+    atomic_uint bell;
+    atomic_int uncalled; /* how many workers are still to be called */
+    atomic_int next;     /* the first that has not been tried */
+
+    /* A worker reads the rest only while it is present. */
+    bool (*help)(void *argument, int worker, const mf_posting *job);
+    void *argument;
+    int64_t last_brief; /* the time of the last such job here */
+    int caller_cpu;
+    bool wakes; /* sleepers are called too */
+};
+
+typedef struct worker {
+    _Alignas(2 * MF_CACHE_LINE) atomic_uint bell;
+    atomic_bool is_being_moved; /* by a thread that wakes it */
     pthread_t thread;
-} mailbox;
+} worker;
 
 static struct {
-    atomic_bool taken; /* the rest belongs to whoever set this */
-    bool usable;       /* whether the fork handler is in place */
-    pid_t process;     /* the one that the workers live in */
-    int workers;
-    mailbox mailboxes[MF_MAX_THREADS - 1]; /* of members 1, 2, ... */
+    bool usable;   /* whether the fork handler is in place */
+    pid_t process; /* the one that the workers live in */
+    atomic_bool growing, stopping;
+    atomic_int size;
+    atomic_int used; /* no later posting has ever been taken */
+    mf_posting postings[MOST_POSTINGS];
+    worker workers[MF_MAX_THREADS - 1];
 } pool;
 
 /* The times quoted here are from a virtual machine with two Zen 4 cores. */
@@ -50,6 +74,9 @@ static const double SPIN_SECONDS = 1e-3;
 
 /* The longest that a spinning thread keeps its core from another that has work. */
 static const double YIELD_SECONDS = 10e-6;
+
+/* A caller yields ever more seldom, so that its longest spin takes two system calls. */
+static const double CALLERS_BACKOFF = 16;
 
 /* Another runtime's thread may spin on a worker's core and never yield. A worker that yields to it
  * misses every job for a time slice, while one that sleeps gets the core back when it is woken. So
@@ -69,80 +96,166 @@ static inline void relax(void) {
 #endif
 }
 
-static unsigned read_state(mailbox *box) {
-    return atomic_load_explicit(&box->state, memory_order_acquire);
-}
-
-static bool move_state(mailbox *box, unsigned from, unsigned to) {
-    return atomic_compare_exchange_strong(&box->state, &from, to);
-}
-
-/* Polls for less than a microsecond, and returns whether the state has left `state`. */
-static bool poll_briefly(mailbox *box, unsigned state) {
+/* Polls for less than a microsecond, and returns whether the bell has been rung. */
+static bool poll_briefly(atomic_uint *bell) {
     for (int i = 0; i < 16; i++) {
-        if (read_state(box) != state) return true;
+        if (atomic_load_explicit(bell, memory_order_acquire) != WAITING) return true;
         relax();
     }
     return false;
 }
 
-/* Spins until the state has left `state`, or SPIN_SECONDS have passed, or a yield was slow. Returns
- * how long that yield took, or else 0. */
-static double spin_while(mailbox *box, unsigned state) {
-    if (poll_briefly(box, state)) return 0;
+/* Spins until the bell is rung, or SPIN_SECONDS have passed, or a yield was slow. Returns how long
+ * that yield took, or else 0. */
+static double spin_until_rung(atomic_uint *bell, double backoff) {
+    if (poll_briefly(bell)) return 0;
     double start = mf_seconds();
     double yielded = start;
-    while (!poll_briefly(box, state)) {
+    for (double interval = YIELD_SECONDS; !poll_briefly(bell);) {
         double now = mf_seconds();
         if (now - start > SPIN_SECONDS) break;
-        if (now - yielded < YIELD_SECONDS) continue;
+        if (now - yielded < interval) continue;
         sched_yield();
         yielded = mf_seconds();
         if (yielded - now > SLOW_YIELD_SECONDS) return yielded - now;
+        interval *= backoff;
     }
     return 0;
 }
 
-/* If the state is still `state`, says so with `sleeping`, and sleeps until the other side acts. */
-static void sleep_while(mailbox *box, unsigned state, unsigned sleeping) {
-    if (read_state(box) != state || !move_state(box, state, sleeping)) return;
-    while (read_state(box) == sleeping) mf_futex_wait(&box->state, sleeping);
+static bool change(atomic_uint *word, unsigned from, unsigned to) {
+    return atomic_compare_exchange_strong(word, &from, to);
 }
 
-/* Runs the job on offer, if there is one. Returns whether to spin for the next. `crowded_until` is
- * the time up to which the core counts as shared, or 0. */
-static bool answer_offer(mailbox *box, double *crowded_until) {
-    /* After an offer that was taken back, the next may come as soon and be as short. */
-    if (!move_state(box, OFFERED, RUNNING)) return true;
-    double start = *crowded_until > 0 ? mf_seconds() : 0;
-    job taken = box->job;
-    taken.work(taken.argument, (int)(box - pool.mailboxes) + 1);
-    if (atomic_exchange(&box->state, IDLE) == AWAITED) mf_futex_wake(&box->state);
+static void sleep_until_rung(atomic_uint *bell) {
+    if (atomic_load(bell) != WAITING || !change(bell, WAITING, ASLEEP)) return;
+    while (atomic_load(bell) == ASLEEP) mf_futex_wait(bell, ASLEEP);
+}
 
-    /* Spinning on the owner's CPU would hold it up, and the next wake moves a sleeper away. */
-    if (taken.owner_cpu >= 0 && taken.owner_cpu == mf_current_cpu()) return false;
+static void ring(atomic_uint *bell) {
+    if (atomic_exchange(bell, RUNG) == ASLEEP) mf_futex_wake(bell);
+}
+
+/* Calling workers */
+
+static unsigned call_to(const mf_posting *job) { return RUNG + (unsigned)(job - pool.postings); }
+
+/* Two threads that moved one worker at once could leave its affinity mask narrowed. */
+static void wake(worker *sleeper) {
+    if (atomic_exchange(&sleeper->is_being_moved, true)) {
+        mf_futex_wake(&sleeper->bell);
+        return;
+    }
+    mf_futex_wake_elsewhere(&sleeper->bell, sleeper->thread);
+    atomic_store(&sleeper->is_being_moved, false);
+}
+
+/* Returns false if the worker is at another job. */
+static bool call(worker *one, const mf_posting *job) {
+    unsigned seen = WAITING;
+    if (atomic_compare_exchange_strong(&one->bell, &seen, call_to(job))) return true;
+    if (seen != ASLEEP) return seen == call_to(job);
+    if (!job->wakes) return true;
+    if (!change(&one->bell, ASLEEP, call_to(job))) return false;
+    wake(one);
+    return true;
+}
+
+/* The first that are free, so that a lone caller's work meets the same caches each time. */
+static void call_workers(mf_posting *job, int most) {
+    if (atomic_load_explicit(&job->uncalled, memory_order_relaxed) <= 0) return;
+    for (int owed = (int)mf_min(atomic_fetch_sub(&job->uncalled, most), most); owed > 0;) {
+        int first = atomic_fetch_add(&job->next, owed);
+        for (int i = first, end = first + owed; i < end; i++) {
+            if (i >= atomic_load(&pool.size)) return;
+            owed -= call(&pool.workers[i], job);
+        }
+    }
+}
+
+/* A worker's life */
+
+static unsigned wanted_by(unsigned state) { return state >> WANTED_SHIFT & PRESENT; }
+static bool has_room(unsigned state) {
+    return state & OPEN && (state & PRESENT) < wanted_by(state);
+}
+
+/* Of the postings that have room, the one with the fewest workers, or NULL. */
+static mf_posting *find_neediest(void) {
+    mf_posting *neediest = NULL;
+    unsigned fewest = PRESENT;
+    for (int i = 0, used = atomic_load(&pool.used); i < used; i++) {
+        unsigned state = atomic_load(&pool.postings[i].state);
+        if (!has_room(state) || (state & PRESENT) >= fewest) continue;
+        neediest = &pool.postings[i];
+        fewest = state & PRESENT;
+    }
+    return neediest;
+}
+
+bool mf_pool_should_give_way(const mf_posting *job) {
+    if (atomic_load_explicit(&pool.used, memory_order_relaxed) < 2) return false;
+    const mf_posting *other = find_neediest();
+    return other && atomic_load(&other->next) > atomic_load(&pool.size) &&
+           (atomic_load(&other->state) & PRESENT) + 1 < (atomic_load(&job->state) & PRESENT);
+}
+
+static bool enter(mf_posting *job) {
+    unsigned state = atomic_load_explicit(&job->state, memory_order_relaxed);
+    while (has_room(state))
+        if (atomic_compare_exchange_weak(&job->state, &state, state + 1)) return true;
+    return false;
+}
+
+static void leave(mf_posting *job, bool is_done) {
+    if (is_done) atomic_fetch_and(&job->state, ~(unsigned)OPEN);
+    if ((atomic_fetch_sub(&job->state, 1) & (AWAITED | PRESENT)) == (AWAITED | 1)) ring(&job->bell);
+}
+
+/* Helps with a job, if it is not over. Returns whether to spin for the next. `crowded_until` is the
+ * time up to which the core counts as shared, or 0. */
+static bool answer(worker *self, mf_posting *job, double *crowded_until) {
+    if (!enter(job)) {
+        atomic_store(&self->bell, WAITING);
+        return true; /* the next may come as soon, and be as short */
+    }
+    double start = *crowded_until > 0 ? mf_seconds() : 0;
+    int caller_cpu = job->caller_cpu;
+    call_workers(job, FAN_OUT);
+    bool is_done = job->help(job->argument, (int)(self - pool.workers), job);
+    atomic_store(&self->bell, WAITING); /* before the caller can post again */
+    leave(job, is_done);
+
+    /* Spinning on the caller's CPU would hold it up, and the next wake moves a sleeper away. */
+    if (caller_cpu >= 0 && caller_cpu == mf_current_cpu()) return false;
     if (start >= *crowded_until) *crowded_until = 0;
     return *crowded_until == 0 || mf_seconds() - start < WORTH_WAKING_SECONDS;
 }
 
 static void *serve(void *argument) {
-    mailbox *box = argument;
+    worker *self = argument;
     double crowded_until = 0;
-    while (read_state(box) != STOPPING) {
-        double lost = answer_offer(box, &crowded_until) ? spin_while(box, IDLE) : 0;
+    for (bool spins = true; !atomic_load(&pool.stopping);) {
+        /* A job that passed this worker over, as it was busy, does not call again. */
+        mf_posting *job = find_neediest();
+        if (job) change(&self->bell, WAITING, call_to(job));
+        double lost = spins ? spin_until_rung(&self->bell, 1) : 0;
         if (lost > 0) {
             double span = CROWDED_MULTIPLE * lost;
             crowded_until =
                 mf_seconds() + (span < CROWDED_MOST_SECONDS ? span : CROWDED_MOST_SECONDS);
         }
-        sleep_while(box, IDLE, ASLEEP);
+        sleep_until_rung(&self->bell);
+        spins = answer(self, &pool.postings[atomic_load(&self->bell) - RUNG], &crowded_until);
     }
     return NULL;
 }
 
+/* A caller's part */
+
 /* Starts workers until there are `wanted`, or the system refuses. The next job tries again. */
 static MF_COLD MF_NOINLINE void grow(int wanted) {
-    if (!pool.usable) return;
+    if (!pool.usable || atomic_exchange(&pool.growing, true)) return;
     pool.process = getpid();
 
     /* A new thread inherits this mask, so the host's signals never go to a worker. Its own faults
@@ -153,66 +266,96 @@ static MF_COLD MF_NOINLINE void grow(int wanted) {
     sigfillset(&blocked);
     for (int i = 0; i < MF_COUNT(faults); i++) sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-    for (; pool.workers < wanted; pool.workers++) {
-        mailbox *box = &pool.mailboxes[pool.workers];
-        atomic_store(&box->state, IDLE);
-        if (pthread_create(&box->thread, NULL, serve, box) != 0) break;
-        mf_thread_prepare(box->thread, "matfuse");
+    for (; atomic_load(&pool.size) < wanted; atomic_fetch_add(&pool.size, 1)) {
+        worker *one = &pool.workers[atomic_load(&pool.size)];
+        atomic_store(&one->bell, WAITING);
+        atomic_store(&one->is_being_moved, false);
+        if (pthread_create(&one->thread, NULL, serve, one) != 0) break;
+        mf_thread_prepare(one->thread, "matfuse");
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    atomic_store(&pool.growing, false);
 }
 
-static void offer(mailbox *box, job offered) {
-    box->job = offered;
-    if (atomic_exchange(&box->state, OFFERED) == ASLEEP)
-        mf_futex_wake_elsewhere(&box->state, box->thread);
+/* The pool is as large as any one job wants, and up to its limit, as all of them do. */
+static void grow_for(const mf_request *request) {
+    int size = atomic_load(&pool.size);
+    if (size >= mf_max(request->helpers, request->pool_size)) return;
+    int64_t wanted = request->helpers;
+    for (int i = 0, used = atomic_load(&pool.used); i < used; i++)
+        wanted += wanted_by(atomic_load(&pool.postings[i].state));
+    wanted = mf_max(mf_min(wanted, request->pool_size), request->helpers);
+    if (size < wanted) grow((int)wanted);
 }
 
-/* Takes back an offer that is still open, or else waits for the worker to finish. */
-static void collect(mailbox *box) {
-    if (read_state(box) == OFFERED && move_state(box, OFFERED, IDLE)) return;
-    spin_while(box, RUNNING);
-    sleep_while(box, RUNNING, AWAITED);
+static mf_posting *take_posting(void) {
+    for (int i = 0; i < MOST_POSTINGS; i++) {
+        /* Reads first, so as not to take the line from another caller. */
+        atomic_uint *state = &pool.postings[i].state;
+        if (atomic_load_explicit(state, memory_order_relaxed) || !change(state, 0, TAKEN)) continue;
+        int used = atomic_load(&pool.used);
+        while (used <= i && !atomic_compare_exchange_weak(&pool.used, &used, i + 1)) continue;
+        return &pool.postings[i];
+    }
+    return NULL;
 }
 
-/* Reads first, so that callers that are turned away do not take the line from the owner. */
-static bool take_pool(void) {
-    return !atomic_load_explicit(&pool.taken, memory_order_relaxed) &&
-           !atomic_exchange_explicit(&pool.taken, true, memory_order_acquire);
+/* A brief job wakes sleepers only for the sake of those that may follow, if it follows one. */
+static bool follows_closely(mf_posting *job) {
+    int64_t before = job->last_brief;
+    job->last_brief = mf_nanoseconds();
+    return (double)(job->last_brief - before) < SPIN_SECONDS * 1e9;
 }
 
-bool mf_pool_run(int size, void (*work)(void *argument, int member), void *argument) {
-    if (!take_pool()) return false;
-    if (MF_UNLIKELY(pool.workers < size - 1)) grow(size - 1);
-    int workers = pool.workers < size - 1 ? pool.workers : size - 1;
-
-    job offered = {work, argument, mf_current_cpu()};
-    for (int i = 0; i < workers; i++) offer(&pool.mailboxes[i], offered);
-    work(argument, 0);
-    for (int i = 0; i < workers; i++) collect(&pool.mailboxes[i]);
-
-    atomic_store_explicit(&pool.taken, false, memory_order_release);
-    return true;
+mf_posting *mf_pool_post(const mf_request *request) {
+    mf_posting *job = take_posting();
+    if (!job) return NULL;
+    grow_for(request);
+    job->help = request->help;
+    job->argument = request->argument;
+    job->caller_cpu = mf_current_cpu();
+    job->wakes = !request->is_brief || follows_closely(job);
+    atomic_store_explicit(&job->bell, WAITING, memory_order_relaxed);
+    atomic_store_explicit(&job->uncalled, request->helpers, memory_order_relaxed);
+    atomic_store_explicit(&job->next, 0, memory_order_relaxed);
+    atomic_store(&job->state, TAKEN | OPEN | (unsigned)request->helpers << WANTED_SHIFT);
+    call_workers(job, 1);
+    return job;
 }
 
-/* The child of a fork has neither the workers nor the thread that may have owned the pool. */
-static void forget_workers(void) {
-    pool.workers = 0;
-    atomic_store(&pool.taken, false);
+void mf_pool_collect(mf_posting *job) {
+    unsigned state = atomic_load_explicit(&job->state, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(&job->state, &state, (state & ~(unsigned)OPEN) | AWAITED))
+        continue;
+    if (state & PRESENT) {
+        spin_until_rung(&job->bell, CALLERS_BACKOFF);
+        sleep_until_rung(&job->bell);
+    }
+    atomic_store_explicit(&job->state, 0, memory_order_release);
+}
+
+/* The child of a fork has neither the workers nor the other callers. */
+static void forget_others(void) {
+    atomic_store(&pool.size, 0);
+    atomic_store(&pool.growing, false);
+    for (int i = 0; i < MOST_POSTINGS; i++)
+        if (atomic_load(&pool.postings[i].state)) atomic_store(&pool.postings[i].state, 0);
 }
 
 /* At load, since a handler added by the first job could miss a fork that had already begun. */
 __attribute__((constructor)) static void watch_for_fork(void) {
-    pool.usable = pthread_atfork(NULL, NULL, forget_workers) == 0;
+    pool.usable = pthread_atfork(NULL, NULL, forget_others) == 0;
 }
 
-/* The workers must be gone before dlclose unmaps their code. If the pool is in use, this is an exit
- * during a job, and that ends them. Otherwise it stays taken, and any later call runs alone. */
+/* The workers must be gone before dlclose unmaps their code. If a posting is in use, this is an
+ * exit during a job, and that ends them. Otherwise all stay taken, and any later call runs alone.
+ */
 __attribute__((destructor)) static void stop_workers(void) {
-    if (!take_pool() || pool.process != getpid()) return;
-    for (int i = 0; i < pool.workers; i++) {
-        mailbox *box = &pool.mailboxes[i];
-        if (atomic_exchange(&box->state, STOPPING) == ASLEEP) mf_futex_wake(&box->state);
-    }
-    for (int i = 0; i < pool.workers; i++) pthread_join(pool.mailboxes[i].thread, NULL);
+    for (int i = 0; i < MOST_POSTINGS; i++)
+        if (!change(&pool.postings[i].state, 0, TAKEN)) return;
+    if (pool.process != getpid()) return;
+    atomic_store(&pool.stopping, true);
+    int size = atomic_load(&pool.size);
+    for (int i = 0; i < size; i++) ring(&pool.workers[i].bell);
+    for (int i = 0; i < size; i++) pthread_join(pool.workers[i].thread, NULL);
 }

@@ -1,10 +1,26 @@
-/* The process's one pool of worker threads. */
+/* The process's one pool of worker threads, which all callers share. */
 #pragma once
 
 #include <stdbool.h>
 
-/* Offers work(argument, member) to one worker for each member from 1 to size - 1, runs it as member
- * 0, and returns when every worker that took the offer has finished. A worker may be too late or
- * may not exist, so member 0 must be able to do everything. Returns false, having run nothing, if
- * the pool is in use. */
-bool mf_pool_run(int size, void (*work)(void *argument, int member), void *argument);
+typedef struct mf_posting mf_posting;
+
+typedef struct mf_request {
+    /* What each worker that comes does. `worker` is its number in the pool, from 0. It returns
+     * whether no work is left, and may give up sooner if the job is to give way. */
+    bool (*help)(void *argument, int worker, const mf_posting *job);
+    void *argument;
+    int helpers;   /* the most at a time */
+    int pool_size; /* past which the pool does not grow for the sake of other callers */
+    bool is_brief; /* it would be over before a sleeping worker came */
+} mf_request;
+
+/* Sends for workers. Any of them may be late, busy or missing, so the caller must be able to do
+ * everything. Returns NULL if there are too many callers. */
+mf_posting *mf_pool_post(const mf_request *request);
+
+/* Turns away any more workers, and returns when those that came have left. */
+void mf_pool_collect(mf_posting *job);
+
+/* Whether another caller's job can find no worker, and has fewer than this one can spare. */
+bool mf_pool_should_give_way(const mf_posting *job);

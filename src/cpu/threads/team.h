@@ -1,6 +1,7 @@
 /* Shares a range of tasks among threads: the library's pool, or the host's executor. */
 #pragma once
 
+#include "core/arithmetic.h"
 #include "cpu/platform/machine.h"
 
 /* `member` is below the team's size, and no two tasks that run at once have the same one, so it
@@ -11,9 +12,14 @@ typedef void mf_task(void *argument, int64_t index, int member);
  * caller's among them, all in the caller's floating-point mode. The flags that they raise are the
  * caller's. Each member starts with its own run of consecutive indices, in rising order, and then
  * helps the others. This cannot fail: if no thread can be had, the caller does it all. A team of
- * one touches no shared state. */
-void mf_team_run(const mf_executor *executor, int size, int64_t count, mf_task *task,
-                 void *argument);
+ * one touches no shared state. A job that `is_brief` does not repay waking a worker. */
+void mf_team_run_job(const mf_executor *executor, int size, int64_t count, mf_task *task,
+                     void *argument, bool is_brief);
+
+static inline void mf_team_run(const mf_executor *executor, int size, int64_t count, mf_task *task,
+                               void *argument) {
+    mf_team_run_job(executor, size, count, task, argument, false);
+}
 
 /* What mf_set_num_threads was given. */
 extern MF_HIDDEN atomic_int mf_default_threads;
@@ -25,15 +31,21 @@ static inline int mf_cpu_threads(const mf_context *context) {
     return threads ? threads : mf_machine_get()->threads;
 }
 
-/* As many threads as have enough to do. */
+/* As many threads as have enough to do, and as save more time than they take to join the rest. */
 MF_INLINE int mf_team_size(const mf_context *context, double cycles) {
-    const double share = (double)mf_tuning_get()->thread_cycles;
-    if (cycles < 2 * share) return 1;
+    const mf_tuning *tuning = mf_tuning_get();
+    if (cycles < 2 * (double)tuning->thread_cycles) return 1;
     /* A division would raise the caller's "inexact" flag. */
     int size = 1;
-    for (int most = mf_cpu_threads(context); size < most && cycles >= (size + 1) * share;) size++;
+    for (int most = mf_cpu_threads(context); size < most; size++) {
+        int64_t share = mf_max(tuning->thread_cycles, size * tuning->joining_cycles);
+        if (cycles < (double)((size + 1) * share)) break;
+    }
     return size;
 }
 
 /* Tasks for each thread, so that one that starts late or is interrupted can be helped. */
 enum { MF_TASKS_PER_THREAD = 4 };
+
+/* With so many each, threads end together whatever their number and their speeds. */
+enum { MF_AMPLE_TASKS = 16 };

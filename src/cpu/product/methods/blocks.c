@@ -156,8 +156,7 @@ static void compute_round(const mf_context *context, round_job *job) {
     /* On Zen 5, rounding takes about a cycle for each input. */
     int rounders = mf_team_size(context, (double)job->rows * (double)job->problem->k);
     mf_team_run(&context->executor, rounders, job->strips * job->row_steps, round_rows, job);
-    mf_team_run(&context->executor, job->schedule->threads, job->strips * job->column_parts,
-                compute_part, job);
+    mf_run_tasks(context, job->schedule, job->strips * job->column_parts, compute_part, job);
 }
 
 static mf_status run(const mf_context *context, const mf_problem *problem,

@@ -1,5 +1,6 @@
 /* Any product, in blocks for the caches. A strip of a stays in L1 while a block of b passes from
  * L2, where the next block is arriving. */
+#include "cpu/product/sharing.h"
 #include "cpu/product/strips.h"
 
 /* These two bound a thread's scratch memory. */
@@ -68,6 +69,7 @@ static void plan(const mf_problem *problem, mf_schedule *schedule) {
     list_wanted(problem, partition);
     size_parts(problem, schedule->family, mf_is_in_memory(a_bytes), partition);
     mf_cut_for_bands(problem, schedule);
+    if (schedule->threads > MF_MOST_COPIES) mf_plan_sharing(problem, schedule);
     int64_t depth = mf_min(problem->k, partition->depth);
     int64_t widest = mf_max(partition->sums_row, mf_words_row(schedule->family, depth));
     partition->band =
