@@ -111,8 +111,9 @@ static void compute_part(void *argument, int64_t index, int member) {
     int64_t across = index % job->column_parts;
     int64_t first = strip_start(job, strip);
     mf_region region = {job->origins, job->row + first, strip_start(job, strip + 1) - first,
-                        mf_part_start(panels, job->column_parts, across) * panel, 0};
-    int64_t end = mf_min(mf_part_start(panels, job->column_parts, across + 1) * panel, problem->n);
+                        mf_spread_start(panels, job->column_parts, across) * panel, 0};
+    int64_t end =
+        mf_min(mf_spread_start(panels, job->column_parts, across + 1) * panel, problem->n);
     mf_matrix sums = mf_dense_matrix(job->scratch + member * (2 * job->sums_bytes),
                                      schedule->blocks.columns * (int64_t)sizeof(float), MF_F32);
     for (; region.column < end; region.column += region.columns) {
