@@ -28,8 +28,8 @@ if(MATFUSE_X86 AND NOT CMAKE_CROSSCOMPILING AND NOT MATFUSE_SANITIZE MATCHES thr
   list(REMOVE_ITEM model_sets avx512)
   matfuse_add_library(matfuse_model STATIC ${model_sets})
   set(numeric_tests
-    test_activations test_attention test_block_scales test_casts test_coded_products
-    test_float_flags test_functions test_gram
+    test_activations test_attention test_attention_segments test_block_scales test_casts
+    test_coded_products test_float_flags test_functions test_gram
     test_grouped test_methods test_pointwise test_properties test_quantized test_reductions
     test_rotary test_rows test_same_bits test_subnormals test_types test_unpack)
 endif()

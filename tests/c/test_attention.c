@@ -79,8 +79,8 @@ static mf_tensor random_shared(mf_dtype dtype, int rank, const int64_t *result, 
 static int random_sizes(int64_t sizes[MF_MAX_RANK], int64_t *keys, int64_t *depth) {
     static const struct {
         int64_t heads, queries, keys, length;
-    } limits[] = {{6, 6, 20, 20},   {12, 1, 700, 40}, {4, 40, 80, 70},
-                  {2, 14, 1100, 9}, {1, 600, 40, 6},  {2, 3, 9, 200}};
+    } limits[] = {{6, 6, 20, 20},  {12, 1, 700, 40}, {4, 40, 80, 70}, {2, 14, 1100, 9},
+                  {1, 600, 40, 6}, {2, 3, 9, 200},   {3, 3, 4200, 5}};
     int family = random_index(MF_COUNT(limits));
     int rank = (int)random_between(2, 5);
     for (int axis = 0; axis < rank; axis++) sizes[axis] = random_between(1, 2);
@@ -401,22 +401,6 @@ static void test_a_large_scale_does_not_overflow_the_query(mf_dtype dtype, mf_co
     }
 }
 
-static void test_reproducible_decoding_matches_the_whole(mf_dtype dtype, mf_context *context) {
-    enum { KEYS = 530, QUERIES = 40 };
-    mf_tensor query = random_dense(dtype, MF_SHAPE(QUERIES, 8));
-    mf_tensor cache = random_dense(dtype, MF_SHAPE(KEYS, 8));
-    context->reproducible = true;
-    mf_tensor whole = attend(context, &query, &cache, &cache,
-                             (mf_attention_options){.causal = MF_CAUSAL_LOWER_RIGHT});
-    for (int64_t i = 0; i < QUERIES; i++) {
-        mf_tensor one = rows_of(query, i, 1);
-        mf_tensor seen = rows_of(cache, 0, KEYS - QUERIES + i + 1);
-        mf_tensor result = attend(context, &one, &seen, &seen, (mf_attention_options){0});
-        mf_tensor expected = rows_of(whole, i, 1);
-        assert_same_bits(&result, &expected);
-    }
-}
-
 static int64_t working_bytes(int64_t length) {
     ledger record = {0};
     mf_context context = {.threads = 1, .allocator = ledger_allocator(&record)};
@@ -535,7 +519,6 @@ int main(void) {
         TYPED_TEST(test_a_query_that_sees_no_key_gives_zeros, ATTENTION_TYPES),
         TYPED_TEST(test_extreme_scores, ATTENTION_TYPES),
         TYPED_TEST(test_a_large_scale_does_not_overflow_the_query, TYPE(MF_F32) | TYPE(MF_BF16)),
-        TYPED_TEST(test_reproducible_decoding_matches_the_whole, ATTENTION_TYPES),
         TEST(test_working_memory_does_not_grow_with_the_length),
         TEST(test_refusals),
         TEST(test_refusals_of_a_log_sum_exp),

@@ -1,6 +1,7 @@
 /* Cuts attention into strips, and shares them out. A group is the neighbouring heads that have the
- * same keys and values, and a task is some strips of one group. Where a strip starts depends on the
- * shapes alone, so the thread count changes no bit. */
+ * same keys and values, and a band is some strips of one group. A task takes a band through all the
+ * keys or, if the groups are few and small, through some segments of them. Where strips and
+ * segments start depends on the shapes alone, so the thread count changes no bit. */
 #include "cpu/attention/attention.h"
 
 #include "cpu/attention/strips.h"
@@ -11,6 +12,10 @@
 /* With more rows in a group than this, copying the keys into panels is the faster on Zen 3. */
 enum { MOST_FEW_ROWS = 8 };
 
+/* The memory, for each thread, of the partials that wait to be merged. More segments than it holds
+ * are taken in rounds. */
+enum { WAITING_BYTES = 256 << 10 };
+
 /* One of the two axes of a group's queries: their heads, or their places in the sequence. */
 typedef struct group_axis {
     int index; /* in the problem */
@@ -18,14 +23,26 @@ typedef struct group_axis {
     int64_t sees_more; /* keys, with each step along it */
 } group_axis;
 
+/* How many tasks of a band have ended in this round. */
+typedef struct band_count {
+    _Alignas(MF_CACHE_LINE) _Atomic int64_t ended;
+} band_count;
+
 typedef struct attention_job {
     const mf_attention_problem *problem;
     char *const *data;
     mf_attention_plan plan;
-    int64_t group_heads;
+    int64_t groups, group_heads;
     group_axis along, across; /* a strip's rows run along the longer */
-    int64_t strips_along, group_strips, group_tasks, tasks;
+    int64_t strips_along, strip_rows, group_strips, group_bands;
+    int64_t seen; /* the keys that the last query sees by the causal rule */
+    int64_t band_tasks;
     char *scratch;
+
+    /* If a band has several tasks. Each group has its own slots, after those of the one before. */
+    mf_slots shared;
+    band_count *counts;
+    mf_key_range round;
 } attention_job;
 
 static int64_t common_divisor(int64_t a, int64_t b) {
@@ -77,24 +94,73 @@ static mf_strip find_strip(const attention_job *job, const mf_matrix operands[],
     };
 }
 
-static void run_task(void *argument, int64_t index, int member) {
-    const attention_job *job = argument;
+/* Fills in all of a task but its slots. Returns the place of its first strip in its group. */
+MF_INLINE int64_t find_band(const attention_job *job, int64_t band, mf_attention_task *task) {
     mf_matrix operands[MF_ATTENTION_OPERANDS];
-    find_group(job, index / job->group_tasks, operands);
-    int64_t part = index % job->group_tasks;
-    int64_t first = mf_part_start(job->group_strips, job->group_tasks, part);
+    find_group(job, band / job->group_bands, operands);
+    int64_t place = band % job->group_bands;
+    int64_t first = mf_part_start(job->group_strips, job->group_bands, place);
+    task->key = operands[MF_ATTENTION_KEY];
+    task->value = operands[MF_ATTENTION_VALUE];
+    task->count = mf_part_start(job->group_strips, job->group_bands, place + 1) - first;
+    for (int64_t i = 0; i < task->count; i++)
+        task->strips[i] = find_strip(job, operands, first + i);
+    task->next_key = task->next_value = NULL;
+    return first;
+}
+
+/* Tells a task that the next one starts at this key of this band. */
+MF_INLINE void look_ahead(const attention_job *job, int64_t band, int64_t key,
+                          mf_attention_task *task) {
+    if (job->plan.few_rows || band == job->groups * job->group_bands) return;
+    mf_matrix operands[MF_ATTENTION_OPERANDS];
+    find_group(job, band / job->group_bands, operands);
+    task->next_key = mf_matrix_at(operands[MF_ATTENTION_KEY], key, 0).data;
+    task->next_value = mf_matrix_at(operands[MF_ATTENTION_VALUE], key, 0).data;
+}
+
+static void take_all_keys(void *argument, int64_t band, int member) {
+    const attention_job *job = argument;
+    const mf_attention_scratch *areas = &job->plan.areas;
+    char *scratch = job->scratch + member * areas->end;
     mf_attention_task task; /* no initialiser, which would clear every strip */
-    task.key = operands[MF_ATTENTION_KEY];
-    task.value = operands[MF_ATTENTION_VALUE];
-    task.count = mf_part_start(job->group_strips, job->group_tasks, part + 1) - first;
-    for (int64_t i = 0; i < task.count; i++) task.strips[i] = find_strip(job, operands, first + i);
-    task.next_key = task.next_value = NULL;
-    if (!job->plan.few_rows && index + 1 < job->tasks) {
-        find_group(job, (index + 1) / job->group_tasks, operands);
-        task.next_key = operands[MF_ATTENTION_KEY].data;
-        task.next_value = operands[MF_ATTENTION_VALUE].data;
-    }
-    mf_attend(&job->plan, &task, job->scratch + member * job->plan.areas.end);
+    find_band(job, band, &task);
+    look_ahead(job, band + 1, 0, &task);
+    task.slots = (mf_slots){scratch + areas->partials, task.count * areas->partial_bytes, 1};
+    mf_attend(&job->plan, &task, scratch);
+}
+
+static int64_t count_segments(mf_key_range keys) {
+    return mf_divide_up(keys.end - keys.begin, MF_KEY_SEGMENT);
+}
+
+/* Where one of a band's tasks starts in this round. */
+static int64_t first_key(const attention_job *job, int64_t place) {
+    int64_t segment = mf_part_start(count_segments(job->round), job->band_tasks, place);
+    return mf_min(job->round.begin + segment * MF_KEY_SEGMENT, job->round.end);
+}
+
+/* The last of a band's tasks to end merges the segments of all, so that none waits for another. */
+static void take_segments(void *argument, int64_t index, int member) {
+    const attention_job *job = argument;
+    const mf_attention_plan *plan = &job->plan;
+    char *scratch = job->scratch + member * plan->areas.end;
+    int64_t band = index / job->band_tasks;
+    int64_t place = index % job->band_tasks;
+    mf_attention_task task;
+    int64_t first = find_band(job, band, &task);
+    look_ahead(job, (index + 1) / job->band_tasks, first_key(job, (place + 1) % job->band_tasks),
+               &task);
+    task.slots = job->shared;
+    task.slots.data += band / job->group_bands * (1 + job->shared.spare) * job->shared.bytes +
+                       first * plan->areas.partial_bytes;
+    mf_sum_segments(plan, &task, scratch,
+                    (mf_key_range){first_key(job, place), first_key(job, place + 1)});
+
+    _Atomic int64_t *ended = &job->counts[band].ended;
+    if (atomic_fetch_add_explicit(ended, 1, memory_order_acq_rel) + 1 < job->band_tasks) return;
+    mf_merge_segments(plan, &task, job->round);
+    if (job->round.end == job->seen) mf_finish_segments(plan, &task, scratch);
 }
 
 static void choose_strips(const mf_context *context, attention_job *job) {
@@ -106,7 +172,12 @@ static void choose_strips(const mf_context *context, attention_job *job) {
     job->along = heads.size > places.size ? heads : places;
     job->across = heads.size > places.size ? places : heads;
     job->strips_along = mf_divide_up(job->along.size, MF_STRIP_ROWS);
+    job->strip_rows = mf_min(job->along.size, MF_STRIP_ROWS);
     job->group_strips = job->strips_along * job->across.size;
+    job->groups = problem->iteration.sizes[last - 2] / job->group_heads;
+    for (int axis = 0; axis < last - 2; axis++) job->groups *= problem->iteration.sizes[axis];
+    job->seen = problem->causal ? mf_clamp(problem->first_sees + places.size - 1, 0, problem->keys)
+                                : problem->keys;
 
     const mf_layout *key = &problem->iteration.operands[MF_ATTENTION_KEY];
     mf_attention_plan *plan = &job->plan;
@@ -121,12 +192,70 @@ static void choose_strips(const mf_context *context, attention_job *job) {
                      key->strides[last] == mf_types[key->dtype].size && !key->flags;
 }
 
-static double estimate_cycles(const attention_job *job, int64_t groups) {
+static double estimate_cycles(const attention_job *job) {
     const mf_attention_plan *plan = &job->plan;
     const mf_tuning *tuning = mf_tuning_get();
     double rows = (double)(job->along.size * job->across.size);
-    return (double)groups * (rows + (double)tuning->fetch_rows) * ((double)plan->keys + 8) *
+    /* By the causal rule, the first strip stops at the keys of its last row. */
+    int64_t fewest = job->problem->causal
+                         ? mf_clamp(job->problem->first_sees + MF_STRIP_ROWS - 1, 0, job->seen)
+                         : job->seen;
+    double keys = (double)(fewest + job->seen) / 2;
+    return (double)job->groups * (rows + (double)tuning->fetch_rows) * (keys + 8) *
            (double)(plan->depth + plan->width + 16) / (double)tuning->cycle_multiply_adds;
+}
+
+/* Cuts each group into bands, and each band's keys among tasks. Returns how many of the threads
+ * then have work. Keys are cut first, since every band of a group packs them again. */
+static int choose_tasks(attention_job *job, int threads) {
+    job->band_tasks = 1;
+    job->group_bands = mf_divide_up(job->group_strips, MF_MAX_STRIPS);
+    if (threads == 1) return 1;
+    job->shared.bytes = job->group_strips * mf_partial_bytes(&job->plan, job->strip_rows);
+    /* A short second segment does not repay a thread. */
+    bool splits = job->seen >= MF_KEY_SEGMENT * 3 / 2 &&
+                  job->shared.bytes <= WAITING_BYTES / MF_TASKS_PER_THREAD;
+    int64_t most_tasks = splits ? count_segments((mf_key_range){0, job->seen}) : 1;
+    threads = (int)mf_min(threads, mf_min(job->groups * job->group_strips, threads) * most_tasks);
+    int64_t wanted = mf_divide_up((int64_t)threads * MF_TASKS_PER_THREAD, job->groups);
+    job->band_tasks = mf_min(wanted, most_tasks);
+    job->group_bands =
+        mf_clamp(mf_divide_up(wanted, job->band_tasks), job->group_bands, job->group_strips);
+    return threads;
+}
+
+static mf_status run_whole_bands(const mf_context *context, attention_job *job, int threads) {
+    mf_lay_out_attention(&job->plan, mf_divide_up(job->group_strips, job->group_bands),
+                         job->strip_rows, job->seen > MF_KEY_SEGMENT ? 2 : 1);
+    MF_TRY(mf_take_scratch(job->problem->function, context, threads * job->plan.areas.end,
+                           &job->scratch));
+    mf_team_run(&context->executor, threads, job->groups * job->group_bands, take_all_keys, job);
+    return MF_OK;
+}
+
+/* A round has a segment for each spare slot, and the first round also has the first segment. */
+static mf_status run_segments(const mf_context *context, attention_job *job, int threads) {
+    mf_lay_out_attention(&job->plan, mf_divide_up(job->group_strips, job->group_bands),
+                         job->strip_rows, 0);
+    int64_t bands = job->groups * job->group_bands;
+    int64_t slot_bytes = job->groups * job->shared.bytes;
+    job->shared.spare =
+        mf_min((job->seen - 1) / MF_KEY_SEGMENT, (int64_t)threads * WAITING_BYTES / slot_bytes);
+    int64_t counts = threads * job->plan.areas.end;
+    int64_t slots = counts + bands * (int64_t)sizeof(band_count);
+    MF_TRY(mf_take_scratch(job->problem->function, context,
+                           slots + (1 + job->shared.spare) * slot_bytes, &job->scratch));
+    job->counts = (band_count *)(job->scratch + counts);
+    job->shared.data = job->scratch + slots;
+
+    job->round = (mf_key_range){0, MF_KEY_SEGMENT};
+    for (; job->round.begin < job->seen; job->round.begin = job->round.end) {
+        job->round.end = mf_min(job->round.end + job->shared.spare * MF_KEY_SEGMENT, job->seen);
+        job->band_tasks = mf_min(job->band_tasks, count_segments(job->round));
+        for (int64_t band = 0; band < bands; band++) atomic_init(&job->counts[band].ended, 0);
+        mf_team_run(&context->executor, threads, bands * job->band_tasks, take_segments, job);
+    }
+    return MF_OK;
 }
 
 mf_status mf_cpu_attention(const mf_context *context, const mf_attention_problem *problem,
@@ -135,22 +264,9 @@ mf_status mf_cpu_attention(const mf_context *context, const mf_attention_problem
     job.problem = problem;
     job.data = data;
     choose_strips(context, &job);
-    int64_t groups = problem->iteration.sizes[problem->iteration.rank - 3] / job.group_heads;
-    for (int axis = 0; axis < problem->iteration.rank - 3; axis++)
-        groups *= problem->iteration.sizes[axis];
-
-    *threads = (int)mf_min(mf_team_size(context, estimate_cycles(&job, groups)),
-                           groups * job.group_strips);
-    int64_t wanted =
-        *threads > 1 ? mf_divide_up((int64_t)*threads * MF_TASKS_PER_THREAD, groups) : 1;
-    job.group_tasks =
-        mf_clamp(wanted, mf_divide_up(job.group_strips, MF_MAX_STRIPS), job.group_strips);
-    mf_lay_out_attention(&job.plan, mf_divide_up(job.group_strips, job.group_tasks),
-                         mf_min(job.along.size, MF_STRIP_ROWS));
-    MF_TRY(
-        mf_take_scratch(problem->function, context, *threads * job.plan.areas.end, &job.scratch));
-    job.tasks = groups * job.group_tasks;
-    mf_team_run(&context->executor, *threads, job.tasks, run_task, &job);
+    *threads = choose_tasks(&job, mf_team_size(context, estimate_cycles(&job)));
+    MF_TRY(job.band_tasks > 1 ? run_segments(context, &job, *threads)
+                              : run_whole_bands(context, &job, *threads));
     mf_return_scratch(context, job.scratch);
     *method = job.plan.few_rows ? "dots" : "tiles";
     return MF_OK;

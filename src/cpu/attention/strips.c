@@ -1,5 +1,6 @@
 #include "cpu/attention/strips.h"
 
+#include "cpu/attention/partials.h"
 #include "cpu/elementwise/convert.h"
 #include "cpu/product/walker.h"
 #include "cpu/weights/panels.h"
@@ -16,16 +17,17 @@ enum { VALUE_RUN_BYTES = 8192 };
 
 _Static_assert((int)MF_STRIP_ROWS <= (int)MF_MAX_SCORE_ROWS, "a strip's softmax is one call");
 
-/* What a strip keeps from block to block. Its scaled queries follow, and then its sums. */
+/* What a thread keeps of a strip, beside its partials. The scaled queries follow. */
 typedef struct strip_state {
-    _Alignas(MF_CACHE_LINE) mf_softmax_state running;
-    bool started;        /* whether it has met a key; `running` is not set before that */
+    _Alignas(MF_CACHE_LINE) bool has_queries;
     uint32_t overflowed; /* a bit for each row whose sums were not finite in the first pass */
 } strip_state;
 
-typedef struct key_range {
-    int64_t begin, end;
-} key_range;
+typedef enum pass_kind {
+    ALL_KEYS,
+    ALL_KEYS_AGAIN, /* the second pass, for rows whose sums overflowed */
+    SOME_SEGMENTS,  /* which stay in their slots */
+} pass_kind;
 
 /* What the tiles fetch into the cache as they go, the most urgent first. */
 enum { FETCH_OUT, FETCH_QUERY, FETCH_KEY, FETCH_VALUE, FETCH_COUNT };
@@ -35,31 +37,37 @@ typedef struct attender {
     const mf_family *family;
     mf_matrix key, value;
     char *scratch;
-    key_range block;
+    mf_key_range block;
     mf_matrix block_values; /* as f32; no data until the block's keys are in panels */
     mf_prefetch fetches[FETCH_COUNT];
     mf_walk walk;
     mf_last_cover score_tiles, value_tiles;
-    bool again; /* this is the second pass, for rows whose sums overflowed */
+    bool again;
 } attender;
 
 static int64_t value_run(const mf_attention_plan *plan) {
     return mf_divide_up(VALUE_RUN_BYTES, plan->areas.sum_row);
 }
 
-void mf_lay_out_attention(mf_attention_plan *plan, int64_t strips, int64_t rows) {
+int64_t mf_partial_bytes(const mf_attention_plan *plan, int64_t rows) {
+    return (int64_t)sizeof(mf_partial) + rows * mf_sum_row(plan->width);
+}
+
+void mf_lay_out_attention(mf_attention_plan *plan, int64_t strips, int64_t rows, int64_t slots) {
     mf_attention_scratch *areas = &plan->areas;
     int64_t block = mf_min(plan->keys, MF_KEY_BLOCK);
     int64_t block_bytes = mf_round_up(block * FLOAT_BYTES, MF_MAX_TILE_BYTES);
     areas->query_row = mf_round_up(plan->depth * FLOAT_BYTES, MF_CACHE_LINE);
-    areas->sum_row = mf_round_up(plan->width * FLOAT_BYTES, MF_CACHE_LINE);
+    areas->sum_row = mf_sum_row(plan->width);
     areas->score_row = block_bytes + MF_CACHE_LINE; /* which spreads the rows over the sets of L1 */
-    areas->strip_bytes = (int64_t)sizeof(strip_state) + rows * (areas->query_row + areas->sum_row);
+    areas->strip_bytes = (int64_t)sizeof(strip_state) + rows * areas->query_row;
+    areas->partial_bytes = mf_partial_bytes(plan, rows);
     areas->values = plan->few_rows ? 0 : block_bytes * plan->depth;
     areas->scores = areas->values + (plan->few_rows ? value_run(plan) : block) * areas->sum_row;
     areas->mask = areas->scores + rows * areas->score_row;
     areas->strips = areas->mask + rows * areas->score_row;
-    areas->end = areas->strips + strips * areas->strip_bytes;
+    areas->partials = areas->strips + strips * areas->strip_bytes;
+    areas->end = areas->partials + slots * strips * areas->partial_bytes;
 }
 
 static mf_matrix floats_at(char *data, int64_t row) {
@@ -70,17 +78,29 @@ static mf_matrix queries_of(const attender *at, strip_state *state) {
     return floats_at((char *)(state + 1), at->plan->areas.query_row);
 }
 
-static mf_matrix sums_of(const attender *at, const mf_strip *strip, strip_state *state) {
-    const mf_attention_scratch *areas = &at->plan->areas;
-    return floats_at((char *)(state + 1) + strip->rows * areas->query_row, areas->sum_row);
+static strip_state *state_of(const mf_attention_plan *plan, char *scratch, int64_t strip) {
+    return (strip_state *)(scratch + plan->areas.strips + strip * plan->areas.strip_bytes);
 }
 
-static void scale_rows(const attender *at, const mf_matrix *to, const mf_matrix *from,
+/* A strip's partial for the segment that has this key. */
+static mf_partial *partial_of(const mf_attention_plan *plan, const mf_slots *slots, int64_t strip,
+                              int64_t key) {
+    int64_t slot = key < MF_KEY_SEGMENT ? 0 : 1 + (key / MF_KEY_SEGMENT - 1) % slots->spare;
+    return (mf_partial *)(slots->data + slot * slots->bytes + strip * plan->areas.partial_bytes);
+}
+
+static void scale_all(const mf_attention_plan *plan, const mf_matrix *to, const mf_matrix *from,
+                      float factor, int64_t rows, int64_t columns) {
+    plan->set->stages[MF_F32](&(mf_stage){.kind = MF_STAGE_SCALE, .factor.real = factor}, to, from,
+                              from, rows, columns);
+}
+
+static void scale_rows(const mf_attention_plan *plan, const mf_matrix *to, const mf_matrix *from,
                        float factors[], int64_t rows, int64_t columns) {
     static const mf_stage multiply = {.kind = MF_STAGE_MULTIPLY, .operand = 1};
-    at->plan->set->stages[MF_F32](&multiply, to, from,
-                                  &(mf_matrix){(char *)factors, FLOAT_BYTES, 0, MF_F32, 0}, rows,
-                                  columns);
+    plan->set->stages[MF_F32](&multiply, to, from,
+                              &(mf_matrix){(char *)factors, FLOAT_BYTES, 0, MF_F32, 0}, rows,
+                              columns);
 }
 
 /* Has the tiles to come fetch some rows, a line in each of their rounds. */
@@ -119,7 +139,7 @@ static void pack_block(attender *at) {
     at->block_values = read_values(at, at->block.begin, count, compact);
 }
 
-static void find_scores(attender *at, mf_matrix queries, int64_t rows, key_range keys,
+static void find_scores(attender *at, mf_matrix queries, int64_t rows, mf_key_range keys,
                         mf_matrix scores) {
     int64_t depth = at->plan->depth;
     if (at->plan->few_rows) {
@@ -152,7 +172,7 @@ static void prefetch_values(const attender *at, int64_t first, int64_t end) {
             __builtin_prefetch(at->value.data + r * at->value.row + offset, 0, 2);
 }
 
-static void add_values(attender *at, mf_matrix weights, int64_t rows, key_range keys,
+static void add_values(attender *at, mf_matrix weights, int64_t rows, mf_key_range keys,
                        mf_matrix sums, bool adding) {
     const mf_attention_plan *plan = at->plan;
     int64_t run = plan->few_rows ? value_run(plan) : MF_KEY_BLOCK;
@@ -199,9 +219,9 @@ static bool are_zeros(const char *bytes, int count) {
 
 /* Narrows the first `count` keys of a boolean mask to those between the first and the last that any
  * row keeps. Each row is searched only outside what the others keep. */
-static key_range find_kept(const mf_matrix *mask, int64_t rows, int64_t count) {
+static mf_key_range find_kept(const mf_matrix *mask, int64_t rows, int64_t count) {
     enum { LEAP = 32, HOP = 8 };
-    key_range kept = {count, 0};
+    mf_key_range kept = {count, 0};
     for (int64_t r = mask->row ? rows - 1 : 0; r >= 0; r--) {
         const char *row = mask->data + r * mask->row;
         int64_t end = count;
@@ -226,46 +246,50 @@ static int64_t last_sees(const mf_attention_plan *plan, const mf_strip *strip) {
  * unless the scaled scores do. */
 static bool scales_scores(const mf_attention_plan *plan) { return fabsf(plan->scale) > 1; }
 
-static void start_strip(const attender *at, const mf_strip *strip, strip_state *state) {
+static void scale_queries(const attender *at, const mf_strip *strip, strip_state *state) {
     const mf_attention_plan *plan = at->plan;
     mf_matrix queries = queries_of(at, state);
     mf_matrix given = mf_read_into(plan->set, queries, &strip->query, strip->rows, plan->depth);
-    mf_softmax_state *running = &state->running;
+    if (plan->depth)
+        scale_all(plan, &queries, &given, scales_scores(plan) ? 1 : plan->scale, strip->rows,
+                  plan->depth);
+    state->has_queries = true;
+}
+
+static void start_softmax(mf_softmax_state *running) {
     for (int r = 0; r < MF_MAX_SCORE_ROWS; r++) {
         running->largest[r] = -FLT_MAX; /* not -inf, whose difference from itself is NaN */
         running->totals[r] = 0;
-        running->factors[r] = scales_scores(plan) ? 1 : plan->scale;
     }
-    if (plan->depth) scale_rows(at, &queries, &given, running->factors, strip->rows, plan->depth);
 }
 
 /* The weights are up to 1 each until the end, so the sums of huge values can overflow where their
  * mean does not. Such a row is done again, with its weights scaled down by this power of two. */
-static float headroom(const attender *at, const strip_state *state, int64_t row) {
-    if (!at->again || !(state->overflowed >> row & 1)) return 1;
-    return ldexpf(1, -2 - ilogbf((float)at->plan->keys));
+static float headroom(const mf_attention_plan *plan, const strip_state *state, int64_t row) {
+    return state->overflowed >> row & 1 ? ldexpf(1, -2 - ilogbf((float)plan->keys)) : 1;
 }
 
-static void attend_to_block(attender *at, const mf_strip *strip, strip_state *state) {
+static void attend_to_block(attender *at, const mf_strip *strip, strip_state *state,
+                            mf_partial *partial) {
     const mf_attention_plan *plan = at->plan;
-    key_range keys = {at->block.begin, mf_min(at->block.end, last_sees(plan, strip))};
+    mf_key_range keys = {at->block.begin, mf_min(at->block.end, last_sees(plan, strip))};
     if (keys.end <= keys.begin) return;
     mf_matrix mask = read_mask(at, strip);
     if (mask.dtype == MF_U8) {
-        key_range kept = find_kept(&mask, strip->rows, keys.end - keys.begin);
+        mf_key_range kept = find_kept(&mask, strip->rows, keys.end - keys.begin);
         if (!kept.end) return;
         kept.begin &= -at->family->panel;
         mask.data += kept.begin;
-        keys = (key_range){keys.begin + kept.begin, keys.begin + kept.end};
+        keys = (mf_key_range){keys.begin + kept.begin, keys.begin + kept.end};
     }
     if (!plan->few_rows && !at->block_values.data) pack_block(at);
-    if (!state->started) start_strip(at, strip, state);
+    if (!state->has_queries) scale_queries(at, strip, state);
+    if (!partial->started) start_softmax(&partial->running);
 
     mf_matrix scores = floats_at(at->scratch + plan->areas.scores, plan->areas.score_row);
     find_scores(at, queries_of(at, state), strip->rows, keys, scores);
     if (scales_scores(plan))
-        plan->set->stages[MF_F32](&(mf_stage){.kind = MF_STAGE_SCALE, .factor.real = plan->scale},
-                                  &scores, &scores, &scores, strip->rows, keys.end - keys.begin);
+        scale_all(plan, &scores, &scores, plan->scale, strip->rows, keys.end - keys.begin);
     plan->set->online_softmax(&(mf_score_block){.scores = (float *)scores.data,
                                                 .score_row = scores.row / FLOAT_BYTES,
                                                 .rows = strip->rows,
@@ -274,17 +298,17 @@ static void attend_to_block(attender *at, const mf_strip *strip, strip_state *st
                                                 .sees_more = plan->sees_more,
                                                 .mask = mask,
                                                 .mask_columns = at->block.end - keys.begin,
-                                                .running = &state->running});
+                                                .running = &partial->running});
     if (at->again) {
         float factors[MF_STRIP_ROWS];
-        for (int64_t r = 0; r < strip->rows; r++) factors[r] = headroom(at, state, r);
-        scale_rows(at, &scores, &scores, factors, strip->rows, keys.end - keys.begin);
+        for (int64_t r = 0; r < strip->rows; r++) factors[r] = headroom(plan, state, r);
+        scale_rows(plan, &scores, &scores, factors, strip->rows, keys.end - keys.begin);
     }
-    mf_matrix sums = sums_of(at, strip, state);
-    if (state->started)
-        scale_rows(at, &sums, &sums, state->running.factors, strip->rows, plan->width);
-    add_values(at, scores, strip->rows, keys, sums, state->started);
-    state->started = true;
+    mf_matrix sums = mf_sums_of(partial, plan->width);
+    if (partial->started)
+        scale_rows(plan, &sums, &sums, partial->running.factors, strip->rows, plan->width);
+    add_values(at, scores, strip->rows, keys, sums, partial->started);
+    partial->started = true;
 }
 
 /* In integers, so that it is vectorised and raises no flag. Only the largest exponent carries. */
@@ -299,29 +323,33 @@ static bool are_finite(const char *floats, int64_t count) {
 }
 
 /* Returns whether a row needs the second pass. */
-static bool finish_strip(const attender *at, const mf_strip *strip, strip_state *state) {
-    int64_t width = at->plan->width;
-    mf_matrix sums = sums_of(at, strip, state);
+static bool finish_strip(const mf_attention_plan *plan, const mf_attention_task *task,
+                         char *scratch, int64_t index, bool again) {
+    const mf_strip *strip = &task->strips[index];
+    strip_state *state = state_of(plan, scratch, index);
+    mf_partial *partial = partial_of(plan, &task->slots, index, 0);
+    int64_t width = plan->width;
+    mf_matrix sums = mf_sums_of(partial, width);
     float shares[MF_STRIP_ROWS];
     uint32_t overflowed = 0;
     for (int64_t r = 0; r < strip->rows; r++) {
         char *row = sums.data + r * sums.row;
-        float total = state->started ? state->running.totals[r] : 0;
+        float total = partial->started ? partial->running.totals[r] : 0;
         if (strip->log_sum_exp.dtype)
             *(float *)mf_matrix_at(strip->log_sum_exp, r, 0).data =
-                total == 0 ? -INFINITY : state->running.largest[r] + logf(total);
+                total == 0 ? -INFINITY : partial->running.largest[r] + logf(total);
         if (total == 0) {
             memset(row, 0, (size_t)width * FLOAT_BYTES);
-            shares[r] = at->plan->keys ? at->plan->blind : 0;
+            shares[r] = plan->keys ? plan->blind : 0;
             continue;
         }
-        shares[r] = 1 / (total * headroom(at, state, r));
+        shares[r] = 1 / (again ? total * headroom(plan, state, r) : total);
         overflowed |= (uint32_t)!are_finite(row, width) << r;
     }
     state->overflowed = overflowed;
     bool ready = mf_is_ready(&strip->out, MF_F32, width);
-    scale_rows(at, ready ? &strip->out : &sums, &sums, shares, strip->rows, width);
-    if (!ready) mf_convert(at->plan->set, &strip->out, &sums, strip->rows, width);
+    scale_rows(plan, ready ? &strip->out : &sums, &sums, shares, strip->rows, width);
+    if (!ready) mf_convert(plan->set, &strip->out, &sums, strip->rows, width);
     return overflowed != 0;
 }
 
@@ -340,9 +368,25 @@ static void fetch_next_block(attender *at, const mf_attention_task *task, int64_
     fetch(at, FETCH_VALUE, mf_matrix_at(value, first, 0), count, at->plan->width);
 }
 
+/* Merges a strip's partial for the segment that has this key into that of the earlier ones. */
+static void merge_segment(const mf_attention_plan *plan, const mf_attention_task *task,
+                          int64_t strip, int64_t key) {
+    if (key < MF_KEY_SEGMENT) return;
+    mf_merge_partial(partial_of(plan, &task->slots, strip, 0),
+                     partial_of(plan, &task->slots, strip, key), task->strips[strip].rows,
+                     plan->width);
+}
+
+/* The keys up to the last that any strip sees. */
+static mf_key_range all_keys(const mf_attention_plan *plan, const mf_attention_task *task) {
+    int64_t end = 0;
+    for (int64_t i = 0; i < task->count; i++) end = mf_max(end, last_sees(plan, &task->strips[i]));
+    return (mf_key_range){0, end};
+}
+
 /* Returns whether a row needs the second pass. */
 static bool run_pass(const mf_attention_plan *plan, const mf_attention_task *task, char *scratch,
-                     bool again) {
+                     mf_key_range keys, pass_kind kind) {
     const mf_strip *strips = task->strips;
     int64_t count = task->count;
     attender at; /* no initialiser, which would clear the walk */
@@ -351,35 +395,59 @@ static bool run_pass(const mf_attention_plan *plan, const mf_attention_task *tas
     at.key = task->key;
     at.value = task->value;
     at.scratch = scratch;
-    at.block.end = 0;
-    at.again = again;
+    at.block.end = keys.begin;
+    at.again = kind == ALL_KEYS_AGAIN;
     at.score_tiles.family = at.value_tiles.family = NULL;
     mf_begin_walk(&at.walk);
     at.walk.prefetches = at.fetches;
     at.walk.prefetch_count = FETCH_COUNT;
     for (int i = 0; i < FETCH_COUNT; i++) at.fetches[i].runs_left = 0;
     bool overflowed = false;
-    int64_t end = 0;
-    for (int64_t i = 0; i < count; i++) end = mf_max(end, last_sees(plan, &strips[i]));
     do {
-        at.block = (key_range){at.block.end, mf_min(at.block.end + MF_KEY_BLOCK, end)};
+        at.block = (mf_key_range){at.block.end, mf_min(at.block.end + MF_KEY_BLOCK, keys.end)};
         at.block_values.data = NULL;
-        fetch_next_block(&at, task, end);
+        fetch_next_block(&at, task, keys.end);
+        bool first = at.block.begin == keys.begin;
+        bool last = at.block.end == keys.end;
+        bool finishes = last && kind != SOME_SEGMENTS;
+        bool merges = (last || at.block.end % MF_KEY_SEGMENT == 0) && kind != SOME_SEGMENTS;
         for (int64_t i = 0; i < count; i++) {
-            strip_state *state =
-                (strip_state *)(scratch + plan->areas.strips + i * plan->areas.strip_bytes);
-            if (at.block.begin == 0 && i + 1 < count)
+            strip_state *state = state_of(plan, scratch, i);
+            mf_partial *partial = partial_of(plan, &task->slots, i, at.block.begin);
+            if (first && i + 1 < count)
                 fetch(&at, FETCH_QUERY, strips[i + 1].query, strips[i + 1].rows, plan->depth);
-            if (at.block.end == end)
-                fetch(&at, FETCH_OUT, strips[i].out, strips[i].rows, plan->width);
-            if (at.block.begin == 0) state->started = false;
-            attend_to_block(&at, &strips[i], state);
-            if (at.block.end == end) overflowed |= finish_strip(&at, &strips[i], state);
+            if (finishes) fetch(&at, FETCH_OUT, strips[i].out, strips[i].rows, plan->width);
+            if (first) state->has_queries = false;
+            if (at.block.begin % MF_KEY_SEGMENT == 0) partial->started = false;
+            attend_to_block(&at, &strips[i], state, partial);
+            if (merges) merge_segment(plan, task, i, at.block.begin);
+            if (finishes) overflowed |= finish_strip(plan, task, scratch, i, at.again);
         }
-    } while (at.block.end < end);
+    } while (at.block.end < keys.end);
     return overflowed;
 }
 
 void mf_attend(const mf_attention_plan *plan, const mf_attention_task *task, char *scratch) {
-    if (run_pass(plan, task, scratch, false)) run_pass(plan, task, scratch, true);
+    mf_key_range keys = all_keys(plan, task);
+    if (run_pass(plan, task, scratch, keys, ALL_KEYS))
+        run_pass(plan, task, scratch, keys, ALL_KEYS_AGAIN);
+}
+
+void mf_sum_segments(const mf_attention_plan *plan, const mf_attention_task *task, char *scratch,
+                     mf_key_range keys) {
+    run_pass(plan, task, scratch, keys, SOME_SEGMENTS);
+}
+
+void mf_merge_segments(const mf_attention_plan *plan, const mf_attention_task *task,
+                       mf_key_range keys) {
+    for (int64_t key = keys.begin; key < keys.end; key += MF_KEY_SEGMENT)
+        for (int64_t i = 0; i < task->count; i++) merge_segment(plan, task, i, key);
+}
+
+void mf_finish_segments(const mf_attention_plan *plan, const mf_attention_task *task,
+                        char *scratch) {
+    bool overflowed = false;
+    for (int64_t i = 0; i < task->count; i++)
+        overflowed |= finish_strip(plan, task, scratch, i, false);
+    if (overflowed) run_pass(plan, task, scratch, all_keys(plan, task), ALL_KEYS_AGAIN);
 }
