@@ -123,8 +123,8 @@ static void test_reproducible_decoding_matches_the_whole(mf_dtype dtype, mf_cont
     context->reproducible = true;
     for (int i = 0; i < 2 * MF_COUNT(lengths); i++) {
         int64_t keys = lengths[i / 2];
-        mf_tensor query = random_dense(dtype, MF_SHAPE(1, QUERIES, 8));
-        mf_tensor cache = random_dense(dtype, MF_SHAPE(1, keys, 8));
+        mf_tensor query = random_dense(dtype, MF_SHAPE(1, QUERIES, 32));
+        mf_tensor cache = random_dense(dtype, MF_SHAPE(1, keys, 32));
         mf_tensor mask = full(MF_U8, MF_SHAPE(1, QUERIES, keys), 1);
         for (int64_t r = 0; r < QUERIES; r += 3)
             memset(element_at(&mask, r * keys), 0, (size_t)(keys - 30));
@@ -152,15 +152,17 @@ static void assert_attends_to(double expected, const mf_context *context, inputs
         int64_t uses = executor_uses();
         mf_tensor out = attend_on(threads, serial_executor, *context, given).out;
         assert_int_equal(executor_uses() - uses, threads > 1);
-        double found = load(MF_F32, out.data);
-        assert_true(isnan(expected) ? isnan(found) : found == expected);
+        for (int64_t i = 0; i < element_count(&out); i++) {
+            double found = load(MF_F32, element_at(&out, i));
+            assert_true(isnan(expected) ? isnan(found) : found == expected);
+        }
     }
 }
 
-/* One query against four segments of keys, whose scores are 0 and whose values are 1, 2, 4 and 8.
+/* Decoding against four segments, whose scores are 0 and whose values are 1, 2, 4 and 8.
  */
 static inputs four_segments(void) {
-    inputs given = {.query = full(MF_F32, MF_SHAPE(1, 1, 1), 1),
+    inputs given = {.query = full(MF_F32, MF_SHAPE(8, 1, 1), 1),
                     .key = full(MF_F32, MF_SHAPE(1, 4 * segment, 1), 0),
                     .value = full(MF_F32, MF_SHAPE(1, 4 * segment, 1), 0)};
     for (int64_t j = 0; j < 4 * segment; j++)
@@ -179,7 +181,8 @@ static void test_hidden_segments_count_for_nothing(mf_dtype dtype, mf_context *c
     for (int i = 0; i < MF_COUNT(cases); i++) {
         for (int64_t j = 0; j < 4 * segment; j++) {
             bool kept = cases[i].kept >> j / segment & 1;
-            store(dtype, element_at(&mask, j), dtype == MF_U8 ? kept : kept ? 0 : -INFINITY);
+            double added = kept ? 0.0 : -INFINITY;
+            store(dtype, element_at(&mask, j), dtype == MF_U8 ? (double)kept : added);
         }
         assert_attends_to(cases[i].mean, context, given);
     }
