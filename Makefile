@@ -13,6 +13,7 @@
 #   make coverage        the lines of src/ that the C and Python tests run
 #   make test-gpu        the CUDA tests and benchmarks on a real GPU; it downloads nothing
 #   make lint, format    clang-format, clang-tidy, ruff and mypy
+#   make bench-scaling   speed against threads, beside PyTorch and NumPy; it downloads nothing
 #   make bench-setup, bench, bench-curves, bench-models, bench-quantised, limits   see bench/README.md
 #
 # CC, PYTHON, JOBS, CMAKE_ARGS and CTEST_ARGS may be set. The builds use ccache if it is installed.
@@ -52,7 +53,7 @@ FIND_DOUBLE = if $(HAS_CUDA); then export MATFUSE_CUDA_DOUBLE=$(DOUBLE); fi
 
 .PHONY: all demo test test-c test-python test-torch test-paddle test-sanitize test-gpu lint format \
         install test-emulated test-install fuzz coverage bench-setup bench bench-curves bench-models \
-        bench-quantised limits clean cmocka cuda-double package torch-package
+        bench-quantised bench-scaling limits clean cmocka cuda-double package torch-package
 
 all:
 	@tools/require cc cmake
@@ -143,6 +144,7 @@ format: build/linters/ready
 	build/linters/bin/ruff format
 
 bench-setup: all build/peers/ready build/paddle/ready package torch-package
+	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[charts]'
 
 bench: bench-setup build/bench/calls build/bench/threads build/bench/types build/bench/graphs \
        build/bench/blas build/bench/epilogues
@@ -191,8 +193,22 @@ bench-quantised: torch-package build/llama/ready
 	build/torch/bin/python bench/generation.py --llama build/llama
 
 bench-curves: bench-setup
-	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[charts]'
 	build/torch/bin/python bench/curves.py --library $(BUILD)/libmatfuse.so --chart docs/curves.svg
+
+# Unless PYTHON is given, this takes an environment that another target has made. It builds the
+# package with CMake alone, since pip would need the network.
+ifeq ($(origin PYTHON),file)
+bench-scaling: PYTHON := $(firstword $(wildcard build/torch/bin/python .venv/bin/python) $(PYTHON))
+endif
+bench-scaling:
+	@tools/require cc cmake
+	$(CONFIGURE) -B build/scaling -DMATFUSE_CUDA=OFF -DMATFUSE_PYTHON=ON -U '*Python_*' \
+	    -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+	cmake --build build/scaling --target matfuse_python
+	cmake --install build/scaling --component python --prefix build/scaling/package
+	cp -R python/matfuse build/scaling/package
+	PYTHONPATH=build/scaling/package$${PYTHONPATH:+:$$PYTHONPATH} \
+	    $(PYTHON) bench/scaling.py --chart build/scaling.svg $(SCALING_ARGS)
 
 limits: build/bench/limits
 	build/bench/limits

@@ -120,11 +120,16 @@ def make_command(name: str, setup: Setup) -> list[str]:
     return compile_contender(setup.scratch / source, source, *paths, *flags)
 
 
-def make_environment(name: str, setup: Setup) -> dict[str, str]:
+def environment_for(threads: int) -> dict[str, str]:
     # OPENBLAS_CORETYPE, which some machines set, would hold OpenBLAS to older kernels.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
     for pool in ("OMP", "MKL", "OPENBLAS", "BLIS", "MATFUSE"):
-        environment[f"{pool}_NUM_THREADS"] = str(setup.threads)
+        environment[f"{pool}_NUM_THREADS"] = str(threads)
+    return environment
+
+
+def make_environment(name: str, setup: Setup) -> dict[str, str]:
+    environment = environment_for(setup.threads)
     if name in OURS and setup.reproducible:
         environment["BENCH_REPRODUCIBLE"] = "1"
     folder = setup.peers / "lib"

@@ -86,6 +86,9 @@ def matfuse_call(problem: Problem) -> Call:
     return calls[problem.epilogue]
 
 
+CONTENDERS = {"numpy": numpy_call, "torch": torch_call, "matfuse": matfuse_call}
+
+
 def aligned(array: Array) -> Array:
     """A copy that starts on a cache line, as the C contenders' arrays do."""
     memory = np.empty(array.nbytes + 64, np.uint8)
@@ -119,8 +122,8 @@ def result_is_right(problem: Problem) -> bool:
 
 
 def load(make_call: Callable[[Problem], Call | None], words: list[str]) -> Loaded | str:
+    """One call for each copy of the weight, or the word that says why there is none."""
     calls: list[Call] = []
-    """Appends one call for each copy of the weight, and gives the reply."""
     _group, dtype, *sizes, layout, weight, epilogue, copies = words
     batch, m, n, k = map(int, sizes)
     lead = (batch,) if batch > 1 else ()
@@ -148,5 +151,4 @@ def load(make_call: Callable[[Problem], Call | None], words: list[str]) -> Loade
 
 
 if __name__ == "__main__":
-    contender = {"numpy": numpy_call, "torch": torch_call, "matfuse": matfuse_call}[sys.argv[1]]
-    serve(sys.argv[1], partial(load, contender))
+    serve(sys.argv[1], partial(load, CONTENDERS[sys.argv[1]]))
