@@ -160,6 +160,7 @@ def draw(tables: dict[str, Table], names: list[str], path: Path) -> None:
         for name in names:
             points = speeds(CASES[title], table, name)
             axes.plot(list(points), list(points.values()), marker=".", **LINES[name])
+        axes.update_datalim([(1, 0)])  # so that the margin above is a share of the whole height
         axes.set_xscale("log", base=2)
         axes.set_xticks(list(table), list(map(str, table)))
         axes.minorticks_off()
