@@ -205,6 +205,14 @@ static double estimate_cycles(const attention_job *job) {
            (double)(plan->depth + plan->width + 16) / (double)tuning->cycle_multiply_adds;
 }
 
+/* A short second segment does not repay a thread. And if each thread can have as many whole strips,
+ * those are 3% faster on Zen 5. */
+static bool should_share_keys(const attention_job *job, int threads) {
+    return job->seen >= MF_KEY_SEGMENT * 3 / 2 &&
+           job->shared.bytes <= WAITING_BYTES / MF_TASKS_PER_THREAD &&
+           (job->group_strips > 1 || job->groups % threads);
+}
+
 /* Cuts each group into bands, and each band's keys among tasks. Returns how many of the threads
  * then have work. Keys are cut first, since every band of a group packs them again. */
 static int choose_tasks(attention_job *job, int threads) {
@@ -212,10 +220,8 @@ static int choose_tasks(attention_job *job, int threads) {
     job->group_bands = mf_divide_up(job->group_strips, MF_MAX_STRIPS);
     if (threads == 1) return 1;
     job->shared.bytes = job->group_strips * mf_partial_bytes(&job->plan, job->strip_rows);
-    /* A short second segment does not repay a thread. */
-    bool splits = job->seen >= MF_KEY_SEGMENT * 3 / 2 &&
-                  job->shared.bytes <= WAITING_BYTES / MF_TASKS_PER_THREAD;
-    int64_t most_tasks = splits ? count_segments((mf_key_range){0, job->seen}) : 1;
+    int64_t most_tasks =
+        should_share_keys(job, threads) ? count_segments((mf_key_range){0, job->seen}) : 1;
     threads = (int)mf_min(threads, mf_min(job->groups * job->group_strips, threads) * most_tasks);
     int64_t wanted = mf_divide_up((int64_t)threads * MF_TASKS_PER_THREAD, job->groups);
     job->band_tasks = mf_min(wanted, most_tasks);
