@@ -208,7 +208,8 @@ bench-scaling:
 	cmake --install build/scaling --component python --prefix build/scaling/package
 	cp -R python/matfuse build/scaling/package
 	PYTHONPATH=build/scaling/package$${PYTHONPATH:+:$$PYTHONPATH} \
-	    $(PYTHON) bench/scaling.py --chart build/scaling.svg $(SCALING_ARGS)
+	    $(PYTHON) bench/scaling.py --chart build/scaling.svg \
+	    $(addprefix --numpy ,$(wildcard .venv/bin/python)) $(SCALING_ARGS)
 
 limits: build/bench/limits
 	build/bench/limits

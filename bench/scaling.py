@@ -7,6 +7,7 @@ bench/README.md gives the method. The exit status is 1 if matfuse failed a case.
 import argparse
 import math
 import os
+import shutil
 import sys
 import time
 from dataclasses import dataclass
@@ -120,10 +121,11 @@ def measure(
         print(f"Timing {count} thread(s)", file=sys.stderr)
         os.sched_setaffinity(0, cores if count <= len(cores) else cpus)
         environment = environment_for(count) | {"MKL_DYNAMIC": "FALSE"}
-        script = [sys.executable, str(SOURCES / "inference.py")]
-        contenders: list[Contender] = [
-            Hurried(name, [*script, name, str(count)], environment, deadline) for name in names
-        ]
+        contenders: list[Contender] = []
+        for name in names:
+            python = options.numpy if name == "numpy" else sys.executable
+            command = [python, str(SOURCES / "inference.py"), name, str(count)]
+            contenders.append(Hurried(name, command, environment, deadline))
         try:
             for title, case in cases.items():
                 tables[title][count] = race(case, contenders, options.rounds, options.seconds)
@@ -181,6 +183,7 @@ def main() -> int:
     add("--rounds", type=int, default=5, help="turns that each contender takes at a point")
     add("--seconds", type=float, default=0.04, help="the length of a turn")
     add("--limit", type=float, default=170, help="the seconds after which nothing more is timed")
+    add("--numpy", default=sys.executable, metavar="PYTHON", help="whose NumPy is the peer")
     add("--chart", type=Path, help="draw the curves there, if Matplotlib is installed")
     options = parser.parse_args()
     cpus = os.sched_getaffinity(0)
@@ -193,6 +196,8 @@ def main() -> int:
     cases = {t: case for t, case in CASES.items() if any(x in t for x in options.case or [""])}
     if not cases:
         parser.error("no case is selected")
+    if not shutil.which(options.numpy):
+        parser.error(f"there is no {options.numpy} to run")
     if missing := [name for name in ("matfuse", "numpy", "ml_dtypes") if not find_spec(name)]:
         parser.error(f"{sys.executable} lacks {' and '.join(missing)}")
     names = [name for name in LINES if find_spec(name)]
