@@ -206,7 +206,7 @@ static double estimate_cycles(const attention_job *job) {
 }
 
 /* A short second segment does not repay a thread. And if each thread can have as many whole strips,
- * those are 3% faster on Zen 5. */
+ * those are 2% faster on Zen 5. */
 static bool should_share_keys(const attention_job *job, int threads) {
     return job->seen >= MF_KEY_SEGMENT * 3 / 2 &&
            job->shared.bytes <= WAITING_BYTES / MF_TASKS_PER_THREAD &&

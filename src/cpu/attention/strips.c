@@ -78,6 +78,10 @@ static mf_matrix queries_of(const attender *at, strip_state *state) {
     return floats_at((char *)(state + 1), at->plan->areas.query_row);
 }
 
+static mf_matrix scores_of(const attender *at) {
+    return floats_at(at->scratch + at->plan->areas.scores, at->plan->areas.score_row);
+}
+
 static strip_state *state_of(const mf_attention_plan *plan, char *scratch, int64_t strip) {
     return (strip_state *)(scratch + plan->areas.strips + strip * plan->areas.strip_bytes);
 }
@@ -172,9 +176,12 @@ static void prefetch_values(const attender *at, int64_t first, int64_t end) {
             __builtin_prefetch(at->value.data + r * at->value.row + offset, 0, 2);
 }
 
-static void add_values(attender *at, mf_matrix weights, int64_t rows, mf_key_range keys,
-                       mf_matrix sums, bool adding) {
+/* The weights are where the scores were. Inlined, this makes decoding 1% slower on Zen 5. */
+static MF_NOINLINE void add_values(attender *at, int64_t rows, mf_key_range keys,
+                                   mf_partial *partial) {
     const mf_attention_plan *plan = at->plan;
+    mf_matrix weights = scores_of(at);
+    mf_matrix sums = mf_sums_of(partial, plan->width);
     int64_t run = plan->few_rows ? value_run(plan) : MF_KEY_BLOCK;
     for (int64_t first = keys.begin; first < keys.end; first += run) {
         int64_t count = mf_min(run, keys.end - first);
@@ -190,10 +197,11 @@ static void add_values(attender *at, mf_matrix weights, int64_t rows, mf_key_ran
                             .b_step = values.row,
                             .c_row = sums.row,
                             .b_column = FLOAT_BYTES};
-        at->walk.total = adding || first > keys.begin ? sums : (mf_matrix){0};
+        at->walk.total = partial->started ? sums : (mf_matrix){0};
         mf_walk_tiles(mf_cover_again(&at->value_tiles, at->family, &tiling),
                       mf_matrix_at(weights, 0, first - keys.begin).data, values.data, sums.data,
                       &at->walk);
+        partial->started = true;
     }
 }
 
@@ -286,7 +294,7 @@ static void attend_to_block(attender *at, const mf_strip *strip, strip_state *st
     if (!state->has_queries) scale_queries(at, strip, state);
     if (!partial->started) start_softmax(&partial->running);
 
-    mf_matrix scores = floats_at(at->scratch + plan->areas.scores, plan->areas.score_row);
+    mf_matrix scores = scores_of(at);
     find_scores(at, queries_of(at, state), strip->rows, keys, scores);
     if (scales_scores(plan))
         scale_all(plan, &scores, &scores, plan->scale, strip->rows, keys.end - keys.begin);
@@ -307,8 +315,7 @@ static void attend_to_block(attender *at, const mf_strip *strip, strip_state *st
     mf_matrix sums = mf_sums_of(partial, plan->width);
     if (partial->started)
         scale_rows(plan, &sums, &sums, partial->running.factors, strip->rows, plan->width);
-    add_values(at, scores, strip->rows, keys, sums, partial->started);
-    partial->started = true;
+    add_values(at, strip->rows, keys, partial);
 }
 
 /* In integers, so that it is vectorised and raises no flag. Only the largest exponent carries. */
