@@ -44,6 +44,7 @@ static const product suite[] = {
 static const int thread_counts[] = {16, 64, 128};
 
 static struct {
+    int repaid;                  /* the threads that the product has work for */
     int members, member;         /* in the team that computes, and the one that is at work */
     int speeds[MF_MAX_THREADS];  /* of their cores */
     double work[MF_MAX_THREADS]; /* in multiply-adds */
@@ -73,14 +74,14 @@ void __wrap_mf_team_run_job(const mf_executor *executor, int size, int64_t count
     (void)executor, (void)is_brief;
     const mf_topology *topology = &mf_machine_get()->topology;
     mf_seating seating = mf_seat_team(topology, (int)mf_min(size, count));
-    mf_shares shares = mf_share_tasks(&seating, count);
+    mf_deal deal = mf_deal_tasks(&seating, count);
     tally.members = seating.size;
     tally.member = 0;
     int64_t index = 0;
     for (int kind = 0; kind < topology->kind_count; kind++) {
         for (int seat = 0; seat < seating.seats[kind]; seat++, tally.member++) {
             tally.speeds[tally.member] = topology->speeds[kind];
-            for (int64_t left = shares.each[kind] + (seat < shares.extra[kind]); left; left--)
+            for (int64_t left = deal.each[kind] + (seat < deal.extra[kind]); left; left--)
                 task(argument, index++, tally.member);
         }
     }
@@ -173,11 +174,14 @@ static void count(const product *p, const mf_tensor *b, int topology, int thread
     mf_call call;
     mf_schedule schedule;
     assert_ok(mf_describe_product(&op, &out, &a, b, &(mf_product_options){0}, &call));
+    mf_problem copy = call.problem;
+    int repaid = mf_product_threads(&context, mf_choose_method(&context, &copy, &schedule));
     mf_cpu_schedule(&context, &call.problem, &schedule);
 
     mf_method method = *schedule.method;
     mf_family family = idle_family(schedule.family);
-    tally = (__typeof__(tally)){1, .speeds = {MF_FULL_SPEED}, .sweep = packs ? method.sweep : NULL};
+    tally = (__typeof__(tally)){repaid, 1, .speeds = {MF_FULL_SPEED},
+                                .sweep = packs ? method.sweep : NULL};
     if (method.sweep) method.sweep = count_sweep;
     schedule.method = &method;
     schedule.family = &family;
@@ -211,7 +215,8 @@ static void test_the_busiest_thread_is_near_the_mean(void **state) {
         for (int j = 0; j < TOPOLOGY_COUNT * MF_COUNT(thread_counts); j++) {
             int threads = thread_counts[j / TOPOLOGY_COUNT];
             count(p, &b, j % TOPOLOGY_COUNT, threads, isa, false);
-            if (imbalance(p) <= 1.15) continue;
+            /* Few panels, or slow cores, may leave many of those out, but a third must work. */
+            if (imbalance(p) <= 1.15 && 3 * tally.members >= mf_min(tally.repaid, 64)) continue;
             print_message("%d x %d x %d x %d, isa %d, on %d of %d threads of %s: %.2f\n", p->batch,
                           p->m, p->n, p->k, isa, tally.members, threads,
                           topology_name(j % TOPOLOGY_COUNT), imbalance(p));

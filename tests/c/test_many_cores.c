@@ -28,6 +28,7 @@ static void move_to(int topology) {
     static mf_machine machine;
     made_up_machine(topology, &machine);
     machine.tuning.thread_cycles = machine.tuning.joining_cycles = 1;
+    machine.tuning.waking_cycles = 1;
     machine.tuning.stationary_bytes = 1;
     machine.l2_bytes = 256 << 10;
     mf_machine_known = &machine;
@@ -110,6 +111,33 @@ static void test_shared_copies_change_no_bits(void **state) {
     assert_true(shared.a && shared.b && shared.expanded_b && shared.batches && shared.by_columns);
 }
 
+/* The large groups run in phases by themselves: with shared copies, or else by blocks of k. */
+static void test_grouped_products_have_the_bits_of_one_thread(void **state) {
+    (void)state;
+    random_seed(first_seed());
+    move_to(TOPOLOGY_EPYC);
+    shared.b = 0;
+    for (int cuts_k = 0; cuts_k < 2; cuts_k++) {
+        int scale = cuts_k ? 100 : 1;
+        int32_t ends[] = {1 * scale, 100 * scale, 100 * scale, 200 * scale};
+        mf_tensor offs = mf_wrap(ends, MF_I32, MF_SHAPE(4));
+        mf_tensor a = random_dense(MF_F32, MF_SHAPE(cuts_k ? 12 : 200, cuts_k ? ends[3] : 140));
+        mf_tensor b = cuts_k ? random_dense(MF_F32, MF_SHAPE(ends[3], 16))
+                             : random_matrices(MF_F32, 4, 140, 256, true);
+        mf_tensor results[2] = {{0}};
+        for (int i = 0; i < MF_COUNT(results); i++) {
+            mf_context context = {i ? 32 : 1, .executor = serial_executor};
+            int64_t uses = executor_uses();
+            assert_ok(mf_grouped_mm(&context, &results[i], &a, &b,
+                                    &(mf_grouped_mm_options){.offs = &offs}));
+            assert_true(!i || executor_uses() >= uses + 2);
+        }
+        assert_same_bits(&results[0], &results[1]);
+        for (int i = 0; i < MF_COUNT(results); i++) mf_free(&results[i]);
+    }
+    assert_int_equal(shared.b, 2);
+}
+
 static void test_every_count_of_threads_has_the_same_bits(void **state) {
     (void)state;
     random_seed(first_seed());
@@ -128,6 +156,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(test_any_product_has_the_bits_of_one_thread),
         TEST(test_shared_copies_change_no_bits),
+        TEST(test_grouped_products_have_the_bits_of_one_thread),
         TEST(test_every_count_of_threads_has_the_same_bits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -15,6 +15,7 @@ enum { WORKERS = 63, HANG_SECONDS = 200 };
 static _Thread_local int system_calls;
 static _Thread_local int made_up_cpu = -1;
 static atomic_int sleepers, wakes;
+static atomic_bool delays_next_sleeper, is_delayed;
 static _Atomic int64_t made_up_time;
 
 /* These are all the system calls that a pool makes once its workers have started. */
@@ -41,6 +42,8 @@ long __wrap_syscall(long number, ...) {
     sleepers += waits;
     long result = __real_syscall(number, word, operation, value, NULL, NULL, 0);
     sleepers -= waits;
+    if (waits && atomic_exchange(&delays_next_sleeper, false))
+        while (is_delayed) usleep(100);
     return result;
 }
 
@@ -177,6 +180,18 @@ static void test_the_caller_makes_few_system_calls_to_wake_all(void **state) {
     }
 }
 
+/* The caller may do the last task, but seven cannot be at theirs without six workers. */
+static void test_one_late_worker_does_not_keep_the_rest_away(void **state) {
+    (void)state;
+    put_all_to_sleep();
+    delays_next_sleeper = is_delayed = true;
+    meeting m = {.size = 8, .awaited = 7};
+    meet(&m);
+    assert_false(delays_next_sleeper);
+    assert_int_equal(m.arrived, 8);
+    is_delayed = false;
+}
+
 static void multiply(int side) {
     mf_tensor a = mf_wrap(temporary((int64_t)side * side, 4), MF_F32, MF_SHAPE(side, side));
     mf_tensor out = mf_wrap(temporary((int64_t)side * side, 4), MF_F32, MF_SHAPE(side, side));
@@ -257,9 +272,9 @@ static void test_slow_cores_come_last_and_start_with_fewer_tasks(void **state) {
     const mf_topology *topology = &mf_machine_get()->topology;
     assert_int_equal(mf_seat_team(topology, 6).seats[1], 0);
     mf_seating seating = mf_seat_team(topology, 24);
-    mf_shares shares = mf_share_tasks(&seating, 112);
-    assert_int_equal(shares.each[0], 8);
-    assert_int_equal(shares.each[1], 3);
+    mf_deal deal = mf_deal_tasks(&seating, 112);
+    assert_int_equal(deal.each[0], 8);
+    assert_int_equal(deal.each[1], 3);
     assert_int_equal(mf_fewest_members(&seating, 16), 8);
 
     /* CPU 20 is an E core. */
@@ -312,6 +327,7 @@ int main(void) {
         TEST(test_a_long_job_gives_up_workers_to_another_caller),
         TEST(test_callers_have_workers_at_the_same_time),
         TEST(test_the_caller_makes_few_system_calls_to_wake_all),
+        TEST(test_one_late_worker_does_not_keep_the_rest_away),
         TEST(test_a_product_makes_few_system_calls),
         TEST(test_a_brief_job_wakes_nobody_unless_it_follows_another),
         TEST(test_each_further_thread_needs_more_work),

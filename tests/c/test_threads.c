@@ -5,6 +5,7 @@
 #include "support/contexts.h"
 #include "support/flags.h"
 #include "support/random.h"
+#include "support/topologies.h"
 
 #include <fenv.h>
 #include <float.h>
@@ -291,6 +292,10 @@ static bool multiply(const mf_context *context, float *result, const float *b_da
 static int set_up(void **state) {
     (void)state;
     alarm(HANG_SECONDS);
+    /* Where cores differ in speed, the slow ones would have no task at a meeting. */
+    static mf_machine machine;
+    made_up_machine(TOPOLOGY_GRAVITON, &machine);
+    mf_machine_known = &machine;
     random_seed(first_seed());
     for (int i = 0; i < ELEMENTS; i++) {
         left[i] = (float)random_real();

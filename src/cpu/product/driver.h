@@ -32,7 +32,8 @@ MF_INLINE int64_t mf_block_count(const mf_problem *problem, const mf_partition *
     return problem->terms * mf_divide_up(problem->k, partition->block);
 }
 
-/* Cuts the result into parts no larger than the partition says, or finer for the threads. */
+/* Cuts the result into parts no larger than the partition says, or finer for the threads. It
+ * leaves out of the schedule any thread that would not make the product end sooner. */
 void mf_cut_into_parts(const mf_problem *problem, mf_schedule *schedule);
 
 /* Lays out a thread's scratch memory, once the partition is complete. */

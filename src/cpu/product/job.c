@@ -48,11 +48,17 @@ static mf_division plan_product(const running_job *run, int64_t index, worker *a
     if (cycles == 0) return (mf_division){0};
     const mf_method *method = at->schedule.method;
     at->schedule.threads = method->whole_matrices ? 1 : share_of_threads(run, cycles);
-    /* A product with phases runs by itself, so it must have work for all the threads. */
-    at->schedule.shares_job =
-        run->threads * cycles <= run->cycles || at->schedule.threads < run->threads;
+    /* Only a product of more than one thread's work repays phases. */
+    at->schedule.forbids_phases = run->threads * cycles <= run->cycles;
     if (method->plan) method->plan(&at->problem, &at->schedule);
     if (method->whole_matrices) return (mf_division){.tasks = 1};
+    mf_division division = method->tasks->divide(&at->problem, &at->schedule);
+    if (division.tasks) return division;
+
+    /* It will run by itself, so it may as well have all the threads that it repays. */
+    at->schedule.threads =
+        (int)mf_clamp(mf_product_threads(run->context, cycles), at->schedule.threads, run->threads);
+    method->plan(&at->problem, &at->schedule);
     return method->tasks->divide(&at->problem, &at->schedule);
 }
 
@@ -89,7 +95,7 @@ static void run_task(void *argument, int64_t task, int member) {
 static MF_NOINLINE void plan_job(running_job *run) {
     worker at;
     for (int64_t i = 0; i < run->job->count; i++) run->cycles += choose_method(run, i, &at);
-    run->threads = mf_team_size(run->context, run->cycles);
+    run->threads = mf_product_threads(run->context, run->cycles);
     int64_t scratch_bytes = 0;
     run->firsts[0] = 0;
     for (int64_t i = 0; i < run->job->count; i++) {
@@ -120,7 +126,8 @@ mf_status mf_run_job(const mf_context *context, const mf_job *job, int *threads)
         mf_take_scratch(job->function, context, run.threads * run.worker_bytes, &run.workers);
     if (status == MF_OK) {
         for (int member = 0; member < run.threads; member++) worker_of(&run, member)->index = -1;
-        mf_team_run(&context->executor, run.threads, run.firsts[job->count], run_task, &run);
+        mf_team_run_job(&context->executor, run.threads, run.firsts[job->count], run_task, &run,
+                        mf_is_brief(run.cycles));
         run_those_in_phases(&run);
         mf_return_scratch(context, run.workers);
     }

@@ -94,9 +94,9 @@ typedef struct mf_schedule {
     const mf_family *family;
     mf_dot_kernel *dots; /* NULL unless the sums are dot products */
     int threads, tasks_per_thread;
-    bool is_brief;   /* it does not repay waking a thread */
-    bool shares_job; /* with other products, so it may have no phases */
-    bool one_call;   /* one call of a microkernel, from direct.cover, does it all */
+    bool is_brief;       /* it does not repay waking a thread */
+    bool forbids_phases; /* since it runs in one job with other products */
+    bool one_call;       /* one call of a microkernel, from direct.cover, does it all */
     int64_t areas[MF_AREA_COUNT], scratch_bytes; /* where each starts, and where they end */
     union {
         mf_direct direct;
@@ -120,6 +120,15 @@ mf_order mf_sum_split;     /* in methods/split.c */
 mf_order mf_sum_in_blocks; /* in methods/blocks.c */
 mf_order mf_sum_by_scales; /* in methods/scaled.c */
 mf_order mf_sum_in_i64;    /* in methods/long_sums.c */
+
+/* mf_team_size, but for one thread a core at most if their speeds differ. Tasks are dealt by speed,
+ * which would mean nothing to threads that took turns on the cores. */
+MF_INLINE int mf_product_threads(const mf_context *context, double cycles) {
+    const mf_topology *topology = &mf_machine_get()->topology;
+    int threads = mf_team_size(context, cycles);
+    return threads > 1 && topology->kind_count > 1 ? (int)mf_min(threads, topology->cores)
+                                                   : threads;
+}
 
 /* mf_team_run, on a schedule's threads. */
 static inline void mf_run_tasks(const mf_context *context, const mf_schedule *schedule,

@@ -4,11 +4,18 @@
 
 #include <math.h>
 
+/* These weigh one grid against another. They are judged, and have not been timed on many cores. */
+enum { LATENESS = 64 }; /* a late thread costs a quarter of a task, in 256ths */
+static const double MOST_IDLE =
+    0.125; /* of the time, past which threads are lost to other callers */
+static const double IDLE_PENALTY = 1.25;
+
 typedef struct grid {
     int64_t down, across; /* parts */
     int64_t grain;        /* columns that stay together */
     int threads;
-    double time;
+    double time; /* of the busiest, counted in elements of the result */
+    bool idles;
 } grid;
 
 static int64_t most_row_parts(const mf_problem *problem, const mf_partition *partition) {
@@ -25,9 +32,9 @@ static int64_t columns_in(const mf_problem *problem, const mf_schedule *schedule
     return parts / cut.across * problem->n + mf_min(parts % cut.across * widest, problem->n);
 }
 
-/* How long the busiest thread takes, counted in elements of the result. */
-static double grid_time(const mf_problem *problem, const mf_schedule *schedule,
-                        const mf_seating *seating, grid cut) {
+/* Returns the grid with its time. */
+static grid timed(const mf_problem *problem, const mf_schedule *schedule, const mf_seating *seating,
+                  grid cut) {
     const mf_tuning *tuning = mf_tuning_get();
     const mf_partition *partition = &schedule->partition;
     int64_t tasks = problem->matrices * cut.down * cut.across;
@@ -36,16 +43,17 @@ static double grid_time(const mf_problem *problem, const mf_schedule *schedule,
     /* Narrow parts read a again and short ones read b again. With a short k, writes count most, and
      * those want long rows. */
     int64_t reading_rows = rows < tuning->short_k_rows * steps ? tuning->reading_rows : 0;
-    int64_t start = (int64_t)2 * MF_SWEEP_CYCLES * schedule->family->lanes / steps;
+    /* A cycle is two vectors of multiply-adds. */
+    int64_t start = (int64_t)MF_SWEEP_CYCLES * 2 * schedule->family->lanes / steps;
 
-    mf_shares shares = mf_share_tasks(seating, tasks);
+    mf_deal deal = mf_deal_tasks(seating, tasks);
     double time = 0;
     double busiest = 0; /* in arithmetic alone */
     int64_t speed = 0;  /* of all that have a task */
     for (int kind = 0; kind < seating->topology->kind_count; kind++) {
-        int64_t working = shares.each[kind] ? seating->seats[kind] : shares.extra[kind];
+        int64_t working = deal.each[kind] ? seating->seats[kind] : deal.extra[kind];
         if (!working) continue;
-        int64_t parts = shares.each[kind] + (shares.extra[kind] > 0);
+        int64_t parts = deal.each[kind] + (deal.extra[kind] > 0);
         double columns = (double)columns_in(problem, schedule, cut, parts);
         double work =
             (double)(rows + reading_rows) * (columns + (double)(parts * tuning->reading_columns)) +
@@ -60,25 +68,28 @@ static double grid_time(const mf_problem *problem, const mf_schedule *schedule,
     int64_t each = tasks / seating->size;
     if (each < schedule->tasks_per_thread && schedule->tasks_per_thread > 1 &&
         partition->depth == partition->block)
-        time *= (double)(256 + 64 / mf_max(each, 1)) / 256;
-    /* Threads that wait for over an eighth of the time are lost to other callers. */
+        time *= (double)(256 + LATENESS / mf_max(each, 1)) / 256;
     double all = (double)problem->matrices * (double)problem->m * (double)problem->n;
-    return busiest * (double)speed > 1.125 * all * MF_FULL_SPEED * MF_FULL_SPEED ? 1.25 * time
-                                                                                 : time;
+    cut.idles = busiest * (double)speed > (1 + MOST_IDLE) * all * MF_FULL_SPEED * MF_FULL_SPEED;
+    cut.time = cut.idles ? IDLE_PENALTY * time : time;
+    return cut;
 }
 
-/* Moves to the next narrower parts, if there are any. They are whole panels, or else at least half
- * of one and a cache line, where b is not in panels already. */
-static bool narrow(const mf_problem *problem, const mf_schedule *schedule, grid *cut) {
+/* Parts may be half a panel wide, if that is a cache line and b is not in panels already. */
+static int64_t least_grain(const mf_problem *problem, const mf_schedule *schedule) {
     const mf_family *family = schedule->family;
-    int64_t width = mf_divide_up(mf_divide_up(problem->n, cut->grain), cut->across);
-    if (width == 1) {
-        cut->grain -= family->lanes;
-        if (mf_has_panels(problem) || schedule->partition.adds_blocks ||
-            2 * cut->grain < family->panel || cut->grain * family->size < MF_CACHE_LINE)
-            return false;
-    }
-    cut->across = mf_divide_up(problem->n, cut->grain * mf_max(width - 1, 1));
+    if (mf_has_panels(problem) || schedule->partition.adds_blocks) return family->panel;
+    return mf_max(family->panel / 2, MF_CACHE_LINE / family->size);
+}
+
+/* The next narrower parts: a grain less, or else one grain that is a vector less. Returns false if
+ * there are none. */
+static bool narrow(const mf_problem *problem, const mf_schedule *schedule, grid *cut) {
+    int64_t grains = mf_divide_up(mf_divide_up(problem->n, cut->grain), cut->across) - 1;
+    int64_t grain = grains ? cut->grain : cut->grain - schedule->family->lanes;
+    if (!grains && grain < least_grain(problem, schedule)) return false;
+    cut->grain = grain;
+    cut->across = mf_divide_up(problem->n, grain * mf_max(grains, 1));
     return true;
 }
 
@@ -86,7 +97,8 @@ static bool narrow(const mf_problem *problem, const mf_schedule *schedule, grid 
 static void try_grids(const mf_problem *problem, const mf_schedule *schedule,
                       const mf_seating *seating, grid *best) {
     const mf_partition *partition = &schedule->partition;
-    grid cut = {partition->row_parts, partition->column_parts, partition->grain, seating->size, 0};
+    grid cut = {partition->row_parts, partition->column_parts, partition->grain,
+                .threads = seating->size};
     int64_t strips = problem->matrices * partition->row_parts;
     int64_t fewest = mf_divide_up(strips * cut.across, cut.threads);
     int64_t most = fewest + 2 * (int64_t)(mf_is_mixed(seating) ? MF_TASKS_PER_THREAD
@@ -98,7 +110,7 @@ static void try_grids(const mf_problem *problem, const mf_schedule *schedule,
                                     partition->row_parts, most_row_parts(problem, partition));
             if (down == cut.down) continue;
             cut.down = down;
-            cut.time = grid_time(problem, schedule, seating, cut);
+            cut = timed(problem, schedule, seating, cut);
             if (cut.time < best->time) *best = cut;
         }
         if (!narrow(problem, schedule, &cut)) return;
@@ -115,11 +127,11 @@ static void cut_for_threads(const mf_problem *problem, mf_schedule *schedule) {
         (int64_t)MF_AMPLE_TASKS * schedule->threads)
         return;
 
-    /* Slow cores may hold up the fast ones, so fewer of them are tried too. */
+    /* If slow cores hold up the fast ones, fewer of them are tried. */
     grid best = {.time = INFINITY};
     mf_seating seating = mf_seat_team(topology, schedule->threads);
     try_grids(problem, schedule, &seating, &best);
-    for (int slow = seating.size - seating.seats[0]; slow > 0;) {
+    for (int slow = seating.size - seating.seats[0]; slow > 0 && best.idles;) {
         slow = slow * 2 / 3;
         seating = mf_seat_team(topology, seating.seats[0] + slow);
         try_grids(problem, schedule, &seating, &best);
@@ -134,15 +146,16 @@ static void cut_for_threads(const mf_problem *problem, mf_schedule *schedule) {
 /* A small result with a long k has too few parts, so there the threads share out the blocks. */
 static bool splits_k(const mf_problem *problem, const mf_schedule *schedule) {
     const mf_partition *partition = &schedule->partition;
-    if (schedule->threads == 1 || schedule->shares_job || partition->adds_blocks ||
+    if (schedule->threads == 1 || schedule->forbids_phases || partition->adds_blocks ||
         partition->row_parts > 1 ||
         problem->m * problem->n > mf_tuning_get()->split_k_bytes / schedule->family->size)
         return false;
     int64_t enough = (int64_t)schedule->threads * MF_TASKS_PER_THREAD;
     int64_t blocks = mf_block_count(problem, partition);
     if (problem->matrices * partition->column_parts >= enough) return false;
-    int64_t most_parts = problem->matrices * most_row_parts(problem, partition) *
-                         mf_panel_count(schedule->family, problem->n);
+    if (problem->matrices > 1) return blocks >= enough; /* since each takes a phase */
+    int64_t most_parts =
+        most_row_parts(problem, partition) * mf_panel_count(schedule->family, problem->n);
     return blocks >= mf_clamp(2 * most_parts, (int64_t)2 * MF_TASKS_PER_THREAD, enough);
 }
 

@@ -94,7 +94,7 @@ MF_INLINE void choose_method(const mf_context *context, mf_problem *problem,
                            : mf_find_family(set, problem->operands[problem->right].dtype, false);
     schedule->dots = NULL;
     schedule->tasks_per_thread = MF_TASKS_PER_THREAD;
-    schedule->is_brief = schedule->shares_job = schedule->one_call = false;
+    schedule->is_brief = schedule->forbids_phases = schedule->one_call = false;
     schedule->method = first_that_takes(problem, schedule, context->reproducible);
 }
 
@@ -108,14 +108,10 @@ void mf_cpu_schedule(const mf_context *context, mf_problem *problem, mf_schedule
     const mf_method *method = schedule->method;
     bool alone = method->whole_matrices && problem->matrices == 1;
     double cycles = alone ? 0 : estimate_cycles(problem, schedule);
-    schedule->threads = mf_team_size(context, cycles);
-    /* Shares by speed would mean nothing to threads that took turns on the cores. */
-    const mf_topology *topology = &mf_machine_get()->topology;
-    if (topology->kind_count > 1)
-        schedule->threads = (int)mf_min(schedule->threads, topology->cores);
+    schedule->threads = mf_product_threads(context, cycles);
     /* A short job gains less from helping than its finer cuts cost: 5% on Zen 5. */
     int64_t short_job = mf_tuning_get()->thread_cycles * MF_TASKS_PER_THREAD * schedule->threads;
     if (cycles < (double)short_job) schedule->tasks_per_thread = 1;
-    schedule->is_brief = cycles < (double)mf_tuning_get()->waking_cycles;
+    schedule->is_brief = mf_is_brief(cycles);
     if (method->plan) method->plan(problem, schedule);
 }

@@ -31,7 +31,7 @@ static bool repays_sharing(const mf_schedule *schedule, double bytes, int64_t co
 
 void mf_plan_sharing(const mf_problem *problem, mf_schedule *schedule) {
     mf_partition *partition = &schedule->partition;
-    if (schedule->shares_job || partition->round_blocks) return;
+    if (schedule->forbids_phases || schedule->is_brief || partition->round_blocks) return;
     int64_t threads = schedule->threads;
     double room = (double)(threads * MOST_COPIED_BYTES);
 

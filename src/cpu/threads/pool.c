@@ -1,4 +1,4 @@
-/* A caller posts its job, and calls one worker to it. Each worker that comes calls a few more, so
+/* A caller posts its job, and calls two workers to it. Each worker that comes calls a few more, so
  * the caller's cost does not grow with their number. One that has finished looks for another
  * posting. Nobody waits for a lock, so there is none for fork to leave held. */
 #include "cpu/threads/pool.h"
@@ -12,8 +12,9 @@
 #include <signal.h>
 #include <unistd.h>
 
-/* Each worker calls so many. Three levels then reach the largest team. It has not been timed. */
-enum { FAN_OUT = 6 };
+/* How many workers each thread calls. The caller's two let one be late, and four levels then reach
+ * the largest team. Neither has been timed on many cores. */
+enum { CALLERS_CALLS = 2, WORKERS_CALLS = 6 };
 
 /* With more callers than this, there are few cores left for workers. */
 enum { MOST_POSTINGS = 64 };
@@ -140,9 +141,10 @@ static void ring(atomic_uint *bell) {
 
 static unsigned call_to(const mf_posting *job) { return RUNG + (unsigned)(job - pool.postings); }
 
-/* Two threads that moved one worker at once could leave its affinity mask narrowed. */
-static void wake(worker *sleeper) {
-    if (atomic_exchange(&sleeper->is_being_moved, true)) {
+/* Moving a sleeper off the waker's CPU takes three more system calls. Two threads that moved one at
+ * the same time could leave its affinity mask narrowed. */
+static void wake(worker *sleeper, bool moves) {
+    if (!moves || atomic_exchange(&sleeper->is_being_moved, true)) {
         mf_futex_wake(&sleeper->bell);
         return;
     }
@@ -150,27 +152,30 @@ static void wake(worker *sleeper) {
     atomic_store(&sleeper->is_being_moved, false);
 }
 
-/* Returns false if the worker is at another job. */
-static bool call(worker *one, const mf_posting *job) {
+/* Returns whether the worker is to come. If it must be woken, that uses up one of `moves`. */
+static bool call(worker *one, const mf_posting *job, int *moves) {
     unsigned seen = WAITING;
     if (atomic_compare_exchange_strong(&one->bell, &seen, call_to(job))) return true;
     if (seen != ASLEEP) return seen == call_to(job);
-    if (!job->wakes) return true;
-    if (!change(&one->bell, ASLEEP, call_to(job))) return false;
-    wake(one);
+    if (!job->wakes || !change(&one->bell, ASLEEP, call_to(job))) return false;
+    wake(one, (*moves)-- > 0);
     return true;
 }
 
 /* The first that are free, so that a lone caller's work meets the same caches each time. */
-static void call_workers(mf_posting *job, int most) {
+static void call_workers(mf_posting *job, int most, int moves) {
     if (atomic_load_explicit(&job->uncalled, memory_order_relaxed) <= 0) return;
     for (int owed = (int)mf_min(atomic_fetch_sub(&job->uncalled, most), most); owed > 0;) {
         int first = atomic_fetch_add(&job->next, owed);
         for (int i = first, end = first + owed; i < end; i++) {
             if (i >= atomic_load(&pool.size)) return;
-            owed -= call(&pool.workers[i], job);
+            owed -= call(&pool.workers[i], job, &moves);
         }
     }
+}
+
+static bool has_tried_all(const mf_posting *job) {
+    return atomic_load(&job->next) > atomic_load(&pool.size);
 }
 
 /* A worker's life */
@@ -196,7 +201,7 @@ static mf_posting *find_neediest(void) {
 bool mf_pool_should_give_way(const mf_posting *job) {
     if (atomic_load_explicit(&pool.used, memory_order_relaxed) < 2) return false;
     const mf_posting *other = find_neediest();
-    return other && atomic_load(&other->next) > atomic_load(&pool.size) &&
+    return other && has_tried_all(other) &&
            (atomic_load(&other->state) & PRESENT) + 1 < (atomic_load(&job->state) & PRESENT);
 }
 
@@ -221,7 +226,7 @@ static bool answer(worker *self, mf_posting *job, double *crowded_until) {
     }
     double start = *crowded_until > 0 ? mf_seconds() : 0;
     int caller_cpu = job->caller_cpu;
-    call_workers(job, FAN_OUT);
+    call_workers(job, WORKERS_CALLS, WORKERS_CALLS);
     bool is_done = job->help(job->argument, (int)(self - pool.workers), job);
     atomic_store(&self->bell, WAITING); /* before the caller can post again */
     leave(job, is_done);
@@ -319,7 +324,7 @@ mf_posting *mf_pool_post(const mf_request *request) {
     atomic_store_explicit(&job->uncalled, request->helpers, memory_order_relaxed);
     atomic_store_explicit(&job->next, 0, memory_order_relaxed);
     atomic_store(&job->state, TAKEN | OPEN | (unsigned)request->helpers << WANTED_SHIFT);
-    call_workers(job, 1);
+    call_workers(job, CALLERS_CALLS, 1);
     return job;
 }
 

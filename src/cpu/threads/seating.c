@@ -40,40 +40,40 @@ static double time_of(const mf_seating *seating, int kind, int64_t tasks) {
     return (double)tasks * mf_slowness(seating, kind);
 }
 
-mf_shares mf_share_tasks(const mf_seating *seating, int64_t count) {
+mf_deal mf_deal_tasks(const mf_seating *seating, int64_t count) {
     const mf_topology *topology = seating->topology;
-    if (!mf_is_mixed(seating)) return (mf_shares){{count / seating->size}, {count % seating->size}};
+    if (!mf_is_mixed(seating)) return (mf_deal){{count / seating->size}, {count % seating->size}};
     int64_t all = (int64_t)seating->seats[0] * MF_FULL_SPEED;
     for (int kind = 1; kind < topology->kind_count; kind++)
         all += (int64_t)seating->seats[kind] * topology->speeds[kind];
-    mf_shares shares = {{0}, {0}};
+    mf_deal deal = {{0}, {0}};
     int64_t left = count;
     for (int kind = 0; kind < topology->kind_count; kind++) {
         int64_t speed = topology->speeds[kind];
-        shares.each[kind] = count / all * speed + count % all * speed / all;
-        left -= shares.each[kind] * seating->seats[kind];
+        deal.each[kind] = count / all * speed + count % all * speed / all;
+        left -= deal.each[kind] * seating->seats[kind];
     }
     /* What was rounded off goes to whichever kind would finish one more soonest. */
     while (left > 0) {
         int best = 0;
         for (int kind = 1; kind < topology->kind_count; kind++)
-            if (seating->seats[kind] && time_of(seating, kind, shares.each[kind] + 1) <
-                                            time_of(seating, best, shares.each[best] + 1))
+            if (seating->seats[kind] && time_of(seating, kind, deal.each[kind] + 1) <
+                                            time_of(seating, best, deal.each[best] + 1))
                 best = kind;
         if (left < seating->seats[best])
-            shares.extra[best] = left;
+            deal.extra[best] = left;
         else
-            shares.each[best]++;
+            deal.each[best]++;
         left -= seating->seats[best];
     }
-    return shares;
+    return deal;
 }
 
 static double finish_time(const mf_seating *seating, int64_t count) {
-    mf_shares shares = mf_share_tasks(seating, count);
+    mf_deal deal = mf_deal_tasks(seating, count);
     double latest = 0;
     for (int kind = 0; kind < seating->topology->kind_count && seating->seats[kind]; kind++) {
-        double time = time_of(seating, kind, shares.each[kind] + (shares.extra[kind] > 0));
+        double time = time_of(seating, kind, deal.each[kind] + (deal.extra[kind] > 0));
         if (time > latest) latest = time;
     }
     return latest;

@@ -20,7 +20,8 @@ static inline bool mf_is_mixed(const mf_seating *seating) {
     return seating->seats[0] < seating->size;
 }
 
-/* How long a kind takes for work that takes MF_FULL_SPEED on the fastest. */
+/* How long a kind takes for work that takes MF_FULL_SPEED on the fastest. It is a whole number,
+ * since a fraction would raise the "inexact" flag. */
 static inline double mf_slowness(const mf_seating *seating, int kind) {
     int time = MF_FULL_SPEED * MF_FULL_SPEED / seating->topology->speeds[kind];
     return time;
@@ -35,12 +36,12 @@ typedef struct mf_seats {
 mf_seats mf_seats_near(const mf_seating *seating, int cpu);
 
 /* Each seat of a kind has `each` tasks, and its first `extra` seats have one more. */
-typedef struct mf_shares {
+typedef struct mf_deal {
     int64_t each[MF_MAX_KINDS], extra[MF_MAX_KINDS];
-} mf_shares;
+} mf_deal;
 
-/* Shares out equal tasks so that the last ends as soon as it can. */
-mf_shares mf_share_tasks(const mf_seating *seating, int64_t count);
+/* Deals out equal tasks so that the last ends as soon as it can. */
+mf_deal mf_deal_tasks(const mf_seating *seating, int64_t count);
 
 /* The smallest team that finishes them as soon. */
 int mf_fewest_members(const mf_seating *seating, int64_t count);

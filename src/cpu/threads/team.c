@@ -131,12 +131,12 @@ static void run_in_pool(team *shared, bool is_brief) {
 
 static void lay_seats(team *shared, int64_t count) {
     const mf_seating *seating = &shared->seating;
-    mf_shares shares = mf_share_tasks(seating, count);
+    mf_deal deal = mf_deal_tasks(seating, count);
     seat *next = shared->seats;
     int64_t front = 0;
     for (int kind = 0; kind < seating->topology->kind_count; kind++) {
         for (int i = 0; i < seating->seats[kind]; i++, next++) {
-            int64_t length = shares.each[kind] + (i < shares.extra[kind]);
+            int64_t length = deal.each[kind] + (i < deal.extra[kind]);
             atomic_init(&next->unclaimed, length);
             next->front = front;
             front += length;

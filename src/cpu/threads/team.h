@@ -44,6 +44,11 @@ MF_INLINE int mf_team_size(const mf_context *context, double cycles) {
     return size;
 }
 
+/* Whether a job would be over before a sleeping worker came. */
+MF_INLINE bool mf_is_brief(double cycles) {
+    return cycles < (double)mf_tuning_get()->waking_cycles;
+}
+
 /* Tasks for each thread, so that one that starts late or is interrupted can be helped. */
 enum { MF_TASKS_PER_THREAD = 4 };
 
