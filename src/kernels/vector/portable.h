@@ -21,6 +21,13 @@
 
 #include "types.h"
 
+/* Each fused multiply-add is a call, which spills every vector. A kernel that does little else
+ * gains only size from being unrolled, so the build has it keep its loops. */
+#ifdef KEEPS_LOOPS
+#undef MF_UNROLL
+#define MF_UNROLL MF_NO_UNROLL
+#endif
+
 #include <string.h>
 #include <tgmath.h>
 
