@@ -38,13 +38,14 @@ set(MATFUSE_KERNEL_SETS portable portable_fma)
 if(MATFUSE_X86)
   # On Zen 3, where GCC's loops happen to start costs a product of a few rows up to 3%.
   matfuse_add_kernels(avx2 avx2 kernels/vector/avx2.h
-    FLAGS ${MATFUSE_AVX2_FLAGS} $<$<C_COMPILER_ID:GNU>:-falign-loops=32>)
+    FLAGS ${MATFUSE_AVX2_FLAGS} $<$<C_COMPILER_ID:GNU>:-falign-loops=32>
+    WITH BYTE_QUADS BYTE_QUADS_FLAGS -mavxvnni)
   matfuse_add_kernels(avx512 avx512 kernels/vector/avx512.h FLAGS ${MATFUSE_AVX512_FLAGS}
     WITH BYTE_QUADS BF16_PAIRS BYTE_QUADS_FLAGS -mavx512vnni BF16_PAIRS_FLAGS -mavx512bf16)
   list(APPEND MATFUSE_KERNEL_SETS avx2 avx512)
 else()
-  matfuse_add_kernels(neon neon kernels/vector/neon.h
-    WITH BYTE_QUADS BYTE_QUADS_FLAGS ${MATFUSE_DOT_PRODUCT_FLAGS})
+  matfuse_add_kernels(neon neon kernels/vector/neon.h WITH BYTE_QUADS BYTE_MATRICES
+    BYTE_QUADS_FLAGS ${MATFUSE_DOT_PRODUCT_FLAGS} BYTE_MATRICES_FLAGS ${MATFUSE_I8MM_FLAGS})
   list(APPEND MATFUSE_KERNEL_SETS neon)
 endif()
 

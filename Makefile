@@ -88,14 +88,17 @@ test-sanitize:
 	$(MAKE) test-c BUILD=build/asan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=address,undefined"
 	$(MAKE) test-c BUILD=build/tsan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=thread"
 
-# The Cortex-A53 has no dot product of bytes.
+# The Neoverse N1 has no smmla, the Cortex-A53 no sdot either, and Haswell no AVX-VNNI. QEMU's
+# masked loads fault on the lanes that they leave out, so Haswell runs no test with guarded factors.
 test-emulated: cmocka
 	@tools/require aarch64-linux-gnu-gcc qemu-aarch64 qemu-x86_64
 	$(CONFIGURE) -B $(BUILD) $(WITH_TESTS)
 	cmake --build $(BUILD) --target fingerprint fingerprint_model
 	$(MAKE) test-c BUILD=build/arm FOREIGN=arm64 CMAKE_ARGS="$(ON_QEMU)/aarch64.cmake"
-	cd build/arm && QEMU_CPU=cortex-a53 ctest --output-on-failure -R 'test_types|test_vector'
+	cd build/arm && for cpu in neoverse-n1 cortex-a53; do QEMU_CPU=$$cpu ctest --output-on-failure \
+	    --parallel $(JOBS) -R 'test_(byte_families|coded_products|machine|types|vector)' || exit; done
 	$(MAKE) test-c BUILD=build/nehalem CMAKE_ARGS="$(ON_QEMU)/nehalem.cmake"
+	MATFUSE_TEST_FILTER='test_a_*' qemu-x86_64 -cpu Haswell,check=off build/nehalem/tests/c/test_byte_families
 	tools/same-bits $(BUILD)/tests/c/fingerprint $(BUILD)/tests/c/fingerprint_model \
 	    'qemu-x86_64 -cpu Nehalem $(BUILD)/tests/c/fingerprint' \
 	    'qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/c/fingerprint'

@@ -1,10 +1,12 @@
-# matfuse_add_kernels(<name> <set> <header> [BASE <set>] [FLAGS ...]
+# matfuse_add_kernels(<name> <set> <header> [BASE <set>] [LIKE <name>] [FLAGS ...]
 #                     [WITH <arithmetic>...] [<arithmetic>_FLAGS ...])
 # Compiles the kernel bodies over one vector header into the table mf_set_<set>. With BASE, the
-# kernels that have no multiply-add of reals are that set's. WITH adds BYTE_QUADS or BF16_PAIRS,
-# which not every CPU has.
+# kernels that have no multiply-add of reals are that set's. WITH adds BYTE_QUADS, BYTE_MATRICES
+# or BF16_PAIRS, which not every CPU has. With LIKE, only those are compiled, and the rest are
+# another build's of the same set.
 function(matfuse_add_kernels name set header)
-  cmake_parse_arguments(PARSE_ARGV 3 given "" BASE "FLAGS;WITH;BYTE_QUADS_FLAGS;BF16_PAIRS_FLAGS")
+  cmake_parse_arguments(PARSE_ARGV 3 given "" "BASE;LIKE"
+    "FLAGS;WITH;BYTE_QUADS_FLAGS;BYTE_MATRICES_FLAGS;BF16_PAIRS_FLAGS")
   # Each part is a source file, an arithmetic and a size of word.
   set(parts table:REALS:32 families:REALS:32 families:REALS:64 elements:REALS:32 elements:REALS:64
     functions:REALS:32 online_softmax:REALS:32 dequantize:REALS:32 block_dots:I16_PAIRS:32
@@ -15,16 +17,23 @@ function(matfuse_add_kernels name set header)
       families:I16_PAIRS:32 families:INTEGERS:32 families:INTEGERS:64
       elements:INTEGERS:32 elements:INTEGERS:64)
   endif()
+  if(given_LIKE)
+    set(parts)
+    get_property(others GLOBAL PROPERTY matfuse_objects_${given_LIKE})
+    string(TOLOWER "${given_WITH}" replaced)
+    list(JOIN replaced | replaced)
+    list(FILTER others EXCLUDE REGEX ${replaced})
+    set_property(GLOBAL PROPERTY matfuse_objects_${name} ${others})
+  endif()
   foreach(arithmetic ${given_WITH})
     list(APPEND parts families:${arithmetic}:32)
     list(APPEND given_FLAGS -DSET_HAS_${arithmetic})
+    if(arithmetic STREQUAL BF16_PAIRS)
+      list(APPEND parts families:BF16_FMA:32 scaled:BF16_PAIRS:32)
+    else()
+      list(APPEND parts block_dots:${arithmetic}:32)
+    endif()
   endforeach()
-  if(BYTE_QUADS IN_LIST given_WITH)
-    list(APPEND parts block_dots:BYTE_QUADS:32)
-  endif()
-  if(BF16_PAIRS IN_LIST given_WITH)
-    list(APPEND parts families:BF16_FMA:32 scaled:BF16_PAIRS:32)
-  endif()
 
   set(dot_parts ${parts})
   list(FILTER dot_parts INCLUDE REGEX "^families:")
@@ -51,6 +60,10 @@ function(matfuse_add_kernels name set header)
       # GCC would reorder their steps, and make trees of chains, until they outgrew the registers.
       target_compile_options(${target} PRIVATE
         "$<$<C_COMPILER_ID:GNU>:-fno-tree-reassoc;-fno-tree-ter>")
+    endif()
+    if(arithmetic MATCHES ^BYTE_)
+      # On Arm, GCC would move their loads ahead until they spilled the sums.
+      target_compile_options(${target} PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
     endif()
     if(NOT given_BASE STREQUAL set AND file MATCHES "^(families|dots|scaled)$")
       target_compile_definitions(${target} PRIVATE KEEPS_LOOPS)

@@ -14,6 +14,7 @@ elseif(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   message(FATAL_ERROR "matfuse runs on x86-64 and 64-bit Arm, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
 set(MATFUSE_DOT_PRODUCT_FLAGS -march=armv8.2-a+dotprod)
+set(MATFUSE_I8MM_FLAGS ${MATFUSE_DOT_PRODUCT_FLAGS}+i8mm)
 set(MATFUSE_AVX2_FLAGS -mavx2 -mfma -mf16c)
 set(MATFUSE_AVX512_FLAGS ${MATFUSE_AVX2_FLAGS} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
 

@@ -12,8 +12,10 @@
 #define I16_PAIRS 3
 #define BF16_PAIRS 4
 #define BYTE_QUADS 5
-#define BF16_FMA 6 /* the words and sums of BF16_PAIRS, with subnormal numbers kept */
+#define BF16_FMA 6      /* the words and sums of BF16_PAIRS, with subnormal numbers kept */
+#define BYTE_MATRICES 7 /* those of BYTE_QUADS, with matrices.h where there are rows enough */
 
+#define BYTE_WORDS (ARITHMETIC == BYTE_QUADS || ARITHMETIC == BYTE_MATRICES)
 #define BF16_WORDS (ARITHMETIC == BF16_PAIRS || ARITHMETIC == BF16_FMA)
 #define FLOAT_SUMS (ARITHMETIC == REALS || BF16_WORDS)
 
@@ -70,11 +72,7 @@ MF_INLINE vector add_sums(vector a, vector b) {
 }
 
 /* The elements in a word. */
-enum {
-    WORD_ELEMENTS = ARITHMETIC == BYTE_QUADS                ? 4
-                    : ARITHMETIC == I16_PAIRS || BF16_WORDS ? 2
-                                                            : 1
-};
+enum { WORD_ELEMENTS = BYTE_WORDS ? 4 : ARITHMETIC == I16_PAIRS || BF16_WORDS ? 2 : 1 };
 
 /* The narrower types that words can be loaded from. As a stored type, MF_DTYPE_NONE stands for
  * words. Each gets its own function, since compilers take less care over loops in a huge one. */

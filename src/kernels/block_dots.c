@@ -1,14 +1,20 @@
 /* Multiplies codes by inputs that are rounded to int8 in blocks. The build compiles this with
- * ARITHMETIC as BYTE_QUADS, for a CPU with a dot product of bytes, and as I16_PAIRS for any other.
+ * ARITHMETIC as BYTE_MATRICES or BYTE_QUADS, for a CPU with such a product of bytes, and as
+ * I16_PAIRS for any other.
  *
  * A block of one panel is decoded into registers, and every row passes it there. So one kernel
  * serves one row, a few and many, and the weight is never expanded in memory. A block's sum is an
  * exact integer however it is found, so all sets with an FMA give the same bits. */
 #include "kernels/input_blocks.h"
 
-/* A dot product takes four cycles on two ports, so eight chains keep it busy. Sums of pairs wait
- * only on their additions. */
-enum { ROWS_AT_ONCE = HAS_QUADS ? 8 / CODE_VECTORS : 1 };
+#if ARITHMETIC == BYTE_MATRICES
+#include "kernels/matrices.h"
+#endif
+
+/* A dot product takes four cycles on two ports, so eight chains keep it busy. Sixteen registers
+ * have room for four, which overlap with the next rows'. Sums of pairs wait only on their
+ * additions. */
+enum { ROWS_AT_ONCE = BYTE_WORDS ? MF_BLOCK_ROW_STEP : 1 };
 
 typedef uint16_t half_lanes __attribute__((vector_size(VECTOR_BYTES)));
 
@@ -54,21 +60,65 @@ MF_INLINE vector_bits splat_quad(const int8_t *codes, int64_t q) {
     return (vector_bits)splat_word((const char *)codes + 4 * q);
 }
 
-#if HAS_QUADS
+#if ARITHMETIC == BYTE_MATRICES
+
+_Static_assert((int)ROWS_AT_ONCE == FEWEST_MATRIX_ROWS, "those rows repay the zips");
+
+MF_INLINE void zip_weights(weight_block *weights) {
+    MF_UNROLL
+    for (int i = 0; i < CODE_VECTORS * MF_BLOCK_QUADS; i += 2)
+        zip_steps(&weights->quads[i / MF_BLOCK_QUADS][i % MF_BLOCK_QUADS]);
+}
+
+/* add_quads for two rows, against weights that are zipped. */
+MF_INLINE void add_row_pair(const weight_block *weights, const int8_t *upper, const int8_t *lower,
+                            int first, int count, vector_bits sums[2][CODE_VECTORS]) {
+    MF_UNROLL
+    for (int v = 0; v < CODE_VECTORS; v++) zip_sums(&sums[0][v], &sums[1][v]);
+    MF_UNROLL
+    for (int64_t q = first; q < first + count; q += 2) {
+        vector_bits pair = load_row_pair(upper + 4 * q, lower + 4 * q);
+        MF_UNROLL
+        for (int i = 0; i < 2 * CODE_VECTORS; i++)
+            sums[i % 2][i / 2] =
+                vector_dot_matrices(pair, weights->quads[i / 2][q + i % 2], sums[i % 2][i / 2]);
+    }
+    MF_UNROLL
+    for (int v = 0; v < CODE_VECTORS; v++) zip_sums(&sums[0][v], &sums[1][v]);
+}
+
+#endif
+
+#if BYTE_WORDS
 
 /* Adds the products of `count` quads, from `first` on. */
 MF_INLINE void add_quads(mf_code_kind kind, const weight_block *weights, const char *inputs,
                          int rows, int first, int count, block_sums sums) {
+#if ARITHMETIC == BYTE_MATRICES
+    if (rows == ROWS_AT_ONCE) {
+        MF_UNROLL
+        for (int r = 0; r < rows; r += 2)
+            add_row_pair(weights, row_of(kind, inputs, r)->codes,
+                         row_of(kind, inputs, r + 1)->codes, first, count, sums + r);
+        return;
+    }
+#endif
+    /* One vector of one row would wait on a single chain, so its odd quads have their own. */
+    const bool splits = rows * CODE_VECTORS == 1;
+    vector_bits odd = {0};
     MF_UNROLL
     for (int q = first; q < first + count; q++) {
         MF_UNROLL
         for (int r = 0; r < rows; r++) {
             vector_bits input = splat_quad(row_of(kind, inputs, r)->codes, q);
             MF_UNROLL
-            for (int v = 0; v < CODE_VECTORS; v++)
-                sums[r][v] = vector_dot_quads(weights->quads[v][q], input, sums[r][v]);
+            for (int v = 0; v < CODE_VECTORS; v++) {
+                vector_bits *chain = splits && q % 2 ? &odd : &sums[r][v];
+                *chain = vector_dot_quads(weights->quads[v][q], input, *chain);
+            }
         }
     }
+    sums[0][0] += odd;
 }
 
 #else
@@ -134,6 +184,15 @@ MF_INLINE void add_block(variant of, const weight_block *weights, const char *in
     }
 }
 
+/* One block of some rows, a constant number at once. Returns the inputs that follow. */
+MF_INLINE const char *add_rows(variant of, const weight_block *weights, const char *inputs,
+                               int at_once, int64_t rows, vector totals[][CODE_VECTORS]) {
+    MF_NO_UNROLL
+    for (int64_t r = 0; r < rows; r += at_once, inputs += at_once * input_bytes(of.kind))
+        add_block(of, weights, inputs, at_once, totals + r);
+    return inputs;
+}
+
 /* On Zen 5, 2048 takes an eighth longer for one row from memory, and 4096 as much for four. */
 enum { FETCH_AHEAD = 8192 };
 
@@ -149,17 +208,18 @@ MF_INLINE void sum_blocks(variant of, const mf_coding *given, code_cursor *curso
             prefetch_line(at.words + FETCH_AHEAD + line, false);
         weight_block weights;
         load_block(of, &coding, &at, &weights);
-        int64_t r = 0;
-        MF_NO_UNROLL
-        for (; ROWS_AT_ONCE > 1 && r + ROWS_AT_ONCE <= rows; r += ROWS_AT_ONCE) {
-            add_block(of, &weights, inputs, ROWS_AT_ONCE, totals + r);
-            inputs += ROWS_AT_ONCE * input_bytes(of.kind);
-        }
-        MF_NO_UNROLL
-        for (; r < rows; r++) {
-            add_block(of, &weights, inputs, 1, totals + r);
-            inputs += input_bytes(of.kind);
-        }
+#if ARITHMETIC == BYTE_MATRICES
+        /* The spare rows take the dot product, so they go before the weights are zipped. */
+        int64_t spare = rows & (ROWS_AT_ONCE - 1);
+        inputs = add_rows(of, &weights, inputs, 1, spare, totals);
+        if (spare == rows) continue;
+        zip_weights(&weights);
+        inputs = add_rows(of, &weights, inputs, ROWS_AT_ONCE, rows - spare, totals + spare);
+#else
+        int64_t whole = ROWS_AT_ONCE > 1 ? rows & -ROWS_AT_ONCE : 0;
+        inputs = add_rows(of, &weights, inputs, ROWS_AT_ONCE, whole, totals);
+        inputs = add_rows(of, &weights, inputs, 1, rows - whole, totals + whole);
+#endif
     }
     *cursor = at;
 }
@@ -204,7 +264,11 @@ static void multiply(const char *inputs, const mf_panels *b, const mf_matrix *c,
     }
 }
 
-#if HAS_QUADS
+#if ARITHMETIC == BYTE_MATRICES
+const mf_block_family IN_SET(block_matrices) = {
+    .name = "block-matrices",
+    .features = VECTOR_HAS_QUADS | VECTOR_HAS_MATRICES,
+#elif ARITHMETIC == BYTE_QUADS
 const mf_block_family IN_SET(block_quads) = {
     .name = "block-quads",
     .features = VECTOR_HAS_QUADS,

@@ -23,9 +23,10 @@
 
 extern const mf_family IN_SET(real_32), IN_SET(real_64), IN_SET(complex_32), IN_SET(complex_64);
 extern const mf_family IN_BASE_SET(integer_32), IN_BASE_SET(integer_64), IN_BASE_SET(i16_pairs);
-extern const mf_family IN_SET(bf16_pairs), IN_SET(bf16_fma), IN_SET(byte_quads);
+extern const mf_family IN_SET(bf16_pairs), IN_SET(bf16_fma), IN_SET(byte_quads),
+    IN_SET(byte_matrices);
 extern const struct mf_scaled_family IN_ARITHMETIC(scaled);
-extern const mf_block_family IN_SET(block_pairs), IN_SET(block_quads);
+extern const mf_block_family IN_SET(block_pairs), IN_SET(block_quads), IN_SET(block_matrices);
 
 mf_copy_kernel IN_SET(copy_32), IN_SET(copy_64), IN_BASE_SET(convert), IN_BASE_SET(widen_columns);
 mf_stage_kernel IN_SET(real_stage_32), IN_SET(real_stage_64), IN_SET(complex_stage_32),

@@ -10,10 +10,10 @@
 #if ARITHMETIC == REALS
 #include "kernels/lone_dot.h"
 #endif
-#if ARITHMETIC == I16_PAIRS || ARITHMETIC == BF16_PAIRS || ARITHMETIC == BYTE_QUADS
+#if ARITHMETIC == I16_PAIRS || ARITHMETIC == BF16_PAIRS || BYTE_WORDS
 #include "kernels/pack_words.h"
 #endif
-#if FLOAT_SUMS || ARITHMETIC == BYTE_QUADS
+#if FLOAT_SUMS || BYTE_WORDS
 #include "kernels/axpy.h"
 #endif
 
@@ -121,9 +121,15 @@ const mf_family IN_SET(bf16_pairs) = {
 
 #else
 
+#if ARITHMETIC == BYTE_MATRICES
+const mf_family IN_SET(byte_matrices) = {
+    .name = "byte-matrices",
+    .features = VECTOR_HAS_QUADS | VECTOR_HAS_MATRICES,
+#else
 const mf_family IN_SET(byte_quads) = {
     .name = "byte-quads",
     .features = VECTOR_HAS_QUADS,
+#endif
     .types = MF_TYPE_BIT(MF_I8),
     .factor = MF_I8,
     .shifted = VECTOR_SIGNED_QUADS ? MF_U8 : MF_I8,

@@ -5,8 +5,6 @@
 
 #include <math.h>
 
-#define HAS_QUADS (ARITHMETIC == BYTE_QUADS)
-
 /* One block of a row. Those of a strip's rows lie side by side. */
 typedef struct input_block {
     float scale, mean; /* of the rounded values, whose sum might overflow */
@@ -20,11 +18,11 @@ MF_INLINE int level_bits(mf_code_kind kind) {
 
 /* Two products of whole bytes can pass 16 bits, so the input is split as 16 * high + low, with
  * digits from -8 to 8. */
-MF_INLINE bool takes_digits(mf_code_kind kind) { return !HAS_QUADS && level_bits(kind) == 8; }
+MF_INLINE bool takes_digits(mf_code_kind kind) { return !BYTE_WORDS && level_bits(kind) == 8; }
 
 /* Arm's instruction takes signed levels, so those of 8 bits have the zero taken off first. */
 MF_INLINE bool centres_levels(mf_code_kind kind) {
-#if HAS_QUADS
+#if BYTE_WORDS
     return VECTOR_SIGNED_QUADS && level_bits(kind) == 8;
 #else
     (void)kind;

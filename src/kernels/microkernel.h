@@ -4,6 +4,10 @@
 
 #include "kernels/arithmetic.h"
 
+#if ARITHMETIC == BYTE_MATRICES
+#include "kernels/matrices.h"
+#endif
+
 /* A tile needs a register for each sum, for each vector of b, and for one word of a. Only reals
  * have tiles wider than the fastest, which small matrices use. */
 #define TILE_ROOM(vectors) \
@@ -57,6 +61,10 @@ MF_INLINE tile_cursor tile_start(tile_size size, const mf_tile_run *run, const c
     return at;
 }
 
+MF_INLINE const char *tile_row(const tile_cursor *at, int row) {
+    return at->a[row / ROWS_PER_POINTER] + row % ROWS_PER_POINTER * at->a_row;
+}
+
 /* One step, with a's words `offset` bytes on from the cursor's. It moves b, but not a. GCC needs
  * other hints in an unrolled loop than in a short one, if it is to add no loads or moves. */
 MF_INLINE void tile_step(tile_size size, tile_sums sums, tile_cursor *at, int64_t offset,
@@ -72,8 +80,7 @@ MF_INLINE void tile_step(tile_size size, tile_sums sums, tile_cursor *at, int64_
     }
     MF_UNROLL
     for (int r = 0; r < size.rows; r++) {
-        vector left =
-            splat_word(at->a[r / ROWS_PER_POINTER] + r % ROWS_PER_POINTER * at->a_row + offset);
+        vector left = splat_word(tile_row(at, r) + offset);
         MF_UNROLL
         for (int v = 0; v < size.vectors; v++)
             sums[r][v] = pinned ? add_products(left, right[v], sums[r][v])
@@ -130,12 +137,35 @@ MF_INLINE bool tile_has_rounds(int rows, int vectors, const mf_tile_run *run) {
            run->depth >= MF_TILE_ROUND;
 }
 
+#if ARITHMETIC == BYTE_MATRICES
+
+/* Gives the sums the form that rounds take, or gives them back their own. */
+MF_INLINE void tile_turn(tile_size size, tile_sums sums) { zip_tile(size.rows, sums); }
+
+MF_INLINE void tile_round(tile_size size, tile_sums sums, tile_cursor *at) {
+    MF_UNROLL
+    for (int step = 0; step < MF_TILE_ROUND; step += 2) {
+        const char *rows[MF_MAX_TILE_ROWS];
+        MF_UNROLL
+        for (int r = 0; r < size.rows; r++) rows[r] = tile_row(at, r) + step * sizeof(real);
+        add_matrices(size.rows, sums, rows, at->b, at->b_step);
+        at->b = opaque(at->b + 2 * at->b_step);
+    }
+    tile_advance(size, at, MF_TILE_ROUND * sizeof(real));
+}
+
+#else
+
+MF_INLINE void tile_turn(tile_size size, tile_sums sums) { (void)size, (void)sums; }
+
 MF_INLINE void tile_round(tile_size size, tile_sums sums, tile_cursor *at) {
     MF_UNROLL
     for (int step = 0; step < MF_TILE_ROUND; step++)
         tile_step(size, sums, at, step * (int64_t)sizeof(real), false, true);
     tile_advance(size, at, MF_TILE_ROUND * sizeof(real));
 }
+
+#endif
 
 /* Moves a prefetch on by some rounds of its run. */
 MF_INLINE void prefetch_advance(mf_prefetch *prefetch, int64_t rounds) {
@@ -188,6 +218,7 @@ MF_INLINE void tile_prefetching_steps(tile_size size, tile_sums sums, tile_curso
 MF_INLINE void tile_rounds(tile_size size, tile_sums sums, tile_cursor *at, int64_t steps,
                            mf_prefetch *prefetch) {
     int64_t left = (int64_t)((uint64_t)steps / MF_TILE_ROUND);
+    tile_turn(size, sums);
     do {
         prefetch_leg leg = next_leg(prefetch, at->b, left);
         left -= leg.rounds;
@@ -200,6 +231,7 @@ MF_INLINE void tile_rounds(tile_size size, tile_sums sums, tile_cursor *at, int6
             tile_round(size, sums, at);
         } while (--leg.rounds);
     } while (left);
+    tile_turn(size, sums);
     if (MF_UNLIKELY(steps % MF_TILE_ROUND))
         tile_steps(size, sums, at, sizeof(real), steps & (MF_TILE_ROUND - 1), false);
 }

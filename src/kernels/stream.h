@@ -6,6 +6,10 @@
 #include "kernels/exponents.h"
 #include "kernels/exports.h"
 
+#if ARITHMETIC == BYTE_MATRICES
+#include "kernels/matrices.h"
+#endif
+
 enum {
     STREAM_ROWS = (FREE_REGISTERS - 1) / TILE_VECTORS - 1,
     STREAM_PANELS = 4,
@@ -15,6 +19,10 @@ enum {
     TURN_ROWS = 4,    /* past this, arithmetic hides the wait for one stream */
     PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES,
 };
+
+/* How far ahead a lone tile prefetches. AVX-VNNI is through its bytes so soon that with the usual
+ * distance, a few rows from memory take twice as long on Zen 5. */
+enum { LONE_TILE_AHEAD = BYTE_WORDS && VECTOR_BYTES == 32 ? 4096 : STREAM_AHEAD };
 
 typedef vector stream_sums[STREAM_ROWS][STREAM_PANELS * TILE_VECTORS];
 
@@ -110,6 +118,35 @@ MF_INLINE void stream_prefetch(stream_shape shape, const stream_cursor *at, int6
     }
 }
 
+#if ARITHMETIC == BYTE_MATRICES
+/* Sums all the whole bursts, and returns their steps. So many rows take one panel at a time. */
+MF_INLINE int64_t stream_matrices(stream_shape shape, stream_sums sums, stream_cursor *at,
+                                  const stream_work *work, int64_t *ahead) {
+    if (shape.rows < FEWEST_MATRIX_ROWS) return 0;
+    const int64_t steps = work->steps & -STREAM_BURST;
+    matrix_sums zipped = {0};
+    for (int64_t left = steps; left > 0; left -= STREAM_BURST, *ahead += work->pace) {
+        stream_prefetch(shape, at, *ahead, work->pace);
+        MF_NO_UNROLL
+        for (int step = 0; step < STREAM_BURST; step += 2) {
+            const char *rows[STREAM_ROWS];
+            MF_UNROLL
+            for (int r = 0; r < shape.rows; r++) rows[r] = at->a + r * at->a_row;
+            add_matrices(shape.rows, zipped, rows, at->b[0] + at->offset, PANEL_BYTES);
+            at->a = opaque(at->a + 2 * sizeof(real));
+            at->offset = opaque_stride(at->offset + 2L * PANEL_BYTES);
+        }
+    }
+    zip_tile(shape.rows, zipped);
+    MF_UNROLL
+    for (int r = 0; r < shape.rows; r++) {
+        MF_UNROLL
+        for (int v = 0; v < TILE_VECTORS; v++) sums[r][v] = zipped[r][v];
+    }
+    return steps;
+}
+#endif
+
 MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
     stream_sums sums;
     MF_UNROLL
@@ -125,7 +162,11 @@ MF_INLINE void stream_block(stream_shape shape, const stream_work *work) {
         at.pace = work->pace / STREAM_BURST;
         stream_burst(shape, sums, &at, work->steps, true);
     } else {
-        for (int64_t left = work->steps; left > 0; left -= STREAM_BURST, ahead += work->pace) {
+        int64_t left = work->steps;
+#if ARITHMETIC == BYTE_MATRICES
+        left -= stream_matrices(shape, sums, &at, work, &ahead);
+#endif
+        for (; left > 0; left -= STREAM_BURST, ahead += work->pace) {
             if (VECTOR_BYTES < MF_CACHE_LINE || work->prefetches)
                 stream_prefetch(shape, &at, ahead, work->pace);
             stream_burst(shape, sums, &at, mf_min(left, STREAM_BURST), false);
@@ -256,7 +297,7 @@ static void stream(const mf_matrix *a, const mf_panels *b, const mf_matrix *c, i
             work.steps = mf_min(MF_CHAIN_BLOCK, b->depth - step);
             work.adding = adding || step > 0;
             /* One tile fetches just ahead of itself. Several share out the next block. */
-            work.ahead = tile_count == 1                    ? STREAM_AHEAD
+            work.ahead = tile_count == 1                    ? LONE_TILE_AHEAD
                          : step + MF_CHAIN_BLOCK < b->depth ? block_bytes
                                                             : b->next - offset;
             for (int64_t tile = 0, row = 0; tile < tile_count; tile++) {

@@ -7,6 +7,9 @@ static const mf_family *const families[] = {
     &IN_SET(bf16_pairs),
 #endif
     &IN_SET(real_32),         &IN_SET(real_64),
+#ifdef SET_HAS_BYTE_MATRICES
+    &IN_SET(byte_matrices),
+#endif
 #ifdef SET_HAS_BYTE_QUADS
     &IN_SET(byte_quads),
 #endif
@@ -15,6 +18,9 @@ static const mf_family *const families[] = {
 };
 
 static const mf_block_family *const block_families[] = {
+#ifdef SET_HAS_BYTE_MATRICES
+    &IN_SET(block_matrices),
+#endif
 #ifdef SET_HAS_BYTE_QUADS
     &IN_SET(block_quads),
 #endif

@@ -161,6 +161,15 @@ static void vector_narrow_8(void *to, vector_bits lanes);
 static vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums);
 #endif
 
+#ifdef VECTOR_HAS_MATRICES
+/* For vectors of 16 bytes. Lane 2 * i + j is that of sums, plus the products of the signed bytes in
+ * half i of a and half j of b. It wraps. */
+static vector_bits vector_dot_matrices(vector_bits a, vector_bits b, vector_bits sums);
+
+/* Runs of 4 or 8 `bytes` from a and b in turn, from the first or the second half of each. */
+static vector_bits vector_zip(vector_bits a, vector_bits b, int bytes, int half);
+#endif
+
 #ifdef VECTOR_HAS_BF16_PAIRS
 /* Two fused multiply-adds of bf16 halves, the upper first, with every subnormal number as zero. */
 static vector vector_dot_bf16(vector_bits a, vector_bits b, vector sums);

@@ -24,12 +24,15 @@ target_link_libraries(matfuse_test_support PUBLIC matfuse_testing)
 if(MATFUSE_X86 AND NOT CMAKE_CROSSCOMPILING AND NOT MATFUSE_SANITIZE MATCHES thread)
   matfuse_add_kernels(model avx512 ${CMAKE_CURRENT_SOURCE_DIR}/avx512_model.h FLAGS -O1
     WITH BYTE_QUADS BF16_PAIRS)
-  set(model_sets ${MATFUSE_KERNEL_SETS} model)
-  list(REMOVE_ITEM model_sets avx512)
+  # Its AVX2 kernels are the real ones, but for a model of AVX-VNNI.
+  matfuse_add_kernels(vnni_model avx2 ${CMAKE_CURRENT_SOURCE_DIR}/avx_vnni_model.h LIKE avx2
+    FLAGS ${MATFUSE_AVX2_FLAGS} -O1 WITH BYTE_QUADS)
+  set(model_sets ${MATFUSE_KERNEL_SETS} model vnni_model)
+  list(REMOVE_ITEM model_sets avx2 avx512)
   matfuse_add_library(matfuse_model STATIC ${model_sets})
   set(numeric_tests
-    test_activations test_attention test_attention_segments test_block_scales test_casts
-    test_coded_products test_float_flags test_functions test_gram
+    test_activations test_attention test_attention_segments test_block_scales test_byte_families
+    test_casts test_coded_products test_float_flags test_functions test_gram
     test_grouped test_methods test_pointwise test_properties test_quantized test_reductions
     test_rotary test_rows test_same_bits test_subnormals test_types test_unpack)
 endif()

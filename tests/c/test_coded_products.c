@@ -1,7 +1,6 @@
 /* Products with imported weights, of every format. The packed weights and the working memory lie
  * between guard pages. test_unpack.c checks the values that these tests take from mf_unpack. */
 #include "cpu/platform/machine.h"
-#include "kernels/features.h"
 #include "support/coded.h"
 #include "support/contexts.h"
 #include "support/random.h"
@@ -14,7 +13,7 @@ typedef struct trial {
     coded_weight weight;
     mf_tensor x;
     mf_context context;
-    bool without_dot_products;
+    uint32_t hidden_features;
 } trial;
 
 static int case_count(int count) { return INSTRUMENTED || is_model_build() ? count / 5 : count; }
@@ -29,10 +28,11 @@ static double uneven(void) {
 /* Inputs that are all alike round to 127 or -127, which is where a sum would saturate. */
 static trial random_trial(void) {
     trial t = {0};
-    set_list sets = sets_under_test();
+    set_list sets = byte_sets_under_test();
     t.context.isa = sets.isas[random_index(sets.count)];
     randomize_threads(&t.context);
-    t.without_dot_products = random_one_in(2);
+    static const uint32_t hidden[] = {0, MF_FEATURE_I8MM, BYTE_FEATURES};
+    t.hidden_features = hidden[random_index(MF_COUNT(hidden))];
     bool is_long = random_one_in(25);
     int64_t n = random_between(1, is_long ? 3 : random_one_in(3) ? 140 : 24);
     int64_t k = is_long ? random_between(16000, 34000) : random_between(1, n < 25 ? 1300 : 200);
@@ -41,9 +41,8 @@ static trial random_trial(void) {
     t.x = full(random_type(F32_OR_NARROWER & ~FP8_TYPES), MF_SHAPE(m, t.weight.k), 0);
     int style = random_index(6);
     fill_with(&t.x, style == 0 ? ones : style == 1 ? minus_ones : uneven);
-    note("isa %d%s, %d threads of %s\n", (int)t.context.isa,
-         t.without_dot_products ? " without dot products" : "", t.context.threads,
-         executor_name(&t.context));
+    note("isa %d without features %#x, %d threads of %s\n", (int)t.context.isa, t.hidden_features,
+         t.context.threads, executor_name(&t.context));
     note_tensor("x", &t.x);
     return t;
 }
@@ -53,7 +52,7 @@ static mf_tensor multiply(const trial *t, const mf_tensor *x, mf_quantization qu
     static mf_machine other;
     const mf_machine *own = mf_machine_get();
     other = *own;
-    if (t->without_dot_products) other.features &= ~(MF_FEATURE_VNNI | MF_FEATURE_DOT_PRODUCT);
+    other.features &= ~t->hidden_features;
     if (random_one_in(2)) other.l2_bytes = other.tuning.rounded_bytes = 1024 << random_index(6);
     ledger record = {0};
     mf_context context = t->context;

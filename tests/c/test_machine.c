@@ -262,12 +262,20 @@ static void test_a_bad_variable_fails_every_call(void **state) {
     assert_true(y == -1);
 }
 
+#if defined(__x86_64__) && defined(__clang__)
+/* Clang 14 has no name for it. */
+static bool has_avx_vnni(void) { return mf_machine_get()->features & MF_FEATURE_AVX_VNNI; }
+#elif defined(__x86_64__)
+static bool has_avx_vnni(void) { return __builtin_cpu_supports("avxvnni"); }
+#endif
+
 static void test_the_processor_is_as_the_compiler_sees_it(void **state) {
     (void)state;
     uint32_t features = 0;
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         features |= MF_FEATURE_AVX2;
+    if (has_avx_vnni()) features |= MF_FEATURE_AVX_VNNI;
     if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw")) {
         features |= MF_FEATURE_AVX512;
@@ -277,6 +285,7 @@ static void test_the_processor_is_as_the_compiler_sees_it(void **state) {
     }
 #else
     features = MF_FEATURE_NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? MF_FEATURE_DOT_PRODUCT : 0);
+    if (getauxval(AT_HWCAP2) & HWCAP2_I8MM) features |= MF_FEATURE_I8MM;
 #endif
     mf_machine machine = detect();
     assert_int_equal(machine.features, features);

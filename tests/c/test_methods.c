@@ -64,8 +64,8 @@ static const pinned table[] = {
     {MF_BF16, 8, 8, 6, BATCH | B_BY_COLUMNS | BIAS, .path = "widened f32",
      .avx512 = "widened f32 half"},
     {MF_I8, 10, 20, 5, 0, .path = "widened i32"},
-    {MF_I8, 24, 32, 40, 0, .path = "stationary i16-pairs", .avx512 = "stationary byte-quads",
-     .neon = "stationary byte-quads"},
+    {MF_I8, 24, 32, 40, 0, .path = "stationary byte-quads", .portable = "stationary i16-pairs",
+     .neon = "stationary byte-matrices"},
     {MF_F16, 20, 20, 20, BATCH | BIAS, .path = "stationary f32",
      .avx512 = "stationary f32 narrows"},
     {MF_F16, 2000, 50, 4, PACKED | GELU, .path = "stationary f32"},
@@ -82,10 +82,10 @@ static const pinned table[] = {
     {MF_F16, 256, 256, 256, B_BY_COLUMNS, .path = "tiles f32", .avx512 = "tiles f32 narrows"},
     {MF_F8_E4M3FN, 256, 256, 256, B_BY_COLUMNS | F32_OUT, .path = "tiles f32",
      .avx512 = "tiles bf16-pairs"},
-    {MF_I8, 256, 256, 256, B_BY_COLUMNS, .path = "tiles i16-pairs", .avx512 = "tiles byte-quads",
-     .neon = "tiles byte-quads"},
-    {MF_I8, 256, 256, 256, UNSIGNED_A, .path = "tiles i16-pairs", .avx512 = "tiles byte-quads",
-     .neon = "tiles byte-quads"},
+    {MF_I8, 256, 256, 256, B_BY_COLUMNS, .path = "tiles byte-quads", .portable = "tiles i16-pairs",
+     .neon = "tiles byte-matrices"},
+    {MF_I8, 256, 256, 256, UNSIGNED_A, .path = "tiles byte-quads", .portable = "tiles i16-pairs",
+     .neon = "tiles byte-matrices"},
     {MF_I16, 128, 128, 128, 0, .path = "tiles i16-pairs"},
     {MF_U16, 128, 128, 128, 0, .path = "tiles i32"},
     {MF_I64, 128, 128, 128, 0, .path = "tiles i64"},
@@ -108,12 +108,12 @@ static const pinned table[] = {
     {MF_F16, 16, 1024, 768, 0, .path = "axpy f32"},
     {MF_F16, 17, 1024, 768, 0, .path = "tiles f32", .avx512 = "tiles f32 narrows"},
     {MF_F8_E5M2, 1, 1024, 768, B_BY_COLUMNS | F32_OUT, .path = "dots f32"},
-    {MF_I8, 4, 1024, 768, B_BY_COLUMNS, .path = "dots i16-pairs", .avx512 = "dots byte-quads",
-     .neon = "dots byte-quads"},
-    {MF_I8, 4, 1024, 768, B_BY_COLUMNS | REPRODUCIBLE, .path = "dots i16-pairs",
-     .avx512 = "dots byte-quads", .neon = "dots byte-quads"},
-    {MF_I8, 4, 1024, 768, 0, .path = "rowwise i16-pairs", .avx512 = "axpy byte-quads",
-     .neon = "axpy byte-quads"},
+    {MF_I8, 4, 1024, 768, B_BY_COLUMNS, .path = "dots byte-quads", .portable = "dots i16-pairs",
+     .neon = "dots byte-matrices"},
+    {MF_I8, 4, 1024, 768, B_BY_COLUMNS | REPRODUCIBLE, .path = "dots byte-quads",
+     .portable = "dots i16-pairs", .neon = "dots byte-matrices"},
+    {MF_I8, 4, 1024, 768, 0, .path = "axpy byte-quads", .portable = "rowwise i16-pairs",
+     .neon = "axpy byte-matrices"},
     {MF_I8, 1024, 1, 768, UNSIGNED_A, .path = "dots i16-pairs transposed"},
     {MF_C64, 2, 512, 512, B_BY_COLUMNS, .path = "dots c64"},
     {MF_C64, 2, 512, 512, 0, .path = "split c64"},
@@ -124,10 +124,10 @@ static const pinned table[] = {
     {MF_F32, 1, 1, 1000, 0, .path = "direct-dots f32 lone"},
     {MF_F64, 1, 1, 400000, TWO_THREADS, .path = "dots f64 lone split-k"},
     {MF_C64, 1, 1, 4, 0, .path = "direct-dots c64 lone"},
-    {MF_I8, 2, 8, 140000, B_BY_COLUMNS | F32_OUT, .path = "long-sums i16-pairs",
-     .avx512 = "long-sums byte-quads", .neon = "long-sums byte-quads"},
-    {MF_I8, 2, 8, 140000, B_BY_COLUMNS, .path = "dots i16-pairs", .avx512 = "dots byte-quads",
-     .neon = "dots byte-quads"},
+    {MF_I8, 2, 8, 140000, B_BY_COLUMNS | F32_OUT, .path = "long-sums byte-quads",
+     .portable = "long-sums i16-pairs", .neon = "long-sums byte-matrices"},
+    {MF_I8, 2, 8, 140000, B_BY_COLUMNS, .path = "dots byte-quads", .portable = "dots i16-pairs",
+     .neon = "dots byte-matrices"},
     /* Packed weights */
     {MF_F32, 1, 1024, 768, PACKED, .path = "stream f32"},
     {MF_F32, 48, 1024, 768, PACKED | GELU, .path = "stream f32"},
@@ -138,10 +138,10 @@ static const pinned table[] = {
     {MF_BF16, 4, 1024, 768, PACKED, .path = "stream f32", .avx512 = "stream bf16-pairs"},
     {MF_BF16, 128, 1024, 768, PACKED, .path = "tiles f32", .avx512 = "tiles bf16-pairs narrows"},
     {MF_F8_E4M3FN, 4, 1024, 768, PACKED | F32_OUT, .path = "stream f32"},
-    {MF_I8, 4, 1024, 768, PACKED, .path = "stream i16-pairs", .avx512 = "stream byte-quads",
-     .neon = "stream byte-quads"},
-    {MF_I8, 128, 1024, 768, PACKED, .path = "tiles i16-pairs", .avx512 = "tiles byte-quads",
-     .neon = "tiles byte-quads"},
+    {MF_I8, 4, 1024, 768, PACKED, .path = "stream byte-quads", .portable = "stream i16-pairs",
+     .neon = "stream byte-matrices"},
+    {MF_I8, 128, 1024, 768, PACKED, .path = "tiles byte-quads", .portable = "tiles i16-pairs",
+     .neon = "tiles byte-matrices"},
     {MF_I32, 4, 256, 256, PACKED, .path = "tiles i32"},
     {MF_F32, 4, 1024, 768, AS_BF16, .path = "stream f32"},
     {MF_F32, 128, 1024, 768, AS_BF16, .path = "tiles f32"},
@@ -223,17 +223,18 @@ static void find_path(const pinned *row, mf_isa isa, char *text, size_t capacity
     mf_free(&packed);
 }
 
-/* A set is pinned with all of its families. The model of AVX-512 has them on any CPU. */
+/* A set is pinned with all of its families. The models have them on any CPU. */
 static bool is_whole(mf_isa isa) {
     uint32_t features = mf_machine_get()->features;
-    if (isa == MF_ISA_NEON) return features & MF_FEATURE_DOT_PRODUCT;
+    if (isa == MF_ISA_NEON) return features & MF_FEATURE_I8MM;
+    if (isa == MF_ISA_AVX2) return is_model_build() || features & MF_FEATURE_AVX_VNNI;
     return isa != MF_ISA_AVX512 || (is_model_build() && features & MF_FEATURE_AVX2);
 }
 
 static void test_each_product_takes_its_path(void **state) {
     (void)state;
     int wrong = 0;
-    set_list sets = sets_under_test();
+    set_list sets = byte_sets_under_test();
     for (int set = 0; set < sets.count; set++) {
         mf_isa isa = sets.isas[set];
         for (int i = 0; i < MF_COUNT(table) && is_whole(isa); i++) {

@@ -27,6 +27,7 @@ void mf_allowed_cpus(mf_cpu_mask mask) {
 
 #if defined(__aarch64__)
 bool mf_has_dot_product(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+bool mf_has_i8mm(void) { return getauxval(AT_HWCAP2) & HWCAP2_I8MM; }
 #endif
 
 int mf_current_cpu(void) { return sched_getcpu(); }

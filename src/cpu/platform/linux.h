@@ -14,8 +14,9 @@
 void mf_allowed_cpus(mf_cpu_mask mask);
 
 #if defined(__aarch64__)
-/* Whether every core has the dot product of bytes. */
+/* Whether every core has the dot product of bytes, and the product of their matrices. */
 bool mf_has_dot_product(void);
+bool mf_has_i8mm(void);
 #endif
 
 /* The CPU that the caller is on, or -1. */

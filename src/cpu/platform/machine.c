@@ -42,8 +42,10 @@ static uint32_t detect_features(bool fast_bf16) {
     uint32_t saved = saved_registers();
     uint32_t extended = ask_cpuid(7, 0).ebx;
     if (!has_all(extended, bit_AVX2) || !has_all(saved, SAVES_YMM)) return 0;
-    if (!has_all(extended, avx512) || !has_all(saved, SAVES_ZMM_AND_MASKS)) return MF_FEATURE_AVX2;
-    uint32_t features = MF_FEATURE_AVX2 | MF_FEATURE_AVX512;
+    uint32_t features = MF_FEATURE_AVX2;
+    if (has_all(ask_cpuid(7, 1).eax, bit_AVXVNNI)) features |= MF_FEATURE_AVX_VNNI;
+    if (!has_all(extended, avx512) || !has_all(saved, SAVES_ZMM_AND_MASKS)) return features;
+    features |= MF_FEATURE_AVX512;
     if (has_all(ask_cpuid(7, 0).ecx, bit_AVX512VNNI)) features |= MF_FEATURE_VNNI;
     if (fast_bf16 && has_all(ask_cpuid(7, 1).eax, bit_AVX512BF16)) features |= MF_FEATURE_FAST_BF16;
     return features;
@@ -102,7 +104,8 @@ static void detect_processor(mf_machine *machine) {
 
 static void detect_processor(mf_machine *machine) {
     machine->tuning = mf_find_tuning("Arm", 8);
-    machine->features = MF_FEATURE_NEON | (mf_has_dot_product() ? MF_FEATURE_DOT_PRODUCT : 0);
+    machine->features = MF_FEATURE_NEON | (mf_has_dot_product() ? MF_FEATURE_DOT_PRODUCT : 0) |
+                        (mf_has_i8mm() ? MF_FEATURE_I8MM : 0);
     (void)snprintf(machine->cpu, sizeof machine->cpu, "64-bit Arm");
 }
 
@@ -114,11 +117,13 @@ static void name_features(mf_machine *machine) {
         const char *words;
     } names[] = {
         {MF_FEATURE_AVX2, "avx2 fma f16c"},
+        {MF_FEATURE_AVX_VNNI, "avx_vnni"},
         {MF_FEATURE_AVX512, "avx512f avx512vl avx512dq avx512bw"},
         {MF_FEATURE_VNNI, "avx512_vnni"},
         {MF_FEATURE_FAST_BF16, "avx512_bf16"},
         {MF_FEATURE_NEON, "asimd"},
         {MF_FEATURE_DOT_PRODUCT, "asimddp"},
+        {MF_FEATURE_I8MM, "i8mm"},
     };
     for (int i = 0; i < MF_COUNT(names); i++) {
         if (!(machine->features & names[i].feature)) continue;

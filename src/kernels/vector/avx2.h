@@ -6,6 +6,7 @@
 #define VECTOR_FEATURES MF_FEATURE_AVX2
 #define VECTOR_FMA 1
 #define VECTOR_BYTES 32
+#define VECTOR_SIGNED_QUADS 0
 
 /* 6 rows of 2 vectors take 12 of the 16 registers. */
 #define TILE_VECTORS 2
@@ -183,5 +184,15 @@ MF_INLINE void vector_narrow_8(void *to, vector_bits lanes) {
                                      _mm256_extracti128_si256((__m256i)lanes, 1));
     _mm_storeu_si64(to, _mm_packs_epi16(halves, halves));
 }
+
+#ifdef __AVXVNNI__
+#define VECTOR_HAS_QUADS MF_FEATURE_AVX_VNNI
+/* Without the prefix, the assembler takes AVX-512's instruction of the same name. */
+MF_INLINE vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums) {
+    vector kept = (vector)sums;
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(kept) : "x"(a), "x"(b));
+    return (vector_bits)kept;
+}
+#endif
 
 #endif

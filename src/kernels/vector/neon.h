@@ -165,7 +165,25 @@ MF_INLINE void vector_narrow_8(void *to, vector_bits lanes) {
 #ifdef __ARM_FEATURE_DOTPROD
 #define VECTOR_HAS_QUADS MF_FEATURE_DOT_PRODUCT
 MF_INLINE vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_bits sums) {
-    return (vector_bits)vdotq_s32((int32x4_t)sums, (int8x16_t)a, (int8x16_t)b);
+    /* Kernels keep their sums as floats. With an intrinsic here, GCC copies each to and fro. */
+    vector kept = (vector)sums;
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(kept) : "w"(a), "w"(b));
+    return (vector_bits)kept;
+}
+#endif
+
+#ifdef __ARM_FEATURE_MATMUL_INT8
+#define VECTOR_HAS_MATRICES MF_FEATURE_I8MM
+MF_INLINE vector_bits vector_dot_matrices(vector_bits a, vector_bits b, vector_bits sums) {
+    vector kept = (vector)sums;
+    __asm__("smmla %0.4s, %1.16b, %2.16b" : "+w"(kept) : "w"(a), "w"(b));
+    return (vector_bits)kept;
+}
+
+MF_INLINE vector_bits vector_zip(vector_bits a, vector_bits b, int bytes, int half) {
+    if (bytes == 4) return half ? vzip2q_u32(a, b) : vzip1q_u32(a, b);
+    return (vector_bits)(half ? vzip2q_u64((uint64x2_t)a, (uint64x2_t)b)
+                              : vzip1q_u64((uint64x2_t)a, (uint64x2_t)b));
 }
 #endif
 

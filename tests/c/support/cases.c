@@ -99,6 +99,7 @@ typedef struct product_types {
 /* The types that models use, and that have the most paths, come more often. */
 static mf_dtype random_factor_type(int needs) {
     if (needs & CASE_F32_OR_F64) return random_type(F32_AND_F64);
+    if (needs & CASE_BYTES) return random_type(BYTE_TYPES);
     unsigned allowed = needs & CASE_FLOATING ? FLOATING_TYPES : EVERY_TYPE;
     if (needs & CASE_FLOATING_OR_I8) allowed &= FLOATING_TYPES | TYPE(MF_I8);
     unsigned common = F32_AND_F64 | TYPE(MF_BF16) | TYPE(MF_I8);

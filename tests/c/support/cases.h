@@ -59,6 +59,7 @@ enum {
     CASE_F32_OR_F64 = 32, /* and not quantised */
     CASE_FLOATING = 64,   /* factors that are not integers */
     CASE_FLOATING_OR_I8 = 128,
+    CASE_BYTES = 256,
 };
 
 /* Dense copies of what a call wrote. */

@@ -42,6 +42,13 @@ set_list sets_under_test(void) {
     return is_model_build() ? (set_list){1, {MF_ISA_AVX512}} : available_sets();
 }
 
+set_list byte_sets_under_test(void) {
+    set_list sets = sets_under_test();
+    if (is_model_build() && info_of(MF_ISA_AVX2).isa == MF_ISA_AVX2)
+        sets.isas[sets.count++] = MF_ISA_AVX2;
+    return sets;
+}
+
 void print_sets(void) {
     static const char *const names[] = {[MF_ISA_PORTABLE] = "portable",
                                         [MF_ISA_AVX2] = "avx2",

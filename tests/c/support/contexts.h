@@ -1,6 +1,7 @@
 /* The ways to run a product: instruction sets, thread counts and executors. */
 #pragma once
 
+#include "kernels/features.h"
 #include "types.h"
 
 #include <pthread.h>
@@ -18,6 +19,14 @@ set_list available_sets(void);
 
 /* The same, but the build with the AVX-512 model leaves the real sets to the real build. */
 set_list sets_under_test(void);
+
+/* For products of bytes. That build also has a model of AVX-VNNI, so this adds its AVX2. */
+set_list byte_sets_under_test(void);
+
+/* All the features that a family for bytes may need. */
+enum {
+    BYTE_FEATURES = MF_FEATURE_VNNI | MF_FEATURE_AVX_VNNI | MF_FEATURE_DOT_PRODUCT | MF_FEATURE_I8MM
+};
 
 /* Prints which sets run for real, which as a model, and which not at all. */
 void print_sets(void);

@@ -19,13 +19,14 @@ endfunction()
 set(model ${CMAKE_CURRENT_SOURCE_DIR}/model.h)
 # Nothing in operations.c leads the compiler to use the dot-product instructions unasked.
 if(MATFUSE_X86)
-  add_operations(avx2 kernels/vector/avx2.h ${MATFUSE_AVX2_FLAGS})
+  add_operations(avx2 kernels/vector/avx2.h ${MATFUSE_AVX2_FLAGS} -mavxvnni)
   add_operations(avx512 kernels/vector/avx512.h ${MATFUSE_AVX512_FLAGS} -mavx512vnni -mavx512bf16)
-  add_operations(portable_avx2 ${model} -DVECTOR_BYTES=32 -DVECTOR_FMA=1)
+  add_operations(portable_avx2 ${model} -DVECTOR_BYTES=32 -DVECTOR_FMA=1
+    -DVECTOR_SIGNED_QUADS=0)
   add_operations(portable_avx512 ${model} -DVECTOR_BYTES=64 -DVECTOR_FMA=1
     -DVECTOR_SIGNED_QUADS=0 -DTILE_NARROWS=1 -DVECTOR_HAS_INTERLEAVE)
 else()
-  add_operations(neon kernels/vector/neon.h ${MATFUSE_DOT_PRODUCT_FLAGS})
+  add_operations(neon kernels/vector/neon.h ${MATFUSE_I8MM_FLAGS})
   add_operations(portable_neon ${model} -DVECTOR_BYTES=16 -DVECTOR_FMA=1
     -DVECTOR_SIGNED_QUADS=1)
 endif()

@@ -14,6 +14,23 @@ LANE_BY_LANE vector_bits vector_dot_quads(vector_bits a, vector_bits b, vector_b
     return sums;
 }
 
+#if VECTOR_BYTES == 16
+#define VECTOR_HAS_MATRICES 0
+LANE_BY_LANE vector_bits vector_dot_matrices(vector_bits a, vector_bits b, vector_bits sums) {
+    const int8_t *left = (const int8_t *)&a, *right = (const int8_t *)&b;
+    for (int lane = 0; lane < LANES; lane++)
+        for (int i = 0; i < 8; i++)
+            sums[lane] += (uint32_t)(left[lane / 2 * 8 + i] * right[lane % 2 * 8 + i]);
+    return sums;
+}
+
+LANE_BY_LANE vector_bits vector_zip(vector_bits a, vector_bits b, int bytes, int half) {
+    int first = 2 * half;
+    return bytes == 4 ? (vector_bits){a[first], b[first], a[first + 1], b[first + 1]}
+                      : (vector_bits){a[first], a[first + 1], b[first], b[first + 1]};
+}
+#endif
+
 MF_INLINE vector flushed(vector_bits bits) {
     return (vector)select_bits((vector_integers)(bits & 0x7f800000) == 0, bits & 0x80000000, bits);
 }

@@ -112,6 +112,15 @@ static void narrow(narrow_operation operation, void *result, const void *from) {
         bits = vector_dot_quads(word(from, 0), word(from, 1), word(from, 2));
         break;
 #endif
+#ifdef VECTOR_HAS_MATRICES
+    case OPERATION_DOT_MATRICES:
+        bits = vector_dot_matrices(word(from, 0), word(from, 1), word(from, 2));
+        break;
+    case OPERATION_ZIP: /* each form has a weight of its own */
+        for (int i = 0; i < 4; i++)
+            bits = 3 * bits + vector_zip(word(from, 0), word(from, 1), 4 << i / 2, i % 2);
+        break;
+#endif
 #ifdef VECTOR_HAS_BF16_PAIRS
     case OPERATION_DOT_BF16:
         bits = (vector_bits)vector_dot_bf16(word(from, 0), word(from, 1), (vector)word(from, 2));

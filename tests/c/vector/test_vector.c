@@ -1,6 +1,7 @@
 /* The vector headers against the portable one, which defines what they must compute. */
 #include "core/compiler.h"
-#include "cpu/platform/linux.h"
+#include "cpu/platform/machine.h"
+#include "kernels/features.h"
 #include "operations.h"
 #include "support/guarded.h"
 #include "support/random.h"
@@ -185,6 +186,8 @@ static const struct {
     [OPERATION_DOT_BYTE_PAIRS] = {"dot_byte_pairs", 8, MF_DTYPE_NONE},
     [OPERATION_DOT_PAIRS] = {"dot_pairs", 12, MF_DTYPE_NONE},
     [OPERATION_DOT_QUADS] = {"dot_quads", 12, MF_DTYPE_NONE},
+    [OPERATION_DOT_MATRICES] = {"dot_matrices", 12, MF_DTYPE_NONE},
+    [OPERATION_ZIP] = {"zip", 8, MF_DTYPE_NONE},
     [OPERATION_DOT_BF16] = {"dot_bf16", 12, MF_F32},
     [OPERATION_MIN_HALVES] = {"min_halves", 8, MF_DTYPE_NONE},
     [OPERATION_SUMS_TO_BF16] = {"sums_to_bf16", 8, MF_BF16},
@@ -270,8 +273,9 @@ static void compare_dot(const pair *headers, narrow_operation operation, bool su
 
 static void test_avx2(void **state) {
     (void)state;
-    compare("AVX2", __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"),
-            (pair[]){{&avx2_f32, &portable_avx2_f32}, {&avx2_f64, &portable_avx2_f64}});
+    const pair types[] = {{&avx2_f32, &portable_avx2_f32}, {&avx2_f64, &portable_avx2_f64}};
+    compare("AVX2", __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"), types);
+    compare_dot(types, OPERATION_DOT_QUADS, mf_machine_get()->features & MF_FEATURE_AVX_VNNI);
 }
 
 static void test_avx512(void **state) {
@@ -296,7 +300,9 @@ static void test_neon(void **state) {
     (void)state;
     const pair types[] = {{&neon_f32, &portable_neon_f32}, {&neon_f64, &portable_neon_f64}};
     compare("NEON", true, types);
-    compare_dot(types, OPERATION_DOT_QUADS, mf_has_dot_product());
+    compare_dot(types, OPERATION_DOT_QUADS, mf_machine_get()->features & MF_FEATURE_DOT_PRODUCT);
+    for (narrow_operation each = OPERATION_DOT_MATRICES; each <= OPERATION_ZIP; each++)
+        compare_dot(types, each, mf_machine_get()->features & MF_FEATURE_I8MM);
 }
 
 static const struct CMUnitTest tests[] = {cmocka_unit_test(test_neon)};
