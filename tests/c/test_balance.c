@@ -161,11 +161,23 @@ static mf_tensor right_factor(const product *p, mf_isa isa) {
     return mf_transpose(&packed, 0, 1);
 }
 
-static void count(const product *p, const mf_tensor *b, int topology, int threads, mf_isa isa,
-                  bool packs) {
+/* Each made-up machine, with the tuning of each maker's cores in turn. */
+enum { TUNINGS = 3, MACHINES = TOPOLOGY_COUNT * TUNINGS };
+
+static void move_to(int index) {
+    static const uint32_t zen_families[TUNINGS] = {0, 0x17, 0x1a};
     static mf_machine machine;
-    made_up_machine(topology, &machine);
+    made_up_machine(index % TOPOLOGY_COUNT, &machine);
+    machine.tuning = mf_find_tuning("AuthenticAMD", zen_families[index / TOPOLOGY_COUNT % TUNINGS]);
+    if (!machine.tuning.fast_bf16) machine.features &= ~(uint32_t)MF_FEATURE_FAST_BF16;
+    if (index % TOPOLOGY_COUNT == TOPOLOGY_CONTAINER) { /* whose caches are this processor's */
+        machine.l1_bytes = 32 << 10;
+        machine.l2_bytes = 512 << 10;
+    }
     mf_machine_known = &machine;
+}
+
+static void count(const product *p, const mf_tensor *b, int threads, mf_isa isa, bool packs) {
     static const mf_operator op = MF_GENERAL_PRODUCT("product");
     mf_dtype result = p->dtype == MF_I8 ? MF_I32 : p->dtype == MF_F64 ? MF_F64 : MF_F32;
     mf_tensor a = matrices(0, p->dtype, p->batch, p->m, p->k, p->layout == TN);
@@ -211,10 +223,12 @@ static void test_the_busiest_thread_is_near_the_mean(void **state) {
     for (int i = 0; i < MF_COUNT(suite) * MF_COUNT(caps); i++) {
         const product *p = &suite[i / MF_COUNT(caps)];
         mf_isa isa = caps[i % MF_COUNT(caps)];
-        mf_tensor b = right_factor(p, isa);
-        for (int j = 0; j < TOPOLOGY_COUNT * MF_COUNT(thread_counts); j++) {
-            int threads = thread_counts[j / TOPOLOGY_COUNT];
-            count(p, &b, j % TOPOLOGY_COUNT, threads, isa, false);
+        mf_tensor b;
+        for (int j = 0; j < MACHINES * MF_COUNT(thread_counts); j++) {
+            int threads = thread_counts[j / MACHINES];
+            move_to(j);
+            if (j % TOPOLOGY_COUNT == 0) b = right_factor(p, isa); /* for this tuning's family */
+            count(p, &b, threads, isa, false);
             /* Few panels, or slow cores, may leave many of those out, but a third must work. */
             if (imbalance(p) <= 1.15 && 3 * tally.members >= mf_min(tally.repaid, 64)) continue;
             print_message("%d x %d x %d x %d, isa %d, on %d of %d threads of %s: %.2f\n", p->batch,
@@ -238,9 +252,10 @@ static void test_4096_cubed_takes_all_threads_and_packs_little(void **state) {
         const product *p = &cubes[i];
         mf_tensor b = right_factor(p, MF_ISA_BEST);
         double operand_bytes = 2.0 * SIDE * SIDE * (double)mf_dtype_size(p->dtype);
-        for (int j = 0; j < TOPOLOGY_COUNT * MF_COUNT(thread_counts); j++) {
-            int threads = thread_counts[j / TOPOLOGY_COUNT];
-            count(p, &b, j % TOPOLOGY_COUNT, threads, MF_ISA_BEST, true);
+        for (int j = 0; j < MACHINES * MF_COUNT(thread_counts); j++) {
+            int threads = thread_counts[j / MACHINES];
+            move_to(j);
+            count(p, &b, threads, MF_ISA_BEST, true);
             note("type %d on %d of %d threads of %s: %.2f, and packs %.2f times\n", p->dtype,
                  tally.members, threads, topology_name(j % TOPOLOGY_COUNT), imbalance(p),
                  tally.packed_bytes / operand_bytes);

@@ -111,31 +111,38 @@ static void test_shared_copies_change_no_bits(void **state) {
     assert_true(shared.a && shared.b && shared.expanded_b && shared.batches && shared.by_columns);
 }
 
-/* The large groups run in phases by themselves: with shared copies, or else by blocks of k. */
-static void test_grouped_products_have_the_bits_of_one_thread(void **state) {
+/* Two of the groups are large, and run by themselves in phases. */
+static void assert_groups_run_in_phases(const mf_tensor *a, const mf_tensor *b, int32_t length) {
+    int32_t ends[] = {1, length / 2, length / 2, length};
+    mf_tensor offs = mf_wrap(ends, MF_I32, MF_SHAPE(4));
+    mf_grouped_mm_options options = {.offs = &offs};
+    mf_tensor results[2] = {{0}};
+    int64_t uses = executor_uses();
+    for (int i = 0; i < MF_COUNT(results); i++)
+        assert_ok(mf_grouped_mm(&(mf_context){i ? 32 : 1, .executor = serial_executor}, &results[i],
+                                a, b, &options));
+    assert_true(executor_uses() >= uses + 2);
+    assert_same_bits(&results[0], &results[1]);
+    for (int i = 0; i < MF_COUNT(results); i++) mf_free(&results[i]);
+}
+
+static void test_groups_may_share_copies_or_split_k(void **state) {
     (void)state;
     random_seed(first_seed());
     move_to(TOPOLOGY_EPYC);
+    mf_tensor a = random_dense(MF_F32, MF_SHAPE(12, 20000));
+    mf_tensor b = random_dense(MF_F32, MF_SHAPE(20000, 16));
+    assert_groups_run_in_phases(&a, &b, 20000);
+
+    a = random_dense(MF_F16, MF_SHAPE(300, 140));
+    mf_tensor weights = random_dense(MF_F16, MF_SHAPE(4, 128, 140));
+    mf_tensor stack = {0};
+    assert_ok(mf_pack(NULL, &stack, &weights, NULL));
+    b = mf_transpose(&stack, 1, 2);
     shared.b = 0;
-    for (int cuts_k = 0; cuts_k < 2; cuts_k++) {
-        int scale = cuts_k ? 100 : 1;
-        int32_t ends[] = {1 * scale, 100 * scale, 100 * scale, 200 * scale};
-        mf_tensor offs = mf_wrap(ends, MF_I32, MF_SHAPE(4));
-        mf_tensor a = random_dense(MF_F32, MF_SHAPE(cuts_k ? 12 : 200, cuts_k ? ends[3] : 140));
-        mf_tensor b = cuts_k ? random_dense(MF_F32, MF_SHAPE(ends[3], 16))
-                             : random_matrices(MF_F32, 4, 140, 256, true);
-        mf_tensor results[2] = {{0}};
-        for (int i = 0; i < MF_COUNT(results); i++) {
-            mf_context context = {i ? 32 : 1, .executor = serial_executor};
-            int64_t uses = executor_uses();
-            assert_ok(mf_grouped_mm(&context, &results[i], &a, &b,
-                                    &(mf_grouped_mm_options){.offs = &offs}));
-            assert_true(!i || executor_uses() >= uses + 2);
-        }
-        assert_same_bits(&results[0], &results[1]);
-        for (int i = 0; i < MF_COUNT(results); i++) mf_free(&results[i]);
-    }
+    assert_groups_run_in_phases(&a, &b, 300);
     assert_int_equal(shared.b, 2);
+    mf_free(&stack);
 }
 
 static void test_every_count_of_threads_has_the_same_bits(void **state) {
@@ -156,7 +163,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(test_any_product_has_the_bits_of_one_thread),
         TEST(test_shared_copies_change_no_bits),
-        TEST(test_grouped_products_have_the_bits_of_one_thread),
+        TEST(test_groups_may_share_copies_or_split_k),
         TEST(test_every_count_of_threads_has_the_same_bits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
