@@ -2,6 +2,7 @@
  * once, and each band then passes them and is finished. */
 #pragma once
 
+#include "cpu/product/driver.h"
 #include "cpu/product/factors.h"
 
 /* Whether a block of a factor with this stride along k spreads past L1. */

@@ -5,7 +5,7 @@
  * compensate take that off again, and do nothing for any other a. */
 #pragma once
 
-#include "cpu/product/driver.h"
+#include "cpu/product/part.h"
 #include "cpu/weights/format.h"
 
 /* The rows of a and of sums that compensation needs beyond the product's own. */

@@ -2,6 +2,7 @@
  * and then finishes it. */
 #pragma once
 
+#include "cpu/product/driver.h"
 #include "cpu/product/factors.h"
 
 /* Cuts a partition whose sweeps are whole blocks of so many steps. */

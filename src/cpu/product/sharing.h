@@ -2,7 +2,7 @@
  * or panels of b, they first pack all of that factor together, in a phase of its own. */
 #pragma once
 
-#include "cpu/product/driver.h"
+#include "cpu/product/part.h"
 
 /* So many threads may each pack the same part of a factor. */
 enum { MF_MOST_COPIES = 2 };

@@ -1,5 +1,6 @@
 /* FP8 with a scale for each block of k, given beside the factors or packed with the weight. A span
  * of a few columns of b stays in L1 while the rows pass. A few rows stream a packed weight. */
+#include "cpu/product/driver.h"
 #include "cpu/product/spans.h"
 
 enum {
