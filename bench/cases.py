@@ -12,7 +12,7 @@ CHOICES = {
     "epilogue": ("none", "bias", "relu", "gelu", "residual"),
     "cache": ("warm", "cold"),
 }
-COLD_BYTES = 192 << 20  # cold cases rotate through this many bytes of weights, past any L3
+COLD_BYTES = 192 << 20  # cold cases rotate through this many bytes of weights, past one L3
 MAX_COPIES = 1024
 MOST_DRAWN_OPERATIONS = 4 << 30  # so that a sweep takes minutes
 MOST_DRAWN_ELEMENTS = 1 << 25

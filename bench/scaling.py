@@ -94,19 +94,12 @@ def one_cpu_of_each_core(cpus: set[int]) -> set[int]:
     return set({core(cpu): cpu for cpu in sorted(cpus, reverse=True)}.values())
 
 
-def cpus_of_quota() -> float:
-    """A container may see more CPUs than it is allowed the time of."""
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return math.ceil(int(quota) / int(period))
-    except (OSError, ValueError):
-        return math.inf
-
-
 def list_counts(cores: int, cpus: int) -> list[int]:
+    import matfuse  # only once it is known to be there
+
     counts = {1 << exponent for exponent in range(cores.bit_length())} | {cores, cpus}
-    most = min(cpus_of_quota(), MOST_THREADS)
-    return sorted({int(min(count, most)) for count in counts})
+    most = min(matfuse.info().quota or cpus, MOST_THREADS)
+    return sorted({min(count, most) for count in counts})
 
 
 def measure(
@@ -186,6 +179,8 @@ def main() -> int:
     add("--numpy", default=sys.executable, metavar="PYTHON", help="whose NumPy is the peer")
     add("--chart", type=Path, help="draw the curves there, if Matplotlib is installed")
     options = parser.parse_args()
+    if missing := [name for name in ("matfuse", "numpy", "ml_dtypes") if not find_spec(name)]:
+        parser.error(f"{sys.executable} lacks {' and '.join(missing)}")
     cpus = os.sched_getaffinity(0)
     cores = len(one_cpu_of_each_core(cpus))
     counts = sorted({1, *(options.threads or list_counts(cores, len(cpus)))})
@@ -198,8 +193,6 @@ def main() -> int:
         parser.error("no case is selected")
     if not shutil.which(options.numpy):
         parser.error(f"there is no {options.numpy} to run")
-    if missing := [name for name in ("matfuse", "numpy", "ml_dtypes") if not find_spec(name)]:
-        parser.error(f"{sys.executable} lacks {' and '.join(missing)}")
     names = [name for name in LINES if find_spec(name)]
     if "torch" not in names:
         print(f"PyTorch is left out, since {sys.executable} does not have it.")

@@ -230,7 +230,7 @@ static void test_the_busiest_thread_is_near_the_mean(void **state) {
             if (j % TOPOLOGY_COUNT == 0) b = right_factor(p, isa); /* for this tuning's family */
             count(p, &b, threads, isa, false);
             /* Few panels, or slow cores, may leave many of those out, but a third must work. */
-            if (imbalance(p) <= 1.15 && 3 * tally.members >= mf_min(tally.repaid, 64)) continue;
+            if (imbalance(p) <= 1.15 && 3L * tally.members >= mf_min(tally.repaid, 64)) continue;
             print_message("%d x %d x %d x %d, isa %d, on %d of %d threads of %s: %.2f\n", p->batch,
                           p->m, p->n, p->k, isa, tally.members, threads,
                           topology_name(j % TOPOLOGY_COUNT), imbalance(p));

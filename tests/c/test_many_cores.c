@@ -7,7 +7,10 @@
 #include "support/testing.h"
 #include "support/topologies.h"
 
-static struct { int a, b, expanded_b, batches, by_columns; } shared;
+static struct {
+    int a, b, expanded_b, batches, by_columns;
+    int threads; /* of the last product that shared */
+} shared;
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
 __typeof__(mf_pack_shared) __real_mf_pack_shared, __wrap_mf_pack_shared;
@@ -19,6 +22,7 @@ void __wrap_mf_pack_shared(const mf_context *context, const mf_problem *problem,
     shared.expanded_b += schedule->partition.shares_b && problem->packed.isa;
     shared.batches += problem->matrices > 1;
     shared.by_columns += schedule->partition.by_columns;
+    shared.threads = schedule->threads;
     __real_mf_pack_shared(context, problem, schedule, data, copies);
 }
 // NOLINTEND(bugprone-reserved-identifier)
@@ -111,16 +115,25 @@ static void test_shared_copies_change_no_bits(void **state) {
     assert_true(shared.a && shared.b && shared.expanded_b && shared.batches && shared.by_columns);
 }
 
-/* Two of the groups are large, and run by themselves in phases. */
+static void run_after_lowering_the_default(void *user, int count, void (*task)(void *, int),
+                                           void *argument) {
+    assert_ok(mf_set_num_threads(1));
+    serial_executor.run(user, count, task, argument);
+}
+
+/* Two of the groups are large, and run by themselves in phases. Each is planned again when its turn
+ * comes, and must keep its plan if the process's count of threads has changed by then. */
 static void assert_groups_run_in_phases(const mf_tensor *a, const mf_tensor *b, int32_t length) {
     int32_t ends[] = {1, length / 2, length / 2, length};
     mf_tensor offs = mf_wrap(ends, MF_I32, MF_SHAPE(4));
     mf_grouped_mm_options options = {.offs = &offs};
     mf_tensor results[2] = {{0}};
     int64_t uses = executor_uses();
+    assert_ok(mf_set_num_threads(32));
+    mf_context context = {.executor = {run_after_lowering_the_default, NULL}};
     for (int i = 0; i < MF_COUNT(results); i++)
-        assert_ok(mf_grouped_mm(&(mf_context){i ? 32 : 1, .executor = serial_executor}, &results[i],
-                                a, b, &options));
+        assert_ok(mf_grouped_mm(&context, &results[i], a, b, &options));
+    assert_ok(mf_set_num_threads(0));
     assert_true(executor_uses() >= uses + 2);
     assert_same_bits(&results[0], &results[1]);
     for (int i = 0; i < MF_COUNT(results); i++) mf_free(&results[i]);
@@ -142,6 +155,7 @@ static void test_groups_may_share_copies_or_split_k(void **state) {
     shared.b = 0;
     assert_groups_run_in_phases(&a, &b, 300);
     assert_int_equal(shared.b, 2);
+    assert_in_range(shared.threads, 24, 32);
     mf_free(&stack);
 }
 

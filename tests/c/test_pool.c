@@ -167,7 +167,8 @@ static void test_callers_have_workers_at_the_same_time(void **state) {
 static void put_all_to_sleep(void) {
     meet(&(meeting){.size = WORKERS + 1, .awaited = WORKERS + 1});
     wait_until(&sleepers, WORKERS);
-    system_calls = wakes = 0;
+    system_calls = 0;
+    wakes = 0;
 }
 
 static void test_the_caller_makes_few_system_calls_to_wake_all(void **state) {
@@ -184,7 +185,8 @@ static void test_the_caller_makes_few_system_calls_to_wake_all(void **state) {
 static void test_one_late_worker_does_not_keep_the_rest_away(void **state) {
     (void)state;
     put_all_to_sleep();
-    delays_next_sleeper = is_delayed = true;
+    is_delayed = true;
+    delays_next_sleeper = true;
     meeting m = {.size = 8, .awaited = 7};
     meet(&m);
     assert_false(delays_next_sleeper);

@@ -37,6 +37,7 @@ typedef struct attention_job {
     int64_t strips_along, strip_rows, group_strips, group_bands;
     int64_t seen; /* the keys that the last query sees by the causal rule */
     int64_t band_tasks;
+    bool is_brief;
     char *scratch;
 
     /* If a band has several tasks. Each group has its own slots, after those of the one before. */
@@ -206,11 +207,12 @@ static double estimate_cycles(const attention_job *job) {
 }
 
 /* A short second segment does not repay a thread. And if each thread can have as many whole strips,
- * those are 2% faster on Zen 5. */
+ * on cores of one speed, those are 2% faster on Zen 5. */
 static bool should_share_keys(const attention_job *job, int threads) {
     return job->seen >= MF_KEY_SEGMENT * 3 / 2 &&
            job->shared.bytes <= WAITING_BYTES / MF_TASKS_PER_THREAD &&
-           (job->group_strips > 1 || job->groups % threads);
+           (job->group_strips > 1 || job->groups % threads ||
+            mf_machine_get()->topology.kind_count > 1);
 }
 
 /* Cuts each group into bands, and each band's keys among tasks. Returns how many of the threads
@@ -235,7 +237,8 @@ static mf_status run_whole_bands(const mf_context *context, attention_job *job, 
                          job->strip_rows, job->seen > MF_KEY_SEGMENT ? 2 : 1);
     MF_TRY(mf_take_scratch(job->problem->function, context, threads * job->plan.areas.end,
                            &job->scratch));
-    mf_team_run(&context->executor, threads, job->groups * job->group_bands, take_all_keys, job);
+    mf_team_run_job(&context->executor, threads, job->groups * job->group_bands, take_all_keys, job,
+                    job->is_brief);
     return MF_OK;
 }
 
@@ -259,7 +262,8 @@ static mf_status run_segments(const mf_context *context, attention_job *job, int
         job->round.end = mf_min(job->round.end + job->shared.spare * MF_KEY_SEGMENT, job->seen);
         job->band_tasks = mf_min(job->band_tasks, count_segments(job->round));
         for (int64_t band = 0; band < bands; band++) atomic_init(&job->counts[band].ended, 0);
-        mf_team_run(&context->executor, threads, bands * job->band_tasks, take_segments, job);
+        mf_team_run_job(&context->executor, threads, bands * job->band_tasks, take_segments, job,
+                        job->is_brief);
     }
     return MF_OK;
 }
@@ -270,7 +274,9 @@ mf_status mf_cpu_attention(const mf_context *context, const mf_attention_problem
     job.problem = problem;
     job.data = data;
     choose_strips(context, &job);
-    *threads = choose_tasks(&job, mf_team_size(context, estimate_cycles(&job)));
+    double cycles = estimate_cycles(&job);
+    job.is_brief = mf_is_brief(cycles);
+    *threads = choose_tasks(&job, mf_team_size(context, cycles));
     MF_TRY(job.band_tasks > 1 ? run_segments(context, &job, *threads)
                               : run_whole_bands(context, &job, *threads));
     mf_return_scratch(context, job.scratch);

@@ -36,6 +36,7 @@ static uint32_t saved_registers(void) {
 
 static uint32_t detect_features(bool fast_bf16) {
     enum { SAVES_YMM = 0x06, SAVES_ZMM_AND_MASKS = 0xe0 };
+    const uint32_t avx_vnni = 1 << 4; /* Clang's header has the wrong bit before version 14 */
     const uint32_t avx512 = bit_AVX512F | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW;
 
     if (!has_all(ask_cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
@@ -43,7 +44,7 @@ static uint32_t detect_features(bool fast_bf16) {
     uint32_t extended = ask_cpuid(7, 0).ebx;
     if (!has_all(extended, bit_AVX2) || !has_all(saved, SAVES_YMM)) return 0;
     uint32_t features = MF_FEATURE_AVX2;
-    if (has_all(ask_cpuid(7, 1).eax, bit_AVXVNNI)) features |= MF_FEATURE_AVX_VNNI;
+    if (has_all(ask_cpuid(7, 1).eax, avx_vnni)) features |= MF_FEATURE_AVX_VNNI;
     if (!has_all(extended, avx512) || !has_all(saved, SAVES_ZMM_AND_MASKS)) return features;
     features |= MF_FEATURE_AVX512;
     if (has_all(ask_cpuid(7, 0).ecx, bit_AVX512VNNI)) features |= MF_FEATURE_VNNI;

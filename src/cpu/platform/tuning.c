@@ -9,8 +9,9 @@ static const mf_tuning common = {
     /* On Zen 3, handing out work and collecting it takes about 3000 cycles, and it also moves the
      * operands between the cores' caches. */
     .thread_cycles = 12000,
-    .joining_cycles = 400,   /* an estimate, for two moves of a cache line; it has not been timed */
-    .waking_cycles = 100000, /* on Zen 4 */
+    .joining_cycles = 400, /* an estimate, for two moves of a cache line; it has not been timed */
+    /* On Zen 5, a product after a pause takes as long on two threads as on one at 120 us. */
+    .waking_cycles = 400000,
     /* On Ice Lake, many runs of memory come a fifth faster than four. Intel's cores multiply bf16
      * at no more than the rate of f32. */
     .fetch = MF_FETCH_MANY,

@@ -7,7 +7,7 @@
 typedef struct mf_tuning {
     int64_t thread_cycles;  /* the least work that repays a thread */
     int64_t joining_cycles; /* that each thread adds to a job, as they come and go one by one */
-    int64_t waking_cycles;  /* until a sleeping worker is at work */
+    int64_t waking_cycles;  /* the least work that repays waking a worker */
     int64_t fast_bf16;      /* whether a dot product of bf16 beats widening */
     int64_t fetch;          /* MF_FETCH_MANY or MF_FETCH_FEW, for a b that is read once */
 

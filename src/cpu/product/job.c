@@ -55,9 +55,10 @@ static mf_division plan_product(const running_job *run, int64_t index, worker *a
     mf_division division = method->tasks->divide(&at->problem, &at->schedule);
     if (division.tasks) return division;
 
-    /* It will run by itself, so it may as well have all the threads that it repays. */
-    at->schedule.threads =
-        (int)mf_clamp(mf_product_threads(run->context, cycles), at->schedule.threads, run->threads);
+    /* It will run by itself, so it may as well have all the threads that it repays. Those come from
+     * the job's count, since the process's default may change between one plan and the next. */
+    int repaid = mf_team_size(&(mf_context){.threads = run->threads}, cycles);
+    at->schedule.threads = (int)mf_max(repaid, at->schedule.threads);
     method->plan(&at->problem, &at->schedule);
     return method->tasks->divide(&at->problem, &at->schedule);
 }

@@ -89,7 +89,7 @@ static bool narrow(const mf_problem *problem, const mf_schedule *schedule, grid 
     int64_t grain = grains ? cut->grain : cut->grain - schedule->family->lanes;
     if (!grains && grain < least_grain(problem, schedule)) return false;
     cut->grain = grain;
-    cut->across = mf_divide_up(problem->n, grain * mf_max(grains, 1));
+    cut->across = (problem->n - 1) / (grain * mf_max(grains, 1)) + 1;
     return true;
 }
 

@@ -165,10 +165,12 @@ static bool call(worker *one, const mf_posting *job, int *moves) {
 /* The first that are free, so that a lone caller's work meets the same caches each time. */
 static void call_workers(mf_posting *job, int most, int moves) {
     if (atomic_load_explicit(&job->uncalled, memory_order_relaxed) <= 0) return;
+    /* A job that wakes nobody soon gives up, since the later workers are the likelier to sleep. */
+    int tries = job->wakes ? MF_MAX_THREADS : 2 * most;
     for (int owed = (int)mf_min(atomic_fetch_sub(&job->uncalled, most), most); owed > 0;) {
         int first = atomic_fetch_add(&job->next, owed);
         for (int i = first, end = first + owed; i < end; i++) {
-            if (i >= atomic_load(&pool.size)) return;
+            if (i >= atomic_load(&pool.size) || tries-- == 0) return;
             owed -= call(&pool.workers[i], job, &moves);
         }
     }

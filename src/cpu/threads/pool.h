@@ -12,7 +12,7 @@ typedef struct mf_request {
     void *argument;
     int helpers;   /* the most at a time */
     int pool_size; /* past which the pool does not grow for the sake of other callers */
-    bool is_brief; /* it would be over before a sleeping worker came */
+    bool is_brief; /* it does not repay waking a worker */
 } mf_request;
 
 /* Sends for workers. Any of them may be late, busy or missing, so the caller must be able to do

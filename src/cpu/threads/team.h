@@ -44,7 +44,7 @@ MF_INLINE int mf_team_size(const mf_context *context, double cycles) {
     return size;
 }
 
-/* Whether a job would be over before a sleeping worker came. */
+/* Whether a job would end no sooner for waking a worker. */
 MF_INLINE bool mf_is_brief(double cycles) {
     return cycles < (double)mf_tuning_get()->waking_cycles;
 }

@@ -155,9 +155,9 @@ static void cut_round(round_job *job, int64_t rows) {
 
 static void compute_round(const mf_context *context, round_job *job) {
     /* On Zen 5, rounding takes about a cycle for each input. */
-    double cycles = (double)job->rows * (double)job->problem->k;
-    int rounders = job->schedule->is_brief ? 1 : mf_team_size(context, cycles);
-    mf_team_run(&context->executor, rounders, job->strips * job->row_steps, round_rows, job);
+    int rounders = mf_team_size(context, (double)job->rows * (double)job->problem->k);
+    mf_team_run_job(&context->executor, rounders, job->strips * job->row_steps, round_rows, job,
+                    job->schedule->is_brief);
     mf_run_tasks(context, job->schedule, job->strips * job->column_parts, compute_part, job);
 }
 
