@@ -43,24 +43,26 @@ static int share_of_threads(const running_job *run, double cycles) {
     return share;
 }
 
+static mf_division divide(worker *at, int threads) {
+    const mf_method *method = at->schedule.method;
+    at->schedule.threads = method->whole_matrices ? 1 : threads;
+    if (method->plan) method->plan(&at->problem, &at->schedule);
+    if (method->whole_matrices) return (mf_division){.tasks = 1};
+    return method->tasks->divide(&at->problem, &at->schedule);
+}
+
 static mf_division plan_product(const running_job *run, int64_t index, worker *at) {
     double cycles = choose_method(run, index, at);
     if (cycles == 0) return (mf_division){0};
-    const mf_method *method = at->schedule.method;
-    at->schedule.threads = method->whole_matrices ? 1 : share_of_threads(run, cycles);
     /* Only a product of more than one thread's work repays phases. */
     at->schedule.forbids_phases = run->threads * cycles <= run->cycles;
-    if (method->plan) method->plan(&at->problem, &at->schedule);
-    if (method->whole_matrices) return (mf_division){.tasks = 1};
-    mf_division division = method->tasks->divide(&at->problem, &at->schedule);
+    mf_division division = divide(at, share_of_threads(run, cycles));
     if (division.tasks) return division;
 
     /* It will run by itself, so it may as well have all the threads that it repays. Those come from
      * the job's count, since the process's default may change between one plan and the next. */
     int repaid = mf_team_size(&(mf_context){.threads = run->threads}, cycles);
-    at->schedule.threads = (int)mf_max(repaid, at->schedule.threads);
-    method->plan(&at->problem, &at->schedule);
-    return method->tasks->divide(&at->problem, &at->schedule);
+    return divide(at, (int)mf_max(repaid, at->schedule.threads));
 }
 
 static int64_t product_of_task(const running_job *run, int64_t task) {

@@ -66,9 +66,10 @@ static grid timed(const mf_problem *problem, const mf_schedule *schedule, const 
     /* Threads with too few tasks to help each other wait for any that is late. Short sweeps need
      * long rows more than they need help. */
     int64_t each = tasks / seating->size;
+    int64_t lateness = LATENESS / mf_max(each, 1);
     if (each < schedule->tasks_per_thread && schedule->tasks_per_thread > 1 &&
         partition->depth == partition->block)
-        time *= (double)(256 + LATENESS / mf_max(each, 1)) / 256;
+        time *= (double)(256 + lateness) / 256;
     double all = (double)problem->matrices * (double)problem->m * (double)problem->n;
     cut.idles = busiest * (double)speed > (1 + MOST_IDLE) * all * MF_FULL_SPEED * MF_FULL_SPEED;
     cut.time = cut.idles ? IDLE_PENALTY * time : time;
@@ -128,7 +129,8 @@ static void cut_for_threads(const mf_problem *problem, mf_schedule *schedule) {
         return;
 
     /* If slow cores hold up the fast ones, fewer of them are tried. */
-    grid best = {.time = INFINITY};
+    grid best = {partition->row_parts, partition->column_parts, partition->grain, schedule->threads,
+                 .time = INFINITY};
     mf_seating seating = mf_seat_team(topology, schedule->threads);
     try_grids(problem, schedule, &seating, &best);
     for (int slow = seating.size - seating.seats[0]; slow > 0 && best.idles;) {

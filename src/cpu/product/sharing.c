@@ -95,11 +95,11 @@ typedef struct packing_job {
 static void pack_piece(const packing_job *job, bool of_b, int64_t index) {
     const mf_problem *problem = job->problem;
     int64_t length = job->schedule->partition.block;
-    int64_t per_term = mf_divide_up(problem->k, length);
+    int64_t per_term = (problem->k - 1) / length + 1;
     int64_t blocks = problem->terms * per_term;
     int64_t all = of_b ? problem->n : problem->m;
     int64_t lines = of_b ? job->of_b.lines : job->of_a.lines;
-    int64_t per_matrix = blocks * mf_divide_up(all, lines);
+    int64_t per_matrix = blocks * ((all - 1) / lines + 1);
     int64_t first = index % per_matrix / blocks * lines;
     lines = mf_min(lines, all - first);
 
@@ -139,8 +139,8 @@ void mf_pack_shared(const mf_context *context, const mf_problem *problem,
                        schedule,
                        data,
                        copies,
-                       .of_a = {MF_PACKED_ROWS},
-                       .of_b = {panels * family->panel}};
+                       .of_a.lines = MF_PACKED_ROWS,
+                       .of_b.lines = panels * family->panel};
     if (partition->shares_a) job.of_a.count = blocks * mf_divide_up(problem->m, job.of_a.lines);
     if (partition->shares_b) job.of_b.count = blocks * mf_divide_up(problem->n, job.of_b.lines);
     job.tasks = mf_min(tasks, mf_max(job.of_a.count, job.of_b.count));
