@@ -52,6 +52,9 @@ static struct {
     void (*sweep)(const mf_part *part, mf_sweep *sweep); /* the method's own, if it is to run */
 } tally;
 
+/* Other jobs pack a weight ahead, of which only the header is ever read. */
+static bool is_counting;
+
 static void count_sweep(const mf_part *part, mf_sweep *sweep) {
     tally.work[tally.member] += (double)(part->region.rows * part->region.columns * sweep->depth);
     if (tally.sweep) tally.sweep(part, sweep);
@@ -72,6 +75,7 @@ __typeof__(mf_pack_panels) __wrap_mf_pack_panels;
 void __wrap_mf_team_run_job(const mf_executor *executor, int size, int64_t count, mf_task *task,
                             void *argument, bool is_brief) {
     (void)executor, (void)is_brief;
+    if (!is_counting) return;
     const mf_topology *topology = &mf_machine_get()->topology;
     mf_seating seating = mf_seat_team(topology, (int)mf_min(size, count));
     mf_deal deal = mf_deal_tasks(&seating, count);
@@ -197,7 +201,9 @@ static void count(const product *p, const mf_tensor *b, int threads, mf_isa isa,
     if (method.sweep) method.sweep = count_sweep;
     schedule.method = &method;
     schedule.family = &family;
+    is_counting = true;
     assert_ok(mf_cpu_run(&context, &call.problem, &schedule, call.data));
+    is_counting = false;
 }
 
 /* The busiest member's work over its speed, as a multiple of all the work over all the speeds. */
