@@ -132,15 +132,13 @@ static mf_matrix partial(const parts_job *job, int64_t place, const mf_region *r
 
 static void compute_partial(void *argument, int64_t index, int member) {
     const parts_job *job = argument;
-    int64_t length = job->schedule->partition.block;
-    int64_t per_term = (job->problem->k - 1) / length + 1;
-    int64_t block = job->first_block + index; /* counted through all the terms */
     mf_last_cover tiles;
     mf_part part = begin_part(job, member, &tiles);
+    mf_sweep block = mf_sweep_of_block(&part, job->first_block + index);
     for (int64_t place = 0; place < job->schedule->partition.column_parts; place++) {
         part.region = find_region(job, job->origins, place);
         mf_matrix sums = partial(job, index + (job->first_block > 0), &part.region);
-        sum_block(&part, block / per_term, block % per_term * length, NULL, sums);
+        sum_block(&part, block.term, block.k, NULL, sums);
     }
 }
 

@@ -60,12 +60,6 @@ static inline mf_panels mf_share_of_panels(const mf_part *part, const mf_region 
     return panels;
 }
 
-/* The number of the block that starts at `k`, counted through all the terms. */
-static inline int64_t mf_block_at(const mf_part *part, int64_t term, int64_t k) {
-    int64_t length = part->schedule->partition.block;
-    return term * mf_divide_up(part->problem->k, length) + k / length;
-}
-
 /* Where packed rows of a go, from one of the region's rows on. */
 static inline mf_matrix mf_room_for_a(const mf_part *part, const mf_sweep *sweep, int64_t row) {
     const mf_family *family = part->schedule->family;

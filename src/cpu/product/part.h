@@ -31,6 +31,20 @@ MF_INLINE int64_t mf_block_count(const mf_problem *problem, const mf_partition *
     return problem->terms * mf_divide_up(problem->k, partition->block);
 }
 
+/* The number of the block that starts at `k`, counted through all the terms. */
+static inline int64_t mf_block_at(const mf_part *part, int64_t term, int64_t k) {
+    int64_t length = part->schedule->partition.block;
+    return term * mf_divide_up(part->problem->k, length) + k / length;
+}
+
+/* The other way: a sweep along all of that block. */
+static inline mf_sweep mf_sweep_of_block(const mf_part *part, int64_t block) {
+    int64_t length = part->schedule->partition.block;
+    int64_t per_term = (part->problem->k - 1) / length + 1;
+    int64_t k = block % per_term * length;
+    return (mf_sweep){block / per_term, k, .depth = mf_min(part->problem->k - k, length)};
+}
+
 static inline char *mf_area_of(const mf_part *part, mf_area area) {
     return part->scratch + part->schedule->areas[area];
 }

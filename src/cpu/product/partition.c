@@ -6,8 +6,8 @@
 
 /* These weigh one grid against another. They are judged, and have not been timed on many cores. */
 enum { LATENESS = 64 }; /* a late thread costs a quarter of a task, in 256ths */
-static const double MOST_IDLE =
-    0.125; /* of the time, past which threads are lost to other callers */
+/* Threads that wait for more than this much of the time are lost to other callers. */
+static const double MOST_IDLE = 0.125;
 static const double IDLE_PENALTY = 1.25;
 
 typedef struct grid {

@@ -86,6 +86,7 @@ typedef struct packing_job {
     const mf_schedule *schedule;
     char *const *data;
     char *copies;
+    int64_t blocks; /* in one matrix */
     pieces of_a, of_b;
     int64_t tasks;
 } packing_job;
@@ -94,9 +95,7 @@ typedef struct packing_job {
  * parts, so a thread mostly packs what it and its neighbours go on to read. */
 static void pack_piece(const packing_job *job, bool of_b, int64_t index) {
     const mf_problem *problem = job->problem;
-    int64_t length = job->schedule->partition.block;
-    int64_t per_term = (problem->k - 1) / length + 1;
-    int64_t blocks = problem->terms * per_term;
+    int64_t blocks = job->blocks;
     int64_t all = of_b ? problem->n : problem->m;
     int64_t lines = of_b ? job->of_b.lines : job->of_a.lines;
     int64_t per_matrix = blocks * ((all - 1) / lines + 1);
@@ -107,8 +106,7 @@ static void pack_piece(const packing_job *job, bool of_b, int64_t index) {
     mf_find_origins(problem, job->data, index / per_matrix, origins);
     mf_part part = {problem, job->schedule, .region = {origins, first, lines, first, lines}};
     mf_find_shared(&part, job->copies, index / per_matrix);
-    mf_sweep sweep = {.term = index % blocks / per_term, .k = index % per_term * length};
-    sweep.depth = mf_min(problem->k - sweep.k, length);
+    mf_sweep sweep = mf_sweep_of_block(&part, index % blocks);
     if (of_b)
         mf_pack_b(&part, &sweep);
     else
@@ -139,6 +137,7 @@ void mf_pack_shared(const mf_context *context, const mf_problem *problem,
                        schedule,
                        data,
                        copies,
+                       mf_block_count(problem, partition),
                        .of_a.lines = MF_PACKED_ROWS,
                        .of_b.lines = panels * family->panel};
     if (partition->shares_a) job.of_a.count = blocks * mf_divide_up(problem->m, job.of_a.lines);

@@ -4,12 +4,10 @@
 #include "core/arithmetic.h"
 
 mf_seating mf_seat_team(const mf_topology *topology, int size) {
-    mf_seating seating = {topology, size, {0}, {0}};
-    for (int i = 0; i < topology->cluster_count; i++)
-        seating.cores[topology->clusters[i].kind] += topology->clusters[i].cores;
+    mf_seating seating = {topology, size, {0}};
     int left = size;
     for (int kind = 0, cores_left = topology->cores; kind < topology->kind_count; kind++) {
-        int cores = seating.cores[kind];
+        int cores = topology->kinds[kind].cores;
         seating.seats[kind] =
             (int)(left <= cores_left ? mf_min(left, cores) : left * cores / cores_left);
         left -= seating.seats[kind];
@@ -29,7 +27,7 @@ mf_seats mf_seats_near(const mf_seating *seating, int cpu) {
     for (const mf_cluster *other = topology->clusters; other < own; other++)
         if (other->kind == own->kind) before += other->cores;
     int seats = seating->seats[own->kind];
-    int cores = seating->cores[own->kind];
+    int cores = topology->kinds[own->kind].cores;
     mf_seats near = {seats * before / cores, 0};
     near.count = seats * (before + own->cores) / cores - near.first;
     for (int kind = 0; kind < own->kind; kind++) near.first += seating->seats[kind];

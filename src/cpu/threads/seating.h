@@ -9,7 +9,7 @@
 typedef struct mf_seating {
     const mf_topology *topology;
     int size;
-    int cores[MF_MAX_KINDS], seats[MF_MAX_KINDS]; /* of each kind */
+    int seats[MF_MAX_KINDS]; /* of each kind */
 } mf_seating;
 
 /* The fastest cores are taken first. Members past the last core share all of them evenly. */

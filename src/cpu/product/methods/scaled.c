@@ -72,8 +72,8 @@ static char *find_a(const mf_part *part, const mf_sweep *sweep) {
     const mf_partition *partition = &part->schedule->partition;
     char *room = mf_area_of(part, MF_AREA_A);
     if (partition->keep_a)
-        room += (sweep->term * mf_divide_up(problem->k, SWEEP_DEPTH) + sweep->k / SWEEP_DEPTH) *
-                partition->rows * row_bytes(problem, part->schedule->family);
+        room += mf_block_at(part, sweep->term, sweep->k) * partition->rows *
+                row_bytes(problem, part->schedule->family);
     if (!part->a_is_kept) mf_pack_spans_of_a(part, sweep, room);
     return room;
 }
