@@ -1,21 +1,6 @@
 # The front door. CMake does the building, and all that is made goes into build/ and .venv/.
 #
-#   make                 the libraries in build/release; the CUDA module too, if the toolkit is found
-#   make install         installs them, with headers, under PREFIX (/usr/local)
-#   make demo            runs a fused linear layer, checks it and prints its speed
-#   make test            the C tests, and the Python tests that need no PyTorch
-#   make test-torch      the tests that need PyTorch, which micromamba installs in build/torch
-#   make test-paddle     the tests against real Paddle, which pip installs in build/paddle
-#   make test-sanitize   the C tests under ASan with UBSan, and under TSan
-#   make test-emulated   the C tests under QEMU, for Arm and for a CPU without AVX
-#   make test-install    the installed libraries, the wheel, the manual's snippets, Netlib's testers
-#   make fuzz            each fuzzer for 10 minutes, or as FUZZ_ARGS say
-#   make coverage        the lines of src/ that the C and Python tests run
-#   make test-gpu        the CUDA tests and benchmarks on a real GPU; it downloads nothing
-#   make lint, format    clang-format, clang-tidy, ruff and mypy
-#   make bench-scaling   speed against threads, beside PyTorch and NumPy; it downloads nothing
-#   make bench-setup, bench, bench-curves, bench-models, bench-quantised, limits   see bench/README.md
-#
+# `make help` lists the targets, from the comments that start with ##.
 # CC, PYTHON, JOBS, CMAKE_ARGS and CTEST_ARGS may be set. The builds use ccache if it is installed.
 
 PYTHON ?= python3
@@ -44,7 +29,8 @@ CONDA = micromamba create --yes --quiet --override-channels --channel conda-forg
 # Without isolation, pip reuses the objects in the build folder that it is given.
 INSTALL = -m pip install --quiet --no-build-isolation --config-settings
 GET_PADDLE = -m pip install --quiet --no-compile setuptools
-C_FILES = $(shell find bench examples include python src tests -name '*.[ch]' -o -name '*.cu')
+BENCH_PROGRAMS = blas calls epilogues graphs limits threads types
+C_FILES = $(shell find bench examples include python src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp')
 FUZZ = -timeout=20 -max_len=1000 -len_control=0 -reload=0 -verbosity=0 -print_final_stats=1 $(FUZZ_ARGS)
 HAS_CUDA = cmake --build $(BUILD) --target help | grep -w matfuse_cuda >/dev/null
 # The Python tests of CUDA arrays run on the test double, if there is a toolkit to build it with.
@@ -53,43 +39,58 @@ FIND_DOUBLE = if $(HAS_CUDA); then export MATFUSE_CUDA_DOUBLE=$(DOUBLE); fi
 
 .PHONY: all demo test test-c test-python test-torch test-paddle test-sanitize test-gpu lint format \
         install test-emulated test-install fuzz coverage bench-setup bench bench-curves bench-models \
-        bench-quantised bench-scaling limits clean cmocka cuda-double package torch-package
+        bench-quantised bench-scaling figures help limits clean cmocka cuda-double package \
+        torch-package
 
+## all: Build the libraries in build/release, and the CUDA module if its toolkit is found.
 all:
 	@tools/require cc cmake
 	$(CONFIGURE) -B $(BUILD) -DMATFUSE_TESTS=OFF
 	cmake --build $(BUILD) --target matfuse_static matfuse_blas
 	@if $(HAS_CUDA); then cmake --build $(BUILD) --target matfuse_cuda; fi
 
+## help: List these targets.
+help:
+	@awk -F ': ' '/^## / { printf "make %-16s %s\n", substr($$1, 4), $$2 }' Makefile
+
+## install: Install the libraries and headers under PREFIX (/usr/local).
 install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
+## demo: Run a fused linear layer, check it and print its speed.
 demo: all
 	cmake --build $(BUILD) --target demo
 	$(BUILD)/examples/demo
 
+## test: Run the C tests, and the Python tests that need no PyTorch.
 test: .venv/ready test-c test-python
 
+## test-c: Run the C tests alone. CTEST_ARGS may choose among them.
 test-c: cmocka
 	$(CONFIGURE) -B $(BUILD) $(WITH_TESTS)
 	cmake --build $(BUILD)
 	cd $(BUILD) && ctest --output-on-failure --no-tests=error --parallel $(JOBS) $(CTEST_ARGS)
 
+## test-python: Run those Python tests alone.
 test-python: cuda-double package
 	$(FIND_DOUBLE); .venv/bin/python -m pytest -q tests/python
 
+## test-torch: Run the tests that need PyTorch, which micromamba installs in build/torch.
 test-torch: torch-package cuda-double build/quantizers/ready
 	$(FIND_DOUBLE); build/torch/bin/python -m pytest -q tests/torch
 
+## test-paddle: Run the tests against real Paddle, which pip installs in build/paddle.
 test-paddle: build/paddle/ready package
 	.venv/bin/python -m pytest -q tests/paddle
 
+## test-sanitize: Run the C tests under ASan with UBSan, and under TSan.
 test-sanitize:
 	$(MAKE) test-c BUILD=build/asan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=address,undefined"
 	$(MAKE) test-c BUILD=build/tsan CMAKE_ARGS="$(DEBUG) -DMATFUSE_SANITIZE=thread"
 
 # The Neoverse N1 has no smmla, the Cortex-A53 no sdot either, and Haswell no AVX-VNNI. QEMU's
 # masked loads fault on the lanes that they leave out, so Haswell runs no test with guarded factors.
+## test-emulated: Run the C tests under QEMU, for Arm and for a CPU without AVX.
 test-emulated: cmocka
 	@tools/require aarch64-linux-gnu-gcc qemu-aarch64 qemu-x86_64
 	$(CONFIGURE) -B $(BUILD) $(WITH_TESTS)
@@ -103,11 +104,13 @@ test-emulated: cmocka
 	    'qemu-x86_64 -cpu Nehalem $(BUILD)/tests/c/fingerprint' \
 	    'qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/c/fingerprint'
 
+## test-install: Test the installed libraries, the wheel and the manual, and run Netlib's testers.
 test-install: all cuda-double package
 	@tools/require clang dot pkg-config
 	$(FIND_DOUBLE); MATFUSE_BUILD=$(abspath $(BUILD)) .venv/bin/python -m pytest -q tests/install
 
 # What a fuzzer finds, and the inputs that it keeps for its next run, are in build/fuzz.
+## fuzz: Run each fuzzer for 10 minutes, or as FUZZ_ARGS say.
 fuzz: package
 	@tools/require clang
 	cmake -S . -B build/fuzz --log-level=WARNING -DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_ARGS) \
@@ -120,15 +123,18 @@ fuzz: package
 	    PYTHONPATH=$(CURDIR)/tests/support $(CURDIR)/.venv/bin/python \
 	        $(CURDIR)/tests/fuzz/fuzz_paddle.py paddle $(FUZZ) $(PADDLE_FUZZ_ARGS)
 
+## coverage: Report the lines of src/ that the C and Python tests run.
 coverage: .venv/ready cmocka
 	tools/coverage build/coverage $(JOBS)
 
+## test-gpu: Run the CUDA tests and benchmarks on a real GPU. It downloads nothing.
 test-gpu:
 	@tools/require cc cmake
 	$(CONFIGURE) -B build/gpu -DMATFUSE_CUDA=ON -DMATFUSE_GPU_TESTS=ON
 	cmake --build build/gpu --target gpu_programs
 	tools/test-gpu build/gpu $(CTEST_ARGS)
 
+## lint: Run clang-format, clang-tidy, ruff and mypy.
 lint: build/linters/ready cmocka
 	@tools/require clang-format clang-tidy
 	@echo clang-format && clang-format --dry-run --Werror $(C_FILES)
@@ -140,69 +146,48 @@ lint: build/linters/ready cmocka
 	    -DPython_EXECUTABLE=$(CURDIR)/build/linters/bin/python -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 	tools/tidy build/lint $(JOBS)
 
+## format: Format the C and Python sources.
 format: build/linters/ready
 	@tools/require clang-format
 	@echo clang-format && clang-format -i $(C_FILES)
 	build/linters/bin/ruff check --select I --fix
 	build/linters/bin/ruff format
 
+## bench-setup: Install the peers that the dense benchmarks race against.
 bench-setup: all build/peers/ready build/paddle/ready package torch-package
 	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[charts]'
 
-bench: bench-setup build/bench/calls build/bench/threads build/bench/types build/bench/graphs \
-       build/bench/blas build/bench/epilogues
-	build/bench/calls
-	build/bench/epilogues
-	build/torch/bin/python bench/calls.py
-	build/torch/bin/python bench/gram.py --threads 1
-	build/torch/bin/python bench/gram.py --threads 2
-	build/bench/threads
-	build/bench/graphs
-	build/bench/blas $(BUILD)/libmatfuse_blas.so build/peers/lib/libopenblas.so.0 build/peers/lib/libmkl_rt.so
-	build/bench/types 1 build/peers/lib/libopenblas.so.0
-	build/bench/types 2 build/peers/lib/libopenblas.so.0
-	build/torch/bin/python bench/quantization.py
-	build/torch/bin/python bench/scaled.py
-	build/torch/bin/python bench/pointwise.py --threads 1
-	build/torch/bin/python bench/pointwise.py --threads 2
-	build/torch/bin/python bench/pointwise_sweep.py --threads 1
-	build/torch/bin/python bench/pointwise_sweep.py --threads 2
-	build/torch/bin/python bench/cliffs.py --threads 1
-	build/torch/bin/python bench/cliffs.py --threads 2
-	build/torch/bin/python bench/compiled.py
-	.venv/bin/python bench/einsum.py --threads 1
-	.venv/bin/python bench/einsum.py --threads 2
-	build/torch/bin/python bench/attention.py --threads 1
-	build/torch/bin/python bench/attention.py --threads 2
-	build/torch/bin/python bench/encoder.py --threads 1
-	build/torch/bin/python bench/encoder.py --threads 2
-	build/torch/bin/python bench/scoreboard.py --library $(BUILD)/libmatfuse.so --threads 1
-	build/torch/bin/python bench/scoreboard.py --library $(BUILD)/libmatfuse.so --threads 2
+## bench: Run every benchmark, or those in RUNS, and update the manual's figures.
+bench: bench-setup build/llama/ready $(addprefix build/bench/,$(BENCH_PROGRAMS))
+	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[bench-models,bench-quantised]'
+	build/torch/bin/python bench/measure.py $(if $(RUNS),--run $(RUNS))
+	$(MAKE) figures
 
+## figures: Make the manual's tables and charts from bench/results.json.
+figures: build/torch/ready
+	build/torch/bin/python -m pip install --quiet matplotlib
+	build/torch/bin/python bench/figures.py
+
+## bench-models: Race whole PyTorch models against Inductor and ONNX Runtime.
 bench-models: torch-package
 	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[bench-models]'
 	build/torch/bin/python bench/models.py --generate
-	build/torch/bin/python bench/models.py --chart docs/models.svg
-	build/torch/bin/python bench/converted.py
-	build/torch/bin/python bench/mixtures.py
-	build/torch/bin/python bench/perplexity.py
+	build/torch/bin/python bench/models.py --chart build/models.svg
 
-bench-quantised: torch-package build/llama/ready
-	build/torch/bin/python $(INSTALL) build-dir=build/wheel '.[bench-quantised]'
-	for threads in 1 2; do \
-	    build/torch/bin/python bench/quantised.py --threads $$threads && \
-	    build/torch/bin/python bench/experts.py --threads $$threads && \
-	    build/torch/bin/python bench/quantization.py --speed --threads $$threads || exit; done
-	build/torch/bin/python bench/generation.py --llama build/llama
+## bench-quantised: Race quantised products and a GGUF model against llama.cpp.
+bench-quantised:
+	$(MAKE) bench RUNS='quantised quantised-sweep experts minilm generation'
 
+## bench-curves: Draw speed against size.
 bench-curves: bench-setup
-	build/torch/bin/python bench/curves.py --library $(BUILD)/libmatfuse.so --chart docs/curves.svg
+	build/torch/bin/python bench/curves.py --library $(BUILD)/libmatfuse.so --chart build/curves.svg
 
 # Unless PYTHON is given, this takes an environment that another target has made. It builds the
 # package with CMake alone, since pip would need the network.
 ifeq ($(origin PYTHON),file)
 bench-scaling: PYTHON := $(firstword $(wildcard build/torch/bin/python .venv/bin/python) $(PYTHON))
 endif
+## bench-scaling: Draw speed against threads, beside PyTorch and NumPy. It downloads nothing.
 bench-scaling:
 	@tools/require cc cmake
 	$(CONFIGURE) -B build/scaling -DMATFUSE_CUDA=OFF -DMATFUSE_PYTHON=ON -U '*Python_*' \
@@ -214,9 +199,11 @@ bench-scaling:
 	    $(PYTHON) bench/scaling.py --chart build/scaling.svg \
 	    $(addprefix --numpy ,$(wildcard .venv/bin/python)) $(SCALING_ARGS)
 
+## limits: Measure this machine's ceilings for arithmetic and memory.
 limits: build/bench/limits
 	build/bench/limits
 
+## clean: Remove build/ and .venv/.
 clean:
 	rm -rf build .venv
 

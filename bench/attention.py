@@ -12,6 +12,7 @@ from pointwise import Call, Tensor, prepare, print_row, time_in_turns  # sets Op
 
 # isort: split
 import torch
+from record import record
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import matfuse as mf
@@ -101,6 +102,7 @@ def main() -> None:
         theirs = min(times.values())
         ratios.setdefault(label.split()[0], []).append(theirs / ours)
         print_row(label, f"{ours * 1e6:.1f}", f"{theirs * 1e6:.1f}", f"{theirs / ours:.2f}")
+        record(label, {"matfuse": ours, "PyTorch": theirs})
     for name, values in ratios.items():
         mean = statistics.geometric_mean(values)
         print(f"{name}: geomean {mean:.2f} worst {min(values):.2f} over {len(values)} cases")

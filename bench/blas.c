@@ -3,6 +3,7 @@
  *
  * The data are small integers, so every library must give the first one's result exactly. */
 #include "clock.h"
+#include "record.h"
 
 #include <dlfcn.h>
 #include <matfuse/cblas.h>
@@ -101,7 +102,7 @@ static double seconds_a_call(const blas_case *c, void *routine, int calls) {
     return (now() - start) / calls;
 }
 
-static void compare(const blas_case *c, void *const *libraries, int count) {
+static void compare(const blas_case *c, void *const *libraries, char *const *paths, int count) {
     static double first[REALS];
     void *routines[MOST_LIBRARIES] = {0};
     for (int i = 0; i < count; i++) {
@@ -118,7 +119,11 @@ static void compare(const blas_case *c, void *const *libraries, int count) {
     for (int round = 0; round < ROUNDS; round++)
         for (int i = 0; i < count; i++) times[i][round] = seconds_a_call(c, routines[i], calls);
     printf("| %s |", c->label);
-    for (int i = 0; i < count; i++) printf(" %.0f |", 1e9 * median(times[i], ROUNDS));
+    for (int i = 0; i < count; i++) {
+        double seconds = median(times[i], ROUNDS);
+        printf(" %.0f |", 1e9 * seconds);
+        record(paths[i], seconds, "%s", c->label);
+    }
     printf("\n");
 }
 
@@ -140,6 +145,6 @@ int main(int count, char **arguments) {
     }
     printf("\n");
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-        compare(&cases[i], libraries, count - 1);
+        compare(&cases[i], libraries, arguments + 1, count - 1);
     return EXIT_SUCCESS;
 }

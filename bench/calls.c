@@ -1,6 +1,7 @@
 /* The cost of one call: a 4x4x4 f32 product through an operator and through a plan. More shapes in
  * turn than the plan cache holds show what a miss costs. */
 #include "clock.h"
+#include "record.h"
 #include "require.h"
 
 #include <matfuse.h>
@@ -119,6 +120,7 @@ int main(void) {
     for (int way = 0; way < WAYS; way++) {
         double middle = median(nanoseconds[way], ROUNDS);
         printf("%-36s %8.1f %8.1f\n", ways[way].name, middle, nanoseconds[way][0]);
+        record("seconds", middle * 1e-9, "%s", ways[way].name);
     }
     return EXIT_SUCCESS;
 }

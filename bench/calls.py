@@ -5,6 +5,7 @@ import statistics
 import timeit
 
 import numpy as np
+from record import record
 
 import matfuse as mf
 
@@ -32,6 +33,7 @@ def main() -> None:
     print(f"{'ns a call, 4x4x4 f32, from Python':36} {'median':>8} {'best':>8}")
     for statement, *times in zip(STATEMENTS, *rounds, strict=True):
         print(f"{statement:36} {statistics.median(times):8.1f} {min(times):8.1f}")
+        record(statement, {"seconds": statistics.median(times) * 1e-9})
 
 
 if __name__ == "__main__":

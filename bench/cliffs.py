@@ -14,6 +14,7 @@ from pointwise import Call, Tensor, prepare, print_row, time_in_turns, uniform  
 import compiled
 import numpy as np
 import torch
+from record import record
 from threadpoolctl import threadpool_limits
 
 import matfuse as mf
@@ -80,6 +81,7 @@ def main() -> None:
             ours, theirs = time_in_turns(calls, MORE_ROUNDS * rounds, threads).values()
         shares.append(ours / theirs)
         print_row(label, f"{ours * 1e6:.0f}", f"{theirs * 1e6:.0f}", f"{shares[-1]:.2f}")
+        record(label, {"matfuse": ours, "theirs": theirs})
     over = sum(share > MOST_SHARE for share in shares)
     print(f"worst {max(shares):.2f} over {len(shares)} cases, {over} past {MOST_SHARE}")
 

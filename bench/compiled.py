@@ -12,6 +12,7 @@ from pointwise import Call, Tensor, prepare, print_row, time_in_turns, uniform  
 
 # isort: split
 import torch
+from record import record
 
 import matfuse.torch
 
@@ -96,6 +97,7 @@ def main() -> None:
         calls = dict(zip(("compiled", "eager"), checked_calls(label), strict=True))
         ours, theirs = time_in_turns(calls, rounds, threads).values()
         print_row(label, f"{ours * 1e6:.0f}", f"{theirs * 1e6:.0f}", f"{ours / theirs:.2f}")
+        record(label, {"matfuse": ours, "eager": theirs})
 
 
 if __name__ == "__main__":

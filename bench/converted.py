@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from record import record
 
 from matfuse.torch import convert
 
@@ -52,6 +53,7 @@ def main() -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             seconds, before, after = fresh.submit(measure, options, quantize).result()
         print(f"| {quantize} | {seconds:.2f} | {before:.0f} | {after:.0f} |", flush=True)
+        record(quantize, {"seconds": seconds, "MB before": before, "MB after": after})
 
 
 if __name__ == "__main__":

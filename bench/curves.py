@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from cases import Case
 from chart import INK, OUR_COLOUR, save_chart, start_chart
+from record import record
 from roster import OURS, PEERS, Contender
 from scoreboard import add_setup_options, fastest, open_contenders, race, score
 
@@ -79,6 +80,7 @@ def report(curve: Curve, points: list[Point]) -> None:
     print(f"{curve.title}: {curve.axis}, our Gop/s, and the fastest peer's")
     for point in points:
         print(f"{point.size:6} {point.ours:8.1f} {point.peer:8.1f}")
+        record(f"{curve.title}: {point.size}", {"matfuse": point.ours, "peer": point.peer})
     before, after = min(pairwise(points), key=lambda pair: pair[1].ours / pair[0].ours)
     print(
         f"The steepest fall is from {before.size} to {after.size}:",

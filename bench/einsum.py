@@ -19,6 +19,7 @@ os.environ.update(KMP_BLOCKTIME="2", OPENBLAS_THREAD_TIMEOUT="23")
 
 import numpy as np
 import threadpoolctl
+from record import record
 
 import matfuse as mf
 from matfuse._bench.race import Turns, wait_until_idle
@@ -173,6 +174,7 @@ def main() -> None:
                 ratios.append(theirs / ours)
                 row = f"{ours * 1e6:10.1f} {theirs * 1e6:10.1f} {ratios[-1]:6.2f}  {case}"
                 print(row, flush=True)
+                record(case, {"matfuse": ours, "NumPy": theirs})
         if ratios:
             mean, lost = statistics.geometric_mean(ratios), sum(ratio < 1 for ratio in ratios)
             summary.append(

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from record import record
 
 import matfuse.torch
 
@@ -150,7 +151,9 @@ def overheads(rounds: int) -> None:
         "addmm, left": partial(torch.addmm, x, x, x, beta=2, alpha=0, out=x.clone()),
         "attention, left": partial(attend, *[heads.double()] * 3),
     }
-    times = ((name, race(call, 20 * rounds)) for name, call in calls.items())
+    times = [(name, race(call, 20 * rounds)) for name, call in calls.items()]
+    for name, (old, new) in times:
+        record(name, {"matfuse": new, "PyTorch": old})
     rows = (
         [name, *(f"{t * 1e6:.2f}" for t in (old, new, new - old))] for name, (old, new) in times
     )

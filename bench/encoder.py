@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+from record import record
 from roster import Contender
 
 import matfuse as mf
@@ -118,6 +119,7 @@ def main() -> int:
         else:
             ratio = f"{times[name] / times[OURS]:.2f}" if OURS in times else ""
             print(f"{name:<30}{times[name] * 1e3:>9.1f}{ratio:>11}")
+    record("encoder", times)
     if OURS in failures or UNFUSED in failures:
         return 1
     print_profile(options)

@@ -2,6 +2,7 @@
  * and each cost is the median, over the turns, of its time over the bare product's.
  * Usage: epilogues [TURNS] */
 #include "clock.h"
+#include "record.h"
 #include "require.h"
 
 #include <matfuse.h>
@@ -43,8 +44,11 @@ static void compare(int turns, int threads, const char *kind, const mf_tensor *w
         for (int form = 1; form < FORMS; form++) ratios[form][turn] = seconds[form] / seconds[0];
     }
     printf("%d thread(s), %-8s", threads, kind);
-    for (int form = 1; form < FORMS; form++)
-        printf("  %s %+.1f%%", names[form], 100 * (median(ratios[form], turns) - 1));
+    for (int form = 1; form < FORMS; form++) {
+        double added = median(ratios[form], turns) - 1;
+        printf("  %s %+.1f%%", names[form], 100 * added);
+        record(names[form], added, "%s, %d thread(s)", kind, threads);
+    }
     printf("\n");
     mf_free(&x);
     mf_free(&y);

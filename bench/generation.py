@@ -20,6 +20,7 @@ import gguf
 import numpy as np
 import torch
 import transformers
+from record import record
 from roster import SOURCES, Contender
 
 import matfuse as mf
@@ -89,6 +90,7 @@ def compare(label: str, contender: Contender, windows: list[list[int]], expected
     same = (logits.argmax(-1) == expected.argmax(-1)).double().mean()
     cells = f"{error.square().mean().sqrt():.4f} | {error.abs().max():.3f} | {divergence:.5f}"
     print(f"| {label} | {contender.name} | {cells} | {same:.1%} |")
+    record(f"{label} | divergence", {contender.name: divergence})
     return divergence
 
 
@@ -103,6 +105,7 @@ def race(label: str, contenders: list[Contender], tokens: list[int], rounds: int
         cells = [f"{each:.2f}" for each in (ours, *theirs)]
         cells += [f"{min(theirs) / ours:.2f}"] if theirs else ["-"] * (len(RIVALS) + 1)
         print(f"| {label} | {work} | {' | '.join(cells)} |")
+        record(f"{label} | {work}", dict(zip(times, np.array([ours, *theirs]) / 1e3, strict=True)))
 
 
 def packing_rate(path: Path, threads: int, rounds: int) -> float:
@@ -158,7 +161,9 @@ def main() -> int:
     print("\n| File | Threads | Packing, in GB of blocks a second |\n" + "|---" * 3 + "|")
     for kind, path in paths.items():
         for threads in options.threads:
-            print(f"| {kind} | {threads} | {packing_rate(path, threads, options.rounds):.2f} |")
+            rate = packing_rate(path, threads, options.rounds)
+            print(f"| {kind} | {threads} | {rate:.2f} |")
+            record(f"{kind} | {threads} | packing", {"GB/s": rate})
     return 0 if right else 1
 
 

@@ -7,6 +7,8 @@ import statistics
 import time
 from typing import Any
 
+from record import record
+
 ROUNDS = 9
 CASES = (
     ("x.T, x", "float64", (20000, 500)),
@@ -14,6 +16,7 @@ CASES = (
     ("x.T, x", "float32", (20000, 500)),
     ("x.T, x", "float32", (2000, 2000)),
 )
+WAYS = ("matfuse", "matfuse, with a copy of x", "NumPy")
 REST_SECONDS = 0.15  # so that the other library's threads have stopped spinning
 
 
@@ -27,7 +30,7 @@ def main() -> None:
 
     import matfuse as mf
 
-    print("| ms | matfuse | matfuse, with a copy of x | NumPy |")
+    print(f"| ms | {' | '.join(WAYS)} |")
     for form, dtype, shape in CASES:
         # Small integers, so that the sums are exact.
         x = np.random.default_rng(1).integers(-9, 10, shape).astype(dtype)
@@ -44,10 +47,12 @@ def main() -> None:
                 time.sleep(REST_SECONDS if threads > 1 else 0)
                 start = time.perf_counter()
                 result = matmul(b.T, other)
-                own.append(1e3 * (time.perf_counter() - start))
+                own.append(time.perf_counter() - start)
                 np.testing.assert_array_equal(result, expected)
-        figures = " | ".join(f"{statistics.median(own):.1f}" for own in times)
-        print(f"| `matmul({form})`, {dtype}, {shape[0]} x {shape[1]} | {figures} |")
+        label = f"`matmul({form})`, {dtype}, {shape[0]} x {shape[1]}"
+        medians = dict(zip(WAYS, map(statistics.median, times), strict=True))
+        print(f"| {label} | {' | '.join(f'{each * 1e3:.1f}' for each in medians.values())} |")
+        record(label, medians)
 
 
 if __name__ == "__main__":

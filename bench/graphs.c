@@ -1,6 +1,7 @@
 /* How the optimiser's time and memory grow from 2,000 nodes to 20,000, for graphs of several forms.
  * Memory does not depend on the machine, so the exit status is 1 if it grows over 15 times. */
 #include "clock.h"
+#include "record.h"
 #include "require.h"
 
 #include <matfuse.h>
@@ -164,6 +165,9 @@ int main(void) {
         const double bytes[] = {bytes_to_optimize(graphs[0]), bytes_to_optimize(graphs[1])};
         printf("| %s | %.2f | %.1f | %.1f | %.1f | %.1f |\n", forms[i].name, seconds[0] * 1e3,
                seconds[1] * 1e3, seconds[1] / seconds[0], bytes[1] / 1e6, bytes[1] / bytes[0]);
+        record("small", seconds[0], "%s", forms[i].name);
+        record("large", seconds[1], "%s", forms[i].name);
+        record("bytes", bytes[1], "%s", forms[i].name);
         failed |= bytes[1] > MOST_GROWTH * bytes[0];
         mf_graph_free(graphs[0]);
         mf_graph_free(graphs[1]);

@@ -3,6 +3,7 @@
  * each keeps its best. For x86-64 with AVX2 or AVX-512. Build it with -O2 -march=native -fopenmp.
  */
 #include "clock.h"
+#include "record.h"
 #include "require.h"
 
 #include <immintrin.h>
@@ -119,7 +120,11 @@ static void report_arithmetic(const instruction *timed, int threads) {
         2e-9 * threads * REPEATS * ACCUMULATORS * VECTOR_BYTES / timed->element_bytes / bare;
     double reached = 2e-9 * SQUARE * SQUARE * SQUARE / product;
     printf("%-5s %d thread(s) %7.1f Gop/s", timed->name, threads, ceiling);
-    if (timed->dtype) printf("   %d cubed %6.1f, %.0f%%", SQUARE, reached, 100 * reached / ceiling);
+    if (timed->dtype) {
+        printf("   %d cubed %6.1f, %.0f%%", SQUARE, reached, 100 * reached / ceiling);
+        record("Gop/s", ceiling, "%s, %d thread(s)", timed->name, threads);
+        record("matfuse", reached, "%s, %d thread(s)", timed->name, threads);
+    }
     printf("\n");
     for (int i = 0; i < 3; i++) free(square[i].data);
 }
@@ -188,6 +193,10 @@ static void report_memory(mf_tensor weights[2][WEIGHTS], const mf_tensor q4[Q4_W
            "%.0f%%\n",
            threads, giga / bare, giga / rows[0], 100 * bare / rows[0], giga / rows[1],
            100 * bare / rows[1], q4_rate, 100 * q4_rate * bare / giga);
+    record("GB/s", giga / bare, "read, %d thread(s)", threads);
+    record("f32", giga / rows[0], "read, %d thread(s)", threads);
+    record("packed", giga / rows[1], "read, %d thread(s)", threads);
+    record("Q4_0", q4_rate, "read, %d thread(s)", threads);
     free(x.data);
     free(y.data);
 }

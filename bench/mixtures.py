@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import transformers
+from record import record
 
 from matfuse.torch import backend, convert, explain
 
@@ -74,7 +75,7 @@ def race(calls: Mapping[str, Callable[[Any], Any]], tokens: torch.Tensor) -> dic
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def measure(models: Mapping[str, Any], length: int, rounds: int) -> list[str]:
+def measure(name: str, models: Mapping[str, Any], length: int, rounds: int) -> list[str]:
     tokens = torch.randint(WORDS, (rounds, 4, 1, length))
     expected = models["eager"](tokens[0, 0]).logits
     for form in FORMS:
@@ -87,6 +88,8 @@ def measure(models: Mapping[str, Any], length: int, rounds: int) -> list[str]:
         describe = partial(explain, models[form], compile=False)
         share = statistics.median(describe(each).share("matfuse") for each in tokens[:, 0])
         cells.append(f"{seconds['eager'] / seconds[form]:.1f} ({share:.0%})")
+        record(f"{name}: {length}", {form: seconds[form], f"{form} share": share})
+    record(f"{name}: {length}", {"eager": seconds["eager"]})
     return cells
 
 
@@ -111,7 +114,8 @@ def main() -> None:
         models = {"eager": eager}
         models |= {form: convert(copy.deepcopy(eager), **each) for form, each in FORMS.items()}
         for length in options.tokens:
-            cells = measure(compiled(models) if options.compile else models, length, options.rounds)
+            timed = compiled(models) if options.compile else models
+            cells = measure(name, timed, length, options.rounds)
             print(f"| {name} | {length} | {' | '.join(cells)} |", flush=True)
 
 

@@ -44,7 +44,6 @@ COLOURS = {
     "onednn": "#cf7f62",
     "onnxruntime": "#9c84c4",
     PACKED: OUR_COLOUR,
-    INT8: "#2da44e",
 }
 
 
@@ -152,7 +151,7 @@ def draw(results: dict[str, Row], threads: int, path: Path) -> None:
         for name in (each for each in COLOURS if each in times):
             speed = times["eager"] / times[name]
             bars[name] = axes.bar(place, speed, 0.88, color=COLOURS[name])
-            colour, weight = (COLOURS[name], "bold") if name in OURS else (INK, "normal")
+            colour, weight = (COLOURS[name], "bold") if name == PACKED else (INK, "normal")
             axes.bar_label(bars[name], fmt="%.1f", padding=2, size=7.5, color=colour, weight=weight)
             place += 1
         place += 1
@@ -160,7 +159,9 @@ def draw(results: dict[str, Row], threads: int, path: Path) -> None:
     axes.tick_params(length=0, pad=5)
     axes.set(yticks=[], xlim=(-1, place - 1))
     axes.spines[["left", "right", "top"]].set_visible(False)
-    title = f"Times as fast as eager PyTorch, on {threads} CPU thread{'s' * (threads > 1)}"
+    title = (
+        f"Times as fast as eager PyTorch, all in f32, on {threads} CPU thread{'s' * (threads > 1)}"
+    )
     axes.set_title(title, loc="left", weight="bold")
     shown = [name for name in COLOURS if name in bars]
     handles, names = [bars[name] for name in shown], [labels[name] for name in shown]

@@ -22,6 +22,7 @@ from model_results import (
     draw,
     print_tables,
 )
+from record import record
 from roster import SOURCES, Contender
 
 FOLDER = Path(__file__).resolve().parents[1] / "build" / "bench" / "torch-models"
@@ -128,6 +129,8 @@ def main() -> int:
     for model in options.model:
         row = measure(model, options)
         failed |= any("failure" in row[name] for name in row if name not in RIVALS)
+        for name, entry in row.items():
+            record(f"{model}: {name}", {k: v for k, v in entry.items() if k != "failure"})
         results[model] = results.get(model, {}) | row
         path.write_text(json.dumps(results, indent=1))
     print_tables(results)

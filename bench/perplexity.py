@@ -11,6 +11,7 @@ from pydoc_data.topics import topics
 from typing import Any
 
 import torch
+from record import record
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -63,6 +64,7 @@ def main() -> int:
             same = float((choices == expected).float().mean())
             figures = f"{perplexity:.3f} | {perplexity / eager - 1:+.2%} | {same:.1%}"
             print(f"| {name} | {inputs or 'f32'} | {figures} |", flush=True)
+            record(f"{name}, int8 inputs" if inputs else name, {"perplexity": perplexity})
     return 0
 
 

@@ -21,6 +21,7 @@ os.environ["KMP_BLOCKTIME"] = "2"
 import ml_dtypes
 import numpy as np
 import torch
+from record import record
 
 import matfuse as mf
 from matfuse._bench.race import wait_until_idle
@@ -225,6 +226,7 @@ def run(labels: list[str], rounds: int, threads: int, pool: ThreadPoolExecutor) 
         ratios.setdefault(label.split()[0], []).append(ratio)
         cells = (f"{times[name] * 1e6:.2f}" if name in times else "-" for name in COLUMNS)
         print_row(label, *cells, f"{ratio:.2f}")
+        record(label, times)
         if race.moved:
             rates[label] = race.moved / times["matfuse"] / 1e9, race.moved / times["memcpy"] / 1e9
     for name, values in ratios.items():

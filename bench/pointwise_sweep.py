@@ -23,6 +23,7 @@ from pointwise import (
 
 # isort: split
 import torch
+from record import record
 from torch.nn import functional
 
 import matfuse as mf
@@ -337,6 +338,7 @@ def main() -> None:
         ours, theirs = race(cases[label], options.rounds, options.threads)
         line = f"{theirs / ours:6.2f} {ours * 1e6:10.2f} {theirs * 1e6:10.2f}  {label}"
         print(line, flush=True)
+        record(label, {"matfuse": ours, "PyTorch": theirs})
         scores.append((theirs / ours, line))
     mean = statistics.geometric_mean(min(ratio, MOST_WIN) for ratio, _ in scores)
     under = sum(ratio < FLOOR for ratio, _ in scores)

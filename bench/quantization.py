@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from record import record
 
 import matfuse as mf
 from matfuse._bench.race import Turns, wait_until_idle
@@ -29,10 +30,8 @@ ROWS, LENGTH = 8, 128
 FORMS: dict[str, dict[str, Any]] = {
     "bf16": {"quantize": "bf16"},
     "int8": {"quantize": "int8"},
-    **{
-        f"int4, groups of {size}": {"quantize": "int4", "group_size": size}
-        for size in (32, 64, 128)
-    },
+    "int4": {"quantize": "int4"},
+    **{f"int4, groups of {size}": {"quantize": "int4", "group_size": size} for size in (64, 128)},
 }
 TIMED: dict[str, dict[str, Any]] = {
     "f32": {"pack": True},
@@ -96,6 +95,8 @@ def print_errors(folder: Path) -> None:
                 f"{name:20} {inputs or 'f32':6} {overall:11.2%} {(errors / norms).max():12.2%} "
                 f"{likeness.mean():10.6f} {likeness.min():11.6f}"
             )
+            figures = {"error": overall, "mean": likeness.mean(), "worst": likeness.min()}
+            record(f"{name}, int8 inputs" if inputs else name, figures)
 
 
 def compiled(model: Any, options: dict[str, Any]) -> Encoder:
@@ -164,6 +165,7 @@ def print_speeds(folder: Path, threads: int, rounds: int) -> None:
             f"{name:28} {median * 1e3:8.1f} {medians['matfuse, f32'] / median:12.2f}x "
             f"{likeness[name].mean():12.6f} {likeness[name].min():9.6f}"
         )
+        record(name, {"seconds": median, "cosine": likeness[name].mean()})
     options = TIMED["int8, int8 inputs"]
     profile = matfuse.torch.explain(model, *map(torch.from_numpy, full), options=options)
     print(f"\nOne call in int8 with int8 inputs: {profile}")

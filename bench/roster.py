@@ -21,13 +21,14 @@ EVERY_PEER = PEERS + QUANTISED_PEERS + EXPERT_PEERS
 OUR_BLAS = "matfuse-blas"
 OURS = ("matfuse", "matfuse-c", OUR_BLAS)
 BASELINE = "baseline"  # another build of ours, which is not scored
+# Our AVX2 kernels use AVX-VNNI where the CPU has it, so oneDNN and MKL may too.
 HELD_TO_AVX2 = {
     "MATFUSE_ISA": "avx2",
     "ATEN_CPU_CAPABILITY": "avx2",
     "BLIS_ARCH_TYPE": "haswell",
     "LIBXSMM_TARGET": "hsw",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2_E1",
+    "ONEDNN_MAX_CPU_ISA": "AVX2_VNNI",
     "OPENBLAS_CORETYPE": "Haswell",
 }
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from record import record
 
 import matfuse as mf
 from matfuse._bench.race import Turns
@@ -105,6 +106,7 @@ def compare(label: str, ways: dict[str, Way], rounds: int) -> None:
     ratios = [statistics.median(row[0] / row[i] for row in times) for i in range(1, len(turns))]
     first = statistics.median(row[0] for row in times)
     print(f"{label:44}{first * 1e6:10.0f}", *(f"{ratio:15.2f}" for ratio in ratios), flush=True)
+    record(label, dict(zip(RECIPES, ratios, strict=True)))
 
 
 def main() -> None:

@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 from cases import Case, Timed
 from chart import INK, OUR_COLOUR, save_chart, start_chart
+from record import record
 from roster import PATIENCE, SOURCES, Contender, environment_for
-from scoreboard import Results, cell, print_row, race, score
+from scoreboard import Results, cell, leaders, print_row, race, score
 
 MOST_THREADS = 256  # in a call of matfuse
 LINES: dict[str, dict[str, object]] = {
@@ -142,6 +143,7 @@ def report(title: str, case: Timed, table: Table, names: list[str]) -> None:
         cells.append("-" if (ratio := score(results)) is None else f"{ratio:.2f}")
         cells.append(f"{ours[count] / ours[1] / count:.0%}" if {1, count} <= set(ours) else "-")
         print_row(f"{count:5} thread(s)", cells)
+        record(f"{title}: {count}", leaders(results))
     print()
 
 

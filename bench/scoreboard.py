@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cases import SIZES, Case, Timed, draw_sweep, read_suite
+from record import record
 from roster import BASELINE, EVERY_PEER, OUR_BLAS, OURS, PEERS, Contender, Setup, make_contender
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -96,6 +97,13 @@ def judge(
     return results, ",".join(notes)
 
 
+def leaders(results: Results) -> dict[str, float]:
+    """Our time, the fastest peer's and the baseline's, of those that have one."""
+    peer = min(EVERY_PEER, key=lambda name: fastest(results, (name,)) or math.inf)
+    sides = {"matfuse": OURS, peer: (peer,), BASELINE: (BASELINE,)}
+    return {name: time for name, side in sides.items() if (time := fastest(results, side))}
+
+
 def cell(case: Timed, result: float | str) -> str:
     if isinstance(result, float):
         return f"{case.operations() / result / 1e9:.1f}"
@@ -137,6 +145,7 @@ def run(
         if gain := ratio(fastest(results, (BASELINE,)), fastest(results, ("matfuse-c",))):
             gains.append(gain)
         print_row(str(case), [*cells, note] if note else cells)
+        record(case, leaders(results))
     every_score = [value for values in scores.values() for value in values]
     for group, values in scores.items():
         print_summary(group, values)

@@ -6,6 +6,7 @@
  *
  * The ways in each comparison take short turns, and each keeps its median. */
 #include "clock.h"
+#include "record.h"
 #include "require.h"
 
 #include <float.h>
@@ -105,6 +106,10 @@ static void beside_openmp(int threads) {
         time_in_turns(ways, WAYS, times);
         printf("%8d %14.1f %14.1f %14.2f %14.2f\n", cases[i].side, times[ALONE], times[SERIAL],
                times[POOL] / times[SERIAL], times[EXECUTOR] / times[SERIAL]);
+        static const char *const names[WAYS] = {"alone", "serial", "pool", "executor"};
+        for (int way = 0; way < WAYS; way++)
+            record(names[way], times[way] * 1e-6, "%d, %s", cases[i].side,
+                   cases[i].steps > 1 ? "heavy" : "light");
         free_workload(&w);
     }
 }
@@ -133,6 +138,7 @@ static void many_callers(int threads) {
         }
         double rate = median(together, TURNS);
         printf("%8d %14.2f %14.2f\n", callers, rate, rate / median(alone, TURNS));
+        record("throughput", rate / median(alone, TURNS), "%d callers", callers);
     }
 }
 

@@ -7,6 +7,7 @@
  * Each way is checked against sums in double precision. Then the ways of a comparison take short
  * turns, and a ratio is the median over the rounds of the first way's time over this one's. */
 #include "clock.h"
+#include "record.h"
 #include "require.h"
 
 #include <complex.h>
@@ -157,17 +158,18 @@ static void compare(const char *label, way *ways, int count, mf_dtype result, un
                         (double)(sizes[0] * sizes[1] * ways->a.sizes[1]);
     for (int i = 0; i < count; i++) {
         double time = median(seconds[i], rounds);
-        printf("%-22s %-24s %10.1f %8.1f", i ? "" : label, ways[i].name, time * 1e6,
+        printf("%-22s %-32s %10.1f %8.1f", i ? "" : label, ways[i].name, time * 1e6,
                operations / time * 1e-9);
         if (i) printf(" %7.2f", median(ratios[i], rounds));
         putchar('\n');
+        record(ways[i].name, time, "%s", label);
         free_way(&ways[i]);
     }
     fflush(stdout);
 }
 
 static void print_heading(const char *title) {
-    printf("\n%-47s %10s %8s %7s\n", title, "us", "GFLOP/s", "ratio");
+    printf("\n%-55s %10s %8s %7s\n", title, "us", "GFLOP/s", "ratio");
 }
 
 static void run_mm(way *w) { check(mf_mm(NULL, &w->out, &w->a, &w->b)); }
@@ -321,7 +323,7 @@ static void compare_quantized(const char *label, int rows) {
         {"int4, groups of 128", {.quantize = MF_QUANTIZE_INT4, .group_size = 128}, 4, -8, 7},
         {"int8, int8 inputs", {.quantize = MF_QUANTIZE_INT8, INT8_INPUTS}, 8, -127, 127},
         {"int4, int8 inputs", {.quantize = MF_QUANTIZE_INT4, INT8_INPUTS}, 4, -8, 7},
-        {"the same, groups of 128",
+        {"int4, groups of 128, int8 inputs",
          {.quantize = MF_QUANTIZE_INT4, .group_size = 128, INT8_INPUTS},
          4,
          -8,
