@@ -9,9 +9,7 @@
 
 /* MF_VALUES(x, y) stands for two arguments: a count, and an array of that many values. */
 #ifdef __cplusplus
-#define MF_VALUES(...)                                                     \
-    static_cast<int>(std::initializer_list<mf_value>{__VA_ARGS__}.size()), \
-        std::initializer_list<mf_value>{__VA_ARGS__}.begin()
+#define MF_VALUES(...) MF_DETAIL_LIST(mf_value, __VA_ARGS__)
 extern "C" {
 #else
 #define MF_VALUES(...) \

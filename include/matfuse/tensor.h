@@ -7,12 +7,50 @@
 /* The most axes that a tensor may have. */
 #define MF_MAX_RANK 12
 
-/* MF_SHAPE(2, 3) stands for two arguments: a rank, and an array of that many sizes. */
+/* MF_SHAPE(2, 3) stands for two arguments: a rank, and an array of that many sizes. They may be of
+ * any integer types, and each is evaluated once. In C++ the array lasts for the statement. */
 #ifdef __cplusplus
-#include <initializer_list>
-#define MF_SHAPE(...)                                                     \
-    static_cast<int>(std::initializer_list<int64_t>{__VA_ARGS__}.size()), \
-        std::initializer_list<int64_t>{__VA_ARGS__}.begin()
+extern "C++" { /* since a program may include this inside its own extern "C" */
+#include <array>
+#include <type_traits>
+
+/* Private to MF_SHAPE and MF_VALUES. */
+namespace mf_detail {
+/* An integer of any type, which braces alone would refuse to narrow to T. */
+template <class T> struct item {
+    /* By value, since a class's static constant may have no address. */
+    template <class U, typename std::enable_if<!std::is_class<U>::value, int>::type = 0>
+    item(U given) : value(static_cast<T>(given)) {
+        static_assert(std::is_integral<U>::value || std::is_enum<U>::value, "not an integer");
+    }
+    /* By reference, since a std::atomic cannot be copied. */
+    template <class U, typename std::enable_if<std::is_class<typename std::decay<U>::type>::value,
+                                               int>::type = 0>
+    item(U &&given) : value(static_cast<T>(given)) {}
+    T value;
+};
+
+/* A default argument is a temporary of the caller's, so it outlasts the call that uses it. */
+template <class T, size_t N>
+const std::array<T, N> *list(const item<T> (&items)[N], std::array<T, N> &&to = {}) {
+    for (size_t i = 0; i < N; i++) to[i] = items[i].value;
+    return &to;
+}
+
+struct empty {};
+template <class T> const std::array<T, 0> *list(empty /*items*/, std::array<T, 0> &&to = {}) {
+    return &to;
+}
+
+template <class T, size_t N> constexpr int count(const std::array<T, N> * /*list*/) { return N; }
+} // namespace mf_detail
+}
+
+/* The first list is there for its type, and is not evaluated. sizeof would refuse a lambda. */
+#define MF_DETAIL_LIST(T, ...)                                                \
+    ::mf_detail::count(true ? nullptr : ::mf_detail::list<T>({__VA_ARGS__})), \
+        ::mf_detail::list<T>({__VA_ARGS__})->data()
+#define MF_SHAPE(...) MF_DETAIL_LIST(int64_t, __VA_ARGS__)
 extern "C" {
 #else
 #define MF_SHAPE(...) \

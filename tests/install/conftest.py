@@ -8,6 +8,15 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+MACROS = """
+#include <matfuse.h>
+int main(void) {
+    float data[6] = {0};
+    mf_tensor x = mf_wrap(data, MF_F32, MF_SHAPE(2, 3));
+    return x.sizes[1] != 3 || mf_graph_node(NULL, MF_OP_ADD, MF_VALUES(1, 2), NULL) >= 0;
+}
+"""
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Wundef", "-Werror"]
 
 
 @pytest.fixture(scope="session")
@@ -46,6 +55,23 @@ def prefix(run, tmp_path_factory):
 @pytest.fixture(scope="session")
 def libraries(prefix):
     return next(prefix.rglob("libmatfuse.so")).parent
+
+
+@pytest.fixture
+def check_headers(run, tmp_path, prefix, libraries):
+    """Compiles each header alone, and runs a program that uses the macros."""
+
+    def check(compiler):
+        command = [*compiler.split(), *WARNINGS, f"-I{prefix}/include"]
+        headers = [*(prefix / "include").rglob("*.h")]
+        assert len(headers) > 10
+        for header in headers:
+            run(*command, "-fsyntax-only", "-", text=f'#include "{header}"\n')
+        linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lmatfuse"]
+        run(*command, "-", *linking, "-o", tmp_path / "program", text=MACROS)
+        run(tmp_path / "program")
+
+    return check
 
 
 @pytest.fixture(scope="session")

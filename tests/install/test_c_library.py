@@ -50,17 +50,16 @@ add_executable(indirect indirect.c)
 target_link_options(indirect PRIVATE LINKER:--as-needed)
 target_link_libraries(indirect PRIVATE matfuse::blas dl)
 """
-MACROS = """
+SIZES = """
 #include <matfuse.h>
 int main(void) {
-    float data[6] = {0};
-    mf_tensor x = mf_wrap(data, MF_F32, MF_SHAPE(2, 3));
-    return x.sizes[1] != 3 || mf_graph_node(NULL, MF_OP_ADD, MF_VALUES(1, 2), NULL) >= 0;
+    float data[6];
+    size_t next = 2;
+    mf_tensor x = mf_wrap(data, MF_F32, MF_SHAPE(next++, 3));
+    return x.rank != 2 || x.sizes[0] != 2 || next != 3;
 }
 """
 COMPILERS = ["gcc -xc -std=c11", "clang -xc -std=c11"]
-COMPILERS += [f"{name} -xc++ -std=c++{year}" for name in ("g++", "clang++") for year in (11, 20)]
-WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Wundef", "-Werror"]
 
 
 @pytest.fixture
@@ -132,15 +131,16 @@ def test_add_subdirectory(run, folder, source):
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
-def test_the_headers_compile_cleanly(run, tmp_path, prefix, libraries, compiler):
-    command = [*compiler.split(), *WARNINGS, f"-I{prefix}/include"]
-    headers = [*(prefix / "include").rglob("*.h")]
-    assert len(headers) > 10
-    for header in headers:
-        run(*command, "-fsyntax-only", "-", text=f'#include "{header}"\n')
+def test_the_headers_compile_cleanly(check_headers, compiler):
+    check_headers(compiler)
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_a_shape_takes_size_t_and_evaluates_it_once(run, tmp_path, prefix, libraries, compiler):
+    flags = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{prefix}/include"]
     linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lmatfuse"]
-    run(*command, "-", *linking, "-o", tmp_path / "program", text=MACROS)
-    run(tmp_path / "program")
+    run(*compiler.split(), *flags, "-", *linking, cwd=tmp_path, text=SIZES)
+    run(tmp_path / "a.out")
 
 
 def exports(run, library):

@@ -1,4 +1,4 @@
-"""The examples and the manual's snippets, but for those in tests/torch/test_manual.py."""
+"""The examples and the manual's snippets, but for those in test_cpp.py and tests/torch."""
 
 import importlib.metadata
 import os
@@ -17,7 +17,7 @@ from snippets import BLOCKS, ROOT, blocks, commands, commands_of
 
 CONTEXT = Path(__file__).with_name("snippet.h")
 FLAGS = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fopenmp", "-fsanitize=address"]
-EXCERPTS = [block for block in BLOCKS if block.language.startswith("c from=")]
+EXCERPTS = [block for block in BLOCKS if re.match(r"c(pp)? from=", block.language)]
 USES = [block for block in blocks("sh") if "product" in {each.kind for each in commands_of(block)}]
 PYTHON_PAGES = snippets.python_pages(with_torch=False)
 # It fails unless the dot is matfuse's and the other routine is not.
@@ -40,7 +40,7 @@ int main(void) {
 
 
 def test_every_block_and_command_has_a_test():
-    printing = [*blocks("c"), *blocks("python"), *USES]
+    printing = [*blocks("c"), *blocks("cpp"), *blocks("python"), *USES]
     silent = [*blocks("cmake"), *blocks("sh"), *blocks("text"), *EXCERPTS]
     known = printing + [block for block in silent if not block.output]
     assert [str(block) for block in BLOCKS if block not in known] == []
@@ -79,7 +79,7 @@ def test_c(run_c, block):
 
 @pytest.mark.parametrize("block", EXCERPTS, ids=str)
 def test_an_excerpt_is_in_its_file(block):
-    source = (ROOT / block.language.removeprefix("c from=")).read_text()
+    source = (ROOT / block.language.partition(" from=")[2]).read_text()
     assert "".join(block.code.split()) in "".join(source.split())
 
 

@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "bench" / "README.md"]
 # A command's kind, by its start. The variables that it sets come off first.
 COMMANDS = {
-    "product": r"(matfuse|cc|export) |\./",
+    "product": r"(matfuse|cc|c\+\+|export) |\./",
     "python": r"python -m timeit ",
     "make": r"(sudo )?make\b",
     "pip": r"pip install ",
