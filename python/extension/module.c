@@ -27,9 +27,9 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (!start_support() || !start_types() || !start_numpy()) return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddStringConstant(module, "__version__", mf_version()) < 0 ||
-                   PyModule_AddType(module, &packed_type) < 0 || !add_operators(module) ||
-                   !add_graphs(module) || !add_mark_guard(module) || !add_openmp(module) ||
-                   !add_aten_kernels(module) || !add_einsum(module)))
+                   !add_packed(module) || !add_operators(module) || !add_graphs(module) ||
+                   !add_mark_guard(module) || !add_openmp(module) || !add_aten_kernels(module) ||
+                   !add_einsum(module)))
         Py_CLEAR(module);
     return module;
 }

@@ -146,6 +146,14 @@ static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 /* A packed weight never changes, so it can be its own copy. */
 static PyObject *copy(PyObject *self, PyObject *Py_UNUSED(memo)) { return Py_NewRef(self); }
 
+/* x @ weight. A packed weight is never a first factor, so weight @ x is left to x. */
+static PyObject *multiply(PyObject *left, PyObject *right) {
+    if (!Py_IS_TYPE(right, &packed_type)) Py_RETURN_NOTIMPLEMENTED;
+    static PyObject *matmul;
+    if (!matmul) matmul = import_from("matfuse._native", "matmul");
+    return matmul ? PyObject_Vectorcall(matmul, (PyObject *[]){left, right}, 2, NULL) : NULL;
+}
+
 static PyGetSetDef attributes[] = {
     {.name = "shape", .get = get_shape, .doc = "The sizes of its two axes, or a stack's three."},
     {.name = "T", .get = get_reversed, .doc = "A transposed view, for a product's second factor."},
@@ -175,7 +183,16 @@ PyTypeObject packed_type = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_dealloc = destroy,
     .tp_repr = describe,
+    .tp_as_number = &(PyNumberMethods){.nb_matrix_multiply = multiply},
     .tp_as_mapping = &(PyMappingMethods){.mp_subscript = get_item},
     .tp_getset = attributes,
     .tp_methods = methods,
 };
+
+bool add_packed(PyObject *module) {
+    if (PyModule_AddType(module, &packed_type) < 0) return false;
+    /* So that a NumPy array on the left leaves the operator to this class. */
+    if (PyDict_SetItemString(packed_type.tp_dict, "__array_ufunc__", Py_None) < 0) return false;
+    PyType_Modified(&packed_type);
+    return true;
+}

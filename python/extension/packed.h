@@ -5,6 +5,8 @@
 
 extern PyTypeObject packed_type;
 
+bool add_packed(PyObject *module);
+
 /* Takes over a packed weight from the library, also when it fails. */
 PyObject *make_packed(mf_tensor *tensor);
 

@@ -377,3 +377,23 @@ def test_block_scales_in_e8m0():
     assert torch.equal(mf.linear(x.float(), mf.pack_scaled(weight, scales)), result)
     with pytest.raises(ValueError, match="scale_b requires a gradient"):
         mf.scaled_mm(x, weight.T, None, scales.requires_grad_().T)
+
+
+def test_the_matmul_operator_takes_a_packed_weight():
+    packed, stack = mf.pack(B), mf.pack(torch.stack([B, C]))
+    for x in (A, torch.nn.Parameter(A, requires_grad=False)):
+        assert type(x @ packed.T) is torch.Tensor
+        assert torch.equal(x @ packed.T, A @ B.T)
+        assert torch.equal(x @ stack.mT, A @ torch.stack([B, C]).mT)
+    x = A
+    x @= packed.T  # which makes a new tensor, as it does with any other factor
+    assert x is not A
+    assert torch.equal(x, A @ B.T)
+
+
+def test_the_matmul_operator_loses_no_gradient():
+    x, packed = torch.nn.Parameter(A), mf.pack(B)
+    with pytest.raises(ValueError, match=r"^matmul: input requires a gradient"):
+        x @ packed.T
+    with torch.no_grad():
+        assert torch.equal(x @ packed.T, A @ B.T)

@@ -69,6 +69,7 @@ CALLS = {  # each gives 21 for threes
     "einsum": lambda x: mf.einsum("ij,jk", x, x) + x,
     "out": into_out,
     "a packed weight": lambda x: mf.linear(x, PACKED) + x,
+    "@ with a packed weight": lambda x: x @ PACKED.T + x,
     "a graph": lambda x: GRAPH.run(x)[0] + x,
     "only out is a tensor": lambda x: mf.copy(THREES_ARRAY, out=x.clone()) * 7,
 }
