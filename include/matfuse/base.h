@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #define MF_VERSION_MAJOR 0
-#define MF_VERSION_MINOR 1
+#define MF_VERSION_MINOR 2
 #define MF_VERSION_PATCH 0
 
 /* Marks what the shared library exports. */
@@ -17,7 +17,7 @@
 extern "C" {
 #endif
 
-/* The version of the library that is running, such as "0.1.0". */
+/* The version of the library that is running, such as "0.2.0". */
 MF_API const char *mf_version(void);
 
 /* What a function that can fail returns. A call that fails has changed none of its arguments. */

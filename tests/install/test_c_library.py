@@ -111,6 +111,20 @@ def test_find_package(run, folder, prefix):
     )
 
 
+def test_a_program_that_was_linked_to_the_first_release_loads(run, tmp_path, libraries):
+    stand_in = 'const char *mf_version(void) { return "0.1.0"; }'
+    program = """
+    #include <stdio.h>
+    const char *mf_version(void);
+    int main(void) { puts(mf_version()); }
+    """
+    old = ["-shared", "-Wl,-soname,libmatfuse.so.0", "-o", "old.so"]
+    run("cc", "-xc", "-", *old, cwd=tmp_path, text=stand_in)
+    run("cc", "-xc", "-", "-xnone", "old.so", cwd=tmp_path, text=program)
+    version = run("pkg-config", "--modversion", "matfuse", PKG_CONFIG_PATH=libraries / "pkgconfig")
+    assert run(tmp_path / "a.out", LD_LIBRARY_PATH=libraries) == version != "0.1.0\n"
+
+
 def test_add_subdirectory(run, folder, source):
     # With the usual folder and options, ccache has the kernels.
     line = f"add_subdirectory({source} {source}/build/release)"
