@@ -151,7 +151,10 @@ class Llama:
     def read(self, tokens: Sequence[int]) -> Floats:
         """Reads one or more further tokens, and returns the logits of the next."""
         if (count := len(self.tokens) + len(tokens)) > self.sizes.context:
-            raise ChatError(f"{count} tokens do not fit the context of {self.sizes.context}")
+            raise ChatError(
+                f"{count} tokens do not fit the context of {self.sizes.context}; "
+                "--context raises it, up to the model's own limit"
+            )
         for start in range(0, len(tokens), BATCH):
             x = self.read_batch(tokens[start : start + BATCH])
         mf.rms_norm(x, self.sizes.width, self.norm, self.sizes.epsilon, out=x)

@@ -59,8 +59,9 @@ static mf_status read_codes(const mf_tensor *codes, int bits, const mf_pack_code
     MF_TRY(mf_check_matrix(of_codes, "codes", codes, axes[layout]));
     bool words = mf_same_bits(codes->dtype, MF_I32);
     if (words ? layout == MF_CODES_IN_BYTES : codes->dtype != MF_U8 || layout == MF_CODES_AWQ)
-        return MF_FAIL(MF_ERROR_TYPE, of_codes, "codes is %s, but must be %s",
-                       mf_dtype_name(codes->dtype), types[layout]);
+        return MF_FAIL(MF_ERROR_TYPE, of_codes, "codes is %s, but must be %s%s",
+                       mf_dtype_name(codes->dtype), types[layout],
+                       codes->dtype == MF_I8 ? ": add 2^(bits - 1) to signed codes" : "");
 
     *matrix = mf_as_source(codes, codes->dtype);
     shape[0] = mf_rows_of(codes);

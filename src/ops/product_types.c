@@ -24,6 +24,9 @@ static mf_status check_factors(const mf_operator *op, mf_dtype a, mf_dtype b) {
         rule = "they must have the same type: cast one of them, or use int_mm";
     else if (fp8)
         rule = "they must have the same type: cast one of them, or use scaled_mm";
+    else if (is_byte(b) && mf_is_plain_float(a))
+        rule = "they must have the same type: cast one of them, or give quantised weights to "
+               "pack_codes with their scales";
     else
         rule = "they must have the same type: cast one of them";
     return MF_FAIL(MF_ERROR_TYPE, op->name, "%s is %s and %s is %s, but %s", op->a,

@@ -280,7 +280,7 @@ def test_other_files_are_refused(write, refusal, tmp_path):
         ({"llama.attention.head_count": 0}, "has 0 for llama.attention.head_count"),
         ({"llama.attention.head_count_kv": 4}, "6 heads for 4"),
         ({"llama.feed_forward_length": 64}, "blk.0.ffn_gate.weight of shape (512, 256)"),
-        ({"llama.context_length": 7}, "8 tokens do not fit the context of 7"),
+        ({"llama.context_length": 7}, "8 tokens do not fit the context of 7; --context raises it"),
         ({"llama.rope.freq_base": -1.0}, "has -1.0 for llama.rope.freq_base"),
         ({"tokenizer.ggml.merges": [1]}, "no list of str for tokenizer.ggml.merges"),
         ({"tokenizer.ggml.model": "bert"}, "the tokenizer bert"),

@@ -187,7 +187,11 @@ def test_bad_values(call, message):
         (lambda: mf.pack_blocks(VALUES, "q4_0"), "^pack_blocks: blocks is float32.*uint8"),
         (lambda: mf.pack_codes(CODES, SCALES), "is missing the argument 'bits'"),
         (lambda: mf.pack_codes(CODES, SCALES, bits=3.0), "bits is 3.0, but must be an integer"),
-        (lambda: mf.pack_codes(CODES.view("i1"), SCALES, bits=3), "codes is int8.*uint8"),
+        (lambda: mf.pack_codes(CODES.view("i1"), SCALES, bits=3), "codes is int8.*uint8: add 2"),
+        (
+            lambda: mf.linear(SCALES, SCALES.astype("i1")),
+            "int8.*give quantised weights to pack_codes",
+        ),
         (lambda: mf.pack_codes(CODES, ZEROS, bits=3), "scales is uint8"),
         (lambda: mf.pack_codes(CODES, SCALES, ZEROS * 1j, bits=3), "zero_points is complex128"),
         (lambda: mf.unpack(PACKED, [1.0]), "^unpack: rows is float64.*int64"),
