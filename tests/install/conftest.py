@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import snippets
+
 ROOT = Path(__file__).resolve().parents[2]
 MACROS = """
 #include <matfuse.h>
@@ -90,6 +92,6 @@ def source(run, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def readme():
-    """Gives the README's first snippet in a language."""
-    text = (ROOT / "README.md").read_text()
-    return lambda language: text.partition(f"```{language}\n")[2].partition("```")[0]
+    """Gives the README's snippet under a heading."""
+    blocks = snippets.read_blocks(ROOT / "README.md")
+    return lambda heading: next(block.code for block in blocks if block.heading == heading)

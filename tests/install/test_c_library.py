@@ -64,7 +64,7 @@ COMPILERS = ["gcc -xc -std=c11", "clang -xc -std=c11"]
 
 @pytest.fixture
 def folder(tmp_path, readme):
-    snippet = readme("c").replace("mf_free", PRINT + "mf_free")
+    snippet = readme("C").replace("mf_free", PRINT + "mf_free")
     (tmp_path / "first.c").write_text(FIRST_PROGRAM % snippet)
     (tmp_path / "blas.c").write_text(BLAS_PROGRAM)
     (tmp_path / "indirect.c").write_text(INDIRECT_PROGRAM)

@@ -20,7 +20,7 @@ def pip(run, tmp_path):
 
 def check_installed(run, folder, readme):
     programs = folder / "env" / "bin"
-    assert run(programs / "python", "-c", readme("python") + CHECK) == OUTPUT
+    assert run(programs / "python", "-c", readme("NumPy") + CHECK) == OUTPUT
     assert "kernels" in run(programs / "matfuse", "info").lower()
 
 
