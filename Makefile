@@ -106,7 +106,7 @@ test-emulated: cmocka
 
 ## test-install: Test the installed libraries, the wheel and the manual, and run Netlib's testers.
 test-install: all cuda-double package
-	@tools/require clang dot pkg-config
+	@tools/require clang g++ dot pkg-config
 	$(FIND_DOUBLE); MATFUSE_BUILD=$(abspath $(BUILD)) .venv/bin/python -m pytest -q tests/install
 
 # What a fuzzer finds, and the inputs that it keeps for its next run, are in build/fuzz.

@@ -144,6 +144,16 @@ def test_make_has_the_target(run, command):
     run("make", "--dry-run", *arguments, cwd=ROOT, MAKEFLAGS="")
 
 
+@pytest.mark.parametrize("command", commands("target"), ids=str)
+def test_a_target_has_a_source(command):
+    assert (ROOT / "tests" / "c" / f"{command.words[-1]}.c").is_file()
+
+
+@pytest.mark.parametrize("command", commands("pytest"), ids=str)
+def test_a_pytest_command_selects_a_test(run, command):
+    run(sys.executable, *command.words[1:], cwd=ROOT)
+
+
 @pytest.mark.parametrize("command", commands("pip"), ids=str)
 def test_the_package_has_the_extras(command):
     (target,) = command.words[2:]

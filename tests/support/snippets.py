@@ -11,12 +11,16 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "bench" / "README.md"]
+PAGES = [
+    *(ROOT / name for name in ("README.md", "CONTRIBUTING.md", "bench/README.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+]
 # A command's kind, by its start. The variables that it sets come off first.
 COMMANDS = {
     "product": r"(matfuse|cc|c\+\+|export) |\./",
-    "python": r"python -m timeit ",
     "make": r"(sudo )?make\b",
+    "target": r"cmake --build build/release --target test_\w+$",
+    "pytest": r"\.venv/bin/python -m pytest ",
     "pip": r"pip install ",
     "system": r"sudo ldconfig$",
     "built": r"build/(bench|release/tests/c)/\w+( |$)",

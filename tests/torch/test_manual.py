@@ -3,13 +3,13 @@
 import argparse
 import collections
 import contextlib
+import dataclasses
 import http.client
 import json
 import os
 import re
 import runpy
 import shutil
-import subprocess
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -80,11 +80,12 @@ def test_python(record, page):
     assert not record.fallbacks
 
 
-def run_recipe(heading):
+def run_recipe(heading, edit=str):
     """Gives the program's names, and the work that matfuse did in it."""
     names = {"__name__": "manual"}
+    recipe = dataclasses.replace(RECIPES[heading], code=edit(RECIPES[heading].code))
     with counting_work() as work:
-        snippets.run_python([RECIPES[heading]], names)
+        snippets.run_python([recipe], names)
     return types.SimpleNamespace(**names), work
 
 
@@ -119,9 +120,14 @@ class TestRecipes:
         assert work["matfuse::_scaled_dot_product_flash_attention_for_cpu"] >= 4
         assert made.text.strip() == "The weather is fine today."
 
-    def test_trainer(self):
-        made, work = run_recipe("Trainer")
-        assert work["matfuse::mm"] >= 12 * 6 * 6  # which only the backward pass calls
+    @pytest.mark.parametrize("bf16", [False, True])
+    def test_trainer(self, bf16):
+        made, work = run_recipe(
+            "Trainer", lambda code: code.replace("use_cpu", f"{bf16=}, use_cpu")
+        )
+        assert made.arguments.bf16 == bf16
+        # Only the backward pass calls mm. In bf16, some CPUs leave all but the head's to PyTorch.
+        assert work["matfuse::mm"] >= 12 * (1 if bf16 else 6 * 6)
         scores = torch.tensor(made.trainer.predict(made.examples).predictions).softmax(1)
         assert scores[range(4), list(made.reviews.values())].min() > 0.6
 
@@ -156,11 +162,6 @@ class TestRecipes:
         with counting_work() as work:
             assert replies == [made.model.encode(text).tolist() for text in texts]
         assert work["matfuse::linear"] >= 16 * 6 * 6
-
-
-@pytest.mark.parametrize("command", commands("python"), ids=str)
-def test_a_python_command(command):
-    subprocess.run([sys.executable, *command.words[1:]], check=True)
 
 
 @pytest.mark.parametrize("command", commands("torchrun"), ids=str)
