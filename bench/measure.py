@@ -16,7 +16,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from roster import PEERS
+from roster import HELD_TO_AVX2, PEERS
 
 import matfuse as mf
 
@@ -29,6 +29,7 @@ TORCH, VENV = "build/torch/bin/python bench/", ".venv/bin/python bench/"
 SCOREBOARD = f"{TORCH}scoreboard.py --skip matfuse"
 OPENBLAS, MKL = "build/peers/lib/libopenblas.so.0", "build/peers/lib/libmkl_rt.so"
 NO_PEERS = " ".join(f"--skip {peer}" for peer in PEERS)
+ON_AVX2 = "env " + " ".join(f"{name}={value}" for name, value in HELD_TO_AVX2.items())
 
 Cases = dict[str, dict[str, float]]
 
@@ -76,6 +77,10 @@ RUNS = {
     "cliffs": Run(f"{TORCH}cliffs.py", BOTH),
     "compiled": Run(f"{TORCH}compiled.py"),
     "avx2": Run(f"{SCOREBOARD} --avx2 --rounds 3 --seconds 0.005"),
+    "training-avx2": Run(
+        f"{ON_AVX2} {TORCH}models.py --model training training-bf16 --contender eager enable"
+        " --rounds 3 --folder build/bench/avx2"
+    ),
     "reproducible": Run(
         f"{SCOREBOARD} {NO_PEERS} --reproducible --baseline build/release/libmatfuse.so"
         " --rounds 5 --seconds 0.005"

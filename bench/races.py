@@ -82,10 +82,10 @@ def heats_of(run: Run, *peers: str) -> list[Heat]:
     ]
 
 
-def models_of(results: Results) -> dict[str, dict[str, Figures]]:
+def models_of(results: Results, run: str = "models") -> dict[str, dict[str, Figures]]:
     """In the form of model_results.py."""
     models: dict[str, dict[str, Figures]] = {}
-    for case, (figures,) in results["models"].items():
+    for case, (figures,) in results[run].items():
         model, contender = case.split(": ")
         models.setdefault(model, {})[contender] = figures
     return models
@@ -156,7 +156,8 @@ def list_races(results: Results) -> list[Race]:
         ),
         Race("Mixtures of experts", "PyTorch or llama.cpp", heats_of(results["experts"])),
         Race("Attention", "PyTorch", heats_of(results["attention"])),
-        Race("Pointwise and row operators", "PyTorch", heats_of(results["pointwise-sweep"])),
+        Race("Pointwise, typical calls", "PyTorch", heats_of(results["pointwise"], "PyTorch")),
+        Race("Pointwise, random calls", "PyTorch", heats_of(results["pointwise-sweep"])),
         Race("Einsum", "NumPy", heats_of(results["einsum"])),
         Race("Small BLAS calls", "OpenBLAS or MKL", blas_heats(results)),
         Race("One operator after a product", "eager PyTorch", heats_of(results["compiled"])),

@@ -192,11 +192,12 @@ def scaled(results: Results) -> Rows:
 
 def eager_models(results: Results) -> Rows:
     yield "Model", "Eager", "`enable()`", "`convert()`"
-    for model, row in models_of(results).items():
-        times = times_of(row, ("eager", ENABLE, "convert"))
-        eager = times.pop("eager")
-        cells = [f"{duration(time)} ({eager / time:.2f})" for time in times.values()]
-        yield MODELS[model], duration(eager), *[*cells, ""][:2]
+    for run, note in (("models", ""), ("training-avx2", ", held to AVX2")):
+        for model, row in models_of(results, run).items():
+            times = times_of(row, ("eager", ENABLE, "convert"))
+            eager = times.pop("eager")
+            cells = [f"{duration(time)} ({eager / time:.2f})" for time in times.values()]
+            yield MODELS[model] + note, duration(eager), *[*cells, ""][:2]
 
 
 def decoding(results: Results) -> Rows:
