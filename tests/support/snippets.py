@@ -22,7 +22,7 @@ COMMANDS = {
     "target": r"cmake --build build/release --target test_\w+$",
     "pytest": r"\.venv/bin/python -m pytest ",
     "pip": r"pip install ",
-    "system": r"sudo ldconfig$",
+    "system": r"(sudo ldconfig|\.ci/run)$",
     "built": r"build/(bench|release/tests/c)/\w+( |$)",
     "script": r"(build/torch/bin/python )?(bench|examples)/\w+\.py\b",
     "torchrun": r"torchrun ",
