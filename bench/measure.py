@@ -2,10 +2,11 @@
 """Runs the benchmarks, and records their figures in results.json, which figures.py reads.
 
 Finished runs are kept in build/bench/runs, so a measurement that was stopped goes on where it was.
-results.json is written only when every run is of this commit, on this machine.
+results.json is written only when every run is of these sources, on this machine.
 """
 
 import argparse
+import hashlib
 import json
 import os
 import shlex
@@ -23,7 +24,9 @@ import matfuse as mf
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "bench/results.json"
 KEPT = ROOT / "build/bench/runs"
-LIBRARY = ("src", "include", "python")  # a change anywhere else leaves the figures as they are
+PRODUCT = ("src", "include", "python", "examples", "cmake", "CMakeLists.txt")
+# The rest of bench/ only presents the figures, so a change there needs no new measurement.
+REPORTS = ("README.md", "results.json", "figures.py", "tables.py", "races.py", "chart.py")
 SEED = 20270105  # of the random cases; nothing was tuned on it
 TORCH, VENV = "build/torch/bin/python bench/", ".venv/bin/python bench/"
 SCOREBOARD = f"{TORCH}scoreboard.py --skip matfuse"
@@ -63,11 +66,12 @@ RUNS = {
     "python-calls": Run(f"{VENV}calls.py"),
     "blas": Run(f"build/bench/blas build/release/libmatfuse_blas.so {OPENBLAS} {MKL}"),
     "types": Run(f"build/bench/types 1 {OPENBLAS}"),
+    "types-avx2": Run(f"env MATFUSE_ISA=avx2 build/bench/types 1 {OPENBLAS}"),
     "scaled": Run(f"{TORCH}scaled.py --rows 1 16"),
     "ceilings": Run("build/bench/limits"),
     "epilogues": Run("build/bench/epilogues"),
-    "threads": Run("build/bench/threads"),
-    "scaling": Run(f"{TORCH}scaling.py --numpy .venv/bin/python"),
+    "threads": Run("env MATFUSE_NUM_THREADS=2 build/bench/threads"),
+    "scaling": Run(f"{TORCH}scaling.py --numpy .venv/bin/python --threads 2 --limit 3600"),
     "optimiser": Run("build/bench/graphs"),
     "encoder": Run(f"{TORCH}encoder.py", BOTH),
     "gram": Run(f"{VENV}gram.py", BOTH),
@@ -99,10 +103,18 @@ def versions_in(folder: str, *names: str) -> dict[str, str]:
     return {each.name: each.version for each in found if each.name in names}
 
 
+def hash_sources() -> str:
+    """Of the product and the benchmarks as they are, committed or not."""
+    paths = (*PRODUCT, "bench", *(f":!bench/{name}" for name in REPORTS))
+    listed = output_of("git", "ls-files", "--cached", "--others", "--exclude-standard", *paths)
+    files = (ROOT / name for name in sorted(listed.splitlines()))
+    return hashlib.sha256(b"".join(x.read_bytes() for x in files if x.exists())).hexdigest()[:16]
+
+
 def describe_setup() -> dict[str, Any]:
     """All that the figures depend on."""
-    changed = output_of("git", "status", "--porcelain", "--", *LIBRARY)
-    commit = output_of("git", "log", "-1", "--format=%h", "--", *LIBRARY)
+    changed = output_of("git", "status", "--porcelain", "--", *PRODUCT)
+    commit = output_of("git", "log", "-1", "--format=%h", "--", *PRODUCT)
     cpu = json.loads(output_of("env", "LC_ALL=C", "lscpu", "--json"))["lscpu"]
     fields = {each["field"]: each["data"] for each in cpu}
     peers = [json.loads(each.read_text()) for each in ROOT.glob("build/peers/conda-meta/*.json")]
@@ -110,12 +122,14 @@ def describe_setup() -> dict[str, Any]:
     packages = "lib/python3.??/site-packages"
     versions = {each["name"]: each["version"] for each in peers if each["name"] in wanted}
     versions |= versions_in(f"build/torch/{packages}", "torch", "transformers", "onnxruntime")
-    versions |= versions_in(f".venv/{packages}", "numpy")
+    for environment, blas in (("build/torch", "MKL"), (".venv", "OpenBLAS")):
+        versions[f"NumPy (on {blas})"] = versions_in(f"{environment}/{packages}", "numpy")["numpy"]
     versions |= versions_in("build/llama", "llama_cpp_python")
     info = mf.info()
     return {
         "version": info.version,
         "commit": commit + " with changes" * bool(changed),
+        "sources": hash_sources(),
         "cpu": f"{info.cpu} (family {fields['CPU family:']}, model {fields['Model:']})",
         "cores": info.cores,
         "features": info.features,
@@ -138,11 +152,21 @@ def measure(command: str) -> Cases:
     return cases
 
 
+def run_and_keep(name: str, setup: dict[str, Any]) -> bool:
+    """A failure does not stop the other runs, which take an hour."""
+    try:
+        figures = list(map(measure, RUNS[name].commands()))
+    except subprocess.CalledProcessError as error:
+        print(f"{name} failed with status {error.returncode}", file=sys.stderr)
+        return False
+    (KEPT / f"{name}.json").write_text(json.dumps({"setup": setup, "figures": figures}))
+    return True
+
+
 def read_kept(name: str, setup: dict[str, Any]) -> list[Cases] | None:
     path = KEPT / f"{name}.json"
     kept = json.loads(path.read_text()) if path.exists() else {}
-    is_current = kept.get("setup") == setup and kept["commands"] == RUNS[name].commands()
-    return kept["figures"] if is_current else None
+    return kept["figures"] if kept.get("setup") == setup else None
 
 
 def format_results(setup: dict[str, Any], runs: dict[str, list[Cases]]) -> str:
@@ -163,22 +187,15 @@ def main() -> int:
     options = parser.parse_args()
     setup = describe_setup()
     KEPT.mkdir(parents=True, exist_ok=True)
-    status = 0
-    for name in options.run or [name for name in RUNS if not read_kept(name, setup)]:
-        commands = RUNS[name].commands()
-        try:
-            kept = {"setup": setup, "commands": commands, "figures": list(map(measure, commands))}
-        except subprocess.CalledProcessError as error:
-            print(f"{name} failed with status {error.returncode}", file=sys.stderr)
-            status = 1
-        else:
-            (KEPT / f"{name}.json").write_text(json.dumps(kept))
+    wanted = options.run or [name for name in RUNS if not read_kept(name, setup)]
+    passed = [run_and_keep(name, setup) for name in wanted]
     runs = {name: figures for name in RUNS if (figures := read_kept(name, setup))}
     if missing := [name for name in RUNS if name not in runs]:
         print(f"\n{RESULTS.name} is unchanged, since these have not run: {', '.join(missing)}")
     else:
+        del setup["sources"]  # a reader looks the code up by its commit
         RESULTS.write_text(format_results(setup, runs))
-    return status
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":

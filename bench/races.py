@@ -149,7 +149,7 @@ def list_races(results: Results) -> list[Race]:
             True,
         ),
         Race(
-            "f32 models under enable()",
+            "f32 inference under enable()",
             "eager PyTorch",
             model_heats(results, ENABLE, {"eager": "eager"}),
             True,

@@ -168,6 +168,13 @@ def forms(results: Results) -> Rows:
             )
 
 
+def forms_on_avx2(results: Results) -> Rows:
+    speeds = [results["types-avx2"][f"{rows}x4096x4096"][0] for rows in (1, 128)]
+    yield "Weight", "One row", "128 rows"
+    for form in ("int8, int8 inputs", "int4, int8 inputs"):
+        yield form, *(f"{times['f32'] / times[form]:.1f}" for times in speeds)
+
+
 def gguf_files(results: Results) -> Rows:
     run = results["generation"]
     yield "File", "KL divergence, matfuse", "KL divergence, llama.cpp", "Packing, 1 thread"
@@ -235,10 +242,11 @@ def compiled_models(results: Results) -> Rows:
     for model, row in models_of(results).items():
         if PACKED in row:
             times = times_of(row, RIVALS)
-            best = (min(t for x, t in times.items() if x.startswith(name)) for name in families)
+            ways = ([t for x, t in times.items() if x.startswith(name)] for name in families)
+            best = (duration(min(each)) if each else "failed" for each in ways)
             cells = (f"{duration(row[x]['seconds'])} ({ratio_of(row, x):.2f})" for x in ours)
             start = f"{row[PACKED]['start']:.1f} s ({row[PACKED]['backend']:.1f} s)"
-            yield MODELS[model], *map(duration, best), *cells, start
+            yield MODELS[model], *best, *cells, start
 
 
 def times_table(
@@ -304,6 +312,7 @@ TABLES: dict[str, Table] = {
     "quantised": lambda results: by_group(heats_of(results["quantised"])),
     "formats": lambda results: by_group(heats_of(results["quantised-sweep"]), r" (\S+) "),
     "forms": forms,
+    "forms-avx2": forms_on_avx2,
     "generation": lambda results: by_case(generation_heats(results)),
     "gguf-files": gguf_files,
     "minilm": minilm,
