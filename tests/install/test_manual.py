@@ -151,7 +151,7 @@ def test_a_target_has_a_source(command):
 
 @pytest.mark.parametrize("command", commands("pytest"), ids=str)
 def test_a_pytest_command_selects_a_test(run, command):
-    run(sys.executable, *command.words[1:], cwd=ROOT)
+    run(sys.executable, *command.words[1:], cwd=ROOT, PYTEST_PLUGINS="")  # as outside CI
 
 
 @pytest.mark.parametrize("command", commands("pip"), ids=str)
