@@ -22,3 +22,13 @@ def process_group(monkeypatch):
     torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
     yield
     torch.distributed.destroy_process_group()
+
+
+@pytest.fixture(autouse=True)
+def leave_autocast():
+    """With any back end, a compiled graph that raises stays nested in its autocast block. Autocast
+    then never drops its copies of the weights, so no later test could train under it."""
+    yield
+    for _ in range(torch.autocast_increment_nesting()):
+        torch.autocast_decrement_nesting()
+    torch.clear_autocast_cache()
