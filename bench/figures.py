@@ -14,9 +14,9 @@ import curves
 import model_results
 from chart import INK, OUR_COLOUR, save_chart, start_chart
 from races import Race, Results, list_races, mean_of, models_of, read_results
+from scoreboard import ROOT
 from tables import TABLES
 
-ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
 MARKED = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 LOSS_COLOUR = "#cf7f62"

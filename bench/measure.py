@@ -14,15 +14,14 @@ import subprocess
 import sys
 import tempfile
 from importlib.metadata import distributions
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from roster import HELD_TO_AVX2, PEERS
+from races import RESULTS
+from roster import HELD_TO_AVX2, PEERS, fair_environment
+from scoreboard import ROOT
 
 import matfuse as mf
 
-ROOT = Path(__file__).resolve().parents[1]
-RESULTS = ROOT / "bench/results.json"
 KEPT = ROOT / "build/bench/runs"
 PRODUCT = ("src", "include", "python", "examples", "cmake", "CMakeLists.txt")
 # The rest of bench/ only presents the figures, so a change there needs no new measurement.
@@ -140,11 +139,9 @@ def describe_setup() -> dict[str, Any]:
 
 def measure(command: str) -> Cases:
     print(f"\n$ {command}", flush=True)
-    # OPENBLAS_CORETYPE, which some machines set, would hold OpenBLAS to older kernels.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
     cases: Cases = {}
     with tempfile.NamedTemporaryFile("r") as file:
-        environment["BENCH_RECORD"] = file.name
+        environment = fair_environment() | {"BENCH_RECORD": file.name}
         subprocess.run(shlex.split(command), cwd=ROOT, env=environment, check=True)
         for line in file:
             case, name, value = line.split("\t")

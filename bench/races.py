@@ -132,6 +132,11 @@ def scaling_heats(results: Results) -> list[Heat]:
     ]
 
 
+def einsum_heats(results: Results) -> list[Heat]:
+    heats = heats_of(results["einsum"])
+    return [x if "random" in x.case else x._replace(case=f"well-known {x.case}") for x in heats]
+
+
 def list_races(results: Results) -> list[Race]:
     """Both sides of a race have the same weights, in the same precision."""
     dense, quantised = "the fastest of 7 libraries", "llama.cpp or ONNX Runtime"

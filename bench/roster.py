@@ -121,9 +121,13 @@ def make_command(name: str, setup: Setup) -> list[str]:
     return compile_contender(setup.scratch / source, source, *paths, *flags)
 
 
-def environment_for(threads: int) -> dict[str, str]:
+def fair_environment() -> dict[str, str]:
     # OPENBLAS_CORETYPE, which some machines set, would hold OpenBLAS to older kernels.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+    return {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+
+
+def environment_for(threads: int) -> dict[str, str]:
+    environment = fair_environment()
     for pool in ("OMP", "MKL", "OPENBLAS", "BLIS", "MATFUSE"):
         environment[f"{pool}_NUM_THREADS"] = str(threads)
     return environment

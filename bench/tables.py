@@ -11,6 +11,7 @@ from races import (
     Heat,
     Race,
     Results,
+    einsum_heats,
     generation_heats,
     heats_of,
     list_races,
@@ -18,6 +19,7 @@ from races import (
     models_of,
     scaling_heats,
 )
+from scoreboard import CAP
 
 Rows = Iterator[Sequence[object]]
 Table = Callable[[Results], Rows]
@@ -38,18 +40,18 @@ def three(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    size, unit = next(
-        x for x in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (0, "ns")) if seconds >= x[0]
-    )
-    return f"{three(seconds / (size or 1e-9))} {unit}"
+    for size, unit in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")):
+        if seconds >= size:
+            return f"{three(seconds / size)} {unit}"
+    return f"{three(seconds / 1e-9)} ns"
 
 
 def on(threads: int, heats: list[Heat]) -> list[Heat]:
     return [heat for heat in heats if heat.threads == threads]
 
 
-def score(heats: list[Heat], mean: Callable[[list[Heat]], float]) -> str:
-    return f"{mean(heats):.2f} ({min(heat.ratio for heat in heats):.2f})" if heats else ""
+def score(heats: list[Heat], cap: float) -> str:
+    return f"{mean_of(heats, cap):.2f} ({min(heat.ratio for heat in heats):.2f})" if heats else ""
 
 
 def count_cases(heats: list[Heat]) -> int:
@@ -59,7 +61,7 @@ def count_cases(heats: list[Heat]) -> int:
 def scores_of(races: list[Race]) -> Rows:
     yield "Work", "Against", "Cases", *(f"{name}: mean (worst)" for name in THREADS.values())
     for race in races:
-        cells = (score(on(threads, race.heats), mean_of) for threads in THREADS)
+        cells = (score(on(threads, race.heats), CAP) for threads in THREADS)
         yield race.work, race.peers, count_cases(race.heats), *cells
 
 
@@ -71,7 +73,7 @@ def by_group(heats: list[Heat], pattern: str = r"\S+") -> Rows:
     counts = sorted({heat.threads for heat in heats})
     yield "Group", "Cases", *(f"{THREADS[threads]}: mean (worst)" for threads in counts)
     for name, group in groups.items():
-        cells = (score(on(x, group), lambda some: mean_of(some, math.inf)) for x in counts)
+        cells = (score(on(x, group), math.inf) for x in counts)
         yield f"`{name}`", count_cases(group), *cells
 
 
@@ -249,9 +251,7 @@ def compiled_models(results: Results) -> Rows:
             yield MODELS[model], *best, *cells, start
 
 
-def times_table(
-    results: Results, run: str, title: str, counts: Sequence[str] = ("",)
-) -> Iterator[Sequence[str]]:
+def times_table(results: Results, run: str, title: str, counts: Sequence[str] = ("",)) -> Rows:
     """A row for each case, and a column for each command and contender."""
     names = next(iter(results[run].values()))[0]
     yield title, *(NAMES.get(name, name) + count for count, name in product(counts, names))
@@ -289,11 +289,6 @@ def encoder(results: Results) -> Rows:
     yield "Contender", *THREADS.values()
     for name in figures[0]:
         yield name, *(f"{duration(x[name])} ({x[name] / x['matfuse']:.2f})" for x in figures)
-
-
-def einsum_heats(results: Results) -> list[Heat]:
-    heats = heats_of(results["einsum"])
-    return [x if "random" in x.case else x._replace(case=f"well-known {x.case}") for x in heats]
 
 
 TABLES: dict[str, Table] = {
