@@ -59,8 +59,13 @@ def libraries(prefix):
     return next(prefix.rglob("libmatfuse.so")).parent
 
 
+@pytest.fixture(scope="session")
+def linking(libraries):
+    return [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lmatfuse"]
+
+
 @pytest.fixture
-def check_headers(run, tmp_path, prefix, libraries):
+def check_headers(run, tmp_path, prefix, linking):
     """Compiles each header alone, and runs a program that uses the macros."""
 
     def check(compiler):
@@ -69,7 +74,6 @@ def check_headers(run, tmp_path, prefix, libraries):
         assert len(headers) > 10
         for header in headers:
             run(*command, "-fsyntax-only", "-", text=f'#include "{header}"\n')
-        linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lmatfuse"]
         run(*command, "-", *linking, "-o", tmp_path / "program", text=MACROS)
         run(tmp_path / "program")
 

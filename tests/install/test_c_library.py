@@ -150,9 +150,8 @@ def test_the_headers_compile_cleanly(check_headers, compiler):
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
-def test_a_shape_takes_size_t_and_evaluates_it_once(run, tmp_path, prefix, libraries, compiler):
+def test_a_shape_takes_size_t_and_evaluates_it_once(run, tmp_path, prefix, linking, compiler):
     flags = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{prefix}/include"]
-    linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lmatfuse"]
     run(*compiler.split(), *flags, "-", *linking, cwd=tmp_path, text=SIZES)
     run(tmp_path / "a.out")
 

@@ -1,12 +1,9 @@
 """The headers, the examples and the manual's snippets, as C++."""
 
-from pathlib import Path
-
 import pytest
 
 from snippets import ROOT, blocks
 
-CONTEXT = Path(__file__).with_name("snippet.h")
 COMPILERS = ["g++", "clang++"]
 DIALECTS = [f"{name} -xc++ -std=c++{year}" for name in COMPILERS for year in (11, 20)]
 FLAGS = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsanitize=address"]
@@ -48,9 +45,8 @@ int main() {
 
 
 @pytest.fixture
-def run_cpp(run, tmp_path, prefix, libraries):
+def run_cpp(run, tmp_path, prefix, linking):
     def run_cpp(dialect, code):
-        linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lmatfuse"]
         run(*dialect.split(), *FLAGS, f"-I{prefix}/include", "-", *linking, cwd=tmp_path, text=code)
         return run(tmp_path / "a.out")
 
@@ -86,6 +82,4 @@ def test_an_example(run_cpp, compiler, example):
 @pytest.mark.parametrize("block", blocks("cpp"), ids=str)
 def test_a_snippet(run_cpp, compiler, block):
     code = f'#line {block.line} "{block.page}"\n{block.code}'
-    if "int main(" not in code:
-        code = f'#include "{CONTEXT}"\n#include <vector>\nstatic void snippet() {{\n{code}}}\n'
     assert block.output in run_cpp(f"{compiler} -xc++ -std=c++17", code)

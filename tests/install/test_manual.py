@@ -17,7 +17,7 @@ from snippets import BLOCKS, ROOT, blocks, commands, commands_of
 
 CONTEXT = Path(__file__).with_name("snippet.h")
 FLAGS = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fopenmp", "-fsanitize=address"]
-EXCERPTS = [block for block in BLOCKS if re.match(r"c(pp)? from=", block.language)]
+EXCERPTS = [block for block in BLOCKS if block.language.startswith("c from=")]
 USES = [block for block in blocks("sh") if "product" in {each.kind for each in commands_of(block)}]
 PYTHON_PAGES = snippets.python_pages(with_torch=False)
 # It fails unless the dot is matfuse's and the other routine is not.
@@ -53,10 +53,19 @@ def test_a_python_example_has_a_test(example):
 
 
 @pytest.fixture
-def run_c(run, tmp_path, prefix, libraries):
+def run_c(run, tmp_path, prefix, linking):
     def run_c(code, output=""):
-        linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lmatfuse", "-lm"]
-        run("cc", *FLAGS, f"-I{prefix}/include", "-xc", "-", *linking, cwd=tmp_path, text=code)
+        run(
+            "cc",
+            *FLAGS,
+            f"-I{prefix}/include",
+            "-xc",
+            "-",
+            *linking,
+            "-lm",
+            cwd=tmp_path,
+            text=code,
+        )
         # Without the CUDA toolkit there is no double to run on.
         if cuda_double.MODULE or "MF_DEVICE_CUDA" not in code:
             assert output in run(tmp_path / "a.out", MATFUSE_CUDA_MODULE=cuda_double.MODULE or "")
@@ -79,7 +88,7 @@ def test_c(run_c, block):
 
 @pytest.mark.parametrize("block", EXCERPTS, ids=str)
 def test_an_excerpt_is_in_its_file(block):
-    source = (ROOT / block.language.partition(" from=")[2]).read_text()
+    source = (ROOT / block.language.removeprefix("c from=")).read_text()
     assert "".join(block.code.split()) in "".join(source.split())
 
 
